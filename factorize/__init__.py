@@ -1,0 +1,76 @@
+"""Explain a transformer's hidden states as sparse sums of factors, with one dictionary for all layers.
+
+Names are imported on first use, so that reading a run never waits for torch or a compiler.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+from factorize.version import __version__
+
+if _TYPE_CHECKING:
+    from factorize.analysis.contexts import Context
+    from factorize.analysis.factors import Factor
+    from factorize.analysis.info import RunInfo
+    from factorize.analysis.search import Match
+    from factorize.api.encoded import Encoded
+    from factorize.api.run import Run, open_run
+    from factorize.api.stages import collect, create_run, demo, encode, index, train
+    from factorize.errors import FactorizeError, FactorizeWarning
+    from factorize.progress import Progress
+    from factorize.sparse.estimator import DictionaryLearner
+    from factorize.sparse.problem import SparseCodes
+    from factorize.sparse.solvers import sparse_encode
+    from factorize.store.text import Source
+
+_HOMES = {
+    "analysis.contexts": ["Context"],
+    "analysis.factors": ["Factor"],
+    "analysis.info": ["RunInfo"],
+    "analysis.search": ["Match"],
+    "api.encoded": ["Encoded"],
+    "api.run": ["Run", "open_run"],
+    "api.stages": ["collect", "create_run", "demo", "encode", "index", "train"],
+    "errors": ["FactorizeError", "FactorizeWarning"],
+    "progress": ["Progress"],
+    "sparse.estimator": ["DictionaryLearner"],
+    "sparse.problem": ["SparseCodes"],
+    "sparse.solvers": ["sparse_encode"],
+    "store.text": ["Source"],
+}
+
+__all__ = [
+    "Context",
+    "DictionaryLearner",
+    "Encoded",
+    "Factor",
+    "FactorizeError",
+    "FactorizeWarning",
+    "Match",
+    "Progress",
+    "Run",
+    "RunInfo",
+    "Source",
+    "SparseCodes",
+    "__version__",
+    "collect",
+    "create_run",
+    "demo",
+    "encode",
+    "index",
+    "open_run",
+    "sparse_encode",
+    "train",
+]
+
+
+def __getattr__(name: str) -> _Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(_import_module(f"factorize.{module}"), name)
+    raise AttributeError(f"module 'factorize' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

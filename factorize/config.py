@@ -1,0 +1,270 @@
+"""Settings, defined once for flags, Python keywords, TOML and the manifest.
+
+A setting belongs to the stages that it shapes, and freezes when such a stage starts. One of no stage says only
+how this process works, and is never stored.
+"""
+
+import codecs
+import difflib
+import math
+import numbers
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from factorize.errors import FactorizeError
+
+STAGES = ("collect", "train", "encode", "index")
+SOLVERS = ("auto", "active-set", "fista", "spams")
+PRESETS = ("demo", "bert", "gpt2", "paper")
+DEFAULT_SPARSITY = 48
+DEFAULT_WINDOW = 128
+MAX_FACTORS = 1 << 18
+
+PathLike = str | os.PathLike[str]
+Parser = Callable[[Any], Any]
+
+
+def _whole(least: int, most: int = 2**63 - 1) -> Parser:
+    def parse(value: Any) -> int:
+        if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)([kKM])\s*", value)):
+            value = round(float(match[1]) * (1e6 if match[2] == "M" else 1e3))
+        elif isinstance(value, str) and re.fullmatch(r"\s*\d+(_\d+)*\s*", value):
+            value = int(value)
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if not is_number or not least <= value <= most or value != int(value):
+            limit = f"from {least:,} to {most:,}" if most < 2**63 - 1 else f"of {least:,} or more"
+            raise ValueError(f"a whole number {limit}")
+        return int(value)
+
+    return parse
+
+
+def _positive(value: Any) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if isinstance(value, bool) or not 0 < number < math.inf:
+        raise ValueError("a positive number")
+    return number
+
+
+def _choice(*choices: str) -> Parser:
+    def parse(value: Any) -> str:
+        if str(value).lower() not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return str(value).lower()
+
+    return parse
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError("a string that is not empty")
+    return os.fspath(value)
+
+
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("true or false")
+    return value
+
+
+def _size(value: Any) -> int:
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?(?:e\+?\d\d?)?)\s*(?:([kmgt])(i?))?b?\s*", str(value).lower())
+    if not match:
+        raise ValueError("a size such as 500MB, 20GB or 1.5TiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
+def _encoding(value: Any) -> str:
+    try:
+        "a".encode(value)
+    except (LookupError, TypeError):
+        raise ValueError("the name of a text encoding, such as utf-8, utf-16 or cp1252") from None
+    return codecs.lookup(value).name
+
+
+def _delimiter(value: Any) -> str:
+    value = "\t" if value in ("tab", "\\t") else value
+    if not isinstance(value, str) or len(value) != 1 or value in '"\r\n':
+        raise ValueError("one character, or 'tab'")
+    return value
+
+
+def _layers(value: Any) -> list[int]:
+    parts = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+    layers: set[int] = set()
+    for part in parts:
+        match = re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", str(part))
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span:
+            layers.clear()
+            break
+        layers.update(span)
+    if not layers:
+        raise ValueError("layer numbers such as 0,2,4 or 3-6")
+    return sorted(layers)
+
+
+def _setting(default: Any, parse: Parser, stages: str, group: str, metavar: str, help: str) -> Any:
+    about = {"parse": parse, "stages": stages.split(), "group": group, "metavar": metavar, "help": help}
+    return field(default=default, metadata=about)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A default of None is worked out from the model or the corpus, as the help says."""
+
+    # fmt: off
+    model: str = _setting(
+        "google-bert/bert-base-uncased", _text, "collect", "Model", "NAME", "A Hub name or a folder.")
+    revision: str | None = _setting(
+        None, _text, "collect", "Model", "R", "A branch, tag or commit on the Hub.")
+    dtype: str = _setting(
+        "float32", _choice("float32", "bfloat16", "float16"), "collect", "Model", "T",
+        "What the model computes in: float32, bfloat16 or float16.")
+    layers: list[int] | None = _setting(
+        None, _layers, "collect", "Model", "0,2,4",
+        "The layers to use; all by default. 0 is the input of the first block.")
+
+    text_column: str | None = _setting(
+        None, _text, "collect", "Corpus", "C",
+        "The column or key with the text; by default the only one, or the one named text.")
+    id_column: str | None = _setting(
+        None, _text, "collect", "Corpus", "C", "A column or key whose value goes into each result's source.")
+    split: str = _setting(
+        "paragraph", _choice("paragraph", "line"), "collect", "Corpus", "paragraph|line",
+        "What a passage is in plain text.")
+    encoding: str = _setting(
+        "utf-8", _encoding, "collect", "Corpus", "E", "The encoding of text files.")
+    delimiter: str | None = _setting(
+        None, _delimiter, "collect", "Corpus", "D",
+        "What separates a table's cells; by default the header shows it.")
+    window: int | None = _setting(
+        None, _whole(2), "collect", "Corpus", "N",
+        "The most tokens that the model sees at once, special ones included; 128 by default.")
+    max_tokens: int | None = _setting(
+        None, _whole(1), "collect", "Corpus", "N", "Take a seeded sample of the corpus, such as 100k or 2M.")
+    data_seed: int = _setting(
+        0, _whole(0), "collect", "Corpus", "S", "Fixes the sample and the held-out split.")
+    disk_budget: int = _setting(
+        20 * 10**9, _size, "collect", "Corpus", "SIZE",
+        "Room for stored states; the others are computed again when needed.")
+
+    factors: int = _setting(
+        2000, _whole(2, MAX_FACTORS), "train", "Training", "N", "The size of the dictionary.")
+    sparsity: float | None = _setting(
+        None, _positive, "train", "Training", "K",
+        "Mean non-zeros in a code, for which training finds the penalty; 48 by default.")
+    penalty: float | None = _setting(
+        None, _positive, "train", "Training", "P", "A fixed penalty, in place of a sparsity.")
+    normalize: str = _setting(
+        "center", _choice("center", "standardize", "none"), "train", "Training", "M",
+        "center (one scale a layer), standardize (one a dimension) or none.")
+    weighting: float = _setting(
+        0.5, lambda value: 0.0 if value in (0, "0", "0.0") else _positive(value), "train", "Training", "W",
+        "Tokens are drawn in proportion to count ** -W.")
+    steps: int | None = _setting(
+        None, _whole(1), "train", "Training", "N", "Training steps; by default they grow with the corpus.")
+    batch_size: int | None = _setting(
+        None, _whole(1, 1 << 20), "train", "Training", "N", "States in a step; by default two for each factor.")
+    seed: int = _setting(
+        0, _whole(0), "train", "Training", "S", "Fixes training alone.")
+    dictionary: str | None = _setting(
+        None, _text, "train", "Training", "RUN", "Apply this run's dictionary instead of training one.")
+    allow_other_model: bool = _setting(
+        False, _switch, "", "Training", "", "Accept a --dictionary that was trained on another model.")
+
+    solver: str = _setting(
+        "auto", _choice(*SOLVERS), "train encode", "Encoding", "S", "auto, active-set, fista or spams.")
+    tol: float = _setting(
+        1e-2, _positive, "encode", "Encoding", "T", "The largest violation that a stored code may have.")
+    codes: str = _setting(
+        "all", _choice("all", "top"), "encode", "Encoding", "all|top",
+        "Keep every code, or only those of the top contexts' windows.")
+    contexts: int = _setting(
+        50, _whole(1, 1000), "encode", "Encoding", "N", "Top contexts to keep for each factor and layer.")
+    importance_k: int | None = _setting(
+        None, _whole(1, 100_000), "encode", "Encoding", "K",
+        "Importance is the mean of the K largest activations; by default one token in 2,000.")
+
+    device: str = _setting(
+        "auto", _text, "", "This process", "D", "cpu, cuda or cuda:N; auto takes a GPU if there is one.")
+    trust_remote_code: bool = _setting(
+        False, _switch, "", "This process", "", "Run the code that comes with the model.")
+    # fmt: on
+
+
+ABOUT: dict[str, Mapping[str, Any]] = {setting.name: setting.metadata for setting in fields(Settings)}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def names_of(*stages: str) -> list[str]:
+    return [name for name, about in ABOUT.items() if set(stages) & set(about["stages"])]
+
+
+def parse_settings(given: Mapping[str, Any], origin: str = "") -> dict[str, Any]:
+    """The settings in their canonical form, less those that are None."""
+    parsed = {}
+    for key, value in given.items():
+        name = key.lower().replace("-", "_")
+        if name not in ABOUT:
+            near = difflib.get_close_matches(name, ABOUT, 1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"The settings are: {', '.join(ABOUT)}."
+            raise FactorizeError(f"There is no setting {key!r}{origin}. {hint}")
+        if value is not None:
+            try:
+                parsed[name] = ABOUT[name]["parse"](value)
+            except ValueError as error:
+                raise FactorizeError(f"{flag(name)}{origin} must be {error}; got {value!r}.") from None
+    if "sparsity" in parsed and "penalty" in parsed:
+        raise FactorizeError(f"Give --sparsity or --penalty{origin}, not both: each determines the other.")
+    return parsed
+
+
+def overlay(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `given` over it, less what `given` makes meaningless."""
+    replaced = set()
+    if "sparsity" in given or "penalty" in given:
+        replaced |= {"sparsity", "penalty"}
+    if "dictionary" in given:
+        replaced |= learning_names()
+    if given.get("model", base.get("model")) != base.get("model"):
+        replaced.add("revision")
+    return {**{name: value for name, value in base.items() if name not in replaced}, **given}
+
+
+def learning_names() -> set[str]:
+    """The settings that have no meaning beside a given dictionary."""
+    return set(names_of("train")) - {"dictionary", "solver"}
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise FactorizeError(f"Cannot read the settings in {path}: {error}") from None
+    return parse_settings(table, f" in {path}")
+
+
+def gather_settings(preset: str | None, config: PathLike | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user asked for: a preset, a file over it, and flags or keywords over both."""
+    asked: dict[str, Any] = {}
+    if preset is not None:
+        if preset not in PRESETS:
+            raise FactorizeError(f"There is no preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")
+        from importlib.resources import files
+
+        asked = read_toml(str(files("factorize.presets") / f"{preset}.toml"))
+    if config is not None:
+        asked = overlay(asked, read_toml(config))
+    return overlay(asked, parse_settings(given))

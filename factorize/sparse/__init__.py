@@ -1,0 +1,1 @@
+"""The mathematics, on arrays alone: solvers, the learner and top lists."""

@@ -1,0 +1,280 @@
+"""The compiled loop of the active-set solver: one state at a time, on a small working set of atoms.
+
+Each round admits the atoms of largest gradient to the working set, runs coordinate descent on their sub-Gram
+matrix, and refreshes the gradient of all other atoms from the Gram rows of the support.
+
+The Gram matrix is rounded to 16-bit integers, which halves the memory traffic that bounds this loop. A gradient
+taken from it is off by at most `unit * sum(code) / 2`. So the last check forms the true residual, and takes
+from it the gradient of every atom that this error could hide. Should that check fail, descent goes on from the
+true gradients, which removes the rounding's effect as iterative refinement does.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from factorize.sparse.lanes import LANES, above, add_scaled, add_up, count_bits, load, lowest_bit, repeat, store
+
+# Rows of the Gram matrix and of the atoms are padded with zeros to a multiple of this.
+TILE = 4 * LANES
+
+_STREAMS = 8
+_FEWEST_ADMITTED = 40
+_RELAXATION = 1.1
+_MAX_ROUNDS = 100
+_MAX_SWEEPS = 300
+
+# Helpers allocate nothing, so they can do without the reference counts that numba would keep at every call.
+_helper = njit(nogil=True, cache=True, error_model="numpy", _nrt=False, forceinline=True)
+
+
+class Tables(NamedTuple):
+    """What the kernel knows of a dictionary."""
+
+    atoms: np.ndarray  # (factors, padded width)
+    squared_norms: np.ndarray  # (factors,)
+    gram: np.ndarray  # (factors, padded factors), int16, in multiples of `unit`
+    unit: float
+
+
+class WorkingSet(NamedTuple):
+    """One thread's scratch memory. Arrays of `capacity` have one entry for each member of the working set."""
+
+    start: np.ndarray  # (padded factors,) the gradient at a zero code; -inf for members and padding
+    outside: np.ndarray  # (padded factors,) the gradient now; -inf likewise
+    dense: np.ndarray  # (padded factors,) zeros, except while a code is put in order
+    members: np.ndarray  # (capacity,) factors
+    code: np.ndarray  # (capacity,)
+    gradient: np.ndarray  # (capacity,)
+    inverse: np.ndarray  # (capacity,) 1 / squared norm
+    gram: np.ndarray  # (capacity, capacity); a row is gathered when its member first moves
+    gathered: np.ndarray  # (capacity,) how much of each row is there
+    support: np.ndarray  # (capacity + LANES,) factors
+    weights: np.ndarray  # (capacity + LANES,) their activations
+    residual: np.ndarray  # (padded width,)
+
+
+@_helper
+def _subtract_rows(out: Any, start: Any, matrix: Any, scale: Any, work: Any, count: int) -> None:
+    """`out = start - scale * weights @ matrix[support]`"""
+    length = matrix.shape[1]
+    if count == 0:
+        for at in range(0, length, LANES):
+            store(out, at, load(start, at))
+    # A few rows at a time, each from end to end, is the pattern that the CPU's prefetcher follows.
+    for first in range(0, count, _STREAMS):
+        source = out if first else start
+        for at in range(0, length, 2 * LANES):
+            left = right = repeat(out.dtype.type(0))
+            for entry in range(np.uintp(first), np.uintp(first + _STREAMS)):
+                row, weight = work.support[entry] * length + at, work.weights[entry]
+                left = add_scaled(left, weight, load(matrix, row))
+                right = add_scaled(right, weight, load(matrix, row + LANES))
+            store(out, at, add_scaled(load(source, at), -scale, left))
+            store(out, at + LANES, add_scaled(load(source, at + LANES), -scale, right))
+
+
+@_helper
+def _dot(vector: Any, matrix: Any, row: int) -> Any:
+    length = len(vector)
+    a = b = repeat(vector.dtype.type(0))
+    for at in range(0, length, 2 * LANES):
+        a = add_scaled(a, load(vector, at), load(matrix, row * length + at))
+        b = add_scaled(b, load(vector, at + LANES), load(matrix, row * length + at + LANES))
+    return add_up(add_scaled(a, 1.0, b))
+
+
+@_helper
+def _count_above(values: Any, bound: float) -> int:
+    count = 0
+    for at in range(0, len(values), LANES):
+        count += count_bits(above(load(values, at), bound))
+    return count
+
+
+@_helper
+def _tile_above(values: Any, at: int, bound: float) -> int:
+    bits = 0
+    for part in range(0, TILE, LANES):
+        bits |= above(load(values, at + part), bound) << part
+    return bits
+
+
+@_helper
+def _cut(values: Any, low: float, high: float, wanted: int) -> float:
+    """A bound between `low` and `high` that about `wanted` of the values exceed, by bisection."""
+    for _ in range(24):
+        middle = low + (high - low) / 3
+        count = _count_above(values, middle)
+        if count > wanted + wanted // 4:
+            low = middle
+        elif count < wanted - wanted // 4:
+            high = middle
+        else:
+            return middle
+    return low
+
+
+@_helper
+def _admit(tables: Any, work: Any, size: int, bound: float) -> int:
+    """Add the atoms whose gradient exceeds `bound`. Returns the new size, or -1 if there is no room."""
+    for at in range(0, len(work.outside), TILE):
+        bits = _tile_above(work.outside, at, bound)
+        while bits:
+            factor = at + lowest_bit(bits)
+            bits &= bits - 1
+            if size == len(work.members):
+                return -1
+            work.members[size] = factor
+            work.code[size] = 0
+            work.gradient[size] = work.outside[factor]
+            work.inverse[size] = 1 / tables.squared_norms[factor]
+            work.gathered[size] = 0
+            work.start[factor] = work.outside[factor] = -np.inf
+            size += 1
+    return size
+
+
+@_helper
+def _gather(tables: Any, work: Any, member: Any, size: int) -> None:
+    factor = work.members[member]
+    unit = work.gram.dtype.type(tables.unit)
+    for other in range(np.uintp(work.gathered[member]), np.uintp(size)):
+        work.gram[member, other] = unit * work.gram.dtype.type(tables.gram[factor, work.members[other]])
+    work.gathered[member] = size
+
+
+@_helper
+def _descend(tables: Any, work: Any, size: int, goal: float) -> bool:
+    """Coordinate descent on the working set, until no member's violation exceeds `goal`."""
+    real = work.code.dtype.type
+    stride = work.gram.shape[1]
+    for _ in range(_MAX_SWEEPS):
+        for member in range(np.uintp(size)):
+            old = work.code[member]
+            new = max(old + real(_RELAXATION) * work.inverse[member] * work.gradient[member], real(0))
+            if new == old:
+                continue
+            if work.gathered[member] < size:
+                _gather(tables, work, member, size)
+            work.code[member] = new
+            row = np.intp(member) * stride
+            for at in range(0, size, LANES):
+                store(work.gradient, at, add_scaled(load(work.gradient, at), old - new, load(work.gram, row + at)))
+        violators = 0
+        for member in range(np.uintp(size)):
+            gradient = work.gradient[member]
+            violators += (gradient > real(goal)) | ((gradient < -real(goal)) & (work.code[member] > 0))
+        if violators == 0:
+            return True
+    return False
+
+
+@_helper
+def _list_support(work: Any, size: int) -> tuple[int, float]:
+    count, total = 0, 0.0
+    for member in range(np.uintp(size)):
+        work.support[np.uintp(count)] = work.members[member]
+        work.weights[np.uintp(count)] = work.code[member]
+        count += work.code[member] > 0
+        total += work.code[member]
+    for entry in range(count, count + _STREAMS):
+        work.support[entry], work.weights[entry] = work.support[max(count - 1, 0)], 0
+    return count, total
+
+
+@_helper
+def _check(tables: Any, work: Any, state: Any, size: int, count: int, penalty: float, error: float) -> float:
+    """The true violation, times the penalty. Leaves the true residual and gradients in `work`."""
+    _subtract_rows(work.residual, state, tables.atoms, 1.0, work, count)
+    worst = 0.0
+    for member in range(size):
+        if work.code[member] > 0 or work.gradient[member] > -error:
+            gradient = _dot(work.residual, tables.atoms, work.members[member]) - penalty
+            work.gradient[member] = gradient
+            worst = max(worst, abs(gradient) if work.code[member] > 0 else gradient)
+    return worst
+
+
+@_helper
+def _solve(tables: Any, work: Any, state: Any, penalty: float, tol: float, reach: float) -> tuple[int, float]:
+    """Returns the size of the support, which is left in `work`, and the violation; infinity for giving up.
+
+    `reach` bounds the state's correlation with any atom.
+    """
+    goal = tol * penalty
+    rounding = 16 * np.finfo(state.dtype).eps * reach
+    size, count, error, settled = 0, 0, rounding, True
+    for _ in range(_MAX_ROUNDS):
+        violators = _count_above(work.outside, goal / 2)
+        wanted = max(_FEWEST_ADMITTED, count // 3)
+        crowded = violators > wanted + wanted // 2
+        size = _admit(tables, work, size, _cut(work.outside, 0.0, reach, wanted) if crowded else -error)
+        if size < 0:
+            break
+        if violators == 0 and settled and not crowded:
+            worst = _check(tables, work, state, size, count, penalty, error)
+            if worst <= goal:
+                return count, worst / penalty
+        # While many atoms still wait outside, an accurate answer on the working set would be wasted.
+        settled = violators <= wanted // 2
+        if not _descend(tables, work, size, goal / 2 if settled else max(goal, 0.2 * penalty)):
+            settled = False
+        count, total = _list_support(work, size)
+        error = rounding + tables.unit * total
+        _subtract_rows(work.outside, work.start, tables.gram, tables.unit, work, count)
+    return count, np.inf
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def solve_block(
+    tables: Any, work: Any, states: Any, correlations: Any, penalty: float, tol: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Code `states` (rows, padded width), and overwrite them with their residuals.
+
+    Returns each row's count of non-zeros, their factors and activations in order, and each row's violation.
+    """
+    rows, factors = correlations.shape
+    counts, violation = np.zeros(rows, np.int32), np.zeros(rows)
+    indices = np.empty(rows * len(work.members), np.int32)
+    values = np.empty(len(indices), states.dtype)
+    longest = np.sqrt(tables.squared_norms.max())
+    start, outside, dense, shift = work.start, work.outside, work.dense, states.dtype.type(penalty)
+    start[factors:] = -np.inf
+    outside[factors:] = -np.inf
+    filled = 0
+    for row in range(rows):
+        state = states[row]
+        for factor in range(factors):
+            start[factor] = outside[factor] = correlations[row, factor] - shift
+        count, violation[row] = _solve(tables, work, state, penalty, tol, longest * np.sqrt(_dot(state, state, 0)))
+        for at in range(0, len(state), LANES):
+            store(state, at, load(work.residual, at))
+        counts[row] = count
+        for entry in range(count):
+            dense[work.support[entry]] = work.weights[entry]
+        for at in range(0, len(dense), TILE):
+            bits = _tile_above(dense, at, 0.0)
+            while bits:
+                factor = at + lowest_bit(bits)
+                bits &= bits - 1
+                indices[filled], values[filled] = factor, dense[factor]
+                dense[factor] = 0
+                filled += 1
+    return counts, indices[:filled].copy(), values[:filled].copy(), violation
+
+
+@njit(nogil=True, cache=True, fastmath=True)
+def round_gram_block(gram: Any, block: Any, first: int, unit: float) -> None:
+    """Write `block`, the Gram rows from `first` on and from the diagonal rightwards, and its mirror image."""
+    rows, columns = block.shape
+    scale = block.dtype.type(1 / unit)
+    for row in range(rows):
+        target = gram[first + row, first:]
+        for column in range(columns):
+            target[column] = np.int32(np.rint(block[row, column] * scale))
+    for corner in range(rows, columns, LANES):
+        for row in range(np.uintp(first), np.uintp(first + rows)):
+            for column in range(np.uintp(first + corner), np.uintp(first + min(corner + LANES, columns))):
+                gram[column, row] = gram[row, column]
