@@ -1,0 +1,1 @@
+"""Text in: files to passages, passages to windows, windows to a sample."""

@@ -1,0 +1,16 @@
+"""Text that needs no download: the language reference that Python's `help()` shows."""
+
+import re
+from collections.abc import Iterator
+
+
+def demo_texts() -> Iterator[str]:
+    """Its paragraphs of prose, unwrapped. Code, grammar rules and drawn tables would give factors of layout."""
+    from pydoc_data.topics import topics
+
+    for topic in topics.values():
+        for paragraph in re.split(r"\n\s*\n", topic):
+            text = " ".join(paragraph.split())
+            is_drawn = re.search(r"::=|>>>|[-=*~^]{4}|^\|", text)
+            if not is_drawn and len(re.findall(r"\b[a-z]+ ", text)) >= 6 and text.endswith((".", ":", ")")):
+                yield text

@@ -1,0 +1,97 @@
+"""A corpus as one stream of passages, whatever it is made of, and the fingerprint of its content."""
+
+import hashlib
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from factorize.config import PathLike, Settings
+from factorize.corpus.files import find_files, kind, read_blocks, read_lines
+from factorize.corpus.passages import MAX_CHARACTERS, Passage, too_long, valid_text
+from factorize.corpus.records import read_jsonl, read_parquet
+from factorize.corpus.tables import read_table
+from factorize.corpus.treebanks import read_conllu
+from factorize.errors import FactorizeError, first_line, warn
+
+_MANY_LINES = 1000
+
+
+def read_text(path: Path, settings: Settings) -> Iterator[Passage]:
+    if settings.split == "line":
+        lines = enumerate(read_lines(path, settings.encoding), 1)
+        blocks = ((number, line.removesuffix("\n")) for number, line in lines if not line.isspace())
+    else:
+        blocks = (block for block in read_blocks(path, settings.encoding))
+    for row, (line, text) in enumerate(blocks):
+        if row == 0 and text.count("\n") > _MANY_LINES:
+            warn(f"{path} opens with a passage of over {_MANY_LINES:,} lines. If each line is one, use --split line.")
+        yield Passage(text, str(path), row, line)
+
+
+_READERS = {"text": read_text, "table": read_table, "jsonl": read_jsonl, "parquet": read_parquet, "conllu": read_conllu}
+
+
+def read_file(path: Path, settings: Settings) -> Iterator[Passage]:
+    try:
+        yield from _READERS[kind(path)](path, settings)
+    except UnicodeError as error:
+        raise FactorizeError(
+            f"{path} is not {settings.encoding} text ({getattr(error, 'reason', error)}). "
+            "Name its encoding with --encoding, such as cp1252 or utf-16."
+        ) from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise FactorizeError(f"Cannot read {path}: {first_line(error)}") from None
+
+
+def read_strings(texts: Iterable[str]) -> Iterator[Passage]:
+    for row, text in enumerate(texts):
+        if not isinstance(text, str | None):
+            raise FactorizeError(f"texts must hold strings; item {row:,} is of type {type(text).__name__}.")
+        if len(text or "") > MAX_CHARACTERS:
+            raise too_long(f"Item {row:,} of texts")
+        yield Passage(text or "", None, row)
+
+
+class Corpus:
+    """Files or strings. Strings may come from a generator, so a corpus is read through at most once."""
+
+    def __init__(self, paths: PathLike | Iterable[PathLike] | None, texts: Iterable[str] | None) -> None:
+        if (paths is None) == (texts is None):
+            raise FactorizeError("Give a corpus either as paths or as texts=[...], and not both.")
+        self._texts = [texts] if isinstance(texts, str) else texts
+        self.files = [] if paths is None else find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
+        self._digest = hashlib.sha256()
+
+    def check(self, settings: Settings) -> None:
+        """Read the start of each file, so that a missing column or a wrong encoding shows before long work."""
+        starts = [
+            next((True for p in read_file(file, settings) if p.text.strip()), False)
+            for file in self.files
+            if file.is_file()
+        ]
+        if self.files and len(starts) == len(self.files) and not any(starts):
+            raise self.empty()
+
+    def empty(self) -> FactorizeError:
+        where = f"in {self.files[0]}" if len(self.files) == 1 else "in any of its files" if self.files else "in texts"
+        return FactorizeError(f"The corpus is empty: there is no text {where}. Give one that has some.")
+
+    def passages(self, settings: Settings) -> Iterator[Passage]:
+        """The passages that are not blank."""
+        if self._texts is not None:
+            stream = read_strings(self._texts)
+        else:
+            stream = (passage for file in self.files for passage in read_file(file, settings))
+        for passage in stream:
+            if passage.text and not passage.text.isspace():
+                text = valid_text(passage.text)
+                content = text.encode()
+                self._digest.update(json.dumps([len(content), passage.id, passage.continues]).encode() + content)
+                yield passage if text is passage.text else replace(passage, text=text)
+
+    def fingerprint(self) -> str:
+        """Of the texts, ids and document bounds read so far. File names take no part, so a corpus may move."""
+        return self._digest.hexdigest()

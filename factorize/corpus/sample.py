@@ -1,0 +1,92 @@
+"""The windows of a run: each distinct one once, with all its sources, and no more tokens than were asked for.
+
+A window's key is a seeded hash of its text. Equal windows share a key, and the windows of lowest key are a
+uniform sample of the whole corpus that one pass can find. Windows wait in a temporary SQLite file, so memory
+does not grow with the corpus, and nothing is left behind after a crash.
+"""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from factorize.corpus.passages import Passage
+from factorize.corpus.windows import Window
+
+
+@dataclass(frozen=True)
+class SampledWindow:
+    text: str
+    tokens: np.ndarray  # (tokens, 3): id, start, end
+    sources: list[dict[str, Any]]  # in the corpus's order
+
+
+class WindowSample:
+    def __init__(self, max_tokens: int | None, seed: int) -> None:
+        self._max_tokens = max_tokens
+        self._seed = seed.to_bytes(8, "little")
+        self._bound = b"\xff" * 17  # no key from here on can be in the sample
+        self._kept_tokens = self._documents = self._occurrences = 0
+        self.seen_tokens = 0
+        self._database = sqlite3.connect("")
+        self._database.executescript("""
+            PRAGMA journal_mode = OFF;
+            CREATE TABLE windows (
+                number INTEGER PRIMARY KEY, key BLOB UNIQUE, length INT, document INT, text BLOB, tokens BLOB);
+            CREATE TABLE sources (key BLOB, number INT, source TEXT, PRIMARY KEY (key, number)) WITHOUT ROWID;
+        """)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def add(self, passage: Passage, windows: Iterable[Window]) -> None:
+        self._documents += not passage.continues
+        for window in windows:
+            length, text = len(window.tokens), window.text.encode()
+            self.seen_tokens += length
+            self._occurrences += 1
+            key = hashlib.blake2b(text, digest_size=16, key=self._seed).digest()
+            if key >= self._bound:
+                continue
+            row = (self._occurrences, key, length, self._documents, text, window.tokens.astype(np.int32).tobytes())
+            added = self._database.execute("INSERT OR IGNORE INTO windows VALUES (?, ?, ?, ?, ?, ?)", row)
+            self._kept_tokens += length * added.rowcount
+            source = {
+                "file": passage.file,
+                "line": passage.line,
+                "row": passage.row,
+                "offset": window.offset,
+                "id": passage.id,
+            }
+            self._database.execute("INSERT INTO sources VALUES (?, ?, ?)", (key, self._occurrences, json.dumps(source)))
+            if self._max_tokens and self._kept_tokens > 2 * self._max_tokens:
+                self._trim(self._max_tokens)
+
+    def _trim(self, max_tokens: int) -> None:
+        kept = 0
+        for key, length in self._database.execute("SELECT key, length FROM windows ORDER BY key"):
+            if kept + length > max_tokens:
+                self._bound = key
+                break
+            kept += length
+        self._kept_tokens = kept
+        self._database.execute("DELETE FROM windows WHERE key >= ?", (self._bound,))
+        self._database.execute("DELETE FROM sources WHERE key >= ?", (self._bound,))
+
+    def finish(self) -> tuple[np.ndarray, np.ndarray]:
+        """Settle the sample. Returns each window's count of tokens and its document, in the corpus's order."""
+        if self._max_tokens:
+            self._trim(self._max_tokens)
+        rows = self._database.execute("SELECT length, document FROM windows ORDER BY number")
+        table = np.fromiter(rows, np.dtype((np.int64, 2)))
+        return table[:, 0], table[:, 1]
+
+    def __iter__(self) -> Iterator[SampledWindow]:
+        for key, text, tokens in self._database.execute("SELECT key, text, tokens FROM windows ORDER BY number"):
+            sources = self._database.execute("SELECT source FROM sources WHERE key = ? ORDER BY number", (key,))
+            table = np.frombuffer(tokens, np.int32).reshape(-1, 3)
+            yield SampledWindow(text.decode(), table, [json.loads(source) for (source,) in sources])

@@ -1,0 +1,1 @@
+"""Hugging Face models: text to tokens, tokens to states."""

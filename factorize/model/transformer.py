@@ -1,0 +1,124 @@
+"""A model and its tokenizer: windows of token ids in, states out."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from factorize.errors import FactorizeError
+from factorize.model.blocks import Trunk
+from factorize.model.identity import hash_weights, material_config
+from factorize.model.tokenizer import Tokenizer
+
+_CPU_BATCH_TOKENS = 1536  # larger batches fall out of the cache and are slower
+_GPU_BATCH_TOKENS = 16_384
+_BATCH_BYTES = 1 << 30  # of one batch's states
+_BATCH_OVERHEAD = 48  # what another batch costs, in tokens: a pass reads all the weights, however short it is
+
+
+def plan_batches(lengths: np.ndarray, batch_tokens: int) -> list[np.ndarray]:
+    """Numbers of windows, longest first. A batch ends when it is full, or its padding outweighs another batch."""
+    order = np.argsort(-lengths, kind="stable")
+    batches, first, padding = [], 0, 0
+    for at in range(1, len(order)):
+        longest = lengths[order[first]]
+        padding += longest - lengths[order[at]]
+        if (at - first + 1) * longest > batch_tokens or padding > max(_BATCH_OVERHEAD, batch_tokens // 32):
+            batches.append(order[first:at])
+            first, padding = at, 0
+    return [*batches, order[first:]] if len(order) else []
+
+
+class Transformer:
+    def __init__(self, model: Any, tokenizer: Any, name: str, commit: str | None) -> None:
+        self.name = name or f"<a loaded {type(model).__name__}>"
+        self.commit = commit
+        self.trunk = Trunk(model)
+        self.depth = len(self.trunk.blocks)
+        self.width, self.causal = self.trunk.probe()
+        self.tokenizer = Tokenizer(tokenizer, self.causal)
+        self.special_tokens = len(self.tokenizer.prefix) + len(self.tokenizer.suffix)
+        # An unset `model_max_length` is 1e30.
+        self.max_window = int(self.trunk.positions() or min(tokenizer.model_max_length, 1 << 20))
+        self.dtype = str(next(self.trunk.module.parameters()).dtype).removeprefix("torch.")
+        self.batch_tokens = _CPU_BATCH_TOKENS if self.trunk.device.type == "cpu" else _GPU_BATCH_TOKENS
+        self._embedded = self.trunk.module.get_input_embeddings().weight.shape[0]
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "commit": self.commit,
+            "weights": hash_weights(self.trunk.module),
+            "tokenizer": self.tokenizer.fingerprint(),
+            "config": material_config(self.trunk.module.config),
+            "depth": self.depth,
+            "width": self.width,
+            "causal": self.causal,
+        }
+
+    def pad(self, windows: Sequence[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Framed ids padded on the right, their mask, and the flat positions of the real tokens."""
+        prefix, suffix = self.tokenizer.prefix, self.tokenizer.suffix
+        lengths = np.array([len(window) for window in windows])[:, None]
+        positions = np.arange(lengths.max() + self.special_tokens)
+        # Any id serves as padding: it is masked, and comes after every position that matters.
+        ids = np.zeros((len(windows), len(positions)), np.int64)
+        for row, window in zip(ids, windows, strict=True):
+            row[: len(window) + self.special_tokens] = np.concatenate([prefix, window, suffix])
+        if ids.max() >= self._embedded:
+            raise FactorizeError(
+                f"The tokenizer gives the id {ids.max()}, but {self.name} embeds only {self._embedded} tokens. "
+                "Use the model's own tokenizer."
+            )
+        mask = positions < lengths + self.special_tokens
+        real = (positions >= len(prefix)) & (positions < len(prefix) + lengths)
+        return torch.from_numpy(ids), torch.from_numpy(mask).long(), torch.from_numpy(np.flatnonzero(real))
+
+    def batches(
+        self, windows: Sequence[np.ndarray], layers: Sequence[int]
+    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        """Batch by batch: token numbers, counted through `windows`, and their states (layers, tokens, width)."""
+        lengths = np.array([len(window) for window in windows], np.int64)
+        firsts = np.cumsum(lengths) - lengths
+        most = min(self.batch_tokens, _BATCH_BYTES // (4 * len(layers) * self.width))
+        waiting = plan_batches(lengths + self.special_tokens, most)[::-1]
+        while waiting:
+            batch = waiting.pop()
+            try:
+                states = self._forward([windows[number] for number in batch], layers)
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                self.batch_tokens = max(1, self.batch_tokens // 2)
+                waiting += np.array_split(batch, 2)
+                continue
+            yield np.concatenate([firsts[number] + np.arange(lengths[number]) for number in batch.tolist()]), states
+
+    def states(self, windows: Sequence[np.ndarray], layers: Sequence[int]) -> np.ndarray:
+        """float32 (layers, tokens, width), for the windows' tokens in order."""
+        out = np.empty((len(layers), sum(map(len, windows)), self.width), np.float32)
+        for tokens, states in self.batches(windows, layers):
+            out[:, tokens] = states.cpu().numpy()
+        return out
+
+    def _forward(self, windows: Sequence[np.ndarray], layers: Sequence[int]) -> torch.Tensor:
+        ids, mask, real = self.pad(windows)
+        real = real.to(self.trunk.device)
+        out = torch.empty(len(layers), len(real), self.width, dtype=torch.float32, device=real.device)
+
+        def take(place: int, states: torch.Tensor) -> None:
+            torch.index_select(states.reshape(-1, self.width).float(), 0, real, out=out[place])
+
+        self.trunk.read(ids, mask, layers, take)
+        # A sum is finite only if all its terms are.
+        broken = ~out.sum(dim=(1, 2)).isfinite()
+        if broken.any():
+            cure = "Check its weights." if self.dtype == "float32" else "Use --dtype float32."
+            raise FactorizeError(
+                f"{self.name} gives NaN or infinite states at layer {layers[int(broken.nonzero()[0])]} "
+                f"in {self.dtype}. {cure}"
+            )
+        return out

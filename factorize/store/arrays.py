@@ -1,0 +1,86 @@
+"""The one kind of HDF5 file in a run: named arrays at the root, contiguous and uncompressed."""
+
+import io
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import h5py
+import numpy as np
+
+from factorize.errors import FactorizeError, first_line
+
+Arrays = Mapping[str, Any]
+
+
+def pack(arrays: Arrays) -> memoryview:
+    """The file's bytes. It is built in memory, because HDF5 does not recover from a full disk."""
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w") as file:
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, track_times=False)
+    return buffer.getbuffer()
+
+
+def pack_strings(name: str, strings: Iterable[str]) -> dict[str, np.ndarray]:
+    """UTF-8 bytes with their bounds, since HDF5's own strings cannot hold NUL."""
+    encoded = [string.encode() for string in strings]
+    return {name: np.frombuffer(b"".join(encoded), np.uint8), f"{name}_bounds": bounds_of([len(e) for e in encoded])}
+
+
+def bounds_of(lengths: Any) -> np.ndarray:
+    """Item `i` spans `bounds[i]` to `bounds[i + 1]`."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges `start, ..., start + length - 1`, one after another."""
+    bounds = bounds_of(lengths)
+    return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
+
+
+class Strings:
+    """Packed strings, each decoded when it is asked for."""
+
+    def __init__(self, file: "ArrayFile", name: str) -> None:
+        self._content, self._bounds = file[name].tobytes(), file[f"{name}_bounds"].tolist()
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __getitem__(self, number: int) -> str:
+        return self._content[self._bounds[number] : self._bounds[number + 1]].decode()
+
+
+class ArrayFile:
+    """Reads such a file, and refuses the HDF5 features that reach into other files or inflate beyond its size."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._file = h5py.File(path, "r", locking=False)
+        except OSError as error:
+            raise FactorizeError(f"Cannot read {path}: {first_line(error)}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.dataset(name)[()]
+
+    def dataset(self, name: str) -> h5py.Dataset:
+        """For reading a part."""
+        link = self._file.get(name, getlink=True)
+        found = self._file[name] if isinstance(link, h5py.HardLink) else None
+        if not (
+            isinstance(found, h5py.Dataset)
+            and found.dtype.kind in "fiu"
+            and found.id.get_create_plist().get_layout() == h5py.h5d.CONTIGUOUS
+            and found.external is None
+            and found.nbytes <= self._file.id.get_filesize()
+        ):
+            raise FactorizeError(f"{self._path} has no plain array {name!r}, so factorize did not write it.")
+        return found

@@ -1,0 +1,53 @@
+"""Sparse codes in a file: one CSR matrix a layer."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from factorize.errors import FactorizeError
+from factorize.store.arrays import ArrayFile, Arrays
+from factorize.store.folder import Folder
+from factorize.store.layout import Layout, shard_name
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+
+def code_arrays(codes: "csr_matrix", layer: int) -> Arrays:
+    return {
+        f"layer{layer}_bounds": codes.indptr.astype(np.int32 if codes.nnz < 2**31 else np.int64),
+        f"layer{layer}_factors": codes.indices.astype(np.uint16 if codes.shape[1] <= 2**16 else np.uint32),
+        f"layer{layer}_activations": codes.data.astype(np.float32, copy=False),
+    }
+
+
+def read_codes(file: ArrayFile, layer: int, factors: int) -> "csr_matrix":
+    from scipy.sparse import csr_matrix
+
+    bounds = file[f"layer{layer}_bounds"]
+    parts = (file[f"layer{layer}_activations"], file[f"layer{layer}_factors"].astype(np.int32), bounds)
+    try:
+        codes = csr_matrix(parts, shape=(len(bounds) - 1, factors))
+        codes.check_format()  # compiled loops index by these numbers without a check of their own
+    except ValueError as error:
+        raise FactorizeError(f"The stored codes of layer {layer} are damaged: {error}") from None
+    return codes
+
+
+def keeps_all_codes(folder: Folder) -> bool:
+    folder.require("encode")
+    return folder.stage("encode")["settings"]["codes"] == "all"
+
+
+def stored_codes(folder: Folder, layout: Layout, layer: int) -> Iterator["csr_matrix"]:
+    """Every token's code, a shard at a time."""
+    if not keeps_all_codes(folder):
+        raise FactorizeError(
+            f"{folder.name} was made with --codes top, so it has not kept every token's code. "
+            f"`factorize train {folder.name} --out OTHER --dictionary {folder.name}`, then "
+            "`factorize encode OTHER --codes all`, makes a run that has."
+        )
+    for shard in range(layout.shards):
+        with folder.read(shard_name("codes", shard)) as file:
+            yield read_codes(file, layer, folder.stage("train")["settings"]["factors"])

@@ -1,0 +1,49 @@
+"""What `encode` finds out about factors: a table of them all, and each layer's top lists."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from factorize.store.arrays import Arrays, Strings, pack_strings
+from factorize.store.folder import Folder
+from factorize.store.layout import layer_name
+
+FACTORS = "factors.h5"
+
+
+@dataclass(frozen=True)
+class FactorTable:
+    importance: np.ndarray  # (factors, layers)
+    fired: np.ndarray  # (factors, layers): on how many tokens
+
+    @classmethod
+    def load(cls, folder: Folder) -> "FactorTable":
+        folder.require("encode")
+        with folder.read(FACTORS) as file:
+            return cls(file["importance"], file["fired"])
+
+    def arrays(self, words: list[str]) -> Arrays:
+        return {"importance": self.importance, "fired": self.fired, **pack_strings("words", words)}
+
+
+def read_words(folder: Folder) -> Strings:
+    """The words that top lists refer to by number."""
+    with folder.read(FACTORS) as file:
+        return Strings(file, "words")
+
+
+@dataclass(frozen=True)
+class TopList:
+    """One layer's top contexts. Arrays are (factors, contexts), best first; a short list ends in tokens of -1."""
+
+    tokens: np.ndarray
+    activations: np.ndarray
+    words: np.ndarray  # the number of the word that each token is part of
+
+    @classmethod
+    def load(cls, folder: Folder, layer: int) -> "TopList":
+        with folder.read(layer_name("top", layer)) as file:
+            return cls(file["tokens"], file["activations"], file["words"])
+
+    def arrays(self) -> Arrays:
+        return {"tokens": self.tokens, "activations": self.activations, "words": self.words}

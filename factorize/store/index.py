@@ -1,0 +1,72 @@
+"""The index of one layer's top-activating contexts: their tokens and codes, searched by cosine.
+
+FAISS has no sparse index, so it holds a dense form: each unit code times a random matrix of signs, which keeps
+inner products to within about `1 / sqrt(_DIMENSIONS)`. It proposes candidates and the sparse codes decide. The
+FAISS index is built on first use and never read from a file, since its reader is not safe on strangers' files.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from factorize.store.arrays import Arrays
+from factorize.store.codes import code_arrays, read_codes
+from factorize.store.folder import Folder
+from factorize.store.layout import layer_name
+
+PROJECTION = "index/projection.h5"
+_DIMENSIONS = 256
+_CANDIDATES = 2000
+_BLOCK = 16_384
+
+
+def projection_arrays(factors: int) -> Arrays:
+    return {"signs": np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (factors, _DIMENSIONS))}
+
+
+def index_arrays(tokens: np.ndarray, codes: csr_matrix, layer: int) -> Arrays:
+    return {"tokens": tokens, **code_arrays(codes, layer)}
+
+
+class ContextIndex:
+    def __init__(self, folder: Folder, layer: int) -> None:
+        folder.require("index")
+        with folder.read(PROJECTION) as file:
+            self._projection = file["signs"].astype(np.float32)
+        with folder.read(layer_name("index", layer)) as file:
+            self.tokens = file["tokens"]  # ascending
+            self.codes = read_codes(file, layer, len(self._projection))
+        self._norms = np.sqrt(self.codes.power(2) @ np.ones(self.codes.shape[1], np.float32))
+
+    @cached_property
+    def _faiss(self) -> Any:
+        import faiss  # only here: on macOS its OpenMP runtime can clash with torch's
+
+        index = faiss.IndexScalarQuantizer(
+            self._projection.shape[1], faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
+        )
+        for start in range(0, len(self.tokens), _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            index.add(self.codes[rows] @ self._projection / self._norms[rows, None])
+        return index
+
+    def nearest(self, code: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and cosines of the contexts nearest `code` (factors,), among those that share a factor with it."""
+        wanted = min(max(_CANDIDATES, 20 * count), len(self.tokens))
+        if wanted == 0 or not code.any():
+            return self._rank(np.zeros(0, int), code, count)
+        _, [candidates] = self._faiss.search((code @ self._projection)[None].astype(np.float32), wanted)
+        return self._rank(np.sort(candidates[candidates >= 0]), code, count)
+
+    def firing_all(self, code: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The same, among the contexts that have all of `code`'s factors. The sparse codes answer this alone."""
+        factors = np.flatnonzero(code)
+        return self._rank(np.flatnonzero(self.codes[:, factors].getnnz(axis=1) == len(factors)), code, count)
+
+    def _rank(self, rows: np.ndarray, code: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        cosines = np.minimum(self.codes[rows] @ code / (self._norms[rows] * np.linalg.norm(code)), 1)
+        best = np.argsort(-cosines, kind="stable")[:count]
+        best = best[cosines[best] > 0]
+        return rows[best], cosines[best]

@@ -1,0 +1,96 @@
+"""How a run's tokens fall into windows, and its windows into shards. All are numbered in the corpus's order."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from factorize.store.arrays import Arrays, bounds_of, spans
+from factorize.store.folder import Folder
+
+LAYOUT = "windows.h5"
+
+
+def shard_name(kind: str, shard: int) -> str:
+    return f"{kind}/{shard:05}.h5"
+
+
+def layer_name(kind: str, layer: int) -> str:
+    return f"{kind}/layer-{layer:02}.h5"
+
+
+def cut_shards(lengths: np.ndarray, shard_tokens: int) -> np.ndarray:
+    """Bounds of runs of windows with about `shard_tokens` each."""
+    shards = bounds_of(lengths)[:-1] // shard_tokens
+    return np.append(np.flatnonzero(np.diff(shards, prepend=-1)), len(lengths))
+
+
+@dataclass(frozen=True)
+class Layout:
+    lengths: np.ndarray  # (windows,) tokens in each
+    held_out: np.ndarray  # (windows,) bool
+    stored: np.ndarray  # the numbers of the windows whose states are stored, ascending
+    shard_bounds: np.ndarray  # of the text and code shards, in windows
+    state_bounds: np.ndarray  # of the state shards, in entries of `stored`
+
+    @classmethod
+    def load(cls, folder: Folder) -> "Layout":
+        with folder.read(LAYOUT) as file:
+            return cls(
+                file["lengths"],
+                file["held_out"].astype(bool),
+                file["stored"],
+                file["shard_bounds"],
+                file["state_bounds"],
+            )
+
+    def arrays(self) -> Arrays:
+        return {
+            "lengths": self.lengths.astype(np.int32),
+            "held_out": self.held_out.astype(np.uint8),
+            "stored": self.stored,
+            "shard_bounds": self.shard_bounds,
+            "state_bounds": self.state_bounds,
+        }
+
+    @cached_property
+    def token_bounds(self) -> np.ndarray:
+        return bounds_of(self.lengths)
+
+    @property
+    def tokens(self) -> int:
+        return int(self.token_bounds[-1])
+
+    @property
+    def shards(self) -> int:
+        return len(self.shard_bounds) - 1
+
+    @property
+    def state_shards(self) -> int:
+        return len(self.state_bounds) - 1
+
+    def windows_of(self, shard: int) -> np.ndarray:
+        return np.arange(self.shard_bounds[shard], self.shard_bounds[shard + 1])
+
+    def stored_in(self, state_shard: int) -> np.ndarray:
+        return self.stored[self.state_bounds[state_shard] : self.state_bounds[state_shard + 1]]
+
+    def first_token(self, shard: int) -> int:
+        return int(self.token_bounds[self.shard_bounds[shard]])
+
+    def tokens_of(self, windows: np.ndarray) -> np.ndarray:
+        return spans(self.token_bounds[windows], self.lengths[windows])
+
+    def window_of(self, tokens: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.token_bounds, tokens, "right") - 1
+
+    def by_shard(self, windows: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        """The shards that hold `windows`, each with the places in `windows` that fall in it."""
+        return group(np.searchsorted(self.shard_bounds, windows, "right") - 1)
+
+
+def group(keys: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each distinct key, ascending, with the places where it stands."""
+    order = np.argsort(keys, kind="stable")
+    distinct, firsts = np.unique(keys[order], return_index=True)
+    return list(zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False))

@@ -1,0 +1,78 @@
+"""Text shards: each window's text, tokens and sources."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from factorize.store.arrays import Arrays, Strings, bounds_of, pack_strings
+from factorize.store.folder import Folder
+from factorize.store.layout import Layout, shard_name
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a window stands in the corpus."""
+
+    file: str | None  # None for text given from Python
+    line: int | None  # on which the passage starts, from 1; None where there are no lines
+    row: int  # the passage's number in its file, from 0: in a table, pandas' row index
+    offset: int  # of the window in the passage, in code points
+    id: str | int | None  # the value of the id column
+
+
+def text_arrays(texts: Sequence[str], tokens: Sequence[np.ndarray], sources: Sequence[list[dict[str, Any]]]) -> Arrays:
+    """For each window: its text, its (tokens, 3) table of id, start and end, and its sources."""
+    return {
+        **pack_strings("text", texts),
+        "tokens": np.concatenate(tokens).astype(np.int32),
+        **pack_strings("sources", (json.dumps(source) for window in sources for source in window)),
+        "window_sources": bounds_of([len(window) for window in sources]),
+    }
+
+
+class TextShard:
+    """Windows and tokens go by their numbers in the whole run."""
+
+    def __init__(self, folder: Folder, layout: Layout, shard: int) -> None:
+        self._layout = layout
+        self._first_window, self.first_token = int(layout.shard_bounds[shard]), layout.first_token(shard)
+        with folder.read(shard_name("text", shard)) as file:
+            self._texts, self._sources = Strings(file, "text"), Strings(file, "sources")
+            self.tokens, self._window_sources = file["tokens"], file["window_sources"].tolist()
+
+    def text(self, window: int) -> str:
+        return self._texts[window - self._first_window]
+
+    def tokens_in(self, window: int) -> np.ndarray:
+        start, end = self._layout.token_bounds[window : window + 2] - self.first_token
+        return self.tokens[start:end]
+
+    def occurrences(self, window: int) -> int:
+        return self._window_sources[window - self._first_window + 1] - self._window_sources[window - self._first_window]
+
+    def sources(self, window: int, most: int | None = None) -> list[Source]:
+        first = self._window_sources[window - self._first_window]
+        numbers = range(first, first + self.occurrences(window))[:most]
+        return [Source(**json.loads(self._sources[number])) for number in numbers]
+
+
+def read_token_ids(folder: Folder, layout: Layout, windows: np.ndarray) -> list[np.ndarray]:
+    """Of ascending windows."""
+    ids = []
+    for shard, places in layout.by_shard(windows):
+        text = TextShard(folder, layout, shard)
+        ids += [text.tokens_in(window)[:, 0] for window in windows[places]]
+    return ids
+
+
+def visit_tokens(folder: Folder, layout: Layout, tokens: np.ndarray) -> Iterator[tuple[int, TextShard, int, int, int]]:
+    """For each of `tokens`, in any order: its place in `tokens`, its shard, its window, and its start and end."""
+    windows = layout.window_of(tokens)
+    for shard, places in layout.by_shard(windows):
+        text = TextShard(folder, layout, shard)
+        offsets = text.tokens[tokens[places] - text.first_token, 1:].tolist()
+        for place, window, (start, end) in zip(places.tolist(), windows[places].tolist(), offsets, strict=True):
+            yield place, text, window, start, end
