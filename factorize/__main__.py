@@ -1,0 +1,3 @@
+from factorize.cli.app import main
+
+main()

@@ -1,0 +1,64 @@
+"""Contexts: a token of the corpus in its window."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from factorize.analysis.reader import Reader
+from factorize.store.text import Source, visit_tokens
+
+_OTHER_SOURCES = 20
+
+
+@dataclass(frozen=True)
+class Located:
+    text: str  # the whole window
+    start: int  # of the token in `text`, in code points
+    end: int
+    token: int  # its row in `run.codes` and `run.tokens`
+    window: int
+    source: Source  # where the window first occurs
+    occurrences: int  # how often the corpus has this very window
+    other_sources: list[Source]  # the next few; `run.windows` has all
+    layer: int
+
+
+@dataclass(frozen=True)
+class Context(Located):
+    """A token on which a factor fires."""
+
+    factor: int
+    activation: float
+
+
+def locate(reader: Reader, tokens: np.ndarray) -> list[dict[str, Any]]:
+    """The fields of `Located` but the layer, for each token."""
+    located: list[dict[str, Any]] = [{}] * len(tokens)
+    windows: dict[int, dict[str, Any]] = {}
+    for place, shard, window, start, end in visit_tokens(reader.folder, reader.layout, tokens):
+        if window not in windows:
+            source, *others = shard.sources(window, 1 + _OTHER_SOURCES)
+            windows[window] = {
+                "text": shard.text(window),
+                "window": window,
+                "source": source,
+                "occurrences": shard.occurrences(window),
+                "other_sources": others,
+            }
+        located[place] = {**windows[window], "start": start, "end": end, "token": int(tokens[place])}
+    return located
+
+
+def top_contexts(reader: Reader, pairs: list[tuple[int, int]], count: int) -> list[Context]:
+    """For each (factor, layer) in turn, its best `count` contexts."""
+    entries = []
+    for factor, layer in pairs:
+        top = reader.top_list(layer)
+        listed = zip(top.tokens[factor, :count].tolist(), top.activations[factor, :count].tolist(), strict=True)
+        entries += [(token, factor, layer, activation) for token, activation in listed if token >= 0]
+    located = locate(reader, np.array([entry[0] for entry in entries], np.int64))
+    return [
+        Context(**place, layer=layer, factor=factor, activation=activation)
+        for place, (_, factor, layer, activation) in zip(located, entries, strict=True)
+    ]

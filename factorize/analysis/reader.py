@@ -1,0 +1,89 @@
+"""A run folder with its small parts kept in memory, and the checks on factor and layer numbers."""
+
+import operator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from factorize.errors import FactorizeError
+from factorize.store.arrays import Strings
+from factorize.store.dictionary import Dictionary
+from factorize.store.factors import FactorTable, TopList, read_words
+from factorize.store.folder import Folder
+from factorize.store.layout import Layout
+
+if TYPE_CHECKING:
+    from factorize.store.index import ContextIndex
+
+
+def whole_number(value: object, name: str) -> int:
+    try:
+        return operator.index(value)  # type: ignore[arg-type]
+    except TypeError:
+        raise FactorizeError(f"{name} must be a whole number; got {value!r}.") from None
+
+
+def check_count(n: int) -> int:
+    if whole_number(n, "-n") < 1:
+        raise FactorizeError(f"-n must be 1 or more; got {n}.")
+    return int(n)
+
+
+class Reader:
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.layers = folder, folder.layers
+        self._lists: dict[int, TopList] = {}
+        self._indexes: dict[int, ContextIndex] = {}
+
+    @cached_property
+    def layout(self) -> Layout:
+        self.folder.require("collect")
+        return Layout.load(self.folder)
+
+    @cached_property
+    def dictionary(self) -> Dictionary:
+        return Dictionary.load(self.folder)
+
+    @cached_property
+    def table(self) -> FactorTable:
+        return FactorTable.load(self.folder)
+
+    @cached_property
+    def words(self) -> Strings:
+        self.folder.require("encode")
+        return read_words(self.folder)
+
+    @property
+    def factors(self) -> int:
+        self.folder.require("train")
+        return self.folder.stage("train")["settings"]["factors"]
+
+    def top_list(self, layer: int) -> TopList:
+        self.folder.require("encode")
+        if layer not in self._lists:
+            self._lists[layer] = TopList.load(self.folder, layer)
+        return self._lists[layer]
+
+    def index(self, layer: int) -> "ContextIndex":
+        from factorize.store.index import ContextIndex
+
+        if layer not in self._indexes:
+            self._indexes[layer] = ContextIndex(self.folder, layer)
+        return self._indexes[layer]
+
+    def check_factor(self, factor: int) -> int:
+        if not 0 <= whole_number(factor, "A factor") < self.factors:
+            raise FactorizeError(f"There is no factor {factor}: this run has factors 0 to {self.factors - 1}.")
+        return int(factor)
+
+    def check_layer(self, layer: int) -> int:
+        if whole_number(layer, "A layer") not in self.layers:
+            whole = self.layers == list(range(self.layers[0], self.layers[-1] + 1)) and len(self.layers) > 2
+            have = f"{self.layers[0]} to {self.layers[-1]}" if whole else ", ".join(map(str, self.layers))
+            raise FactorizeError(f"There is no layer {layer}: this run has layers {have}.")
+        return int(layer)
+
+    def peak_layer(self, factor: int) -> int:
+        """The first layer, for a factor that never fires."""
+        return self.layers[int(np.argmax(self.table.importance[factor]))]

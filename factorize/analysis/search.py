@@ -1,0 +1,69 @@
+"""Finding indexed contexts: near a word in a sentence, or firing several factors together."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from factorize.analysis.contexts import Located, locate
+from factorize.analysis.reader import Reader
+from factorize.coding.words import trim
+from factorize.errors import FactorizeError
+
+if TYPE_CHECKING:
+    from factorize.coding.coder import Coder
+
+
+@dataclass(frozen=True)
+class Activation:
+    factor: int
+    activation: float
+
+
+@dataclass(frozen=True)
+class Match(Located):
+    """A context that a search found."""
+
+    score: float  # the cosine between its code and the query's
+    factors: list[Activation]  # those that it shares with the query, by their part in the score
+
+
+def _matches(reader: Reader, layer: int, code: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> list[Match]:
+    index, matches = reader.index(layer), []
+    for place, theirs, score in zip(
+        locate(reader, index.tokens[rows]), index.codes[rows], scores.tolist(), strict=True
+    ):
+        parts = theirs.data * code[theirs.indices]
+        order = np.argsort(-parts, kind="stable")[: np.count_nonzero(parts)]
+        shared = [Activation(int(theirs.indices[entry]), float(theirs.data[entry])) for entry in order]
+        matches.append(Match(**place, layer=layer, score=score, factors=shared))
+    return matches
+
+
+def middle_layer(reader: Reader) -> int:
+    return reader.layers[len(reader.layers) // 2]
+
+
+def code_at(coder: "Coder", text: str, position: int, layer: int) -> np.ndarray:
+    """The dense code of the first piece of the word that starts at `position`."""
+    for _, window in coder.cut([text]):
+        for token, (_, start, end) in enumerate(window.tokens.tolist()):
+            start, end = trim(window.text, start, end)
+            if window.offset + start <= position < window.offset + end:
+                return coder.encode([window], [layer])[layer][token].toarray()[0]
+    raise FactorizeError("The model's tokenizer drops that word, so it has no state. Choose another --word.")
+
+
+def near_code(reader: Reader, code: np.ndarray, layer: int, count: int) -> list[Match]:
+    return _matches(reader, layer, code, *reader.index(layer).nearest(code, count))
+
+
+def firing_together(reader: Reader, factors: list[int], layer: int | None, count: int) -> list[Match]:
+    """By default at the layer where the weakest of them, measured against its own peak, is strongest."""
+    if layer is None:
+        importance = reader.table.importance[factors]
+        relative = importance / np.maximum(importance.max(axis=1, keepdims=True), np.finfo(np.float32).tiny)
+        layer = reader.layers[int(relative.min(axis=0).argmax())]
+    code = np.zeros(reader.factors, np.float32)
+    code[factors] = 1
+    return _matches(reader, layer, code, *reader.index(layer).firing_all(code, count))

@@ -1,0 +1,1 @@
+"""`Run` and the few calls that users make."""

@@ -1,0 +1,232 @@
+"""`Run`: all that can be asked of a run folder.
+
+Heavy libraries are imported by the methods that need them, so that looking a factor up takes a fraction of a second.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from factorize.analysis import search
+from factorize.analysis.contexts import Context, top_contexts
+from factorize.analysis.factors import Factor, describe_factor, highlights, list_factors
+from factorize.analysis.info import RunInfo, describe_run
+from factorize.analysis.reader import Reader, check_count
+from factorize.api.encoded import Encoded
+from factorize.coding.model_source import ModelSource
+from factorize.coding.words import find_word
+from factorize.config import PathLike, Settings
+from factorize.errors import FactorizeError
+from factorize.progress import Report, silent
+from factorize.store.folder import Folder
+from factorize.store.text import Source
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from matplotlib.figure import Figure
+    from scipy.sparse import csr_matrix
+
+    from factorize.coding.coder import Coder
+
+Numbers = int | Iterable[int]
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _listed(numbers: Numbers) -> list[int]:
+    return list(numbers) if isinstance(numbers, Iterable) else [numbers]
+
+
+class Run:
+    """Made by `create_run` or `open_run`. Only `encode`, and `search` by text, load the model."""
+
+    def __init__(self, folder: Folder, model: ModelSource) -> None:
+        self._folder, self._reader, self._model = folder, Reader(folder), model
+
+    def __repr__(self) -> str:
+        return f"<Run {self._folder.name!r} of {self._folder.manifest['model']['name']}>"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
+
+    @property
+    def layers(self) -> list[int]:
+        return list(self._reader.layers)
+
+    @property
+    def atoms(self) -> np.ndarray:
+        """(factors, width), of unit length, in the space of normalised states."""
+        return _read_only(self._reader.dictionary.atoms)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """(layers, width). A normalised state is `(state - mean) / scale`."""
+        return _read_only(self._reader.dictionary.mean)
+
+    @property
+    def scale(self) -> np.ndarray:
+        """(layers, width)"""
+        return _read_only(self._reader.dictionary.scale)
+
+    @property
+    def penalty(self) -> float:
+        return self._reader.dictionary.penalty
+
+    @property
+    def importance(self) -> np.ndarray:
+        """(factors, layers): the mean of a factor's K largest activations at a layer."""
+        return _read_only(self._reader.table.importance)
+
+    def info(self) -> RunInfo:
+        return describe_run(self._folder)
+
+    def factor(self, factor: int) -> Factor:
+        return describe_factor(self._reader, self._reader.check_factor(factor))
+
+    def factors(self, level: str | None = None, word: str | None = None) -> list[Factor]:
+        """In order of number; or, given a `word`, those with it among their top contexts, strongest first."""
+        return list_factors(self._reader, level, word)
+
+    def highlights(self, n: int = 7) -> list[Factor]:
+        """Strong factors from every depth, to look at first."""
+        return [self.factor(factor) for factor in highlights(self._reader, check_count(n))]
+
+    def top_contexts(self, factor: int, layer: Numbers | None = None, n: int = 10) -> list[Context]:
+        """Best first, at the factor's peak layer by default. Several layers come one after another, `n` of each."""
+        factor = self._reader.check_factor(factor)
+        layers = [self._reader.peak_layer(factor)] if layer is None else self._layers(layer)
+        return top_contexts(self._reader, [(factor, layer) for layer in layers], check_count(n))
+
+    def search(
+        self,
+        text: str | None = None,
+        word: str | None = None,
+        *,
+        occurrence: int = 1,
+        factors: Numbers | None = None,
+        layer: int | None = None,
+        n: int = 10,
+    ) -> list[search.Match]:
+        """The indexed contexts nearest to `word` in `text`; or those in which all of `factors` fire."""
+        self._folder.require("index")
+        layer, n = None if layer is None else self._reader.check_layer(layer), check_count(n)
+        if factors is not None and text is None and word is None:
+            return search.firing_together(self._reader, self._factors(factors), layer, n)
+        if factors is not None or text is None or word is None:
+            raise FactorizeError("Search needs either a text with --word, or one or more --factor.")
+        position = find_word(text, word, occurrence)
+        layer = search.middle_layer(self._reader) if layer is None else layer
+        return search.near_code(self._reader, search.code_at(self._coder, text, position, layer), layer, n)
+
+    def codes(self, layer: int) -> "csr_matrix":
+        """(tokens, factors)"""
+        from factorize.analysis.tables import run_codes
+
+        return run_codes(self._reader, self._reader.check_layer(layer))
+
+    def tokens(self) -> "pa.Table":
+        """One row for each row of `codes`. `start` and `end` count in the passage that `source` names."""
+        from factorize.analysis.tables import run_tokens
+
+        return run_tokens(self._reader)
+
+    def windows(self) -> "pa.Table":
+        """One row a window, with its text and every place where the corpus has it."""
+        from factorize.analysis.tables import run_windows
+
+        return run_windows(self._reader)
+
+    def encode(self, texts: str | Iterable[str], layers: Numbers | None = None) -> Encoded:
+        """Codes of new text, at all the run's layers by default."""
+        from factorize.analysis.tables import token_table
+
+        chosen = self._layers(layers)
+        cut = self._coder.cut([texts] if isinstance(texts, str) else texts)
+        windows = [window for _, window in cut]
+        sources = [Source(None, None, row, window.offset, None) for row, window in cut]
+        table = token_table([window.text for window in windows], [window.tokens for window in windows], sources)
+        return Encoded(self._coder.encode(windows, chosen), table)
+
+    def decode(self, codes: Any, layer: int) -> np.ndarray:
+        """The raw states that `codes` (tokens, factors), sparse or dense, stand for at `layer`."""
+        from scipy.sparse import issparse
+
+        place = self._reader.layers.index(self._reader.check_layer(layer))
+        codes = codes if issparse(codes) else np.asarray(codes)
+        if codes.shape[-1:] != (len(self.atoms),):
+            raise FactorizeError(f"codes has shape {codes.shape}, but this run has {len(self.atoms)} factors.")
+        return np.asarray(codes @ self.atoms) * self.scale[place] + self.mean[place]
+
+    def plot(self, factors: Numbers | None = None, out: PathLike | None = None) -> "Figure":
+        """Importance by layer of the given factors, or of all as a heat map. `out` may be a PNG, SVG or PDF."""
+        from factorize.views.importance import curves_figure, overview_figure
+        from factorize.views.saving import save_figure
+
+        model = Path(self._folder.manifest["model"]["name"]).name
+        if factors is None:
+            figure = overview_figure(self.importance, self.highlights(), self.layers, model)
+        else:
+            figure = curves_figure([self.factor(factor) for factor in self._factors(factors)], self.layers, model)
+        if out is not None:
+            save_figure(figure, out)
+        return figure
+
+    def export(
+        self,
+        format: str | None = None,
+        out: PathLike | None = None,
+        *,
+        factors: Numbers | None = None,
+        layers: Numbers | None = None,
+        n: int | None = None,
+        overwrite: bool = False,
+        progress: Report | None = None,
+    ) -> Path:
+        """Write npz, hdf5, csv (a folder) or jsonl: all factors, layers and top contexts unless limited."""
+        from factorize.formats.export import export
+        from factorize.formats.selection import Selection
+
+        if out is None:
+            raise FactorizeError('An export needs a path, as in run.export("npz", "factors.npz").')
+        self._folder.require("encode")
+        count = self._folder.stage("encode")["settings"]["contexts"] if n is None else check_count(n)
+        selection = Selection(self._reader, self._factors(factors), self._layers(layers), count, progress or silent)
+        return export(selection, format, out, overwrite)
+
+    def _factors(self, factors: Numbers | None) -> list[int]:
+        if factors is None:
+            return list(range(self._reader.factors))
+        return _distinct(map(self._reader.check_factor, _listed(factors)), "factor")
+
+    def _layers(self, layers: Numbers | None) -> list[int]:
+        return self.layers if layers is None else _distinct(map(self._reader.check_layer, _listed(layers)), "layer")
+
+    @cached_property
+    def _coder(self) -> "Coder":
+        from factorize.coding.coder import Coder
+
+        window, dictionary = self._folder.stage("collect")["settings"]["window"], self._reader.dictionary
+        tol = self._folder.stage("encode")["settings"].get("tol", Settings.tol)
+        return Coder(self._model.load_for(self._folder), dictionary, window, tol, self._model.device)
+
+
+def _distinct(numbers: Iterable[int], kind: str) -> list[int]:
+    if not (found := list(dict.fromkeys(numbers))):
+        raise FactorizeError(f"Give at least one {kind}.")
+    return found
+
+
+def open_run(path: PathLike, *, model: Any = None, device: str = "auto", trust_remote_code: bool = False) -> Run:
+    """`model` is for one that has moved or never had a name: a name, a folder or a loaded `(model, tokenizer)`."""
+    return Run(Folder(path), ModelSource(model, device, trust_remote_code))

@@ -1,0 +1,107 @@
+"""The calls that fill a run: all stages at once, or one at a time.
+
+Each takes the settings of its stages as keywords, named as the flags are, and a `progress` callback. Each resumes
+where it stopped, and does nothing if it has finished.
+"""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from factorize.api.run import Run
+from factorize.coding.model_source import ModelSource
+from factorize.config import ABOUT, STAGES, PathLike, Settings, gather_settings, parse_settings
+from factorize.corpus.reading import Corpus
+from factorize.errors import FactorizeError
+from factorize.pipeline.job import Job
+from factorize.pipeline.stages import branch, fill
+from factorize.progress import Report, silent
+from factorize.store.folder import Folder
+
+Paths = PathLike | Iterable[PathLike]
+
+
+def _job(stages: tuple[str, ...], run: PathLike | None, keywords: dict[str, Any]) -> Job:
+    """`keywords` holds the settings, with `preset`, `config` and `progress`."""
+    preset, config, report = (keywords.pop(name, None) for name in ("preset", "config", "progress"))
+    loaded = None if isinstance(keywords.get("model"), str | os.PathLike) else keywords.pop("model", None)
+    if "collect" not in stages:
+        # A preset may span stages, but a keyword for a stage that is not run would be silently lost.
+        for name in parse_settings(keywords):
+            if name != "model" and ABOUT[name]["stages"] and not set(stages) & set(ABOUT[name]["stages"]):
+                raise FactorizeError(
+                    f"{name} is a setting of the stage '{ABOUT[name]['stages'][0]}', not of '{stages[0]}'."
+                )
+    asked = gather_settings(preset, config, keywords)
+    if loaded is not None or ("collect" not in stages and keywords.get("model") is None):
+        asked.pop("model", None)
+    given = asked.get("model") if loaded is None else loaded
+    if isinstance(run, Run) and given is None and not {"device", "trust_remote_code"} & set(asked):
+        return Job(stages, asked, run._model, report or silent)
+    settings = Settings(**asked)
+    return Job(stages, asked, ModelSource(given, settings.device, settings.trust_remote_code), report or silent)
+
+
+def _start(
+    stages: tuple[str, ...],
+    corpus: Paths | None,
+    out: PathLike | None,
+    texts: Iterable[str] | None,
+    keywords: dict[str, Any],
+) -> Run:
+    if out is None:
+        raise FactorizeError('A run needs a folder, as in create_run("corpus.txt", "runs/first").')
+    job = _job(stages, None, keywords)
+    return Run(fill(out, job, Corpus(corpus, texts)), job.model)
+
+
+def create_run(
+    corpus: Paths | None = None,
+    out: PathLike | None = None,
+    *,
+    texts: Iterable[str] | None = None,
+    model: Any = None,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    progress: Report | None = None,
+    **settings: Any,
+) -> Run:
+    """Collect, train, encode and index into the folder `out`.
+
+    `corpus` is files, folders or globs; `texts` is any iterable of strings instead. `model` is a Hub name, a folder
+    or a loaded `(model, tokenizer)`. Keywords go over the TOML file `config`, and that over the `preset`.
+    """
+    keywords = {**settings, "model": model, "preset": preset, "config": config, "progress": progress}
+    return _start(STAGES, corpus, out, texts, keywords)
+
+
+def collect(
+    corpus: Paths | None = None, out: PathLike | None = None, *, texts: Iterable[str] | None = None, **settings: Any
+) -> Run:
+    """The first stage alone, with the arguments of `create_run`. Settings of later stages are kept for them."""
+    return _start(("collect",), corpus, out, texts, settings)
+
+
+def train(run: PathLike, out: PathLike | None = None, **settings: Any) -> Run:
+    """Learn the dictionary. With `out`, in a new run that shares the states of `run`."""
+    job = _job(("train",), run, settings)
+    return Run(fill(run, job) if out is None else branch(Folder(run), out, job), job.model)
+
+
+def encode(run: PathLike, **settings: Any) -> Run:
+    """Code every token at every layer, and find each factor's importance and top contexts."""
+    job = _job(("encode",), run, settings)
+    return Run(fill(run, job), job.model)
+
+
+def index(run: PathLike, *, progress: Report | None = None) -> Run:
+    """Prepare the top contexts for `Run.search`."""
+    job = _job(("index",), run, {"progress": progress})
+    return Run(fill(run, job), job.model)
+
+
+def demo(out: PathLike = "runs/demo", **settings: Any) -> Run:
+    """A small run of MiniLM on the language reference that comes with Python."""
+    from factorize.corpus.demo import demo_texts
+
+    return create_run(out=out, texts=demo_texts(), **{"preset": "demo", **settings})

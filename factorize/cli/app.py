@@ -1,0 +1,55 @@
+"""The `factorize` command: its subcommands, and how errors and warnings reach the user."""
+
+import io
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from factorize.cli import ask, make
+from factorize.cli.output import note
+from factorize.errors import FactorizeError
+from factorize.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for _command in (make.demo, make.run, make.collect, make.train, make.encode, make.index):
+    app.command(rich_help_panel="Make a run")(_command)
+for _command in (ask.info, ask.factors, ask.top, ask.search, ask.plot, ask.export):
+    app.command(rich_help_panel="Read a run")(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"factorize {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Explain a transformer's hidden states as sparse sums of factors, with one dictionary for all layers."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    shown: set[str] = set()
+
+    def show_warning(message: Any, *_: Any, **__: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            note(str(message), "warning: ", "bold yellow")
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning
+        try:
+            app(arguments, prog_name="factorize")
+        except FactorizeError as error:
+            note(str(error), "error: ", "bold red")
+            sys.exit(2)

@@ -1,0 +1,113 @@
+"""The commands that fill a run."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import factorize
+from factorize.cli.options import (
+    PROCESS,
+    Config,
+    Corpus,
+    Json,
+    MovedModel,
+    NewRun,
+    Preset,
+    RunPath,
+    given,
+    with_settings,
+)
+from factorize.cli.output import command, console, print_json, suggest
+from factorize.config import ABOUT, names_of
+
+if TYPE_CHECKING:
+    from factorize.api.run import Run
+
+
+def _fill(call: Callable[..., "Run"], as_json: bool, *arguments: Any, **keywords: Any) -> "Run":
+    from factorize.cli.progress_bars import showing_progress
+    from factorize.views.terminal import info_table
+
+    with showing_progress() as progress:
+        made = call(*arguments, progress=progress, **given(keywords))
+    if as_json:
+        print_json(made.info())
+    else:
+        console().print("", info_table(made.info()))
+    return made
+
+
+def _suggest_next(made: "Run") -> None:
+    info = made.info()
+    if waiting := [name for name, stage in info.stages.items() if stage["state"] != "finished"]:
+        suggest(*(command(stage, info.path) for stage in waiting))
+    else:
+        suggest(
+            command("factors", info.path),
+            command("top", info.path, next((factor.factor for factor in made.highlights(1)), 0)),
+            command("plot", info.path, "--out", "importance.png"),
+        )
+
+
+@with_settings(*ABOUT)
+def run(
+    corpus: Corpus, out: NewRun, preset: Preset = None, config: Config = None, as_json: Json = False, **settings: Any
+) -> None:
+    """Collect states, learn a dictionary, encode every token and index the result."""
+    _suggest_next(_fill(factorize.create_run, as_json, corpus, out, preset=preset, config=config, **settings))
+
+
+@with_settings(*names_of("collect"), *PROCESS)
+def collect(
+    corpus: Corpus, out: NewRun, preset: Preset = None, config: Config = None, as_json: Json = False, **settings: Any
+) -> None:
+    """Stage 1: read the corpus and store the model's states."""
+    _suggest_next(_fill(factorize.collect, as_json, corpus, out, preset=preset, config=config, **settings))
+
+
+@with_settings(*names_of("train"), "allow_other_model", "device")
+def train(
+    run: RunPath,
+    out: Annotated[
+        str | None, typer.Option(metavar="OTHER", help="Train in a new run that shares RUN's states.")
+    ] = None,
+    preset: Preset = None,
+    config: Config = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Stage 2: learn the dictionary from the stored states."""
+    _suggest_next(_fill(factorize.train, as_json, run, out, preset=preset, config=config, **settings))
+
+
+@with_settings(*names_of("encode"), *PROCESS)
+def encode(
+    run: RunPath, model: MovedModel = None, config: Config = None, as_json: Json = False, **settings: Any
+) -> None:
+    """Stage 3: code every token, and find importance curves and top contexts."""
+    _suggest_next(_fill(factorize.encode, as_json, run, model=model, config=config, **settings))
+
+
+def index(run: RunPath, as_json: Json = False) -> None:
+    """Stage 4: prepare the top contexts for search."""
+    _suggest_next(_fill(factorize.index, as_json, run))
+
+
+@with_settings("device")
+def demo(out: NewRun = "runs/demo", as_json: Json = False, **settings: Any) -> None:
+    """Make a small run of MiniLM on Python's language reference, and show some factors."""
+    from factorize.views.terminal import factor_sample
+
+    made, screen = _fill(factorize.demo, as_json, out, **settings), console()
+    shown = made.highlights()
+    if not as_json:
+        for factor in shown:
+            screen.print("", factor_sample(screen, factor, made.top_contexts(factor.factor, n=4), made.layers))
+    suggest(
+        command("factors", out, "--word", "class"),
+        command("top", out, shown[-1].factor, "--layer", made.layers[0], "--layer", made.layers[-1]),
+        command("search", out, "Dividing by zero raises an error.", "--word", "raises"),
+        command("plot", out, "--out", "importance.png"),
+        command("run", "your-text.txt", "--preset", "bert", "--out", "runs/bert"),
+    )

@@ -1,0 +1,46 @@
+"""Results go to standard output; progress, hints and warnings go to standard error."""
+
+import json
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_json(result: Any) -> None:
+    sys.stdout.write(json.dumps(result, default=vars, allow_nan=False) + "\n")
+
+
+def note(message: str, label: str = "", style: str = "") -> None:
+    from rich.text import Text
+
+    from factorize.views.text import printable
+
+    console(stderr=True).print(Text.assemble((label, style), printable(message)), soft_wrap=True)
+
+
+def command(*words: object) -> str:
+    """A command line that works as typed, also when this one was not started from the PATH."""
+    program = Path(sys.argv[0]).absolute()
+    if program.name != "factorize" or shutil.which("factorize") == str(program):
+        program = Path("factorize")
+    elif program.is_relative_to(Path.cwd()):
+        program = program.relative_to(Path.cwd())
+    return shlex.join(map(str, [program, *words]))
+
+
+def suggest(*commands: str) -> None:
+    note("")
+    note("", "Try next:", "bold")
+    for line in commands:
+        note(f"  {line}")

@@ -1,0 +1,1 @@
+"""Model, normalisation and dictionary joined: text to codes and back."""

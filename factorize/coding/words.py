@@ -1,0 +1,44 @@
+"""Words in text, as against tokens."""
+
+import re
+
+from factorize.errors import FactorizeError
+
+# Scripts that are written without spaces, where a run of letters is a phrase and not a word.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+# With the combining marks of Latin, Hebrew, Arabic and the Indic scripts, which `\w` leaves out.
+_LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff])"
+_LONGEST = 40
+_IS_LETTER = re.compile(_LETTER).match
+_LETTERS = re.compile(f"{_LETTER}{{0,{_LONGEST}}}").match
+
+
+def trim(text: str, start: int, end: int) -> tuple[int, int]:
+    """A token's span without the space that some tokenizers count into it, unless it is all space."""
+    piece = text[start:end]
+    return (end - len(piece.lstrip()), start + len(piece.rstrip())) if piece.strip() else (start, end)
+
+
+def word_around(text: str, start: int, end: int) -> str:
+    """The whole word of which a token is a piece. Punctuation stands for itself."""
+    start, end = trim(text, start, end)
+    if end > start and _IS_LETTER(text, end - 1) and (rest := _LETTERS(text, end)):
+        end = rest.end()
+    if _IS_LETTER(text, start) and (rest := _LETTERS(text[max(0, start - _LONGEST) : start][::-1])):
+        start -= rest.end()
+    return text[start:end][: 2 * _LONGEST]
+
+
+def find_word(text: str, word: str, occurrence: int = 1) -> int:
+    """Where a whole word starts, in any letter case. Occurrences count from 1."""
+    word = word.strip()
+    before = f"(?<!{_LETTER})" if _IS_LETTER(word) else ""
+    after = f"(?!{_LETTER})" if _IS_LETTER(word[-1:]) else ""
+    starts = (
+        [match.start() for match in re.finditer(before + re.escape(word) + after, text, re.IGNORECASE)] if word else []
+    )
+    if not starts:
+        raise FactorizeError(f"The word {word!r} is not in the text. Give --word as a whole word that is.")
+    if not 1 <= occurrence <= len(starts):
+        raise FactorizeError(f"The word {word!r} occurs {len(starts)} time(s), so --occurrence cannot be {occurrence}.")
+    return starts[occurrence - 1]

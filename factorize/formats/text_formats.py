@@ -1,0 +1,50 @@
+"""CSV and JSON Lines."""
+
+import csv
+import json
+from pathlib import Path
+from typing import Any
+
+from factorize.formats.selection import Selection
+
+CSV_FILES = ("factors.csv", "contexts.csv")
+_CONTEXT_COLUMNS = ["factor", "layer", "activation", "piece", "text", "start", "end", "token", "window"]
+_SOURCE_COLUMNS = ["file", "line", "row", "offset", "id"]
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def write_csv(selection: Selection, folder: Path) -> None:
+    folder.mkdir()
+    with (
+        (folder / CSV_FILES[0]).open("w", encoding="utf-8", newline="") as factor_file,
+        (folder / CSV_FILES[1]).open("w", encoding="utf-8", newline="") as context_file,
+    ):
+        factors, contexts = csv.writer(factor_file), csv.writer(context_file)
+        curve = [f"importance_{layer}" for layer in selection.layers]
+        factors.writerow(["factor", "level", "peak_layer", "density", "top_words", "label", *curve])
+        contexts.writerow([*_CONTEXT_COLUMNS, *_SOURCE_COLUMNS])
+        for factor, found in selection.entries():
+            row = [
+                factor.factor,
+                factor.level,
+                factor.peak_layer,
+                factor.density,
+                " ".join(factor.top_words),
+                factor.label,
+            ]
+            factors.writerow([*map(_cell, row), *factor.importance])
+            for context in found:
+                piece = context.text[context.start : context.end]
+                cells = {**vars(context), **vars(context.source), "piece": piece}
+                contexts.writerow([_cell(cells[column]) for column in _CONTEXT_COLUMNS + _SOURCE_COLUMNS])
+
+
+def write_jsonl(selection: Selection, path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for factor, contexts in selection.entries():
+            record = {**vars(factor), "layers": selection.layers, "contexts": contexts}
+            file.write(json.dumps(record, default=vars) + "\n")

@@ -1,0 +1,1 @@
+"""The four stages that fill a run folder."""

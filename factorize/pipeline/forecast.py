@@ -1,0 +1,90 @@
+"""What a run will take in time and disk, from timing one batch of its own work."""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from factorize.coding.normalization import Normalization
+from factorize.config import DEFAULT_SPARSITY, Settings
+from factorize.errors import FactorizeError
+from factorize.progress import duration_text, size_text
+from factorize.sparse.learner import TRIAL_STATES, Learner
+from factorize.sparse.solvers import make_solver
+from factorize.store.dictionary import Dictionary
+from factorize.store.disk import free_bytes
+from factorize.store.layout import Layout
+
+_BYTES_PER_NONZERO = 6
+_TEXT_BYTES_PER_TOKEN = 20
+_STEP_OVERHEAD = 1.4  # a training step, over the coding of its batch
+
+
+@dataclass(frozen=True)
+class CodingCost:
+    seconds: float  # for a state
+    nonzeros: float
+
+
+def time_coding(states: np.ndarray, settings: Settings, dictionary: Dictionary | None, device: str) -> CodingCost:
+    """On raw `states` (layers, tokens, width). With no dictionary yet, on the atoms that training would start from."""
+    normalization = Normalization.of(dictionary) if dictionary else Normalization.fit(states, settings.normalize)
+    random = np.random.default_rng(0)
+    sample = random.permutation(np.concatenate([normalization.apply(layer, at) for at, layer in enumerate(states)]))
+    prepare = partial(make_solver, name=settings.solver, device=device)
+    if dictionary:
+        atoms, penalty = dictionary.atoms, dictionary.penalty
+    else:
+        start = Learner.start(sample, random, settings.factors, settings.penalty, settings.sparsity, prepare).state
+        atoms, penalty = start.atoms, start.penalty
+    solver, trial = prepare(atoms), sample[: 4 * TRIAL_STATES]
+    solver.solve(trial[:8], penalty, settings.tol)  # compiles, the first time
+    started = time.perf_counter()
+    codes = solver.solve(trial, penalty, settings.tol).codes
+    return CodingCost((time.perf_counter() - started) / len(trial), settings.sparsity or codes.nnz / len(trial))
+
+
+def code_bytes(layout: Layout, layers: int, settings: Settings, nonzeros: float | None) -> float:
+    """Of codes, top lists and the index."""
+    per_state = _BYTES_PER_NONZERO * (nonzeros or DEFAULT_SPARSITY) + 4
+    contexts = min(settings.factors * settings.contexts, layout.tokens)
+    share = 1.0
+    if settings.codes == "top":
+        # The windows that ever enter a list are kept until the lists are final.
+        ratio = settings.factors * settings.contexts / len(layout.lengths)
+        share = 1 - np.exp(-ratio * (1 + max(0, np.log(len(layout.lengths) / settings.contexts))))
+    return layers * ((share * layout.tokens + contexts) * per_state + 16 * settings.factors * settings.contexts)
+
+
+def collect_bytes(layout: Layout, bytes_per_token: int) -> float:
+    return float(layout.lengths[layout.stored].sum()) * bytes_per_token + _TEXT_BYTES_PER_TOKEN * layout.tokens
+
+
+def check_room(path: Path, needed: float) -> None:
+    if needed > (free := free_bytes(path)):
+        raise FactorizeError(
+            f"This needs about {size_text(needed)}, and the disk of {path} has {size_text(free)} free. "
+            "Make room, or lower --disk-budget or --max-tokens."
+        )
+
+
+def stage_seconds(
+    layout: Layout, layers: int, settings: Settings, token_seconds: float, coding: CodingCost | None
+) -> dict[str, float]:
+    stored = int(layout.lengths[layout.stored].sum())
+    seconds = {"collect": stored * token_seconds}
+    if coding:
+        if settings.steps and settings.batch_size:
+            seconds["train"] = settings.steps * settings.batch_size * coding.seconds * _STEP_OVERHEAD
+        seconds["encode"] = layout.tokens * layers * coding.seconds + (layout.tokens - stored) * token_seconds
+    return seconds
+
+
+def describe(layout: Layout, layers: int, seconds: dict[str, float], size: float) -> str:
+    parts = ", ".join(f"{stage} {duration_text(time)}" for stage, time in seconds.items())
+    return (
+        f"{layout.tokens:,} tokens in {len(layout.lengths):,} windows, at {layers} layer(s). "
+        f"Expect about {duration_text(sum(seconds.values()))} ({parts}) and {size_text(size)} of disk."
+    )

@@ -1,0 +1,143 @@
+"""From a corpus and a model to a new run's folder and text, refusing first all that can be known to fail."""
+
+import time
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from factorize.config import PathLike, Settings
+from factorize.corpus.reading import Corpus
+from factorize.corpus.sample import WindowSample
+from factorize.corpus.split import choose_held_out, choose_stored
+from factorize.corpus.windows import cut_passages
+from factorize.errors import FactorizeError
+from factorize.pipeline import forecast
+from factorize.pipeline.borrow import borrow_dictionary, inherited_settings
+from factorize.pipeline.job import Job
+from factorize.pipeline.settings import collect_settings, stage_values, train_settings
+from factorize.progress import Progress, silent
+from factorize.store.folder import Folder
+from factorize.store.layout import LAYOUT, Layout, cut_shards, shard_name
+from factorize.store.states import bytes_per_token
+from factorize.store.text import text_arrays
+from factorize.store.writer import Writer, create_folder
+
+if TYPE_CHECKING:
+    from factorize.model.transformer import Transformer
+
+# A shard is what a crash loses, and a few are in memory at once.
+SHARD_BYTES = 128 << 20
+_SHARD_TOKENS = (256, 16_384)
+_FILE_OVERHEAD = 4096
+
+
+def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model: "Transformer", job: Job) -> Layout:
+    assert settings.window and settings.layers
+    room = settings.window - model.special_tokens
+    for number, (passage, windows) in enumerate(cut_passages(corpus.passages(settings), model.tokenizer, room)):
+        sample.add(passage, windows)
+        if number % 256 == 0:
+            job.report(Progress("read", sample.seen_tokens, None, "tokens"))
+    job.report(Progress("read", sample.seen_tokens, sample.seen_tokens, "tokens"))
+    lengths, documents = sample.finish()
+    if sample.seen_tokens == 0:
+        raise corpus.empty()
+    if len(lengths) == 0:
+        raise FactorizeError(f"--max-tokens {settings.max_tokens} is less than one window. Raise it.")
+    held_out = choose_held_out(lengths, documents, settings.data_seed)
+    size = bytes_per_token(len(settings.layers), model.width)
+    shard_tokens = int(np.clip(SHARD_BYTES // size, *_SHARD_TOKENS))
+    affordable = int((settings.disk_budget - _FILE_OVERHEAD) // (size + _FILE_OVERHEAD / shard_tokens))
+    stored = np.flatnonzero(choose_stored(lengths, held_out, affordable, settings.data_seed))
+    return Layout(
+        lengths, held_out, stored, cut_shards(lengths, shard_tokens), cut_shards(lengths[stored], shard_tokens)
+    )
+
+
+def _write_text(folder: Folder, sample: WindowSample, layout: Layout) -> None:
+    windows = iter(sample)
+    with Writer(folder) as writer:
+        for shard, count in enumerate(np.diff(layout.shard_bounds)):
+            part = list(islice(windows, count))
+            arrays = text_arrays([w.text for w in part], [w.tokens for w in part], [w.sources for w in part])
+            writer.put(shard_name("text", shard), arrays)
+        writer.put(LAYOUT, layout.arrays())  # last, as the sign that the text is whole
+        writer.wait()
+
+
+def _try_a_batch(sample: WindowSample, model: "Transformer", layers: list[int]) -> tuple[np.ndarray, float]:
+    """The states of a typical batch, which raises if they are NaN, and the seconds that a token takes."""
+    from factorize.model.transformer import plan_batches
+
+    ids = [window.tokens[:, 0] for window in islice(sample, 500)]
+    batches = plan_batches(np.array([len(window) for window in ids]), min(model.batch_tokens, 1024))
+    ids = [ids[number] for number in batches[len(batches) // 2]]
+    started = time.perf_counter()
+    states = model.states(ids, layers)
+    return states, (time.perf_counter() - started) / states.shape[1]
+
+
+def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
+    asked, source = job.asked, Folder(job.asked["dictionary"]) if "dictionary" in job.asked else None
+    if source:
+        asked = inherited_settings(source, asked, job.model.given is not None)
+    settings = Settings(**asked)
+    corpus.check(settings)
+    job.report(Progress("load", unit="models"))
+    model = job.model.load(settings.model, settings.revision, settings.dtype)
+    settings = collect_settings(asked, model)
+    layers = settings.layers or []
+    dictionary = borrow_dictionary(source, model.identity, layers, settings.allow_other_model) if source else None
+    job.report(Progress("load", 1, 1, "models"))
+
+    with closing(WindowSample(settings.max_tokens, settings.data_seed)) as sample:
+        layout = _read_sample(sample, corpus, settings, model, job)
+        later = settings
+        if dictionary:
+            later = replace(settings, factors=len(dictionary.atoms))
+        elif "train" in job.stages:
+            later = train_settings(asked, layout, len(layers), model.width)
+        states, token_seconds = _try_a_batch(sample, model, layers)
+        size, coding = forecast.collect_bytes(layout, bytes_per_token(len(layers), model.width)), None
+        if "encode" in job.stages:
+            if job.report is not silent:
+                coding = forecast.time_coding(states, later, dictionary, job.model.device)
+            size += forecast.code_bytes(layout, len(layers), later, coding.nonzeros if coding else later.sparsity)
+        forecast.check_room(Path(out).expanduser(), size)
+        seconds = forecast.stage_seconds(layout, len(layers), later, token_seconds, coding)
+        job.say("plan", forecast.describe(layout, len(layers), seconds, size))
+
+        description: dict[str, Any] = {
+            "fingerprint": corpus.fingerprint(),
+            "files": [str(file) for file in corpus.files],
+            "tokens_read": sample.seen_tokens,
+            "tokens": layout.tokens,
+            "windows": len(layout.lengths),
+        }
+        folder = create_folder(out, model.identity, description, stage_values(settings, "collect"), job.asked)
+        _write_text(folder, sample, layout)
+    return folder
+
+
+def resume(corpus: Corpus, folder: Folder, job: Job) -> None:
+    """Refuse another corpus than the run's. Write the run's text, if a crash came before that was done."""
+    settings = Settings(**folder.stage("collect")["settings"])
+    with closing(WindowSample(settings.max_tokens, settings.data_seed)) as sample:
+        layout = None
+        if folder.is_finished("collect") or (folder.path / LAYOUT).exists():
+            for _ in corpus.passages(settings):
+                pass
+        else:
+            layout = _read_sample(sample, corpus, settings, job.model.load_for(folder), job)
+        if corpus.fingerprint() != folder.manifest["corpus"]["fingerprint"]:
+            files = folder.manifest["corpus"]["files"]
+            origin = ", ".join(files[:3]) + (", ..." if files[3:] else "") if files else "texts from Python"
+            raise FactorizeError(
+                f"{folder.name} was made from another corpus ({origin}): the content differs. Give another --out."
+            )
+        if layout:
+            _write_text(folder, sample, layout)

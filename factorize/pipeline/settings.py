@@ -1,0 +1,115 @@
+"""Working out each stage's settings from those asked for, and holding a run to the ones that have frozen."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from factorize.config import DEFAULT_WINDOW, Settings, flag, learning_names, names_of, overlay
+from factorize.errors import FactorizeError
+from factorize.pipeline.job import Job
+from factorize.progress import size_text
+from factorize.sparse.learner import check_sparsity, default_batch_size, default_sparsity, default_steps
+from factorize.store.dictionary import DICTIONARY
+from factorize.store.folder import Folder
+from factorize.store.layout import Layout
+from factorize.store.writer import Writer
+
+if TYPE_CHECKING:
+    from factorize.model.transformer import Transformer
+
+
+def stage_values(settings: Settings, stage: str) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in names_of(stage)}
+
+
+def asked_of(folder: Folder, stage: str, job: Job) -> dict[str, Any]:
+    """What was asked for when the run was made, with what is asked for now over it."""
+    return overlay(folder.stage(stage)["asked"], {n: job.asked[n] for n in names_of(stage) if n in job.asked})
+
+
+def freeze(writer: Writer, stage: str, job: Job, settings: Settings) -> Settings:
+    """Start a stage with `settings`, or resume it with those that it started with."""
+    if writer.folder.stage(stage)["state"] == "planned":
+        asked = asked_of(writer.folder, stage, job)
+        writer.update(stage, state="started", asked=asked, settings=stage_values(settings, stage))
+    return Settings(**writer.folder.stage(stage)["settings"])
+
+
+def _show(name: str, value: Any) -> str:
+    if name == "disk_budget":
+        return size_text(value)
+    return "not set" if value is None else ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def check_frozen(folder: Folder, job: Job) -> None:
+    """A setting that is not given goes on as it is; one that is given must be the same."""
+    changed = {}
+    for stage in job.stages:
+        for name, frozen in folder.stage(stage)["settings"].items():
+            if job.asked.get(name, frozen) != frozen and not _means_the_same(folder, name, job.asked[name]):
+                changed[name] = f"{flag(name)} is {_show(name, frozen)}, not {_show(name, job.asked[name])}"
+    if changed:
+        cure = "Give another --out, or leave those settings out to go on with this run."
+        if not set(changed) & set(names_of("collect")):
+            cure += f" `factorize train {folder.name} --out OTHER` makes a new run without collecting again."
+        raise FactorizeError(f"{folder.name} was started with other settings: {'; '.join(changed.values())}. {cure}")
+    if job.model.given not in (None, folder.manifest["model"]["name"]):
+        job.model.load_for(folder)
+
+
+def _means_the_same(folder: Folder, name: str, value: Any) -> bool:
+    if name == "dictionary" and (used := folder.stage("train")["settings"]["dictionary"]):
+        theirs = Folder(value).stage("train")["files"].get(DICTIONARY, {}).get("sha256")
+        return str(Path(value).resolve()) == used or theirs == folder.stage("train")["summary"].get("copied", "")
+    # A model is known by its content, so it may have moved.
+    return name == "model" or (name == "revision" and value == folder.manifest["model"]["commit"])
+
+
+def collect_settings(asked: dict[str, Any], model: "Transformer") -> Settings:
+    settings = Settings(**asked)
+    layers = settings.layers or list(range(model.depth + 1))
+    if layers[-1] > model.depth:
+        raise FactorizeError(f"{model.name} has layers 0 to {model.depth}, so --layers cannot hold {layers[-1]}.")
+    window = settings.window or min(DEFAULT_WINDOW, model.max_window)
+    if not model.special_tokens < window <= model.max_window:
+        raise FactorizeError(
+            f"--window must be from {model.special_tokens + 1} to {model.max_window:,} for {model.name}, counting its "
+            f"{model.special_tokens} special token(s); got {window:,}."
+        )
+    return replace(settings, model=model.name, dtype=model.dtype, layers=layers, window=window)
+
+
+def check_request(asked: dict[str, Any]) -> None:
+    """What can be known before a model or a corpus is read."""
+    if "dictionary" in asked and (idle := sorted(learning_names() & set(asked))):
+        raise FactorizeError(f"--dictionary brings its own training, so {flag(idle[0])} cannot go with it.")
+    if asked.get("solver") == "spams":
+        from factorize.sparse.spams_solver import require_spams
+
+        require_spams()
+
+
+def train_settings(asked: dict[str, Any], layout: Layout, layers: int, width: int) -> Settings:
+    settings = Settings(**asked)
+    tokens = int(layout.lengths[layout.stored[~layout.held_out[layout.stored]]].sum())
+    if tokens < settings.factors:
+        cause, cure = "The corpus gives", "Give more text or a larger --max-tokens"
+        if len(layout.stored) < len(layout.lengths):
+            cause, cure = "The disk budget holds the states of", "Raise --disk-budget"
+        raise FactorizeError(
+            f"{cause} {tokens:,} tokens to train on, which is fewer than the {settings.factors:,} factors. "
+            f"{cure}, or lower --factors; 50 tokens for each factor is a good start."
+        )
+    sparsity = None
+    if settings.penalty is None:
+        sparsity = settings.sparsity or default_sparsity(settings.factors, width)
+        check_sparsity(sparsity, settings.factors, width)
+    batch_size = settings.batch_size or default_batch_size(settings.factors)
+    steps = settings.steps or default_steps(tokens * layers, batch_size)
+    return replace(settings, sparsity=sparsity, batch_size=batch_size, steps=steps)
+
+
+def encode_settings(asked: dict[str, Any], layout: Layout) -> Settings:
+    settings = Settings(**asked)
+    usual = min(max(layout.tokens // 2000, 10), 1000)
+    return replace(settings, importance_k=min(settings.importance_k or usual, layout.tokens))

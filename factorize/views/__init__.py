@@ -1,0 +1,1 @@
+"""Figures and terminal renderings of results."""

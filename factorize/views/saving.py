@@ -1,0 +1,19 @@
+"""A figure to a file."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from factorize.config import PathLike
+from factorize.errors import FactorizeError
+from factorize.store.disk import replacing
+
+_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
+
+
+def save_figure(figure: Figure, out: PathLike) -> None:
+    path = Path(out).expanduser()
+    if path.suffix[1:].lower() not in _FORMATS or path.is_dir():
+        raise FactorizeError(f"Cannot draw to {out}. Give --out as a file ending in .png, .svg, .pdf or .jpg.")
+    with replacing(path) as partial:
+        figure.savefig(partial, format=path.suffix[1:].lower(), dpi=150)

@@ -1,0 +1,159 @@
+"""Results as rich renderables."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from factorize.analysis.contexts import Context, Located
+from factorize.analysis.factors import Factor, WordFactor
+from factorize.analysis.info import RunInfo
+from factorize.analysis.search import Match
+from factorize.progress import duration_text, size_text
+from factorize.views.text import in_context, printable, sparkline, words_text
+
+_NARROWEST_COLUMN = 36
+_SHARED_SHOWN = 3
+
+
+def _table(*columns: Column) -> Table:
+    return Table(
+        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold"
+    )
+
+
+def _number(header: str) -> Column:
+    return Column(header, justify="right", no_wrap=True)
+
+
+def _line(console: Console, context: Located, cells: int) -> Text:
+    coloured = console.color_system is not None and not console.no_color
+    return in_context(context.text, context.start, context.end, cells, coloured)
+
+
+def _place(context: Located) -> Text:
+    source = context.source
+    name = PurePath(source.file).name if source.file else "text"
+    where = f"{name}:{source.line}" if source.line else f"{name}[{source.row}]"
+    where = where if source.id is None else str(source.id)
+    return Text(printable(where if len(where) <= 22 else "…" + where[-21:]), style="dim")
+
+
+def factor_heading(factor: Factor, layers: Sequence[int]) -> Text:
+    heading = Text.assemble((f"factor {factor.factor}", "bold"), "  ")
+    if factor.level is None:
+        return heading.append("never fires on this corpus", "dim")
+    curve = Text.assemble((f"{layers[0]} ", "dim"), sparkline(factor.importance), (f" {layers[-1]}", "dim"))
+    about = f"  {factor.level}, peak at layer {factor.peak_layer}, fires on {factor.density:.2%}"
+    return Text.assemble(heading, curve, about)
+
+
+def factor_table(console: Console, factors: Sequence[Factor], layers: Sequence[int]) -> Table:
+    columns = [
+        _number("factor"),
+        Column("level"),
+        _number("peak"),
+        Column(f"layers {layers[0]}-{layers[-1]}"),
+        _number("fires"),
+    ]
+    by_word = isinstance(factors[0], WordFactor)
+    table = _table(*columns, *([_number("word")] if by_word else []), Column("top words"))
+    room = max(12, console.width - 33 - max(len(layers), 11) - 11 * by_word)
+    for factor in factors:
+        words = words_text(factor.top_words)
+        words.truncate(room, overflow="ellipsis")
+        share = [f"{factor.word_share:.0%} at {factor.word_layer:>2}"] if isinstance(factor, WordFactor) else []
+        peak = "" if factor.peak_layer is None else str(factor.peak_layer)
+        table.add_row(
+            str(factor.factor),
+            factor.level or "dead",
+            peak,
+            sparkline(factor.importance),
+            f"{factor.density:.2%}",
+            *share,
+            words,
+        )
+    return table
+
+
+def context_tables(console: Console, contexts: Sequence[Context], layers: Sequence[int]) -> RenderableType:
+    """One layer with its sources, or several side by side, as many in a row as fit."""
+    lists = {layer: [context for context in contexts if context.layer == layer] for layer in layers}
+    across = max(1, min(len(layers), console.width // _NARROWEST_COLUMN))
+    with_sources = len(layers) == 1 and console.width >= 100
+    cells = (console.width - 24 * with_sources + 2) // across - 8
+    tables: list[RenderableType] = []
+    for first in range(0, len(layers), across):
+        row_layers = layers[first : first + across]
+        columns = [Column(f"layer {layer}", width=cells + 6) for layer in row_layers]
+        table = _table(*columns, *([Column("source", no_wrap=True)] if with_sources else []))
+        for rank in range(max(1, *(len(lists[layer]) for layer in row_layers))):
+            row = []
+            for found in (lists[layer] for layer in row_layers):
+                if rank < len(found):
+                    activation = (f"{found[rank].activation:5.{1 if found[rank].activation < 999 else 0}f} ", "green")
+                    row.append(
+                        Text.assemble(activation, _line(console, found[rank], cells), no_wrap=True, overflow="crop")
+                    )
+                else:
+                    row.append(Text("" if rank else "silent at this layer", style="dim"))
+            table.add_row(*row, *([_place(contexts[rank])] if with_sources and contexts else []))
+        tables += ["", table] if tables else [table]
+    return Group(*tables)
+
+
+def match_table(console: Console, matches: Sequence[Match]) -> Table:
+    with_sources = console.width >= 120
+    cells = max(20, console.width - 7 - 18 - 24 * with_sources)
+    columns = [
+        _number("score"),
+        Column(f"layer {matches[0].layer}", width=cells),
+        Column("shared factors", no_wrap=True),
+    ]
+    table = _table(*columns, *([Column("source", no_wrap=True)] if with_sources else []))
+    for match in matches:
+        shared = " ".join(str(entry.factor) for entry in match.factors[:_SHARED_SHOWN])
+        row = [Text(f"{match.score:.3f}", style="green"), _line(console, match, cells), Text(shared, style="cyan")]
+        table.add_row(*row, *([_place(match)] if with_sources else []))
+    return table
+
+
+def leading_shared(matches: Sequence[Match], count: int) -> list[int]:
+    """The shared factors that `match_table` shows most often."""
+    shown = Counter(entry.factor for match in matches for entry in match.factors[:_SHARED_SHOWN])
+    return [factor for factor, _ in shown.most_common(count)]
+
+
+def info_table(info: RunInfo) -> Table:
+    rows = {
+        "run": info.path,
+        "model": f"{info.model}{f' at {info.commit[:7]}' if info.commit else ''}, width {info.width}",
+        "layers": " ".join(map(str, info.layers)),
+        "corpus": f"{info.tokens:,} tokens in {info.windows:,} windows",
+    }
+    if info.penalty is not None:
+        dead = "" if info.dead is None else f" ({info.dead:,} dead)"
+        rows["dictionary"] = (
+            f"{info.factors:,} factors{dead}, penalty {info.penalty:.4g}, normalize {info.settings['normalize']}"
+        )
+    if info.held_out and info.held_out["fvu"] is not None:
+        rows["held out"] = "{l0:.1f} non-zeros; variance unexplained {fvu:.3f}, refitted {fvu_refit:.3f}".format(
+            **info.held_out
+        )
+    if info.outliers is not None:
+        rows["codes"] = f"worst violation {info.worst_violation:.2g}; {sum(info.outliers):,} outlier states"
+    for name, stage in info.stages.items():
+        finished = stage["state"] == "finished"
+        rows[name] = f"{duration_text(stage['seconds'])}, {size_text(stage['bytes'])}" if finished else "not finished"
+    table = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for name, value in rows.items():
+        table.add_row(name, Text(printable(value)))
+    return table
+
+
+def factor_sample(console: Console, factor: Factor, contexts: Sequence[Context], layers: Sequence[int]) -> Group:
+    return Group(factor_heading(factor, layers), *(_line(console, context, console.width) for context in contexts))

@@ -1,0 +1,56 @@
+"""Users' text for the terminal: never markup or control codes, and cut to fit round its token."""
+
+import re
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from factorize.coding.words import trim
+
+TOKEN_STYLE = "bold black on yellow"
+_BARS = "▁▂▃▄▅▆▇█"
+# Control codes, and the marks that reorder the text which follows them.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The same length, so that offsets hold."""
+    return _UNSAFE.sub(lambda match: " " if match[0].isspace() else "\ufffd", text)
+
+
+def words_text(words: Sequence[str]) -> Text:
+    return Text(" ".join(printable(word) if word.strip() else repr(word) for word in words))
+
+
+def sparkline(values: Sequence[float]) -> Text:
+    """Scaled to its own peak, which stands out."""
+    peak = max(values)
+    line = Text("".join(_BARS[round(value / peak * 7)] if value > 0 else "·" for value in values), style="cyan")
+    if peak > 0:
+        line.stylize("bold magenta", values.index(peak), values.index(peak) + 1)
+    return line
+
+
+def _clip(text: str, cells: int) -> str:
+    """The start of `text`, ending in an ellipsis if it does not fit."""
+    if cell_len(text) <= cells:
+        return text
+    text = text[:cells]
+    while text and cell_len(text) >= cells:
+        text = text[:-1]
+    return text + "…" * (cells > 0)
+
+
+def in_context(text: str, start: int, end: int, cells: int, coloured: bool) -> Text:
+    """One line with the token at a fixed column, so that a list reads as a concordance."""
+    text = printable(text)
+    start, end = trim(text, start, end)
+    token = _clip(text[start:end] or " ", max(cells // 2, 1))
+    token = token if coloured else f"[{token}]"
+    column = max(0, (cells - 6) * 11 // 20)
+    before = _clip(text[:start][::-1], column)[::-1]
+    after = _clip(text[end:], cells - column - cell_len(token))
+    return Text.assemble(
+        " " * (column - cell_len(before)), before, (token, TOKEN_STYLE), after, no_wrap=True, overflow="crop"
+    )
