@@ -253,7 +253,10 @@ def read_toml(path: PathLike) -> dict[str, Any]:
         table = tomllib.loads(Path(path).read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise FactorizeError(f"Cannot read the settings in {path}: {error}") from None
-    return parse_settings(table, f" in {path}")
+    settings = parse_settings(table, f" in {path}")
+    if settings.get("trust_remote_code"):  # a settings file may be someone else's
+        raise FactorizeError(f"{path} sets trust_remote_code, which counts only as a flag: --trust-remote-code.")
+    return settings
 
 
 def gather_settings(preset: str | None, config: PathLike | None, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,9 @@ app = typer.Typer(
 for _command in (make.demo, make.run, make.collect, make.train, make.encode, make.index):
     app.command(rich_help_panel="Make a run")(_command)
 for _command in (ask.info, ask.factors, ask.top, ask.search, ask.plot, ask.export):
-    app.command(rich_help_panel="Read a run")(_command)
+    # So that a factor of -1 is reported as out of range, and not as an unknown option.
+    _settings = {"ignore_unknown_options": _command is ask.top}
+    app.command(rich_help_panel="Read a run", context_settings=_settings)(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -2,75 +2,81 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from factorize.config import Settings
 from factorize.corpus.columns import choose_columns, same_name
 from factorize.corpus.files import read_lines, suffix
 from factorize.corpus.passages import MAX_CHARACTERS, Passage
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, warn
 
 _HEAD = 30  # the header is among this many first lines
+_SPREADSHEET_CELL = re.compile(r'(?!").*|"(?:[^"]|"")*+(")?')
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != " "), [])
+@dataclass(frozen=True)
+class Header:
+    line: int  # from 0
+    delimiter: str
+    names: list[str]
+    is_spaced: bool  # whether a space follows each delimiter
 
 
-def _filled(line: str, delimiter: str) -> int:
-    return sum(bool(cell.strip()) for cell in _cells(line, delimiter))
+def _header(head: list[str], line: int, delimiter: str) -> Header:
+    names = next(csv.reader([head[line]], delimiter=delimiter, skipinitialspace=delimiter != " "), [])
+    is_spaced = 0 < head[line].count(delimiter) == head[line].count(delimiter + " ")
+    return Header(line, delimiter, names, is_spaced)
 
 
-def find_header(head: list[str], wanted: str, delimiters: str) -> tuple[int, str] | None:
-    """The header's line, from 0, and its delimiter: the first line with a cell named `wanted`."""
-    found = [
-        (number, delimiter)
-        for number, line in enumerate(head)
-        for delimiter in delimiters
-        if any(same_name(cell, wanted) for cell in _cells(line, delimiter))
-    ]
-    return found[0] if found else None
+def _heads_a_table(head: list[str], header: Header) -> bool:
+    """Whether it has several cells, and as many as most rows below it."""
+    rows = csv.reader(head[header.line + 1 :], delimiter=header.delimiter, skipinitialspace=header.is_spaced)
+    widths = Counter(len(row) for row in rows if any(row))
+    return sum(map(bool, header.names)) > 1 and 2 * widths[len(header.names)] > widths.total()
 
 
-def _guess_header(head: list[str], delimiters: str) -> tuple[int, str]:
-    """Without a known name to look for: the first line that is not empty, or else a title above a table."""
-    filled = [number for number, line in enumerate(head) if line.strip(delimiters + " \n")]
-    delimiter = max(delimiters, key=lambda delimiter: _filled(head[filled[0]], delimiter))
-    if _filled(head[filled[0]], delimiter) == 1:
-        for other in delimiters:
-            widths = [len(_cells(head[number], other)) for number in filled[-3:]]
-            if len(filled) > 3 and min(widths) == max(widths) > 1:
-                wide = [number for number in filled if _filled(head[number], other) == widths[0]]
-                if wide:
-                    return wide[0], other
-    return filled[0], delimiter
+def find_header(head: list[str], wanted: str, delimiters: str) -> Header | None:
+    """The first line with a cell named `wanted`, so that a title above it is passed over. None for no content."""
+    lines = [number for number, line in enumerate(head) if line.strip(delimiters + " \n") and line[:4] != "sep="]
+    headers = [_header(head, line, delimiter) for line in lines for delimiter in delimiters]
+    if named := [header for header in headers if any(same_name(name, wanted) for name in header.names)]:
+        return next((header for header in named if _heads_a_table(head, header)), named[0])
+    # With no such name the table must have one column. A space after each comma marks prose, not a header.
+    tables = (header for header in headers[: 5 * len(delimiters)] if not header.is_spaced)
+    widest_first = max(headers[: len(delimiters)], key=lambda header: len(header.names), default=None)
+    return next((header for header in tables if _heads_a_table(head, header)), widest_first)
 
 
-def _quotes_cells(line: str) -> bool:
-    """Whether every cell of a TSV line that opens with a quote is quoted as spreadsheets do it."""
-    return all(re.fullmatch(r'(?!").*|"([^"]|"")*+"?', cell) for cell in line.rstrip("\n").split("\t"))
+def _is_unquoted(line: str, following: str, width: int) -> bool:
+    """Many programs write TSV with no quoting at all, so that a cell may open with a quotation."""
+    cells = [_SPREADSHEET_CELL.fullmatch(cell) for cell in line.rstrip("\n").split("\t")]
+    if not all(cells):
+        return True
+    is_open = any(cell and cell[0].startswith('"') and not cell[1] for cell in cells)
+    return is_open and len(cells) == width > 1 and (not following or following.count("\t") == width - 1)
 
 
-def _rows(lines: Iterable[str], delimiter: str, skipped: int, where: Path) -> Iterator[tuple[int, list[str]]]:
+def _rows(lines: Iterator[str], header: Header, path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not a blank line, with the number of its first line."""
-    lines = iter(lines)
-    number = skipped + 1
-    for line in lines:
-        # Many programs write TSV with no quoting at all, so that a cell may open with a quotation.
-        if delimiter == "\t" and not _quotes_cells(line):
+    pairs, number = pairwise(chain(lines, [""])), header.line + 2
+    for line, following in pairs:
+        if header.delimiter == "\t" and _is_unquoted(line, following, len(header.names)):
             row, length = line.rstrip("\n").split("\t"), 1
         else:
-            reader = csv.reader(chain([line], lines), delimiter=delimiter, strict=True, skipinitialspace=False)
+            rest = chain([line], (line for line, _ in pairs))
+            reader = csv.reader(rest, delimiter=header.delimiter, strict=True, skipinitialspace=header.is_spaced)
             try:
                 row, length = next(reader), reader.line_num
             except csv.Error as error:
                 raise FactorizeError(
-                    f"{where}, line {number:,}: the quotes do not pair up ({error}). "
+                    f"{path}, line {number:,}: the quotes do not pair up ({error}). "
                     'Put such a cell in quotes, and write each quote inside it twice: "".'
                 ) from None
-        if not line.isspace() or delimiter in line:
+        if not line.isspace() or header.delimiter in line:
             yield number, row
         number += length
 
@@ -80,19 +86,25 @@ def read_table(path: Path, settings: Settings) -> Iterator[Passage]:
     lines = read_lines(path, settings.encoding)
     head = list(islice(lines, _HEAD))
     delimiters = settings.delimiter or ("\t,;|" if suffix(path) == ".tsv" else ",;\t|")
-    if not any(line.strip(delimiters + " \n") for line in head):
+    if (header := find_header(head, settings.text_column or "text", delimiters)) is None:
         return
-    first, delimiter = find_header(head, settings.text_column or "text", delimiters) or _guess_header(head, delimiters)
-    names = _cells(head[first], delimiter)
-    text, key = choose_columns(names, settings, str(path))
-    for row, (line, cells) in enumerate(_rows(chain(head[first + 1 :], lines), delimiter, first + 1, path)):
-        if len(names) == 1:
-            # Nothing shows a lone column's delimiter, so its writer had no reason to quote a comma.
-            cells = [delimiter.join(cells)]
-        elif any(cell.strip() for cell in cells[len(names) :]):
-            raise FactorizeError(
-                f"{path}, line {line:,} has {len(cells)} cells where the header has {len(names)}. "
-                f"Put quotes round a cell that holds {delimiter!r}, or name another --delimiter."
+    width = len(header.names)
+    text, key = choose_columns(header.names, settings, str(path))
+    if width == 1 and not same_name(header.names[0], settings.text_column or "text"):
+        below = "".join(head[header.line + 1 : header.line + 2])
+        if " " in header.names[0].strip() or below.isspace():
+            warn(
+                f"{path}: line {header.line + 1}, {header.names[0][:40]!r}, is taken as the header of the only column. "
+                "If it is a title, name the header below it with --text-column; if it is text, add a header."
             )
-        cells += [""] * (len(names) - len(cells))
+    for row, (line, cells) in enumerate(_rows(chain(head[header.line + 1 :], lines), header, path)):
+        if width == 1:
+            # Nothing shows a lone column's delimiter, so its writer had no reason to quote a comma.
+            cells = [header.delimiter.join(cells)]
+        elif any(cell.strip() for cell in cells[width:]):
+            raise FactorizeError(
+                f"{path}, line {line:,} has {len(cells)} cells where the header has {width}. "
+                f"Put quotes round a cell that holds {header.delimiter!r}, or name another --delimiter."
+            )
+        cells += [""] * (width - len(cells))
         yield Passage(cells[text], str(path), row, line, None if key is None else cells[key].strip())

@@ -1,0 +1,96 @@
+import functools
+import json
+
+import pytest
+import tiny
+from hypothesis import settings
+
+import factorize
+from factorize.cli.app import main
+from factorize.pipeline import prepare
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+SMALL = {"factors": 64, "sparsity": 6, "steps": 20, "contexts": 12}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def several_shards():
+    """So that even these small runs have shard bounds to get wrong."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(prepare, "SHARD_BYTES", 400_000)
+        yield
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    @functools.cache
+    def save(family, seed=0, width=tiny.WIDTH):
+        folder = tmp_path_factory.mktemp(family)
+        for part in tiny.make(family, seed, width):
+            part.save_pretrained(folder)
+        return str(folder)
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    path = tmp_path_factory.mktemp("corpus") / "stories.txt"
+    path.write_text("\n\n".join(tiny.passages(200)))
+    return path
+
+
+@pytest.fixture(scope="session")
+def runs(saved, corpus, tmp_path_factory):
+    @functools.cache
+    def make(family):
+        return factorize.create_run(corpus, tmp_path_factory.mktemp("run"), model=saved(family), **SMALL)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def run(runs):
+    """Shared, so tests leave it unchanged."""
+    return runs("bert")
+
+
+@pytest.fixture
+def make_run(saved, corpus, tmp_path):
+    """The shared run's command, into a new folder and with any changes."""
+
+    def make(name="run", call=factorize.create_run, **changes):
+        source = {} if "texts" in changes else {"corpus": corpus}
+        return call(**{**source, "out": tmp_path / name, "model": saved("bert"), **SMALL, **changes})
+
+    return make
+
+
+class Outcome:
+    def __init__(self, status, out, err):
+        self.status, self.out, self.err = status, out, err
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+
+    def call(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit:
+            main([str(getattr(argument, "path", argument)) for argument in arguments])
+        return Outcome(exit.value.code, *capsys.readouterr())
+
+    return call
+
+
+def checksums(run):
+    stages = json.loads((run.path / "manifest.json").read_text())["stages"]
+    return {name: file["sha256"] for stage in stages.values() for name, file in stage["files"].items()}

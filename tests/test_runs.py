@@ -1,0 +1,193 @@
+"""What a finished run holds, checked against independent computations."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from conftest import checksums
+from test_solvers import oracle
+from test_top_lists import brute_force
+
+import factorize
+from factorize import FactorizeError
+from factorize.pipeline.sampling import TrainingTokens
+from factorize.store.folder import Folder
+from factorize.store.layout import Layout
+from factorize.store.states import StateStore
+
+
+def assert_close(ours, theirs):
+    """99.9% of the activations that either has are within 2% or 0.05."""
+    active = (ours > 0) | (theirs > 0)
+    assert np.mean(np.abs(ours - theirs)[active] <= np.maximum(0.02 * theirs[active], 0.05)) >= 0.999
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_stored_activations_agree_with_transformers_and_scikit_learn(runs, family):
+    run, pair = factorize.open_run(runs(family).path), tiny.make(family)
+    windows = run.windows().to_pylist()[::9]
+    rows = np.concatenate([window["first_token"] + np.arange(window["tokens"]) for window in windows])
+    states = np.concatenate([tiny.direct_states(family, *pair, window["text"]) for window in windows], axis=1)
+    for layer in run.layers:
+        expected = oracle((states[layer] - run.mean[layer]) / run.scale[layer], run.atoms, run.penalty)
+        assert_close(run.codes(layer)[rows].toarray(), expected)
+        error = np.square(run.decode(run.codes(layer)[rows], layer) - states[layer]).sum()
+        assert error < 0.8 * np.square(states[layer] - run.mean[layer]).sum()
+
+
+def test_top_lists_importance_and_levels_equal_brute_force(run):
+    windows, factors = run.tokens()["window"].to_numpy(), run.factors()
+    codes = np.stack([run.codes(layer).toarray() for layer in run.layers])
+    np.testing.assert_allclose(run.importance, np.sort(codes, axis=1)[:, -10:].mean(axis=1).T, rtol=1e-5)
+    for factor in factors:
+        assert factor.density == pytest.approx(np.mean(codes[:, :, factor.factor] > 0))
+        assert factor.peak_layer == np.argmax(factor.importance)
+        assert factor.level == ("low" if factor.peak_layer <= 1 else "mid-high")
+        for layer in run.layers:
+            column, found = codes[layer, :, factor.factor], run.top_contexts(factor.factor, layer, n=99)
+            assert [(c.token, c.activation) for c in found] == [
+                (t, column[t]) for t in brute_force(column, windows, 12)
+            ]
+
+
+def test_every_token_maps_back_to_its_file_line_and_characters(run, corpus):
+    lines, tokens = corpus.read_text().split("\n"), run.tokens().to_pylist()
+    assert "".join(token["text"] for token in tokens) == "".join("".join(lines).split())
+    for token in tokens:
+        assert token["source"]["file"] == str(corpus)
+        assert lines[token["source"]["line"] - 1][token["start"] : token["end"]] == token["text"]
+    for context in run.top_contexts(3):
+        assert context.source.offset + context.start == tokens[context.token]["start"]
+        assert context.text[context.start : context.end] == tokens[context.token]["text"]
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_held_out_codes_have_the_sparsity_asked_for(runs, family):
+    run = runs(family)
+    held = run.tokens()["held_out"].to_numpy()
+    l0 = np.mean([run.codes(layer)[held].nnz / held.sum() for layer in run.layers])
+    assert l0 == pytest.approx(6, rel=0.1) and run.info().held_out["l0"] == pytest.approx(l0, rel=0.01)
+    assert run.info().held_out["fvu_refit"] < run.info().held_out["fvu"] < run.info().curve[0]["fvu"]
+
+
+def test_held_out_states_take_no_part_in_training(run, make_run, monkeypatch):
+    read = StateStore.read
+
+    def spoiled(self, places, slots):
+        packed = read(self, places, slots)
+        packed.halves[self.held_out()[slots]] *= -1
+        return packed
+
+    monkeypatch.setattr(StateStore, "read", spoiled)
+    with pytest.warns(factorize.FactorizeWarning, match="Held-out codes"):
+        assert checksums(make_run())["dictionary.h5"] == checksums(run)["dictionary.h5"]
+
+
+def test_tokens_are_drawn_by_the_root_of_their_count(run):
+    folder = Folder(run.path)
+    store = StateStore(folder, Layout.load(folder))
+    slots, _ = TrainingTokens(store, 0.5, 0, reserve=False).draw(np.random.default_rng(0), 200_000)
+    expected = np.sqrt(np.bincount(store.token_ids()[~store.held_out()]))
+    np.testing.assert_allclose(np.bincount(store.token_ids()[slots]) / 200_000, expected / expected.sum(), atol=2e-3)
+
+
+def test_new_text_gets_the_stored_codes(run):
+    windows = run.windows().to_pylist()[:7]
+    encoded = run.encode(window["text"] for window in windows)
+    assert encoded.tokens()["text"].equals(run.tokens()["text"][: len(encoded.tokens())])
+    for layer in run.layers:
+        assert_close(encoded.codes(layer).toarray(), run.codes(layer)[: len(encoded.tokens())].toarray())
+
+
+def test_new_text_may_be_long_or_empty(run):
+    texts = ["", "  " + " ".join(tiny.sentences(20))]
+    encoded = run.encode(texts, layers=2)
+    tokens = encoded.tokens().to_pylist()
+    assert tokens[-1]["window"] > 2 and encoded.codes(2).shape == (len(tokens), 64)
+    assert all(texts[token["source"]["row"]][token["start"] : token["end"]] == token["text"] for token in tokens)
+    assert run.encode([]).codes(0).shape == (0, 64)
+
+
+@pytest.mark.parametrize("change", [{"disk_budget": "300kB"}, {"disk_budget": 0}, {"solver": "fista"}])
+def test_a_dictionary_gives_the_same_codes_from_recomputed_states_or_another_solver(run, corpus, tmp_path, change):
+    other = factorize.create_run(corpus, tmp_path, dictionary=run.path, contexts=12, **change)
+    assert other.penalty == run.penalty and np.array_equal(other.mean, run.mean)
+    for layer in run.layers:
+        assert_close(other.codes(layer).toarray(), run.codes(layer).toarray())
+    if "disk_budget" in change:
+        assert sum(file.stat().st_size for file in tmp_path.glob("states/*")) <= other.info().settings["disk_budget"]
+
+
+def test_a_dictionary_is_refused_for_another_model_unless_that_is_meant(run, saved, tmp_path):
+    options = {"out": tmp_path / "new", "texts": tiny.sentences(3), "dictionary": run.path, "layers": [1, 3]}
+    with pytest.raises(FactorizeError, match=r"weights.*--allow-other-model"):
+        factorize.create_run(model=saved("bert", seed=1), **options)
+    with pytest.raises(FactorizeError, match="width 16"):
+        factorize.create_run(model=saved("bert", width=16), allow_other_model=True, **options)
+    with pytest.raises(FactorizeError, match="--factors cannot go with it"):
+        factorize.create_run(factors=10, **options)
+    other = factorize.create_run(model=saved("bert", seed=1), allow_other_model=True, **options)
+    assert np.array_equal(other.scale, run.scale[[1, 3]]) and other.codes(3).nnz
+
+
+def test_codes_top_gives_the_same_answers_from_fewer_codes(make_run):
+    full, top = make_run("all", contexts=2), make_run("top", contexts=2, codes="top")
+    assert {name for name, digest in checksums(full).items() if checksums(top)[name] != digest} == {
+        name for name in checksums(full) if name.startswith("codes/")
+    }
+    assert top.info().stages["encode"]["bytes"] < 0.7 * full.info().stages["encode"]["bytes"]
+    with pytest.raises(FactorizeError, match="--codes top"):
+        top.codes(1)
+
+
+def test_a_sweep_shares_the_states_and_needs_no_model(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("factorize.model.loading.load_model", None)
+    other = factorize.index(factorize.encode(factorize.train(run.path, tmp_path, penalty=1.0, seed=3)))
+    assert (other.path / "states/00000.h5").samefile(run.path / "states/00000.h5")
+    assert other.penalty == 1.0 and other.atoms.shape == run.atoms.shape and other.search(factors=0)
+    assert other.tokens().equals(run.tokens())
+
+
+def test_stages_one_by_one_with_a_loaded_model_give_the_same_run(run, make_run):
+    collected = make_run(call=factorize.collect, model=tiny.make("bert"))
+    with pytest.raises(FactorizeError, match="`factorize train"):
+        collected.top_contexts(0)
+    finished = factorize.index(factorize.encode(factorize.train(collected)))
+    assert checksums(finished) == checksums(run) and finished.search("the king", "king")
+    with pytest.raises(FactorizeError, match="had no name"):
+        factorize.open_run(finished.path).encode("the king")
+
+
+def test_a_moved_model_is_checked(run, saved, tmp_path):
+    moved = shutil.copytree(saved("bert"), tmp_path / "moved")
+    assert factorize.open_run(run.path, model=moved).encode("the king").codes(1).nnz
+    with pytest.raises(FactorizeError, match="differs in its weights"):
+        factorize.open_run(run.path, model=saved("bert", seed=1)).encode("the king")
+
+
+def test_states_beyond_float16_and_rare_huge_ones(make_run):
+    network, tokenizer = tiny.make("t5")
+    with torch.no_grad():
+        network.shared.weight *= 1e5
+        network.shared.weight[tokenizer.convert_tokens_to_ids("▁bird")] *= 100
+    run = make_run(model=(network, tokenizer), layers="0,3")
+    birds = run.tokens()["token_id"].to_pylist().count(tokenizer.convert_tokens_to_ids("▁bird"))
+    assert run.info().outliers == [birds, birds] and birds > 0
+    assert 0.8e5 < run.scale[0, 0] < 1.2e5 and run.info().worst_violation <= 1e-2
+
+
+def test_reading_a_moved_run_needs_no_torch_model_or_corpus(run, tmp_path):
+    moved = shutil.copytree(run.path, tmp_path / "été 2")
+    program = (
+        "import sys; sys.modules.update(torch=None, transformers=None, numba=None, sklearn=None)\n"
+        "import factorize; run = factorize.open_run(sys.argv[1])\n"
+        "assert run.top_contexts(0) and run.factors() and not {'scipy', 'pyarrow', 'faiss'} & set(sys.modules)\n"
+        "assert run.codes(1).shape[0] == len(run.tokens()) and run.search(factors=0)"
+    )
+    before = sorted(moved.rglob("*"))
+    subprocess.run([sys.executable, "-c", program, moved], check=True)
+    assert sorted(moved.rglob("*")) == before

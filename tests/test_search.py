@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from factorize import FactorizeError
+from factorize.store import index
+
+
+def indexed(run, layer):
+    tokens = sorted({context.token for factor in range(64) for context in run.top_contexts(factor, layer, 99)})
+    codes = run.codes(layer)[tokens].toarray()
+    return np.array(tokens), codes / np.linalg.norm(codes, axis=1, keepdims=True)
+
+
+def test_faiss_finds_the_exact_nearest_from_a_part_of_the_index(run, monkeypatch):
+    monkeypatch.setattr(index, "_CANDIDATES", 1)
+    tokens, unit = indexed(run, 2)
+    assert len(tokens) > 4 * 20 * 5
+    text = "She left the river and left a letter."
+    for occurrence, row in ((1, 1), (2, 5)):
+        code = run.encode(text).codes(2)[row].toarray()[0]
+        cosines = unit @ code / np.linalg.norm(code)
+        matches = run.search(text, "left", occurrence=occurrence, n=5)
+        assert [match.score for match in matches] == pytest.approx(np.sort(cosines)[::-1][:5], abs=1e-5)
+        theirs = run.codes(2)[matches[0].token].toarray()[0]
+        assert {shared.factor for shared in matches[0].factors} == set(np.flatnonzero(code * theirs))
+        assert {match.layer for match in matches} == {2}
+
+
+def test_a_stored_context_finds_itself(runs):
+    run = runs("gpt2")
+    context = next(c for f in range(64) for c in run.top_contexts(f, 3) if c.text.lower().count("river") == 1
+                   and c.text[c.start : c.end] == " river")  # fmt: skip
+    [match] = run.search(context.text, "river", layer=3, n=1)
+    assert match.token == context.token and match.score == pytest.approx(1, abs=1e-3)
+
+
+def test_several_factors_must_all_fire(run):
+    tokens, unit = indexed(run, 1)
+    pair = np.argsort(unit[0])[-2:].tolist()
+    matches = run.search(factors=pair, layer=1, n=10_000)
+    assert {match.token for match in matches} == set(tokens[(unit[:, pair] > 0).all(axis=1)])
+    assert [match.score for match in matches] == sorted((match.score for match in matches), reverse=True)
+    assert run.search(factors=5)[0].layer == run.factor(5).peak_layer
+
+
+def test_a_word_finds_the_factors_that_have_it_among_their_top_contexts(run):
+    def words(factor):
+        return {c.text[c.start : c.end].lower() for c in run.top_contexts(factor, run.layers, 99)}
+
+    found = run.factors(word="LEFT")
+    assert {factor.factor for factor in found} == {factor for factor in range(64) if "left" in words(factor)}
+    assert "left" in map(str.lower, found[0].top_words) and run.factors(word="zebra") == []
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ({"text": "the king"}, "either a text with --word"),
+        ({"text": "the king", "word": "kin"}, "not in the text"),
+        ({"text": "the king", "word": "king", "occurrence": 2}, "occurs 1 time"),
+        ({"factors": [64]}, "factors 0 to 63"),
+        ({"factors": [1], "layer": 4}, "layers 0 to 3"),
+    ],
+)
+def test_bad_queries_are_named(run, query, message):
+    with pytest.raises(FactorizeError, match=message):
+        run.search(**query)

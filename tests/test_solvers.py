@@ -1,0 +1,177 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import nnls
+from scipy.sparse import csr_matrix
+from sklearn.decomposition import sparse_encode as sklearn_encode
+
+from factorize import FactorizeError, FactorizeWarning, sparse_encode
+from factorize.sparse import active_set, solvers
+from factorize.sparse.fista import FistaSolver
+from factorize.sparse.pivoting import solve_row
+from factorize.sparse.problem import violation
+from factorize.sparse.refit import refit
+
+OURS = ["active-set", "fista"]
+
+
+def problem(rows=300, factors=150, width=40, seed=0, shared=0.3):
+    rng = np.random.default_rng(seed)
+    atoms = rng.standard_normal((factors, width)) + shared * rng.standard_normal(width)
+    atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
+    return rng.standard_normal((rows, width)).astype(np.float32), atoms.astype(np.float32)
+
+
+def oracle(states, atoms, penalty):
+    return sklearn_encode(
+        states.astype(float), atoms.astype(float), algorithm="lasso_cd", alpha=penalty, positive=True, max_iter=20000
+    )
+
+
+def test_violation_by_hand():
+    # g = state - code - 1 is (1, 0.5, -3) and then (-0.25, -1, -1).
+    states, codes = np.array([[3, 1.5, -2], [1.75, 0, 0]]), csr_matrix([[1.0, 0, 0], [1, 0, 0]])
+    assert violation(states, np.eye(3), codes, 1.0) == pytest.approx([1, 0.25])
+
+
+@pytest.mark.parametrize("solver", [*OURS, "spams"])
+@pytest.mark.parametrize("penalty", [0.3, 1.2])
+def test_every_solver_agrees_with_scikit_learn(solver, penalty):
+    if solver == "spams":
+        pytest.importorskip("spams")
+    states, atoms = problem()
+    result = sparse_encode(states, atoms, penalty, solver, tol=1e-4)
+    assert result.codes.has_canonical_format and (result.codes.data > 0).all()
+    np.testing.assert_allclose(result.codes.toarray(), oracle(states, atoms, penalty), atol=3e-3)
+
+
+@pytest.mark.parametrize("solver", OURS)
+def test_our_solvers_agree_with_spams_called_directly(solver):
+    spams = pytest.importorskip("spams")
+    states, atoms = problem()
+    theirs = spams.lasso(states.T, D=atoms.T, lambda1=0.8, pos=True, mode=2).T.toarray()
+    np.testing.assert_allclose(sparse_encode(states, atoms, 0.8, solver, 1e-4).codes.toarray(), theirs, atol=3e-3)
+
+
+@pytest.mark.parametrize("solver", OURS)
+@given(
+    st.integers(1, 140), st.integers(1, 70), st.sampled_from([0.02, 0.3, 2.0]), st.sampled_from([1e-3, 1.0, 1e4]),
+    st.sampled_from([0, 3]),
+)  # fmt: skip
+def test_the_reported_violation_is_true_and_within_tolerance(solver, factors, width, penalty, scale, shared):
+    states, atoms = problem(5, factors, width, seed=factors, shared=shared)
+    result = sparse_encode(states * scale, atoms, penalty * scale, solver)
+    true = violation(states * scale, atoms, result.codes, penalty * scale)
+    assert true.max() <= 1e-2
+    np.testing.assert_allclose(result.violation, true, atol=5e-4)
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-5])
+def test_the_compiled_loop_needs_no_fallback_even_below_its_gram_matrix_precision(monkeypatch, tol):
+    monkeypatch.setattr(active_set, "finish_misses", lambda result, *_: result)
+    states, atoms = problem(factors=700, width=100)
+    result = sparse_encode(states, atoms, 0.8, "active-set", tol)
+    assert violation(states, atoms, result.codes, 0.8).max() <= tol + 3e-6
+
+
+@pytest.mark.parametrize("solver", OURS)
+def test_zero_repeated_and_unscaled_atoms_and_extreme_states(solver):
+    states, atoms = problem(20)
+    atoms[0], atoms[1], atoms[3] = 0, atoms[2], 5 * atoms[3]
+    states[0], states[1] = 0, 100 * states[1]
+    result = sparse_encode(states, atoms, 0.5, solver)
+    assert violation(states, atoms, result.codes, 0.5).max() <= 1e-2
+    assert result.codes[0].nnz == 0 and result.codes[:, 0].nnz == 0
+
+
+@pytest.mark.parametrize("solver", OURS)
+def test_the_residual_and_no_rows(solver):
+    states, atoms = problem()
+    prepared, residual = solvers.make_solver(atoms, solver), np.empty_like(states)
+    codes = prepared.solve(states, 0.5, 1e-2, residual).codes
+    np.testing.assert_allclose(residual, states - codes @ atoms, atol=1e-5)
+    assert prepared.solve(states[:0], 0.5, 1e-2).codes.shape == (0, 150)
+
+
+def test_threads_and_concurrent_callers_change_nothing():
+    states, atoms = problem(1100)
+    alone, before = sparse_encode(states, atoms, 0.5, threads=1).codes, torch.get_num_threads()
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda threads: sparse_encode(states, atoms, 0.5, threads=threads), [2, 3, 4]))
+    assert all((result.codes != alone).nnz == 0 for result in results)
+    assert torch.get_num_threads() == before
+
+
+def test_a_miss_is_never_silent():
+    states, atoms = problem(3)
+    with pytest.warns(FactorizeWarning, match="3 of 3 codes missed"):
+        assert sparse_encode(states, atoms, 0.5, tol=1e-12).violation.min() > 1e-12
+
+
+def test_pivoting_is_exact_from_a_dependent_support():
+    states, atoms = (part.astype(float) for part in problem(4, 60, 10))
+    codes = np.array([solve_row(state, atoms, np.ones(60), 1e-3, 1e-8) for state in states])
+    assert violation(states, atoms, csr_matrix(codes), 1e-3).max() < 1e-6
+
+
+@pytest.mark.parametrize("factors", [150, 600])  # the Gram form and the two-product form
+def test_fista_takes_few_iterations_by_fitting_its_step(factors):
+    states, atoms = problem(100, factors, 128, shared=0.5)
+    found = FistaSolver(atoms).iterate(torch.from_numpy(states), 1.5, 1e-2)
+    assert found.violation.max() <= 1e-2 and found.iterations.median() <= 25
+
+
+def test_fista_halves_its_batch_when_memory_runs_out(monkeypatch):
+    states, atoms = problem()
+    iterate = FistaSolver.iterate
+
+    def cramped(self, batch, *rest):
+        if len(batch) > 50:
+            raise torch.OutOfMemoryError
+        return iterate(self, batch, *rest)
+
+    monkeypatch.setattr(FistaSolver, "iterate", cramped)
+    assert violation(states, atoms, sparse_encode(states, atoms, 0.5, "fista").codes, 0.5).max() <= 1e-2
+
+
+def test_refit_is_non_negative_least_squares_on_the_support():
+    states, atoms = problem(40)
+    codes = sparse_encode(states, atoms, 0.4).codes
+    expected = np.zeros(codes.shape)
+    for row, code in enumerate(codes):
+        expected[row, code.indices] = nnls(atoms[code.indices].T, states[row])[0]
+    np.testing.assert_allclose(refit(states, atoms, codes).toarray(), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"states": np.ones((2, 3))}, r"\(2, 3\).*\(150, 40\)"),
+        ({"states": np.full((2, 40), np.nan)}, "Row 0 of states holds NaN"),
+        ({"states": np.ones(40)}, "one vector a row"),
+        ({"penalty": 0}, "penalty must be a positive"),
+        ({"solver": "lars"}, "no solver 'lars'"),
+    ],
+)
+def test_bad_arguments_are_named(change, message):
+    states, atoms = problem()
+    with pytest.raises(FactorizeError, match=message):
+        sparse_encode(**{"states": states, "atoms": atoms, "penalty": 1.0, **change})
+
+
+def test_a_missing_extra_names_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "spams", None)
+    with pytest.raises(FactorizeError, match="pip install spams-bin"):
+        sparse_encode(*problem(), 1.0, "spams")
+
+
+def test_past_the_size_of_a_gram_matrix_auto_needs_none(monkeypatch):
+    monkeypatch.setattr(solvers, "MAX_GRAM_FACTORS", 100)
+    assert isinstance(solvers.make_solver(problem()[1]), FistaSolver)
+    with pytest.raises(FactorizeError, match="up to 100 factors"):
+        solvers.make_solver(problem()[1], "active-set")
