@@ -10,7 +10,7 @@ from rich.cells import cell_len
 import factorize
 from factorize.analysis.factors import Factor
 from factorize.views.importance import curves_figure
-from factorize.views.text import in_context, sparkline
+from factorize.views.text import in_context, sparkline, words_text
 
 FLAGS = ["--factors", 64, "--sparsity", 6, "--steps", 20]
 
@@ -91,8 +91,12 @@ def test_users_text_stays_text(tmp_path):
     line = in_context(text, text.index("😀"), text.index("😀") + 1, 60, coloured=True)
     [span] = line.spans
     assert line.plain[span.start : span.end] == "😀" and line.plain.strip() == "\ufffd[31m[bold]東京 \ufffd😀 king"
-    figure = curves_figure([Factor(0, "low", 0, [1, 0], 0.1, ["$\\bad{$"], None)], [0, 1], "$\\worse{$")
+    figure = curves_figure([Factor(0, "low", 0, [1, 0], 0.1, ["$\\bad{$"], ["bad"], None)], [0, 1], "$\\worse{$")
     figure.savefig(tmp_path / "a.png")  # mathtext would raise
+
+
+def test_the_piece_of_a_word_that_fires_is_marked():
+    assert words_text(["Nishapur", "city", "\n"], ["ap", "city", "\n"]).plain == "Nish[ap]ur city '\\n'"
 
 
 def test_a_sparkline_tells_silence_from_little():
@@ -104,7 +108,7 @@ def test_the_demo(cli, saved, tmp_path, monkeypatch):
         "factorize.config.read_toml", lambda _: {"model": saved("bert"), "max_tokens": 8000, "factors": 32, "steps": 5}
     )
     outcome = cli("demo", "--out", tmp_path)
-    assert outcome.out.count("peak at layer") == 7 and "Try next" in outcome.err
+    assert outcome.out.count("peak at layer") == 6 and "Try next" in outcome.err
 
 
 def test_the_example_scripts(corpus, saved, tmp_path, capsys):

@@ -83,8 +83,10 @@ def test_held_out_states_take_no_part_in_training(run, make_run, monkeypatch):
         return packed
 
     monkeypatch.setattr(StateStore, "read", spoiled)
-    with pytest.warns(factorize.FactorizeWarning, match="Held-out codes"):
-        assert checksums(make_run())["dictionary.h5"] == checksums(run)["dictionary.h5"]
+    with pytest.warns(factorize.FactorizeWarning, match="penalty was set from them"):
+        other = make_run()
+    assert all(np.array_equal(getattr(other, name), getattr(run, name)) for name in ("atoms", "mean", "scale"))
+    assert other.info().held_out["l0"] == pytest.approx(6, rel=0.03) and other.penalty != run.penalty
 
 
 def test_tokens_are_drawn_by_the_root_of_their_count(run):
@@ -177,6 +179,9 @@ def test_states_beyond_float16_and_rare_huge_ones(make_run):
     run = make_run(model=(network, tokenizer), layers="0,3")
     birds = run.tokens()["token_id"].to_pylist().count(tokenizer.convert_tokens_to_ids("▁bird"))
     assert run.info().outliers == [birds, birds] and birds > 0
+    huge = np.flatnonzero(run.outliers(3))
+    assert run.codes(3)[huge].max() > 10 * run.importance.max()
+    assert not {context.token for factor in range(64) for context in run.top_contexts(factor, 3)} & set(huge)
     assert 0.8e5 < run.scale[0, 0] < 1.2e5 and run.info().worst_violation <= 1e-2
 
 

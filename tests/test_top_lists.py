@@ -22,7 +22,10 @@ def test_lists_are_exact_in_any_order_and_windows_that_did_not_enter_do_not_matt
 
     def feed(order):
         lists = TopLists(3, count, k)
-        parts = {w: (csr_matrix(codes[windows == w]), np.array([0, lengths[w]]), bounds[w]) for w in order}
+        parts = {
+            w: (csr_matrix(codes[windows == w]), np.array([0, lengths[w]]), bounds[w], windows[windows == w] < 0)
+            for w in order
+        }
         return lists, [w for w in order if lists.add(*parts[w])[0]]
 
     lists, entered = feed(random.sample(range(len(lengths)), len(lengths)))

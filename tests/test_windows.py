@@ -105,7 +105,7 @@ def test_stored_windows_fit_the_budget_and_include_held_out_ones():
      ("東京都", 1, 2, "京"), ("नमस्ते जी", 0, 1, "नमस्ते")],
 )  # fmt: skip
 def test_the_word_round_a_token(text, start, end, word):
-    assert word_around(text, start, end) == word
+    assert word_around(text, start, end) == (word, text[start:end].strip())
 
 
 def test_a_word_is_found_whole_and_in_any_case():

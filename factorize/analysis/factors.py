@@ -1,6 +1,5 @@
 """Factors as a table: where each matters, how often it fires, and on which words."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from factorize.errors import FactorizeError
 
 LEVELS = ("low", "mid-high")
 _TOP_WORDS = 5
+_CONSIDERED = 30
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Factor:
     importance: list[float]  # one for each of the run's layers
     density: float  # the share of states on which it fires
     top_words: list[str]  # of its top contexts at its peak layer, by summed activation
+    top_pieces: list[str]  # the piece of each top word on which it fires; often the whole word
     label: str | None
 
 
@@ -32,26 +33,27 @@ class WordFactor(Factor):
     word_share: float  # the word's share of the top contexts' activation there
 
 
-def top_words(reader: Reader, factor: int, layer: int) -> list[str]:
-    """Forms that differ only in case count as one, spelt as in the strongest context."""
+def top_words(reader: Reader, factor: int, layer: int) -> tuple[list[str], list[str]]:
+    """And their pieces. Forms that differ only in case count as one, given as in the strongest context."""
     top = reader.top_list(layer)
-    weights: Counter[str] = Counter()
-    spelling: dict[str, str] = {}
+    weights: dict[int, float] = {}
+    firsts: dict[str, int] = {}
     for number, activation in zip(top.words[factor].tolist(), top.activations[factor].tolist(), strict=True):
         if number >= 0:
-            word = reader.words[number]
-            weights[spelling.setdefault(word.casefold(), word)] += activation
-    return [word for word, _ in weights.most_common(_TOP_WORDS)]
+            first = firsts.setdefault(reader.words[number].casefold(), number)
+            weights[first] = weights.get(first, 0) + activation
+    best = sorted(weights, key=weights.__getitem__, reverse=True)[:_TOP_WORDS]
+    return [reader.words[number] for number in best], [reader.pieces[number] for number in best]
 
 
 def describe_factor(reader: Reader, factor: int) -> Factor:
     importance, fired = reader.table.importance[factor].tolist(), int(reader.table.fired[factor].sum())
-    if fired == 0:
-        return Factor(factor, None, None, importance, 0.0, [], None)
+    density = fired / (reader.layout.tokens * len(reader.layers))
+    if not any(importance):
+        return Factor(factor, None, None, importance, density, [], [], None)
     peak = reader.peak_layer(factor)
     level = "low" if 2 * peak <= reader.folder.manifest["model"]["depth"] else "mid-high"
-    density = fired / (reader.layout.tokens * len(reader.layers))
-    return Factor(factor, level, peak, importance, density, top_words(reader, factor, peak), None)
+    return Factor(factor, level, peak, importance, density, *top_words(reader, factor, peak), None)
 
 
 def word_factors(reader: Reader, word: str) -> list[WordFactor]:
@@ -79,12 +81,26 @@ def list_factors(reader: Reader, level: str | None, word: str | None) -> list[Fa
     return [factor for factor in factors if level is None or factor.level == level.lower()]
 
 
-def highlights(reader: Reader, count: int) -> list[int]:
-    """Some strong factors to look at first: in turn the strongest of those that peak at each layer."""
+def highlights(reader: Reader, count: int) -> list[Factor]:
+    """A strong factor from each of `count` depths, one that fires on a range of whole words where there is one.
+
+    The very strongest tend to be pieces of the corpus's pet words, or positions, which say little at first sight.
+    """
     importance = reader.table.importance
-    order = np.argsort(-importance.max(axis=1), kind="stable")[: np.count_nonzero(importance.any(axis=1))]
     peaks = importance.argmax(axis=1)
-    ranks = np.zeros(len(order), int)
-    for place in range(len(reader.layers)):
-        ranks[peaks[order] == place] = np.arange(np.count_nonzero(peaks[order] == place))
-    return sorted(order[np.argsort(ranks, kind="stable")[:count]].tolist(), key=lambda factor: peaks[factor])
+    left = np.argsort(-importance.max(axis=1), kind="stable")[: np.count_nonzero(importance.any(axis=1))]
+    chosen = []
+    for depth in np.linspace(0, len(reader.layers) - 1, count + 2)[1 : len(left) + 1][:count]:
+        distance = np.abs(peaks[left] - depth)
+        near = [describe_factor(reader, factor) for factor in left[distance == distance.min()][:_CONSIDERED].tolist()]
+        chosen.append(max(near, key=lambda factor: _range_of_words(reader, factor)))
+        left = left[left != chosen[-1].factor]
+    return chosen
+
+
+def _range_of_words(reader: Reader, factor: Factor) -> tuple[bool, int]:
+    """Whether its top contexts keep to a few words; and how many of its top words are whole and not short."""
+    listed = reader.top_list(reader.peak_layer(factor.factor)).words[factor.factor]
+    pairs = zip(factor.top_words, factor.top_pieces, strict=True)
+    whole = {word[:4].casefold() for word, piece in pairs if word == piece and len(word) > 3 and word.isalpha()}
+    return 2 * len(np.unique(listed)) <= len(listed), len(whole)

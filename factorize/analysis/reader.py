@@ -51,13 +51,15 @@ class Reader:
 
     @cached_property
     def words(self) -> Strings:
-        self.folder.require("encode")
-        return read_words(self.folder)
+        return read_words(self.folder, "words")
+
+    @cached_property
+    def pieces(self) -> Strings:
+        return read_words(self.folder, "pieces")
 
     @property
     def factors(self) -> int:
-        self.folder.require("train")
-        return self.folder.stage("train")["settings"]["factors"]
+        return self.folder.factors
 
     def top_list(self, layer: int) -> TopList:
         self.folder.require("encode")

@@ -21,6 +21,7 @@ from factorize.coding.words import find_word
 from factorize.config import PathLike, Settings
 from factorize.errors import FactorizeError
 from factorize.progress import Report, silent
+from factorize.store.codes import stored_outliers
 from factorize.store.folder import Folder
 from factorize.store.text import Source
 
@@ -100,7 +101,7 @@ class Run:
 
     def highlights(self, n: int = 7) -> list[Factor]:
         """Strong factors from every depth, to look at first."""
-        return [self.factor(factor) for factor in highlights(self._reader, check_count(n))]
+        return highlights(self._reader, check_count(n))
 
     def top_contexts(self, factor: int, layer: Numbers | None = None, n: int = 10) -> list[Context]:
         """Best first, at the factor's peak layer by default. Several layers come one after another, `n` of each."""
@@ -134,6 +135,10 @@ class Run:
         from factorize.analysis.tables import run_codes
 
         return run_codes(self._reader, self._reader.check_layer(layer))
+
+    def outliers(self, layer: int) -> np.ndarray:
+        """A mask (tokens,) of the states of huge norm. They have codes, but are in no top list or importance."""
+        return stored_outliers(self._folder, self._reader.layout, self._reader.check_layer(layer))
 
     def tokens(self) -> "pa.Table":
         """One row for each row of `codes`. `start` and `end` count in the passage that `source` names."""

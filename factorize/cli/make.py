@@ -100,7 +100,7 @@ def demo(out: NewRun = "runs/demo", as_json: Json = False, **settings: Any) -> N
     from factorize.views.terminal import factor_sample
 
     made, screen = _fill(factorize.demo, as_json, out, **settings), console()
-    shown = made.highlights()
+    shown = made.highlights(6)
     if not as_json:
         for factor in shown:
             screen.print("", factor_sample(screen, factor, made.top_contexts(factor.factor, n=4), made.layers))

@@ -19,14 +19,15 @@ def trim(text: str, start: int, end: int) -> tuple[int, int]:
     return (end - len(piece.lstrip()), start + len(piece.rstrip())) if piece.strip() else (start, end)
 
 
-def word_around(text: str, start: int, end: int) -> str:
-    """The whole word of which a token is a piece. Punctuation stands for itself."""
+def word_around(text: str, start: int, end: int) -> tuple[str, str]:
+    """The whole word of which a token is a piece, and that piece. Punctuation stands for itself."""
     start, end = trim(text, start, end)
+    piece = text[start:end][:_LONGEST]
     if end > start and _IS_LETTER(text, end - 1) and (rest := _LETTERS(text, end)):
         end = rest.end()
     if _IS_LETTER(text, start) and (rest := _LETTERS(text[max(0, start - _LONGEST) : start][::-1])):
         start -= rest.end()
-    return text[start:end][: 2 * _LONGEST]
+    return text[start:end][: 2 * _LONGEST], piece
 
 
 def find_word(text: str, word: str, occurrence: int = 1) -> int:

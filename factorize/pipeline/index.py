@@ -19,7 +19,7 @@ from factorize.store.writer import Writer
 def index(writer: Writer, job: Job) -> None:
     folder, started = writer.folder, time.perf_counter()
     freeze(writer, "index", job, Settings())
-    layout, factors = Layout.load(folder), folder.stage("train")["settings"]["factors"]
+    layout, factors = Layout.load(folder), folder.factors
     names, contexts = [layer_name("index", layer) for layer in folder.layers], []
     for done, (layer, name) in enumerate(zip(folder.layers, names, strict=True)):
         job.report(Progress("index", done, len(names), "layers"))

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from factorize.coding.normalization import Normalization
 from factorize.coding.quality import measure
 from factorize.config import Settings
-from factorize.errors import warn
 from factorize.pipeline.borrow import borrow_dictionary
+from factorize.pipeline.held_out import held_out_figures, judge
 from factorize.pipeline.job import Job
 from factorize.pipeline.sampling import TrainingTokens, fit_normalization, read_layers, read_ordinary
 from factorize.pipeline.settings import asked_of, freeze, train_settings
@@ -34,41 +33,41 @@ CHECKPOINT_SECONDS = 20
 _CURVE_POINTS = 10
 _CURVE_STATES = 2048
 _SETTLING_STATES = 8192
-_FINAL_STATES = 26_000
 
 
 def train(writer: Writer, job: Job) -> None:
     folder, started = writer.folder, time.perf_counter()
     layout = Layout.load(folder)
-    store = StateStore(folder, layout)
-    asked = asked_of(folder, "train", job)
+    store, asked = StateStore(folder, layout), asked_of(folder, "train", job)
     if "dictionary" in asked:
-        source = Folder(asked["dictionary"])
-        # A model that was accepted when the run was made stays accepted.
-        allowed = job.asked.get("allow_other_model", False) or asked["dictionary"] == folder.stage("train")[
-            "asked"
-        ].get("dictionary")
-        dictionary = borrow_dictionary(source, folder.manifest["model"], folder.layers, allowed)
-        theirs = {**source.stage("train")["settings"], **asked, "dictionary": str(source.path.resolve())}
-        settings = freeze(writer, "train", job, Settings(**theirs))
-        summary = {"curve": [], "revived": 0, "copied": source.stage("train")["files"][DICTIONARY]["sha256"]}
+        dictionary, summary = _copy(writer, store, asked, job)
     else:
         settings = freeze(writer, "train", job, train_settings(asked, layout, len(folder.layers), store.width))
         dictionary, summary = _learn(writer, store, settings, job)
+        dictionary, judged = judge(store, dictionary, settings, job)
+        summary |= judged
     writer.put(DICTIONARY, dictionary.arrays())
-    held_out = _held_out_figures(store, dictionary, settings, job.model.device)
-    if (
-        settings.sparsity
-        and not settings.dictionary
-        and held_out["l0"] is not None
-        and abs(held_out["l0"] / settings.sparsity - 1) > 0.1
-    ):
-        warn(
-            f"Held-out codes have {held_out['l0']:.1f} non-zeros, not the {settings.sparsity:g} asked for. The corpus "
-            "may be too small or too uneven for its held-out passages to be like the rest, or the sparsity too high."
-        )
-    summary |= {"penalty": dictionary.penalty, "held_out": held_out, "seconds": time.perf_counter() - started}
+    summary |= {"penalty": dictionary.penalty, "seconds": time.perf_counter() - started}
     writer.finish("train", [DICTIONARY], summary)
+
+
+def _copy(writer: Writer, store: StateStore, asked: dict[str, Any], job: Job) -> tuple[Dictionary, dict[str, Any]]:
+    folder, source = writer.folder, Folder(asked["dictionary"])
+    # A model that was accepted when the run was made stays accepted.
+    was_accepted = asked["dictionary"] == folder.stage("train")["asked"].get("dictionary")
+    allowed = was_accepted or job.asked.get("allow_other_model", False)
+    dictionary = borrow_dictionary(source, folder.manifest["model"], folder.layers, allowed)
+    theirs = {**source.stage("train")["settings"], "solver": Settings.solver, **asked}
+    settings = freeze(writer, "train", job, Settings(**{**theirs, "dictionary": str(source.path.resolve())}))
+    return dictionary, {
+        "curve": [],
+        "revived": 0,
+        "copied": source.stage("train")["files"][DICTIONARY]["sha256"],
+        "held_out": held_out_figures(
+            store, dictionary, make_solver(dictionary.atoms, settings.solver, job.model.device)
+        ),
+        "penalty_from_held_out": False,
+    }
 
 
 def _learn(writer: Writer, store: StateStore, settings: Settings, job: Job) -> tuple[Dictionary, dict[str, Any]]:
@@ -120,15 +119,3 @@ def _learn(writer: Writer, store: StateStore, settings: Settings, job: Job) -> t
         learner.settle(np.concatenate(read_layers(store, normalization, tokens.reserved, _SETTLING_STATES)))
     dictionary = Dictionary(folder.layers, state.atoms, state.penalty, **vars(normalization))
     return dictionary, {"curve": curve, "revived": state.revived, "copied": None}
-
-
-def _held_out_figures(store: StateStore, dictionary: Dictionary, settings: Settings, device: str) -> dict[str, Any]:
-    layers = read_layers(store, Normalization.of(dictionary), np.flatnonzero(store.held_out()), _FINAL_STATES)
-    solver = make_solver(dictionary.atoms, settings.solver, device)
-    sums = [measure([states], solver, dictionary.penalty, dictionary.atoms)[0] for states in layers]
-    by_layer = [
-        {"layer": layer, **part.figures(dictionary.penalty)}
-        for layer, part in zip(dictionary.layers, sums, strict=True)
-    ]
-    total = reduce(add, sums)
-    return {"states": total.states, **total.figures(dictionary.penalty), "layers": by_layer}

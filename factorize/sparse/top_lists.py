@@ -48,7 +48,7 @@ def _replace_largest(largest: Any, activation: float) -> None:
 
 
 @njit(nogil=True, cache=True)
-def _add(heaps: Any, codes: Any, window_bounds: Any, first_token: int) -> np.ndarray:
+def _add(heaps: Any, codes: Any, window_bounds: Any, first_token: int, ignored: Any) -> np.ndarray:
     largest, activations, tokens = heaps
     row_bounds, factors, values = codes
     # The weakest entries, side by side, so that the usual outcome, a rejection, touches no heap.
@@ -59,6 +59,8 @@ def _add(heaps: Any, codes: Any, window_bounds: Any, first_token: int) -> np.nda
     for window in range(len(entered)):
         count = 0
         for row in range(window_bounds[window], window_bounds[window + 1]):
+            if ignored[row]:
+                continue
             for entry in range(row_bounds[row], row_bounds[row + 1]):
                 factor, value = factors[entry], values[entry]
                 if value > least_largest[factor]:
@@ -87,13 +89,13 @@ class TopLists:
         self._activations = np.zeros((factors, contexts), np.float32)
         self._tokens = np.full((factors, contexts), _NO_TOKEN, np.int64)
 
-    def add(self, codes: csr_matrix, window_bounds: np.ndarray, first_token: int) -> np.ndarray:
-        """Take in whole windows, whose rows in `codes` are tokens from `first_token` on.
+    def add(self, codes: csr_matrix, window_bounds: np.ndarray, first_token: int, ignored: np.ndarray) -> np.ndarray:
+        """Take in whole windows, whose rows in `codes` are tokens from `first_token` on, less those `ignored`.
 
         Returns a mask of the windows that entered a list. Leaving the others out would change nothing, now or later.
         """
         heaps = (self._largest, self._activations, self._tokens)
-        return _add(heaps, (codes.indptr, codes.indices, codes.data), window_bounds, first_token)
+        return _add(heaps, (codes.indptr, codes.indices, codes.data), window_bounds, first_token, ignored)
 
     def importance(self) -> np.ndarray:
         """(factors,) the mean of the K largest activations, zeros included."""

@@ -1,6 +1,7 @@
-"""Sparse codes in a file: one CSR matrix a layer."""
+"""Sparse codes in a file, one CSR matrix a layer, and the counts that go with a shard of them."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,6 +36,29 @@ def read_codes(file: ArrayFile, layer: int, factors: int) -> "csr_matrix":
     return codes
 
 
+@dataclass(frozen=True)
+class CodeShard:
+    """Lists have one entry a layer. The counts cover all states, also those whose codes are not kept."""
+
+    codes: list["csr_matrix"]
+    outliers: np.ndarray  # (layers, tokens) bool
+    fired: np.ndarray  # (layers, factors) on how many tokens that are not outliers
+    missed: np.ndarray  # (layers,) codes over the tolerance
+    worst: np.ndarray  # (layers,) violation
+
+    @classmethod
+    def load(cls, folder: Folder, name: str) -> "CodeShard":
+        with folder.read(name) as file:
+            codes = [read_codes(file, layer, folder.factors) for layer in folder.layers]
+            return cls(codes, file["outliers"].astype(bool), file["fired"], file["missed"], file["worst"])
+
+    def arrays(self, layers: list[int]) -> Arrays:
+        arrays = {"outliers": self.outliers.astype(np.uint8), "fired": self.fired.astype(np.int32)}
+        for codes, layer in zip(self.codes, layers, strict=True):
+            arrays.update(code_arrays(codes, layer))
+        return {**arrays, "missed": self.missed, "worst": self.worst}
+
+
 def keeps_all_codes(folder: Folder) -> bool:
     folder.require("encode")
     return folder.stage("encode")["settings"]["codes"] == "all"
@@ -50,4 +74,13 @@ def stored_codes(folder: Folder, layout: Layout, layer: int) -> Iterator["csr_ma
         )
     for shard in range(layout.shards):
         with folder.read(shard_name("codes", shard)) as file:
-            yield read_codes(file, layer, folder.stage("train")["settings"]["factors"])
+            yield read_codes(file, layer, folder.factors)
+
+
+def stored_outliers(folder: Folder, layout: Layout, layer: int) -> np.ndarray:
+    folder.require("encode")
+    masks = []
+    for shard in range(layout.shards):
+        with folder.read(shard_name("codes", shard)) as file:
+            masks.append(file.dataset("outliers")[folder.layers.index(layer)].astype(bool))
+    return np.concatenate(masks)

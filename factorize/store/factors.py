@@ -1,6 +1,7 @@
 """What `encode` finds out about factors: a table of them all, and each layer's top lists."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -22,14 +23,20 @@ class FactorTable:
         with folder.read(FACTORS) as file:
             return cls(file["importance"], file["fired"])
 
-    def arrays(self, words: list[str]) -> Arrays:
-        return {"importance": self.importance, "fired": self.fired, **pack_strings("words", words)}
+    def arrays(self, words: list[tuple[str, str]]) -> Arrays:
+        """`words` has the pairs of a word and one of its pieces that top lists refer to by number."""
+        return {
+            "importance": self.importance,
+            "fired": self.fired,
+            **pack_strings("words", (word for word, _ in words)),
+            **pack_strings("pieces", (piece for _, piece in words)),
+        }
 
 
-def read_words(folder: Folder) -> Strings:
-    """The words that top lists refer to by number."""
+def read_words(folder: Folder, part: Literal["words", "pieces"]) -> Strings:
+    folder.require("encode")
     with folder.read(FACTORS) as file:
-        return Strings(file, "words")
+        return Strings(file, part)
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class TopList:
 
     tokens: np.ndarray
     activations: np.ndarray
-    words: np.ndarray  # the number of the word that each token is part of
+    words: np.ndarray  # the number of each token's word and piece
 
     @classmethod
     def load(cls, folder: Folder, layer: int) -> "TopList":

@@ -62,6 +62,11 @@ class Folder:
     def layers(self) -> list[int]:
         return self.stage("collect")["settings"]["layers"]
 
+    @property
+    def factors(self) -> int:
+        self.require("train")
+        return self.stage("train")["settings"]["factors"]
+
     def locate(self, name: str) -> Path:
         """The path of one of the run's files, checked the first time if the manifest has its checksum yet."""
         path = self.path / name

@@ -24,7 +24,7 @@ def _layer_axis(axes: Axes, layers: Sequence[int], positions: Sequence[int]) -> 
 
 def _draw_curves(axes: Axes, factors: Sequence[Factor], layers: Sequence[int]) -> None:
     for number, factor in enumerate(factors):
-        words = words_text(factor.top_words[:3])
+        words = words_text(factor.top_words[:3], factor.top_pieces[:3])
         words.truncate(30, overflow="ellipsis")
         colour, marker = _COLOURS[number % len(_COLOURS)], _MARKERS[number % len(_MARKERS)]
         label = f"{factor.factor}: {words.plain or 'dead'}"

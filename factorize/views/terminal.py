@@ -61,10 +61,10 @@ def factor_table(console: Console, factors: Sequence[Factor], layers: Sequence[i
         _number("fires"),
     ]
     by_word = isinstance(factors[0], WordFactor)
-    table = _table(*columns, *([_number("word")] if by_word else []), Column("top words"))
+    table = _table(*columns, *([_number("its share")] if by_word else []), Column("top words"))
     room = max(12, console.width - 33 - max(len(layers), 11) - 11 * by_word)
     for factor in factors:
-        words = words_text(factor.top_words)
+        words = words_text(factor.top_words, factor.top_pieces)
         words.truncate(room, overflow="ellipsis")
         share = [f"{factor.word_share:.0%} at {factor.word_layer:>2}"] if isinstance(factor, WordFactor) else []
         peak = "" if factor.peak_layer is None else str(factor.peak_layer)
@@ -156,4 +156,7 @@ def info_table(info: RunInfo) -> Table:
 
 
 def factor_sample(console: Console, factor: Factor, contexts: Sequence[Context], layers: Sequence[int]) -> Group:
-    return Group(factor_heading(factor, layers), *(_line(console, context, console.width) for context in contexts))
+    words = words_text(factor.top_words, factor.top_pieces)
+    return Group(
+        factor_heading(factor, layers), words, *(_line(console, context, console.width) for context in contexts)
+    )

@@ -19,8 +19,14 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: " " if match[0].isspace() else "\ufffd", text)
 
 
-def words_text(words: Sequence[str]) -> Text:
-    return Text(" ".join(printable(word) if word.strip() else repr(word) for word in words))
+def words_text(words: Sequence[str], pieces: Sequence[str]) -> Text:
+    """A factor that fires on part of a word shows which, as in `Nish[ap]ur`: the word alone would mislead."""
+    shown = []
+    for word, piece in zip(words, pieces, strict=True):
+        before, _, after = word.partition(piece) if piece else ("", "", word)
+        marked = Text.assemble((f"{printable(before)}[", "dim"), printable(piece), (f"]{printable(after)}", "dim"))
+        shown.append(Text(repr(word)) if not word.strip() else Text(printable(word)) if word == piece else marked)
+    return Text(" ").join(shown)
 
 
 def sparkline(values: Sequence[float]) -> Text:

@@ -1,0 +1,84 @@
+"""From shards of codes to top lists, importance and counts, and the files that hold them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from factorize.coding.words import word_around
+from factorize.sparse.top_lists import TopLists
+from factorize.store.arrays import bounds_of
+from factorize.store.codes import CodeShard
+from factorize.store.factors import FACTORS, FactorTable, TopList
+from factorize.store.layout import Layout, layer_name
+from factorize.store.text import visit_tokens
+from factorize.store.writer import Writer
+
+
+def keep_windows(shard: CodeShard, lengths: np.ndarray, kept: np.ndarray) -> CodeShard:
+    """With the codes emptied of all windows but those `kept` (layers, windows)."""
+
+    def emptied(codes: csr_matrix, rows: np.ndarray) -> csr_matrix:
+        counts = np.diff(codes.indptr)
+        entries = np.repeat(rows, counts)
+        return csr_matrix((codes.data[entries], codes.indices[entries], bounds_of(counts * rows)), codes.shape)
+
+    return replace(shard, codes=list(map(emptied, shard.codes, np.repeat(kept, lengths, axis=1))))
+
+
+@dataclass
+class Tally:
+    fired: np.ndarray  # (layers, factors)
+    outliers: np.ndarray  # (layers,)
+    missed: int = 0
+    worst: float = 0.0
+
+    @classmethod
+    def of(cls, shard: CodeShard) -> "Tally":
+        return cls(shard.fired, shard.outliers.sum(axis=1), int(shard.missed.sum()), float(shard.worst.max()))
+
+    def add(self, other: "Tally") -> None:
+        self.fired += other.fired
+        self.outliers += other.outliers
+        self.missed += other.missed
+        self.worst = max(self.worst, other.worst)
+
+
+class Listing:
+    """Outliers are left out of the lists: one fires most factors far harder than any ordinary state does."""
+
+    def __init__(self, layout: Layout, layers: int, factors: int, contexts: int, importance_k: int) -> None:
+        self._layout = layout
+        self.lists = [TopLists(factors, contexts, importance_k) for _ in range(layers)]
+        self.tally = Tally(np.zeros((layers, factors), np.int64), np.zeros(layers, np.int64))
+
+    def add(self, number: int, shard: CodeShard) -> np.ndarray:
+        """Returns a mask (layers, windows) of the shard's windows that entered a list."""
+        self.tally.add(Tally.of(shard))
+        bounds = bounds_of(self._layout.lengths[self._layout.windows_of(number)])
+        layers = zip(self.lists, shard.codes, shard.outliers, strict=True)
+        first = self._layout.first_token(number)
+        return np.stack([lists.add(codes, bounds, first, outliers) for lists, codes, outliers in layers])
+
+    def listed_windows(self) -> np.ndarray:
+        """A mask (layers, windows) of those that hold a top context."""
+        listed = np.zeros((len(self.lists), len(self._layout.lengths)), bool)
+        for mask, lists in zip(listed, self.lists, strict=True):
+            tokens, _ = lists.contexts()
+            mask[self._layout.window_of(tokens[tokens >= 0])] = True
+        return listed
+
+    def write(self, writer: Writer) -> list[str]:
+        """Returns the names of the files."""
+        tokens, activations = zip(*(lists.contexts() for lists in self.lists), strict=True)
+        distinct = np.unique(np.concatenate([np.unique(layer[layer >= 0]) for layer in tokens]))
+        words: dict[tuple[str, str], int] = {}
+        numbers = np.full(len(distinct) + 1, -1, np.int32)  # the first stands for the padding, -1
+        for place, text, window, start, end in visit_tokens(writer.folder, self._layout, distinct):
+            numbers[place + 1] = words.setdefault(word_around(text.text(window), start, end), len(words))
+        names = [layer_name("top", layer) for layer in writer.folder.layers]
+        for name, layer, values in zip(names, tokens, activations, strict=True):
+            writer.put(name, TopList(layer, values, numbers[np.searchsorted(distinct, layer, "right")]).arrays())
+        importance = np.stack([lists.importance() for lists in self.lists], axis=1)
+        writer.put(FACTORS, FactorTable(importance, self.tally.fired.T).arrays(list(words)))
+        return [*names, FACTORS]
