@@ -12,7 +12,7 @@ ROWS = [
     {"pipeline", "analysis"},
     {"coding"},
     {"sparse", "model", "corpus", "store"},
-    {"config", "progress"},
+    {"config", "progress", "ranks"},
     {"errors", "version"},
 ]
 

@@ -147,7 +147,7 @@ def test_training_resumes_from_its_checkpoint(make_run, run, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         make_run(progress=interrupt)
     steps, learn = [], Learner.learn
-    monkeypatch.setattr(Learner, "learn", lambda self, *given: (steps.append(self.state.step), learn(self, *given)))
+    monkeypatch.setattr(Learner, "learn", lambda self, *given: (steps.append(self.step), learn(self, *given)))
     resumed = make_run()
     assert steps == list(range(13, 20)) and checksums(resumed) == checksums(run)
     assert resumed.info().curve == run.info().curve

@@ -3,8 +3,8 @@ import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
 from factorize import DictionaryLearner, FactorizeError
+from factorize.sparse.engine import make_engine
 from factorize.sparse.learner import Learner, LearnerState, unit_rows
-from factorize.sparse.solvers import make_solver
 
 
 def planted(factors=64, width=32, active=3, rows=8000, seed=0):
@@ -44,15 +44,24 @@ def test_new_states_have_the_sparsity_asked_for_after_few_steps(sparsity):
     assert np.count_nonzero(learner.transform(states[6000:])) / 2000 == pytest.approx(sparsity, rel=0.05)
 
 
-def test_unused_and_duplicate_atoms_are_revived():
+@pytest.mark.parametrize("solver", ["active-set", "fista"])
+def test_unused_and_duplicate_atoms_are_revived(solver):
     states, atoms = planted()
     states = np.pad(states, ((0, 0), (0, 1)))
     start = np.pad(atoms, ((0, 0), (0, 1))).astype(np.float32)
     start[0], start[1] = np.eye(33)[32], start[2]  # no state has a part along the first
-    learner = Learner(LearnerState(start, np.zeros(64, "f4"), np.zeros(64, "f4"), 0.2), None, make_solver)
+    learner = Learner(LearnerState(start, np.zeros(64, "f4"), np.zeros(64, "f4"), 0.2), None, make_engine(64, solver))
     for batch in np.split(states, 16) * 5:
         learner.learn(batch, 80)
-    assert learner.state.revived >= 1 and recovered(atoms, learner.state.atoms[:, :32]) == 1
+    assert learner.snapshot().revived >= 1 and recovered(atoms, learner.snapshot().atoms[:, :32]) == 1
+
+
+def test_the_torch_engine_learns_what_the_numpy_engine_learns():
+    states, _ = planted(active=8, rows=2000)
+    options = {"sparsity": 4, "max_steps": 15, "random_state": 0}
+    sparse, dense = (DictionaryLearner(64, solver=name, **options).fit(states) for name in ("active-set", "fista"))
+    assert np.median((sparse.components_ * dense.components_).sum(axis=1)) > 0.999
+    assert dense.alpha_ == pytest.approx(sparse.alpha_, rel=0.05)
 
 
 def test_the_seed_fixes_the_result():

@@ -1,3 +1,6 @@
+import os
+import platform
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,8 +14,9 @@ from scipy.sparse import csr_matrix
 from sklearn.decomposition import sparse_encode as sklearn_encode
 
 from factorize import FactorizeError, FactorizeWarning, sparse_encode
-from factorize.sparse import active_set, solvers
+from factorize.sparse import active_set, products, solvers
 from factorize.sparse.fista import FistaSolver
+from factorize.sparse.lanes import cpu_has
 from factorize.sparse.pivoting import solve_row
 from factorize.sparse.problem import violation
 from factorize.sparse.refit import refit
@@ -98,6 +102,35 @@ def test_the_residual_and_no_rows(solver):
     assert prepared.solve(states[:0], 0.5, 1e-2).codes.shape == (0, 150)
 
 
+@pytest.mark.parametrize("kind", [products.FloatProducts, products.IntegerProducts])
+def test_rough_products_keep_their_error_bound_and_give_certified_codes(monkeypatch, kind):
+    states, atoms = problem(50, 320, 128)
+    states[0], states[1], states[2], atoms[0] = 0, 1e6 * states[1], np.eye(128)[5], np.eye(128)[5]
+    rough = kind(atoms)
+    errors = np.abs(rough(states, 64) - states.astype(float) @ atoms[64:].T).max(axis=1)
+    assert (errors <= rough.error * np.linalg.norm(states, axis=1)).all() and rough.error < 1e-3
+    gram = products.rounded_gram(atoms, rough, 1 / 32000, 2)[:, [products.gram_column(n) for n in range(320)]]
+    np.testing.assert_allclose(gram / 32000, atoms @ atoms.T, atol=rough.error + 1 / 32000)
+    monkeypatch.setattr(active_set, "prepare_products", kind)
+    assert violation(states[2:], atoms, sparse_encode(states[2:], atoms, 0.7).codes, 0.7).max() <= 1e-2
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="elsewhere the portable form is the only one")
+@pytest.mark.parametrize("features", ["+sse2", "+avx2"])
+def test_pair_products_on_older_cpus(features):
+    if not cpu_has(features[1:]):
+        pytest.skip(f"this CPU lacks {features}")
+    program = (
+        "import numba, numpy as np; from factorize.sparse.lanes import add_pair_products as add, load, store\n"
+        "a, b = np.random.default_rng(0).integers(-30000, 30000, (2, 32), np.int16); out = np.arange(16, dtype='i4')\n"
+        "compiled = numba.njit(lambda o, a, b: store(o, 0, add(load(o, 0), load(a, 0), load(b, 0))))\n"
+        "compiled(out, a.view('i4'), b.view('i4'))\n"
+        "assert (out == np.arange(16) + (a.astype(int) * b).reshape(16, 2).sum(1)).all()"
+    )
+    target = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
+    subprocess.run([sys.executable, "-c", program], env={**os.environ, **target}, check=True)
+
+
 def test_threads_and_concurrent_callers_change_nothing():
     states, atoms = problem(1100)
     alone, before = sparse_encode(states, atoms, 0.5, threads=1).codes, torch.get_num_threads()
@@ -122,8 +155,12 @@ def test_pivoting_is_exact_from_a_dependent_support():
 @pytest.mark.parametrize("factors", [150, 600])  # the Gram form and the two-product form
 def test_fista_takes_few_iterations_by_fitting_its_step(factors):
     states, atoms = problem(100, factors, 128, shared=0.5)
-    found = FistaSolver(atoms).iterate(torch.from_numpy(states), 1.5, 1e-2)
+    solver = FistaSolver(torch.from_numpy(atoms))
+    found = solver.iterate(torch.from_numpy(states), 1.5, 1e-2)
     assert found.violation.max() <= 1e-2 and found.iterations.median() <= 25
+    solver.burst = 4  # as on a GPU: finished rows stay in the batch for a while, and must not move
+    later = solver.iterate(torch.from_numpy(states), 1.5, 1e-2)
+    assert (later.iterations == found.iterations).float().mean() > 0.9 and later.violation.max() <= 1e-2
 
 
 def test_fista_halves_its_batch_when_memory_runs_out(monkeypatch):

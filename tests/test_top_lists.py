@@ -16,7 +16,7 @@ def brute_force(column, windows, count):
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=20), st.integers(1, 5), st.integers(1, 9), st.randoms())
-def test_lists_are_exact_in_any_order_and_windows_that_did_not_enter_do_not_matter(lengths, count, k, random):
+def test_lists_are_exact_in_any_order_or_merged_and_windows_that_did_not_enter_do_not_matter(lengths, count, k, random):
     bounds, windows = np.cumsum([0, *lengths]), np.repeat(np.arange(len(lengths)), lengths)
     codes = np.array([[random.choice([0, 0, 1, 2, 3]) for _ in range(3)] for _ in windows], np.float32)
 
@@ -29,7 +29,9 @@ def test_lists_are_exact_in_any_order_and_windows_that_did_not_enter_do_not_matt
         return lists, [w for w in order if lists.add(*parts[w])[0]]
 
     lists, entered = feed(random.sample(range(len(lengths)), len(lengths)))
-    for result in (lists, feed(sorted(entered))[0]):
+    merged = feed(range(0, len(lengths), 2))[0]
+    merged.merge(feed(range(1, len(lengths), 2))[0])
+    for result in (lists, feed(sorted(entered))[0], merged):
         tokens, activations = result.contexts()
         for factor in range(3):
             expected = brute_force(codes[:, factor], windows, count)

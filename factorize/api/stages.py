@@ -16,7 +16,7 @@ from factorize.errors import FactorizeError
 from factorize.pipeline.job import Job
 from factorize.pipeline.stages import branch, fill
 from factorize.progress import Report, silent
-from factorize.store.folder import Folder
+from factorize.ranks import Ranks
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -36,10 +36,11 @@ def _job(stages: tuple[str, ...], run: PathLike | None, keywords: dict[str, Any]
     if loaded is not None or ("collect" not in stages and keywords.get("model") is None):
         asked.pop("model", None)
     given = asked.get("model") if loaded is None else loaded
+    settings, ranks = Settings(**asked), Ranks.join()
+    model = ModelSource(given, settings.device, settings.trust_remote_code)
     if isinstance(run, Run) and given is None and not {"device", "trust_remote_code"} & set(asked):
-        return Job(stages, asked, run._model, report or silent)
-    settings = Settings(**asked)
-    return Job(stages, asked, ModelSource(given, settings.device, settings.trust_remote_code), report or silent)
+        model = run._model
+    return Job(stages, asked, model, report if report and ranks.leads else silent, ranks)
 
 
 def _start(
@@ -85,7 +86,7 @@ def collect(
 def train(run: PathLike, out: PathLike | None = None, **settings: Any) -> Run:
     """Learn the dictionary. With `out`, in a new run that shares the states of `run`."""
     job = _job(("train",), run, settings)
-    return Run(fill(run, job) if out is None else branch(Folder(run), out, job), job.model)
+    return Run(fill(run, job) if out is None else branch(run, out, job), job.model)
 
 
 def encode(run: PathLike, **settings: Any) -> Run:

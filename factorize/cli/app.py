@@ -2,6 +2,7 @@
 
 import io
 import sys
+import time
 import warnings
 from typing import Annotated, Any
 
@@ -10,7 +11,10 @@ import typer
 from factorize.cli import ask, make
 from factorize.cli.output import note
 from factorize.errors import FactorizeError
+from factorize.ranks import PeerError, launched_rank
 from factorize.version import __version__
+
+_GRACE_SECONDS = 3
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -53,5 +57,9 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             app(arguments, prog_name="factorize")
         except FactorizeError as error:
-            note(str(error), "error: ", "bold red")
+            rank, ranks = launched_rank()
+            if isinstance(error, PeerError):
+                # The launcher ends every rank when one exits, so the one that knows the cause must go first.
+                time.sleep(_GRACE_SECONDS)
+            note(str(error), f"error on rank {rank}: " if ranks > 1 else "error: ", "bold red")
             sys.exit(2)

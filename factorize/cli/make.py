@@ -20,6 +20,7 @@ from factorize.cli.options import (
 )
 from factorize.cli.output import command, console, print_json, suggest
 from factorize.config import ABOUT, names_of
+from factorize.ranks import launched_rank
 
 if TYPE_CHECKING:
     from factorize.api.run import Run
@@ -31,6 +32,8 @@ def _fill(call: Callable[..., "Run"], as_json: bool, *arguments: Any, **keywords
 
     with showing_progress() as progress:
         made = call(*arguments, progress=progress, **given(keywords))
+    if launched_rank()[0] > 0:
+        raise typer.Exit  # the leader speaks for all
     if as_json:
         print_json(made.info())
     else:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from factorize.pipeline.job import Job
-from factorize.progress import Progress
-from factorize.store.arrays import Arrays
+from factorize.store.arrays import Arrays, bounds_of
 from factorize.store.layout import LAYOUT, Layout, shard_name
 from factorize.store.states import LARGEST_EXPONENT
 from factorize.store.text import read_token_ids
@@ -39,23 +38,17 @@ def collect(writer: Writer, job: Job) -> None:
     folder, started = writer.folder, time.perf_counter()
     layout = Layout.load(folder)
     names = [shard_name("states", shard) for shard in range(layout.state_shards)]
-    waiting = [shard for shard, name in enumerate(names) if not writer.has(name)]
-    total = int(layout.lengths[layout.stored].sum())
-    done = total - sum(int(layout.lengths[layout.stored_in(shard)].sum()) for shard in waiting)
-
-    def advance(tokens: int) -> None:
-        nonlocal done
-        done += tokens
-        job.report(Progress("collect", done, total, "tokens"))
-
-    model = job.model.load_for(folder)
-    advance(0)
-    for shard in waiting:
+    sizes, waiting = np.diff(bounds_of(layout.lengths[layout.stored])[layout.state_bounds]), writer.missing(names)
+    mine, model = job.ranks.portion(waiting), job.model.load_for(folder)
+    advance = job.counter("collect", sizes, waiting)
+    for shard in mine:
         ids = read_token_ids(folder, layout, layout.stored_in(shard))
         writer.put(names[shard], state_arrays(model, ids, folder.layers, advance))
+    writer.meet()
     summary = {
-        "stored_tokens": total,
+        "stored_tokens": int(sizes.sum()),
         "held_out_tokens": int(layout.lengths[layout.held_out].sum()),
         "seconds": time.perf_counter() - started,
     }
-    writer.finish("collect", [LAYOUT, *(shard_name("text", shard) for shard in range(layout.shards)), *names], summary)
+    files = [LAYOUT, *(shard_name("text", shard) for shard in range(layout.shards)), *names]
+    writer.lead(lambda: writer.finish("collect", files, summary))

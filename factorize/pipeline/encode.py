@@ -18,7 +18,7 @@ from factorize.pipeline.job import Job
 from factorize.pipeline.listing import Listing, Tally, keep_windows
 from factorize.pipeline.settings import asked_of, encode_settings, freeze
 from factorize.pipeline.shard_coder import ShardCoder
-from factorize.progress import Progress
+from factorize.ranks import Ranks
 from factorize.sparse.solvers import report_misses
 from factorize.store.codes import CodeShard
 from factorize.store.layout import Layout, shard_name
@@ -39,33 +39,27 @@ def _code_shards(writer: Writer, layout: Layout, settings: Settings, job: Job) -
     assert settings.importance_k
     listing = Listing(layout, layers, folder.factors, settings.contexts, settings.importance_k)
     names = [shard_name("codes" if keeps_all else SCRATCH, number) for number in range(layout.shards)]
-    present = [number for number, name in enumerate(names) if writer.has(name)]
-    done = layers * int(np.diff(layout.token_bounds[layout.shard_bounds])[present].sum())
-
-    def advance(states: int) -> None:
-        nonlocal done
-        done += states
-        job.report(Progress("encode", done // layers, layout.tokens, "tokens"))
-
-    for number in present:
+    waiting, coder = writer.missing(names), ShardCoder(folder, layout, settings, job.model)
+    for number in job.ranks.portion(sorted(set(range(layout.shards)) - set(waiting))):
         listing.add(number, CodeShard.load(folder, names[number]))
-    coder = ShardCoder(folder, layout, settings, job.model)
-    advance(0)
-    for number in sorted(set(range(layout.shards)) - set(present)):
+    advance = job.counter("encode", np.diff(layout.token_bounds[layout.shard_bounds]), waiting, passes=layers)
+    for number in job.ranks.portion(waiting):
         shard = coder.encode(number, advance)
         entered = listing.add(number, shard)
         if not keeps_all:
             shard = keep_windows(shard, layout.lengths[layout.windows_of(number)], entered)
         writer.put(names[number], shard.arrays(folder.layers))
-    writer.wait()
+    writer.meet()
+    listing.merge(job.ranks)
     return listing
 
 
-def _cut_down(writer: Writer, layout: Layout, listed: np.ndarray) -> None:
-    for number in range(layout.shards):
+def _cut_down(writer: Writer, layout: Layout, listed: np.ndarray, ranks: Ranks) -> None:
+    for number in ranks.portion(range(layout.shards)):
         shard, windows = CodeShard.load(writer.folder, shard_name(SCRATCH, number)), layout.windows_of(number)
         kept = keep_windows(shard, layout.lengths[windows], listed[:, windows])
         writer.put(shard_name("codes", number), kept.arrays(writer.folder.layers))
+    writer.meet()
 
 
 def _summarize(tally: Tally, states: int, tol: float, job: Job) -> dict[str, Any]:
@@ -91,10 +85,14 @@ def _summarize(tally: Tally, states: int, tol: float, job: Job) -> dict[str, Any
 
 def encode(writer: Writer, job: Job) -> None:
     started, layout = time.perf_counter(), Layout.load(writer.folder)
-    settings = _start(writer, layout, job)
+    settings = writer.lead(lambda: _start(writer, layout, job))
     listing = _code_shards(writer, layout, settings, job)
     if settings.codes == "top":
-        _cut_down(writer, layout, listing.listed_windows())
-    names = [*(shard_name("codes", number) for number in range(layout.shards)), *listing.write(writer)]
-    summary = _summarize(listing.tally, layout.tokens * len(listing.lists), settings.tol, job)
-    writer.finish("encode", names, {**summary, "seconds": time.perf_counter() - started})
+        _cut_down(writer, layout, job.ranks.lead(listing.listed_windows), job.ranks)
+
+    def finish() -> None:
+        names = [*(shard_name("codes", number) for number in range(layout.shards)), *listing.write(writer)]
+        summary = _summarize(listing.tally, layout.tokens * len(listing.lists), settings.tol, job)
+        writer.finish("encode", names, {**summary, "seconds": time.perf_counter() - started})
+
+    writer.lead(finish)

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +10,8 @@ from factorize.coding.normalization import Normalization
 from factorize.config import DEFAULT_SPARSITY, Settings
 from factorize.errors import FactorizeError
 from factorize.progress import duration_text, size_text
-from factorize.sparse.learner import TRIAL_STATES, Learner
-from factorize.sparse.solvers import make_solver
+from factorize.sparse.engine import make_engine
+from factorize.sparse.learner import TRIAL_STATES, first_state
 from factorize.store.dictionary import Dictionary
 from factorize.store.disk import free_bytes
 from factorize.store.layout import Layout
@@ -33,13 +32,9 @@ def time_coding(states: np.ndarray, settings: Settings, dictionary: Dictionary |
     normalization = Normalization.of(dictionary) if dictionary else Normalization.fit(states, settings.normalize)
     random = np.random.default_rng(0)
     sample = random.permutation(np.concatenate([normalization.apply(layer, at) for at, layer in enumerate(states)]))
-    prepare = partial(make_solver, name=settings.solver, device=device)
-    if dictionary:
-        atoms, penalty = dictionary.atoms, dictionary.penalty
-    else:
-        start = Learner.start(sample, random, settings.factors, settings.penalty, settings.sparsity, prepare).state
-        atoms, penalty = start.atoms, start.penalty
-    solver, trial = prepare(atoms), sample[: 4 * TRIAL_STATES]
+    engine = make_engine(settings.factors, settings.solver, device)
+    start = dictionary or first_state(sample, random, settings.factors, settings.penalty, settings.sparsity, engine)
+    solver, penalty, trial = engine.solver(engine.place(start.atoms)), start.penalty, sample[: 4 * TRIAL_STATES]
     solver.solve(trial[:8], penalty, settings.tol)  # compiles, the first time
     started = time.perf_counter()
     codes = solver.solve(trial, penalty, settings.tol).codes
@@ -71,7 +66,7 @@ def check_room(path: Path, needed: float) -> None:
 
 
 def stage_seconds(
-    layout: Layout, layers: int, settings: Settings, token_seconds: float, coding: CodingCost | None
+    layout: Layout, layers: int, settings: Settings, token_seconds: float, coding: CodingCost | None, ranks: int
 ) -> dict[str, float]:
     stored = int(layout.lengths[layout.stored].sum())
     seconds = {"collect": stored * token_seconds}
@@ -79,7 +74,7 @@ def stage_seconds(
         if settings.steps and settings.batch_size:
             seconds["train"] = settings.steps * settings.batch_size * coding.seconds * _STEP_OVERHEAD
         seconds["encode"] = layout.tokens * layers * coding.seconds + (layout.tokens - stored) * token_seconds
-    return seconds
+    return {stage: time / ranks for stage, time in seconds.items()}
 
 
 def describe(layout: Layout, layers: int, seconds: dict[str, float], size: float) -> str:

@@ -17,6 +17,11 @@ from factorize.store.writer import Writer
 
 
 def index(writer: Writer, job: Job) -> None:
+    """The leader does it all: it only copies a small part of the codes."""
+    writer.lead(lambda: _index(writer, job))
+
+
+def _index(writer: Writer, job: Job) -> None:
     folder, started = writer.folder, time.perf_counter()
     freeze(writer, "index", job, Settings())
     layout, factors = Layout.load(folder), folder.factors

@@ -1,10 +1,14 @@
 """What the stages share while one command fills a run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from factorize.coding.model_source import ModelSource
 from factorize.progress import Progress, Report
+from factorize.ranks import ALONE, Ranks
 
 
 @dataclass(frozen=True)
@@ -12,7 +16,24 @@ class Job:
     stages: tuple[str, ...]  # those that this command runs
     asked: dict[str, Any]  # the settings that the user gave, parsed
     model: ModelSource
-    report: Report = field(repr=False)
+    report: Report = field(repr=False)  # the leader's; the other ranks are silent
+    ranks: Ranks = ALONE
+
+    def counter(self, task: str, sizes: np.ndarray, waiting: list[int], passes: int = 1) -> Callable[[int], None]:
+        """Reports progress through shards of `sizes` tokens, of which this rank does its portion of those `waiting`.
+
+        Call it with each count of tokens done, `passes` times over. The other ranks are taken to keep pace.
+        """
+        total, left = int(sizes.sum()), int(sizes[waiting].sum())
+        mine, done = passes * int(sizes[list(self.ranks.portion(waiting))].sum()), 0
+
+        def advance(tokens: int) -> None:
+            nonlocal done
+            done += tokens
+            self.report(Progress(task, total - left + left * done // max(mine, 1), total, "tokens"))
+
+        advance(0)
+        return advance
 
     def say(self, task: str, message: str) -> None:
         self.report(Progress(task, message=message))

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from factorize.coding.words import word_around
+from factorize.ranks import Ranks
 from factorize.sparse.top_lists import TopLists
 from factorize.store.arrays import bounds_of
 from factorize.store.codes import CodeShard
@@ -59,6 +60,14 @@ class Listing:
         layers = zip(self.lists, shard.codes, shard.outliers, strict=True)
         first = self._layout.first_token(number)
         return np.stack([lists.add(codes, bounds, first, outliers) for lists, codes, outliers in layers])
+
+    def merge(self, ranks: Ranks) -> None:
+        """On all ranks together: the leader's lists take in the others'. A layer at a time, to bound its memory."""
+        for tally in ranks.gather(self.tally)[1:]:
+            self.tally.add(tally)
+        for lists in self.lists:
+            for other in ranks.gather(lists)[1:]:
+                lists.merge(other)
 
     def listed_windows(self) -> np.ndarray:
         """A mask (layers, windows) of those that hold a top context."""

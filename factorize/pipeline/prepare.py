@@ -74,8 +74,9 @@ def _try_a_batch(sample: WindowSample, model: "Transformer", layers: list[int]) 
     from factorize.model.transformer import plan_batches
 
     ids = [window.tokens[:, 0] for window in islice(sample, 500)]
-    batches = plan_batches(np.array([len(window) for window in ids]), min(model.batch_tokens, 1024))
+    batches = plan_batches(np.array([len(window) for window in ids]), min(model.batch_tokens, 768))
     ids = [ids[number] for number in batches[len(batches) // 2]]
+    model.states(ids[: 1 + len(ids) // 2], layers)  # the first pass pays for setting up memory and kernels
     started = time.perf_counter()
     states = model.states(ids, layers)
     return states, (time.perf_counter() - started) / states.shape[1]
@@ -108,7 +109,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
                 coding = forecast.time_coding(states, later, dictionary, job.model.device)
             size += forecast.code_bytes(layout, len(layers), later, coding.nonzeros if coding else later.sparsity)
         forecast.check_room(Path(out).expanduser(), size)
-        seconds = forecast.stage_seconds(layout, len(layers), later, token_seconds, coding)
+        seconds = forecast.stage_seconds(layout, len(layers), later, token_seconds, coding, job.ranks.size)
         job.say("plan", forecast.describe(layout, len(layers), seconds, size))
 
         description: dict[str, Any] = {

@@ -9,6 +9,7 @@ from factorize.errors import FactorizeError
 from factorize.pipeline.job import Job
 from factorize.progress import size_text
 from factorize.sparse.learner import check_sparsity, default_batch_size, default_sparsity, default_steps
+from factorize.sparse.solvers import check_solver
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout
@@ -83,10 +84,7 @@ def check_request(asked: dict[str, Any]) -> None:
     """What can be known before a model or a corpus is read."""
     if "dictionary" in asked and (idle := sorted(learning_names() & set(asked))):
         raise FactorizeError(f"--dictionary brings its own training, so {flag(idle[0])} cannot go with it.")
-    if asked.get("solver") == "spams":
-        from factorize.sparse.spams_solver import require_spams
-
-        require_spams()
+    check_solver(asked.get("factors", Settings.factors), asked.get("solver", Settings.solver))
 
 
 def train_settings(asked: dict[str, Any], layout: Layout, layers: int, width: int) -> Settings:

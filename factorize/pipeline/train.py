@@ -1,11 +1,13 @@
 """The stage `train`: the normalisation, the atoms and the penalty, with held-out figures along the way.
 
-A step's batch depends on the seed and the step's number alone, so a resumed run ends as an unbroken one would.
+A step's batch depends on the seed and the step's number alone, so a resumed run ends as an unbroken one would,
+and several ranks, which share each batch, end as one would but for rounding.
 """
 
 import json
 import time
-from functools import partial, reduce
+from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 from operator import add
 from typing import Any
 
@@ -19,7 +21,9 @@ from factorize.pipeline.job import Job
 from factorize.pipeline.sampling import TrainingTokens, fit_normalization, read_layers, read_ordinary
 from factorize.pipeline.settings import asked_of, freeze, train_settings
 from factorize.progress import Progress
-from factorize.sparse.learner import TRIAL_STATES, Learner, LearnerState
+from factorize.ranks import ALONE, Ranks
+from factorize.sparse.engine import Engine, make_engine
+from factorize.sparse.learner import TRIAL_STATES, Learner, LearnerState, first_state
 from factorize.sparse.solvers import make_solver
 from factorize.store.arrays import Strings, pack_strings
 from factorize.store.dictionary import DICTIONARY, Dictionary
@@ -39,16 +43,21 @@ def train(writer: Writer, job: Job) -> None:
     folder, started = writer.folder, time.perf_counter()
     layout = Layout.load(folder)
     store, asked = StateStore(folder, layout), asked_of(folder, "train", job)
+
+    def finish(dictionary: Dictionary, summary: dict[str, Any]) -> None:
+        writer.put(DICTIONARY, dictionary.arrays())
+        summary |= {"penalty": dictionary.penalty, "seconds": time.perf_counter() - started}
+        writer.finish("train", [DICTIONARY], summary)
+
     if "dictionary" in asked:
-        dictionary, summary = _copy(writer, store, asked, job)
-    else:
-        settings = freeze(writer, "train", job, train_settings(asked, layout, len(folder.layers), store.width))
-        dictionary, summary = _learn(writer, store, settings, job)
-        dictionary, judged = judge(store, dictionary, settings, job)
-        summary |= judged
-    writer.put(DICTIONARY, dictionary.arrays())
-    summary |= {"penalty": dictionary.penalty, "seconds": time.perf_counter() - started}
-    writer.finish("train", [DICTIONARY], summary)
+        writer.lead(lambda: finish(*_copy(writer, store, asked, job)))
+        return
+    settings = writer.lead(
+        lambda: freeze(writer, "train", job, train_settings(asked, layout, len(folder.layers), store.width))
+    )
+    training = _Training(writer, store, settings, job)
+    training.run()
+    writer.lead(lambda: finish(*training.conclude()))
 
 
 def _copy(writer: Writer, store: StateStore, asked: dict[str, Any], job: Job) -> tuple[Dictionary, dict[str, Any]]:
@@ -70,52 +79,72 @@ def _copy(writer: Writer, store: StateStore, asked: dict[str, Any], job: Job) ->
     }
 
 
-def _learn(writer: Writer, store: StateStore, settings: Settings, job: Job) -> tuple[Dictionary, dict[str, Any]]:
-    folder, steps, batch_size = writer.folder, settings.steps, settings.batch_size
-    assert steps and batch_size
-    job.report(Progress("train", 0, steps, "steps"))
-    data_seed = folder.stage("collect")["settings"]["data_seed"]
-    tokens = TrainingTokens(store, settings.weighting, data_seed, reserve=settings.sparsity is not None)
-    normalization = fit_normalization(store, tokens.sample, len(folder.layers), settings.normalize)
-    held_out = read_layers(store, normalization, np.flatnonzero(store.held_out()), _CURVE_STATES)
-    prepare = partial(make_solver, name=settings.solver, device=job.model.device)
+class _Training:
+    def __init__(self, writer: Writer, store: StateStore, settings: Settings, job: Job) -> None:
+        self._writer, self._store, self._settings, self._job = writer, store, settings, job
+        job.report(Progress("train", 0, settings.steps, "steps"))
+        data_seed, layers = writer.folder.stage("collect")["settings"]["data_seed"], len(writer.folder.layers)
+        self._tokens = TrainingTokens(store, settings.weighting, data_seed, reserve=settings.sparsity is not None)
+        self._normalization = job.ranks.lead(
+            lambda: fit_normalization(store, self._tokens.sample, layers, settings.normalize)
+        )
+        engine = make_engine(settings.factors, settings.solver, job.model.device)
+        state, self._curve = job.ranks.lead(
+            lambda: self._resume() if writer.has(CHECKPOINT) else (self._begin(engine), [])
+        )
+        self._learner = Learner(state, settings.sparsity, engine, job.ranks)
 
-    def draw(random: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        while True:  # a batch of one or two may hold only outliers
-            slots, chances = tokens.draw(random, count)
-            states, kept = read_ordinary(store, normalization, random.integers(len(folder.layers), size=count), slots)
-            if len(states):
-                return states, 1 / chances[kept]
+    def _draw(self, step: int, count: int, ranks: Ranks) -> tuple[np.ndarray, np.ndarray]:
+        """This rank's part of a step's batch, and the weights that undo the draw's bias."""
+        random = np.random.default_rng([self._settings.seed, step])
+        slots, chances = self._tokens.draw(random, count)
+        places, mine = random.integers(len(self._normalization.mean), size=count), slice(ranks.rank, None, ranks.size)
+        states, kept = read_ordinary(self._store, self._normalization, places[mine], slots[mine])
+        return states, 1 / chances[mine][kept]
 
-    if writer.has(CHECKPOINT):
-        with folder.read(CHECKPOINT) as file:
-            learner = Learner(LearnerState.from_arrays(file.__getitem__), settings.sparsity, prepare)
-            curve = json.loads(Strings(file, "curve")[0])
-    else:
-        random = np.random.default_rng([settings.seed, 0])
-        seeds = random.permutation(draw(random, settings.factors + 2 * TRIAL_STATES)[0])
-        learner, curve = (
-            Learner.start(seeds, random, settings.factors, settings.penalty, settings.sparsity, prepare),
-            [],
+    def _begin(self, engine: Engine) -> LearnerState:
+        settings, random = self._settings, np.random.default_rng(self._settings.seed)
+        states, _ = self._draw(0, settings.factors + 2 * TRIAL_STATES, ALONE)
+        return first_state(
+            random.permutation(states), random, settings.factors, settings.penalty, settings.sparsity, engine
         )
 
-    state, saved, message = learner.state, time.perf_counter(), ""
-    # Closer together at the start, where the curve is steep.
-    marks = {round(steps * (point / _CURVE_POINTS) ** 2) for point in range(1, _CURVE_POINTS + 1)}
-    while state.step < steps:
-        states, weights = draw(np.random.default_rng([settings.seed, state.step + 1]), batch_size)
-        learner.learn(states, steps, weights)
-        if state.step in marks:
-            figures = reduce(add, measure(held_out, prepare(state.atoms), state.penalty)).figures(state.penalty)
-            curve.append({"step": state.step, "penalty": state.penalty, **figures})
-            if figures["fvu"] is not None:
-                message = f"held out: {figures['fvu']:.3f} unexplained, {figures['l0']:.0f} non-zeros"
-        if time.perf_counter() - saved > CHECKPOINT_SECONDS:
-            writer.put(CHECKPOINT, {**state.arrays(), **pack_strings("curve", [json.dumps(curve)])})
-            saved = time.perf_counter()
-        job.report(Progress("train", state.step, steps, "steps", message))
+    def _resume(self) -> tuple[LearnerState, list[dict[str, Any]]]:
+        with self._writer.folder.read(CHECKPOINT) as file:
+            return LearnerState.from_arrays(file.__getitem__), json.loads(Strings(file, "curve")[0])
 
-    if settings.sparsity is not None:
-        learner.settle(np.concatenate(read_layers(store, normalization, tokens.reserved, _SETTLING_STATES)))
-    dictionary = Dictionary(folder.layers, state.atoms, state.penalty, **vars(normalization))
-    return dictionary, {"curve": curve, "revived": state.revived, "copied": None}
+    def run(self) -> None:
+        learner, job, steps, batch_size = self._learner, self._job, self._settings.steps, self._settings.batch_size
+        assert steps and batch_size
+        held_out = read_layers(self._store, self._normalization, np.flatnonzero(self._store.held_out()), _CURVE_STATES)
+        # Closer together at the start, where the curve is steep.
+        marks = {round(steps * (point / _CURVE_POINTS) ** 2) for point in range(1, _CURVE_POINTS + 1)}
+        saved, message = time.perf_counter(), ""
+        with ThreadPoolExecutor(1) as reader:
+            batch = reader.submit(self._draw, learner.step + 1, batch_size, job.ranks)
+            while learner.step < steps:
+                states, weights = batch.result()
+                batch = reader.submit(self._draw, learner.step + 2, batch_size, job.ranks)
+                learner.learn(states, steps, weights)
+                if job.ranks.leads and learner.step in marks:
+                    message = self._measure(held_out)
+                if job.ranks.leads and time.perf_counter() - saved > CHECKPOINT_SECONDS:
+                    curve = pack_strings("curve", [json.dumps(self._curve)])
+                    self._writer.put(CHECKPOINT, {**learner.snapshot().arrays(), **curve})
+                    saved = time.perf_counter()
+                job.report(Progress("train", learner.step, steps, "steps", message))
+
+    def _measure(self, held_out: list[np.ndarray]) -> str:
+        learner = self._learner
+        figures = reduce(add, measure(held_out, learner.solver(), learner.penalty)).figures(learner.penalty)
+        self._curve.append({"step": learner.step, "penalty": learner.penalty, **figures})
+        fvu, l0 = figures["fvu"], figures["l0"]
+        return "" if fvu is None else f"held out: {fvu:.3f} unexplained, {l0:.0f} non-zeros"
+
+    def conclude(self) -> tuple[Dictionary, dict[str, Any]]:
+        reserved = read_layers(self._store, self._normalization, self._tokens.reserved, _SETTLING_STATES)
+        self._learner.settle(np.concatenate(reserved))
+        state = self._learner.snapshot()
+        dictionary = Dictionary(self._writer.folder.layers, state.atoms, state.penalty, **vars(self._normalization))
+        dictionary, judged = judge(self._store, dictionary, self._settings, self._job)
+        return dictionary, {"curve": self._curve, "revived": state.revived, "copied": None, **judged}

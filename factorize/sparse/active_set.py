@@ -4,87 +4,72 @@ import threading
 
 import numpy as np
 
-from factorize.sparse.active_set_kernel import TILE, Tables, WorkingSet, round_gram_block, solve_block
-from factorize.sparse.lanes import LANES
+from factorize.sparse.active_set_kernel import Tables, WorkingSet, solve_block
+from factorize.sparse.lanes import LANES, TILE, aligned_zeros, padded
 from factorize.sparse.pivoting import finish_misses
 from factorize.sparse.problem import SparseCodes, stack_rows
+from factorize.sparse.products import LENGTH, prepare_products, rounded_gram
 from factorize.sparse.threads import map_blocks
 
-_BLOCK = 256
-_LARGEST_ENTRY = 32_000  # of the rounded Gram matrix: int16, with room for the product's own rounding
+
+def _block_rows(states: int) -> int:
+    """Large blocks read the atoms less often; a small job needs small ones to keep the threads busy."""
+    return 384 if states >= 3000 else 96
 
 
-def gram_bytes(factors: int) -> int:
-    return 2 * factors * _padded(factors)
-
-
-def _padded(length: int) -> int:
-    return -(-length // TILE) * TILE
-
-
-def _aligned_zeros(shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(shape)
-
-
-def _pad_rows(matrix: np.ndarray, dtype: np.typing.DTypeLike) -> np.ndarray:
-    padded = _aligned_zeros((len(matrix), _padded(matrix.shape[1])), dtype)
-    padded[:, : matrix.shape[1]] = matrix
-    return padded
+def _pad(matrix: np.ndarray, rows: int, dtype: np.typing.DTypeLike) -> np.ndarray:
+    out = aligned_zeros((rows, padded(matrix.shape[1])), dtype)
+    out[: len(matrix), : matrix.shape[1]] = matrix
+    return out
 
 
 class ActiveSetSolver:
     def __init__(self, atoms: np.ndarray, threads: int | None = None) -> None:
-        self._threads = threads
-        factors, self._width = atoms.shape
-        padded = _pad_rows(atoms, atoms.dtype)
-        squared_norms = np.einsum("ij,ij->i", atoms, atoms)
-        unit = float(squared_norms.max() or 1) / _LARGEST_ENTRY
-        gram = _aligned_zeros((factors, _padded(factors)), np.int16)
-
-        def fill(rows: slice) -> None:
-            round_gram_block(gram, padded[rows] @ padded[rows.start :].T, rows.start, unit)
-
-        map_blocks(fill, factors, _BLOCK // 2, threads)
-        self.tables = Tables(padded, squared_norms, gram, unit)
+        self._atoms, self._threads = atoms, threads
+        whole = _pad(atoms, padded(len(atoms)), atoms.dtype)
+        squared_norms = np.einsum("ij,ij->i", whole, whole)
+        longest = float(np.sqrt(squared_norms.max())) or 1.0
+        self._products, unit = prepare_products(whole), longest**2 / LENGTH
+        gram = rounded_gram(whole, self._products, unit, threads)
+        self._tables = Tables(whole, squared_norms, gram, gram.view(np.int32), unit, longest, self._products.error)
 
     def solve(self, states: np.ndarray, penalty: float, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
-        atoms = self.tables.atoms
-        local = threading.local()
+        local, (factors, width) = threading.local(), self._atoms.shape
 
         def solve_rows(rows: slice) -> tuple[np.ndarray, ...]:
             if not hasattr(local, "work"):
                 local.work = self._working_set()
-            block = _pad_rows(states[rows], atoms.dtype)
-            found = solve_block(self.tables, local.work, block, block @ atoms.T, penalty, tol)
+            block = _pad(states[rows], rows.stop - rows.start, self._atoms.dtype)
+            found = solve_block(self._tables, local.work, block, self._products(block), factors, penalty, tol)
             if residual is not None:
-                residual[rows] = block[:, : self._width]
+                residual[rows] = block[:, :width]
             return found
 
-        blocks = map_blocks(solve_rows, len(states), _BLOCK, self._threads) or [solve_rows(slice(0, 0))]
-        counts, factors, activations, violation = (np.concatenate(part) for part in zip(*blocks, strict=True))
-        result = SparseCodes(stack_rows(counts, factors, activations, len(atoms)), violation)
-        return finish_misses(result, states, atoms[:, : self._width], penalty, tol, residual)
+        blocks = map_blocks(solve_rows, len(states), _block_rows(len(states)), self._threads) or [
+            solve_rows(slice(0, 0))
+        ]
+        counts, indices, activations, violation = (np.concatenate(part) for part in zip(*blocks, strict=True))
+        result = SparseCodes(stack_rows(counts, indices, activations, factors), violation)
+        return finish_misses(result, states, self._atoms, penalty, tol, residual)
 
     def _working_set(self) -> WorkingSet:
-        real = self.tables.atoms.dtype
-        factors, width = self.tables.gram.shape[1], self.tables.atoms.shape[1]
+        real = self._tables.atoms.dtype
+        factors, width = self._tables.atoms.shape
         # A support has at most `width` atoms. An odd number of vectors a row spreads rows over the cache's sets.
         capacity = min(factors, 3 * width + 4 * TILE) + LANES
         return WorkingSet(
-            start=_aligned_zeros((factors,), real),
-            outside=_aligned_zeros((factors,), real),
-            dense=_aligned_zeros((factors,), real),
+            start=aligned_zeros((factors,), real),
+            outside=aligned_zeros((factors,), real),
+            dense=aligned_zeros((factors,), real),
             members=np.zeros(capacity, np.uint32),
-            code=_aligned_zeros((capacity,), real),
-            gradient=_aligned_zeros((capacity,), real),
-            inverse=_aligned_zeros((capacity,), real),
-            gram=_aligned_zeros((capacity, capacity), real),
+            columns=np.zeros(capacity, np.uint32),
+            code=aligned_zeros((capacity,), real),
+            gradient=aligned_zeros((capacity,), real),
+            inverse=aligned_zeros((capacity,), real),
+            gram=aligned_zeros((capacity, capacity), real),
             gathered=np.zeros(capacity, np.int32),
             support=np.zeros(capacity + LANES, np.uint32),
-            weights=_aligned_zeros((capacity + LANES,), real),
-            residual=_aligned_zeros((width,), real),
+            weights=aligned_zeros((capacity + LANES,), real),
+            whole=np.zeros(capacity + LANES, np.int32),
+            residual=aligned_zeros((width,), real),
         )

@@ -3,10 +3,10 @@
 Each round admits the atoms of largest gradient to the working set, runs coordinate descent on their sub-Gram
 matrix, and refreshes the gradient of all other atoms from the Gram rows of the support.
 
-The Gram matrix is rounded to 16-bit integers, which halves the memory traffic that bounds this loop. A gradient
-taken from it is off by at most `unit * sum(code) / 2`. So the last check forms the true residual, and takes
-from it the gradient of every atom that this error could hide. Should that check fail, descent goes on from the
-true gradients, which removes the rounding's effect as iterative refinement does.
+The Gram matrix is rounded to 16-bit integers, which halves the memory traffic that bounds this loop, so a gradient
+taken from it is only good to within a known error. The last check therefore forms the true residual, and takes from
+it the gradient of every atom that this error could hide. Should that check fail, descent goes on from the true
+gradients, which removes the rounding's effect as iterative refinement does.
 """
 
 from typing import Any, NamedTuple
@@ -14,13 +14,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from factorize.sparse.lanes import LANES, above, add_scaled, add_up, count_bits, load, lowest_bit, repeat, store
-
-# Rows of the Gram matrix and of the atoms are padded with zeros to a multiple of this.
-TILE = 4 * LANES
+from factorize.sparse.lanes import (
+    LANES,
+    TILE,
+    above,
+    add_pair_products,
+    add_scaled,
+    add_up,
+    count_bits,
+    load,
+    lowest_bit,
+    prefetch,
+    repeat,
+    store,
+)
+from factorize.sparse.products import LENGTH, gram_column
 
 _STREAMS = 8
-_FEWEST_ADMITTED = 40
+_FEWEST_ADMITTED = 30
+_NEAR = 0.03
 _RELAXATION = 1.1
 _MAX_ROUNDS = 100
 _MAX_SWEEPS = 300
@@ -32,10 +44,13 @@ _helper = njit(nogil=True, cache=True, error_model="numpy", _nrt=False, forceinl
 class Tables(NamedTuple):
     """What the kernel knows of a dictionary."""
 
-    atoms: np.ndarray  # (factors, padded width)
-    squared_norms: np.ndarray  # (factors,)
-    gram: np.ndarray  # (factors, padded factors), int16, in multiples of `unit`
+    atoms: np.ndarray  # (padded factors, padded width)
+    squared_norms: np.ndarray  # (padded factors,)
+    gram: np.ndarray  # (padded factors, padded factors), int16, in multiples of `unit`
+    gram_pairs: np.ndarray  # the same memory as int32
     unit: float
+    longest: float  # of the atoms' norms
+    error: float  # of a correlation or a Gram entry before its rounding, as a share of the two norms
 
 
 class WorkingSet(NamedTuple):
@@ -45,6 +60,7 @@ class WorkingSet(NamedTuple):
     outside: np.ndarray  # (padded factors,) the gradient now; -inf likewise
     dense: np.ndarray  # (padded factors,) zeros, except while a code is put in order
     members: np.ndarray  # (capacity,) factors
+    columns: np.ndarray  # (capacity,) their places in a row of the whole Gram matrix
     code: np.ndarray  # (capacity,)
     gradient: np.ndarray  # (capacity,)
     inverse: np.ndarray  # (capacity,) 1 / squared norm
@@ -52,27 +68,46 @@ class WorkingSet(NamedTuple):
     gathered: np.ndarray  # (capacity,) how much of each row is there
     support: np.ndarray  # (capacity + LANES,) factors
     weights: np.ndarray  # (capacity + LANES,) their activations
+    whole: np.ndarray  # (capacity + LANES,) and those as integers
     residual: np.ndarray  # (padded width,)
 
 
 @_helper
-def _subtract_rows(out: Any, start: Any, matrix: Any, scale: Any, work: Any, count: int) -> None:
-    """`out = start - scale * weights @ matrix[support]`"""
-    length = matrix.shape[1]
-    if count == 0:
-        for at in range(0, length, LANES):
-            store(out, at, load(start, at))
-    # A few rows at a time, each from end to end, is the pattern that the CPU's prefetcher follows.
+def _form_residual(tables: Any, work: Any, state: Any, count: int) -> None:
+    length = len(state)
+    for at in range(0, length, LANES):
+        store(work.residual, at, load(state, at))
     for first in range(0, count, _STREAMS):
-        source = out if first else start
         for at in range(0, length, 2 * LANES):
-            left = right = repeat(out.dtype.type(0))
+            left, right = load(work.residual, at), load(work.residual, at + LANES)
             for entry in range(np.uintp(first), np.uintp(first + _STREAMS)):
-                row, weight = work.support[entry] * length + at, work.weights[entry]
-                left = add_scaled(left, weight, load(matrix, row))
-                right = add_scaled(right, weight, load(matrix, row + LANES))
-            store(out, at, add_scaled(load(source, at), -scale, left))
-            store(out, at + LANES, add_scaled(load(source, at + LANES), -scale, right))
+                row, weight = work.support[entry] * length + at, -work.weights[entry]
+                left = add_scaled(left, weight, load(tables.atoms, row))
+                right = add_scaled(right, weight, load(tables.atoms, row + LANES))
+            store(work.residual, at, left)
+            store(work.residual, at + LANES, right)
+
+
+@_helper
+def _refresh(tables: Any, work: Any, count: int) -> None:
+    """The gradient outside the working set, from the support's Gram rows and its activations as integers."""
+    length = tables.gram_pairs.shape[1]
+    for first in range(0, max(count, 1), _STREAMS):
+        source, entries = work.outside if first else work.start, range(np.uintp(first), np.uintp(first + _STREAMS))
+        step = 1e-300
+        for entry in entries:
+            step += work.weights[entry] / LENGTH
+        for entry in entries:
+            work.whole[entry] = np.int32(work.weights[entry] / step + 0.5)
+        scale = work.code.dtype.type(-step * tables.unit)
+        for at in range(0, len(work.outside) // 2, LANES):
+            low = high = repeat(np.int32(0))
+            for entry in entries:
+                pairs = load(tables.gram_pairs, work.support[entry] * length + at)
+                low = add_pair_products(low, pairs, repeat(work.whole[entry]))
+                high = add_pair_products(high, pairs, repeat(np.int32(work.whole[entry] << 16)))
+            store(work.outside, 2 * at, add_scaled(load(source, 2 * at), scale, low))
+            store(work.outside, 2 * at + LANES, add_scaled(load(source, 2 * at + LANES), scale, high))
 
 
 @_helper
@@ -126,7 +161,9 @@ def _admit(tables: Any, work: Any, size: int, bound: float) -> int:
             bits &= bits - 1
             if size == len(work.members):
                 return -1
-            work.members[size] = factor
+            work.members[size], work.columns[size] = factor, gram_column(factor)
+            for line in range(0, tables.gram.shape[1], 2 * LANES):
+                prefetch(tables.gram, factor * tables.gram.shape[1] + line)
             work.code[size] = 0
             work.gradient[size] = work.outside[factor]
             work.inverse[size] = 1 / tables.squared_norms[factor]
@@ -141,7 +178,7 @@ def _gather(tables: Any, work: Any, member: Any, size: int) -> None:
     factor = work.members[member]
     unit = work.gram.dtype.type(tables.unit)
     for other in range(np.uintp(work.gathered[member]), np.uintp(size)):
-        work.gram[member, other] = unit * work.gram.dtype.type(tables.gram[factor, work.members[other]])
+        work.gram[member, other] = unit * work.gram.dtype.type(tables.gram[factor, work.columns[other]])
     work.gathered[member] = size
 
 
@@ -187,59 +224,64 @@ def _list_support(work: Any, size: int) -> tuple[int, float]:
 @_helper
 def _check(tables: Any, work: Any, state: Any, size: int, count: int, penalty: float, error: float) -> float:
     """The true violation, times the penalty. Leaves the true residual and gradients in `work`."""
-    _subtract_rows(work.residual, state, tables.atoms, 1.0, work, count)
+    _form_residual(tables, work, state, count)
     worst = 0.0
     for member in range(size):
         if work.code[member] > 0 or work.gradient[member] > -error:
             gradient = _dot(work.residual, tables.atoms, work.members[member]) - penalty
             work.gradient[member] = gradient
             worst = max(worst, abs(gradient) if work.code[member] > 0 else gradient)
+    for at in range(0, len(work.outside), TILE):
+        bits = _tile_above(work.outside, at, -error)
+        while bits:
+            factor = at + lowest_bit(bits)
+            bits &= bits - 1
+            work.outside[factor] = _dot(work.residual, tables.atoms, factor) - penalty
+            worst = max(worst, work.outside[factor])
     return worst
 
 
 @_helper
-def _solve(tables: Any, work: Any, state: Any, penalty: float, tol: float, reach: float) -> tuple[int, float]:
-    """Returns the size of the support, which is left in `work`, and the violation; infinity for giving up.
-
-    `reach` bounds the state's correlation with any atom.
-    """
+def _solve(tables: Any, work: Any, state: Any, penalty: float, tol: float) -> tuple[int, float]:
+    """Returns the size of the support, which is left in `work`, and the violation; infinity for giving up."""
     goal = tol * penalty
-    rounding = 16 * np.finfo(state.dtype).eps * reach
-    size, count, error, settled = 0, 0, rounding, True
+    aim = 0.8 * goal  # the rest is room for the rounding of the Gram matrix
+    reach = tables.longest * np.sqrt(_dot(state, state, 0))  # no correlation is larger
+    # For each unit of activation: the error of a Gram entry, of its rounding, and of rounding the activations.
+    drift = tables.error * tables.longest**2 + tables.unit * (1 + _STREAMS / 2)
+    size, count, total, settled = 0, 0, 0.0, True
     for _ in range(_MAX_ROUNDS):
-        violators = _count_above(work.outside, goal / 2)
-        wanted = max(_FEWEST_ADMITTED, count // 3)
-        crowded = violators > wanted + wanted // 2
-        size = _admit(tables, work, size, _cut(work.outside, 0.0, reach, wanted) if crowded else -error)
-        if size < 0:
-            break
-        if violators == 0 and settled and not crowded:
-            worst = _check(tables, work, state, size, count, penalty, error)
+        violators = _count_above(work.outside, aim)
+        if violators == 0 and settled:
+            worst = _check(tables, work, state, size, count, penalty, tables.error * reach + drift * total)
             if worst <= goal:
                 return count, worst / penalty
+        wanted = max(_FEWEST_ADMITTED, count // 3)
+        crowded = violators > wanted + wanted // 2
+        size = _admit(tables, work, size, _cut(work.outside, 0.0, reach, wanted) if crowded else -_NEAR * penalty)
+        if size < 0:
+            break
         # While many atoms still wait outside, an accurate answer on the working set would be wasted.
         settled = violators <= wanted // 2
-        if not _descend(tables, work, size, goal / 2 if settled else max(goal, 0.2 * penalty)):
+        if not _descend(tables, work, size, aim if settled else max(goal, 0.2 * penalty)):
             settled = False
         count, total = _list_support(work, size)
-        error = rounding + tables.unit * total
-        _subtract_rows(work.outside, work.start, tables.gram, tables.unit, work, count)
+        _refresh(tables, work, count)
     return count, np.inf
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
 def solve_block(
-    tables: Any, work: Any, states: Any, correlations: Any, penalty: float, tol: float
+    tables: Any, work: Any, states: Any, correlations: Any, factors: int, penalty: float, tol: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Code `states` (rows, padded width), and overwrite them with their residuals.
 
     Returns each row's count of non-zeros, their factors and activations in order, and each row's violation.
     """
-    rows, factors = correlations.shape
+    rows = len(states)
     counts, violation = np.zeros(rows, np.int32), np.zeros(rows)
     indices = np.empty(rows * len(work.members), np.int32)
     values = np.empty(len(indices), states.dtype)
-    longest = np.sqrt(tables.squared_norms.max())
     start, outside, dense, shift = work.start, work.outside, work.dense, states.dtype.type(penalty)
     start[factors:] = -np.inf
     outside[factors:] = -np.inf
@@ -248,7 +290,7 @@ def solve_block(
         state = states[row]
         for factor in range(factors):
             start[factor] = outside[factor] = correlations[row, factor] - shift
-        count, violation[row] = _solve(tables, work, state, penalty, tol, longest * np.sqrt(_dot(state, state, 0)))
+        count, violation[row] = _solve(tables, work, state, penalty, tol)
         for at in range(0, len(state), LANES):
             store(state, at, load(work.residual, at))
         counts[row] = count
@@ -263,18 +305,3 @@ def solve_block(
                 dense[factor] = 0
                 filled += 1
     return counts, indices[:filled].copy(), values[:filled].copy(), violation
-
-
-@njit(nogil=True, cache=True, fastmath=True)
-def round_gram_block(gram: Any, block: Any, first: int, unit: float) -> None:
-    """Write `block`, the Gram rows from `first` on and from the diagonal rightwards, and its mirror image."""
-    rows, columns = block.shape
-    scale = block.dtype.type(1 / unit)
-    for row in range(rows):
-        target = gram[first + row, first:]
-        for column in range(columns):
-            target[column] = np.int32(np.rint(block[row, column] * scale))
-    for corner in range(rows, columns, LANES):
-        for row in range(np.uintp(first), np.uintp(first + rows)):
-            for column in range(np.uintp(first + corner), np.uintp(first + min(corner + LANES, columns))):
-                gram[column, row] = gram[row, column]

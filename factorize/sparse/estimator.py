@@ -1,6 +1,5 @@
 """The learner on arrays, as a scikit-learn transformer."""
 
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -13,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from factorize.config import SOLVERS
 from factorize.errors import FactorizeError
+from factorize.sparse.engine import make_engine
 from factorize.sparse.learner import (
     TRIAL_STATES,
     Learner,
@@ -20,9 +20,10 @@ from factorize.sparse.learner import (
     default_batch_size,
     default_sparsity,
     default_steps,
+    first_state,
 )
 from factorize.sparse.problem import DEFAULT_TOL
-from factorize.sparse.solvers import make_solver, sparse_encode
+from factorize.sparse.solvers import sparse_encode
 
 _FLOATS = [np.float64, np.float32]
 _SETTLING_STATES = 2048
@@ -77,8 +78,9 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         order = random.permutation(len(states))
         spared = min(len(states) // 10, _SETTLING_STATES) if self.alpha is None and len(states) >= 500 else 0
         training = order[spared:]
-        learner = self._start(states[training[: TRIAL_STATES + (self.n_components or states.shape[1])]], random)
-        batch_size = min(self.batch_size or default_batch_size(len(learner.state.atoms)), len(training))
+        factors = self.n_components or states.shape[1]
+        learner = self._start(states[training[: TRIAL_STATES + factors]], random)
+        batch_size = min(self.batch_size or default_batch_size(factors), len(training))
         steps = self.max_steps or default_steps(len(training), batch_size)
         for _ in range(steps):
             learner.learn(states[random.choice(training, batch_size, replace=False)], steps)
@@ -121,13 +123,15 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             check_sparsity(sparsity, factors, width)
         elif self.sparsity is not None:
             raise FactorizeError("Give alpha or sparsity, not both: each determines the other.")
-        solver = partial(make_solver, name=self.solver, device=self.device)
-        return Learner.start(states.astype(np.float32), random, factors, self.alpha, sparsity, solver)
+        engine = make_engine(factors, self.solver, self.device)
+        return Learner(
+            first_state(states.astype(np.float32), random, factors, self.alpha, sparsity, engine), sparsity, engine
+        )
 
     def _adopt(self, learner: Learner) -> Self:
         self._learner = learner
-        self.components_, self.alpha_ = learner.state.atoms.copy(), float(learner.state.penalty)
-        self.n_steps_, self._n_features_out = learner.state.step, len(self.components_)
+        self.components_, self.alpha_ = learner.snapshot().atoms, float(learner.penalty)
+        self.n_steps_, self._n_features_out = learner.step, len(self.components_)
         return self
 
     def __sklearn_tags__(self) -> Any:

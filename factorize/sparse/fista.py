@@ -6,6 +6,7 @@ The gradient is affine in the code, so the one at the extrapolated point is a bl
 iteration takes one gradient, at the new code, and that is also the row's certificate.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -50,49 +51,50 @@ class DenseCodes:
 
 
 class FistaSolver:
-    def __init__(self, atoms: np.ndarray, device: str = "cpu") -> None:
-        self._host_atoms = atoms
-        self.atoms = torch.tensor(atoms, device=device)
+    def __init__(self, atoms: Tensor) -> None:
+        self.atoms = atoms
         factors, width = atoms.shape
         # A gradient costs `factors ** 2` by the Gram matrix, and `2 * factors * width` through the residual.
-        self._gram = self.atoms @ self.atoms.T if factors < 2 * width else None
-        self._first_step = 0.2 / (float(np.einsum("ij,ij->i", atoms, atoms).max()) or 1)
-        self._on_cpu = self.atoms.device.type == "cpu"
+        self._gram = atoms @ atoms.T if factors < 2 * width else None
+        self._first_step = 0.2 / (float(atoms.square().sum(1).max()) or 1)
+        # Dropping finished rows makes the host wait for the device, so a GPU does it less often.
+        self.burst = 1 if atoms.device.type == "cpu" else 4
         self._batch_rows = _CPU_ROWS
-        if self.atoms.is_cuda:
-            free, _ = torch.cuda.mem_get_info(self.atoms.device)
-            self._batch_rows = max(1, free // (2 * _LIVE_ARRAYS * factors * atoms.itemsize))
+        if atoms.is_cuda:
+            cached = torch.cuda.memory_reserved(atoms.device) - torch.cuda.memory_allocated(atoms.device)
+            free = torch.cuda.mem_get_info(atoms.device)[0] + cached
+            self._batch_rows = max(1, free // (2 * _LIVE_ARRAYS * factors * atoms.element_size()))
 
     def solve(self, states: np.ndarray, penalty: float, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
-        batches: list[list[np.ndarray]] = []
+        parts = []
+        for rows, found in self.batches(torch.tensor(states), penalty, tol):
+            if residual is not None:
+                residual[rows] = states[rows] - (found.codes @ self.atoms).cpu().numpy()
+            at, factors = found.codes.nonzero(as_tuple=True)
+            sparse = (found.codes.count_nonzero(1), factors.int(), found.codes[at, factors], found.violation.double())
+            parts.append([part.cpu().numpy() for part in sparse])
+        counts, indices, activations, violation = (np.concatenate(part) for part in zip(*parts, strict=True))
+        result = SparseCodes(stack_rows(counts, indices, activations, len(self.atoms)), violation)
+        if (violation <= tol).all():
+            return result
+        return finish_misses(result, states, self.atoms.cpu().numpy(), penalty, tol, residual)
+
+    def batches(self, states: Tensor, penalty: float, tol: float) -> Iterator[tuple[slice, DenseCodes]]:
+        """At least one batch, each as large as memory allows."""
         start = 0
-        while start < len(states) or not batches:
-            rows = slice(start, start + self._batch_rows)
+        while True:
+            rows = slice(start, min(start + self._batch_rows, len(states)))
             try:
-                batches.append(
-                    self._solve_batch(states[rows], penalty, tol, None if residual is None else residual[rows])
-                )
-                start = rows.stop
+                found = self.iterate(states[rows].to(self.atoms), penalty, tol)
             except torch.OutOfMemoryError:
-                if self._batch_rows == 1:
+                if rows.stop - start <= 1:
                     raise
-                self._batch_rows = max(1, min(self._batch_rows, len(states) - start) // 2)
-        counts, factors, activations, violation = (np.concatenate(part) for part in zip(*batches, strict=True))
-        result = SparseCodes(stack_rows(counts, factors, activations, len(self.atoms)), violation)
-        return finish_misses(result, states, self._host_atoms, penalty, tol, residual)
+                self._batch_rows = (rows.stop - start) // 2
+                continue
+            yield rows, found
+            if (start := rows.stop) == len(states):
+                return
 
-    def _solve_batch(
-        self, states: np.ndarray, penalty: float, tol: float, residual: np.ndarray | None
-    ) -> list[np.ndarray]:
-        batch = torch.tensor(states, dtype=self.atoms.dtype, device=self.atoms.device)
-        found = self.iterate(batch, penalty, tol)
-        if residual is not None:
-            residual[:] = torch.addmm(batch, found.codes, self.atoms, alpha=-1).cpu().numpy()
-        rows, factors = found.codes.nonzero(as_tuple=True)
-        parts = (found.codes.count_nonzero(1), factors.int(), found.codes[rows, factors], found.violation.double())
-        return [part.cpu().numpy() for part in parts]
-
-    @torch.inference_mode()
     def iterate(self, states: Tensor, penalty: float, tol: float) -> DenseCodes:
         """Code one batch on the device."""
         at_zero = states @ self.atoms.T - penalty
@@ -112,10 +114,8 @@ class FistaSolver:
         found = DenseCodes(torch.zeros_like(at_zero), column[:, 0].clone(), column[:, 0].long())
         # The margin keeps a row within `tol` when its violation is computed again in another precision.
         goal = 0.9 * tol
-        # Dropping finished rows makes the host wait for the device, so a GPU does it less often.
-        burst = 1 if self._on_cpu else 4
-        for done in range(burst, _MAX_ITERATIONS + 1, burst):
-            for _ in range(burst):
+        for done in range(self.burst, _MAX_ITERATIONS + 1, self.burst):
+            for _ in range(self.burst):
                 self._advance(rows, penalty, goal)
             going = (rows.violation[:, 0] > goal) & (done < _MAX_ITERATIONS)
             if not going.all():

@@ -9,13 +9,15 @@ out the batches' noise. No (factors, factors) statistic is kept, so a step costs
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from types import ModuleType
 
 import numpy as np
 
 from factorize.config import DEFAULT_SPARSITY
 from factorize.errors import FactorizeError
-from factorize.sparse.moments import Moments, batch_moments
+from factorize.ranks import ALONE, Ranks
+from factorize.sparse.engine import Array, Engine, Moments
 from factorize.sparse.penalty import SLOPE, find_penalty, guess_penalty
 from factorize.sparse.problem import Solver
 from factorize.sparse.threads import map_blocks
@@ -57,129 +59,148 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
 
 
+def _dots(left: Array, right: Array, library: ModuleType) -> Array:
+    return library.einsum("ij,ij->i", left, right)
+
+
 @dataclass
 class LearnerState:
-    """All that a checkpoint needs."""
+    """All that a checkpoint needs. It has NumPy arrays, so that it resumes on any device."""
 
-    atoms: np.ndarray  # (factors, width)
-    curvature: np.ndarray  # (factors,) a running mean
-    energy: np.ndarray  # (factors,) squared activations since the last revival
+    atoms: Array  # (factors, width)
+    curvature: Array  # (factors,) a running mean
+    energy: Array  # (factors,) squared activations since the last revival
     penalty: float
     step: int = 0
     revived: int = 0
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {field.name: np.array(getattr(self, field.name)) for field in fields(self)}
+        return {name: np.asarray(value) for name, value in vars(self).items()}
 
     @classmethod
     def from_arrays(cls, read: Callable[[str], np.ndarray]) -> "LearnerState":
         arrays = [read(field.name) for field in fields(cls)]
         return cls(*(array if array.ndim else array.item() for array in arrays))  # type: ignore[arg-type]
 
+    def moved(self, move: Callable[[Array], Array]) -> "LearnerState":
+        return replace(self, atoms=move(self.atoms), curvature=move(self.curvature), energy=move(self.energy))
+
+
+def first_state(
+    states: np.ndarray,
+    random: np.random.Generator,
+    factors: int,
+    penalty: float | None,
+    sparsity: float | None,
+    engine: Engine,
+) -> LearnerState:
+    """Atoms start as the last of `states`, and the first penalty is found on the first `TRIAL_STATES`."""
+    trial, seeds = states[:TRIAL_STATES], states[-factors:]
+    seeds = seeds[np.arange(factors) % len(seeds)]
+    # The noise parts equal states, and gives a zero state a direction.
+    noise = unit_rows(random.standard_normal(seeds.shape, seeds.dtype))
+    atoms = unit_rows(seeds + noise * (0.3 * np.linalg.norm(seeds, axis=1, keepdims=True) + 1e-12))
+    if sparsity is not None:
+        solver = engine.solver(engine.place(atoms))
+        penalty = find_penalty(solver, trial, sparsity, guess_penalty(trial, atoms, sparsity), 0.1)
+    assert penalty is not None
+    return LearnerState(atoms, np.zeros(factors, atoms.dtype), np.zeros(factors, atoms.dtype), penalty)
+
 
 class Learner:
-    """With a `sparsity` the penalty follows it; without, the penalty stays as it starts."""
+    """With a `sparsity` the penalty follows it; without, the penalty stays as it starts.
 
-    def __init__(
-        self,
-        state: LearnerState,
-        sparsity: float | None,
-        make_solver: Callable[[np.ndarray], Solver],
-        threads: int | None = None,
-    ) -> None:
-        self.state = state
-        self._sparsity, self._make_solver, self._threads = sparsity, make_solver, threads
+    Each of several `ranks` is given its own part of a batch, and all make the same step.
+    """
 
-    @classmethod
-    def start(
-        cls,
-        states: np.ndarray,
-        random: np.random.Generator,
-        factors: int,
-        penalty: float | None,
-        sparsity: float | None,
-        make_solver: Callable[[np.ndarray], Solver],
-        threads: int | None = None,
-    ) -> "Learner":
-        """Atoms start as the last of `states`, and the first penalty is found on the first `TRIAL_STATES`."""
-        trial, seeds = states[:TRIAL_STATES], states[-factors:]
-        seeds = seeds[np.arange(factors) % len(seeds)]
-        # The noise parts equal states, and gives a zero state a direction.
-        noise = unit_rows(random.standard_normal(seeds.shape, seeds.dtype))
-        atoms = unit_rows(seeds + noise * (0.3 * np.linalg.norm(seeds, axis=1, keepdims=True) + 1e-12))
-        if sparsity is not None:
-            penalty = find_penalty(make_solver(atoms), trial, sparsity, guess_penalty(trial, atoms, sparsity), 0.1)
-        assert penalty is not None
-        zeros = np.zeros(factors, atoms.dtype)
-        return cls(LearnerState(atoms, zeros, zeros.copy(), penalty), sparsity, make_solver, threads)
+    def __init__(self, state: LearnerState, sparsity: float | None, engine: Engine, ranks: Ranks = ALONE) -> None:
+        self._state, self._sparsity, self._engine, self._ranks = state.moved(engine.place), sparsity, engine, ranks
+
+    @property
+    def step(self) -> int:
+        return self._state.step
+
+    @property
+    def penalty(self) -> float:
+        return self._state.penalty
+
+    def snapshot(self) -> LearnerState:
+        return self._state.moved(self._engine.fetch)
+
+    def solver(self) -> Solver:
+        return self._engine.solver(self._state.atoms)
 
     def learn(self, states: np.ndarray, steps: int | None, weights: np.ndarray | None = None) -> None:
         """One of `steps` steps, or of an unknown number.
 
         `weights` undo a biased draw of the batch when its non-zeros are counted, and only then.
         """
-        state = self.state
-        residual = np.empty(states.shape, state.atoms.dtype)
-        codes = self._make_solver(state.atoms).solve(states, state.penalty, _TOL, residual).codes
-        moments = batch_moments(codes, residual, self._threads)
-        self._move_atoms(moments, 1 - state.step / steps if steps else 1 / math.sqrt(1 + state.step / 10))
-        if self._sparsity is not None:
-            nonzeros = np.average(np.diff(codes.indptr), weights=weights)
-            state.penalty *= float(np.clip(nonzeros / self._sparsity, 0.5, 2)) ** (-0.7 / SLOPE)
+        state, weights = self._state, np.ones(len(states)) if weights is None else weights
+        moments, residual = self._engine.moments(state.atoms, states, weights, state.penalty, _TOL)
+        self._ranks.add_up(*vars(moments).values())
+        count, nonzeros, weight = moments.counts.tolist()
+        if count:
+            self._move_atoms(moments, count, 1 - state.step / steps if steps else 1 / math.sqrt(1 + state.step / 10))
+        if count and self._sparsity is not None:
+            state.penalty *= min(max(nonzeros / weight / self._sparsity, 0.5), 2) ** (-0.7 / SLOPE)
         state.step += 1
-        state.energy = state.energy + moments.energy
-        if state.step % _REVIVE_EVERY == 0 and (not steps or state.step <= _REVIVE_UNTIL * steps):
-            self._revive(residual)
+        state.energy += moments.energy
+        if state.step % _REVIVE_EVERY == 0:
+            if not steps or state.step <= _REVIVE_UNTIL * steps:
+                self._revive(residual)
+            if self._ranks.size > 1:  # which also undoes any drift between machines that round differently
+                self._state = self._ranks.lead(self.snapshot).moved(self._engine.place)
 
-    def _move_atoms(self, moments: Moments, pace: float) -> None:
-        state = self.state
+    def _move_atoms(self, moments: Moments, count: float, pace: float) -> None:
+        state, library = self._state, self._engine.library
         curvature = moments.energy + state.penalty * moments.total
         state.curvature = 0.8 * state.curvature + 0.2 * curvature
         # The floor keeps a rare atom from being thrown far by the one or two states that it met.
-        curvature = np.maximum(curvature, state.curvature) + 0.02 * curvature.mean() + 1e-30
+        curvature = library.maximum(curvature, state.curvature) + 0.02 * curvature.mean() + 1e-30
         # Activations are never negative, so all atoms would answer the mean residual together, and overshoot it
         # as many times over as a code has non-zeros. They share it instead.
-        crowding = float((moments.total**2 / curvature).sum()) / moments.states
-        shared = (1 - 1 / max(crowding, 1)) / moments.states * moments.residual
+        crowding = ((moments.total**2 / curvature).sum() / count).clip(min=1)
         pull = moments.pull
-        pull -= moments.total[:, None] * shared
-        pull -= np.einsum("ij,ij->i", pull, state.atoms)[:, None] * state.atoms
-        turn = float(np.median(np.sqrt(np.einsum("ij,ij->i", pull, pull)) / curvature))
-        rate = pace * min(_MAX_RATE, _TURN / max(turn, 1e-9))
-        pull *= (rate / curvature)[:, None]
+        pull -= moments.total[:, None] * ((1 - 1 / crowding) / count * moments.residual)
+        pull -= _dots(pull, state.atoms, library)[:, None] * state.atoms
+        turn = library.quantile(_dots(pull, pull, library) ** 0.5 / curvature, 0.5)
+        pull *= (pace * _TURN / turn.clip(min=_TURN / _MAX_RATE) / curvature)[:, None]
         pull += state.atoms
-        state.atoms = unit_rows(pull)
+        pull *= (_dots(pull, pull, library) ** -0.5)[:, None]
+        state.atoms = pull
 
-    def _revive(self, residual: np.ndarray) -> None:
-        """Replace idle and duplicate atoms with what the batch's worst-explained states lack.
+    def _revive(self, residual: Array) -> None:
+        """Replace idle and duplicate atoms, on the leader, with what the batch's worst-explained states lack.
 
         Noise would stay unused, and a whole state would compete with the atoms that already explain it.
         """
-        state = self.state
-        spare = np.flatnonzero((state.energy <= _IDLE * np.median(state.energy)) | self._duplicates())
-        errors = np.einsum("ij,ij->i", residual, residual)
-        worst = np.argsort(-errors, kind="stable")[: min(len(spare), np.count_nonzero(errors))]
-        spare = spare[: len(worst)]
-        state.atoms[spare] = unit_rows(residual[worst])
-        state.curvature[spare] = 0
-        state.energy = np.zeros_like(state.energy)
-        state.revived += len(spare)
+        state, engine = self._state, self._engine
+        spare = self._ranks.lead(self._spare)
+        if len(spare):
+            worst = engine.library.argsort(-_dots(residual, residual, engine.library), stable=True)[: len(spare)]
+            if offered := self._ranks.gather(engine.fetch(residual[worst])):
+                lacking = np.concatenate(offered)
+                errors = _dots(lacking, lacking, np)
+                lacking = lacking[np.argsort(-errors, stable=True)[: min(len(spare), np.count_nonzero(errors))]]
+                chosen = engine.place(spare[: len(lacking)])
+                state.atoms[chosen], state.curvature[chosen] = engine.place(unit_rows(lacking)), 0
+                state.revived += len(lacking)
+        state.energy *= 0
 
-    def _duplicates(self) -> np.ndarray:
-        """A mask of the atoms that nearly repeat a busier one."""
-        order = np.argsort(-self.state.energy, kind="stable")
-        atoms = self.state.atoms[order]
-        repeats = np.zeros(len(atoms), bool)
+    def _spare(self) -> np.ndarray:
+        """The atoms that are idle, or nearly repeat a busier one."""
+        engine, energy = self._engine, self._engine.fetch(self._state.energy)
+        spare, order = energy <= _IDLE * np.median(energy), np.argsort(-energy, stable=True)
+        atoms = self._state.atoms[engine.place(order)]
 
         def mark(rows: slice) -> None:
             near = atoms[rows] @ atoms[: rows.stop].T > _DUPLICATE
-            repeats[order[rows]] = np.tril(near, rows.start - 1).any(axis=1)
+            spare[order[rows]] |= engine.fetch(engine.library.tril(near, rows.start - 1).any(1))
 
-        map_blocks(mark, len(atoms), 256, self._threads)
-        return repeats
+        map_blocks(mark, len(atoms), 256, None if engine.library is np else 1)
+        return np.flatnonzero(spare)
 
     def settle(self, states: np.ndarray) -> None:
         """Find the penalty that gives `states` the target sparsity on the present atoms."""
         if self._sparsity is not None:
-            solver = self._make_solver(self.state.atoms)
-            self.state.penalty = find_penalty(solver, states, self._sparsity, self.state.penalty, 0.005)
+            self._state.penalty = find_penalty(self.solver(), states, self._sparsity, self.penalty, 0.005)

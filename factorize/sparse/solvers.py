@@ -7,26 +7,37 @@ from factorize.config import SOLVERS
 from factorize.errors import FactorizeError, warn
 from factorize.sparse.active_set import ActiveSetSolver
 from factorize.sparse.problem import DEFAULT_TOL, Solver, SparseCodes
-from factorize.sparse.spams_solver import SpamsSolver
+from factorize.sparse.spams_solver import SpamsSolver, require_spams
 
 # The active-set solver's Gram matrix takes 2 GiB at this size. Beyond it `auto` takes FISTA, which needs none.
 MAX_GRAM_FACTORS = 32_768
 
 
-def make_solver(atoms: np.ndarray, name: str = "auto", device: str = "cpu", threads: int | None = None) -> Solver:
-    """Prepare `atoms` (factors, width), float32 or float64. Only FISTA uses `device`."""
+def takes_fista(factors: int, name: str, device: str) -> bool:
+    return name == "fista" or (name == "auto" and (device != "cpu" or factors > MAX_GRAM_FACTORS))
+
+
+def check_solver(factors: int, name: str) -> None:
     if name not in SOLVERS:
         raise FactorizeError(f"There is no solver {name!r}. Choose one of: {', '.join(SOLVERS)}.")
-    fits = len(atoms) <= MAX_GRAM_FACTORS
-    if name == "fista" or (name == "auto" and (device != "cpu" or not fits)):
+    if name in ("active-set", "spams") and factors > MAX_GRAM_FACTORS:
+        raise FactorizeError(
+            f"The solver {name!r} keeps a Gram matrix, which for {factors:,} factors takes at least "
+            f"{2 * factors**2 / 1e9:.1f} GB; it takes up to {MAX_GRAM_FACTORS:,} factors. Use 'fista'."
+        )
+    if name == "spams":
+        require_spams()
+
+
+def make_solver(atoms: np.ndarray, name: str = "auto", device: str = "cpu", threads: int | None = None) -> Solver:
+    """Prepare `atoms` (factors, width), float32 or float64. Only FISTA uses `device`."""
+    check_solver(len(atoms), name)
+    if takes_fista(len(atoms), name, device):
+        import torch
+
         from factorize.sparse.fista import FistaSolver
 
-        return FistaSolver(atoms, device)
-    if not fits:
-        raise FactorizeError(
-            f"The solver {name!r} keeps a Gram matrix, which for {len(atoms):,} factors takes at least "
-            f"{2 * len(atoms) ** 2 / 1e9:.1f} GB; it takes up to {MAX_GRAM_FACTORS:,} factors. Use 'fista'."
-        )
+        return FistaSolver(torch.tensor(atoms, device=device))
     return SpamsSolver(atoms, threads) if name == "spams" else ActiveSetSolver(atoms, threads)
 
 

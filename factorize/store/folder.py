@@ -5,6 +5,7 @@ is finished, so readers need no lock.
 """
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,17 @@ MANIFEST = "manifest.json"
 
 
 class Folder:
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, manifest: dict[str, Any] | None = None) -> None:
+        """Ranks are handed the leader's `manifest`, since a network file system may show them an old one."""
         self.path = Path(path).expanduser().absolute()
-        self.name = str(path)  # as the user wrote it
+        self.name = os.fspath(path)  # as the user wrote it
         self._verified: set[str] = set()
-        self.reload()
+        self.manifest = manifest or self._read_manifest()
 
     def reload(self) -> None:
+        self.manifest = self._read_manifest()
+
+    def _read_manifest(self) -> dict[str, Any]:
         try:
             manifest = json.loads((self.path / MANIFEST).read_bytes())
         except (FileNotFoundError, NotADirectoryError):
@@ -40,7 +45,7 @@ class Folder:
                 f"{self.name} has format version {manifest.get('format_version')}, and this factorize reads version "
                 f"{FORMAT_VERSION}. Upgrade factorize."
             )
-        self.manifest: dict[str, Any] = manifest
+        return manifest
 
     def stage(self, stage: str) -> dict[str, Any]:
         """Its `state` (planned, started or finished), `asked`, `settings`, `summary` and `files`."""

@@ -4,16 +4,17 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
 from factorize.config import STAGES, PathLike, names_of
 from factorize.errors import FactorizeError
+from factorize.ranks import ALONE, Ranks
 from factorize.store.arrays import Arrays, pack
 from factorize.store.disk import PARTIAL, cannot_write, checksum, remove, replacing, write_file
 from factorize.store.folder import FORMAT, FORMAT_VERSION, MANIFEST, Folder
@@ -21,6 +22,8 @@ from factorize.version import __version__
 
 SCRATCH = "scratch"  # checkpoints and the like, which go when their stage is finished
 _LOCK = ".lock"
+
+Result = TypeVar("Result")
 
 
 def holds_run(path: PathLike) -> bool:
@@ -86,10 +89,13 @@ def create_folder(
 
 
 class Writer:
-    """Files are packed, hashed and written by a thread of their own, while the caller computes the next."""
+    """Files are packed, hashed and written by a thread of their own, while the caller computes the next.
 
-    def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+    Every rank has a writer and may `put`. Only the leader changes the manifest.
+    """
+
+    def __init__(self, folder: Folder, ranks: Ranks = ALONE) -> None:
+        self.folder, self._ranks = folder, ranks
         self._written: dict[str, dict[str, Any]] = {}
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
@@ -102,6 +108,21 @@ class Writer:
 
     def has(self, name: str) -> bool:
         return (self.folder.path / name).is_file()
+
+    def missing(self, names: list[str]) -> list[int]:
+        """On all ranks together: the places of the files that are not written yet, as the leader sees it."""
+        return self._ranks.lead(lambda: [place for place, name in enumerate(names) if not self.has(name)])
+
+    def meet(self) -> None:
+        """On all ranks together: wait for everyone's files, and tell the leader their checksums."""
+        self.wait()
+        for written in self._ranks.gather(self._written):
+            self._written.update(written)
+
+    def lead(self, work: Callable[[], Result]) -> Result:
+        """On all ranks together: the leader does `work`, and the others get its result and the new manifest."""
+        result, self.folder.manifest = self._ranks.lead(lambda: (work(), self.folder.manifest))
+        return result
 
     def put(self, name: str, arrays: Arrays) -> None:
         """The caller must leave `arrays` unchanged from now on."""

@@ -1,0 +1,137 @@
+"""Several ranks under torchrun, on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+from conftest import SMALL, checksums
+from test_runs import assert_close
+
+import factorize
+from factorize.pipeline import prepare
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+
+PRELUDE = """
+import os, signal, sys
+import factorize
+from factorize.cli.app import main
+from factorize.pipeline import prepare, train
+prepare.SHARD_BYTES, train.CHECKPOINT_SECONDS = {shard_bytes}, 0
+rank = int(os.environ["RANK"])
+"""
+
+
+def torchrun(ranks, *arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    command = [*launch, f"--master-port={port}", *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+
+
+@pytest.fixture
+def launch(tmp_path):
+    def launch(ranks, body, *arguments):
+        script = tmp_path / "job.py"
+        script.write_text(PRELUDE.format(shard_bytes=prepare.SHARD_BYTES) + textwrap.dedent(body))
+        return torchrun(ranks, script, *arguments)
+
+    return launch
+
+
+def flags(settings):
+    return [part for name, value in settings.items() for part in (f"--{name}", value)]
+
+
+def test_two_ranks_give_what_one_gives(launch, run, make_run, saved, corpus, tmp_path):
+    fixed = {**SMALL, "sparsity": None, "penalty": 1.3}
+    applied = {"dictionary": str(run.path), "contexts": 12}
+    jobs = {
+        "trained": SMALL,
+        "fixed": fixed,
+        "applied": applied,
+        "top": {**applied, "codes": "top", "disk_budget": "500kB"},
+    }
+    body = f"""
+        for name, settings in {jobs!r}.items():
+            made = factorize.create_run(sys.argv[1], sys.argv[2] + "/" + name, model=sys.argv[3], **settings)
+            assert made.top_contexts(0)
+    """
+    outcome = launch(2, body, corpus, tmp_path, saved("bert"))
+    assert outcome.returncode == 0, outcome.stderr
+    trained, at_penalty, applied, top = (factorize.open_run(tmp_path / name) for name in jobs)
+
+    assert trained.tokens().equals(run.tokens()) and trained.penalty == pytest.approx(run.penalty, rel=0.02)
+    alone = make_run("alone", **fixed)
+    assert at_penalty.info().held_out["objective"] == pytest.approx(alone.info().held_out["objective"], rel=0.005)
+    for layer in run.layers:
+        assert_close(applied.codes(layer).toarray(), run.codes(layer).toarray())
+    for other in (applied, top):
+        np.testing.assert_allclose(other.importance, run.importance, atol=0.02)
+        assert [f.density for f in other.factors()] == pytest.approx([f.density for f in run.factors()], abs=1e-3)
+        for factor in range(64):
+            ours, theirs = (each.top_contexts(factor, 2, 12) for each in (other, run))
+            assert [c.activation for c in ours] == pytest.approx([c.activation for c in theirs], abs=0.05)
+            assert len({c.token for c in ours} ^ {c.token for c in theirs}) <= 4  # near-ties may swap
+        assert other.search(factors=0)
+
+
+def test_a_killed_job_resumes_with_other_numbers_of_ranks(launch, run, saved, corpus, tmp_path):
+    out = tmp_path / "run"
+    arguments = ["run", corpus, "--out", out, "--model", saved("bert"), *flags(SMALL), "--json"]
+
+    def states():
+        return [stage["state"] for stage in factorize.open_run(out).info().stages.values()]
+
+    def killed_at(ranks, module, owner, method, call):
+        body = f"""
+            from factorize.{module} import {owner}
+            calls, original = [], {owner}.{method}
+            def dying(*given):
+                calls.append(1)
+                if rank == 1 and len(calls) == {call}:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return original(*given)
+            {owner}.{method} = dying
+            main()
+        """
+        assert launch(ranks, body, *arguments).returncode != 0
+
+    killed_at(2, "pipeline", "collect", "state_arrays", 2)
+    assert states() == ["started", "planned", "planned", "planned"]
+    killed_at(3, "sparse.learner", "Learner", "learn", 12)
+    assert states()[1] == "started" and (out / "scratch/learner.h5").exists()
+    killed_at(2, "pipeline.shard_coder", "ShardCoder", "encode", 2)
+    assert states()[2] == "started" and list(out.glob("codes/*.h5"))
+
+    resumed = factorize.index(factorize.encode(out))
+    assert resumed.tokens().equals(run.tokens()) and resumed.penalty == pytest.approx(run.penalty, rel=0.02)
+    assert resumed.info().held_out["objective"] == pytest.approx(run.info().held_out["objective"], rel=0.02)
+    again = factorize.encode(factorize.train(out, tmp_path / "again", dictionary=out))
+    assert checksums(again).items() <= checksums(resumed).items()
+
+
+def test_one_ranks_failure_ends_the_job_with_its_cause(launch, run, tmp_path):
+    body = """
+        from pathlib import Path
+        def full(*_):
+            raise OSError(28, "No space left on device")
+        if rank == 1:
+            Path.write_bytes = full
+        main()
+    """
+    other = factorize.train(run, tmp_path / "run", steps=2)
+    outcome = launch(2, body, "encode", other.path)
+    assert outcome.returncode != 0 and "error on rank 1: Cannot write" in outcome.stderr
+    assert "No space left" in outcome.stderr
+
+    outcome = torchrun(2, "-m", "factorize", "encode", other.path, "--json")
+    assert json.loads(outcome.stdout)["stages"]["encode"]["state"] == "finished"  # printed once, by the leader
