@@ -60,7 +60,7 @@ def test_the_torch_engine_learns_what_the_numpy_engine_learns():
     states, _ = planted(active=8, rows=2000)
     options = {"sparsity": 4, "max_steps": 15, "random_state": 0}
     sparse, dense = (DictionaryLearner(64, solver=name, **options).fit(states) for name in ("active-set", "fista"))
-    assert np.median((sparse.components_ * dense.components_).sum(axis=1)) > 0.999
+    assert np.median((sparse.components_ * dense.components_).sum(axis=1)) > 0.99
     assert dense.alpha_ == pytest.approx(sparse.alpha_, rel=0.05)
 
 

@@ -22,11 +22,13 @@ def _unpack(bits: Any, powers: Any, places: Any, mean: Any, scale: Any, out: Any
     small = wide.view(np.float32)
     inverse = np.float32(1) / scale
     for row in range(len(bits)):
+        source, target, power = bits[row], out[row], powers[row]
+        centre, factor = mean[places[row]], inverse[places[row]]
         for dimension in range(len(wide)):
-            wide[dimension] = (np.int32(bits[row, dimension]) << 13) & ~0x70000000
+            wide[dimension] = (np.int32(source[dimension]) << 13) & ~0x70000000
         for dimension in range(len(wide)):
-            state = small[dimension] * np.float32(2.0**112) * powers[row]
-            out[row, dimension] = (state - mean[places[row], dimension]) * inverse[places[row], dimension]
+            state = small[dimension] * np.float32(2.0**112) * power
+            target[dimension] = (state - centre[dimension]) * factor[dimension]
 
 
 @dataclass(frozen=True)

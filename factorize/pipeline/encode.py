@@ -6,6 +6,7 @@ lists' windows at the end.
 """
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -43,12 +44,20 @@ def _code_shards(writer: Writer, layout: Layout, settings: Settings, job: Job) -
     for number in job.ranks.portion(sorted(set(range(layout.shards)) - set(waiting))):
         listing.add(number, CodeShard.load(folder, names[number]))
     advance = job.counter("encode", np.diff(layout.token_bounds[layout.shard_bounds]), waiting, passes=layers)
-    for number in job.ranks.portion(waiting):
-        shard = coder.encode(number, advance)
+
+    def keep(number: int, shard: CodeShard) -> None:
         entered = listing.add(number, shard)
         if not keeps_all:
             shard = keep_windows(shard, layout.lengths[layout.windows_of(number)], entered)
         writer.put(names[number], shard.arrays(folder.layers))
+
+    with ThreadPoolExecutor(1) as keeper:  # lists one shard while the solver codes the next
+        kept = keeper.submit(lambda: None)
+        for number in job.ranks.portion(waiting):
+            shard = coder.encode(number, advance)
+            kept.result()
+            kept = keeper.submit(keep, number, shard)
+        kept.result()
     writer.meet()
     listing.merge(job.ranks)
     return listing

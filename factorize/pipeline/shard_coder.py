@@ -9,6 +9,7 @@ from factorize.coding.normalization import Normalization
 from factorize.config import Settings
 from factorize.sparse.problem import SparseCodes
 from factorize.sparse.solvers import make_solver
+from factorize.sparse.threads import one_ahead
 from factorize.store.codes import CodeShard
 from factorize.store.dictionary import Dictionary
 from factorize.store.folder import Folder
@@ -29,8 +30,8 @@ class ShardCoder:
         self._store, self._normalization = StateStore(folder, layout), Normalization.of(self._dictionary)
         self._solver = make_solver(self._dictionary.atoms, settings.solver, model.device)
 
-    def _states(self, shard: int) -> Iterator[np.ndarray]:
-        """Each layer's, normalised."""
+    def _states(self, shard: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each layer's, normalised, with the mask of outliers. The model runs now, and the rest when asked."""
         layout, windows = self._layout, self._layout.windows_of(shard)
         first, last = np.searchsorted(layout.stored, [windows[0], windows[-1] + 1])
         slots = np.arange(self._store.window_bounds[first], self._store.window_bounds[last])
@@ -39,18 +40,21 @@ class ShardCoder:
             ids = read_token_ids(self._folder, layout, others)
             computed = self._model.load_for(self._folder).states(ids, self._folder.layers)
             order = np.argsort(layout.tokens_of(np.concatenate([layout.stored[first:last], others])))
-        for place in range(len(self._folder.layers)):
+
+        def layer(place: int) -> tuple[np.ndarray, np.ndarray]:
             states = self._normalization.unpack(self._store.read(place, slots), place)
             if len(others):
                 states = np.concatenate([states, self._normalization.apply(computed[place], place)])[order]
-            yield states
+            return states, self._normalization.outliers(states, place)
+
+        return map(layer, range(len(self._folder.layers)))
 
     def encode(self, shard: int, advance: Callable[[int], None]) -> CodeShard:
         """`advance` hears of each layer's count of states as it is done."""
         results, outliers = [], []
-        for place, states in enumerate(self._states(shard)):
+        for states, huge in one_ahead(self._states(shard)):
             results.append(self._solver.solve(states, self._dictionary.penalty, self._tol))
-            outliers.append(self._normalization.outliers(states, place))
+            outliers.append(huge)
             advance(len(states))
         violation = np.stack([result.violation for result in results])
         return CodeShard(

@@ -6,7 +6,6 @@ and several ranks, which share each batch, end as one would but for rounding.
 
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from operator import add
 from typing import Any
@@ -25,6 +24,7 @@ from factorize.ranks import ALONE, Ranks
 from factorize.sparse.engine import Engine, make_engine
 from factorize.sparse.learner import TRIAL_STATES, Learner, LearnerState, first_state
 from factorize.sparse.solvers import make_solver
+from factorize.sparse.threads import one_ahead
 from factorize.store.arrays import Strings, pack_strings
 from factorize.store.dictionary import DICTIONARY, Dictionary
 from factorize.store.folder import Folder
@@ -120,19 +120,16 @@ class _Training:
         # Closer together at the start, where the curve is steep.
         marks = {round(steps * (point / _CURVE_POINTS) ** 2) for point in range(1, _CURVE_POINTS + 1)}
         saved, message = time.perf_counter(), ""
-        with ThreadPoolExecutor(1) as reader:
-            batch = reader.submit(self._draw, learner.step + 1, batch_size, job.ranks)
-            while learner.step < steps:
-                states, weights = batch.result()
-                batch = reader.submit(self._draw, learner.step + 2, batch_size, job.ranks)
-                learner.learn(states, steps, weights)
-                if job.ranks.leads and learner.step in marks:
-                    message = self._measure(held_out)
-                if job.ranks.leads and time.perf_counter() - saved > CHECKPOINT_SECONDS:
-                    curve = pack_strings("curve", [json.dumps(self._curve)])
-                    self._writer.put(CHECKPOINT, {**learner.snapshot().arrays(), **curve})
-                    saved = time.perf_counter()
-                job.report(Progress("train", learner.step, steps, "steps", message))
+        batches = (self._draw(step + 1, batch_size, job.ranks) for step in range(learner.step, steps))
+        for states, weights in one_ahead(batches):
+            learner.learn(states, steps, weights)
+            if job.ranks.leads and learner.step in marks:
+                message = self._measure(held_out)
+            if job.ranks.leads and time.perf_counter() - saved > CHECKPOINT_SECONDS:
+                curve = pack_strings("curve", [json.dumps(self._curve)])
+                self._writer.put(CHECKPOINT, {**learner.snapshot().arrays(), **curve})
+                saved = time.perf_counter()
+            job.report(Progress("train", learner.step, steps, "steps", message))
 
     def _measure(self, held_out: list[np.ndarray]) -> str:
         learner = self._learner

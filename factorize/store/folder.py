@@ -24,7 +24,7 @@ class Folder:
         """Ranks are handed the leader's `manifest`, since a network file system may show them an old one."""
         self.path = Path(path).expanduser().absolute()
         self.name = os.fspath(path)  # as the user wrote it
-        self._verified: set[str] = set()
+        self.verified: set[str] = set()  # files that this process has checked, or has written itself
         self.manifest = manifest or self._read_manifest()
 
     def reload(self) -> None:
@@ -75,7 +75,7 @@ class Folder:
     def locate(self, name: str) -> Path:
         """The path of one of the run's files, checked the first time if the manifest has its checksum yet."""
         path = self.path / name
-        if name not in self._verified:
+        if name not in self.verified:
             if not path.is_file():
                 raise FactorizeError(
                     f"{self.name} lacks its file {name}. Restore it from a copy, or make the run again."
@@ -86,7 +86,7 @@ class Folder:
                     f"{name} in {self.name} is damaged: its checksum is not the manifest's. "
                     "Restore it from a copy, or make the run again."
                 )
-            self._verified.add(name)
+            self.verified.add(name)
         return path
 
     def read(self, name: str) -> ArrayFile:

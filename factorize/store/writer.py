@@ -131,6 +131,7 @@ class Writer:
             content = pack(arrays)
             write_file(self.folder.path / name, content)
             self._written[name] = {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+            self.folder.verified.add(name)
 
         self.wait()  # so that at most one file waits in memory
         self._pending = self._thread.submit(write)

@@ -1,0 +1,82 @@
+"""What the stages add to the work that they cannot avoid."""
+
+import tempfile
+from argparse import Namespace
+
+import torch
+
+import factorize
+from benchmarks.timing import alternate, spread, timed
+from benchmarks.whole import main_run
+from factorize.coding.model_source import ModelSource
+from factorize.coding.normalization import Normalization
+from factorize.model.transformer import Transformer, plan_batches
+from factorize.sparse.solvers import make_solver
+from factorize.store.dictionary import Dictionary
+from factorize.store.folder import Folder
+from factorize.store.layout import Layout
+from factorize.store.states import StateStore
+from factorize.store.text import read_token_ids
+
+_COLLECTED_TOKENS = 20_000
+
+
+def _forward_seconds(model: Transformer, folder: Folder) -> float:
+    """Of transformers' own call, on the batches that `collect` makes, with nothing kept."""
+    layout, seconds = Layout.load(folder), 0.0
+    for shard in range(layout.state_shards):
+        windows = layout.stored_in(shard)
+        ids = read_token_ids(folder, layout, windows)
+        for batch in plan_batches(layout.lengths[windows] + model.special_tokens, model.batch_tokens):
+            given, mask, _ = (part.to(model.trunk.device) for part in model.pad([ids[number] for number in batch]))
+            with torch.inference_mode():
+                seconds += timed(lambda: model.trunk.module(given, attention_mask=mask)[0][0, 0, 0].item())  # noqa: B023
+    return seconds
+
+
+def _solver_seconds(folder: Folder, device: str) -> float:
+    """Of the solver alone, on normalised states that are already in memory."""
+    layout, dictionary, seconds = Layout.load(folder), Dictionary.load(folder), 0.0
+    store, solver = StateStore(folder, layout), make_solver(dictionary.atoms, "auto", device)
+    for shard in range(layout.shards):
+        slots = layout.tokens_of(layout.windows_of(shard))
+        for place in range(len(folder.layers)):
+            states = Normalization.of(dictionary).unpack(store.read(place, slots), place)
+            seconds += timed(lambda: solver.solve(states, dictionary.penalty, 1e-2))  # noqa: B023
+    return seconds
+
+
+def stages(options: Namespace) -> None:
+    """A stage's time is the one in its manifest: from its first batch until its last file is safe on disk."""
+    run = main_run(options)
+    folder, tokens = Folder(run.path), run.info().tokens
+    model = ModelSource(device=options.device).load_for(folder)
+    settings = {"model": run.info().model, "device": options.device, "max_tokens": min(_COLLECTED_TOKENS, tokens)}
+
+    def collect(out: str) -> factorize.Run:
+        return factorize.collect(options.input, out, **settings)
+
+    def collect_seconds() -> float:
+        with tempfile.TemporaryDirectory(dir=options.work) as out:
+            info = collect(out).info()
+            return info.stages["collect"]["seconds"] / info.tokens
+
+    def encode_seconds() -> float:
+        with tempfile.TemporaryDirectory(dir=options.work) as out:
+            other = factorize.train(run, out, dictionary=run.path)
+            return factorize.encode(other).info().stages["encode"]["seconds"] / tokens
+
+    with tempfile.TemporaryDirectory(dir=options.work) as out:
+        collected = collect(out).info().tokens
+        rivals = {
+            "collect": collect_seconds,
+            "forward": lambda: _forward_seconds(model, Folder(out)) / collected,
+            "solver": lambda: _solver_seconds(folder, options.device) / tokens,
+            "encode": encode_seconds,
+        }
+        seconds = alternate(rivals, options.rounds)
+    print(f"\ncollect and forward on {collected:,} tokens; solver and encode on {tokens:,} at {len(run.layers)} layers")
+    for name, figures in seconds.items():
+        print(f"{name:8} {spread(1 / figures)} tokens a second")
+    for ours, bare in (("collect", "forward"), ("encode", "solver"), ("solver", "forward")):
+        print(f"{ours} takes {spread(seconds[ours] / seconds[bare])} of the time of {bare}")
