@@ -36,7 +36,7 @@ def locate(reader: Reader, tokens: np.ndarray) -> list[dict[str, Any]]:
     """The fields of `Located` but the layer, for each token."""
     located: list[dict[str, Any]] = [{}] * len(tokens)
     windows: dict[int, dict[str, Any]] = {}
-    for place, shard, window, start, end in visit_tokens(reader.folder, reader.layout, tokens):
+    for place, shard, window, start, end in visit_tokens(reader.text_shard, reader.layout, tokens):
         if window not in windows:
             source, *others = shard.sources(window, 1 + _OTHER_SOURCES)
             windows[window] = {

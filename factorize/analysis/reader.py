@@ -1,7 +1,7 @@
 """A run folder with its small parts kept in memory, and the checks on factor and layer numbers."""
 
 import operator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,9 +12,12 @@ from factorize.store.dictionary import Dictionary
 from factorize.store.factors import FactorTable, TopList, read_words
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout
+from factorize.store.text import TextShard
 
 if TYPE_CHECKING:
     from factorize.store.index import ContextIndex
+
+_CACHED_SHARDS = 256  # of text, at up to 300 kB each
 
 
 def whole_number(value: object, name: str) -> int:
@@ -35,6 +38,7 @@ class Reader:
         self.folder, self.layers = folder, folder.layers
         self._lists: dict[int, TopList] = {}
         self._indexes: dict[int, ContextIndex] = {}
+        self.text_shard = lru_cache(_CACHED_SHARDS)(lambda shard: TextShard(folder, self.layout, shard))
 
     @cached_property
     def layout(self) -> Layout:

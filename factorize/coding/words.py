@@ -33,11 +33,12 @@ def word_around(text: str, start: int, end: int) -> tuple[str, str]:
 def find_word(text: str, word: str, occurrence: int = 1) -> int:
     """Where a whole word starts, in any letter case. Occurrences count from 1."""
     word = word.strip()
-    before = f"(?<!{_LETTER})" if _IS_LETTER(word) else ""
-    after = f"(?!{_LETTER})" if _IS_LETTER(word[-1:]) else ""
-    starts = (
-        [match.start() for match in re.finditer(before + re.escape(word) + after, text, re.IGNORECASE)] if word else []
-    )
+
+    def splits_a_word(at: int) -> bool:
+        return bool(at and _IS_LETTER(text, at - 1) and _IS_LETTER(text, at))
+
+    found = re.finditer(re.escape(word), text, re.IGNORECASE) if word else []
+    starts = [match.start() for match in found if not any(map(splits_a_word, match.span()))]
     if not starts:
         raise FactorizeError(f"The word {word!r} is not in the text. Give --word as a whole word that is.")
     if not 1 <= occurrence <= len(starts):

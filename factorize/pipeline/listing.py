@@ -1,6 +1,7 @@
 """From shards of codes to top lists, importance and counts, and the files that hold them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -12,7 +13,7 @@ from factorize.store.arrays import bounds_of
 from factorize.store.codes import CodeShard
 from factorize.store.factors import FACTORS, FactorTable, TopList
 from factorize.store.layout import Layout, layer_name
-from factorize.store.text import visit_tokens
+from factorize.store.text import TextShard, visit_tokens
 from factorize.store.writer import Writer
 
 
@@ -83,7 +84,8 @@ class Listing:
         distinct = np.unique(np.concatenate([np.unique(layer[layer >= 0]) for layer in tokens]))
         words: dict[tuple[str, str], int] = {}
         numbers = np.full(len(distinct) + 1, -1, np.int32)  # the first stands for the padding, -1
-        for place, text, window, start, end in visit_tokens(writer.folder, self._layout, distinct):
+        read_shard = partial(TextShard, writer.folder, self._layout)
+        for place, text, window, start, end in visit_tokens(read_shard, self._layout, distinct):
             numbers[place + 1] = words.setdefault(word_around(text.text(window), start, end), len(words))
         names = [layer_name("top", layer) for layer in writer.folder.layers]
         for name, layer, values in zip(names, tokens, activations, strict=True):

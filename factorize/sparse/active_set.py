@@ -55,8 +55,8 @@ class ActiveSetSolver:
     def _working_set(self) -> WorkingSet:
         real = self._tables.atoms.dtype
         factors, width = self._tables.atoms.shape
-        # A support has at most `width` atoms. An odd number of vectors a row spreads rows over the cache's sets.
-        capacity = min(factors, 3 * width + 4 * TILE) + LANES
+        # A support has at most `width` atoms. An odd number of cache lines a row spreads rows over the cache's sets.
+        capacity = min(factors, 3 * width + 4 * TILE) + 2 * LANES
         return WorkingSet(
             start=aligned_zeros((factors,), real),
             outside=aligned_zeros((factors,), real),
@@ -66,8 +66,7 @@ class ActiveSetSolver:
             code=aligned_zeros((capacity,), real),
             gradient=aligned_zeros((capacity,), real),
             inverse=aligned_zeros((capacity,), real),
-            gram=aligned_zeros((capacity, capacity), real),
-            gathered=np.zeros(capacity, np.int32),
+            gram=aligned_zeros((capacity, capacity), np.int16),
             support=np.zeros(capacity + LANES, np.uint32),
             weights=aligned_zeros((capacity + LANES,), real),
             whole=np.zeros(capacity + LANES, np.int32),

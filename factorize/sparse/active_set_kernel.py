@@ -64,8 +64,7 @@ class WorkingSet(NamedTuple):
     code: np.ndarray  # (capacity,)
     gradient: np.ndarray  # (capacity,)
     inverse: np.ndarray  # (capacity,) 1 / squared norm
-    gram: np.ndarray  # (capacity, capacity); a row is gathered when its member first moves
-    gathered: np.ndarray  # (capacity,) how much of each row is there
+    gram: np.ndarray  # (capacity, capacity) int16
     support: np.ndarray  # (capacity + LANES,) factors
     weights: np.ndarray  # (capacity + LANES,) their activations
     whole: np.ndarray  # (capacity + LANES,) and those as integers
@@ -167,19 +166,21 @@ def _admit(tables: Any, work: Any, size: int, bound: float) -> int:
             work.code[size] = 0
             work.gradient[size] = work.outside[factor]
             work.inverse[size] = 1 / tables.squared_norms[factor]
-            work.gathered[size] = 0
             work.start[factor] = work.outside[factor] = -np.inf
             size += 1
     return size
 
 
 @_helper
-def _gather(tables: Any, work: Any, member: Any, size: int) -> None:
-    factor = work.members[member]
-    unit = work.gram.dtype.type(tables.unit)
-    for other in range(np.uintp(work.gathered[member]), np.uintp(size)):
-        work.gram[member, other] = unit * work.gram.dtype.type(tables.gram[factor, work.columns[other]])
-    work.gathered[member] = size
+def _gather(tables: Any, work: Any, old_size: int, size: int) -> None:
+    """Extend the sub-Gram matrix from the new members' rows alone, which symmetry allows."""
+    for member in range(np.uintp(old_size), np.uintp(size)):
+        factor = work.members[member]
+        for other in range(np.uintp(size)):
+            work.gram[member, other] = tables.gram[factor, work.columns[other]]
+    for other in range(np.uintp(old_size)):
+        for member in range(np.uintp(old_size), np.uintp(size)):
+            work.gram[other, member] = work.gram[member, other]
 
 
 @_helper
@@ -193,12 +194,10 @@ def _descend(tables: Any, work: Any, size: int, goal: float) -> bool:
             new = max(old + real(_RELAXATION) * work.inverse[member] * work.gradient[member], real(0))
             if new == old:
                 continue
-            if work.gathered[member] < size:
-                _gather(tables, work, member, size)
             work.code[member] = new
-            row = np.intp(member) * stride
+            row, weight = np.intp(member) * stride, (old - new) * real(tables.unit)
             for at in range(0, size, LANES):
-                store(work.gradient, at, add_scaled(load(work.gradient, at), old - new, load(work.gram, row + at)))
+                store(work.gradient, at, add_scaled(load(work.gradient, at), weight, load(work.gram, row + at)))
         violators = 0
         for member in range(np.uintp(size)):
             gradient = work.gradient[member]
@@ -254,13 +253,15 @@ def _solve(tables: Any, work: Any, state: Any, penalty: float, tol: float) -> tu
         violators = _count_above(work.outside, aim)
         if violators == 0 and settled:
             worst = _check(tables, work, state, size, count, penalty, tables.error * reach + drift * total)
-            if worst <= goal:
+            if worst <= 0.95 * goal:  # so that it also passes when computed in another precision
                 return count, worst / penalty
         wanted = max(_FEWEST_ADMITTED, count // 3)
         crowded = violators > wanted + wanted // 2
+        old_size = size
         size = _admit(tables, work, size, _cut(work.outside, 0.0, reach, wanted) if crowded else -_NEAR * penalty)
         if size < 0:
             break
+        _gather(tables, work, old_size, size)
         # While many atoms still wait outside, an accurate answer on the working set would be wasted.
         settled = violators <= wanted // 2
         if not _descend(tables, work, size, aim if settled else max(goal, 0.2 * penalty)):

@@ -57,7 +57,8 @@ class ContextIndex:
         wanted = min(max(_CANDIDATES, 20 * count), len(self.tokens))
         if wanted == 0 or not code.any():
             return self._rank(np.zeros(0, int), code, count)
-        _, [candidates] = self._faiss.search((code @ self._projection)[None].astype(np.float32), wanted)
+        # A sparse product, since a dense one would leave BLAS's threads spinning in the way of the model's.
+        _, [candidates] = self._faiss.search(csr_matrix(code, dtype=np.float32) @ self._projection, wanted)
         return self._rank(np.sort(candidates[candidates >= 0]), code, count)
 
     def firing_all(self, code: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """Text shards: each window's text, tokens and sources."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,11 +68,13 @@ def read_token_ids(folder: Folder, layout: Layout, windows: np.ndarray) -> list[
     return ids
 
 
-def visit_tokens(folder: Folder, layout: Layout, tokens: np.ndarray) -> Iterator[tuple[int, TextShard, int, int, int]]:
+def visit_tokens(
+    read_shard: Callable[[int], TextShard], layout: Layout, tokens: np.ndarray
+) -> Iterator[tuple[int, TextShard, int, int, int]]:
     """For each of `tokens`, in any order: its place in `tokens`, its shard, its window, and its start and end."""
     windows = layout.window_of(tokens)
     for shard, places in layout.by_shard(windows):
-        text = TextShard(folder, layout, shard)
+        text = read_shard(shard)
         offsets = text.tokens[tokens[places] - text.first_token, 1:].tolist()
         for place, window, (start, end) in zip(places.tolist(), windows[places].tolist(), offsets, strict=True):
             yield place, text, window, start, end
