@@ -7,6 +7,7 @@ from hypothesis import settings
 
 import factorize
 from factorize.cli.app import main
+from factorize.model import loading
 from factorize.pipeline import prepare
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -16,10 +17,12 @@ SMALL = {"factors": 64, "sparsity": 6, "steps": 20, "contexts": 12}
 
 
 @pytest.fixture(scope="session", autouse=True)
-def several_shards():
-    """So that even these small runs have shard bounds to get wrong."""
+def several_shards_on_the_cpu():
+    """Even these small runs have shard bounds to get wrong, and only tests that name a GPU use one."""
+    choose = loading.choose_device
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(prepare, "SHARD_BYTES", 400_000)
+        patch.setattr(loading, "choose_device", lambda name: "cpu" if name == "auto" else choose(name))
         yield
 
 

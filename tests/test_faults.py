@@ -175,7 +175,7 @@ for moment in moments:
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks after importing torch")
 def test_kill_9_at_random_moments_resumes_to_the_same_files(run, make_run, saved, corpus, tmp_path):
-    arguments = {"corpus": str(corpus), "out": str(tmp_path / "run"), "model": saved("bert"), **SMALL}
+    arguments = {"corpus": str(corpus), "out": str(tmp_path / "run"), "model": saved("bert"), "device": "cpu", **SMALL}
     rng = random.Random(0)
     moments = [1, 5, *(rng.randint(8, 20) for _ in range(8))]
     program = [sys.executable, "-c", KILLED, json.dumps([arguments, prepare.SHARD_BYTES, moments])]

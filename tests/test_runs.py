@@ -124,6 +124,15 @@ def test_a_dictionary_gives_the_same_codes_from_recomputed_states_or_another_sol
         assert sum(file.stat().st_size for file in tmp_path.glob("states/*")) <= other.info().settings["disk_budget"]
 
 
+def test_a_shard_too_large_for_memory_is_coded_in_pieces(run, corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("factorize.pipeline.prepare._MOST_SHARDS", 1)
+    monkeypatch.setattr("factorize.pipeline.shard_coder.PIECE_BYTES", 300_000)
+    other = factorize.create_run(corpus, tmp_path, dictionary=run.path, disk_budget="1MB")
+    assert len(list(tmp_path.glob("codes/*"))) == 1 < len(list(tmp_path.glob("states/*")))
+    assert_close(other.codes(2).toarray(), run.codes(2).toarray())
+    assert [f.density for f in other.factors()] == pytest.approx([f.density for f in run.factors()], abs=1e-3)
+
+
 def test_a_dictionary_is_refused_for_another_model_unless_that_is_meant(run, saved, tmp_path):
     options = {"out": tmp_path / "new", "texts": tiny.sentences(3), "dictionary": run.path, "layers": [1, 3]}
     with pytest.raises(FactorizeError, match=r"weights.*--allow-other-model"):

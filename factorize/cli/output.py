@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import sys
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,12 @@ def console(stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
+@cache
+def messages() -> "Console":
+    """The one console on standard error, so that a note goes above the live bars and not through them."""
+    return console(stderr=True)
+
+
 def print_json(result: Any) -> None:
     sys.stdout.write(json.dumps(result, default=vars, allow_nan=False) + "\n")
 
@@ -26,7 +33,7 @@ def note(message: str, label: str = "", style: str = "") -> None:
 
     from factorize.views.text import printable
 
-    console(stderr=True).print(Text.assemble((label, style), printable(message)), soft_wrap=True)
+    messages().print(Text.assemble((label, style), printable(message)), soft_wrap=True)
 
 
 def command(*words: object) -> str:

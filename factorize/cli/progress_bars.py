@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rich import progress as bars
 from rich.table import Column
 
-from factorize.cli.output import console, note
+from factorize.cli.output import messages, note
 from factorize.progress import Progress, Report, duration_text
 
 _LOG_SECONDS = 30
@@ -40,7 +40,7 @@ class _Task:
 
 @contextmanager
 def showing_progress() -> Iterator[Report]:
-    screen = console(stderr=True)
+    screen = messages()
     columns = (
         bars.TextColumn("{task.description:<7}", style="bold", markup=False),
         bars.BarColumn(16),

@@ -12,7 +12,7 @@ from factorize.model.blocks import Trunk
 from factorize.model.identity import hash_weights, material_config
 from factorize.model.tokenizer import Tokenizer
 
-_CPU_BATCH_TOKENS = 1536  # larger batches fall out of the cache and are slower
+_CPU_BATCH_TOKENS = 1536
 _GPU_BATCH_TOKENS = 16_384
 _BATCH_BYTES = 1 << 30  # of one batch's states
 _BATCH_OVERHEAD = 48  # what another batch costs, in tokens: a pass reads all the weights, however short it is

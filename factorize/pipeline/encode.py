@@ -31,7 +31,8 @@ def _start(writer: Writer, layout: Layout, job: Job) -> Settings:
     settings = encode_settings({**asked_of(folder, "encode", job), "factors": folder.factors}, layout)
     if folder.stage("encode")["state"] == "planned":
         nonzeros = folder.stage("train")["summary"]["held_out"]["l0"]
-        forecast.check_room(folder.path, forecast.code_bytes(layout, len(folder.layers), settings, nonzeros))
+        needed = forecast.code_bytes(layout, len(folder.layers), settings, nonzeros)
+        forecast.check_room(folder.path, needed, "move the run to a larger disk")
     return freeze(writer, "encode", job, settings)
 
 

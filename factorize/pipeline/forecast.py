@@ -57,11 +57,11 @@ def collect_bytes(layout: Layout, bytes_per_token: int) -> float:
     return float(layout.lengths[layout.stored].sum()) * bytes_per_token + _TEXT_BYTES_PER_TOKEN * layout.tokens
 
 
-def check_room(path: Path, needed: float) -> None:
+def check_room(path: Path, needed: float, cure: str) -> None:
     if needed > (free := free_bytes(path)):
         raise FactorizeError(
             f"This needs about {size_text(needed)}, and the disk of {path} has {size_text(free)} free. "
-            "Make room, or lower --disk-budget or --max-tokens."
+            f"Make room, or {cure}."
         )
 
 

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 
 # A shard is what a crash loses, and a few are in memory at once.
 SHARD_BYTES = 128 << 20
-_SHARD_TOKENS = (256, 16_384)
+_SHARD_TOKENS = (1024, 16_384)
+_MOST_SHARDS = 20_000  # of text and of codes, so that the manifest stays quick to read
 _FILE_OVERHEAD = 4096
 
 
@@ -53,9 +54,8 @@ def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model
     shard_tokens = int(np.clip(SHARD_BYTES // size, *_SHARD_TOKENS))
     affordable = int((settings.disk_budget - _FILE_OVERHEAD) // (size + _FILE_OVERHEAD / shard_tokens))
     stored = np.flatnonzero(choose_stored(lengths, held_out, affordable, settings.data_seed))
-    return Layout(
-        lengths, held_out, stored, cut_shards(lengths, shard_tokens), cut_shards(lengths[stored], shard_tokens)
-    )
+    shard_bounds = cut_shards(lengths, max(shard_tokens, int(lengths.sum()) // _MOST_SHARDS))
+    return Layout(lengths, held_out, stored, shard_bounds, cut_shards(lengths[stored], shard_tokens))
 
 
 def _write_text(folder: Folder, sample: WindowSample, layout: Layout) -> None:
@@ -88,7 +88,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
         asked = inherited_settings(source, asked, job.model.given is not None)
     settings = Settings(**asked)
     corpus.check(settings)
-    job.report(Progress("load", unit="models"))
+    job.report(Progress("load", unit="models", message="the model"))
     model = job.model.load(settings.model, settings.revision, settings.dtype)
     settings = collect_settings(asked, model)
     layers = settings.layers or []
@@ -108,7 +108,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
             if job.report is not silent:
                 coding = forecast.time_coding(states, later, dictionary, job.model.device)
             size += forecast.code_bytes(layout, len(layers), later, coding.nonzeros if coding else later.sparsity)
-        forecast.check_room(Path(out).expanduser(), size)
+        forecast.check_room(Path(out).expanduser(), size, "lower --disk-budget or --max-tokens")
         seconds = forecast.stage_seconds(layout, len(layers), later, token_seconds, coding, job.ranks.size)
         job.say("plan", forecast.describe(layout, len(layers), seconds, size))
 

@@ -1,8 +1,10 @@
 """Coding one shard of a run: states come from the disk where they are stored, and from the model elsewhere."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
+from scipy.sparse import vstack
 
 from factorize.coding.model_source import ModelSource
 from factorize.coding.normalization import Normalization
@@ -13,9 +15,11 @@ from factorize.sparse.threads import one_ahead
 from factorize.store.codes import CodeShard
 from factorize.store.dictionary import Dictionary
 from factorize.store.folder import Folder
-from factorize.store.layout import Layout
+from factorize.store.layout import Layout, cut_shards
 from factorize.store.states import StateStore
 from factorize.store.text import read_token_ids
+
+PIECE_BYTES = 512 << 20  # of the states that the model computes before they are coded
 
 
 def _count_fired(result: SparseCodes, outliers: np.ndarray) -> np.ndarray:
@@ -30,9 +34,9 @@ class ShardCoder:
         self._store, self._normalization = StateStore(folder, layout), Normalization.of(self._dictionary)
         self._solver = make_solver(self._dictionary.atoms, settings.solver, model.device)
 
-    def _states(self, shard: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _states(self, windows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each layer's, normalised, with the mask of outliers. The model runs now, and the rest when asked."""
-        layout, windows = self._layout, self._layout.windows_of(shard)
+        layout = self._layout
         first, last = np.searchsorted(layout.stored, [windows[0], windows[-1] + 1])
         slots = np.arange(self._store.window_bounds[first], self._store.window_bounds[last])
         others = np.setdiff1d(windows, layout.stored[first:last])
@@ -49,10 +53,9 @@ class ShardCoder:
 
         return map(layer, range(len(self._folder.layers)))
 
-    def encode(self, shard: int, advance: Callable[[int], None]) -> CodeShard:
-        """`advance` hears of each layer's count of states as it is done."""
+    def _encode(self, windows: np.ndarray, advance: Callable[[int], None]) -> CodeShard:
         results, outliers = [], []
-        for states, huge in one_ahead(self._states(shard)):
+        for states, huge in one_ahead(self._states(windows)):
             results.append(self._solver.solve(states, self._dictionary.penalty, self._tol))
             outliers.append(huge)
             advance(len(states))
@@ -63,4 +66,20 @@ class ShardCoder:
             fired=np.stack(list(map(_count_fired, results, outliers))),
             missed=np.count_nonzero(~(violation <= self._tol), axis=1),
             worst=violation.max(axis=1),
+        )
+
+    def encode(self, shard: int, advance: Callable[[int], None]) -> CodeShard:
+        """`advance` hears of each layer's count of states as it is done."""
+        windows = self._layout.windows_of(shard)
+        tokens = max(1, PIECE_BYTES // (4 * len(self._folder.layers) * self._store.width))
+        bounds = cut_shards(self._layout.lengths[windows], tokens)
+        pieces = [self._encode(windows[start:end], advance) for start, end in pairwise(bounds)]
+        if len(pieces) == 1:
+            return pieces[0]
+        return CodeShard(
+            codes=[vstack(layer, format="csr") for layer in zip(*(piece.codes for piece in pieces), strict=True)],
+            outliers=np.hstack([piece.outliers for piece in pieces]),
+            fired=np.sum([piece.fired for piece in pieces], axis=0),
+            missed=np.sum([piece.missed for piece in pieces], axis=0),
+            worst=np.max([piece.worst for piece in pieces], axis=0),
         )
