@@ -7,12 +7,14 @@ how this process works, and is never stored.
 import codecs
 import difflib
 import math
-import numbers
 import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
+from decimal import Decimal
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -25,17 +27,17 @@ DEFAULT_SPARSITY = 48
 DEFAULT_WINDOW = 128
 MAX_FACTORS = 1 << 18
 
+_COUNT = re.compile(r"(\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?(?:e\d\d?)?)([km]?)")  # 5,000 or 1e5 or 1.5M
+
 PathLike = str | os.PathLike[str]
 Parser = Callable[[Any], Any]
 
 
 def _whole(least: int, most: int = 2**63 - 1) -> Parser:
     def parse(value: Any) -> int:
-        if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)([kKM])\s*", value)):
-            value = round(float(match[1]) * (1e6 if match[2] == "M" else 1e3))
-        elif isinstance(value, str) and re.fullmatch(r"\s*\d+(_\d+)*\s*", value):
-            value = int(value)
-        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if isinstance(value, str) and (match := _COUNT.fullmatch(value.strip().lower())):
+            value = Decimal(re.sub("[,_]", "", match[1])) * {"": 1, "k": 1000, "m": 10**6}[match[2]]
+        is_number = isinstance(value, Real | Decimal) and not isinstance(value, bool)
         if not is_number or not least <= value <= most or value != int(value):
             limit = f"from {least:,} to {most:,}" if most < 2**63 - 1 else f"of {least:,} or more"
             raise ValueError(f"a whole number {limit}")
@@ -97,19 +99,23 @@ def _delimiter(value: Any) -> str:
     return value
 
 
+def parse_numbers(text: str) -> list[int]:
+    """Such as `4`, `0,4` or `3-6`. Raises ValueError for anything else."""
+    numbers: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(-?\d{1,6})(?:-(\d{1,6}))?\s*", part)
+        if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise ValueError(part)
+        numbers += span
+    return numbers
+
+
 def _layers(value: Any) -> list[int]:
-    parts = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
-    layers: set[int] = set()
-    for part in parts:
-        match = re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", str(part))
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not span:
-            layers.clear()
-            break
-        layers.update(span)
-    if not layers:
-        raise ValueError("layer numbers such as 0,2,4 or 3-6")
-    return sorted(layers)
+    text = ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
+    with suppress(ValueError):
+        if min(layers := parse_numbers(text)) >= 0:
+            return sorted(set(layers))
+    raise ValueError("layer numbers such as 0,2,4 or 3-6")
 
 
 def _setting(default: Any, parse: Parser, stages: str, group: str, metavar: str, help: str) -> Any:

@@ -5,9 +5,19 @@ from factorize.config import PRESETS, Settings, gather_settings, parse_settings
 
 
 def test_settings_as_people_type_them():
-    typed = {"max-tokens": "1.5M", "Disk_Budget": "2 GiB", "layers": "4, 0-2", "encoding": "UTF8", "seed": None}
+    typed = {
+        "max-tokens": "1.5M",
+        "Disk_Budget": "2 GiB",
+        "layers": "4, 0-2",
+        "encoding": "UTF8",
+        "seed": None,
+        "steps": "5,000",
+        "factors": "1e3",
+    }
     assert parse_settings(typed) == {
         "max_tokens": 1_500_000,
+        "steps": 5000,
+        "factors": 1000,
         "disk_budget": 2**31,
         "layers": [0, 1, 2, 4],
         "encoding": "utf-8",

@@ -29,7 +29,7 @@ from factorize.store.writer import locked
         ({"texts": ["", " \n"]}, "corpus is empty"),
         ({"texts": [3]}, "item 0 is of type int"),
         ({"texts": tiny.sentences(3)}, "fewer than the 64 factors.*lower --factors"),
-        ({"disk_budget": "10kB"}, "Raise --disk-budget"),
+        ({"disk_budget": "10kB"}, "a larger --disk-budget"),
         ({"max_tokens": 1}, "less than one window"),
         ({"layers": [2, 4]}, "layers 0 to 3"),
         ({"window": 49}, "from 3 to 48"),

@@ -106,7 +106,7 @@ def test_new_text_gets_the_stored_codes(run):
 
 
 def test_new_text_may_be_long_or_empty(run):
-    texts = ["", "  " + " ".join(tiny.sentences(20))]
+    texts = ["", None, float("nan"), "  " + " ".join(tiny.sentences(20))]
     encoded = run.encode(texts, layers=2)
     tokens = encoded.tokens().to_pylist()
     assert tokens[-1]["window"] > 2 and encoded.codes(2).shape == (len(tokens), 64)
@@ -161,6 +161,11 @@ def test_a_sweep_shares_the_states_and_needs_no_model(run, tmp_path, monkeypatch
     assert (other.path / "states/00000.h5").samefile(run.path / "states/00000.h5")
     assert other.penalty == 1.0 and other.atoms.shape == run.atoms.shape and other.search(factors=0)
     assert other.tokens().equals(run.tokens())
+
+
+def test_a_sweep_from_a_borrowed_dictionary_carries_over_its_training(run, tmp_path):
+    borrowed = factorize.train(run, tmp_path / "borrowed", dictionary=run.path)
+    assert np.array_equal(factorize.train(borrowed, tmp_path / "again").atoms, run.atoms)
 
 
 def test_stages_one_by_one_with_a_loaded_model_give_the_same_run(run, make_run):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from factorize import FactorizeError
+from factorize import FactorizeError, FactorizeWarning
 from factorize.store import index
 
 
@@ -50,6 +50,8 @@ def test_a_word_finds_the_factors_that_have_it_among_their_top_contexts(run):
     found = run.factors(word="LEFT")
     assert {factor.factor for factor in found} == {factor for factor in range(64) if "left" in words(factor)}
     assert "left" in map(str.lower, found[0].top_words) and run.factors(word="zebra") == []
+    with pytest.warns(FactorizeWarning, match="first part, 'left'"):
+        assert run.factors(word="left-hand") == found
 
 
 @pytest.mark.parametrize(
@@ -58,6 +60,7 @@ def test_a_word_finds_the_factors_that_have_it_among_their_top_contexts(run):
         ({"text": "the king"}, "either a text with --word"),
         ({"text": "the king", "word": "kin"}, "not in the text"),
         ({"text": "the king", "word": "king", "occurrence": 2}, "occurs 1 time"),
+        ({"text": ["the king"], "word": "king"}, "text must be a string"),
         ({"factors": [64]}, "factors 0 to 63"),
         ({"factors": [1], "layer": 4}, "layers 0 to 3"),
     ],

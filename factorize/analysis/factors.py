@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from factorize.analysis.reader import Reader
-from factorize.errors import FactorizeError
+from factorize.coding.words import word_around
+from factorize.errors import FactorizeError, warn
 
 LEVELS = ("low", "mid-high")
 _TOP_WORDS = 5
@@ -58,6 +59,10 @@ def describe_factor(reader: Reader, factor: int) -> Factor:
 
 def word_factors(reader: Reader, word: str) -> list[WordFactor]:
     """Strongest first, by the word's summed activation among the top contexts of one layer."""
+    first, _ = word_around(word.strip(), 0, 1)
+    if word.strip()[:1].isalnum() and first != word.strip():
+        warn(f"Top contexts are listed by single words, so {word!r} is looked up by its first part, {first!r}.")
+        word = first
     wanted = word.strip().casefold()
     numbers = [number for number in range(len(reader.words)) if reader.words[number].casefold() == wanted]
     lists = [reader.top_list(layer) for layer in reader.layers]

@@ -42,7 +42,13 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 
 
 def _listed(numbers: Numbers) -> list[int]:
-    return list(numbers) if isinstance(numbers, Iterable) else [numbers]
+    return list(numbers) if isinstance(numbers, Iterable) and not isinstance(numbers, str) else [numbers]
+
+
+def _check_strings(**given: object) -> None:
+    for name, value in given.items():
+        if not isinstance(value, str | None):
+            raise FactorizeError(f"{name} must be a string; got {type(value).__name__}.")
 
 
 class Run:
@@ -97,6 +103,7 @@ class Run:
 
     def factors(self, level: str | None = None, word: str | None = None) -> list[Factor]:
         """In order of number; or, given a `word`, those with it among their top contexts, strongest first."""
+        _check_strings(level=level, word=word)
         return list_factors(self._reader, level, word)
 
     def highlights(self, n: int = 7) -> list[Factor]:
@@ -120,6 +127,7 @@ class Run:
         n: int = 10,
     ) -> list[search.Match]:
         """The indexed contexts nearest to `word` in `text`; or those in which all of `factors` fire."""
+        _check_strings(text=text, word=word)
         self._folder.require("index")
         layer, n = None if layer is None else self._reader.check_layer(layer), check_count(n)
         if factors is not None and text is None and word is None:
@@ -157,7 +165,7 @@ class Run:
         from factorize.analysis.tables import token_table
 
         chosen = self._layers(layers)
-        cut = self._coder.cut([texts] if isinstance(texts, str) else texts)
+        cut = self._coder.cut(texts)
         windows = [window for _, window in cut]
         sources = [Source(None, None, row, window.offset, None) for row, window in cut]
         table = token_table([window.text for window in windows], [window.tokens for window in windows], sources)

@@ -7,6 +7,7 @@ import typer
 import factorize
 from factorize.cli.options import PROCESS, Count, Json, MovedModel, RunPath, given, with_settings
 from factorize.cli.output import console, note, print_json
+from factorize.config import parse_numbers
 from factorize.errors import FactorizeError
 
 Layers = Annotated[list[str] | None, typer.Option("--layer", metavar="L", help="Repeat it, or write 0,4,8.")]
@@ -17,9 +18,11 @@ _ROWS_ON_A_TERMINAL = 40
 
 def _numbers(given: list[str] | None, flag: str) -> list[int] | None:
     try:
-        return [int(part) for value in given for part in value.split(",")] if given else None
+        return [number for value in given for number in parse_numbers(value)] if given else None
     except ValueError:
-        raise FactorizeError(f"{flag} takes whole numbers, as in {flag} 0,4; got {given}.") from None
+        raise FactorizeError(
+            f"{flag} takes whole numbers, as in 4 or 0,4 or 3-6; got {' '.join(given or [])}."
+        ) from None
 
 
 def info(run: RunPath, as_json: Json = False) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import zlib
 from collections.abc import Iterable, Iterator
@@ -47,7 +48,11 @@ def read_file(path: Path, settings: Settings) -> Iterator[Passage]:
 
 
 def read_strings(texts: Iterable[str]) -> Iterator[Passage]:
-    for row, text in enumerate(texts):
+    """None, or pandas' NaN, is a missing text. It has no tokens, but keeps its row."""
+    if not isinstance(texts, Iterable):
+        raise FactorizeError(f"texts must be a string or an iterable of strings; got {type(texts).__name__}.")
+    for row, given in enumerate([texts] if isinstance(texts, str) else texts):
+        text = None if isinstance(given, float) and math.isnan(given) else given
         if not isinstance(text, str | None):
             raise FactorizeError(f"texts must hold strings; item {row:,} is of type {type(text).__name__}.")
         if len(text or "") > MAX_CHARACTERS:
@@ -61,7 +66,7 @@ class Corpus:
     def __init__(self, paths: PathLike | Iterable[PathLike] | None, texts: Iterable[str] | None) -> None:
         if (paths is None) == (texts is None):
             raise FactorizeError("Give a corpus either as paths or as texts=[...], and not both.")
-        self._texts = [texts] if isinstance(texts, str) else texts
+        self._texts = texts
         self.files = [] if paths is None else find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
         self._digest = hashlib.sha256()
 

@@ -28,6 +28,8 @@ def read_jsonl(path: Path, settings: Settings) -> Iterator[Passage]:
     lines = enumerate(read_lines(path, settings.encoding), 1)
     for row, (number, line) in enumerate((number, line) for number, line in lines if not line.isspace()):
         where = f"{path}, line {number:,}"
+        if row == 0 and line.strip() in ("[", "{"):
+            raise FactorizeError(f"{path} is one JSON document. Save it as JSON Lines, with one object on each line.")
         try:
             record = json.loads(line)
         except (ValueError, RecursionError) as error:

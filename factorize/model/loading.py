@@ -17,7 +17,9 @@ def choose_device(name: str) -> str:
     try:
         torch.zeros(1, device=name).item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise FactorizeError(f"The device {name!r} cannot be used: {first_line(error)}. Try --device cpu.") from None
+        raise FactorizeError(
+            f"The device {name!r} cannot be used ({first_line(error)[:60]}...). Give --device cpu, cuda or cuda:N."
+        ) from None
     return "cpu" if torch.device(name).type == "cpu" else name
 
 

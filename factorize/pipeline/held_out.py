@@ -49,10 +49,15 @@ def judge(store: StateStore, dictionary: Dictionary, settings: Settings, job: Jo
     if sparsity is None or figures["l0"] is None or abs(figures["l0"] / sparsity - 1) <= _MISS:
         return dictionary, {"held_out": figures, "penalty_from_held_out": False}
     penalty = find_penalty(solver, np.concatenate(_read(store, dictionary)), sparsity, dictionary.penalty, 0.02)
-    dictionary = replace(dictionary, penalty=penalty)
-    corrected = held_out_figures(store, dictionary, solver)
+    corrected = held_out_figures(store, replace(dictionary, penalty=penalty), solver)
+    if abs(corrected["l0"] / sparsity - 1) > _MISS:
+        warn(
+            f"Held-out codes have {figures['l0']:.1f} non-zeros, and no penalty gives them --sparsity {sparsity:g}. "
+            "Lower the sparsity, or train with more text, more --steps or a larger --batch-size."
+        )
+        return dictionary, {"held_out": figures, "penalty_from_held_out": False}
     warn(
         f"Held-out codes had {figures['l0']:.1f} non-zeros for --sparsity {sparsity:g}, so the penalty was set from "
         f"them, and they now have {corrected['l0']:.1f}. The corpus is small or uneven; more text would help."
     )
-    return dictionary, {"held_out": corrected, "penalty_from_held_out": True}
+    return replace(dictionary, penalty=penalty), {"held_out": corrected, "penalty_from_held_out": True}

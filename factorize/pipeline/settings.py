@@ -93,10 +93,14 @@ def train_settings(asked: dict[str, Any], layout: Layout, layers: int, width: in
     if tokens < settings.factors:
         cause, cure = "The corpus gives", "Give more text or a larger --max-tokens"
         if len(layout.stored) < len(layout.lengths):
-            cause, cure = "The disk budget holds the states of", "Raise --disk-budget"
+            cause, cure = (
+                "The disk budget holds the states of",
+                "Collect a new run with a larger --disk-budget, such as 5GB",
+            )
+        other = ", or lower --factors; 50 tokens for each factor is a good start" if tokens > 1 else ""
         raise FactorizeError(
             f"{cause} {tokens:,} tokens to train on, which is fewer than the {settings.factors:,} factors. "
-            f"{cure}, or lower --factors; 50 tokens for each factor is a good start."
+            f"{cure}{other}."
         )
     sparsity = None
     if settings.penalty is None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from factorize.config import STAGES, PathLike, overlay
+from factorize.config import STAGES, PathLike, learning_names, overlay
 from factorize.corpus.reading import Corpus
 from factorize.errors import FactorizeError
 from factorize.pipeline import prepare
@@ -63,7 +63,9 @@ def fill(path: PathLike, job: Job, corpus: Corpus | None = None) -> Folder:
 
 def _create_branch(source: Folder, path: PathLike, job: Job) -> None:
     theirs = {name: value for stage in STAGES for name, value in source.stage(stage)["asked"].items()}
-    theirs.pop("dictionary", None)
+    if theirs.pop("dictionary", None):  # then the settings to carry over are those that trained that dictionary
+        trained = source.stage("train")["settings"]
+        theirs |= {name: trained[name] for name in learning_names() if trained.get(name) is not None}
     asked, model = overlay(theirs, job.asked), source.manifest["model"]
     if "dictionary" in asked:
         borrow_dictionary(Folder(asked["dictionary"]), model, source.layers, asked.get("allow_other_model", False))

@@ -54,6 +54,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def cannot_write(path: Path, error: OSError) -> FactorizeError:
+    if isinstance(error, FileExistsError | NotADirectoryError):
+        return FactorizeError(f"Cannot write {path}: a part of that path is a file, not a folder. Give another --out.")
     return FactorizeError(
         f"Cannot write {path}: {error.strerror or error}. What was finished is kept: mend that, and run the same "
         "command again."

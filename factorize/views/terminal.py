@@ -57,12 +57,12 @@ def factor_table(console: Console, factors: Sequence[Factor], layers: Sequence[i
         _number("factor"),
         Column("level"),
         _number("peak"),
-        Column(f"layers {layers[0]}-{layers[-1]}"),
+        Column("by layer"),
         _number("fires"),
     ]
     by_word = isinstance(factors[0], WordFactor)
     table = _table(*columns, *([_number("its share")] if by_word else []), Column("top words"))
-    room = max(12, console.width - 33 - max(len(layers), 11) - 11 * by_word)
+    room = max(12, console.width - 33 - max(len(layers), 8) - 11 * by_word)
     for factor in factors:
         words = words_text(factor.top_words, factor.top_pieces)
         words.truncate(room, overflow="ellipsis")
@@ -144,6 +144,8 @@ def info_table(info: RunInfo) -> Table:
         rows["held out"] = "{l0:.1f} non-zeros; variance unexplained {fvu:.3f}, refitted {fvu_refit:.3f}".format(
             **info.held_out
         )
+    elif info.held_out:
+        rows["held out"] = "no figures, since no held-out states are stored"
     if info.outliers is not None:
         rows["codes"] = f"worst violation {info.worst_violation:.2g}; {sum(info.outliers):,} outlier states"
     for name, stage in info.stages.items():
