@@ -126,7 +126,8 @@ def test_a_dictionary_gives_the_same_codes_from_recomputed_states_or_another_sol
 
 def test_a_shard_too_large_for_memory_is_coded_in_pieces(run, corpus, tmp_path, monkeypatch):
     monkeypatch.setattr("factorize.pipeline.prepare._MOST_SHARDS", 1)
-    monkeypatch.setattr("factorize.pipeline.shard_coder.PIECE_BYTES", 300_000)
+    monkeypatch.setattr("factorize.pipeline.shard_coder.PIECE_BYTES", 100_000)
+    monkeypatch.setattr("factorize.pipeline.shard_coder._FEWEST_TOKENS", 1)
     other = factorize.create_run(corpus, tmp_path, dictionary=run.path, disk_budget="1MB")
     assert len(list(tmp_path.glob("codes/*"))) == 1 < len(list(tmp_path.glob("states/*")))
     assert_close(other.codes(2).toarray(), run.codes(2).toarray())

@@ -19,7 +19,10 @@ from factorize.store.layout import Layout, cut_shards
 from factorize.store.states import StateStore
 from factorize.store.text import read_token_ids
 
-PIECE_BYTES = 512 << 20  # of the states that the model computes before they are coded
+# Of the states that the model computes before they are coded. A GPU needs larger batches to be kept busy.
+PIECE_BYTES = 48 << 20
+_GPU_PIECE_BYTES = 512 << 20
+_FEWEST_TOKENS = 1024  # with fewer, the solver's threads and the model's batches run half empty
 
 
 def _count_fired(result: SparseCodes, outliers: np.ndarray) -> np.ndarray:
@@ -33,6 +36,8 @@ class ShardCoder:
         self._dictionary = Dictionary.load(folder)
         self._store, self._normalization = StateStore(folder, layout), Normalization.of(self._dictionary)
         self._solver = make_solver(self._dictionary.atoms, settings.solver, model.device)
+        self._is_stored = np.zeros(len(layout.lengths), bool)
+        self._is_stored[layout.stored] = True
 
     def _states(self, windows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each layer's, normalised, with the mask of outliers. The model runs now, and the rest when asked."""
@@ -71,8 +76,9 @@ class ShardCoder:
     def encode(self, shard: int, advance: Callable[[int], None]) -> CodeShard:
         """`advance` hears of each layer's count of states as it is done."""
         windows = self._layout.windows_of(shard)
-        tokens = max(1, PIECE_BYTES // (4 * len(self._folder.layers) * self._store.width))
-        bounds = cut_shards(self._layout.lengths[windows], tokens)
+        room = PIECE_BYTES if self._model.device == "cpu" else _GPU_PIECE_BYTES
+        tokens = max(_FEWEST_TOKENS, room // (4 * len(self._folder.layers) * self._store.width))
+        bounds = cut_shards(self._layout.lengths[windows] * ~self._is_stored[windows], tokens)
         pieces = [self._encode(windows[start:end], advance) for start, end in pairwise(bounds)]
         if len(pieces) == 1:
             return pieces[0]
