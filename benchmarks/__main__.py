@@ -1,7 +1,7 @@
 """Times factorize beside its peers, in turn and with the same threads, and prints ratios with their spread.
 
 A fixture (.npz with states, atoms and penalty) runs the parts cpu and fista. A corpus runs whole, search, stages
-and learning; growth and large run only when named.
+and learning; the other parts run only when named.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from pathlib import Path
 
 MODULES = {"cpu": "solvers", "fista": "solvers", "stages": "stages", "learning": "learning"}
 MODULES |= dict.fromkeys(["whole", "search", "growth", "large"], "whole")
+MODULES |= dict.fromkeys(["explain", "reach"], "why")
 
 
 def processor() -> str:

@@ -11,9 +11,14 @@ from factorize.version import __version__
 
 if _TYPE_CHECKING:
     from factorize.analysis.contexts import Context
+    from factorize.analysis.explanation import Explanation
     from factorize.analysis.factors import Factor
     from factorize.analysis.info import RunInfo
+    from factorize.analysis.inspection import InspectedToken
+    from factorize.analysis.labels import Label
+    from factorize.analysis.neighbors import Neighbors
     from factorize.analysis.search import Match
+    from factorize.analysis.steering import Steering
     from factorize.api.encoded import Encoded
     from factorize.api.run import Run, open_run
     from factorize.api.stages import collect, create_run, demo, encode, index, train
@@ -26,9 +31,14 @@ if _TYPE_CHECKING:
 
 _HOMES = {
     "analysis.contexts": ["Context"],
+    "analysis.explanation": ["Explanation"],
     "analysis.factors": ["Factor"],
     "analysis.info": ["RunInfo"],
+    "analysis.inspection": ["InspectedToken"],
+    "analysis.labels": ["Label"],
+    "analysis.neighbors": ["Neighbors"],
     "analysis.search": ["Match"],
+    "analysis.steering": ["Steering"],
     "api.encoded": ["Encoded"],
     "api.run": ["Run", "open_run"],
     "api.stages": ["collect", "create_run", "demo", "encode", "index", "train"],
@@ -44,15 +54,20 @@ __all__ = [
     "Context",
     "DictionaryLearner",
     "Encoded",
+    "Explanation",
     "Factor",
     "FactorizeError",
     "FactorizeWarning",
+    "InspectedToken",
+    "Label",
     "Match",
+    "Neighbors",
     "Progress",
     "Run",
     "RunInfo",
     "Source",
     "SparseCodes",
+    "Steering",
     "__version__",
     "collect",
     "create_run",

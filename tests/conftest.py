@@ -1,5 +1,6 @@
 import functools
 import json
+import shutil
 
 import pytest
 import tiny
@@ -61,6 +62,12 @@ def run(runs):
 
 
 @pytest.fixture
+def copy(run, tmp_path):
+    """The shared run, for a test that adds labels or results."""
+    return factorize.open_run(shutil.copytree(run.path, tmp_path / "copy"))
+
+
+@pytest.fixture
 def make_run(saved, corpus, tmp_path):
     """The shared run's command, into a new folder and with any changes."""
 
@@ -92,6 +99,11 @@ def cli(capsys, monkeypatch):
         return Outcome(exit.value.code, *capsys.readouterr())
 
     return call
+
+
+def leading(run, text, word, layer):
+    """The strongest factor on a word."""
+    return run.inspect(text, word, layer=layer)[0].factors[0].factor
 
 
 def checksums(run):

@@ -30,6 +30,7 @@ class Context(Located):
 
     factor: int
     activation: float
+    label: str | None
 
 
 def locate(reader: Reader, tokens: np.ndarray) -> list[dict[str, Any]]:
@@ -57,8 +58,8 @@ def top_contexts(reader: Reader, pairs: list[tuple[int, int]], count: int) -> li
         top = reader.top_list(layer)
         listed = zip(top.tokens[factor, :count].tolist(), top.activations[factor, :count].tolist(), strict=True)
         entries += [(token, factor, layer, activation) for token, activation in listed if token >= 0]
-    located = locate(reader, np.array([entry[0] for entry in entries], np.int64))
+    located, labels = locate(reader, np.array([entry[0] for entry in entries], np.int64)), reader.labels.read()
     return [
-        Context(**place, layer=layer, factor=factor, activation=activation)
+        Context(**place, layer=layer, factor=factor, activation=activation, label=labels.get(factor))
         for place, (_, factor, layer, activation) in zip(located, entries, strict=True)
     ]

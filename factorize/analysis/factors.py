@@ -9,7 +9,7 @@ from factorize.analysis.reader import Reader
 from factorize.coding.words import word_around
 from factorize.errors import FactorizeError, warn
 
-LEVELS = ("low", "mid-high")
+LEVELS = ("low", "mid-high", "mid", "high")
 _TOP_WORDS = 5
 _CONSIDERED = 30
 
@@ -23,6 +23,14 @@ class Factor:
     density: float  # the share of states on which it fires
     top_words: list[str]  # of its top contexts at its peak layer, by summed activation
     top_pieces: list[str]  # the piece of each top word on which it fires; often the whole word
+    label: str | None
+    reach: float | None  # the tokens that it needs on each side; None until that is measured
+
+
+@dataclass(frozen=True)
+class Activation:
+    factor: int
+    activation: float
     label: str | None
 
 
@@ -47,14 +55,20 @@ def top_words(reader: Reader, factor: int, layer: int) -> tuple[list[str], list[
     return [reader.words[number] for number in best], [reader.pieces[number] for number in best]
 
 
+def is_low(reader: Reader, factor: int) -> bool:
+    return 2 * reader.peak_layer(factor) <= reader.folder.manifest["model"]["depth"]
+
+
 def describe_factor(reader: Reader, factor: int) -> Factor:
     importance, fired = reader.table.importance[factor].tolist(), int(reader.table.fired[factor].sum())
     density = fired / (reader.layout.tokens * len(reader.layers))
+    label = reader.labels.read().get(factor)
     if not any(importance):
-        return Factor(factor, None, None, importance, density, [], [], None)
-    peak = reader.peak_layer(factor)
-    level = "low" if 2 * peak <= reader.folder.manifest["model"]["depth"] else "mid-high"
-    return Factor(factor, level, peak, importance, density, *top_words(reader, factor, peak), None)
+        return Factor(factor, None, None, importance, density, [], [], label, None)
+    peak, measured = reader.peak_layer(factor), reader.reach.read().get(factor)
+    level = "low" if is_low(reader, factor) else measured.level if measured else "mid-high"
+    reach = measured.reach if measured else None
+    return Factor(factor, level, peak, importance, density, *top_words(reader, factor, peak), label, reach)
 
 
 def word_factors(reader: Reader, word: str) -> list[WordFactor]:

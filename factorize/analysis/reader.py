@@ -11,8 +11,10 @@ from factorize.store.arrays import Strings
 from factorize.store.dictionary import Dictionary
 from factorize.store.factors import FactorTable, TopList, read_words
 from factorize.store.folder import Folder
+from factorize.store.labels import Labels
 from factorize.store.layout import Layout
-from factorize.store.text import TextShard
+from factorize.store.reach import StoredReach
+from factorize.store.text import TextShard, visit_tokens
 
 if TYPE_CHECKING:
     from factorize.store.index import ContextIndex
@@ -27,9 +29,10 @@ def whole_number(value: object, name: str) -> int:
         raise FactorizeError(f"{name} must be a whole number; got {value!r}.") from None
 
 
-def check_count(n: int) -> int:
-    if whole_number(n, "-n") < 1:
-        raise FactorizeError(f"-n must be 1 or more; got {n}.")
+def check_count(n: int, flag: str = "-n", least: int = 1, most: int | None = None) -> int:
+    if whole_number(n, flag) < least or (most is not None and n > most):
+        allowed = f"{least} or more" if most is None else f"from {least} to {most:,}"
+        raise FactorizeError(f"{flag} must be {allowed}; got {n}.")
     return int(n)
 
 
@@ -61,6 +64,14 @@ class Reader:
     def pieces(self) -> Strings:
         return read_words(self.folder, "pieces")
 
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.folder)
+
+    @cached_property
+    def reach(self) -> StoredReach:
+        return StoredReach(self.folder)
+
     @property
     def factors(self) -> int:
         return self.folder.factors
@@ -77,6 +88,11 @@ class Reader:
         if layer not in self._indexes:
             self._indexes[layer] = ContextIndex(self.folder, layer)
         return self._indexes[layer]
+
+    def token_in_window(self, token: int) -> tuple[np.ndarray, int]:
+        """The table (tokens, 3) of a token's window, and the token's row in it."""
+        [(_, shard, window, _, _)] = visit_tokens(self.text_shard, self.layout, np.array([token]))
+        return shard.tokens_in(window), token - int(self.layout.token_bounds[window])
 
     def check_factor(self, factor: int) -> int:
         if not 0 <= whole_number(factor, "A factor") < self.factors:

@@ -6,18 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from factorize.analysis.contexts import Located, locate
+from factorize.analysis.factors import Activation
 from factorize.analysis.reader import Reader
-from factorize.coding.words import trim
-from factorize.errors import FactorizeError
 
 if TYPE_CHECKING:
     from factorize.coding.coder import Coder
-
-
-@dataclass(frozen=True)
-class Activation:
-    factor: int
-    activation: float
 
 
 @dataclass(frozen=True)
@@ -29,13 +22,14 @@ class Match(Located):
 
 
 def _matches(reader: Reader, layer: int, code: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> list[Match]:
-    index, matches = reader.index(layer), []
+    index, labels, matches = reader.index(layer), reader.labels.read(), []
     for place, theirs, score in zip(
         locate(reader, index.tokens[rows]), index.codes[rows], scores.tolist(), strict=True
     ):
         parts = theirs.data * code[theirs.indices]
         order = np.argsort(-parts, kind="stable")[: np.count_nonzero(parts)]
-        shared = [Activation(int(theirs.indices[entry]), float(theirs.data[entry])) for entry in order]
+        entries = zip(theirs.indices[order].tolist(), theirs.data[order].tolist(), strict=True)
+        shared = [Activation(factor, activation, labels.get(factor)) for factor, activation in entries]
         matches.append(Match(**place, layer=layer, score=score, factors=shared))
     return matches
 
@@ -46,12 +40,8 @@ def middle_layer(reader: Reader) -> int:
 
 def code_at(coder: "Coder", text: str, position: int, layer: int) -> np.ndarray:
     """The dense code of the first piece of the word that starts at `position`."""
-    for _, window in coder.cut([text]):
-        for token, (_, start, end) in enumerate(window.tokens.tolist()):
-            start, end = trim(window.text, start, end)
-            if window.offset + start <= position < window.offset + end:
-                return coder.encode([window], [layer])[layer][token].toarray()[0]
-    raise FactorizeError("The model's tokenizer drops that word, so it has no state. Choose another --word.")
+    window, token = coder.find(text, position)
+    return coder.encode([window], [layer])[layer][token].toarray()[0]
 
 
 def near_code(reader: Reader, code: np.ndarray, layer: int, count: int) -> list[Match]:

@@ -10,11 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorize.analysis import search
+from factorize.analysis import explanation, inspection, reach, search, steering
+from factorize.analysis.attribution import DEFAULT_METHOD, Method
 from factorize.analysis.contexts import Context, top_contexts
 from factorize.analysis.factors import Factor, describe_factor, highlights, list_factors
 from factorize.analysis.info import RunInfo, describe_run
+from factorize.analysis.labels import Label, clean_label, list_labels, set_labels
+from factorize.analysis.neighbors import Neighbors, find_neighbors
 from factorize.analysis.reader import Reader, check_count
+from factorize.api.arguments import Numbers, check_number, check_strings, check_texts, distinct_numbers
 from factorize.api.encoded import Encoded
 from factorize.coding.model_source import ModelSource
 from factorize.coding.words import find_word
@@ -32,8 +36,6 @@ if TYPE_CHECKING:
 
     from factorize.coding.coder import Coder
 
-Numbers = int | Iterable[int]
-
 
 def _read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
@@ -41,18 +43,8 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def _listed(numbers: Numbers) -> list[int]:
-    return list(numbers) if isinstance(numbers, Iterable) and not isinstance(numbers, str) else [numbers]
-
-
-def _check_strings(**given: object) -> None:
-    for name, value in given.items():
-        if not isinstance(value, str | None):
-            raise FactorizeError(f"{name} must be a string; got {type(value).__name__}.")
-
-
 class Run:
-    """Made by `create_run` or `open_run`. Only `encode`, and `search` by text, load the model."""
+    """Made by `create_run` or `open_run`. The model is loaded by the first call that needs it."""
 
     def __init__(self, folder: Folder, model: ModelSource) -> None:
         self._folder, self._reader, self._model = folder, Reader(folder), model
@@ -103,18 +95,33 @@ class Run:
 
     def factors(self, level: str | None = None, word: str | None = None) -> list[Factor]:
         """In order of number; or, given a `word`, those with it among their top contexts, strongest first."""
-        _check_strings(level=level, word=word)
+        check_strings(level=level, word=word)
         return list_factors(self._reader, level, word)
 
     def highlights(self, n: int = 7) -> list[Factor]:
         """Strong factors from every depth, to look at first."""
         return highlights(self._reader, check_count(n))
 
-    def top_contexts(self, factor: int, layer: Numbers | None = None, n: int = 10) -> list[Context]:
-        """Best first, at the factor's peak layer by default. Several layers come one after another, `n` of each."""
-        factor = self._reader.check_factor(factor)
+    def top_contexts(
+        self,
+        factor: int,
+        layer: Numbers | None = None,
+        n: int = 10,
+        *,
+        explain: bool = False,
+        method: str = DEFAULT_METHOD,
+        progress: Report | None = None,
+    ) -> list[Context]:
+        """Best first, at the factor's peak layer by default. Several layers come one after another, `n` of each.
+
+        With `explain`, each has a weight for every token. The weights are kept, so they are computed only once.
+        """
+        factor, chosen = self._reader.check_factor(factor), Method.of(method)
         layers = [self._reader.peak_layer(factor)] if layer is None else self._layers(layer)
-        return top_contexts(self._reader, [(factor, layer) for layer in layers], check_count(n))
+        contexts = top_contexts(self._reader, [(factor, layer) for layer in layers], check_count(n))
+        if not explain:
+            return contexts
+        return [*explanation.explain_contexts(self._reader, lambda: self._coder, contexts, chosen, progress or silent)]
 
     def search(
         self,
@@ -127,7 +134,7 @@ class Run:
         n: int = 10,
     ) -> list[search.Match]:
         """The indexed contexts nearest to `word` in `text`; or those in which all of `factors` fire."""
-        _check_strings(text=text, word=word)
+        check_strings(text=text, word=word)
         self._folder.require("index")
         layer, n = None if layer is None else self._reader.check_layer(layer), check_count(n)
         if factors is not None and text is None and word is None:
@@ -137,6 +144,94 @@ class Run:
         position = find_word(text, word, occurrence)
         layer = search.middle_layer(self._reader) if layer is None else layer
         return search.near_code(self._reader, search.code_at(self._coder, text, position, layer), layer, n)
+
+    def inspect(
+        self, texts: str | Iterable[str], word: str | None = None, *, occurrence: int = 1, layer: Numbers | None = None
+    ) -> list[inspection.InspectedToken]:
+        """Each token at each layer as a sum of factors; or only `word`, whose uses in several texts are compared."""
+        check_strings(word=word)
+        texts, layers, labels = check_texts(texts), self._layers(layer), self._reader.labels.read()
+        if word is None:
+            return inspection.inspect_texts(self._coder, texts, layers, labels)
+        positions = [find_word(text, word, occurrence) for text in texts]
+        return inspection.inspect_word(self._coder, texts, positions, layers, labels)
+
+    def explain(
+        self,
+        factor: int,
+        text: str,
+        word: str,
+        *,
+        occurrence: int = 1,
+        layer: int | None = None,
+        method: str = DEFAULT_METHOD,
+        samples: int | None = None,
+        seed: int = 0,
+    ) -> explanation.Explanation:
+        """A signed weight for each token round `word`: how much of the factor's activation there is owed to it."""
+        check_strings(text=text or "", word=word or "")
+        (factor, layer), chosen = self._at(factor, layer), Method.of(method, samples, seed)
+        position = find_word(check_texts(text)[0], word or "", occurrence)
+        return explanation.explain_word(self._reader, self._coder, factor, layer, text, position, chosen)
+
+    def levels(
+        self, factors: Numbers | None = None, *, contexts: int = reach.DEFAULT_CONTEXTS, progress: Report | None = None
+    ) -> list[reach.MeasuredFactor]:
+        """Measure and store the reach of `factors`, by default all that are not low, and so their level."""
+        chosen = None if factors is None else self._factors(factors)
+        contexts = check_count(contexts, "--contexts", reach.FEWEST_CONTEXTS)
+        return reach.measure_levels(self._reader, lambda: self._coder, chosen, contexts, progress or silent)
+
+    def neighbors(self, factor: int, *, layer: int | None = None, n: int = 10, vocabulary: bool = True) -> Neighbors:
+        """Factors near in direction, and firing with it at `layer`. Only `vocabulary` needs the model."""
+        load_model = (lambda: self._coder.model) if vocabulary else None
+        return find_neighbors(self._reader, load_model, *self._at(factor, layer), check_count(n))
+
+    def steer(
+        self,
+        factor: int,
+        text: str,
+        word: str | None = None,
+        *,
+        occurrence: int = 1,
+        scale: float | None = None,
+        add: float | None = None,
+        layer: int | None = None,
+        n: int = 10,
+    ) -> steering.Steering:
+        """How the prediction moves when each activation, or that on `word`, becomes `scale * activation + add`."""
+        check_strings(text=text or "", word=word)
+        if scale is None and add is None:
+            raise FactorizeError(
+                "Say how to change the factor: --scale S, --add A, or --remove, which is a scale of 0."
+            )
+        [text], n = check_texts(text), check_count(n)
+        change = steering.Change(
+            *self._at(factor, layer),
+            scale=1.0 if scale is None else check_number(scale, "--scale"),
+            add=0.0 if add is None else check_number(add, "--add"),
+            position=None if word is None else find_word(text, word, occurrence),
+        )
+        return steering.steer(self._coder, text, change, self._reader.labels.read().get(change.factor), n)
+
+    def label(self, factor: int, label: str | None) -> Label:
+        """Name a factor. None takes its name away."""
+        check_strings(label=label)
+        return set_labels(self._reader, {self._reader.check_factor(factor): clean_label(label)})[0]
+
+    def labels(self) -> list[Label]:
+        return list_labels(self._reader)
+
+    def load_labels(self, path: PathLike, *, encoding: str = "utf-8") -> list[Label]:
+        """Add the labels in a table with the columns factor and label: all of them, or none if a row is wrong."""
+        from factorize.formats.label_table import read_labels
+
+        return set_labels(self._reader, read_labels(self._reader, path, encoding))
+
+    def save_labels(self, path: PathLike, *, overwrite: bool = False) -> Path:
+        from factorize.formats.label_table import write_labels
+
+        return write_labels(self._reader, path, overwrite)
 
     def codes(self, layer: int) -> "csr_matrix":
         """(tokens, factors)"""
@@ -220,10 +315,14 @@ class Run:
     def _factors(self, factors: Numbers | None) -> list[int]:
         if factors is None:
             return list(range(self._reader.factors))
-        return _distinct(map(self._reader.check_factor, _listed(factors)), "factor")
+        return distinct_numbers(factors, self._reader.check_factor, "factor")
 
     def _layers(self, layers: Numbers | None) -> list[int]:
-        return self.layers if layers is None else _distinct(map(self._reader.check_layer, _listed(layers)), "layer")
+        return self.layers if layers is None else distinct_numbers(layers, self._reader.check_layer, "layer")
+
+    def _at(self, factor: int, layer: int | None) -> tuple[int, int]:
+        factor = self._reader.check_factor(factor)
+        return factor, self._reader.peak_layer(factor) if layer is None else self._reader.check_layer(layer)
 
     @cached_property
     def _coder(self) -> "Coder":
@@ -232,12 +331,6 @@ class Run:
         window, dictionary = self._folder.stage("collect")["settings"]["window"], self._reader.dictionary
         tol = self._folder.stage("encode")["settings"].get("tol", Settings.tol)
         return Coder(self._model.load_for(self._folder), dictionary, window, tol, self._model.device)
-
-
-def _distinct(numbers: Iterable[int], kind: str) -> list[int]:
-    if not (found := list(dict.fromkeys(numbers))):
-        raise FactorizeError(f"Give at least one {kind}.")
-    return found
 
 
 def open_run(path: PathLike, *, model: Any = None, device: str = "auto", trust_remote_code: bool = False) -> Run:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from factorize.cli import ask, make
+from factorize.cli import ask, label, make, why
 from factorize.cli.output import note
 from factorize.errors import FactorizeError
 from factorize.ranks import PeerError, launched_rank
@@ -19,12 +19,16 @@ _GRACE_SECONDS = 3
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _command in (make.demo, make.run, make.collect, make.train, make.encode, make.index):
-    app.command(rich_help_panel="Make a run")(_command)
-for _command in (ask.info, ask.factors, ask.top, ask.search, ask.plot, ask.export):
-    # So that a factor of -1 is reported as out of range, and not as an unknown option.
-    _settings = {"ignore_unknown_options": _command is ask.top}
-    app.command(rich_help_panel="Read a run", context_settings=_settings)(_command)
+_PANELS: dict[str, list[Any]] = {
+    "Make a run": [make.demo, make.run, make.collect, make.train, make.encode, make.index],
+    "Read a run": [ask.info, ask.factors, ask.top, ask.search, ask.plot, label.label, ask.export],
+    "Ask why": [why.inspect, why.explain, why.levels, why.neighbors, why.steer],
+}
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        # So that a factor of -1 is reported as out of range, and not as an unknown option.
+        _settings = {"ignore_unknown_options": _command in (ask.top, why.neighbors)}
+        app.command(rich_help_panel=_panel, context_settings=_settings)(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -5,24 +5,24 @@ from typing import Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.options import PROCESS, Count, Json, MovedModel, RunPath, given, with_settings
-from factorize.cli.output import console, note, print_json
-from factorize.config import parse_numbers
-from factorize.errors import FactorizeError
+from factorize.cli.options import (
+    PROCESS,
+    Count,
+    FactorNumber,
+    Factors,
+    Json,
+    Layers,
+    MethodName,
+    MovedModel,
+    Occurrence,
+    RunPath,
+    given,
+    numbers,
+    with_settings,
+)
+from factorize.cli.output import console, note, print_json, wrote
 
-Layers = Annotated[list[str] | None, typer.Option("--layer", metavar="L", help="Repeat it, or write 0,4,8.")]
-Factors = Annotated[list[str] | None, typer.Option("--factor", metavar="F", help="Repeat it, or write 3,17.")]
-
-_ROWS_ON_A_TERMINAL = 40
-
-
-def _numbers(given: list[str] | None, flag: str) -> list[int] | None:
-    try:
-        return [number for value in given for number in parse_numbers(value)] if given else None
-    except ValueError:
-        raise FactorizeError(
-            f"{flag} takes whole numbers, as in 4 or 0,4 or 3-6; got {' '.join(given or [])}."
-        ) from None
+ROWS_ON_A_TERMINAL = 40
 
 
 def info(run: RunPath, as_json: Json = False) -> None:
@@ -38,7 +38,7 @@ def info(run: RunPath, as_json: Json = False) -> None:
 
 def factors(
     run: RunPath,
-    level: Annotated[str | None, typer.Option(metavar="L", help="Only those of this level: low or mid-high.")] = None,
+    level: Annotated[str | None, typer.Option(metavar="L", help="Only these: low, mid-high, mid or high.")] = None,
     word: Annotated[
         str | None, typer.Option(metavar="W", help="Those with this word among their top contexts.")
     ] = None,
@@ -61,24 +61,33 @@ def factors(
             else f"No factor has {word!r} among its top contexts. `search` takes any word."
         )
     else:
-        shown = found[: n or (_ROWS_ON_A_TERMINAL if screen.is_terminal else None)]
-        screen.print(factor_table(screen, shown, opened.layers))
+        shown = found[: n or (ROWS_ON_A_TERMINAL if screen.is_terminal else None)]
+        screen.print(factor_table(screen, shown))
         if len(shown) < len(found):
             note(f"{len(shown):,} of {len(found):,} factors; -n shows more.")
 
 
+@with_settings(*PROCESS)
 def top(
     run: RunPath,
-    factor: Annotated[int, typer.Argument(metavar="FACTOR", help="A factor's number.", show_default=False)],
+    factor: FactorNumber,
     layer: Layers = None,
     n: Count = 10,
+    explain: Annotated[bool, typer.Option("--explain", help="Shade every token by its weight.")] = False,
+    method: MethodName = "shortlist",
+    model: MovedModel = None,
     as_json: Json = False,
+    **settings: Any,
 ) -> None:
     """Show the contexts that fire a factor most, at its peak layer or at several side by side."""
+    from factorize.cli.progress_bars import showing_progress
     from factorize.views.terminal import context_tables, factor_heading
+    from factorize.views.weights import explained_contexts
 
-    opened, layers, screen = factorize.open_run(run), _numbers(layer, "--layer"), console()
-    contexts = opened.top_contexts(factor, layers, n)
+    opened = factorize.open_run(run, model=model, **given(settings))
+    layers, screen = numbers(layer, "--layer"), console()
+    with showing_progress() as progress:
+        contexts = opened.top_contexts(factor, layers, n, explain=explain, method=method, progress=progress)
     if n > (kept := opened.info().settings["contexts"]):
         note(f"This run keeps {kept} contexts for each factor and layer.")
     if as_json:
@@ -86,7 +95,9 @@ def top(
         return
     about = opened.factor(factor)
     screen.print(factor_heading(about, opened.layers))
-    if about.peak_layer is not None:
+    if explain and contexts:
+        screen.print(explained_contexts(screen, contexts))
+    elif about.peak_layer is not None:
         screen.print("", context_tables(screen, contexts, list(dict.fromkeys(layers or [about.peak_layer]))))
 
 
@@ -95,7 +106,7 @@ def search(
     run: RunPath,
     text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="A sentence that holds the word.")] = None,
     word: Annotated[str | None, typer.Option(metavar="W", help="The word of TEXT to search by.")] = None,
-    occurrence: Annotated[int, typer.Option(metavar="N", help="Which occurrence of the word.")] = 1,
+    occurrence: Occurrence = 1,
     factor: Factors = None,
     layer: Annotated[
         int | None, typer.Option(metavar="L", help="By default the middle one, or the factors' peak.")
@@ -109,14 +120,14 @@ def search(
     from factorize.views.terminal import factor_table, leading_shared, match_table
 
     opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
-    matches = opened.search(text, word, occurrence=occurrence, factors=_numbers(factor, "--factor"), layer=layer, n=n)
+    matches = opened.search(text, word, occurrence=occurrence, factors=numbers(factor, "--factor"), layer=layer, n=n)
     if as_json:
         print_json(matches)
     elif not matches:
         note("No indexed context matches at that layer.")
     else:
         shared = [opened.factor(number) for number in leading_shared(matches, 6)]
-        screen.print(match_table(screen, matches), "", factor_table(screen, shared, opened.layers))
+        screen.print(match_table(screen, matches), "", factor_table(screen, shared))
 
 
 def plot(
@@ -128,8 +139,8 @@ def plot(
     as_json: Json = False,
 ) -> None:
     """Draw importance by layer."""
-    factorize.open_run(run).plot(_numbers(factor, "FACTOR"), out)
-    _wrote(out, as_json)
+    factorize.open_run(run).plot(numbers(factor, "FACTOR"), out)
+    wrote(out, as_json)
 
 
 def export(
@@ -149,14 +160,7 @@ def export(
     """Write factors, their contexts and codes for other tools."""
     from factorize.cli.progress_bars import showing_progress
 
-    opened, chosen, layers = factorize.open_run(run), _numbers(factor, "--factor"), _numbers(layer, "--layer")
+    opened, chosen, layers = factorize.open_run(run), numbers(factor, "--factor"), numbers(layer, "--layer")
     with showing_progress() as progress:
         opened.export(format, out, factors=chosen, layers=layers, n=n, overwrite=overwrite, progress=progress)
-    _wrote(out, as_json)
-
-
-def _wrote(path: str, as_json: bool) -> None:
-    if as_json:
-        print_json({"path": path})
-    else:
-        note(f"Wrote {path}")
+    wrote(out, as_json)

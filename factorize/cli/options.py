@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from factorize.config import ABOUT, PRESETS, Settings, flag
+from factorize.config import ABOUT, PRESETS, Settings, flag, parse_numbers
+from factorize.errors import FactorizeError
 from factorize.progress import size_text
 
 RunPath = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)]
@@ -24,8 +25,24 @@ Count = Annotated[int, typer.Option("-n", metavar="N", help="How many to show.")
 Preset = Annotated[str | None, typer.Option(metavar="NAME", help=f"Settings to start from: {', '.join(PRESETS)}.")]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of settings, named as the flags are.")]
 MovedModel = Annotated[str | None, typer.Option(metavar="PATH", help="Where the run's model is now, if it has moved.")]
+FactorNumber = Annotated[int, typer.Argument(metavar="FACTOR", help="A factor's number.", show_default=False)]
+Factors = Annotated[list[str] | None, typer.Option("--factor", metavar="F", help="Repeat it, or write 3,17.")]
+Layers = Annotated[list[str] | None, typer.Option("--layer", metavar="L", help="Repeat it, or write 0,4,8.")]
+Occurrence = Annotated[int, typer.Option(metavar="N", help="Which occurrence of the word.")]
+MethodName = Annotated[
+    str, typer.Option("--method", metavar="M", help="How tokens are weighed: shortlist, lime, occlusion or gradient.")
+]
 
 PROCESS = ["device", "trust_remote_code"]
+
+
+def numbers(given: list[str] | None, flag: str) -> list[int] | None:
+    try:
+        return [number for value in given for number in parse_numbers(value)] if given else None
+    except ValueError:
+        raise FactorizeError(
+            f"{flag} takes whole numbers, as in 4 or 0,4 or 3-6; got {' '.join(given or [])}."
+        ) from None
 
 
 def _parameter(name: str) -> inspect.Parameter:

@@ -36,6 +36,13 @@ def note(message: str, label: str = "", style: str = "") -> None:
     messages().print(Text.assemble((label, style), printable(message)), soft_wrap=True)
 
 
+def wrote(path: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"path": path})
+    else:
+        note(f"Wrote {path}")
+
+
 def command(*words: object) -> str:
     """A command line that works as typed, also when this one was not started from the PATH."""
     program = Path(sys.argv[0]).absolute()

@@ -40,7 +40,9 @@ def find_word(text: str, word: str, occurrence: int = 1) -> int:
     found = re.finditer(re.escape(word), text, re.IGNORECASE) if word else []
     starts = [match.start() for match in found if not any(map(splits_a_word, match.span()))]
     if not starts:
-        raise FactorizeError(f"The word {word!r} is not in the text. Give --word as a whole word that is.")
+        raise FactorizeError(
+            f"The word {word!r} is not in the text {text[:60]!r}. Give --word as a whole word that is."
+        )
     if not 1 <= occurrence <= len(starts):
         raise FactorizeError(f"The word {word!r} occurs {len(starts)} time(s), so --occurrence cannot be {occurrence}.")
     return starts[occurrence - 1]

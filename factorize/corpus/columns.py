@@ -10,14 +10,15 @@ def same_name(name: str, wanted: str) -> bool:
     return name.strip().casefold() == wanted.strip().casefold()
 
 
-def find_column(names: Sequence[str], wanted: str, flag: str, where: str) -> int:
+def find_column(names: Sequence[str], wanted: str, flag: str | None, where: str) -> int:
     exact = [number for number, name in enumerate(names) if name == wanted]
     found = exact or [number for number, name in enumerate(names) if same_name(name, wanted)]
     if len(found) == 1:
         return found[0]
     listed = ", ".join(repr(name[:40]) for name in names[:20])
     problem = "several columns" if found else "no column"
-    raise FactorizeError(f"{where} has {problem} named {wanted!r}. It has: {listed}. Choose one with {flag}.")
+    cure = f"Choose one with {flag}" if flag else "It needs a header with exactly one"
+    raise FactorizeError(f"{where} has {problem} named {wanted!r}. It has: {listed}. {cure}.")
 
 
 def choose_columns(names: Sequence[str], settings: Settings, where: str) -> tuple[int, int | None]:

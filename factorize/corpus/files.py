@@ -3,12 +3,14 @@
 import glob
 import gzip
 import os
+import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from factorize.config import PathLike
 from factorize.corpus.passages import MAX_CHARACTERS, too_long
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, first_line, warn
 
 KINDS = {
     ".txt": "text",
@@ -70,6 +72,20 @@ def _folder_files(folder: Path) -> list[Path]:
     if others := sorted(set(files) - set(known)):
         warn(f"Skipped {len(others):,} file(s) of unknown kind in {folder}, such as {others[0].name}.")
     return known
+
+
+@contextmanager
+def reading(path: Path, encoding: str) -> Iterator[None]:
+    """Turns what goes wrong in reading a user's file into a message."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise FactorizeError(
+            f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). "
+            "Name its encoding with --encoding, such as cp1252 or utf-16."
+        ) from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise FactorizeError(f"Cannot read {path}: {first_line(error)}") from None
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:

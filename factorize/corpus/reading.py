@@ -4,18 +4,17 @@ import hashlib
 import json
 import math
 import os
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from factorize.config import PathLike, Settings
-from factorize.corpus.files import find_files, kind, read_blocks, read_lines
+from factorize.corpus.files import find_files, kind, read_blocks, read_lines, reading
 from factorize.corpus.passages import MAX_CHARACTERS, Passage, too_long, valid_text
 from factorize.corpus.records import read_jsonl, read_parquet
 from factorize.corpus.tables import read_table
 from factorize.corpus.treebanks import read_conllu
-from factorize.errors import FactorizeError, first_line, warn
+from factorize.errors import FactorizeError, warn
 
 _MANY_LINES = 1000
 
@@ -36,15 +35,8 @@ _READERS = {"text": read_text, "table": read_table, "jsonl": read_jsonl, "parque
 
 
 def read_file(path: Path, settings: Settings) -> Iterator[Passage]:
-    try:
+    with reading(path, settings.encoding):
         yield from _READERS[kind(path)](path, settings)
-    except UnicodeError as error:
-        raise FactorizeError(
-            f"{path} is not {settings.encoding} text ({getattr(error, 'reason', error)}). "
-            "Name its encoding with --encoding, such as cp1252 or utf-16."
-        ) from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise FactorizeError(f"Cannot read {path}: {first_line(error)}") from None
 
 
 def read_strings(texts: Iterable[str]) -> Iterator[Passage]:

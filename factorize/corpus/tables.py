@@ -3,14 +3,14 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from factorize.config import Settings
-from factorize.corpus.columns import choose_columns, same_name
-from factorize.corpus.files import read_lines, suffix
+from factorize.corpus.columns import choose_columns, find_column, same_name
+from factorize.corpus.files import read_lines, reading, suffix
 from factorize.corpus.passages import MAX_CHARACTERS, Passage
 from factorize.errors import FactorizeError, warn
 
@@ -81,30 +81,53 @@ def _rows(lines: Iterator[str], header: Header, path: Path) -> Iterator[tuple[in
         number += length
 
 
-def read_table(path: Path, settings: Settings) -> Iterator[Passage]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
-    lines = read_lines(path, settings.encoding)
-    head = list(islice(lines, _HEAD))
-    delimiters = settings.delimiter or ("\t,;|" if suffix(path) == ".tsv" else ",;\t|")
-    if (header := find_header(head, settings.text_column or "text", delimiters)) is None:
-        return
+def _cells(lines: Iterator[str], header: Header, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The same, each with as many cells as the header."""
     width = len(header.names)
-    text, key = choose_columns(header.names, settings, str(path))
-    if width == 1 and not same_name(header.names[0], settings.text_column or "text"):
-        below = "".join(head[header.line + 1 : header.line + 2])
-        if " " in header.names[0].strip() or below.isspace():
-            warn(
-                f"{path}: line {header.line + 1}, {header.names[0][:40]!r}, is taken as the header of the only column. "
-                "If it is a title, name the header below it with --text-column; if it is text, add a header."
-            )
-    for row, (line, cells) in enumerate(_rows(chain(head[header.line + 1 :], lines), header, path)):
+    for line, cells in _rows(lines, header, path):
         if width == 1:
             # Nothing shows a lone column's delimiter, so its writer had no reason to quote a comma.
             cells = [header.delimiter.join(cells)]
         elif any(cell.strip() for cell in cells[width:]):
             raise FactorizeError(
                 f"{path}, line {line:,} has {len(cells)} cells where the header has {width}. "
-                f"Put quotes round a cell that holds {header.delimiter!r}, or name another --delimiter."
+                f"Put quotes round a cell that holds {header.delimiter!r}."
             )
-        cells += [""] * (width - len(cells))
+        yield line, cells + [""] * (width - len(cells))
+
+
+def _open(path: Path, settings: Settings, wanted: str) -> tuple[Header | None, list[str], Iterator[str]]:
+    """The header, the first lines below it, and all lines below it."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
+    lines = read_lines(path, settings.encoding)
+    head = list(islice(lines, _HEAD))
+    header = find_header(head, wanted, settings.delimiter or ("\t,;|" if suffix(path) == ".tsv" else ",;\t|"))
+    below = head[header.line + 1 :] if header else []
+    return header, below, chain(below, lines)
+
+
+def read_table(path: Path, settings: Settings) -> Iterator[Passage]:
+    header, below, lines = _open(path, settings, settings.text_column or "text")
+    if header is None:
+        return
+    text, key = choose_columns(header.names, settings, str(path))
+    is_unnamed = len(header.names) == 1 and not same_name(header.names[0], settings.text_column or "text")
+    if is_unnamed and (" " in header.names[0].strip() or "".join(below[:1]).isspace()):
+        warn(
+            f"{path}: line {header.line + 1}, {header.names[0][:40]!r}, is taken as the header of the only column. "
+            "If it is a title, name the header below it with --text-column; if it is text, add a header."
+        )
+    for row, (line, cells) in enumerate(_cells(lines, header, path)):
         yield Passage(cells[text], str(path), row, line, None if key is None else cells[key].strip())
+
+
+def read_columns(path: Path, settings: Settings, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    """Of a table with fixed column names: each row that has anything in them, with the number of its line."""
+    with reading(path, settings.encoding):
+        header, _, lines = _open(path, settings, names[0])
+        if header is None:
+            raise FactorizeError(f"{path} is empty. It needs a header with the columns {', '.join(names)}.")
+        columns = [find_column(header.names, name, None, str(path)) for name in names]
+        for line, cells in _cells(lines, header, path):
+            if any(cells[column].strip() for column in columns):
+                yield line, [cells[column] for column in columns]

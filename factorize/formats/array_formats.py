@@ -57,7 +57,8 @@ def write_hdf5(selection: Selection, path: Path) -> None:
     reader = selection.reader
     with path.open("w+b") as stream, h5py.File(stream, "w") as file:
         file.attrs["model"] = reader.folder.manifest["model"]["name"]
-        file.update(selection.arrays())
+        for name, values in selection.arrays().items():
+            file[name] = values.astype(h5py.string_dtype()) if np.asarray(values).dtype.kind == "U" else values
         for name in ("tokens", "activations"):
             lists = [
                 getattr(reader.top_list(layer), name)[selection.factors, : selection.contexts]

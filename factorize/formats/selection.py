@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from factorize.analysis.contexts import Context, top_contexts
 from factorize.analysis.factors import Factor, describe_factor
 from factorize.analysis.reader import Reader
@@ -26,6 +28,7 @@ class Selection:
 
     def arrays(self) -> dict[str, Any]:
         dictionary = self.reader.dictionary.at_layers(self.layers)
+        about = [describe_factor(self.reader, factor) for factor in self.factors]
         return {
             "factors": self.factors,
             "layers": self.layers,
@@ -34,6 +37,10 @@ class Selection:
             "mean": dictionary.mean,
             "scale": dictionary.scale,
             "penalty": dictionary.penalty,
+            # Neither NumPy's strings nor HDF5's keep a NUL.
+            "labels": np.array([(factor.label or "").replace("\0", "\ufffd") for factor in about]),
+            "levels": np.array([factor.level or "" for factor in about]),
+            "reach": np.array([factor.reach for factor in about], np.float32),
         }
 
     def entries(self) -> Iterator[tuple[Factor, list[Context]]]:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,21 @@ from factorize.formats.selection import Selection
 CSV_FILES = ("factors.csv", "contexts.csv")
 _CONTEXT_COLUMNS = ["factor", "layer", "activation", "piece", "text", "start", "end", "token", "window"]
 _SOURCE_COLUMNS = ["file", "line", "row", "offset", "id"]
+_GUARDED = re.compile("'+[=+@-]")
 
 
-def _cell(value: Any) -> Any:
+def spreadsheet_cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def label_cell(label: str | None) -> str | None:
+    """Labels are read back, so one that only looks guarded gets an apostrophe too."""
+    return f"'{label}" if label and _GUARDED.match(label) else spreadsheet_cell(label)
+
+
+def label_of(cell: str) -> str:
+    return cell[1:] if _GUARDED.match(cell) else cell
 
 
 def write_csv(selection: Selection, folder: Path) -> None:
@@ -25,22 +36,16 @@ def write_csv(selection: Selection, folder: Path) -> None:
     ):
         factors, contexts = csv.writer(factor_file), csv.writer(context_file)
         curve = [f"importance_{layer}" for layer in selection.layers]
-        factors.writerow(["factor", "level", "peak_layer", "density", "top_words", "label", *curve])
+        factors.writerow(["factor", "level", "peak_layer", "density", "top_words", "label", "reach", *curve])
         contexts.writerow([*_CONTEXT_COLUMNS, *_SOURCE_COLUMNS])
         for factor, found in selection.entries():
-            row = [
-                factor.factor,
-                factor.level,
-                factor.peak_layer,
-                factor.density,
-                " ".join(factor.top_words),
-                factor.label,
-            ]
-            factors.writerow([*map(_cell, row), *factor.importance])
+            words, label = spreadsheet_cell(" ".join(factor.top_words)), label_cell(factor.label)
+            row = [factor.factor, factor.level, factor.peak_layer, factor.density, words, label, factor.reach]
+            factors.writerow([*row, *factor.importance])
             for context in found:
                 piece = context.text[context.start : context.end]
                 cells = {**vars(context), **vars(context.source), "piece": piece}
-                contexts.writerow([_cell(cells[column]) for column in _CONTEXT_COLUMNS + _SOURCE_COLUMNS])
+                contexts.writerow([spreadsheet_cell(cells[column]) for column in _CONTEXT_COLUMNS + _SOURCE_COLUMNS])
 
 
 def write_jsonl(selection: Selection, path: Path) -> None:

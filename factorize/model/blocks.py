@@ -5,14 +5,18 @@ for some families the last of `hidden_states` comes after a final norm. The last
 """
 
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from factorize.errors import FactorizeError
+
+# Given a layer's states (windows, positions, width), it returns others to go on with, or None to leave them.
+Hook = Callable[[Tensor], Tensor | None]
 
 
 class _Enough(Exception):
@@ -40,35 +44,53 @@ class Trunk:
     def device(self) -> torch.device:
         return next(self.module.parameters()).device
 
-    def read(self, ids: Tensor, mask: Tensor, layers: Sequence[int], take: Callable[[int, Tensor], None]) -> None:
-        """Call `take(place in layers, states)` for each layer, with states of shape (windows, positions, width)."""
+    def _attach(self, layer: int, hook: Hook) -> Any:
+        def before(_: nn.Module, arguments: tuple, keywords: dict) -> Any:
+            if (changed := hook(arguments[0] if arguments else keywords["hidden_states"])) is None:
+                return None
+            return ((changed, *arguments[1:]), keywords) if arguments else ((), {**keywords, "hidden_states": changed})
 
-        def deliver(layer: int, states: Tensor) -> None:
-            take(layers.index(layer), states)
-            if layer == max(layers):
-                raise _Enough
+        def after(_: nn.Module, __: tuple, output: Any) -> Any:
+            changed = hook(output if isinstance(output, Tensor) else output[0])
+            return changed if changed is None or isinstance(output, Tensor) else (changed, *output[1:])
 
-        def before(_: nn.Module, arguments: tuple, keywords: dict) -> None:
-            deliver(0, arguments[0] if arguments else keywords["hidden_states"])
+        # Ahead of any other hook, so that those see what the next block sees.
+        if layer == 0:
+            return self.blocks[0].register_forward_pre_hook(before, prepend=True, with_kwargs=True)
+        return self.blocks[layer - 1].register_forward_hook(after, prepend=True)
 
-        def after(layer: int) -> Callable[..., None]:
-            return lambda _, __, output: deliver(layer, output if isinstance(output, Tensor) else output[0])
-
-        with self._lock, ExitStack() as undo, torch.inference_mode(), suppress(_Enough):
-            # A model that was handed to us is left as it came.
-            for part in self.module.modules():
+    @contextmanager
+    def hooked(self, hooks: Mapping[int, Hook], whole: Any = None, gradients: bool = False) -> Iterator[None]:
+        """Sole use of the trunk, or of the `whole` model round it, which is then left as it came."""
+        with self._lock, ExitStack() as undo, torch.inference_mode(not gradients), torch.set_grad_enabled(gradients):
+            for part in (self.module if whole is None else whole).modules():
                 if part.training:
                     part.training = False
                     undo.callback(setattr, part, "training", True)
             if getattr(self.module.config, "use_cache", False):
                 self.module.config.use_cache = False
                 undo.callback(setattr, self.module.config, "use_cache", True)
-            for layer in layers:
-                if layer == 0:
-                    undo.enter_context(self.blocks[0].register_forward_pre_hook(before, with_kwargs=True))
-                else:
-                    undo.enter_context(self.blocks[layer - 1].register_forward_hook(after(layer)))
-            self.module(input_ids=ids.to(self.device), attention_mask=mask.to(self.device))
+            for layer, hook in hooks.items():
+                undo.enter_context(self._attach(layer, hook))
+            yield
+
+    def read(self, layers: Sequence[int], take: Callable[[int, Tensor], None], **inputs: Tensor) -> None:
+        """Call `take(place in layers, states)` for each layer. Gradients are kept if an input asks for them."""
+
+        def deliver(place: int, states: Tensor) -> None:
+            take(place, states)
+            if layers[place] == max(layers):
+                raise _Enough
+
+        hooks = {layer: partial(deliver, place) for place, layer in enumerate(layers)}
+        with self.hooked(hooks, gradients=any(given.requires_grad for given in inputs.values())), suppress(_Enough):
+            self.module(**{name: given.to(self.device) for name, given in inputs.items()})
+
+    def states(self, layer: int, **inputs: Tensor) -> Tensor:
+        """float32 (windows, positions, width)"""
+        found: list[Tensor] = []
+        self.read([layer], lambda _, states: found.append(states.float()), **inputs)
+        return found[0]
 
     def probe(self) -> tuple[int, bool]:
         """The width of a state, and whether the model is causal: whether its first state ignores later tokens."""
@@ -76,13 +98,18 @@ class Trunk:
         firsts: list[Tensor] = []
         for later in (rows // 3, rows // 2):
             ids = torch.tensor([[rows - 1, later, later]])
-            self.read(ids, torch.ones_like(ids), [1], lambda _, states: firsts.append(states[0, 0].float()))
+            firsts.append(self.states(1, input_ids=ids, attention_mask=torch.ones_like(ids))[0, 0])
         return len(firsts[0]), bool((firsts[0] - firsts[1]).norm() <= 1e-6 * firsts[0].norm())
+
+    def first_position(self) -> int:
+        """The number of the first position: RoBERTa counts from its padding index."""
+        for name, part in self.module.named_modules():
+            if name.endswith("position_embeddings") and isinstance(part, nn.Embedding) and part.padding_idx is not None:
+                return part.padding_idx + 1
+        return 0
 
     def positions(self) -> int | None:
         """The longest input, if the model states one. Some run past it without complaint."""
-        for name, part in self.module.named_modules():
-            if name.endswith("position_embeddings") and isinstance(part, nn.Embedding) and part.padding_idx is not None:
-                return part.num_embeddings - part.padding_idx - 1  # RoBERTa counts from its padding index
         config = self.module.config
-        return getattr(config, "max_position_embeddings", None) or getattr(config, "n_positions", None)
+        stated = getattr(config, "max_position_embeddings", None) or getattr(config, "n_positions", None)
+        return stated and stated - self.first_position()

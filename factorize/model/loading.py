@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,28 @@ def load_model(name: str, revision: str | None, dtype: str, device: str, trust_r
         )
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
         raise FactorizeError(f"The model {name!r} has no tokenizer. Save one beside it with save_pretrained.")
-    return Transformer(model.to(device), tokenizer, name, commit)
+    return Transformer(model.to(device), tokenizer, name, commit, partial(_load_whole, options))
+
+
+def _load_whole(options: dict[str, Any], model: Transformer) -> Any:
+    """The checkpoint's head, put on the trunk that is loaded already. None if any of its weights would be random."""
+    import transformers
+
+    trunk = model.trunk.module
+    loader = transformers.AutoModelForCausalLM if model.causal else transformers.AutoModelForMaskedLM
+    try:
+        with _quiet():
+            whole, report = loader.from_pretrained(model.name, dtype=trunk.dtype, output_loading_info=True, **options)
+    except ValueError:  # the family has no class with such a head
+        return None
+    except OSError as error:
+        raise FactorizeError(f"Cannot load the output head of {model.name!r}: {first_line(error)}") from None
+    if report["missing_keys"] or type(whole.base_model) is not type(trunk):
+        return None
+    if whole.get_output_embeddings().weight is whole.get_input_embeddings().weight:
+        whole.get_output_embeddings().weight = trunk.get_input_embeddings().weight
+    setattr(whole, whole.base_model_prefix, trunk)
+    return whole.to(model.trunk.device)
 
 
 def adopt_model(pair: Any) -> Transformer:
@@ -88,4 +110,6 @@ def adopt_model(pair: Any) -> Transformer:
         )
     model, tokenizer = pair
     name = model.name_or_path
-    return Transformer(model, tokenizer, str(Path(name).resolve()) if name and Path(name).is_dir() else name, None)
+    name = str(Path(name).resolve()) if name and Path(name).is_dir() else name
+    has_head = not model.config.is_encoder_decoder and model.get_output_embeddings() is not None
+    return Transformer(model, tokenizer, name, None, lambda _: model if has_head else None)

@@ -26,6 +26,11 @@ class Tokenizer:
         self._backend.no_padding()
         self._backend.encode_special_tokens = True
         self.unknown: int | None = given.unk_token_id
+        self.mask: int | None = given.mask_token_id
+        self.mask_text: str | None = given.mask_token
+        # What stands in for a token that is taken out. Byte-level tokenizers may have no unknown token.
+        blanks = (self.unknown, self.mask, given.eos_token_id, given.pad_token_id)
+        self.blank: int = next((id for id in blanks if id is not None), 0)
         self.size = max(self._backend.get_vocab().values()) + 1
 
         framed = self._backend.encode("a")
@@ -50,6 +55,14 @@ class Tokenizer:
                 table[self._control[table[:, 0]], 0] = self.unknown
             tables.append(table)
         return tables
+
+    def piece(self, id: int) -> str:
+        """An entry of the vocabulary as text, for a token that stands in no text: a prediction."""
+        return self._backend.decode([id], skip_special_tokens=False)
+
+    def ordinary(self) -> np.ndarray:
+        """The ids of all but the control tokens."""
+        return np.flatnonzero(~self._control)
 
     def fingerprint(self) -> str:
         vocabulary = sorted(self._backend.get_vocab(with_added_tokens=False).items())

@@ -1,8 +1,8 @@
 """A model and its tokenizer: windows of token ids in, states out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ _CPU_BATCH_TOKENS = 1536
 _GPU_BATCH_TOKENS = 16_384
 _BATCH_BYTES = 1 << 30  # of one batch's states
 _BATCH_OVERHEAD = 48  # what another batch costs, in tokens: a pass reads all the weights, however short it is
+
+Result = TypeVar("Result")
 
 
 def plan_batches(lengths: np.ndarray, batch_tokens: int) -> list[np.ndarray]:
@@ -32,7 +34,12 @@ def plan_batches(lengths: np.ndarray, batch_tokens: int) -> list[np.ndarray]:
 
 
 class Transformer:
-    def __init__(self, model: Any, tokenizer: Any, name: str, commit: str | None) -> None:
+    """`whole` gives the model with its output head, or None if it has none. It is called only if one is needed."""
+
+    def __init__(
+        self, model: Any, tokenizer: Any, name: str, commit: str | None, whole: Callable[["Transformer"], Any]
+    ) -> None:
+        self._whole = whole
         self.name = name or f"<a loaded {type(model).__name__}>"
         self.commit = commit
         self.trunk = Trunk(model)
@@ -59,6 +66,10 @@ class Transformer:
             "causal": self.causal,
         }
 
+    @cached_property
+    def whole(self) -> Any:
+        return self._whole(self)
+
     def pad(self, windows: Sequence[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Framed ids padded on the right, their mask, and the flat positions of the real tokens."""
         prefix, suffix = self.tokenizer.prefix, self.tokenizer.suffix
@@ -77,25 +88,31 @@ class Transformer:
         real = (positions >= len(prefix)) & (positions < len(prefix) + lengths)
         return torch.from_numpy(ids), torch.from_numpy(mask).long(), torch.from_numpy(np.flatnonzero(real))
 
-    def batches(
-        self, windows: Sequence[np.ndarray], layers: Sequence[int]
-    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-        """Batch by batch: token numbers, counted through `windows`, and their states (layers, tokens, width)."""
-        lengths = np.array([len(window) for window in windows], np.int64)
-        firsts = np.cumsum(lengths) - lengths
-        most = min(self.batch_tokens, _BATCH_BYTES // (4 * len(layers) * self.width))
-        waiting = plan_batches(lengths + self.special_tokens, most)[::-1]
+    def in_batches(
+        self, lengths: np.ndarray, work: Callable[[list[int]], Result], most: int | None = None
+    ) -> Iterator[tuple[list[int], Result]]:
+        """`work` on batches of numbers of windows, which are halved when the device's memory runs out."""
+        waiting = plan_batches(lengths + self.special_tokens, min(self.batch_tokens, most or self.batch_tokens))[::-1]
         while waiting:
             batch = waiting.pop()
             try:
-                states = self._forward([windows[number] for number in batch], layers)
+                result = work(batch.tolist())
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise
                 self.batch_tokens = max(1, self.batch_tokens // 2)
                 waiting += np.array_split(batch, 2)
                 continue
-            yield np.concatenate([firsts[number] + np.arange(lengths[number]) for number in batch.tolist()]), states
+            yield batch.tolist(), result
+
+    def batches(
+        self, windows: Sequence[np.ndarray], layers: Sequence[int]
+    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        """Batch by batch: token numbers, counted through `windows`, and their states (layers, tokens, width)."""
+        lengths = np.array([len(window) for window in windows], np.int64)
+        firsts, most = np.cumsum(lengths) - lengths, _BATCH_BYTES // (4 * len(layers) * self.width)
+        for batch, states in self.in_batches(lengths, lambda b: self._forward([windows[n] for n in b], layers), most):
+            yield np.concatenate([firsts[number] + np.arange(lengths[number]) for number in batch]), states
 
     def states(self, windows: Sequence[np.ndarray], layers: Sequence[int]) -> np.ndarray:
         """float32 (layers, tokens, width), for the windows' tokens in order."""
@@ -112,7 +129,7 @@ class Transformer:
         def take(place: int, states: torch.Tensor) -> None:
             torch.index_select(states.reshape(-1, self.width).float(), 0, real, out=out[place])
 
-        self.trunk.read(ids, mask, layers, take)
+        self.trunk.read(layers, take, input_ids=ids, attention_mask=mask)
         # A sum is finite only if all its terms are.
         broken = ~out.sum(dim=(1, 2)).isfinite()
         if broken.any():

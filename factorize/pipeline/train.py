@@ -28,6 +28,7 @@ from factorize.sparse.threads import one_ahead
 from factorize.store.arrays import Strings, pack_strings
 from factorize.store.dictionary import DICTIONARY, Dictionary
 from factorize.store.folder import Folder
+from factorize.store.labels import Labels
 from factorize.store.layout import Layout
 from factorize.store.states import StateStore
 from factorize.store.writer import SCRATCH, Writer
@@ -68,10 +69,12 @@ def _copy(writer: Writer, store: StateStore, asked: dict[str, Any], job: Job) ->
     dictionary = borrow_dictionary(source, folder.manifest["model"], folder.layers, allowed)
     theirs = {**source.stage("train")["settings"], "solver": Settings.solver, **asked}
     settings = freeze(writer, "train", job, Settings(**{**theirs, "dictionary": str(source.path.resolve())}))
+    if labels := Labels(source).read():  # the same atoms under the same numbers
+        Labels(folder).change(labels)
     return dictionary, {
         "curve": [],
         "revived": 0,
-        "copied": source.stage("train")["files"][DICTIONARY]["sha256"],
+        "copied": source.checksum_of("train", DICTIONARY),
         "held_out": held_out_figures(
             store, dictionary, make_solver(dictionary.atoms, settings.solver, job.model.device)
         ),

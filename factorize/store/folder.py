@@ -17,6 +17,7 @@ from factorize.store.disk import checksum
 FORMAT = "factorize-run"
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+LABELS = "labels.json"
 
 
 class Folder:
@@ -72,6 +73,10 @@ class Folder:
         self.require("train")
         return self.stage("train")["settings"]["factors"]
 
+    def checksum_of(self, stage: str, name: str) -> str:
+        self.require(stage)
+        return self.stage(stage)["files"][name]["sha256"]
+
     def locate(self, name: str) -> Path:
         """The path of one of the run's files, checked the first time if the manifest has its checksum yet."""
         path = self.path / name
@@ -93,6 +98,6 @@ class Folder:
         return ArrayFile(self.locate(name))
 
     def refuse_own_file(self, path: Path) -> None:
-        names = [MANIFEST, *(name for stage in self.manifest["stages"].values() for name in stage["files"])]
+        names = [MANIFEST, LABELS, *(name for stage in self.manifest["stages"].values() for name in stage["files"])]
         if path.exists() and any((self.path / name).resolve() == path.resolve() for name in names):
             raise FactorizeError(f"{path} is part of the run itself. Give another --out.")

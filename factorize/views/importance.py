@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from factorize.analysis.factors import Factor
-from factorize.views.text import words_text
+from factorize.views.tables import factor_name
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, less the yellow.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -24,10 +24,8 @@ def _layer_axis(axes: Axes, layers: Sequence[int], positions: Sequence[int]) -> 
 
 def _draw_curves(axes: Axes, factors: Sequence[Factor], layers: Sequence[int]) -> None:
     for number, factor in enumerate(factors):
-        words = words_text(factor.top_words[:3], factor.top_pieces[:3])
-        words.truncate(30, overflow="ellipsis")
         colour, marker = _COLOURS[number % len(_COLOURS)], _MARKERS[number % len(_MARKERS)]
-        label = f"{factor.factor}: {words.plain or 'dead'}"
+        label = f"{factor.factor}: {factor_name(factor, 30, 3).plain or 'dead'}"
         axes.plot(layers, factor.importance, color=colour, marker=marker, markersize=4, label=label)
     _layer_axis(axes, layers, layers)
     axes.set_ylabel("importance")

@@ -1,10 +1,9 @@
-"""Results as rich renderables."""
+"""A run, its factors and their contexts, for the terminal."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
-from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
@@ -14,25 +13,15 @@ from factorize.analysis.factors import Factor, WordFactor
 from factorize.analysis.info import RunInfo
 from factorize.analysis.search import Match
 from factorize.progress import duration_text, size_text
+from factorize.views.tables import activation_text, is_coloured, label_text, number_column, plain_table
 from factorize.views.text import in_context, printable, sparkline, words_text
 
 _NARROWEST_COLUMN = 36
 _SHARED_SHOWN = 3
 
 
-def _table(*columns: Column) -> Table:
-    return Table(
-        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold"
-    )
-
-
-def _number(header: str) -> Column:
-    return Column(header, justify="right", no_wrap=True)
-
-
 def _line(console: Console, context: Located, cells: int) -> Text:
-    coloured = console.color_system is not None and not console.no_color
-    return in_context(context.text, context.start, context.end, cells, coloured)
+    return in_context(context.text, context.start, context.end, cells, is_coloured(console))
 
 
 def _place(context: Located) -> Text:
@@ -45,38 +34,42 @@ def _place(context: Located) -> Text:
 
 def factor_heading(factor: Factor, layers: Sequence[int]) -> Text:
     heading = Text.assemble((f"factor {factor.factor}", "bold"), "  ")
+    if factor.label:
+        heading.append(label_text(factor.label)).append("  ")
     if factor.level is None:
         return heading.append("never fires on this corpus", "dim")
     curve = Text.assemble((f"{layers[0]} ", "dim"), sparkline(factor.importance), (f" {layers[-1]}", "dim"))
-    about = f"  {factor.level}, peak at layer {factor.peak_layer}, fires on {factor.density:.2%}"
+    reach = "" if factor.reach is None else f", reach {factor.reach:g}"
+    about = f"  {factor.level}{reach}, peak at layer {factor.peak_layer}, fires on {factor.density:.2%}"
     return Text.assemble(heading, curve, about)
 
 
-def factor_table(console: Console, factors: Sequence[Factor], layers: Sequence[int]) -> Table:
-    columns = [
-        _number("factor"),
-        Column("level"),
-        _number("peak"),
-        Column("by layer"),
-        _number("fires"),
-    ]
-    by_word = isinstance(factors[0], WordFactor)
-    table = _table(*columns, *([_number("its share")] if by_word else []), Column("top words"))
-    room = max(12, console.width - 33 - max(len(layers), 8) - 11 * by_word)
-    for factor in factors:
+def factor_table(console: Console, factors: Sequence[Factor], more: Mapping[str, list[str]] | None = None) -> Table:
+    """`more` has the cells of further columns, by their headers."""
+    columns: dict[str, Sequence[str | Text]] = {
+        "factor": [str(factor.factor) for factor in factors],
+        "level": [factor.level or "dead" for factor in factors],
+        "reach": ["" if factor.reach is None else f"{factor.reach:g}" for factor in factors],
+        "peak": ["" if factor.peak_layer is None else str(factor.peak_layer) for factor in factors],
+        "by layer": [sparkline(factor.importance) for factor in factors],
+        "fires": [f"{factor.density:.2%}" for factor in factors],
+        "its share": [f"{f.word_share:.0%} at {f.word_layer:>2}" for f in factors if isinstance(f, WordFactor)],
+        **(more or {}),
+    }
+    columns = {header: cells for header, cells in columns.items() if any(cells)}
+    room = max(12, console.width - sum(2 + max(map(len, [header, *cells])) for header, cells in columns.items()))
+    table = plain_table(
+        *(
+            Column(header, no_wrap=True) if header in ("level", "by layer") else number_column(header)
+            for header in columns
+        ),
+        Column("top words"),
+    )
+    for factor, *cells in zip(factors, *columns.values(), strict=True):
         words = words_text(factor.top_words, factor.top_pieces)
+        words = Text.assemble(label_text(factor.label), " ", words) if factor.label else words
         words.truncate(room, overflow="ellipsis")
-        share = [f"{factor.word_share:.0%} at {factor.word_layer:>2}"] if isinstance(factor, WordFactor) else []
-        peak = "" if factor.peak_layer is None else str(factor.peak_layer)
-        table.add_row(
-            str(factor.factor),
-            factor.level or "dead",
-            peak,
-            sparkline(factor.importance),
-            f"{factor.density:.2%}",
-            *share,
-            words,
-        )
+        table.add_row(*cells, words)
     return table
 
 
@@ -90,15 +83,13 @@ def context_tables(console: Console, contexts: Sequence[Context], layers: Sequen
     for first in range(0, len(layers), across):
         row_layers = layers[first : first + across]
         columns = [Column(f"layer {layer}", width=cells + 6) for layer in row_layers]
-        table = _table(*columns, *([Column("source", no_wrap=True)] if with_sources else []))
+        table = plain_table(*columns, *([Column("source", no_wrap=True)] if with_sources else []))
         for rank in range(max(1, *(len(lists[layer]) for layer in row_layers))):
             row = []
             for found in (lists[layer] for layer in row_layers):
                 if rank < len(found):
-                    activation = (f"{found[rank].activation:5.{1 if found[rank].activation < 999 else 0}f} ", "green")
-                    row.append(
-                        Text.assemble(activation, _line(console, found[rank], cells), no_wrap=True, overflow="crop")
-                    )
+                    parts = (activation_text(found[rank].activation), " ", _line(console, found[rank], cells))
+                    row.append(Text.assemble(*parts, no_wrap=True, overflow="crop"))
                 else:
                     row.append(Text("" if rank else "silent at this layer", style="dim"))
             table.add_row(*row, *([_place(contexts[rank])] if with_sources and contexts else []))
@@ -110,11 +101,11 @@ def match_table(console: Console, matches: Sequence[Match]) -> Table:
     with_sources = console.width >= 120
     cells = max(20, console.width - 7 - 18 - 24 * with_sources)
     columns = [
-        _number("score"),
+        number_column("score"),
         Column(f"layer {matches[0].layer}", width=cells),
         Column("shared factors", no_wrap=True),
     ]
-    table = _table(*columns, *([Column("source", no_wrap=True)] if with_sources else []))
+    table = plain_table(*columns, *([Column("source", no_wrap=True)] if with_sources else []))
     for match in matches:
         shared = " ".join(str(entry.factor) for entry in match.factors[:_SHARED_SHOWN])
         row = [Text(f"{match.score:.3f}", style="green"), _line(console, match, cells), Text(shared, style="cyan")]

@@ -1,0 +1,82 @@
+"""How much of an activation is owed to each token of its context.
+
+A token is taken out by putting the blank token in its place. Weights are in units of the activation, and positive
+for a token that raises it. The word itself stays in place while the others are weighed; its own weight is what is
+lost without it.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from factorize.analysis.reader import check_count
+from factorize.errors import FactorizeError
+
+if TYPE_CHECKING:
+    from factorize.coding.target import Target
+
+# With what each counts as its samples: perturbed texts, steps along the path, or tokens that are confirmed.
+SAMPLES = {"shortlist": 7, "lime": 500, "occlusion": None, "gradient": 16}
+DEFAULT_METHOD = "shortlist"
+_MOST_SAMPLES = 100_000
+_SHORTLIST_STEPS = 3
+_KERNEL_WIDTH = 0.25  # of LIME's weights, in cosine distance
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    samples: int | None
+    seed: int
+
+    @classmethod
+    def of(cls, name: str, samples: int | None = None, seed: int = 0) -> "Method":
+        if not isinstance(name, str) or (name := name.lower()) not in SAMPLES:
+            raise FactorizeError(f"There is no method {name!r}. Choose one of: {', '.join(SAMPLES)}.")
+        if samples is not None and SAMPLES[name] is None:
+            raise FactorizeError(f"The method {name!r} takes out each token once, so it takes no --samples.")
+        samples = SAMPLES[name] if samples is None else check_count(samples, "--samples", 2, _MOST_SAMPLES)
+        return cls(name, samples, check_count(seed, "--seed", 0))
+
+
+def occlude(target: "Target", tokens: np.ndarray) -> np.ndarray:
+    """The activations with each of `tokens` alone taken out."""
+    return target.activations(np.arange(len(target.ids)) != tokens[:, None])
+
+
+def integrate(target: "Target", steps: int) -> np.ndarray:
+    """The derivative along the path from a blank context to the real one, by the midpoint rule."""
+    presence = np.repeat((np.arange(steps)[:, None] + 0.5) / steps, len(target.ids), axis=1)
+    presence[:, target.token] = 1
+    return target.slopes(presence).mean(axis=0)
+
+
+def lime(target: "Target", context: np.ndarray, samples: int, seed: int) -> np.ndarray:
+    """A ridge regression on which tokens are kept. Each sample takes out from one to all; the first, none."""
+    from sklearn.linear_model import Ridge
+
+    random = np.random.default_rng(seed)
+    taken = np.append(0, random.integers(1, len(context) + 1, samples - 1))
+    kept = random.random((samples, len(context))).argsort(axis=1) >= taken[:, None]
+    presence = np.ones((samples, len(target.ids)), bool)
+    presence[:, context] = kept
+    distinct, places = np.unique(presence, axis=0, return_inverse=True)
+    distance = 1 - np.sqrt(presence.mean(axis=1))
+    nearness = np.exp(-((distance / _KERNEL_WIDTH) ** 2) / 2)
+    return Ridge().fit(kept.astype(float), target.activations(distinct)[places], nearness).coef_
+
+
+def weigh(target: "Target", method: Method) -> tuple[float, np.ndarray]:
+    """The activation, and a weight for each token. All are zero if the factor does not fire."""
+    weights, context = np.zeros(len(target.ids)), np.delete(np.arange(len(target.ids)), target.token)
+    activation, without_word = occlude(target, np.array([-1, target.token])).tolist()
+    if activation > 0 and len(context):
+        if method.samples is None:
+            weights[context] = activation - occlude(target, context)
+        elif method.name == "lime":
+            weights[context] = lime(target, context, method.samples, method.seed)
+        else:
+            weights = integrate(target, method.samples)
+    weights[target.token] = activation and activation - without_word
+    return activation, weights

@@ -1,0 +1,101 @@
+"""Token weights for a word in any text, and for a run's top contexts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from factorize.analysis.attribution import Method, weigh
+from factorize.analysis.contexts import Context
+from factorize.analysis.reader import Reader
+from factorize.errors import FactorizeError, warn
+from factorize.progress import Progress, Report
+from factorize.store.results import Results
+
+if TYPE_CHECKING:
+    from factorize.coding.coder import Coder
+
+
+@dataclass(frozen=True)
+class TokenWeight:
+    start: int
+    end: int
+    weight: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    factor: int
+    label: str | None
+    layer: int
+    method: str
+    text: str
+    start: int  # of the token that is explained
+    end: int
+    activation: float
+    tokens: list[TokenWeight]  # of its window; the rest of a long text has no bearing on it
+
+
+@dataclass(frozen=True)
+class ExplainedContext(Context):
+    method: str
+    tokens: list[TokenWeight]
+
+
+def _weights(
+    coder: "Coder", table: np.ndarray, token: int, factor: int, layer: int, method: Method
+) -> tuple[float, list[float]]:
+    from factorize.coding.target import Target
+
+    # Tokens that cannot reach the state are left out, so that they weigh exactly nothing and cost nothing.
+    ids = table[: token + 1 if coder.model.causal else None, 0]
+    if layer == 0:
+        method = Method.of("occlusion")
+    activation, weights = weigh(Target(coder, ids, token, factor, layer), method)
+    return activation, [*weights.tolist(), *[0.0] * (len(table) - len(ids))]
+
+
+def _tokens(table: np.ndarray, offset: int, weights: list[float]) -> list[TokenWeight]:
+    spans = (table[:, 1:] + offset).tolist()
+    return [TokenWeight(start, end, weight) for (start, end), weight in zip(spans, weights, strict=True)]
+
+
+def explain_word(
+    reader: Reader, coder: "Coder", factor: int, layer: int, text: str, position: int, method: Method
+) -> Explanation:
+    window, token = coder.find(text, position)
+    activation, weights = _weights(coder, window.tokens, token, factor, layer, method)
+    if activation == 0:
+        fires = [str(at) for at, codes in coder.encode([window], reader.layers).items() if codes[token, factor]]
+        hint = f"It does at layer(s) {', '.join(fires)}." if fires else "`inspect` shows the factors that do."
+        warn(f"Factor {factor} does not fire on that word at layer {layer}, so there is nothing to explain. {hint}")
+    tokens, label = _tokens(window.tokens, window.offset, weights), reader.labels.read().get(factor)
+    start, end = tokens[token].start, tokens[token].end
+    return Explanation(factor, label, layer, method.name, text, start, end, activation, tokens)
+
+
+def _parse(entry: Any) -> list[float]:
+    return [float(weight) for weight in entry]
+
+
+def explain_contexts(
+    reader: Reader, load_coder: Callable[[], "Coder"], contexts: list[Context], method: Method, report: Report
+) -> list[ExplainedContext]:
+    """Each context's weights are stored as soon as they are known. If all are stored, the model is not loaded."""
+    explained = []
+    for done, context in enumerate(contexts):
+        settings = {"factor": context.factor, "layer": context.layer, **vars(method)}
+        stored = Results(reader.folder, "weights", 1, settings, _parse)
+        table, token = reader.token_in_window(context.token)
+        if len(weights := stored.read().get(context.token, [])) != len(table):
+            coder = load_coder()
+            report(Progress("explain", done, len(contexts), "contexts"))
+            _, weights = _weights(coder, table, token, context.factor, context.layer, method)
+            try:
+                stored.add({context.token: weights})
+            except FactorizeError as error:
+                warn(f"The weights are not kept. {error}")
+            report(Progress("explain", done + 1, len(contexts), "contexts"))
+        explained.append(ExplainedContext(**vars(context), method=method.name, tokens=_tokens(table, 0, weights)))
+    return explained

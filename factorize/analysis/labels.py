@@ -1,0 +1,36 @@
+"""Naming factors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from factorize.analysis.reader import Reader
+from factorize.corpus.passages import valid_text
+from factorize.errors import FactorizeError, warn
+
+LONGEST_LABEL = 1000
+
+
+@dataclass(frozen=True)
+class Label:
+    factor: int
+    label: str | None
+
+
+def clean_label(text: str | None) -> str | None:
+    """Without the space round it. None for an empty one."""
+    if len(text or "") > LONGEST_LABEL:
+        raise FactorizeError(f"A label may have {LONGEST_LABEL:,} characters; got {len(text or ''):,}. Shorten it.")
+    return valid_text(text or "").strip() or None
+
+
+def list_labels(reader: Reader) -> list[Label]:
+    reader.folder.require("train")
+    return [Label(*entry) for entry in sorted(reader.labels.read().items())]
+
+
+def set_labels(reader: Reader, labels: Mapping[int, str | None]) -> list[Label]:
+    """All or none. A warning gives the text of those that are lost."""
+    before = reader.labels.change(labels)
+    if lost := [f"{f} was {before[f]!r}" for f, label in labels.items() if before.get(f, label) != label]:
+        warn(f"Changed {len(lost):,} earlier label(s): {'; '.join(lost)}.")
+    return [Label(*entry) for entry in sorted(labels.items())]

@@ -1,0 +1,116 @@
+"""What lies near a factor: atoms in direction, factors that fire with it, and the words that it promotes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from factorize.analysis.factors import Factor, describe_factor
+from factorize.analysis.reader import Reader
+from factorize.errors import FactorizeError, warn
+from factorize.store.codes import keeps_all_codes, read_codes
+from factorize.store.layout import shard_name
+
+if TYPE_CHECKING:
+    from factorize.model.transformer import Transformer
+
+_MOST_TOKENS = 500_000  # over which factors are correlated
+
+
+@dataclass(frozen=True)
+class NearFactor(Factor):
+    cosine: float  # between the two atoms
+
+
+@dataclass(frozen=True)
+class CompanionFactor(Factor):
+    correlation: float  # between the two factors' activations, over tokens
+    share: float  # of the tokens on which the given factor fires, those on which this one does
+
+
+@dataclass(frozen=True)
+class Promoted:
+    piece: str
+    token_id: int
+    logit: float  # its rise, beyond the mean rise of all
+
+
+@dataclass(frozen=True)
+class Neighbors:
+    factor: int
+    label: str | None
+    layer: int  # at which `together` is counted
+    tokens: int  # over which it is
+    direction: list[NearFactor]
+    together: list[CompanionFactor]
+    vocabulary: list[Promoted] | None  # None if it was not asked for, or the model cannot give it
+
+
+def _best(scores: np.ndarray, but: int, count: int) -> list[int]:
+    order = np.argsort(-scores, kind="stable")
+    return order[(order != but) & (scores[order] > 0)][:count].tolist()
+
+
+def _near(reader: Reader, factor: int, count: int) -> list[NearFactor]:
+    cosines = np.minimum(reader.dictionary.atoms @ reader.dictionary.atoms[factor], 1)
+    return [
+        NearFactor(**vars(describe_factor(reader, other)), cosine=float(cosines[other]))
+        for other in _best(cosines, factor, count)
+    ]
+
+
+def _together(reader: Reader, factor: int, layer: int, count: int) -> tuple[list[CompanionFactor], int]:
+    """Over shards spread evenly through the corpus, less the outliers."""
+    folder, layout, keeps_all = reader.folder, reader.layout, keeps_all_codes(reader.folder)
+    if not keeps_all:
+        warn(f"{folder.name} was made with --codes top, so factors are correlated over top contexts' windows alone.")
+    tokens, (sums, squares, products, both) = 0, np.zeros((4, reader.factors))
+    for shard in range(0, layout.shards, -(-layout.tokens // _MOST_TOKENS)):
+        with folder.read(shard_name("codes", shard)) as file:
+            codes = read_codes(file, layer, reader.factors)
+            counted = file.dataset("outliers")[reader.layers.index(layer)] == 0
+        codes = codes[counted & (keeps_all | (codes.getnnz(axis=1) > 0))].astype(np.float64)
+        own = codes[:, [factor]].toarray()[:, 0]
+        tokens += len(own)
+        sums += np.bincount(codes.indices, codes.data, reader.factors)
+        squares += np.bincount(codes.indices, codes.data**2, reader.factors)
+        products += own @ codes
+        both += codes[own > 0].getnnz(axis=0)
+    deviations = np.sqrt(np.maximum(tokens * squares - sums**2, 0))
+    correlations = (tokens * products - sums * sums[factor]) / np.maximum(deviations * deviations[factor], 1e-30)
+    return [
+        CompanionFactor(
+            **vars(describe_factor(reader, other)),
+            correlation=min(float(correlations[other]), 1.0),
+            share=float(both[other] / both[factor]),
+        )
+        for other in _best(correlations, factor, count)
+    ], tokens
+
+
+def _promoted(reader: Reader, model: "Transformer", factor: int, count: int) -> list[Promoted]:
+    """The atom's direct effect: it is added, as strong as at its peak, to the mean state of the deepest layer."""
+    from factorize.model.head import Head
+
+    dictionary, strength = reader.dictionary, max(float(reader.table.importance[factor].max()), 1.0)
+    mean, step = dictionary.mean[-1], strength * dictionary.atoms[factor] * dictionary.scale[-1]
+    plain, raised = Head(model).logits_of(np.stack([mean, mean + step]))
+    ids = model.tokenizer.ordinary()
+    ids = ids[ids < len(plain)]
+    rises = (raised - plain)[ids]
+    best = np.argsort(-rises, kind="stable")[:count]
+    return [Promoted(model.tokenizer.piece(ids[at]), int(ids[at]), float(rises[at] - rises.mean())) for at in best]
+
+
+def find_neighbors(
+    reader: Reader, load_model: Callable[[], "Transformer"] | None, factor: int, layer: int, count: int
+) -> Neighbors:
+    (together, tokens), vocabulary = _together(reader, factor, layer, count), None
+    if load_model:
+        try:
+            vocabulary = _promoted(reader, load_model(), factor, count)
+        except FactorizeError as error:
+            warn(f"The words that the factor promotes are left out. {error}")
+    label = reader.labels.read().get(factor)
+    return Neighbors(factor, label, layer, tokens, _near(reader, factor, count), together, vocabulary)

@@ -1,0 +1,176 @@
+"""The commands that ask why a factor fires, and what it does."""
+
+from collections import Counter
+from functools import cache
+from typing import Annotated, Any
+
+import typer
+
+import factorize
+from factorize.cli.ask import ROWS_ON_A_TERMINAL
+from factorize.cli.options import (
+    PROCESS,
+    Count,
+    FactorNumber,
+    Factors,
+    Json,
+    Layers,
+    MethodName,
+    MovedModel,
+    Occurrence,
+    RunPath,
+    given,
+    numbers,
+    with_settings,
+)
+from factorize.cli.output import command, console, note, print_json, suggest
+from factorize.errors import FactorizeError
+
+PeakLayer = Annotated[int | None, typer.Option("--layer", metavar="L", help="By default the factor's peak.")]
+
+
+@with_settings(*PROCESS)
+def inspect(
+    run: RunPath,
+    texts: Annotated[list[str], typer.Argument(metavar="TEXT...", help="One or more texts.", show_default=False)],
+    word: Annotated[
+        str | None, typer.Option(metavar="W", help="Only this word. With several texts, what tells its uses apart.")
+    ] = None,
+    occurrence: Occurrence = 1,
+    layer: Layers = None,
+    n: Annotated[int | None, typer.Option("-n", metavar="N", min=1, help="Factors to show; JSON has all.")] = None,
+    model: MovedModel = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Show any text as sums of factors, token by token and layer by layer."""
+    from factorize.views.inspection import comparison_view, sums_view
+
+    opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
+    tokens: list[Any] = opened.inspect(texts, word, occurrence=occurrence, layer=numbers(layer, "--layer"))
+    if as_json:
+        print_json(tokens)
+    elif word is not None and len(texts) > 1:
+        screen.print(comparison_view(screen, tokens, texts, cache(opened.factor), n))
+    else:
+        screen.print(sums_view(screen, tokens, cache(opened.factor), n))
+
+
+@with_settings(*PROCESS)
+def explain(
+    run: RunPath,
+    factor: FactorNumber,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="A text that holds the word.", show_default=False)],
+    word: Annotated[str, typer.Option(metavar="W", help="The word on which the factor fires.", show_default=False)],
+    occurrence: Occurrence = 1,
+    layer: PeakLayer = None,
+    method: MethodName = "shortlist",
+    samples: Annotated[
+        int | None, typer.Option(metavar="N", help="Texts for lime, steps for gradient, or the shortlist's length.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="Fixes lime's samples.")] = 0,
+    model: MovedModel = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Weigh each token of a text by how much it makes a factor fire on one word."""
+    from factorize.views.terminal import factor_heading
+    from factorize.views.weights import explanation_view
+
+    opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
+    found = opened.explain(
+        factor, text, word, occurrence=occurrence, layer=layer, method=method, samples=samples, seed=seed
+    )
+    if as_json:
+        print_json(found)
+    else:
+        screen.print(factor_heading(opened.factor(factor), opened.layers))
+        screen.print(explanation_view(screen, found) if found.activation else f"activation 0 at layer {found.layer}")
+
+
+@with_settings(*PROCESS)
+def levels(
+    run: RunPath,
+    factor: Factors = None,
+    contexts: Annotated[int, typer.Option(metavar="N", help="Top contexts to measure for each; 5 or more.")] = 15,
+    model: MovedModel = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Measure how much context the later factors need, which makes each mid or high."""
+    from factorize.cli.progress_bars import showing_progress
+    from factorize.views.terminal import factor_table
+
+    opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
+    with showing_progress() as progress:
+        found = opened.levels(numbers(factor, "--factor"), contexts=contexts, progress=progress)
+    if as_json:
+        print_json(found)
+        return
+    if found:
+        screen.print(factor_table(screen, found[: ROWS_ON_A_TERMINAL if screen.is_terminal else None]))
+    counts = Counter(entry.level or "dead" for entry in opened.factors())
+    note("The run's factors: " + ", ".join(f"{count:,} {level}" for level, count in counts.most_common()) + ".")
+    if counts["high"]:
+        suggest(command("factors", run, "--level", "high"))
+
+
+@with_settings(*PROCESS)
+def neighbors(
+    run: RunPath,
+    factor: FactorNumber,
+    layer: PeakLayer = None,
+    n: Count = 10,
+    vocabulary: Annotated[bool, typer.Option(help="List the words that it promotes, which loads the model.")] = True,
+    model: MovedModel = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """List the factors near a factor in direction, those that fire with it, and the words that it promotes."""
+    from factorize.views.effects import neighbors_view
+    from factorize.views.terminal import factor_heading
+
+    opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
+    found = opened.neighbors(factor, layer=layer, n=n, vocabulary=vocabulary)
+    if as_json:
+        print_json(found)
+    else:
+        screen.print(factor_heading(opened.factor(factor), opened.layers))
+        screen.print(neighbors_view(screen, found))
+
+
+@with_settings(*PROCESS)
+def steer(
+    run: RunPath,
+    factor: FactorNumber,
+    text: Annotated[
+        str, typer.Argument(metavar="TEXT", help="With one MASK in square brackets; for a causal model, a beginning.")
+    ],
+    scale: Annotated[float | None, typer.Option(metavar="S", help="Multiply the factor's activations.")] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="The same as --scale 0.")] = False,
+    add: Annotated[
+        float | None, typer.Option(metavar="A", help="Add this much activation, also where it has none.")
+    ] = None,
+    word: Annotated[str | None, typer.Option(metavar="W", help="Change it on this word alone.")] = None,
+    occurrence: Occurrence = 1,
+    layer: PeakLayer = None,
+    n: Count = 10,
+    model: MovedModel = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Scale, remove or add a factor at a layer, and show how the model's prediction changes."""
+    from factorize.views.effects import steering_view
+    from factorize.views.terminal import factor_heading
+
+    if remove and scale is not None:
+        raise FactorizeError("Give --remove or --scale, not both: --remove is a scale of 0.")
+    opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
+    found = opened.steer(
+        factor, text, word, occurrence=occurrence, scale=0 if remove else scale, add=add, layer=layer, n=n
+    )
+    if as_json:
+        print_json(found)
+    else:
+        screen.print(factor_heading(opened.factor(factor), opened.layers))
+        screen.print(steering_view(found))

@@ -1,0 +1,47 @@
+"""Labels as a CSV table with the columns factor and label."""
+
+import csv
+import re
+from pathlib import Path
+
+from factorize.analysis.labels import clean_label, list_labels
+from factorize.analysis.reader import Reader
+from factorize.config import PathLike, Settings, parse_settings
+from factorize.corpus.files import kind
+from factorize.corpus.tables import read_columns
+from factorize.errors import FactorizeError
+from factorize.formats.text_formats import label_cell, label_of
+from factorize.store.disk import replacing
+
+_NUMBER = re.compile(r"(\d{1,9})(?:[.,]0+)?")  # pandas writes 30.0 in a column that has a gap
+
+
+def read_labels(reader: Reader, given: PathLike, encoding: str) -> dict[int, str]:
+    """A row without a label is passed over, so that a whole table of factors, partly filled in, will do."""
+    path, labels = Path(given).expanduser(), dict[int, str]()
+    if kind(path) not in ("table", "text"):
+        raise FactorizeError(f"Labels are read from CSV or TSV, and {path} is neither.")
+    settings = Settings(**parse_settings({"encoding": encoding}))
+    for line, (cell, text) in read_columns(path, settings, ["factor", "label"]):
+        try:
+            if not (number := _NUMBER.fullmatch(cell.strip())):
+                raise FactorizeError(f"{cell[:40]!r} is not a factor's number.")
+            factor, label = reader.check_factor(int(number[1])), clean_label(label_of(text.strip()))
+            if label and labels.setdefault(factor, label) != label:
+                raise FactorizeError(f"Factor {factor} has another label further up. Keep one of them.")
+        except FactorizeError as error:
+            raise FactorizeError(f"{path}, line {line:,}: {error} No label was changed.") from None
+    return labels
+
+
+def write_labels(reader: Reader, out: PathLike, overwrite: bool) -> Path:
+    path, labels = Path(out).expanduser(), list_labels(reader)
+    reader.folder.refuse_own_file(path)
+    if path.is_dir():
+        raise FactorizeError(f"{out} is a folder. Give a file, such as labels.csv.")
+    if path.exists() and not overwrite:
+        raise FactorizeError(f"{out} exists. Give another file, or add --overwrite.")
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+        table.writerows([("factor", "label"), *((entry.factor, label_cell(entry.label)) for entry in labels)])
+    return path

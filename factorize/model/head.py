@@ -1,0 +1,45 @@
+"""A model's predictions of masked or next tokens, with states changed on the way."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+
+from factorize.errors import FactorizeError
+from factorize.model.blocks import Hook
+from factorize.model.transformer import Transformer
+
+
+class Head:
+    def __init__(self, model: Transformer) -> None:
+        if model.whole is None or not (model.causal or model.tokenizer.mask is not None):
+            raise FactorizeError(
+                f"{model.name} has no output head that predicts words from these states, as those of BERT and GPT-2 do."
+            )
+        self._model = model
+
+    def logits(self, windows: Sequence[np.ndarray], tokens: np.ndarray, hooks: Mapping[int, Hook]) -> torch.Tensor:
+        """float32 (tokens, vocabulary), at `tokens`, which count through `windows`. All windows are one batch."""
+        model, device = self._model, self._model.trunk.device
+        ids, mask, real = model.pad(windows)
+        wanted = real[tokens].to(device)
+        # The projection to the vocabulary costs as much as several blocks, so it gets only the states wanted.
+        projection = model.whole.get_output_embeddings()
+        with (
+            model.trunk.hooked(hooks, model.whole),
+            projection.register_forward_pre_hook(lambda _, given: given[0].flatten(0, 1)[None, wanted]),
+        ):
+            logits = model.whole(input_ids=ids.to(device), attention_mask=mask.to(device))[0][0]
+        return logits.float()
+
+    def logits_of(self, states: np.ndarray) -> np.ndarray:
+        """(states, vocabulary): what the head makes of these, were they states of the last layer."""
+        windows = [np.array([self._model.tokenizer.blank])] * len(states)
+        hooks = {self._model.depth: lambda found: torch.from_numpy(states).to(found)[:, None].expand_as(found).clone()}
+        return self.logits(windows, np.arange(len(states)), hooks).cpu().numpy()
+
+    def logits_shifted(self, ids: np.ndarray, token: int, layer: int, shifts: np.ndarray) -> np.ndarray:
+        """(vocabulary,) at one token of a window, with `shifts` (tokens, width) added to the states of `layer`."""
+        frame = (len(self._model.tokenizer.prefix), len(self._model.tokenizer.suffix))
+        framed = torch.from_numpy(np.pad(shifts, (frame, (0, 0))))
+        return self.logits([ids], np.array([token]), {layer: lambda found: found + framed.to(found)})[0].cpu().numpy()

@@ -1,0 +1,48 @@
+"""Results that are worked out after the four stages, and kept so that they need not be again.
+
+A file's name is a hash of all that its entries depend on, so a result is never read for another dictionary or
+other settings. For a read-only run they go to the user's cache folder.
+"""
+
+import hashlib
+import json
+import os
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from typing import Any, Generic
+
+from platformdirs import user_cache_path
+
+from factorize.store.dictionary import DICTIONARY
+from factorize.store.entries import Entry, EntryFile
+from factorize.store.folder import Folder
+from factorize.store.layout import LAYOUT
+
+
+class Results(Generic[Entry]):
+    def __init__(
+        self, folder: Folder, kind: str, version: int, settings: dict[str, Any], parse: Callable[[Any], Entry]
+    ) -> None:
+        header = {
+            "kind": kind,
+            "version": version,
+            "dictionary": folder.checksum_of("train", DICTIONARY),
+            "model": folder.manifest["model"]["weights"],
+            "corpus": folder.manifest["corpus"]["fingerprint"],
+            "windows": folder.checksum_of("collect", LAYOUT),
+            "settings": settings,
+        }
+        name = f"results/{kind}/{hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]}.json"
+        self._folder = folder
+        self._own = EntryFile(folder.path, name, header, parse)
+        self._cached = EntryFile(user_cache_path("factorize", appauthor=False), name, header, parse)
+
+    def _files(self) -> list[EntryFile[Entry]]:
+        """The one to write to comes first. A run that can be written keeps all its results with it."""
+        return [self._own] if os.access(self._folder.path, os.W_OK) else [self._cached, self._own]
+
+    def read(self) -> Mapping[int, Entry]:
+        return ChainMap(*(file.read() for file in self._files()))  # type: ignore[arg-type]
+
+    def add(self, entries: Mapping[int, Entry]) -> None:
+        self._files()[0].change(entries)

@@ -1,0 +1,46 @@
+"""What the terminal's tables have in common."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from factorize.analysis.factors import Factor
+from factorize.views.text import printable, words_text
+
+LABEL_STYLE = "bold italic"
+
+
+def plain_table(*columns: Column) -> Table:
+    return Table(
+        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold"
+    )
+
+
+def number_column(header: str) -> Column:
+    return Column(header, justify="right", no_wrap=True)
+
+
+def is_coloured(console: Console) -> bool:
+    return console.color_system is not None and not console.no_color
+
+
+def label_text(label: str) -> Text:
+    return Text(f"“{printable(label)}”", LABEL_STYLE)
+
+
+def factor_name(factor: Factor, cells: int, words: int = 5) -> Text:
+    """Its label, or else its top words."""
+    name = label_text(factor.label) if factor.label else words_text(factor.top_words[:words], factor.top_pieces[:words])
+    name.truncate(cells, overflow="ellipsis")
+    return name
+
+
+def piece_text(piece: str, cells: int = 20) -> Text:
+    shown = words_text(*[[piece.strip() or piece]] * 2)
+    shown.truncate(cells, overflow="ellipsis")
+    return shown
+
+
+def activation_text(activation: float) -> Text:
+    return Text(f"{activation:5.{1 if activation < 999 else 0}f}", "green")

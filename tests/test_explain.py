@@ -1,0 +1,147 @@
+import os
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from conftest import leading
+from test_solvers import oracle
+
+import factorize
+from factorize import FactorizeError, FactorizeWarning
+from factorize.analysis.attribution import SAMPLES, Method, weigh
+from factorize.coding.target import Target
+from factorize.sparse.derivative import activation_gradients
+
+TEXT = "The old king left the city and the queen wrote a letter."
+
+
+def test_the_derivative_of_a_code_matches_finite_differences():
+    random = np.random.default_rng(0)
+    atoms, states, step = random.normal(size=(40, 12)), random.normal(size=(30, 12)), 1e-5 * random.normal(size=12)
+    atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
+    here, up, down = (factorize.sparse_encode(states + s, atoms, 0.4, tol=1e-10).codes for s in (0, step, -step))
+    for factor in range(40):
+        expected = (up - down)[:, [factor]].toarray()[:, 0] / 2
+        np.testing.assert_allclose(activation_gradients(atoms, here, factor) @ step, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_the_derivative_through_the_model_matches_finite_differences(runs, family):
+    run = runs(family)
+    window, token = run._coder.find(TEXT, TEXT.index("left"))
+    target = Target(run._coder, window.tokens[:, 0], token, leading(run, TEXT, "left", 3), 3)
+    presence, steps = np.full((1, len(target.ids)), 0.97), 0.01 * np.eye(len(target.ids))
+    expected = (target.activations(presence + steps) - target.activations(presence - steps)) / 0.02
+    with torch.inference_mode():  # as a caller's own code may be
+        slopes = target.slopes(presence)[0]
+    assert np.abs(expected).max() > 0.1
+    np.testing.assert_allclose(slopes, expected, atol=0.02 * np.abs(expected).max())
+
+
+def direct(run, factor, words):
+    state = tiny.direct_states("bert", *tiny.make("bert"), " ".join(words))[2, 3:4]
+    return oracle((state - run.mean[2]) / run.scale[2], run.atoms, run.penalty)[0, factor]
+
+
+def test_occlusion_equals_direct_calls_and_the_integral_adds_up(run):
+    words, factor = TEXT.replace(".", " .").split(), leading(run, TEXT, "left", 2)
+    whole = direct(run, factor, words)
+    expected = [whole - direct(run, factor, [*words[:at], "[UNK]", *words[at + 1 :]]) for at in range(len(words))]
+    found = run.explain(factor, TEXT, "left", layer=2, method="occlusion")
+    assert found.activation == pytest.approx(whole, abs=2e-3)
+    assert [token.weight for token in found.tokens] == pytest.approx(expected, abs=2e-3)
+    weights = [
+        token.weight for token in run.explain(factor, TEXT, "left", layer=2, method="gradient", samples=300).tokens
+    ]
+    alone = direct(run, factor, [word if word == "left" else "[UNK]" for word in words])
+    assert abs(whole - alone) > 0.1
+    assert sum(weights) - weights[3] == pytest.approx(whole - alone, abs=0.01)
+
+
+class Planted:
+    """An activation that is linear in its tokens."""
+
+    ids, token = np.arange(30), 4
+    weights = np.zeros(30)
+    weights[[4, 0, 17, 29]] = 5, 3, -2, 1
+
+    def activations(self, presence):
+        return 4 + presence @ self.weights
+
+    def slopes(self, presence):
+        return np.tile(self.weights, (len(presence), 1))
+
+
+@pytest.mark.parametrize("method", SAMPLES)
+def test_every_method_finds_planted_weights(method):
+    activation, weights = weigh(Planted(), Method.of(method))
+    assert activation == 11
+    np.testing.assert_allclose(weights, Planted.weights, atol=0.08)
+
+
+@pytest.mark.parametrize("method", SAMPLES)
+def test_later_tokens_weigh_nothing_in_a_causal_model(runs, method):
+    run = runs("gpt2")
+    found = run.explain(leading(run, TEXT, "city", 3), TEXT, "city", layer=3, method=method)
+    assert {token.weight for token in found.tokens if token.start >= found.end} == {0}
+    assert any(token.weight for token in found.tokens if token.end <= found.start)
+    alone = run.explain(leading(run, "a", "a", 3), "a", "a", layer=3, method=method)
+    assert len(alone.tokens) == 1
+
+
+def test_perturbations_are_batched_and_stop_at_the_layer(run):
+    model, tokenizer = tiny.make("bert")
+    opened, calls = factorize.open_run(run, model=(model, tokenizer)), []
+    factor = leading(opened, TEXT, "left", 2)
+    for number, block in enumerate(model.bert.encoder.layer):
+        block.register_forward_pre_hook(lambda *_, number=number: calls.append(number))
+    opened.explain(factor, TEXT, "left", layer=2, method="lime")
+    opened.explain(factor, TEXT, "left", layer=2)
+    assert set(calls) == {0, 1} and len(calls) < 30
+    assert all(weights.grad is None for weights in model.parameters())
+
+
+def test_a_factor_that_does_not_fire_gets_a_plain_answer(run):
+    first, last = ({e.factor for e in t.factors} for t in run.inspect(TEXT, "left", layer=[0, 3]))
+    with pytest.warns(FactorizeWarning, match=r"does not fire.*It does at layer.*3"):
+        found = run.explain(min(last - first), TEXT, "left", layer=0)
+    assert found.activation == 0 and not any(token.weight for token in found.tokens)
+    for changes, message in [({"method": "shap"}, "Choose one of"), ({"samples": 1}, "--samples must be from 2")]:
+        with pytest.raises(FactorizeError, match=message):
+            run.explain(0, TEXT, "left", **changes)
+
+
+def test_weights_of_top_contexts_are_kept(copy):
+    found = copy.top_contexts(5, 2, n=3, explain=True, method="occlusion")
+    word = found[0].text[found[0].start : found[0].end]
+    occurrence = found[0].text[: found[0].end].lower().replace(".", " .").split().count(word.lower())
+    assert (
+        found[0].tokens
+        == copy.explain(5, found[0].text, word, occurrence=occurrence, layer=2, method="occlusion").tokens
+    )
+    without_model = factorize.open_run(copy, model="/gone")
+    assert without_model.top_contexts(5, 2, n=3, explain=True, method="occlusion") == found
+    for changes in ({"n": 4, "method": "occlusion"}, {"n": 3}):
+        with pytest.raises(FactorizeError, match="no model folder"):
+            without_model.top_contexts(5, 2, explain=True, **changes)
+
+
+def test_a_read_only_run_keeps_results_in_the_cache(copy, tmp_path, monkeypatch):
+    monkeypatch.setattr("factorize.store.results.user_cache_path", lambda *_, **__: tmp_path / "cache")
+    monkeypatch.setattr(os, "access", lambda path, mode: not (path == copy.path and mode == os.W_OK))
+    found = copy.top_contexts(5, n=1, explain=True)
+    assert factorize.open_run(copy, model="/gone").top_contexts(5, n=1, explain=True) == found
+    assert not (copy.path / "results").exists()
+
+
+def test_the_commands(copy, cli, monkeypatch):
+    arguments = ("explain", copy, leading(copy, TEXT, "left", 2), TEXT, "--word", "left", "--layer", 2)
+    found = cli(*arguments, "--json").json
+    assert "".join(TEXT[t["start"] : t["end"]] for t in found["tokens"]) == TEXT.replace(" ", "")
+    assert " [left] " in cli(*arguments).out
+    assert cli("top", copy, 5, "--explain", "-n", 2, "--json").json[1]["tokens"]
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm-256color")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b[1;4" in cli("top", copy, 5, "--explain", "-n", 2).out.split("lowers")[1]
