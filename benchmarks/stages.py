@@ -2,6 +2,7 @@
 
 import tempfile
 from argparse import Namespace
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -10,6 +11,7 @@ from benchmarks.timing import alternate, spread, timed
 from benchmarks.whole import main_run
 from factorize.coding.model_source import ModelSource
 from factorize.coding.normalization import Normalization
+from factorize.model.products import quick_products
 from factorize.model.transformer import Transformer, plan_batches
 from factorize.sparse.solvers import make_solver
 from factorize.store.dictionary import Dictionary
@@ -21,7 +23,7 @@ from factorize.store.text import read_token_ids
 _COLLECTED_TOKENS = 20_000
 
 
-def _forward_seconds(model: Transformer, folder: Folder) -> float:
+def _forward_seconds(model: Transformer, folder: Folder, products: AbstractContextManager) -> float:
     """Of transformers' own call, on the batches that `collect` makes, with nothing kept."""
     layout, seconds = Layout.load(folder), 0.0
     for shard in range(layout.state_shards):
@@ -29,7 +31,7 @@ def _forward_seconds(model: Transformer, folder: Folder) -> float:
         ids = read_token_ids(folder, layout, windows)
         for batch in plan_batches(layout.lengths[windows] + model.special_tokens, model.batch_tokens):
             given, mask, _ = (part.to(model.trunk.device) for part in model.pad([ids[number] for number in batch]))
-            with torch.inference_mode():
+            with torch.inference_mode(), products:
                 seconds += timed(lambda: model.trunk.module(given, attention_mask=mask)[0][0, 0, 0].item())  # noqa: B023
     return seconds
 
@@ -70,13 +72,15 @@ def stages(options: Namespace) -> None:
         collected = collect(out).info().tokens
         rivals = {
             "collect": collect_seconds,
-            "forward": lambda: _forward_seconds(model, Folder(out)) / collected,
+            "forward": lambda: _forward_seconds(model, Folder(out), quick_products(model.trunk.device)) / collected,
+            "plain": lambda: _forward_seconds(model, Folder(out), nullcontext()) / collected,
             "solver": lambda: _solver_seconds(folder, options.device) / tokens,
             "encode": encode_seconds,
         }
         seconds = alternate(rivals, options.rounds)
     print(f"\ncollect and forward on {collected:,} tokens; solver and encode on {tokens:,} at {len(run.layers)} layers")
+    print("forward has the matrix products that collect uses, and plain has torch's own")
     for name, figures in seconds.items():
         print(f"{name:8} {spread(1 / figures)} tokens a second")
-    for ours, bare in (("collect", "forward"), ("encode", "solver"), ("solver", "forward")):
+    for ours, bare in (("collect", "forward"), ("collect", "plain"), ("encode", "solver"), ("solver", "forward")):
         print(f"{ours} takes {spread(seconds[ours] / seconds[bare])} of the time of {bare}")

@@ -60,9 +60,8 @@ def explain(options: Namespace) -> None:
     for method, fell, took in zip(methods, falls, seconds, strict=True):
         low, high = np.quantile(fell[draws].sum(axis=1) / falls[lime][draws].sum(axis=1), [0.025, 0.975])
         share = f"{fell.sum() / falls[lime].sum():.0%} ({low:.0%} to {high:.0%})"
-        print(
-            f"{method.name:10}{fell.mean():5.0%}  {share:26}{took.mean():5.2f}  {seconds[lime].sum() / took.sum():5.1f}x"
-        )
+        speed = seconds[lime].sum() / took.sum()
+        print(f"{method.name:10}{fell.mean():5.0%}  {share:26}{took.mean():5.2f}  {speed:5.1f}x")
 
 
 def reach(options: Namespace) -> None:

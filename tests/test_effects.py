@@ -29,7 +29,7 @@ def test_a_scale_of_one_leaves_the_models_own_logits(runs, family):
         found = run.steer(leading(run, prompt(family), "left", layer), prompt(family), scale=1, layer=layer)
         assert found.logit_change == found.divergence == 0 and any(token.before for token in found.tokens)
         assert [word.token_id for word in found.predictions] == expected.topk(10).indices.tolist()
-        assert [word.after for word in found.predictions] == pytest.approx(expected.topk(10).values, rel=1e-4)
+        assert [word.after for word in found.predictions] == pytest.approx(expected.topk(10).values.tolist(), 1e-4)
 
 
 @pytest.mark.parametrize("layer", [0, 2])
@@ -47,9 +47,8 @@ def test_steering_equals_an_edit_by_hand(runs, layer, change):
         expected = model(torch.tensor([[2, *tokenizer(TEXT)["input_ids"]]])).logits[0, -1].softmax(0)
     found = run.steer(factor, TEXT, layer=layer, **change)
     assert found.divergence > 0
-    assert [w.after for w in found.predictions] == pytest.approx(
-        [expected[w.token_id] for w in found.predictions], 1e-3
-    )
+    for word in found.predictions:
+        assert word.after == pytest.approx(expected[word.token_id].item(), rel=1e-3)
 
 
 def test_the_head_shares_the_loaded_trunk(saved):

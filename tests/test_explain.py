@@ -32,11 +32,13 @@ def test_the_derivative_through_the_model_matches_finite_differences(runs, famil
     window, token = run._coder.find(TEXT, TEXT.index("left"))
     target = Target(run._coder, window.tokens[:, 0], token, leading(run, TEXT, "left", 3), 3)
     presence, steps = np.full((1, len(target.ids)), 0.97), 0.01 * np.eye(len(target.ids))
-    expected = (target.activations(presence + steps) - target.activations(presence - steps)) / 0.02
+    up, here, down = (target.activations(presence + step) for step in (steps, 0, -steps))
+    # Where a step passes a kink, of a ReLU or of the support, the other side holds.
+    expected = np.array([(up - down) / 2, up - here, here - down]) / 0.01
     with torch.inference_mode():  # as a caller's own code may be
         slopes = target.slopes(presence)[0]
     assert np.abs(expected).max() > 0.1
-    np.testing.assert_allclose(slopes, expected, atol=0.02 * np.abs(expected).max())
+    assert np.abs(slopes - expected).min(axis=0).max() < 0.02 * np.abs(expected).max()
 
 
 def direct(run, factor, words):
@@ -45,7 +47,7 @@ def direct(run, factor, words):
 
 
 def test_occlusion_equals_direct_calls_and_the_integral_adds_up(run):
-    words, factor = TEXT.replace(".", " .").split(), leading(run, TEXT, "left", 2)
+    words, factor = TEXT.replace(".", " .").split(), run.inspect(TEXT, "left", layer=2)[0].factors[1].factor
     whole = direct(run, factor, words)
     expected = [whole - direct(run, factor, [*words[:at], "[UNK]", *words[at + 1 :]]) for at in range(len(words))]
     found = run.explain(factor, TEXT, "left", layer=2, method="occlusion")

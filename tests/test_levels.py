@@ -10,6 +10,8 @@ from factorize.analysis import reach
 from factorize.model.loading import adopt_model
 from factorize.model.spans import Span, SpanReader, masked_states
 
+SHARE = 0.85  # a tiny random model has half of any activation with no context at all
+
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_a_cut_span_keeps_its_positions(family):
@@ -33,12 +35,13 @@ def direct_reach(run, pair, context):
         with torch.no_grad():
             states = model.bert(ids, (distance <= radius)[None].long(), output_hidden_states=True).hidden_states
         state = (states[context.layer][0, [token]].numpy() - run.mean[context.layer]) / run.scale[context.layer]
-        if oracle(state, run.atoms, run.penalty)[0, context.factor] >= context.activation / 2:
+        if oracle(state, run.atoms, run.penalty)[0, context.factor] >= SHARE * context.activation:
             return radius
     return whole
 
 
-def test_reach_equals_a_direct_computation_and_is_stored(copy):
+def test_reach_equals_a_direct_computation_and_is_stored(copy, monkeypatch):
+    monkeypatch.setattr(reach, "RETURNED_SHARE", SHARE)
     later, pair = [factor.factor for factor in copy.factors("mid-high")], tiny.make("bert")
     measured = copy.levels(contexts=5)
     assert [factor.factor for factor in measured] == later

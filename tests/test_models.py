@@ -7,6 +7,8 @@ import tiny
 import torch
 
 from factorize import FactorizeError
+from factorize.model import products
+from factorize.model.fading import faded_slopes
 from factorize.model.identity import differences
 from factorize.model.loading import adopt_model, load_model
 from factorize.model.transformer import plan_batches
@@ -34,6 +36,20 @@ def test_every_family_agrees_with_a_direct_call_whatever_the_batches(saved, fami
     assert differences(loaded.identity, adopted.identity) == []
     longest = np.full(tiny.POSITIONS - loaded.special_tokens, 9)
     assert loaded.states([longest], [1]).shape == (1, len(longest), tiny.WIDTH)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_onednn_gives_the_same_states_and_derivatives(family, monkeypatch):
+    model, found, products_made = adopt_model(tiny.make(family)), [], []
+    linear, presence = products._linear, np.random.default_rng(0).random((3, 9))
+    monkeypatch.setattr(products, "_linear", lambda *given: products_made.append(1) or linear(*given))
+    for chosen in (False, True):
+        monkeypatch.setattr(products, "_is_quicker", lambda chosen=chosen: chosen)
+        slopes = faded_slopes(model, np.arange(5, 14), 8, presence, 3, np.sin)
+        found.append(np.append(model.states([np.arange(5, 14)], LAYERS), slopes))
+        assert bool(products_made) == chosen
+    np.testing.assert_allclose(*found, atol=1e-3)
 
 
 def test_the_pass_stops_after_the_last_layer_and_leaves_the_model_as_it_came():

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from factorize.errors import FactorizeError
+from factorize.model.products import quick_products
 
 # Given a layer's states (windows, positions, width), it returns others to go on with, or None to leave them.
 Hook = Callable[[Tensor], Tensor | None]
@@ -72,7 +73,8 @@ class Trunk:
                 undo.callback(setattr, self.module.config, "use_cache", True)
             for layer, hook in hooks.items():
                 undo.enter_context(self._attach(layer, hook))
-            yield
+            with quick_products(self.device):
+                yield
 
     def read(self, layers: Sequence[int], take: Callable[[int, Tensor], None], **inputs: Tensor) -> None:
         """Call `take(place in layers, states)` for each layer. Gradients are kept if an input asks for them."""

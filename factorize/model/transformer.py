@@ -14,7 +14,6 @@ from factorize.model.tokenizer import Tokenizer
 
 _CPU_BATCH_TOKENS = 1536
 _GPU_BATCH_TOKENS = 16_384
-_BATCH_BYTES = 1 << 30  # of one batch's states
 _BATCH_OVERHEAD = 48  # what another batch costs, in tokens: a pass reads all the weights, however short it is
 
 Result = TypeVar("Result")
@@ -105,37 +104,42 @@ class Transformer:
                 continue
             yield batch.tolist(), result
 
-    def batches(
-        self, windows: Sequence[np.ndarray], layers: Sequence[int]
-    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-        """Batch by batch: token numbers, counted through `windows`, and their states (layers, tokens, width)."""
+    def read(
+        self,
+        windows: Sequence[np.ndarray],
+        layers: Sequence[int],
+        take: Callable[[int, torch.Tensor, torch.Tensor], object],
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        """Call `take(place in layers, tokens, states)` for each batch and layer, while the states are in the cache.
+
+        Tokens count through `windows`. The states are float32 (tokens, width), and the callee's to change.
+        """
         lengths = np.array([len(window) for window in windows], np.int64)
-        firsts, most = np.cumsum(lengths) - lengths, _BATCH_BYTES // (4 * len(layers) * self.width)
-        for batch, states in self.in_batches(lengths, lambda b: self._forward([windows[n] for n in b], layers), most):
-            yield np.concatenate([firsts[number] + np.arange(lengths[number]) for number in batch]), states
+        firsts = np.cumsum(lengths) - lengths
+
+        def work(batch: list[int]) -> int:
+            ids, mask, real = self.pad([windows[number] for number in batch])
+            tokens = torch.from_numpy(np.concatenate([firsts[number] + np.arange(lengths[number]) for number in batch]))
+            real = real.to(self.trunk.device)
+
+            def deliver(place: int, states: torch.Tensor) -> None:
+                take(place, tokens, self._finite(states.flatten(0, 1).index_select(0, real).float(), layers[place]))
+
+            self.trunk.read(layers, deliver, input_ids=ids, attention_mask=mask)
+            return len(tokens)
+
+        for _, done in self.in_batches(lengths, work):
+            advance(done)
 
     def states(self, windows: Sequence[np.ndarray], layers: Sequence[int]) -> np.ndarray:
         """float32 (layers, tokens, width), for the windows' tokens in order."""
-        out = np.empty((len(layers), sum(map(len, windows)), self.width), np.float32)
-        for tokens, states in self.batches(windows, layers):
-            out[:, tokens] = states.cpu().numpy()
-        return out
+        out = torch.empty(len(layers), sum(map(len, windows)), self.width, dtype=torch.float32)
+        self.read(windows, layers, lambda place, tokens, states: out[place].index_copy_(0, tokens, states.cpu()))
+        return out.numpy()
 
-    def _forward(self, windows: Sequence[np.ndarray], layers: Sequence[int]) -> torch.Tensor:
-        ids, mask, real = self.pad(windows)
-        real = real.to(self.trunk.device)
-        out = torch.empty(len(layers), len(real), self.width, dtype=torch.float32, device=real.device)
-
-        def take(place: int, states: torch.Tensor) -> None:
-            torch.index_select(states.reshape(-1, self.width).float(), 0, real, out=out[place])
-
-        self.trunk.read(layers, take, input_ids=ids, attention_mask=mask)
-        # A sum is finite only if all its terms are.
-        broken = ~out.sum(dim=(1, 2)).isfinite()
-        if broken.any():
+    def _finite(self, states: torch.Tensor, layer: int) -> torch.Tensor:
+        if not states.sum().isfinite():  # a sum is finite only if all its terms are
             cure = "Check its weights." if self.dtype == "float32" else "Use --dtype float32."
-            raise FactorizeError(
-                f"{self.name} gives NaN or infinite states at layer {layers[int(broken.nonzero()[0])]} "
-                f"in {self.dtype}. {cure}"
-            )
-        return out
+            raise FactorizeError(f"{self.name} gives NaN or infinite states at layer {layer} in {self.dtype}. {cure}")
+        return states

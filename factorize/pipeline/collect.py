@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,20 +19,23 @@ if TYPE_CHECKING:
 
 
 def state_arrays(
-    model: "Transformer", ids: list[np.ndarray], layers: list[int], advance: Callable[[int], None]
+    model: "Transformer", ids: list[np.ndarray], layers: list[int], room: np.ndarray, advance: Callable[[int], None]
 ) -> Arrays:
+    """The states are written into `room`, a float16 buffer of (states, width) that is large enough."""
     import torch
 
     shape = (len(layers), sum(map(len, ids)))
-    halves, exponents = (torch.empty(*shape, model.width, dtype=torch.float16), torch.empty(shape, dtype=torch.int8))
-    for tokens, states in model.batches(ids, layers):
-        largest = torch.maximum(states.amax(2), -states.amin(2))
+    halves, exponents = room[: shape[0] * shape[1]].reshape(*shape, -1), np.empty(shape, np.int8)
+
+    def take(place: int, tokens: torch.Tensor, states: torch.Tensor) -> None:
+        largest = torch.maximum(states.amax(1), -states.amin(1))
         exponent = (torch.frexp(largest).exponent - LARGEST_EXPONENT).clamp_min(-120)
-        rows = torch.from_numpy(tokens)
-        halves.index_copy_(1, rows, states.mul_(torch.exp2(-exponent.float())[..., None]).half().cpu())
-        exponents.index_copy_(1, rows, exponent.to("cpu", torch.int8))
-        advance(len(tokens))
-    return {"states": halves.numpy(), "exponents": exponents.numpy(), "ids": np.concatenate(ids)}
+        states.mul_(torch.exp2(-exponent.float())[:, None])
+        halves[place, tokens.numpy()] = states.half().cpu().numpy()
+        exponents[place, tokens.numpy()] = exponent.cpu().numpy()
+
+    model.read(ids, layers, take, advance)
+    return {"states": halves, "exponents": exponents, "ids": np.concatenate(ids)}
 
 
 def collect(writer: Writer, job: Job) -> None:
@@ -41,9 +45,11 @@ def collect(writer: Writer, job: Job) -> None:
     sizes, waiting = np.diff(bounds_of(layout.lengths[layout.stored])[layout.state_bounds]), writer.missing(names)
     mine, model = job.ranks.portion(waiting), job.model.load_for(folder)
     advance = job.counter("collect", sizes, waiting)
-    for shard in mine:
+    # One is filled while the other is written. Fresh memory for each shard would cost a twentieth of the time.
+    rooms = np.empty((2, len(folder.layers) * sizes.max(initial=0), model.width), np.float16)
+    for shard, room in zip(mine, cycle(rooms)):
         ids = read_token_ids(folder, layout, layout.stored_in(shard))
-        writer.put(names[shard], state_arrays(model, ids, folder.layers, advance))
+        writer.put(names[shard], state_arrays(model, ids, folder.layers, room, advance))
     writer.meet()
     summary = {
         "stored_tokens": int(sizes.sum()),

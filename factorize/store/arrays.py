@@ -13,13 +13,23 @@ from factorize.errors import FactorizeError, first_line
 Arrays = Mapping[str, Any]
 
 
-def pack(arrays: Arrays) -> memoryview:
-    """The file's bytes. It is built in memory, because HDF5 does not recover from a full disk."""
-    buffer = io.BytesIO()
+def pack(arrays: Arrays) -> list[bytes | memoryview]:
+    """The file's bytes, in pieces. It is built in memory, because HDF5 does not recover from a full disk.
+
+    The largest array is not copied: HDF5 only sets its place aside, and the array itself is one of the pieces.
+    """
+    *others, (last, largest) = sorted(((n, np.asarray(a)) for n, a in arrays.items()), key=lambda item: item[1].nbytes)
+    buffer, early = io.BytesIO(), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     with h5py.File(buffer, "w") as file:
-        for name, array in arrays.items():
+        for name, array in others:
             file.create_dataset(name, data=array, track_times=False)
-    return buffer.getbuffer()
+        place = file.create_dataset(
+            last, largest.shape, largest.dtype, dcpl=early, fill_time="never", track_times=False
+        )
+        start, size = place.id.get_offset() or 0, file.id.get_filesize()
+    rest, end = buffer.getvalue(), start + largest.nbytes
+    return [rest[:start].ljust(start, b"\0"), largest.ravel().view(np.uint8).data, rest[end:].ljust(size - end, b"\0")]
 
 
 def pack_strings(name: str, strings: Iterable[str]) -> dict[str, np.ndarray]:

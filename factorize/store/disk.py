@@ -62,9 +62,9 @@ def cannot_write(path: Path, error: OSError) -> FactorizeError:
     )
 
 
-def write_file(path: Path, content: bytes | memoryview) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+def write_file(path: Path, *pieces: bytes | memoryview) -> None:
+    with replacing(path) as partial, partial.open("wb") as stream:
+        stream.writelines(pieces)
 
 
 def checksum(path: Path) -> str:

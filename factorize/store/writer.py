@@ -125,12 +125,14 @@ class Writer:
         return result
 
     def put(self, name: str, arrays: Arrays) -> None:
-        """The caller must leave `arrays` unchanged from now on."""
+        """The caller must leave `arrays` unchanged until its next `put` or `wait` has returned."""
 
         def write() -> None:
-            content = pack(arrays)
-            write_file(self.folder.path / name, content)
-            self._written[name] = {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+            pieces, digest = pack(arrays), hashlib.sha256()
+            write_file(self.folder.path / name, *pieces)
+            for piece in pieces:
+                digest.update(piece)
+            self._written[name] = {"bytes": sum(map(len, pieces)), "sha256": digest.hexdigest()}
             self.folder.verified.add(name)
 
         self.wait()  # so that at most one file waits in memory

@@ -1,0 +1,60 @@
+"""A model's float32 matrix products by oneDNN, on the CPUs where that is quicker.
+
+torch gives them to Intel's MKL, which runs at half speed on AMD's processors. The choice goes by the processor's
+name and not by a timing, so that a resumed run rounds as it did before.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+
+def _linear(given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(given, weight, bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    """With a derivative by its input alone."""
+
+    @staticmethod
+    def forward(context: Any, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.weight = weight
+        return _linear(given, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, *outer: Tensor) -> tuple[Tensor, None, None]:
+        return _linear(outer[0], context.weight.T, None), None, None
+
+
+class OneDnnProducts(TorchFunctionMode):
+    """Takes over the calls that `nn.Linear` and GPT-2's `Conv1D` make, in this thread."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Two caches keep a kernel for each shape of batch. At their usual 1,024 entries they take hundreds of MB.
+        for cache_size in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(cache_size, "64")
+
+    def __torch_function__(self, call: Callable, _: Any, arguments: tuple = (), keywords: dict | None = None) -> Any:
+        if call in (torch.nn.functional.linear, torch.addmm) and len(arguments) == 3 and not keywords:
+            given, weight, bias = (arguments[1], arguments[2].T, arguments[0]) if call is torch.addmm else arguments
+            is_plain = type(weight) in (Tensor, torch.nn.Parameter) and (bias is None or bias.shape == weight.shape[:1])
+            if is_plain and given.is_cpu and given.dtype == weight.dtype == torch.float32:
+                return _Linear.apply(given, weight, bias)
+        return call(*arguments, **(keywords or {}))
+
+
+@cache
+def _is_quicker() -> bool:
+    processor = torch.cpu.get_capabilities()["cpu_name"] if hasattr(torch.cpu, "get_capabilities") else ""
+    return "AMD" in processor and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+
+
+def quick_products(device: torch.device) -> AbstractContextManager:
+    return OneDnnProducts() if device.type == "cpu" and _is_quicker() else nullcontext()
