@@ -13,7 +13,7 @@ from factorize.analysis.attribution import SAMPLES, Method, weigh
 from factorize.analysis.reach import DEFAULT_CONTEXTS, conclude
 from factorize.coding.target import Target
 
-_CONTEXTS, _TOKENS, _LEADING = 30, 32, 3
+_CONTEXTS, _TOKENS, _LEADING = 60, 32, 3
 _FACTORS = 100
 
 

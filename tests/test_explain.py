@@ -71,8 +71,20 @@ class Planted:
     def activations(self, presence):
         return 4 + presence @ self.weights
 
-    def slopes(self, presence):
+    def baseline(self):
+        return *self.activations(self.ids != np.array([[-1], [self.token]])), None
+
+    def slopes(self, presence, readout):
         return np.tile(self.weights, (len(presence), 1))
+
+
+def test_the_shortlist_corrects_slopes_that_mislead():
+    class Misleading(Planted):
+        def slopes(self, presence, readout):
+            return np.bincount([0, 9, 29], [4, 10, 8], 30)[None]
+
+    weights = weigh(Misleading(), Method.of("shortlist"))[1]
+    np.testing.assert_allclose(weights[[0, 9, 29]], [3, 0, 1], atol=0.15)
 
 
 @pytest.mark.parametrize("method", SAMPLES)

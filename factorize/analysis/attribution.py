@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 SAMPLES = {"shortlist": 7, "lime": 500, "occlusion": None, "gradient": 16}
 DEFAULT_METHOD = "shortlist"
 _MOST_SAMPLES = 100_000
-_SHORTLIST_STEPS = 3
+_TURNING = np.array([0.4, 0.6])  # presences about which a model stops reading a token as itself
+_TOGETHER = np.array([0, 1, 3])  # shifted round a list of seven, these put each pair in exactly one group
+_PRIOR = 0.1  # the weight of a token's slope, against 1 for each text that is tried
 _KERNEL_WIDTH = 0.25  # of LIME's weights, in cosine distance
 
 
@@ -45,11 +47,27 @@ def occlude(target: "Target", tokens: np.ndarray) -> np.ndarray:
     return target.activations(np.arange(len(target.ids)) != tokens[:, None])
 
 
-def integrate(target: "Target", steps: int) -> np.ndarray:
-    """The derivative along the path from a blank context to the real one, by the midpoint rule."""
-    presence = np.repeat((np.arange(steps)[:, None] + 0.5) / steps, len(target.ids), axis=1)
-    presence[:, target.token] = 1
-    return target.slopes(presence).mean(axis=0)
+def mean_slopes(target: "Target", levels: np.ndarray, readout: np.ndarray | None = None) -> np.ndarray:
+    """Over points of the path from a blank context, at level 0, to the real one."""
+    presence = np.where(np.arange(len(target.ids)) == target.token, 1, levels[:, None])
+    return target.slopes(presence, readout).mean(axis=0)
+
+
+def shortlist(target: "Target", context: np.ndarray, length: int, activation: float, readout: np.ndarray) -> np.ndarray:
+    """Slopes propose the leading tokens, and taking those out three at a time measures them.
+
+    The readout is the real state's, so that a factor which stops firing early on the path still has slopes.
+    """
+    weights = mean_slopes(target, _TURNING, readout)[context].astype(float)
+    listed, rows = np.argsort(-weights, kind="stable")[:length], np.arange(length)[:, None]
+    taken, presence = np.zeros((length, length)), np.ones((length, len(target.ids)))
+    taken[rows, (rows + _TOGETHER) % length] = 1
+    presence[:, context[listed]] -= taken
+    falls, expected = activation - target.activations(presence), taken @ weights[listed]
+    weights *= max(expected @ falls, 0) / max(expected @ expected, 1e-30)  # so that all are on the measured scale
+    surprise = falls - taken @ weights[listed]
+    weights[listed] += np.linalg.solve(taken.T @ taken + _PRIOR * np.eye(length), taken.T @ surprise)
+    return weights
 
 
 def lime(target: "Target", context: np.ndarray, samples: int, seed: int) -> np.ndarray:
@@ -70,13 +88,15 @@ def lime(target: "Target", context: np.ndarray, samples: int, seed: int) -> np.n
 def weigh(target: "Target", method: Method) -> tuple[float, np.ndarray]:
     """The activation, and a weight for each token. All are zero if the factor does not fire."""
     weights, context = np.zeros(len(target.ids)), np.delete(np.arange(len(target.ids)), target.token)
-    activation, without_word = occlude(target, np.array([-1, target.token])).tolist()
+    activation, without_word, readout = target.baseline()
     if activation > 0 and len(context):
-        if method.samples is None:
+        if method.samples is None or (method.name == "shortlist" and len(context) <= method.samples):
             weights[context] = activation - occlude(target, context)
+        elif method.name == "shortlist":
+            weights[context] = shortlist(target, context, method.samples, activation, readout)
         elif method.name == "lime":
             weights[context] = lime(target, context, method.samples, method.seed)
         else:
-            weights = integrate(target, method.samples)
+            weights = mean_slopes(target, (np.arange(method.samples) + 0.5) / method.samples)
     weights[target.token] = activation and activation - without_word
     return activation, weights

@@ -24,16 +24,26 @@ class Target:
     def _codes(self, states: np.ndarray) -> csr_matrix:
         return self.coder.solve(self.coder.normalize(states, self.layer), min(_TOL, self.coder.tol))
 
+    def _faded_codes(self, presence: np.ndarray) -> csr_matrix:
+        return self._codes(faded_states(self.coder.model, self.ids, self.token, presence, self.layer))
+
+    def _readouts(self, codes: csr_matrix) -> np.ndarray:
+        """(states, width): the activation's derivative by the raw state."""
+        return activation_gradients(self.coder.dictionary.atoms, codes, self.factor) / self.coder.scale(self.layer)
+
+    def baseline(self) -> tuple[float, float, np.ndarray]:
+        """The activation; that without the token itself; and the *readout*, its derivative by the real state."""
+        codes = self._faded_codes(np.arange(len(self.ids)) != np.array([[-1], [self.token]]))
+        return float(codes[0, self.factor]), float(codes[1, self.factor]), self._readouts(codes[0])
+
     def activations(self, presence: np.ndarray) -> np.ndarray:
         """(rows,), for `presence` (rows, tokens)."""
-        states = faded_states(self.coder.model, self.ids, self.token, presence, self.layer)
-        return self._codes(states)[:, [self.factor]].toarray()[:, 0]
+        return self._faded_codes(presence)[:, [self.factor]].toarray()[:, 0]
 
-    def slopes(self, presence: np.ndarray) -> np.ndarray:
-        """(rows, tokens): the exact derivative of `activations`."""
+    def slopes(self, presence: np.ndarray, readout: np.ndarray | None = None) -> np.ndarray:
+        """(rows, tokens): the exact derivative of `activations`, or else of the state along a fixed `readout`."""
 
         def gradients(states: np.ndarray) -> np.ndarray:
-            normalized = activation_gradients(self.coder.dictionary.atoms, self._codes(states), self.factor)
-            return normalized / self.coder.scale(self.layer)
+            return self._readouts(self._codes(states)) if readout is None else np.repeat(readout, len(states), axis=0)
 
         return faded_slopes(self.coder.model, self.ids, self.token, presence, self.layer, gradients)

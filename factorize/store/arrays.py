@@ -27,9 +27,12 @@ def pack(arrays: Arrays) -> list[bytes | memoryview]:
         place = file.create_dataset(
             last, largest.shape, largest.dtype, dcpl=early, fill_time="never", track_times=False
         )
-        start, size = place.id.get_offset() or 0, file.id.get_filesize()
-    rest, end = buffer.getvalue(), start + largest.nbytes
-    return [rest[:start].ljust(start, b"\0"), largest.ravel().view(np.uint8).data, rest[end:].ljust(size - end, b"\0")]
+        if (start := place.id.get_offset()) is None:  # no place is set aside for a scalar or an empty array
+            place[()] = largest
+    rest = buffer.getvalue()
+    if start is None:
+        return [rest]
+    return [rest[:start].ljust(start, b"\0"), largest.ravel().view(np.uint8).data, rest[start + largest.nbytes :]]
 
 
 def pack_strings(name: str, strings: Iterable[str]) -> dict[str, np.ndarray]:
