@@ -33,7 +33,7 @@ def neighbors_view(console: Console, found: Neighbors) -> Group:
 def steering_view(steering: Steering) -> Group:
     changed = sorted((t for t in steering.tokens if t.after != t.before), key=lambda t: -abs(t.after - t.before))
     named = [
-        Text.assemble(piece_text(steering.text[t.start : t.end]), (f" {t.before:.1f} → {t.after:.1f}", "green"))
+        Text.assemble(piece_text(steering.text[t.start : t.end]), (f" {t.before:.2f} → {t.after:.2f}", "green"))
         for t in changed[:_TOKENS_NAMED]
     ]
     more = f" and {len(changed) - len(named)} more" if len(changed) > len(named) else ""
