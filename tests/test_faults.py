@@ -99,16 +99,18 @@ class FullDisk:
     """Lets `room` writes through, then leaves half a file and fails."""
 
     def __init__(self, monkeypatch, room):
-        self.room, write = room, Path.write_bytes
+        self.room, original = room, Path.open
 
-        def limited(path, content):
-            self.room -= 1
-            if self.room < 0:
-                write(path, content[: len(content) // 2])
+        def limited(path, mode="r", *others, **keywords):
+            stream = original(path, mode, *others, **keywords)
+            self.room -= mode == "wb"
+            if mode == "wb" and self.room < 0:
+                with stream:
+                    stream.write(b"half")
                 raise OSError(errno.ENOSPC, "No space left on device")
-            return write(path, content)
+            return stream
 
-        monkeypatch.setattr(Path, "write_bytes", limited)
+        monkeypatch.setattr(Path, "open", limited)
 
 
 @pytest.mark.parametrize("settings", [{}, {"codes": "top", "contexts": 2, "disk_budget": "900kB"}])

@@ -122,10 +122,12 @@ def test_a_killed_job_resumes_with_other_numbers_of_ranks(launch, run, saved, co
 def test_one_ranks_failure_ends_the_job_with_its_cause(launch, run, tmp_path):
     body = """
         from pathlib import Path
-        def full(*_):
-            raise OSError(28, "No space left on device")
+        def full(path, mode="r", *others, original=Path.open, **keywords):
+            if mode == "wb":
+                raise OSError(28, "No space left on device")
+            return original(path, mode, *others, **keywords)
         if rank == 1:
-            Path.write_bytes = full
+            Path.open = full
         main()
     """
     other = factorize.train(run, tmp_path / "run", steps=2)
