@@ -109,7 +109,7 @@ def test_a_killed_job_resumes_with_other_numbers_of_ranks(launch, run, saved, co
     assert states() == ["started", "planned", "planned", "planned"]
     killed_at(3, "sparse.learner", "Learner", "learn", 12)
     assert states()[1] == "started" and (out / "scratch/learner.h5").exists()
-    killed_at(2, "pipeline.shard_coder", "ShardCoder", "encode", 2)
+    killed_at(2, "pipeline.shard_coder", "ShardCoder", "encode", 4)  # writing lags coding by up to two shards
     assert states()[2] == "started" and list(out.glob("codes/*.h5"))
 
     resumed = factorize.index(factorize.encode(out))
