@@ -18,7 +18,7 @@ from factorize.pipeline import prepare
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
 PRELUDE = """
-import os, signal, sys
+import glob, os, signal, sys, time
 import factorize
 from factorize.cli.app import main
 from factorize.pipeline import prepare, train
@@ -91,13 +91,15 @@ def test_a_killed_job_resumes_with_other_numbers_of_ranks(launch, run, saved, co
     def states():
         return [stage["state"] for stage in factorize.open_run(out).info().stages.values()]
 
-    def killed_at(ranks, module, owner, method, call):
+    def killed_at(ranks, module, owner, method, call, written="manifest.json"):
         body = f"""
             from factorize.{module} import {owner}
             calls, original = [], {owner}.{method}
             def dying(*given):
                 calls.append(1)
                 if rank == 1 and len(calls) == {call}:
+                    while not glob.glob({str(out / written)!r}):  # another thread writes
+                        time.sleep(0.01)
                     os.kill(os.getpid(), signal.SIGKILL)
                 return original(*given)
             {owner}.{method} = dying
@@ -109,7 +111,7 @@ def test_a_killed_job_resumes_with_other_numbers_of_ranks(launch, run, saved, co
     assert states() == ["started", "planned", "planned", "planned"]
     killed_at(3, "sparse.learner", "Learner", "learn", 12)
     assert states()[1] == "started" and (out / "scratch/learner.h5").exists()
-    killed_at(2, "pipeline.shard_coder", "ShardCoder", "encode", 4)  # writing lags coding by up to two shards
+    killed_at(2, "pipeline.shard_coder", "ShardCoder", "encode", 2, written="codes/*.h5")
     assert states()[2] == "started" and list(out.glob("codes/*.h5"))
 
     resumed = factorize.index(factorize.encode(out))
