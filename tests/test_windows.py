@@ -110,3 +110,4 @@ def test_the_word_round_a_token(text, start, end, word):
 
 def test_a_word_is_found_whole_and_in_any_case():
     assert [find_word("Leftover cleft: Left, left", "left", occurrence) for occurrence in (1, 2)] == [16, 22]
+    assert find_word("To Nishapur", "nish[ap]ur") == 7 and find_word("x0 or X[0]", "x[0]") == 6

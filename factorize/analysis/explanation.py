@@ -9,6 +9,7 @@ import numpy as np
 from factorize.analysis.attribution import Method, weigh
 from factorize.analysis.contexts import Context
 from factorize.analysis.reader import Reader
+from factorize.coding.words import word_around
 from factorize.errors import FactorizeError, warn
 from factorize.progress import Progress, Report
 from factorize.store.results import Results
@@ -69,6 +70,9 @@ def explain_word(
     if activation == 0:
         fires = [str(at) for at, codes in coder.encode([window], reader.layers).items() if codes[token, factor]]
         hint = f"It does at layer(s) {', '.join(fires)}." if fires else "`inspect` shows the factors that do."
+        whole, piece = word_around(window.text, *window.tokens[token, 1:].tolist())
+        if whole != piece and whole.startswith(piece):
+            hint += f" Only the piece {piece!r} was tried; brackets choose another, as in --word 'Nish[ap]ur'."
         warn(f"Factor {factor} does not fire on that word at layer {layer}, so there is nothing to explain. {hint}")
     tokens, label = _tokens(window.tokens, window.offset, weights), reader.labels.read().get(factor)
     start, end = tokens[token].start, tokens[token].end

@@ -61,7 +61,9 @@ def explain(
     run: RunPath,
     factor: FactorNumber,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="A text that holds the word.", show_default=False)],
-    word: Annotated[str, typer.Option(metavar="W", help="The word on which the factor fires.", show_default=False)],
+    word: Annotated[
+        str, typer.Option(metavar="W", help="The word on which it fires. Brackets pick a piece.", show_default=False)
+    ],
     occurrence: Occurrence = 1,
     layer: PeakLayer = None,
     method: MethodName = "shortlist",

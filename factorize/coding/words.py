@@ -11,6 +11,7 @@ _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900
 _LONGEST = 40
 _IS_LETTER = re.compile(_LETTER).match
 _LETTERS = re.compile(f"{_LETTER}{{0,{_LONGEST}}}").match
+_MARKED = re.compile(r"([^][]*)\[([^][]+)]([^][]*)").fullmatch
 
 
 def trim(text: str, start: int, end: int) -> tuple[int, int]:
@@ -31,8 +32,13 @@ def word_around(text: str, start: int, end: int) -> tuple[str, str]:
 
 
 def find_word(text: str, word: str, occurrence: int = 1) -> int:
-    """Where a whole word starts, in any letter case. Occurrences count from 1."""
-    word = word.strip()
+    """Where a whole word starts, in any letter case. Occurrences count from 1.
+
+    Brackets, as in `Nish[ap]ur`, point at a piece of the word, unless the text has them too.
+    """
+    word, inside = word.strip(), 0
+    if (marked := _MARKED(word)) and word.casefold() not in text.casefold():
+        word, inside = "".join(marked.groups()), len(marked[1])
 
     def splits_a_word(at: int) -> bool:
         return bool(at and _IS_LETTER(text, at - 1) and _IS_LETTER(text, at))
@@ -45,4 +51,4 @@ def find_word(text: str, word: str, occurrence: int = 1) -> int:
         )
     if not 1 <= occurrence <= len(starts):
         raise FactorizeError(f"The word {word!r} occurs {len(starts)} time(s), so --occurrence cannot be {occurrence}.")
-    return starts[occurrence - 1]
+    return starts[occurrence - 1] + inside
