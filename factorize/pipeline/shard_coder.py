@@ -9,6 +9,7 @@ from scipy.sparse import vstack
 from factorize.coding.model_source import ModelSource
 from factorize.coding.normalization import Normalization
 from factorize.config import Settings
+from factorize.pipeline.memory import release_freed
 from factorize.sparse.problem import SparseCodes
 from factorize.sparse.solvers import make_solver
 from factorize.sparse.threads import one_ahead
@@ -48,6 +49,7 @@ class ShardCoder:
         if len(others):
             ids = read_token_ids(self._folder, layout, others)
             computed = self._model.load_for(self._folder).states(ids, self._folder.layers)
+            release_freed()
             order = np.argsort(layout.tokens_of(np.concatenate([layout.stored[first:last], others])))
 
         def layer(place: int) -> tuple[np.ndarray, np.ndarray]:
