@@ -46,7 +46,7 @@ SEMICOLONS = 'id;text\n1;"One, two; three."\n2;"She said ""no""."\n3;Café 東�
     [
         ("a.csv", CSV),
         ("A é.CSV", "\ufeff" + CSV.replace("\n", "\r\n")),
-        ("a.csv.GZ", gzip.compress(CSV.encode())),
+        ("a.csv.GZ", gzip.compress(CSV.encode(), mtime=0)),
         ("a.csv", CSV.replace("id,text", " ID , Text ")),
         ("a.csv", "My corpus, 2020\n\n" + CSV.replace("\n2", "\n\n,\n2")),
         ("a.csv", "Text\nExported today\n" + CSV),
@@ -137,7 +137,7 @@ def test_the_fingerprint_follows_content_not_names(tmp_path):
         ("a.csv", 'id,text\n1,"open\n2,b\n', "line 2: the quotes"),
         ("a.txt", "café".encode("cp1252"), "not utf-8.*--encoding"),
         ("a.txt", "plain".encode("utf-16"), "not utf-8.*--encoding"),
-        ("a.txt.gz", gzip.compress(b"some text")[:-9], "Cannot read"),
+        ("a.txt.gz", gzip.compress(b"some text", mtime=0)[:-9], "Cannot read"),
         ("a.jsonl", '{"text": "a"}\n{"text": ', "line 2 is not JSON"),
         ("a.jsonl", "[" * 100_000, "line 1 is not JSON"),
         ("a.jsonl", '{"text": ["a"]}', "type list"),
