@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from factorize.coding.normalization import Normalization, raw_states
-from factorize.coding.quality import Sums, variance
 from factorize.store.states import Packed
 
 
@@ -39,9 +38,3 @@ def test_unpacking_agrees_with_numpy_on_every_finite_float16():
     assert np.array_equal(
         raw_states(Packed(halves, exponents)), np.ldexp(halves.astype(np.float32), exponents[:, None])
     )
-
-
-@pytest.mark.parametrize("shift", [0, 100])
-def test_unexplained_variance_is_about_the_mean(shift):
-    sums = Sums(2, 3, 4.0, error=2.0, refit_error=None, variance=variance(np.array([[2.0, 0], [0, 4]]) + shift))
-    assert (sums + sums).figures(0.5) == pytest.approx({"l0": 1.5, "fvu": 0.2, "objective": 1.5})

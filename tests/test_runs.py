@@ -83,10 +83,10 @@ def test_held_out_states_take_no_part_in_training(run, make_run, monkeypatch):
         return packed
 
     monkeypatch.setattr(StateStore, "read", spoiled)
-    with pytest.warns(factorize.FactorizeWarning, match="penalty was set from them"):
+    with pytest.warns(factorize.FactorizeWarning, match="Held-out codes have"):
         other = make_run()
     assert all(np.array_equal(getattr(other, name), getattr(run, name)) for name in ("atoms", "mean", "scale"))
-    assert other.info().held_out["l0"] == pytest.approx(6, rel=0.03) and other.penalty != run.penalty
+    assert other.penalty == run.penalty and other.info().held_out["fvu"] > 2 * run.info().held_out["fvu"]
 
 
 def test_tokens_are_drawn_by_the_root_of_their_count(run):

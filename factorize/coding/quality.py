@@ -1,68 +1,72 @@
-"""How well a dictionary explains states."""
+"""How well states are rebuilt. Every figure is a ratio of sums, so none depends on how the states were batched."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from factorize.sparse.problem import DEFAULT_TOL, Solver
-from factorize.sparse.refit import refit
+from factorize.sparse.rebuilding import Rebuilt
 
 
 @dataclass(frozen=True)
-class Sums:
-    """Over some states of one or more layers. They add up, so that a ratio does not depend on batches."""
+class Tally:
+    """Over some states of one layer. The squared distances are kept for each dimension."""
 
     states: int
-    nonzeros: int
+    fired: np.ndarray  # (factors,)
     activation: float
-    error: float  # squared
-    refit_error: float | None
-    variance: float  # squared distance from the mean of the state's own layer
+    worst: float  # violation
+    mean: np.ndarray  # (width,)
+    variance: np.ndarray  # squared distance from that mean
+    error: np.ndarray
+    refit_error: np.ndarray
 
-    def __add__(self, other: "Sums") -> "Sums":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Sums(*(None if ours is None else ours + theirs for ours, theirs in pairs))  # type: ignore[arg-type]
+    @classmethod
+    def of(cls, states: np.ndarray, rebuilt: Rebuilt) -> "Tally":
+        def squared(estimate: np.ndarray) -> np.ndarray:
+            return np.square(states - estimate).sum(axis=0, dtype=np.float64)
 
-    def figures(self, penalty: float) -> dict[str, float | None]:
-        """None stands where there are no states, or no variance to explain."""
-        figures = {
-            "l0": _ratio(self.nonzeros, self.states),
-            "fvu": _ratio(self.error, self.variance),
-            "objective": _ratio(self.error / 2 + penalty * self.activation, self.states),
-        }
-        if self.refit_error is not None:
-            figures["fvu_refit"] = _ratio(self.refit_error, self.variance)
-        return figures
-
-
-def _ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole else None
-
-
-def _squares(values: np.ndarray) -> float:
-    return float(np.square(values).sum(dtype=np.float64))
-
-
-def variance(states: np.ndarray) -> float:
-    return _squares(states - states.mean(axis=0, dtype=np.float64)) if len(states) else 0.0
-
-
-def measure(
-    layers: Sequence[np.ndarray], solver: Solver, penalty: float, atoms: np.ndarray | None = None
-) -> list[Sums]:
-    """For each layer's normalised states. Given the solver's `atoms`, codes are also refitted."""
-    states = np.concatenate(layers)
-    residual = np.empty_like(states)
-    codes = solver.solve(states, penalty, DEFAULT_TOL, residual).codes
-    refitted = None if atoms is None else states - refit(states, atoms, codes) @ atoms
-    sums, start = [], 0
-    for layer in layers:
-        rows = slice(start, start + len(layer))
-        refit_error = None if refitted is None else _squares(refitted[rows])
-        activation = float(codes[rows].data.sum(dtype=np.float64))
-        sums.append(
-            Sums(len(layer), codes[rows].nnz, activation, _squares(residual[rows]), refit_error, variance(layer))
+        codes, mean = rebuilt.codes, states.sum(axis=0, dtype=np.float64) / max(len(states), 1)
+        error = squared(rebuilt.plain)
+        return cls(
+            states=len(states),
+            fired=np.bincount(codes.indices, minlength=codes.shape[1]),
+            activation=float(codes.data.sum(dtype=np.float64)),
+            worst=rebuilt.worst,
+            mean=mean,
+            variance=squared(mean.astype(states.dtype)),
+            error=error,
+            refit_error=error if rebuilt.refitted is None else squared(rebuilt.refitted),
         )
-        start = rows.stop
-    return sums
+
+    def __add__(self, other: "Tally") -> "Tally":
+        step, share = other.mean - self.mean, other.states / max(self.states + other.states, 1)
+        return Tally(
+            states=self.states + other.states,
+            fired=self.fired + other.fired,
+            activation=self.activation + other.activation,
+            worst=max(self.worst, other.worst),
+            mean=self.mean + share * step,
+            variance=self.variance + other.variance + self.states * share * step**2,
+            error=self.error + other.error,
+            refit_error=self.refit_error + other.refit_error,
+        )
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole > 0 else None
+
+
+def fit(layers: Sequence[Tally]) -> dict[str, float | None]:
+    """Variance is about each layer's own mean. None stands where there are no states, or no variance to explain."""
+    variance = sum(layer.variance.sum() for layer in layers)
+    return {
+        "l0": ratio(sum(layer.fired.sum() for layer in layers), sum(layer.states for layer in layers)),
+        "fvu": ratio(sum(layer.error.sum() for layer in layers), variance),
+        "fvu_refit": ratio(sum(layer.refit_error.sum() for layer in layers), variance),
+    }
+
+
+def objective(layers: Sequence[Tally], penalty: float) -> float | None:
+    total = sum(layer.error.sum() / 2 + penalty * layer.activation for layer in layers)
+    return ratio(total, sum(layer.states for layer in layers))

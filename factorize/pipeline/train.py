@@ -6,16 +6,13 @@ and several ranks, which share each batch, end as one would but for rounding.
 
 import json
 import time
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
 
-from factorize.coding.quality import measure
 from factorize.config import Settings
 from factorize.pipeline.borrow import borrow_dictionary
-from factorize.pipeline.held_out import held_out_figures, judge
+from factorize.pipeline.held_out import check_sparsity_held, curve_point, held_out_figures
 from factorize.pipeline.job import Job
 from factorize.pipeline.sampling import TrainingTokens, fit_normalization, read_layers, read_ordinary
 from factorize.pipeline.settings import asked_of, freeze, train_settings
@@ -78,7 +75,6 @@ def _copy(writer: Writer, store: StateStore, asked: dict[str, Any], job: Job) ->
         "held_out": held_out_figures(
             store, dictionary, make_solver(dictionary.atoms, settings.solver, job.model.device)
         ),
-        "penalty_from_held_out": False,
     }
 
 
@@ -136,8 +132,8 @@ class _Training:
 
     def _measure(self, held_out: list[np.ndarray]) -> str:
         learner = self._learner
-        figures = reduce(add, measure(held_out, learner.solver(), learner.penalty)).figures(learner.penalty)
-        self._curve.append({"step": learner.step, "penalty": learner.penalty, **figures})
+        figures = curve_point(held_out, learner.solver(), learner.penalty)
+        self._curve.append({"step": learner.step, **figures})
         fvu, l0 = figures["fvu"], figures["l0"]
         return "" if fvu is None else f"held out: {fvu:.3f} unexplained, {l0:.0f} non-zeros"
 
@@ -146,5 +142,7 @@ class _Training:
         self._learner.settle(np.concatenate(reserved))
         state = self._learner.snapshot()
         dictionary = Dictionary(self._writer.folder.layers, state.atoms, state.penalty, **vars(self._normalization))
-        dictionary, judged = judge(self._store, dictionary, self._settings, self._job)
-        return dictionary, {"curve": self._curve, "revived": state.revived, "copied": None, **judged}
+        solver = make_solver(dictionary.atoms, self._settings.solver, self._job.model.device)
+        held_out = held_out_figures(self._store, dictionary, solver)
+        check_sparsity_held(held_out["l0"], self._settings.sparsity)
+        return dictionary, {"curve": self._curve, "revived": state.revived, "copied": None, "held_out": held_out}

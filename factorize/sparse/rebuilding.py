@@ -1,0 +1,94 @@
+"""Ways to rebuild states from a few non-zeros: the lasso on any atoms, and the two controls that it is judged by."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from factorize.sparse.penalty import find_penalty, guess_penalty
+from factorize.sparse.problem import DEFAULT_TOL, Solver
+from factorize.sparse.refit import refit
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    codes: csr_matrix  # (states, factors)
+    plain: np.ndarray  # (states, width): what the codes stand for
+    refitted: np.ndarray | None  # the same, without the shrinkage
+    worst: float = 0.0  # violation
+
+
+Rebuild = Callable[[np.ndarray], Rebuilt]
+
+
+@dataclass(frozen=True)
+class Lasso:
+    solver: Solver
+    penalty: float
+    atoms: np.ndarray | None = None  # the solver's; without them, codes are not refitted
+    tol: float = DEFAULT_TOL
+
+    @classmethod
+    def at_sparsity(cls, solver: Solver, atoms: np.ndarray, trial: np.ndarray, sparsity: float, tol: float) -> "Lasso":
+        """With the penalty that gives the `trial` states so many non-zeros."""
+        if not sparsity:
+            return cls(solver, 1 + 2 * float(np.linalg.norm(trial, axis=1).max(initial=0)), atoms, tol)
+        return cls(
+            solver, find_penalty(solver, trial, sparsity, guess_penalty(trial, atoms, sparsity), 0.01), atoms, tol
+        )
+
+    def __call__(self, states: np.ndarray) -> Rebuilt:
+        residual = np.empty_like(states)
+        found = self.solver.solve(states, self.penalty, self.tol, residual)
+        refitted = None if self.atoms is None else refit(states, self.atoms, found.codes) @ self.atoms
+        return Rebuilt(found.codes, states - residual, refitted, float(found.violation.max(initial=0)))
+
+
+def random_atoms(factors: int, width: int) -> np.ndarray:
+    atoms = np.random.default_rng([0, factors, width]).standard_normal((factors, width), np.float32)
+    return atoms / np.linalg.norm(atoms, axis=1, keepdims=True)
+
+
+class Spread:
+    """The mean and the scatter matrix of states that come in batches."""
+
+    def __init__(self, width: int) -> None:
+        self.count, self.mean, self._scatter = 0, np.zeros(width), np.zeros((width, width), np.float32)
+
+    def add(self, states: np.ndarray) -> None:
+        if len(states):
+            step, share = states.mean(axis=0, dtype=np.float64) - self.mean, len(states) / (self.count + len(states))
+            centred = states - (self.mean + step).astype(np.float32)
+            self._scatter += centred.T @ centred + self.count * share * np.outer(step, step)
+            self.count, self.mean = self.count + len(states), self.mean + share * step
+
+    def components(self) -> np.ndarray:
+        """(width, width), as rows, largest first."""
+        return np.ascontiguousarray(np.linalg.eigh(self._scatter)[1].T[::-1])
+
+
+@dataclass(frozen=True)
+class Principal:
+    """PCA as a sparse code: each state keeps its own largest coefficients, which beats any fixed few components.
+
+    It is the lasso on the components and their negatives. They are orthogonal, so that takes `penalty` off the size
+    of each coefficient, and refitting gives it back.
+    """
+
+    mean: np.ndarray
+    components: np.ndarray
+    penalty: float
+
+    @classmethod
+    def at_sparsity(cls, spread: Spread, trial: np.ndarray, sparsity: float) -> "Principal":
+        mean, components = spread.mean.astype(np.float32), spread.components()
+        sizes = np.abs((trial - mean) @ components.T)
+        return cls(mean, components, float(np.quantile(sizes, max(0, 1 - sparsity / len(mean)))) if len(trial) else 0)
+
+    def __call__(self, states: np.ndarray) -> Rebuilt:
+        coefficients = (states - self.mean) @ self.components.T
+        codes = np.maximum(np.hstack([coefficients, -coefficients]) - self.penalty, 0)
+        shrunk = codes[:, : len(self.mean)] - codes[:, len(self.mean) :]
+        plain, refitted = (kept @ self.components + self.mean for kept in (shrunk, coefficients * (shrunk != 0)))
+        return Rebuilt(csr_matrix(codes), plain, refitted)
