@@ -10,6 +10,7 @@ from typing import Any as _Any
 from factorize.version import __version__
 
 if _TYPE_CHECKING:
+    from factorize.analysis.comparison import Comparison
     from factorize.analysis.contexts import Context
     from factorize.analysis.explanation import Explanation
     from factorize.analysis.factors import Factor
@@ -17,6 +18,7 @@ if _TYPE_CHECKING:
     from factorize.analysis.inspection import InspectedToken
     from factorize.analysis.labels import Label
     from factorize.analysis.neighbors import Neighbors
+    from factorize.analysis.probing import Probe
     from factorize.analysis.search import Match
     from factorize.analysis.steering import Steering
     from factorize.api.encoded import Encoded
@@ -27,9 +29,11 @@ if _TYPE_CHECKING:
     from factorize.sparse.estimator import DictionaryLearner
     from factorize.sparse.problem import SparseCodes
     from factorize.sparse.solvers import sparse_encode
+    from factorize.store.evaluations import Evaluation
     from factorize.store.text import Source
 
 _HOMES = {
+    "analysis.comparison": ["Comparison"],
     "analysis.contexts": ["Context"],
     "analysis.explanation": ["Explanation"],
     "analysis.factors": ["Factor"],
@@ -37,6 +41,7 @@ _HOMES = {
     "analysis.inspection": ["InspectedToken"],
     "analysis.labels": ["Label"],
     "analysis.neighbors": ["Neighbors"],
+    "analysis.probing": ["Probe"],
     "analysis.search": ["Match"],
     "analysis.steering": ["Steering"],
     "api.encoded": ["Encoded"],
@@ -47,13 +52,16 @@ _HOMES = {
     "sparse.estimator": ["DictionaryLearner"],
     "sparse.problem": ["SparseCodes"],
     "sparse.solvers": ["sparse_encode"],
+    "store.evaluations": ["Evaluation"],
     "store.text": ["Source"],
 }
 
 __all__ = [
+    "Comparison",
     "Context",
     "DictionaryLearner",
     "Encoded",
+    "Evaluation",
     "Explanation",
     "Factor",
     "FactorizeError",
@@ -62,6 +70,7 @@ __all__ = [
     "Label",
     "Match",
     "Neighbors",
+    "Probe",
     "Progress",
     "Run",
     "RunInfo",

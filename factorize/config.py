@@ -26,6 +26,7 @@ PRESETS = ("demo", "bert", "gpt2", "paper")
 DEFAULT_SPARSITY = 48
 DEFAULT_WINDOW = 128
 MAX_FACTORS = 1 << 18
+READING = ("text_column", "split", "encoding", "delimiter")  # the settings that say how files become passages
 
 _COUNT = re.compile(r"(\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?(?:e\d\d?)?)([km]?)")  # 5,000 or 1e5 or 1.5M
 
@@ -44,6 +45,14 @@ def _whole(least: int, most: int = 2**63 - 1) -> Parser:
         return int(value)
 
     return parse
+
+
+def parse_count(value: Any, flag: str, least: int) -> int:
+    """Such as 5000, "5,000" or "5k"."""
+    try:
+        return _whole(least)(value)
+    except ValueError as error:
+        raise FactorizeError(f"{flag} must be {error}; got {value!r}.") from None
 
 
 def _positive(value: Any) -> float:

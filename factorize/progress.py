@@ -22,6 +22,19 @@ def silent(_: Progress) -> None:
     pass
 
 
+def counter(report: Report, task: str, tokens: int, passes: int = 1) -> Callable[[int], None]:
+    """Call it with each count of tokens done, `passes` times over."""
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        report(Progress(task, min(done // passes, tokens), tokens, "tokens"))
+
+    advance(0)
+    return advance
+
+
 def size_text(size: float) -> str:
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
         if size >= scale:

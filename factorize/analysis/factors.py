@@ -8,6 +8,7 @@ import numpy as np
 from factorize.analysis.reader import Reader
 from factorize.coding.words import word_around
 from factorize.errors import FactorizeError, warn
+from factorize.store.matches import BestMatch
 
 LEVELS = ("low", "mid-high", "mid", "high")
 _TOP_WORDS = 5
@@ -25,6 +26,7 @@ class Factor:
     top_pieces: list[str]  # the piece of each top word on which it fires; often the whole word
     label: str | None
     reach: float | None  # the tokens that it needs on each side; None until that is measured
+    best_match: BestMatch | None  # in another run; None until a comparison finds one
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,13 @@ def is_low(reader: Reader, factor: int) -> bool:
 def describe_factor(reader: Reader, factor: int) -> Factor:
     importance, fired = reader.table.importance[factor].tolist(), int(reader.table.fired[factor].sum())
     density = fired / (reader.layout.tokens * len(reader.layers))
-    label = reader.labels.read().get(factor)
+    label, match = reader.labels.read().get(factor), reader.matches.read().get(factor)
     if not any(importance):
-        return Factor(factor, None, None, importance, density, [], [], label, None)
+        return Factor(factor, None, None, importance, density, [], [], label, None, match)
     peak, measured = reader.peak_layer(factor), reader.reach.read().get(factor)
     level = "low" if is_low(reader, factor) else measured.level if measured else "mid-high"
     reach = measured.reach if measured else None
-    return Factor(factor, level, peak, importance, density, *top_words(reader, factor, peak), label, reach)
+    return Factor(factor, level, peak, importance, density, *top_words(reader, factor, peak), label, reach, match)
 
 
 def word_factors(reader: Reader, word: str) -> list[WordFactor]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from factorize.config import Settings
 from factorize.errors import FactorizeError
 from factorize.store.arrays import Strings
 from factorize.store.dictionary import Dictionary
@@ -13,7 +14,9 @@ from factorize.store.factors import FactorTable, TopList, read_words
 from factorize.store.folder import Folder
 from factorize.store.labels import Labels
 from factorize.store.layout import Layout
+from factorize.store.matches import StoredMatches
 from factorize.store.reach import StoredReach
+from factorize.store.states import StateStore
 from factorize.store.text import TextShard, visit_tokens
 
 if TYPE_CHECKING:
@@ -71,6 +74,18 @@ class Reader:
     @cached_property
     def reach(self) -> StoredReach:
         return StoredReach(self.folder)
+
+    @cached_property
+    def matches(self) -> StoredMatches:
+        return StoredMatches(self.folder)
+
+    @cached_property
+    def states(self) -> StateStore:
+        return StateStore(self.folder, self.layout)
+
+    @property
+    def tol(self) -> float:
+        return self.folder.stage("encode")["settings"].get("tol", Settings.tol)
 
     @property
     def factors(self) -> int:

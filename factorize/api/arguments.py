@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Iterable
 from numbers import Real
 
+from factorize.config import PathLike
 from factorize.corpus.passages import valid_text
 from factorize.errors import FactorizeError
 
 Numbers = int | Iterable[int]
+Paths = PathLike | Iterable[PathLike]
 
 MOST_CHARACTERS = 1_000_000  # of the texts of one question
 

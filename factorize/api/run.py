@@ -18,11 +18,11 @@ from factorize.analysis.info import RunInfo, describe_run
 from factorize.analysis.labels import Label, clean_label, list_labels, set_labels
 from factorize.analysis.neighbors import Neighbors, find_neighbors
 from factorize.analysis.reader import Reader, check_count
-from factorize.api.arguments import Numbers, check_number, check_strings, check_texts, distinct_numbers
+from factorize.api.arguments import Numbers, Paths, check_number, check_strings, check_texts, distinct_numbers
 from factorize.api.encoded import Encoded
 from factorize.coding.model_source import ModelSource
 from factorize.coding.words import find_word
-from factorize.config import PathLike, Settings
+from factorize.config import PathLike
 from factorize.errors import FactorizeError
 from factorize.progress import Report, silent
 from factorize.store.codes import stored_outliers
@@ -34,7 +34,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from scipy.sparse import csr_matrix
 
+    from factorize.analysis.comparison import Comparison
+    from factorize.analysis.probing import Probe
     from factorize.coding.coder import Coder
+    from factorize.store.evaluations import Evaluation
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -214,6 +217,78 @@ class Run:
         )
         return steering.steer(self._coder, text, change, self._reader.labels.read().get(change.factor), n)
 
+    def evaluate(
+        self,
+        corpus: Paths | None = None,
+        *,
+        texts: Iterable[str] | None = None,
+        layers: Numbers | None = None,
+        max_tokens: int | str = 10_000,
+        loss_tokens: int | str = 2000,
+        out: PathLike | None = None,
+        progress: Report | None = None,
+        **reading: Any,
+    ) -> "Evaluation":
+        """The dictionary beside random atoms and PCA, on held-out passages or a corpus. `out` gets a figure."""
+        from factorize.api import evidence
+
+        draw, text = evidence.drawing(out), evidence.Text(corpus, texts, max_tokens, reading)
+        chosen = sorted(self._layers(layers))
+        found = evidence.evaluate(self._reader, self._model, text, chosen, loss_tokens, progress or silent)
+        draw(lambda figures: figures.evaluation_figure(found, self._model_name))
+        return found
+
+    def compare(
+        self,
+        other: PathLike,
+        corpus: Paths | None = None,
+        *,
+        texts: Iterable[str] | None = None,
+        threshold: float = 0.7,
+        max_tokens: int | str = 10_000,
+        out: PathLike | None = None,
+        progress: Report | None = None,
+        **reading: Any,
+    ) -> "Comparison":
+        """Match factors one to one with those of a run on the same model. In both, each keeps its best match."""
+        from factorize.api import evidence
+
+        draw, text = evidence.drawing(out), evidence.Text(corpus, texts, max_tokens, reading)
+        theirs = other._reader if isinstance(other, Run) else Reader(Folder(other))
+        found = evidence.compare(self._reader, theirs, self._model, text, threshold, progress or silent)
+        draw(lambda figures: figures.comparison_figure(found))
+        return found
+
+    def probe(
+        self,
+        examples: Paths,
+        labels: str | Iterable[str] | None = None,
+        *,
+        column: str | None = None,
+        word: str | None = None,
+        test: Paths | None = None,
+        layers: Numbers | None = None,
+        piece: str = "first",
+        max_examples: int | str = 10_000,
+        seed: int = 0,
+        encoding: str = "utf-8",
+        delimiter: str | None = None,
+        out: PathLike | None = None,
+        progress: Report | None = None,
+    ) -> list["Probe"]:
+        """For each label and layer, the one factor that best predicts it, scored on examples that did not choose it."""
+        from factorize.analysis.probing import probe
+        from factorize.api import evidence
+
+        self._folder.require("train")
+        draw, reading = evidence.drawing(out), {"encoding": encoding, "delimiter": delimiter}
+        request = evidence.probe_request(labels, sorted(self._layers(layers)), piece, max_examples, seed)
+        choosing = evidence.examples_in(examples, column, word, reading)
+        scoring = [] if test is None else evidence.examples_in(test, column, word, reading)
+        found = probe(lambda: self._coder, choosing, scoring, request, progress or silent)
+        draw(lambda figures: figures.probe_figure(found))
+        return found
+
     def label(self, factor: int, label: str | None) -> Label:
         """Name a factor. None takes its name away."""
         check_strings(label=label)
@@ -281,7 +356,7 @@ class Run:
         from factorize.views.importance import curves_figure, overview_figure
         from factorize.views.saving import save_figure
 
-        model = Path(self._folder.manifest["model"]["name"]).name
+        model = self._model_name
         if factors is None:
             figure = overview_figure(self.importance, self.highlights(), self.layers, model)
         else:
@@ -312,6 +387,10 @@ class Run:
         selection = Selection(self._reader, self._factors(factors), self._layers(layers), count, progress or silent)
         return export(selection, format, out, overwrite)
 
+    @property
+    def _model_name(self) -> str:
+        return Path(self._folder.manifest["model"]["name"]).name
+
     def _factors(self, factors: Numbers | None) -> list[int]:
         if factors is None:
             return list(range(self._reader.factors))
@@ -329,8 +408,7 @@ class Run:
         from factorize.coding.coder import Coder
 
         window, dictionary = self._folder.stage("collect")["settings"]["window"], self._reader.dictionary
-        tol = self._folder.stage("encode")["settings"].get("tol", Settings.tol)
-        return Coder(self._model.load_for(self._folder), dictionary, window, tol, self._model.device)
+        return Coder(self._model.load_for(self._folder), dictionary, window, self._reader.tol, self._model.device)
 
 
 def open_run(path: PathLike, *, model: Any = None, device: str = "auto", trust_remote_code: bool = False) -> Run:

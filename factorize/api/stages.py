@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from factorize.api.arguments import Paths
 from factorize.api.run import Run
 from factorize.coding.model_source import ModelSource
 from factorize.config import ABOUT, STAGES, PathLike, Settings, gather_settings, parse_settings
@@ -17,8 +18,6 @@ from factorize.pipeline.job import Job
 from factorize.pipeline.stages import branch, fill
 from factorize.progress import Report, silent
 from factorize.ranks import Ranks
-
-Paths = PathLike | Iterable[PathLike]
 
 
 def _job(stages: tuple[str, ...], run: PathLike | None, keywords: dict[str, Any]) -> Job:

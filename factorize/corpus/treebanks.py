@@ -1,4 +1,4 @@
-"""CoNLL-U: a passage a sentence."""
+"""CoNLL-U: a passage a sentence, and where its words stand in its text."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,20 +12,54 @@ from factorize.corpus.passages import Passage
 from factorize.errors import FactorizeError, first_line
 
 
-def _join_forms(sentence: conllu.TokenList) -> str:
-    """The surface text: a multiword token stands for its words, and an empty node is not written."""
-    parts, covered = [], 0
+def _surface(sentence: conllu.TokenList) -> list[tuple[conllu.Token, list[conllu.Token]]]:
+    """The tokens as written, each with its words: a multiword token has several, and an empty node is not written."""
+    written: list[tuple[conllu.Token, list[conllu.Token]]] = []
+    covered = 0
     for token in sentence:
         number = token["id"]
         if isinstance(number, tuple) and number[1] == "-":
             covered = number[2]
-        elif not isinstance(number, int) or number <= covered:
-            continue
+            written.append((token, []))
+        elif isinstance(number, int) and number > covered:
+            written.append((token, [token]))
+        elif isinstance(number, int) and written:
+            written[-1][1].append(token)
+    return written
+
+
+def _join_forms(sentence: conllu.TokenList) -> str:
+    parts = []
+    for token, _ in _surface(sentence):
         parts += [token["form"], "" if (token.get("misc") or {}).get("SpaceAfter") == "No" else " "]
     return "".join(parts[:-1])
 
 
-def read_conllu(path: Path, settings: Settings) -> Iterator[Passage]:
+def _letters(text: str) -> str:
+    return "".join(text.split())
+
+
+def word_spans(sentence: conllu.TokenList, text: str) -> tuple[str, list[tuple[conllu.Token, int, int]]]:
+    """The text, or the joined forms where it is not made of those; and each word with its start and end in it.
+
+    Words that do not spell their multiword token, as `de le` does not spell `du`, each span all of it.
+    """
+    surface = _surface(sentence)
+    if _letters(text) != "".join(_letters(token["form"]) for token, _ in surface):
+        text = _join_forms(sentence)
+    places, first, spans = [at for at, letter in enumerate(text) if not letter.isspace()], 0, []
+    for token, words in surface:
+        whole, start = _letters(token["form"]), first
+        spells = "".join(_letters(word["form"]) for word in words).lower() == whole.lower()
+        for word in words:
+            if length := len(_letters(word["form"]) if spells else whole):
+                spans.append((word, places[start], places[min(start + length, len(places)) - 1] + 1))
+            start += length * spells
+        first += len(whole)
+    return text, spans
+
+
+def read_sentences(path: Path, settings: Settings) -> Iterator[tuple[Passage, conllu.TokenList]]:
     """A sentence's text is its `# text`, and its id its `# sent_id`. Documents start at `# newdoc`."""
     row, in_document, new_document = 0, False, False
     for line, block in read_blocks(path, settings.encoding):
@@ -36,6 +70,10 @@ def read_conllu(path: Path, settings: Settings) -> Iterator[Passage]:
         new_document |= any(key.startswith("newdoc") for key in sentence.metadata)
         if not sentence:
             continue
-        text = sentence.metadata.get("text") or _join_forms(sentence)
-        yield Passage(text, str(path), row, line, sentence.metadata.get("sent_id"), in_document and not new_document)
+        text, continues = sentence.metadata.get("text") or _join_forms(sentence), in_document and not new_document
+        yield Passage(text, str(path), row, line, sentence.metadata.get("sent_id"), continues), sentence
         row, in_document, new_document = row + 1, in_document or new_document, False
+
+
+def read_conllu(path: Path, settings: Settings) -> Iterator[Passage]:
+    return (passage for passage, _ in read_sentences(path, settings))

@@ -41,6 +41,7 @@ class Selection:
             "labels": np.array([(factor.label or "").replace("\0", "\ufffd") for factor in about]),
             "levels": np.array([factor.level or "" for factor in about]),
             "reach": np.array([factor.reach for factor in about], np.float32),
+            "stability": np.array([factor.best_match and factor.best_match.cosine for factor in about], np.float32),
         }
 
     def entries(self) -> Iterator[tuple[Factor, list[Context]]]:

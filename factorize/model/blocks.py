@@ -24,6 +24,26 @@ class _Enough(Exception):
     """Raised from a hook once the last layer wanted has been read."""
 
 
+@contextmanager
+def _remembering(block: nn.Module, number: int, outputs: list[Any]) -> Iterator[None]:
+    run, own = block.forward, vars(block).get("forward")  # accelerate gives a block a forward of its own
+
+    def forward(*arguments: Any, **keywords: Any) -> Any:
+        if number == len(outputs):
+            outputs.append(run(*arguments, **keywords))
+        output = outputs[number]
+        # Copies, since a later block may write into its input.
+        return output.clone() if isinstance(output, Tensor) else (output[0].clone(), *output[1:])
+
+    vars(block)["forward"] = forward
+    try:
+        yield
+    finally:
+        del vars(block)["forward"]
+        if own is not None:
+            vars(block)["forward"] = own
+
+
 class Trunk:
     """A model without its head or decoder."""
 
@@ -61,8 +81,13 @@ class Trunk:
         return self.blocks[layer - 1].register_forward_hook(after, prepend=True)
 
     @contextmanager
-    def hooked(self, hooks: Mapping[int, Hook], whole: Any = None, gradients: bool = False) -> Iterator[None]:
-        """Sole use of the trunk, or of the `whole` model round it, which is then left as it came."""
+    def hooked(
+        self, hooks: Mapping[int, Hook], whole: Any = None, gradients: bool = False, outputs: list[Any] | None = None
+    ) -> Iterator[None]:
+        """Sole use of the trunk, or of the `whole` model round it, which is then left as it came.
+
+        `outputs` has those of the first blocks for the same input, which are then not run. The others' are added.
+        """
         with self._lock, ExitStack() as undo, torch.inference_mode(not gradients), torch.set_grad_enabled(gradients):
             for part in (self.module if whole is None else whole).modules():
                 if part.training:
@@ -73,6 +98,9 @@ class Trunk:
                 undo.callback(setattr, self.module.config, "use_cache", True)
             for layer, hook in hooks.items():
                 undo.enter_context(self._attach(layer, hook))
+            if outputs is not None:
+                for number, block in enumerate(self.blocks):
+                    undo.enter_context(_remembering(block, number, outputs))
             with quick_products(self.device):
                 yield
 

@@ -1,6 +1,7 @@
 """A model's predictions of masked or next tokens, with states changed on the way."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,15 +11,25 @@ from factorize.model.blocks import Hook
 from factorize.model.transformer import Transformer
 
 
+def has_head(model: Transformer) -> bool:
+    return (model.causal or model.tokenizer.mask is not None) and model.whole is not None
+
+
 class Head:
     def __init__(self, model: Transformer) -> None:
-        if model.whole is None or not (model.causal or model.tokenizer.mask is not None):
+        if not has_head(model):
             raise FactorizeError(
                 f"{model.name} has no output head that predicts words from these states, as those of BERT and GPT-2 do."
             )
         self._model = model
 
-    def logits(self, windows: Sequence[np.ndarray], tokens: np.ndarray, hooks: Mapping[int, Hook]) -> torch.Tensor:
+    def logits(
+        self,
+        windows: Sequence[np.ndarray],
+        tokens: np.ndarray,
+        hooks: Mapping[int, Hook],
+        outputs: list[Any] | None = None,
+    ) -> torch.Tensor:
         """float32 (tokens, vocabulary), at `tokens`, which count through `windows`. All windows are one batch."""
         model, device = self._model, self._model.trunk.device
         ids, mask, real = model.pad(windows)
@@ -26,7 +37,7 @@ class Head:
         # The projection to the vocabulary costs as much as several blocks, so it gets only the states wanted.
         projection = model.whole.get_output_embeddings()
         with (
-            model.trunk.hooked(hooks, model.whole),
+            model.trunk.hooked(hooks, model.whole, outputs=outputs),
             projection.register_forward_pre_hook(lambda _, given: given[0].flatten(0, 1)[None, wanted]),
         ):
             logits = model.whole(input_ids=ids.to(device), attention_mask=mask.to(device))[0][0]

@@ -8,30 +8,22 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from factorize.analysis.factors import Factor
+from factorize.views.drawing import COLOURS, layer_axis, plain_frame
 from factorize.views.tables import factor_name
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, less the yellow.
-_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _MARKERS = "os^Dv"
 _LEGEND_ROWS = 21
 
 
-def _layer_axis(axes: Axes, layers: Sequence[int], positions: Sequence[int]) -> None:
-    every = -(-len(layers) // 17)
-    axes.set_xticks(positions[::every], [str(layer) for layer in layers[::every]])
-    axes.set_xlabel("layer")
-
-
 def _draw_curves(axes: Axes, factors: Sequence[Factor], layers: Sequence[int]) -> None:
     for number, factor in enumerate(factors):
-        colour, marker = _COLOURS[number % len(_COLOURS)], _MARKERS[number % len(_MARKERS)]
+        colour, marker = COLOURS[number % len(COLOURS)], _MARKERS[number % len(_MARKERS)]
         label = f"{factor.factor}: {factor_name(factor, 30, 3).plain or 'dead'}"
         axes.plot(layers, factor.importance, color=colour, marker=marker, markersize=4, label=label)
-    _layer_axis(axes, layers, layers)
+    layer_axis(axes, layers, layers)
     axes.set_ylabel("importance")
     axes.set_ylim(bottom=0)
-    axes.grid(axis="y", color="0.9")
-    axes.spines[["top", "right"]].set_visible(False)
+    plain_frame(axes)
     columns = -(-len(factors) // _LEGEND_ROWS)
     legend = axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9, ncols=columns)
     for text in legend.get_texts():
@@ -56,7 +48,7 @@ def overview_figure(importance: np.ndarray, examples: Sequence[Factor], layers: 
     rows = relative[np.lexsort((centres, relative.argmax(axis=1)))] if len(live) else np.zeros((1, len(layers)))
     image = left.imshow(rows, aspect="auto", interpolation="nearest", cmap="viridis", vmin=0, vmax=1)
     figure.colorbar(image, label="importance, as a share of its peak")
-    _layer_axis(left, layers, range(len(layers)))
+    layer_axis(left, layers, range(len(layers)))
     left.yaxis.set_major_locator(MaxNLocator(integer=True))
     left.set_ylabel("factors, sorted by peak layer")
     left.set_title(f"{len(live):,} factors of {model}", loc="left", parse_math=False)

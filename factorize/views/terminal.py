@@ -41,6 +41,8 @@ def factor_heading(factor: Factor, layers: Sequence[int]) -> Text:
     curve = Text.assemble((f"{layers[0]} ", "dim"), sparkline(factor.importance), (f" {layers[-1]}", "dim"))
     reach = "" if factor.reach is None else f", reach {factor.reach:g}"
     about = f"  {factor.level}{reach}, peak at layer {factor.peak_layer}, fires on {factor.density:.2%}"
+    if match := factor.best_match:
+        about += f", stability {match.cosine:.2f}"
     return Text.assemble(heading, curve, about)
 
 
@@ -53,6 +55,7 @@ def factor_table(console: Console, factors: Sequence[Factor], more: Mapping[str,
         "peak": ["" if factor.peak_layer is None else str(factor.peak_layer) for factor in factors],
         "by layer": [sparkline(factor.importance) for factor in factors],
         "fires": [f"{factor.density:.2%}" for factor in factors],
+        "stability": [f"{factor.best_match.cosine:.2f}" if factor.best_match else "" for factor in factors],
         "its share": [f"{f.word_share:.0%} at {f.word_layer:>2}" for f in factors if isinstance(f, WordFactor)],
         **(more or {}),
     }

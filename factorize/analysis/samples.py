@@ -1,0 +1,102 @@
+"""Seeded samples of windows, from a run or from a corpus, and their states."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from factorize.analysis.reader import Reader
+from factorize.coding.normalization import Normalization, raw_states
+from factorize.config import Settings
+from factorize.corpus.reading import Corpus
+from factorize.corpus.sample import WindowSample
+from factorize.corpus.windows import cut_passages
+from factorize.store.arrays import spans
+from factorize.store.dictionary import Dictionary
+from factorize.store.layout import cut_shards
+from factorize.store.states import StateStore
+from factorize.store.text import TextShard, read_token_ids
+
+if TYPE_CHECKING:
+    from factorize.model.transformer import Transformer
+
+LoadModel = Callable[[], "Transformer"]
+
+TOKENS_AT_ONCE = 2048
+
+
+def _leading(lengths: np.ndarray, tokens: int) -> int:
+    """How many windows fit in `tokens`; at least one, if any is wanted."""
+    return max(int(np.searchsorted(np.cumsum(lengths), tokens, "right")), min(1, tokens))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The windows are in random order, so its first few are a sample too."""
+
+    ids: list[np.ndarray]
+    stored: np.ndarray  # the first windows' places among the run's stored ones; the others need the model
+    store: StateStore | None
+    run_layers: list[int]
+    load_model: LoadModel
+    trained_on: int = 0  # tokens in windows that the run did not hold out
+
+    @property
+    def tokens(self) -> int:
+        return sum(map(len, self.ids))
+
+    def first(self, tokens: int) -> "Sample":
+        count = _leading(np.array([len(ids) for ids in self.ids]), tokens)
+        return replace(self, ids=self.ids[:count], stored=self.stored[:count])
+
+    def states(self, layers: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+        """Stretch by stretch of its tokens: each layer, with its raw states."""
+        lengths = np.array([len(ids) for ids in self.ids], int)
+        if self.store:
+            for start, end in pairwise(cut_shards(lengths[: len(self.stored)], TOKENS_AT_ONCE)):
+                slots = spans(self.store.window_bounds[self.stored[start:end]], lengths[start:end])
+                for layer in layers:
+                    yield layer, raw_states(self.store.read(self.run_layers.index(layer), slots))
+        for start, end in pairwise(len(self.stored) + cut_shards(lengths[len(self.stored) :], TOKENS_AT_ONCE)):
+            yield from zip(layers, self.load_model().states(self.ids[start:end], layers), strict=True)
+
+    def ordinary_states(self, dictionary: Dictionary) -> Iterator[tuple[int, np.ndarray, int]]:
+        """The same at a dictionary's layers, but normalised and less the outliers, whose count comes last."""
+        normalization = Normalization.of(dictionary)
+        for layer, raw in self.states(dictionary.layers):
+            states = normalization.apply(raw, dictionary.layers.index(layer))
+            outliers = normalization.outliers(states, dictionary.layers.index(layer))
+            yield layer, states[~outliers], int(outliers.sum())
+
+
+def run_sample(reader: Reader, load_model: LoadModel, among: np.ndarray, tokens: int) -> Sample:
+    """From a mask of the run's windows. Those with stored states, which are a random part, are taken first."""
+    layout = reader.layout
+    windows = np.random.default_rng(0).permutation(np.flatnonzero(among))
+    windows = windows[np.argsort(~np.isin(windows, layout.stored), kind="stable")]
+    windows = windows[: _leading(layout.lengths[windows], tokens)]
+    ids = dict(zip(np.sort(windows).tolist(), read_token_ids(reader.folder, layout, np.sort(windows)), strict=True))
+    stored = np.searchsorted(layout.stored, windows[np.isin(windows, layout.stored)])
+    return Sample([ids[window] for window in windows], stored, reader.states, reader.layers, load_model)
+
+
+def corpus_sample(reader: Reader, load_model: LoadModel, corpus: Corpus, reading: Settings, tokens: int) -> Sample:
+    """Cut as the run's own corpus was."""
+    corpus.check(reading)
+    model, window = load_model(), reader.folder.stage("collect")["settings"]["window"]
+    with closing(WindowSample(max(tokens, window), seed=0)) as found:
+        for cut in cut_passages(corpus.passages(reading), model.tokenizer, window - model.special_tokens):
+            found.add(*cut)
+        if not len(found.finish()[0]):
+            raise corpus.empty()
+        ids = {window.text: window.tokens[:, 0] for window in found}
+    trained_on, layout = 0, reader.layout
+    for number in range(layout.shards):
+        shard, windows = TextShard(reader.folder, layout, number), layout.windows_of(number)
+        trained_on += sum(len(ids.get(shard.text(window), ())) for window in windows[~layout.held_out[windows]])
+    listed = list(ids.values())
+    shuffled = [listed[number] for number in np.random.default_rng(0).permutation(len(listed))]
+    return Sample(shuffled, np.zeros(0, int), None, reader.layers, load_model, trained_on)

@@ -1,0 +1,106 @@
+"""The steps of `Run.evaluate`, `Run.compare` and `Run.probe`: check what was passed, find the text, and measure."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from factorize.analysis import comparison, evaluation, probing
+from factorize.analysis.advice import advise
+from factorize.analysis.reader import Reader, check_count
+from factorize.analysis.samples import LoadModel, Sample, corpus_sample, run_sample
+from factorize.api.arguments import Paths, check_number, check_strings
+from factorize.coding.alignment import PIECES
+from factorize.coding.model_source import ModelSource
+from factorize.config import READING, PathLike, Settings, flag, parse_count, parse_settings
+from factorize.corpus.examples import Example, read_examples
+from factorize.corpus.files import find_files
+from factorize.corpus.reading import Corpus
+from factorize.errors import FactorizeError
+from factorize.progress import Report
+from factorize.store.evaluations import Evaluation, StoredEvaluation
+
+
+@dataclass(frozen=True)
+class Text:
+    """What to measure on: a corpus, or else some of the run's own."""
+
+    paths: Paths | None
+    texts: Iterable[str] | None
+    max_tokens: int | str
+    reading: dict[str, Any]
+
+    def sample(self, reader: Reader, load_model: LoadModel, own: np.ndarray) -> tuple[Sample, dict[str, Any]]:
+        """And what tells it from any other sample. `own` is a mask of the run's windows."""
+        if unknown := sorted(set(self.reading) - set(READING)):
+            raise FactorizeError(f"There is no argument {unknown[0]!r}. A corpus is read with: {', '.join(READING)}.")
+        tokens, reading = parse_count(self.max_tokens, "--max-tokens", 1), parse_settings(self.reading)
+        if self.paths is not None or self.texts is not None:
+            corpus = Corpus(self.paths, self.texts)
+            sample = corpus_sample(reader, load_model, corpus, Settings(**reading), tokens)
+            return sample, {"text": corpus.fingerprint(), "tokens": sample.tokens}
+        if reading:
+            raise FactorizeError(f"{flag(next(iter(reading)))} says how to read a corpus, and none is given.")
+        if not own.any():
+            raise FactorizeError(f"{reader.folder.name} is too small to have held-out text. Give a corpus to use.")
+        sample = run_sample(reader, load_model, own, tokens)
+        return sample, {"text": None, "tokens": sample.tokens}
+
+
+def drawing(out: PathLike | None) -> Callable[[Callable[[Any], Any]], None]:
+    """Checks `out` now, before the long work. Call the result with what makes a figure from their module."""
+    if out is None:
+        return lambda _: None
+    from factorize.views import evidence_figures, saving
+
+    path = saving.figure_path(out)
+    return lambda make: saving.save_figure(make(evidence_figures), path)
+
+
+def evaluate(
+    reader: Reader, model: ModelSource, text: Text, layers: list[int], loss_tokens: int | str, report: Report
+) -> Evaluation:
+    load_model = partial(model.load_for, reader.folder)
+    dictionary, held_out = reader.dictionary.at_layers(layers), reader.layout.held_out
+    asked = parse_count(loss_tokens, "--loss-tokens", 0)
+    sample, key = text.sample(reader, load_model, held_out)
+    key |= {"layers": layers, "loss_tokens": sample.first(asked).tokens, "tol": reader.tol}
+    stored = StoredEvaluation(reader.folder, key)
+    if (found := stored.read().get(0)) is None:
+        training = run_sample(reader, load_model, ~held_out, evaluation.TRAINING_TOKENS)
+        found = evaluation.evaluate(dictionary, sample, training, asked, reader.tol, model.device, report)
+        stored.add({0: found})
+    return replace(found, warnings=advise(found, reader.tol))
+
+
+def compare(
+    ours: Reader, theirs: Reader, model: ModelSource, text: Text, threshold: float, report: Report
+) -> comparison.Comparison:
+    if not 0 < check_number(threshold, "--threshold") <= 1:
+        raise FactorizeError(f"--threshold is a cosine or a correlation, over 0 and up to 1; got {threshold}.")
+    layers = comparison.shared_layers(ours, theirs)
+    sample, _ = text.sample(ours, partial(model.load_for, ours.folder), np.ones_like(ours.layout.held_out))
+    return comparison.compare(ours, theirs, sample, layers, float(threshold), model.device, report)
+
+
+def examples_in(paths: Paths, column: str | None, word: str | None, reading: dict[str, Any]) -> list[Example]:
+    check_strings(column=column, word=word)
+    listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
+        raise FactorizeError("Give labelled spans as the paths of CSV or CoNLL-U files.")
+    return read_examples(find_files(listed), Settings(**parse_settings(reading)), column, word)
+
+
+def probe_request(
+    labels: str | Iterable[str] | None, layers: list[int], piece: str, most: int | str, seed: int
+) -> probing.Request:
+    if str(piece).lower() not in PIECES:
+        raise FactorizeError(f"--piece must be one of {', '.join(PIECES)}; got {piece!r}.")
+    listed = labels if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels]
+    asked = None if labels is None else [str(label) for label in listed] or None
+    return probing.Request(
+        asked, layers, piece.lower(), parse_count(most, "--max-examples", 20), check_count(seed, "--seed", 0)
+    )

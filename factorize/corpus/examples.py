@@ -1,0 +1,120 @@
+"""Labelled spans of text: from a table with text, start, end and label, or from a column of a treebank."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from factorize.config import Settings
+from factorize.corpus.files import kind, reading
+from factorize.corpus.passages import valid_text
+from factorize.corpus.tables import read_columns
+from factorize.corpus.treebanks import read_sentences, word_spans
+from factorize.errors import FactorizeError, warn
+
+COLUMNS = ("form", "lemma", "upos", "xpos", "deprel")
+MOST_EXAMPLES = 5_000_000
+_OFFSET = re.compile(r"(-?\d{1,9})(?:[.,]0{1,2})?")  # pandas writes 30.0 in a column that has a gap
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    text: str
+    start: int
+    end: int
+    label: str
+    file: str
+    line: int
+    document: int  # the line on which its document starts
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}, line {self.line:,}"
+
+
+def _span(text: str, cells: list[str], where: str) -> tuple[int, int]:
+    numbers = [_OFFSET.fullmatch(cell.strip()) for cell in cells]
+    if not all(numbers):
+        raise FactorizeError(
+            f"{where}: start and end must be whole numbers, in plain digits; got {cells[0][:20]!r} and "
+            f"{cells[1][:20]!r}."
+        )
+    start, end = (int(number[1]) for number in numbers if number)
+    rule = "Offsets count characters from 0, and end is just past the last one."
+    if start < 0 or max(start, end) > len(text):
+        raise FactorizeError(
+            f"{where}: the span {start} to {end} is outside its text of {len(text):,} characters. {rule}"
+        )
+    if not text[start:end].strip() or end < start:
+        raise FactorizeError(f"{where}: the span {start} to {end} is empty or blank. {rule}")
+    return start, end
+
+
+def _from_table(path: Path, settings: Settings) -> Iterator[Example]:
+    """Labels that differ only in case or spaces are one, spelled as it first is."""
+    spellings: dict[str, str] = {}
+    texts: dict[str, tuple[str, int]] = {}
+    unlabelled = []
+    for line, (cell, *offsets, label) in read_columns(path, settings, ["text", "start", "end", "label"]):
+        if not (label := " ".join(label.split())):
+            unlabelled.append(line)
+            continue
+        text, document = texts.setdefault(cell, (valid_text(cell), line))
+        span = _span(text, offsets, f"{path}, line {line:,}")
+        yield Example(text, *span, spellings.setdefault(label.casefold(), label), str(path), line, document)
+    if unlabelled:
+        warn(f"{path}: {len(unlabelled):,} row(s) have no label and are passed over, such as line {unlabelled[0]:,}.")
+
+
+def _annotations(word: Any) -> dict[str, Any]:
+    features = {**(word.get("misc") or {}), **(word.get("feats") or {})}
+    return {**{key.casefold(): value for key, value in features.items()}, **{key: word.get(key) for key in COLUMNS}}
+
+
+def _from_treebank(path: Path, settings: Settings, column: str) -> Iterator[Example]:
+    """A word that has no value in the column is passed over."""
+    filled: set[str] = set()
+    wanted, document = column.strip().casefold(), 0
+    with reading(path, settings.encoding):
+        for passage, sentence in read_sentences(path, settings):
+            line, (text, spans) = passage.line or 0, word_spans(sentence, passage.text)
+            document = document if passage.continues else line
+            for word, start, end in spans:
+                values = {key: value for key, value in _annotations(word).items() if value not in (None, "", "_")}
+                filled.update(values)
+                if wanted in values:
+                    yield Example(text, start, end, values[wanted], str(path), line, document)
+    if wanted not in filled:
+        has = f"It has: {', '.join(sorted(filled)[:40])}. Choose one with --column." if filled else "It has no words."
+        raise FactorizeError(f"No word of {path} has a value for {column!r}. {has}")
+
+
+def read_examples(paths: list[Path], settings: Settings, column: str | None, word: str | None) -> list[Example]:
+    """Each distinct one once. With a `word`, only the spans that are that word, in any case."""
+    found: dict[tuple[str, int, int, str], Example] = {}
+    for path in paths:
+        if kind(path) == "conllu":
+            examples = _from_treebank(path, settings, column or "upos")
+        elif kind(path) in ("table", "text") and column is None:
+            examples = _from_table(path, settings)
+        elif kind(path) in ("table", "text"):
+            raise FactorizeError(f"--column is for CoNLL-U. In {path}, the labels are in the column named label.")
+        else:
+            raise FactorizeError(f"Labelled spans are read from CSV, TSV or CoNLL-U, and {path} is none of those.")
+        for example in examples:
+            if word is None or example.text[example.start : example.end].strip().casefold() == word.strip().casefold():
+                found.setdefault((example.text, example.start, example.end, example.label), example)
+            if len(found) > MOST_EXAMPLES:
+                raise FactorizeError(f"There are over {MOST_EXAMPLES:,} labelled spans. Give a part of them.")
+    if not found:
+        what = "labelled span" if word is None else f"labelled span that is the word {word!r}"
+        raise FactorizeError(f"There is no {what} in {', '.join(map(str, paths[:3]))}.")
+    return list(found.values())
+
+
+def respell(examples: list[Example], like: list[Example]) -> list[Example]:
+    """With labels spelled as in `like`, where they differ only in case."""
+    known = {example.label for example in like}
+    spellings = {label.casefold(): label for label in sorted(known)}
+    return [e if e.label in known else replace(e, label=spellings.get(e.label.casefold(), e.label)) for e in examples]
