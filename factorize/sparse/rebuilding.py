@@ -84,7 +84,9 @@ class Principal:
     def at_sparsity(cls, spread: Spread, trial: np.ndarray, sparsity: float) -> "Principal":
         mean, components = spread.mean.astype(np.float32), spread.components()
         sizes = np.abs((trial - mean) @ components.T)
-        return cls(mean, components, float(np.quantile(sizes, max(0, 1 - sparsity / len(mean)))) if len(trial) else 0)
+        cut = float(np.quantile(sizes, max(0, 1 - sparsity / len(mean)))) if len(trial) else 0.0
+        # Repeated states put the quantile on a coefficient itself, where rounding would decide if that is kept.
+        return cls(mean, components, cut * (1 - 1e-4))
 
     def __call__(self, states: np.ndarray) -> Rebuilt:
         coefficients = (states - self.mean) @ self.components.T
