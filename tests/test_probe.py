@@ -116,7 +116,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
 
     table = rows(3)
     untidy = [
-        (f" {label.upper() if n > 9 else label} ", f"{a}.0", b, text) for n, (text, a, b, label) in enumerate(table)
+        (f" {label.upper() if n > 9 else label} ", f"{a}.0", f"{b:E}", text)
+        for n, (text, a, b, label) in enumerate(table)
     ]
     path = write(tmp_path / "b.CSV", [(), *untidy, untidy[0]], ("Label", "START", " end", "Text"), delimiter=";")
     path.write_text("\ufeffMy labels\n\n" + path.read_text("utf-8"), "utf-8")

@@ -1,6 +1,5 @@
 """Labelled spans of text: from a table with text, start, end and label, or from a column of a treebank."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,13 +8,12 @@ from typing import Any
 from factorize.config import Settings
 from factorize.corpus.files import kind, reading
 from factorize.corpus.passages import valid_text
-from factorize.corpus.tables import read_columns
+from factorize.corpus.tables import read_columns, whole_cell
 from factorize.corpus.treebanks import read_sentences, word_spans
 from factorize.errors import FactorizeError, warn
 
 COLUMNS = ("form", "lemma", "upos", "xpos", "deprel")
 MOST_EXAMPLES = 5_000_000
-_OFFSET = re.compile(r"(-?\d{1,9})(?:[.,]0{1,2})?")  # pandas writes 30.0 in a column that has a gap
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,13 +32,9 @@ class Example:
 
 
 def _span(text: str, cells: list[str], where: str) -> tuple[int, int]:
-    numbers = [_OFFSET.fullmatch(cell.strip()) for cell in cells]
-    if not all(numbers):
-        raise FactorizeError(
-            f"{where}: start and end must be whole numbers, in plain digits; got {cells[0][:20]!r} and "
-            f"{cells[1][:20]!r}."
-        )
-    start, end = (int(number[1]) for number in numbers if number)
+    start, end = map(whole_cell, cells)
+    if start is None or end is None:
+        raise FactorizeError(f"{where}: start and end must be whole numbers; got {cells[0][:20]!r}, {cells[1][:20]!r}.")
     rule = "Offsets count characters from 0, and end is just past the last one."
     if start < 0 or max(start, end) > len(text):
         raise FactorizeError(

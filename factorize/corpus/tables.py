@@ -16,6 +16,14 @@ from factorize.errors import FactorizeError, warn
 
 _HEAD = 30  # the header is among this many first lines
 _SPREADSHEET_CELL = re.compile(r'(?!").*|"(?:[^"]|"")*+(")?')
+# pandas writes 30.0 in a column that has a gap. 1.000 may be one or a thousand, so it is no match.
+_WHOLE = re.compile(r"(-?\d{1,9})(?:[.,]0{1,2})?|(\d(?:\.\d+)?[eE]\+?0?\d)")
+
+
+def whole_cell(cell: str) -> int | None:
+    """None unless it is a whole number."""
+    found = _WHOLE.fullmatch(cell.strip())
+    return int(number) if found and (number := float(found[1] or found[2])).is_integer() else None
 
 
 @dataclass(frozen=True)

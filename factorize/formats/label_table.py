@@ -1,19 +1,16 @@
 """Labels as a CSV table with the columns factor and label."""
 
 import csv
-import re
 from pathlib import Path
 
 from factorize.analysis.labels import clean_label, list_labels
 from factorize.analysis.reader import Reader
 from factorize.config import PathLike, Settings, parse_settings
 from factorize.corpus.files import kind
-from factorize.corpus.tables import read_columns
+from factorize.corpus.tables import read_columns, whole_cell
 from factorize.errors import FactorizeError
 from factorize.formats.text_formats import label_cell, label_of
 from factorize.store.disk import replacing
-
-_NUMBER = re.compile(r"(\d{1,9})(?:[.,]0+)?")  # pandas writes 30.0 in a column that has a gap
 
 
 def read_labels(reader: Reader, given: PathLike, encoding: str) -> dict[int, str]:
@@ -24,9 +21,9 @@ def read_labels(reader: Reader, given: PathLike, encoding: str) -> dict[int, str
     settings = Settings(**parse_settings({"encoding": encoding}))
     for line, (cell, text) in read_columns(path, settings, ["factor", "label"]):
         try:
-            if not (number := _NUMBER.fullmatch(cell.strip())):
+            if (number := whole_cell(cell)) is None:
                 raise FactorizeError(f"{cell[:40]!r} is not a factor's number.")
-            factor, label = reader.check_factor(int(number[1])), clean_label(label_of(text.strip()))
+            factor, label = reader.check_factor(number), clean_label(label_of(text.strip()))
             if label and labels.setdefault(factor, label) != label:
                 raise FactorizeError(f"Factor {factor} has another label further up. Keep one of them.")
         except FactorizeError as error:
