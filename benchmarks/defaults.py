@@ -1,0 +1,115 @@
+"""Training's settings, changed one at a time, and judged by fit, spliced loss, stability and word senses.
+
+Nothing here is timed, so one process a model, each with OMP_NUM_THREADS=1, makes the best use of few cores.
+"""
+
+from argparse import Namespace
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+import factorize
+from benchmarks.judging import Bench, interval, parser, print_row, recurring, rise
+from benchmarks.senses import sense_scores
+from factorize.sparse.engine import Moments, SparseEngine
+from factorize.sparse.refit import refit
+from factorize.store.dictionary import Dictionary
+from factorize.store.folder import Folder
+
+BASE = "defaults"
+VARIANTS: dict[str, dict[str, Any]] = {
+    BASE: {},
+    "normalize-standardize": {"normalize": "standardize"},
+    "normalize-none": {"normalize": "none"},
+    "weighting-0": {"weighting": 0},
+    "weighting-1": {"weighting": 1},
+    "sparsity-16": {"sparsity": 16},
+    "sparsity-96": {"sparsity": 96},
+    "steps-100": {"steps": 100},
+    "steps-900": {"steps": 900},
+    "refitted-updates": {},
+}
+
+
+class RefittingEngine(SparseEngine):
+    """Atoms move towards what refitted codes leave, and not what lasso codes do."""
+
+    def moments(self, atoms, states, weights, penalty, tol) -> tuple[Moments, np.ndarray]:
+        lasso = self.solver(atoms).solve(states, penalty, tol).codes
+        codes = refit(states, atoms, lasso)
+        residual = states - codes @ atoms
+        total, energy = (np.bincount(codes.indices, codes.data**n, len(atoms)).astype(atoms.dtype) for n in (1, 2))
+        counts = np.array([len(states), np.diff(lasso.indptr) @ weights, weights.sum()])
+        return Moments(codes.T @ residual, total, energy, residual.sum(0), counts), residual
+
+
+def train(bench: Bench, name: str, seed: int) -> factorize.Run:
+    refitting = patch("factorize.pipeline.train.make_engine", lambda *_: RefittingEngine())
+    with refitting if name == "refitted-updates" else nullcontext():
+        return bench.train(f"{name}-{seed}", seed=seed, **VARIANTS[name])
+
+
+def judge(bench: Bench, name: str, options: Namespace) -> dict[str, Any]:
+    run = train(bench, name, 0)
+    dictionary = Dictionary.load(Folder(run.path))
+    return {
+        **bench.measure(dictionary),
+        "senses": sense_scores(bench, dictionary, options.senses, options.column),
+        "recurring": recurring(run.atoms, train(bench, name, 1).atoms),
+    }
+
+
+def peaks(bench: Bench, name: str) -> dict[str, Any]:
+    """Of the factors that another normalisation, or only another seed, also finds."""
+    base, other = train(bench, BASE, 0), train(bench, name, int(name == BASE))
+    for run in (base, other):
+        factorize.encode(run.path)
+    pairs = [
+        (base.factor(found.factor), other.factor(found.activation_match))
+        for found in base.compare(other).matches
+        if found.activation_correlation >= 0.7
+    ]
+    return {
+        "pairs": len(pairs),
+        "within one layer": np.mean([abs(ours.peak_layer - theirs.peak_layer) <= 1 for ours, theirs in pairs]),
+        "mean shift": np.mean([theirs.peak_layer - ours.peak_layer for ours, theirs in pairs]),
+        "same level": np.mean([ours.level == theirs.level for ours, theirs in pairs]),
+        "low, of all": len(other.factors("low")) / len(other.atoms),
+    }
+
+
+def main() -> None:
+    arguments = parser("defaults", __doc__)
+    arguments.add_argument("--senses", type=Path, nargs="+", required=True, help="CoNLL-U files with word senses")
+    arguments.add_argument("--column", default="Sense")
+    arguments.add_argument("--only", nargs="+", choices=VARIANTS, default=VARIANTS)
+    options = arguments.parse_args()
+    bench = Bench(options)
+    base = bench.kept(BASE, partial(judge, bench, BASE, options))
+    print_row(["", "non-zeros", "FVU", "refitted", "raw", "standard", "dense", "rise", "refitted", "recur", "senses"])
+    for name in options.only:
+        found = bench.kept(name, partial(judge, bench, name, options))
+        counts = "{:.0f} to {:.0f}".format(*np.quantile(found["l0_by_layer"], [0, 1]))
+        fits = [found[key] for key in ("fvu", "fvu_refit", "raw", "standard", "dense")]
+        gaps = [
+            interval(np.subtract(found[key], base[key]), n)
+            for key, n in (("rises_refit", base["predictions"]), ("senses", None))
+        ]
+        rises = rise(found, "rises"), f"{rise(found, 'rises_refit'):.3f}: {gaps[0]}"
+        print_row([name, counts, *fits, *rises, found["recurring"], f"{np.mean(found['senses']):.3f}: {gaps[1]}"])
+    print(f"Losses are means over layers {bench.spliced}; senses, over {len(base['senses'])} words.")
+    for name in options.only:
+        if name == BASE or "normalize" in VARIANTS[name]:
+            print(
+                "peaks against",
+                "another seed" if name == BASE else name,
+                bench.kept(f"{name}-peaks", partial(peaks, bench, name)),
+            )
+
+
+if __name__ == "__main__":
+    main()

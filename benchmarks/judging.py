@@ -1,0 +1,106 @@
+"""What the experiments on quality share: a collected run to work from, results kept on disk, and the measures."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import factorize
+from factorize.analysis.evaluation import splice_sample, tally_sample
+from factorize.analysis.reader import Reader
+from factorize.analysis.samples import run_sample
+from factorize.coding.model_source import ModelSource
+from factorize.coding.quality import fit
+from factorize.sparse.matching import match, nearest_cosines
+from factorize.sparse.rebuilding import Lasso, Rebuild
+from factorize.sparse.solvers import make_solver
+from factorize.store.dictionary import Dictionary
+from factorize.store.disk import write_file
+from factorize.store.evaluations import DENSE, DUPLICATE
+from factorize.store.folder import Folder
+
+RECURS = 0.7  # cosine
+
+
+def parser(name: str, about: str) -> ArgumentParser:
+    arguments = ArgumentParser(f"python -m benchmarks.{name}", description=about)
+    arguments.add_argument("run", help="a run that has finished `collect`; it is left unchanged")
+    arguments.add_argument("--work", required=True, help="a folder for runs and results, from which it resumes")
+    arguments.add_argument("--loss-tokens", type=int, default=4000)
+    return arguments
+
+
+class Bench:
+    """Every dictionary is judged on the same held-out windows, and spliced in at four layers spread through them."""
+
+    def __init__(self, options: Namespace) -> None:
+        self.run, self.work, self._loss_tokens = options.run, Path(options.work), options.loss_tokens
+        self.reader = Reader(Folder(options.run))
+        self.held_out = run_sample(self.reader, lambda: self.model, self.reader.layout.held_out, 10_000)
+        layers = self.reader.layers
+        self.spliced = sorted({layers[len(layers) * part // 8] for part in (1, 3, 5, 7)})
+        about = self.reader.folder.manifest
+        origin = [about["model"]["weights"], about["corpus"], layers, self._loss_tokens]
+        if self.kept("origin", lambda: origin) != origin:
+            raise SystemExit(f"{self.work} has the results of another run or --loss-tokens. Give another --work.")
+
+    @cached_property
+    def model(self) -> Any:
+        return ModelSource(device="cpu").load_for(self.reader.folder)
+
+    def kept(self, name: str, compute: Callable[[], Any]) -> Any:
+        path = self.work / f"{name}.json"
+        if not path.exists():
+            write_file(path, json.dumps(compute()).encode())
+        return json.loads(path.read_bytes())
+
+    def train(self, name: str, **settings: Any) -> factorize.Run:
+        return factorize.train(self.run, self.work / name, device="cpu", **settings)
+
+    def measure(self, dictionary: Dictionary, rebuild: Rebuild | None = None) -> dict[str, Any]:
+        """`raw` and `standard` are refitted FVU on scales that do not depend on the dictionary's normalisation."""
+        rebuild = rebuild or Lasso(make_solver(dictionary.atoms), dictionary.penalty, dictionary.atoms)
+        rebuilds = {layer: {"it": rebuild} for layer in dictionary.layers}
+        tallies = list(tally_sample(self.held_out, dictionary, rebuilds)[0].values())
+        means = {layer: t.mean.astype(np.float32) for layer, t in zip(dictionary.layers, tallies, strict=True)}
+        asked, spliced = self.held_out.first(self._loss_tokens), dictionary.at_layers(self.spliced)
+        losses, fired = splice_sample(self.model, asked, spliced, rebuilds, means), sum(t.fired for t in tallies)
+        squares = zip(tallies, dictionary.scale**2, strict=True)
+        return {
+            **fit(tallies),
+            "raw": np.mean([tally.refit_error @ square / (tally.variance @ square) for tally, square in squares]),
+            "standard": np.mean([tally.refit_error / tally.variance for tally in tallies]),
+            "l0_by_layer": [fit([tally])["l0"] for tally in tallies],
+            "dead": int(np.sum(fired == 0)),
+            "dense": int(np.sum(fired > DENSE * sum(tally.states for tally in tallies))),
+            "duplicates": int(np.sum(nearest_cosines(dictionary.atoms) >= DUPLICATE)),
+            "predictions": losses.predictions.tolist(),
+            **{
+                key: np.mean([losses.rises[layer, name] for layer in self.spliced], axis=0).tolist()
+                for key, name in (("rises", "it"), ("rises_refit", "it refit"), ("rises_mean", "mean"))
+            },
+        }
+
+
+def rise(figures: dict[str, Any], key: str) -> float:
+    return sum(figures[key]) / sum(figures["predictions"])
+
+
+def interval(gaps: np.ndarray, counts: list[int] | None = None) -> str:
+    """The mean of paired differences, with its 95% bootstrap interval. Each may be a sum over `counts` cases."""
+    sizes = np.ones(len(gaps)) if counts is None else np.array(counts)
+    draws = np.random.default_rng(0).integers(len(gaps), size=(2000, len(gaps)))
+    low, high = np.quantile(gaps[draws].sum(axis=1) / sizes[draws].sum(axis=1), [0.025, 0.975])
+    return f"{gaps.sum() / sizes.sum():+.3f} ({low:+.3f} to {high:+.3f})"
+
+
+def recurring(atoms: np.ndarray, others: np.ndarray) -> float:
+    return float(np.mean(match(lambda rows: atoms[rows] @ others.T, len(atoms), len(others))[1] >= RECURS))
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
