@@ -1,7 +1,7 @@
 """A model's float32 matrix products by oneDNN, on the CPUs where that is quicker.
 
-torch gives them to Intel's MKL, which runs at half speed on AMD's processors. The choice goes by the processor's
-name and not by a timing, so that a resumed run rounds as it did before.
+torch gives them to Intel's MKL, which runs at half speed on AMD's processors with AVX-512. On those without, MKL is
+the quicker. The choice goes by the processor and not by a timing, so that a resumed run rounds as it did before.
 """
 
 import os
@@ -53,7 +53,8 @@ class OneDnnProducts(TorchFunctionMode):
 @cache
 def _is_quicker() -> bool:
     processor = torch.cpu.get_capabilities()["cpu_name"] if hasattr(torch.cpu, "get_capabilities") else ""
-    return "AMD" in processor and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    is_slowed = "AMD" in processor and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_slowed and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 
 
 def quick_products(device: torch.device) -> AbstractContextManager:
