@@ -4,8 +4,10 @@ Nothing here is timed, so one process a model, each with OMP_NUM_THREADS=1, make
 """
 
 from argparse import Namespace
-from contextlib import nullcontext
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -32,13 +34,21 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "steps-100": {"steps": 100},
     "steps-900": {"steps": 900},
     "refitted-updates": {},
+    "refitted-late": {},
 }
+_REFIT_FROM = {"refitted-updates": 0, "refitted-late": 0.8}  # the share of the steps that come first
 
 
+@dataclass(frozen=True)
 class RefittingEngine(SparseEngine):
-    """Atoms move towards what refitted codes leave, and not what lasso codes do."""
+    """After `first` steps, atoms move towards what refitted codes leave, and not what lasso codes do."""
+
+    first: float = 0
+    steps: Iterator[int] = field(default_factory=count)
 
     def moments(self, atoms, states, weights, penalty, tol) -> tuple[Moments, np.ndarray]:
+        if next(self.steps) < self.first:
+            return super().moments(atoms, states, weights, penalty, tol)
         lasso = self.solver(atoms).solve(states, penalty, tol).codes
         codes = refit(states, atoms, lasso)
         residual = states - codes @ atoms
@@ -48,9 +58,12 @@ class RefittingEngine(SparseEngine):
 
 
 def train(bench: Bench, name: str, seed: int) -> factorize.Run:
-    refitting = patch("factorize.pipeline.train.make_engine", lambda *_: RefittingEngine())
-    with refitting if name == "refitted-updates" else nullcontext():
+    if name not in _REFIT_FROM:
         return bench.train(f"{name}-{seed}", seed=seed, **VARIANTS[name])
+    steps = Folder(train(bench, BASE, 0).path).stage("train")["settings"]["steps"]
+    engine = RefittingEngine(first=_REFIT_FROM[name] * steps)
+    with patch("factorize.pipeline.train.make_engine", lambda *_: engine):
+        return bench.train_whole(f"{name}-{seed}", seed=seed)
 
 
 def judge(bench: Bench, name: str, options: Namespace) -> dict[str, Any]:

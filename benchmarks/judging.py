@@ -1,6 +1,7 @@
 """What the experiments on quality share: a collected run to work from, results kept on disk, and the measures."""
 
 import json
+import shutil
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -60,6 +61,12 @@ class Bench:
 
     def train(self, name: str, **settings: Any) -> factorize.Run:
         return factorize.train(self.run, self.work / name, device="cpu", **settings)
+
+    def train_whole(self, name: str, **settings: Any) -> factorize.Run:
+        """An unfinished one starts again, for those who count its seconds or its steps."""
+        if (path := self.work / name).exists() and not Folder(path).is_finished("train"):
+            shutil.rmtree(path)
+        return self.train(name, **settings)
 
     def measure(self, dictionary: Dictionary, rebuild: Rebuild | None = None) -> dict[str, Any]:
         """`raw` and `standard` are refitted FVU on scales that do not depend on the dictionary's normalisation."""

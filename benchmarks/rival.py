@@ -4,7 +4,6 @@ The autoencoder gets the whole time of our `train` stage for its steps alone, an
 training tokens that are set aside for that, and both are judged on the held-out passages. Run nothing else meanwhile.
 """
 
-import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -26,11 +25,9 @@ _MOST_TOKENS, _TUNING_TOKENS = 200_000, 1000
 
 def climb(start: Recipe, name: str, error: Callable[[Recipe], float]) -> Recipe:
     """Double or halve one setting for as long as that helps, so that the best has a worse one on both sides."""
-    best = start
+    best, kind = start, type(getattr(start, name))
     for factor in (2, 0.5):
-        while error(tried := replace(best, **{name: type(getattr(best, name))(getattr(best, name) * factor)})) < error(
-            best
-        ):
+        while error(tried := replace(best, **{name: kind(getattr(best, name) * factor)})) < error(best):
             best = tried
     return best
 
@@ -40,12 +37,9 @@ class Contest:
         self.bench, self.factors = bench, factors
 
     def ours(self, sparsity: int, seed: int = 0) -> tuple[Dictionary, float]:
-        """And its seconds. An unfinished one starts again, since a resumed stage does not know its whole time."""
-        path = self.bench.work / f"ours-{sparsity}-{seed}"
-        if path.exists() and not Folder(path).is_finished("train"):
-            shutil.rmtree(path)
-        run = self.bench.train(path.name, factors=self.factors, sparsity=sparsity, seed=seed)
-        self.normalization = Normalization.of(dictionary := Dictionary.load(Folder(path)))
+        """And its seconds."""
+        run = self.bench.train_whole(f"ours-{sparsity}-{seed}", factors=self.factors, sparsity=sparsity, seed=seed)
+        self.normalization = Normalization.of(dictionary := Dictionary.load(Folder(run.path)))
         return dictionary, run.info().stages["train"]["seconds"]
 
     @cached_property
