@@ -16,6 +16,7 @@ from benchmarks import autoencoder
 from benchmarks.autoencoder import Autoencoder, Recipe
 from benchmarks.judging import Bench, interval, parser, print_row, recurring, rise
 from factorize.coding.normalization import Normalization
+from factorize.config import DEFAULT_SPARSITY
 from factorize.pipeline.sampling import read_ordinary
 from factorize.store.dictionary import Dictionary
 from factorize.store.folder import Folder
@@ -90,17 +91,21 @@ class Contest:
 def main() -> None:
     arguments = parser("rival", __doc__)
     arguments.add_argument("--factors", type=int, default=2000)
-    arguments.add_argument("--sparsity", type=int, nargs="+", default=[48, 16, 96], help="the first gets two seeds")
+    arguments.add_argument("--sparsity", type=int, nargs="+", default=[48, 16, 96], help="48 gets two seeds")
+    arguments.add_argument(
+        "--recipe", nargs=3, metavar=("OPTIMIZER", "RATE", "BATCH"), help="start from this, and tune the rate alone"
+    )
     options = arguments.parse_args()
     autoencoder.check_gradients()
-    bench, recipe, rows, notes = Bench(options), None, [], []
+    bench, rows, notes = Bench(options), [], []
+    recipe = options.recipe and Recipe(options.recipe[0], float(options.recipe[1]), int(options.recipe[2]))
     contest = Contest(bench, options.factors)
     for sparsity in options.sparsity:
         dictionary, seconds = contest.ours(sparsity)
         best = contest.tune(sparsity, seconds, recipe)
-        model = contest.theirs(sparsity, best, seconds)[0]
-        if recipe is None:
-            recipe, again = best, contest.theirs(sparsity, best, seconds, seed=1)[0]
+        recipe, model = recipe or best, contest.theirs(sparsity, best, seconds)[0]
+        if sparsity == DEFAULT_SPARSITY:
+            again = contest.theirs(sparsity, best, seconds, seed=1)[0]
             shares = (
                 recurring(dictionary.atoms, contest.ours(sparsity, 1)[0].atoms),
                 recurring(model.atoms, again.atoms),
