@@ -16,27 +16,34 @@ import numpy as np
 
 import factorize
 from benchmarks.judging import Bench, interval, parser, print_row, recurring, rise
-from benchmarks.senses import sense_scores
+from benchmarks.senses import always_score, sense_scores
+from factorize.coding.normalization import Normalization
+from factorize.coding.quality import Tally
+from factorize.pipeline.sampling import read_ordinary
 from factorize.sparse.engine import Moments, SparseEngine
+from factorize.sparse.rebuilding import Lasso
 from factorize.sparse.refit import refit
+from factorize.sparse.solvers import make_solver
 from factorize.store.dictionary import Dictionary
 from factorize.store.folder import Folder
 
 BASE = "defaults"
+REFITTED = "refitted-updates"
 VARIANTS: dict[str, dict[str, Any]] = {
     BASE: {},
+    "weighting-0.5": {"weighting": 0.5},
+    "weighting-1": {"weighting": 1},
     "normalize-standardize": {"normalize": "standardize"},
     "normalize-none": {"normalize": "none"},
-    "weighting-0": {"weighting": 0},
-    "weighting-1": {"weighting": 1},
+    REFITTED: {},
     "sparsity-16": {"sparsity": 16},
     "sparsity-96": {"sparsity": 96},
     "steps-100": {"steps": 100},
-    "steps-900": {"steps": 900},
-    "refitted-updates": {},
-    "refitted-late": {},
+    "steps-600": {"steps": 600},
 }
-_REFIT_FROM = {"refitted-updates": 0, "refitted-late": 0.8}  # the share of the steps that come first
+_TWO_SEEDS = (BASE, "weighting-0.5", REFITTED, "steps-100")
+_REFIT_FROM = 0.8  # of the steps. Starting sooner gains little more fit, and costs much stability.
+_RARE = 5  # uses in the training text, under which a token is rare
 
 
 @dataclass(frozen=True)
@@ -58,10 +65,10 @@ class RefittingEngine(SparseEngine):
 
 
 def train(bench: Bench, name: str, seed: int) -> factorize.Run:
-    if name not in _REFIT_FROM:
+    if name != REFITTED:
         return bench.train(f"{name}-{seed}", seed=seed, **VARIANTS[name])
     steps = Folder(train(bench, BASE, 0).path).stage("train")["settings"]["steps"]
-    engine = RefittingEngine(first=_REFIT_FROM[name] * steps)
+    engine = RefittingEngine(first=_REFIT_FROM * steps)
     with patch("factorize.pipeline.train.make_engine", lambda *_: engine):
         return bench.train_whole(f"{name}-{seed}", seed=seed)
 
@@ -72,8 +79,21 @@ def judge(bench: Bench, name: str, options: Namespace) -> dict[str, Any]:
     return {
         **bench.measure(dictionary),
         "senses": sense_scores(bench, dictionary, options.senses, options.column),
-        "recurring": recurring(run.atoms, train(bench, name, 1).atoms),
+        "recurring": recurring(run.atoms, train(bench, name, 1).atoms) if name in _TWO_SEEDS else "",
     }
+
+
+def rare_error(bench: Bench, name: str) -> float:
+    """Refitted FVU of the rare held-out tokens alone, which weighting is meant to help. It is on the raw scale."""
+    dictionary, store = Dictionary.load(Folder(train(bench, name, 0).path)), bench.reader.states
+    ids, held_out = store.token_ids(), store.held_out()
+    slots = np.flatnonzero(held_out & (np.bincount(ids, ~held_out)[ids] < _RARE))
+    lasso, shares = Lasso(make_solver(dictionary.atoms), dictionary.penalty, dictionary.atoms), []
+    for place, scale in enumerate(dictionary.scale):
+        states = read_ordinary(store, Normalization.of(dictionary), place, slots)[0]
+        tally = Tally.of(states, lasso(states))
+        shares.append(tally.refit_error @ scale**2 / (tally.variance @ scale**2))
+    return float(np.mean(shares))
 
 
 def peaks(bench: Bench, name: str) -> dict[str, Any]:
@@ -103,11 +123,12 @@ def main() -> None:
     options = arguments.parse_args()
     bench = Bench(options)
     base = bench.kept(BASE, partial(judge, bench, BASE, options))
-    print_row(["", "non-zeros", "FVU", "refitted", "raw", "standard", "dense", "rise", "refitted", "recur", "senses"])
+    print_row(["", "non-zeros", "FVU", "refitted", "raw", "standard", "rare", "rise", "refitted", "recur", "senses"])
     for name in options.only:
         found = bench.kept(name, partial(judge, bench, name, options))
         counts = "{:.0f} to {:.0f}".format(*np.quantile(found["l0_by_layer"], [0, 1]))
-        fits = [found[key] for key in ("fvu", "fvu_refit", "raw", "standard", "dense")]
+        fits = [found[key] for key in ("fvu", "fvu_refit", "raw", "standard")]
+        fits.append(bench.kept(f"{name}-rare", partial(rare_error, bench, name)))
         gaps = [
             interval(np.subtract(found[key], base[key]), n)
             for key, n in (("rises_refit", base["predictions"]), ("senses", None))
@@ -115,6 +136,9 @@ def main() -> None:
         rises = rise(found, "rises"), f"{rise(found, 'rises_refit'):.3f}: {gaps[0]}"
         print_row([name, counts, *fits, *rises, found["recurring"], f"{np.mean(found['senses']):.3f}: {gaps[1]}"])
     print(f"Losses are means over layers {bench.spliced}; senses, over {len(base['senses'])} words.")
+    dictionary = Dictionary.load(Folder(train(bench, BASE, 0).path))
+    shuffled = bench.kept("shuffled", partial(sense_scores, bench, dictionary, options.senses, options.column, True))
+    print(f"Shuffled senses score {np.mean(shuffled):.3f}, and always the commonest {always_score(bench):.3f}.")
     for name in options.only:
         if name == BASE or "normalize" in VARIANTS[name]:
             print(

@@ -28,7 +28,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "defaults": {},
     "short": {"steps": 300},
     "seed-1": {"steps": 300, "seed": 1},
-    "weighting-0": {"steps": 300, "weighting": 0},
+    "weighting-0.5": {"steps": 300, "weighting": 0.5},
     "weighting-1": {"steps": 300, "weighting": 1},
     "factors-1000": {"steps": 300, "factors": 1000, "batch_size": 4000},
     "factors-8000": {"steps": 300, "factors": 8000, "batch_size": 4000},

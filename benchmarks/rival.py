@@ -45,7 +45,7 @@ class Contest:
 
     @cached_property
     def pools(self) -> list[torch.Tensor]:
-        """States to tune on and to train on. They are drawn evenly, which suits the measure better than our draw."""
+        """States to tune on and to train on. They are drawn evenly, as ours are."""
         store = self.bench.reader.states
         slots = np.random.default_rng(0).permutation(np.flatnonzero(~store.held_out()))[:_MOST_TOKENS]
         return [

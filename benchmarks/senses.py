@@ -49,13 +49,17 @@ def _prepare(bench: Bench, dictionary: Dictionary, files: list[Path], column: st
     return {name: np.concatenate(arrays) for name, arrays in parts.items()}
 
 
-def sense_scores(bench: Bench, dictionary: Dictionary, files: list[Path], column: str) -> list[float]:
+def sense_scores(
+    bench: Bench, dictionary: Dictionary, files: list[Path], column: str, shuffle: bool = False
+) -> list[float]:
     """Each word's F1, as the mean over layers of what `probe` finds, with each half scoring the other in turn."""
     if not (path := bench.work / "senses.npz").exists():
         with replacing(path) as partial, partial.open("wb") as file:
             np.savez(file, **_prepare(bench, dictionary, files, column))
     with np.load(path) as file:
         states, words, truth, scored = (file[name] for name in ("states", "word", "truth", "scored"))
+    if shuffle:  # within each word
+        truth = truth[np.lexsort((np.random.default_rng(0).random(len(words)), words))]
     coder, scores = Coder(bench.model, dictionary, DEFAULT_WINDOW, 1e-2, "cpu"), defaultdict(list)
     for place, layer in enumerate(dictionary.layers):
         codes = coder.solve(coder.normalize(states[:, place], layer))
@@ -66,3 +70,10 @@ def sense_scores(bench: Bench, dictionary: Dictionary, files: list[Path], column
                 answers = cut.answers(codes[test]) if cut else np.zeros(test.sum(), bool)
                 scores[word].append(2 * (answers & truth[test]).sum() / (answers.sum() + truth[test].sum()))
     return [float(np.mean(found)) for found in scores.values()]
+
+
+def always_score(bench: Bench) -> float:
+    """The mean F1 of always answering with the commonest sense."""
+    with np.load(bench.work / "senses.npz") as file:
+        shares = np.array([file["truth"][file["word"] == word].mean() for word in np.unique(file["word"])])
+    return float(np.mean(2 * shares / (1 + shares)))

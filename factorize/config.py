@@ -183,7 +183,7 @@ class Settings:
         "center", _choice("center", "standardize", "none"), "train", "Training", "M",
         "center (one scale a layer), standardize (one a dimension) or none.")
     weighting: float = _setting(
-        0.5, lambda value: 0.0 if value in (0, "0", "0.0") else _positive(value), "train", "Training", "W",
+        0.0, lambda value: 0.0 if value in (0, "0", "0.0") else _positive(value), "train", "Training", "W",
         "Tokens are drawn in proportion to count ** -W.")
     steps: int | None = _setting(
         None, _whole(1), "train", "Training", "N", "Training steps; by default they grow with the corpus.")
