@@ -29,10 +29,10 @@ class EntryFile(Generic[Entry]):
             found = self.path.stat()
         except (FileNotFoundError, NotADirectoryError):
             return {}
-        stamp = (found.st_ino, found.st_mtime_ns, found.st_size)
-        if stamp != self._seen[0]:
-            self._seen = (stamp, self._load())
-        return self._seen[1]
+        stamp, seen = (found.st_ino, found.st_mtime_ns, found.st_size), self._seen  # another thread may replace it
+        if stamp != seen[0]:
+            self._seen = seen = (stamp, self._load())
+        return seen[1]
 
     def _load(self) -> dict[int, Entry]:
         self._refuse_links(self.path)
