@@ -1,10 +1,19 @@
 """The errors and warnings that users see."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class FactorizeError(ValueError):
     """Something the user can mend. The message gives the cause and the cure."""
+
+
+class ModelError(FactorizeError):
+    """A run's model cannot be loaded, so no question that needs it has an answer."""
 
 
 class FactorizeWarning(UserWarning):
@@ -12,7 +21,21 @@ class FactorizeWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, FactorizeWarning, stacklevel=3)
+    if (collected := _collected.get()) is None:
+        warnings.warn(message, FactorizeWarning, stacklevel=3)
+    elif message not in collected:
+        collected.append(message)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Those of this thread alone, which `warnings.catch_warnings` cannot promise."""
+    collected: list[str] = []
+    before = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(before)
 
 
 def first_line(error: BaseException) -> str:

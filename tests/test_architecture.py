@@ -6,13 +6,14 @@ import factorize
 ROWS = [
     {"__init__", "__main__"},
     {"cli"},
+    {"web"},
     {"api"},
     {"views"},
     {"formats"},
     {"pipeline", "analysis"},
     {"coding"},
     {"sparse", "model", "corpus", "store"},
-    {"config", "progress", "ranks"},
+    {"config", "display", "progress", "ranks"},
     {"errors", "version"},
 ]
 

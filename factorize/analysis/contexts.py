@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from factorize.analysis.reader import Reader
+from factorize.display import Displayed
 from factorize.store.text import Source, visit_tokens
 
 _OTHER_SOURCES = 20
 
 
 @dataclass(frozen=True)
-class Located:
+class Located(Displayed):
     text: str  # the whole window
     start: int  # of the token in `text`, in code points
     end: int
@@ -58,6 +59,11 @@ def top_contexts(reader: Reader, pairs: list[tuple[int, int]], count: int) -> li
         top = reader.top_list(layer)
         listed = zip(top.tokens[factor, :count].tolist(), top.activations[factor, :count].tolist(), strict=True)
         entries += [(token, factor, layer, activation) for token, activation in listed if token >= 0]
+    return contexts_at(reader, entries)
+
+
+def contexts_at(reader: Reader, entries: list[tuple[int, int, int, float]]) -> list[Context]:
+    """For each (token, factor, layer, activation)."""
     located, labels = locate(reader, np.array([entry[0] for entry in entries], np.int64)), reader.labels.read()
     return [
         Context(**place, layer=layer, factor=factor, activation=activation, label=labels.get(factor))

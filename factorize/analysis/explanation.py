@@ -10,7 +10,8 @@ from factorize.analysis.attribution import Method, weigh
 from factorize.analysis.contexts import Context
 from factorize.analysis.reader import Reader
 from factorize.coding.words import word_around
-from factorize.errors import FactorizeError, warn
+from factorize.display import Displayed
+from factorize.errors import warn
 from factorize.progress import Progress, Report
 from factorize.store.results import Results
 
@@ -26,7 +27,7 @@ class TokenWeight:
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Displayed):
     factor: int
     label: str | None
     layer: int
@@ -96,10 +97,7 @@ def explain_contexts(
             coder = load_coder()
             report(Progress("explain", done, len(contexts), "contexts"))
             _, weights = _weights(coder, table, token, context.factor, context.layer, method)
-            try:
-                stored.add({context.token: weights})
-            except FactorizeError as error:
-                warn(f"The weights are not kept. {error}")
+            stored.keep({context.token: weights}, "The weights are")
             report(Progress("explain", done + 1, len(contexts), "contexts"))
         explained.append(ExplainedContext(**vars(context), method=method.name, tokens=_tokens(table, 0, weights)))
     return explained

@@ -7,6 +7,7 @@ import numpy as np
 
 from factorize.analysis.reader import Reader
 from factorize.coding.words import word_around
+from factorize.display import Displayed
 from factorize.errors import FactorizeError, warn
 from factorize.store.matches import BestMatch
 
@@ -16,7 +17,7 @@ _CONSIDERED = 30
 
 
 @dataclass(frozen=True)
-class Factor:
+class Factor(Displayed):
     factor: int
     level: str | None  # None if it never fires
     peak_layer: int | None

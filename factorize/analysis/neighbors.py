@@ -15,8 +15,6 @@ from factorize.store.layout import shard_name
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
 
-_MOST_TOKENS = 500_000  # over which factors are correlated
-
 
 @dataclass(frozen=True)
 class NearFactor(Factor):
@@ -66,7 +64,7 @@ def _together(reader: Reader, factor: int, layer: int, count: int) -> tuple[list
     if not keeps_all:
         warn(f"{folder.name} was made with --codes top, so factors are correlated over top contexts' windows alone.")
     tokens, (sums, squares, products, both) = 0, np.zeros((4, reader.factors))
-    for shard in range(0, layout.shards, -(-layout.tokens // _MOST_TOKENS)):
+    for shard in layout.spread_shards():
         with folder.read(shard_name("codes", shard)) as file:
             codes = read_codes(file, layer, reader.factors)
             counted = file.dataset("outliers")[reader.layers.index(layer)] == 0

@@ -8,6 +8,7 @@ import numpy as np
 
 from factorize.config import Settings
 from factorize.errors import FactorizeError
+from factorize.store.activations import Activations
 from factorize.store.arrays import Strings
 from factorize.store.dictionary import Dictionary
 from factorize.store.factors import FactorTable, TopList, read_words
@@ -66,6 +67,10 @@ class Reader:
     @cached_property
     def pieces(self) -> Strings:
         return read_words(self.folder, "pieces")
+
+    @cached_property
+    def activations(self) -> Activations:
+        return Activations(self.folder)
 
     @cached_property
     def labels(self) -> Labels:

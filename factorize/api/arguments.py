@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterable
 from numbers import Real
 
+from factorize.analysis.reader import check_count
+from factorize.coding.words import find_word
 from factorize.config import PathLike
 from factorize.corpus.passages import valid_text
 from factorize.errors import FactorizeError
@@ -31,6 +33,17 @@ def check_texts(given: str | Iterable[str]) -> list[str]:
     if not texts:
         raise FactorizeError("Give at least one text.")
     return texts
+
+
+def find_position(text: str, word: str | None, occurrence: int, position: int | None) -> int:
+    """A character of the token that is meant."""
+    if (word is None) == (position is None):
+        raise FactorizeError("Say which token is meant: give either a word of the text, or a position in it.")
+    if position is None:
+        return find_word(text, word or "", occurrence)
+    if check_count(position, "position", 0) >= len(text):
+        raise FactorizeError(f"position {position} is past the end of the text, which has {len(text):,} characters.")
+    return int(position)
 
 
 def check_number(value: object, flag: str) -> float:

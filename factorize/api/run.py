@@ -18,16 +18,26 @@ from factorize.analysis.info import RunInfo, describe_run
 from factorize.analysis.labels import Label, clean_label, list_labels, set_labels
 from factorize.analysis.neighbors import Neighbors, find_neighbors
 from factorize.analysis.reader import Reader, check_count
-from factorize.api.arguments import Numbers, Paths, check_number, check_strings, check_texts, distinct_numbers
+from factorize.api.arguments import (
+    Numbers,
+    Paths,
+    check_number,
+    check_strings,
+    check_texts,
+    distinct_numbers,
+    find_position,
+)
 from factorize.api.encoded import Encoded
 from factorize.coding.model_source import ModelSource
 from factorize.coding.words import find_word
 from factorize.config import PathLike
-from factorize.errors import FactorizeError
+from factorize.display import DisplayedList
+from factorize.errors import FactorizeError, ModelError
 from factorize.progress import Report, silent
 from factorize.store.codes import stored_outliers
 from factorize.store.folder import Folder
 from factorize.store.text import Source
+from factorize.views.notebook import run_html
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -54,6 +64,9 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self._folder.name!r} of {self._folder.manifest['model']['name']}>"
+
+    def _repr_html_(self) -> str:
+        return run_html(self.info(), self.highlights() if self._folder.is_finished("encode") else [])
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -99,11 +112,11 @@ class Run:
     def factors(self, level: str | None = None, word: str | None = None) -> list[Factor]:
         """In order of number; or, given a `word`, those with it among their top contexts, strongest first."""
         check_strings(level=level, word=word)
-        return list_factors(self._reader, level, word)
+        return DisplayedList(list_factors(self._reader, level, word))
 
     def highlights(self, n: int = 7) -> list[Factor]:
         """Strong factors from every depth, to look at first."""
-        return highlights(self._reader, check_count(n))
+        return DisplayedList(highlights(self._reader, check_count(n)))
 
     def top_contexts(
         self,
@@ -122,9 +135,10 @@ class Run:
         factor, chosen = self._reader.check_factor(factor), Method.of(method)
         layers = [self._reader.peak_layer(factor)] if layer is None else self._layers(layer)
         contexts = top_contexts(self._reader, [(factor, layer) for layer in layers], check_count(n))
-        if not explain:
-            return contexts
-        return [*explanation.explain_contexts(self._reader, lambda: self._coder, contexts, chosen, progress or silent)]
+        if explain:
+            report = progress or silent
+            contexts = [*explanation.explain_contexts(self._reader, lambda: self._coder, contexts, chosen, report)]
+        return DisplayedList(contexts)
 
     def search(
         self,
@@ -132,6 +146,7 @@ class Run:
         word: str | None = None,
         *,
         occurrence: int = 1,
+        position: int | None = None,
         factors: Numbers | None = None,
         layer: int | None = None,
         n: int = 10,
@@ -140,13 +155,15 @@ class Run:
         check_strings(text=text, word=word)
         self._folder.require("index")
         layer, n = None if layer is None else self._reader.check_layer(layer), check_count(n)
-        if factors is not None and text is None and word is None:
-            return search.firing_together(self._reader, self._factors(factors), layer, n)
-        if factors is not None or text is None or word is None:
+        has_token = word is not None or position is not None
+        if factors is not None and text is None and not has_token:
+            return DisplayedList(search.firing_together(self._reader, self._factors(factors), layer, n))
+        if factors is not None or text is None or not has_token:
             raise FactorizeError("Search needs either a text with --word, or one or more --factor.")
-        position = find_word(text, word, occurrence)
+        position = find_position(text, word, occurrence, position)
         layer = search.middle_layer(self._reader) if layer is None else layer
-        return search.near_code(self._reader, search.code_at(self._coder, text, position, layer), layer, n)
+        code = search.code_at(self._coder, text, position, layer)
+        return DisplayedList(search.near_code(self._reader, code, layer, n))
 
     def inspect(
         self, texts: str | Iterable[str], word: str | None = None, *, occurrence: int = 1, layer: Numbers | None = None
@@ -163,18 +180,19 @@ class Run:
         self,
         factor: int,
         text: str,
-        word: str,
+        word: str | None = None,
         *,
         occurrence: int = 1,
+        position: int | None = None,
         layer: int | None = None,
         method: str = DEFAULT_METHOD,
         samples: int | None = None,
         seed: int = 0,
     ) -> explanation.Explanation:
         """A signed weight for each token round `word`: how much of the factor's activation there is owed to it."""
-        check_strings(text=text or "", word=word or "")
+        check_strings(text=text or "", word=word)
         (factor, layer), chosen = self._at(factor, layer), Method.of(method, samples, seed)
-        position = find_word(check_texts(text)[0], word or "", occurrence)
+        position = find_position(check_texts(text)[0], word, occurrence, position)
         return explanation.explain_word(self._reader, self._coder, factor, layer, text, position, chosen)
 
     def levels(
@@ -197,6 +215,7 @@ class Run:
         word: str | None = None,
         *,
         occurrence: int = 1,
+        position: int | None = None,
         scale: float | None = None,
         add: float | None = None,
         layer: int | None = None,
@@ -213,7 +232,7 @@ class Run:
             *self._at(factor, layer),
             scale=1.0 if scale is None else check_number(scale, "--scale"),
             add=0.0 if add is None else check_number(add, "--add"),
-            position=None if word is None else find_word(text, word, occurrence),
+            position=None if word is None and position is None else find_position(text, word, occurrence, position),
         )
         return steering.steer(self._coder, text, change, self._reader.labels.read().get(change.factor), n)
 
@@ -387,6 +406,12 @@ class Run:
         selection = Selection(self._reader, self._factors(factors), self._layers(layers), count, progress or silent)
         return export(selection, format, out, overwrite)
 
+    def report(self, out: PathLike, *, n: int = 10, overwrite: bool = False, progress: Report | None = None) -> Path:
+        """Write the explorer as one HTML file that opens offline, with `n` top contexts at each factor's peak."""
+        from factorize.views.report import write_report
+
+        return write_report(self._reader, out, check_count(n), overwrite, progress or silent)
+
     @property
     def _model_name(self) -> str:
         return Path(self._folder.manifest["model"]["name"]).name
@@ -408,7 +433,11 @@ class Run:
         from factorize.coding.coder import Coder
 
         window, dictionary = self._folder.stage("collect")["settings"]["window"], self._reader.dictionary
-        return Coder(self._model.load_for(self._folder), dictionary, window, self._reader.tol, self._model.device)
+        try:
+            model = self._model.load_for(self._folder)
+        except FactorizeError as error:
+            raise ModelError(*error.args) from error
+        return Coder(model, dictionary, window, self._reader.tol, self._model.device)
 
 
 def open_run(path: PathLike, *, model: Any = None, device: str = "auto", trust_remote_code: bool = False) -> Run:

@@ -84,6 +84,11 @@ class ArrayFile:
     def __getitem__(self, name: str) -> np.ndarray:
         return self.dataset(name)[()]
 
+    def extent(self, name: str) -> tuple[np.dtype, int, int]:
+        """An array's type, its count of numbers, and their offset in the file."""
+        found = self.dataset(name)
+        return found.dtype, found.size, found.id.get_offset() or 0
+
     def dataset(self, name: str) -> h5py.Dataset:
         """For reading a part."""
         link = self._file.get(name, getlink=True)

@@ -14,6 +14,8 @@ from factorize.store.layout import Layout, shard_name
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
+CODE_PARTS = ("bounds", "factors", "activations")
+
 
 def code_arrays(codes: "csr_matrix", layer: int) -> Arrays:
     return {
@@ -26,10 +28,9 @@ def code_arrays(codes: "csr_matrix", layer: int) -> Arrays:
 def read_codes(file: ArrayFile, layer: int, factors: int) -> "csr_matrix":
     from scipy.sparse import csr_matrix
 
-    bounds = file[f"layer{layer}_bounds"]
-    parts = (file[f"layer{layer}_activations"], file[f"layer{layer}_factors"].astype(np.int32), bounds)
+    bounds, numbers, activations = (file[f"layer{layer}_{part}"] for part in CODE_PARTS)
     try:
-        codes = csr_matrix(parts, shape=(len(bounds) - 1, factors))
+        codes = csr_matrix((activations, numbers.astype(np.int32), bounds), shape=(len(bounds) - 1, factors))
         codes.check_format()  # compiled loops index by these numbers without a check of their own
     except ValueError as error:
         raise FactorizeError(f"The stored codes of layer {layer} are damaged: {error}") from None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from factorize.store.folder import Folder
-from factorize.store.results import Results
+from factorize.store.results import Results, stored_settings
 
 DENSE = 0.1  # a factor that fires on a larger share of states is too common to mean one thing
 DUPLICATE = 0.9  # cosine
@@ -70,3 +70,9 @@ class StoredEvaluation(Results[Evaluation]):
 
     def __init__(self, folder: Folder, settings: dict[str, Any]) -> None:
         super().__init__(folder, "evaluation", 1, settings, _parse)
+
+
+def fullest_evaluation(folder: Folder) -> Evaluation | None:
+    """Of those stored: on held-out text before any other, and then with the most layers, predictions and tokens."""
+    stored = (StoredEvaluation(folder, settings).read().get(0) for settings in stored_settings(folder, "evaluation"))
+    return max(filter(None, stored), key=lambda e: (e.held_out, len(e.layers), e.predictions, e.tokens), default=None)

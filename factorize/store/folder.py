@@ -21,12 +21,16 @@ LABELS = "labels.json"
 
 
 class Folder:
-    def __init__(self, path: PathLike, manifest: dict[str, Any] | None = None) -> None:
+    def __init__(self, path: PathLike, manifest: dict[str, Any] | None = None, read_only: bool = False) -> None:
         """Ranks are handed the leader's `manifest`, since a network file system may show them an old one."""
         self.path = Path(path).expanduser().absolute()
         self.name = os.fspath(path)  # as the user wrote it
         self.verified: set[str] = set()  # files that this process has checked, or has written itself
         self.manifest = manifest or self._read_manifest()
+        self._read_only = read_only
+
+    def is_writable(self) -> bool:
+        return not self._read_only and os.access(self.path, os.W_OK)
 
     def reload(self) -> None:
         self.manifest = self._read_manifest()

@@ -9,6 +9,7 @@ from factorize.store.arrays import Arrays, bounds_of, spans
 from factorize.store.folder import Folder
 
 LAYOUT = "windows.h5"
+_SPREAD_TOKENS = 500_000
 
 
 def shard_name(kind: str, shard: int) -> str:
@@ -68,6 +69,13 @@ class Layout:
     @property
     def state_shards(self) -> int:
         return len(self.state_bounds) - 1
+
+    def spread_shards(self) -> range:
+        """All; or of a large corpus, evenly spaced ones that are enough for one factor's statistics."""
+        return range(0, self.shards, -(-self.tokens // _SPREAD_TOKENS))
+
+    def shard_of(self, window: int) -> int:
+        return int(self.shard_bounds.searchsorted(window, "right")) - 1
 
     def windows_of(self, shard: int) -> np.ndarray:
         return np.arange(self.shard_bounds[shard], self.shard_bounds[shard + 1])

@@ -6,17 +6,32 @@ other settings. For a read-only run they go to the user's cache folder.
 
 import hashlib
 import json
-import os
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Generic
 
 from platformdirs import user_cache_path
 
+from factorize.errors import FactorizeError, warn
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.entries import Entry, EntryFile
 from factorize.store.folder import Folder
 from factorize.store.layout import LAYOUT
+
+
+def _cache() -> Path:
+    return user_cache_path("factorize", appauthor=False)
+
+
+def stored_settings(folder: Folder, kind: str) -> Iterator[dict[str, Any]]:
+    """Those that the readable files of a kind state. With those of another run's file, `Results` reads nothing."""
+    for root in (folder.path, _cache()):
+        for path in sorted((root / "results" / kind).glob("*.json")):
+            if path.is_file() and path.resolve().is_relative_to(root.resolve()):
+                with suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
+                    yield json.loads(path.read_bytes())["settings"]
 
 
 class Results(Generic[Entry]):
@@ -35,14 +50,21 @@ class Results(Generic[Entry]):
         name = f"results/{kind}/{hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]}.json"
         self._folder = folder
         self._own = EntryFile(folder.path, name, header, parse)
-        self._cached = EntryFile(user_cache_path("factorize", appauthor=False), name, header, parse)
+        self._cached = EntryFile(_cache(), name, header, parse)
 
     def _files(self) -> list[EntryFile[Entry]]:
         """The one to write to comes first. A run that can be written keeps all its results with it."""
-        return [self._own] if os.access(self._folder.path, os.W_OK) else [self._cached, self._own]
+        return [self._own] if self._folder.is_writable() else [self._cached, self._own]
 
     def read(self) -> Mapping[int, Entry]:
         return ChainMap(*(file.read() for file in self._files()))  # type: ignore[arg-type]
 
     def add(self, entries: Mapping[int, Entry]) -> None:
         self._files()[0].change(entries)
+
+    def keep(self, entries: Mapping[int, Entry], what: str) -> None:
+        """`add`, for results that are worth showing even where they cannot be stored."""
+        try:
+            self.add(entries)
+        except FactorizeError as error:
+            warn(f"{what} not kept. {error}")

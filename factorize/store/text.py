@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,14 @@ class Source:
     row: int  # the passage's number in its file, from 0: in a table, pandas' row index
     offset: int  # of the window in the passage, in code points
     id: str | int | None  # the value of the id column
+
+    @property
+    def place(self) -> str:
+        """A short name for it."""
+        if self.id is not None:
+            return str(self.id)
+        name = PurePath(self.file).name if self.file else "text"
+        return f"{name}:{self.line}" if self.line else f"{name}[{self.row}]"
 
 
 def text_arrays(texts: Sequence[str], tokens: Sequence[np.ndarray], sources: Sequence[list[dict[str, Any]]]) -> Arrays:

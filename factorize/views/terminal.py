@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
@@ -25,10 +24,7 @@ def _line(console: Console, context: Located, cells: int) -> Text:
 
 
 def _place(context: Located) -> Text:
-    source = context.source
-    name = PurePath(source.file).name if source.file else "text"
-    where = f"{name}:{source.line}" if source.line else f"{name}[{source.row}]"
-    where = where if source.id is None else str(source.id)
+    where = context.source.place
     return Text(printable(where if len(where) <= 22 else "…" + where[-21:]), style="dim")
 
 

@@ -1,6 +1,5 @@
 """Text shaded by token weights, for the terminal."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from rich.console import Console, Group, RenderableType
@@ -10,6 +9,7 @@ from rich.text import Text
 from factorize.analysis.contexts import Context
 from factorize.analysis.explanation import ExplainedContext, Explanation
 from factorize.coding.words import trim
+from factorize.views.shading import Weighed, by_span, stretches
 from factorize.views.tables import activation_text, is_coloured, number_column, piece_text, plain_table
 from factorize.views.text import printable
 
@@ -18,34 +18,18 @@ _RAISES = [f"black on color({number})" for number in (230, 223, 215, 208)]
 _LOWERS = [f"black on color({number})" for number in (195, 153, 117, 75)]
 _LEADING = 8
 
-Weighed = Explanation | ExplainedContext
-
-
-def _by_span(weighed: Weighed) -> dict[tuple[int, int], float]:
-    """The bytes of one character share its span, so their weights add up."""
-    weights: dict[tuple[int, int], float] = defaultdict(float)
-    for token in weighed.tokens:
-        weights[trim(weighed.text, token.start, token.end)] += token.weight
-    return weights
-
 
 def shaded(weighed: Weighed, coloured: bool) -> Text:
     """Without colour, the word is in brackets and the strong tokens are followed by their weights."""
-    text, weights = printable(weighed.text), _by_span(weighed)
-    word = trim(weighed.text, weighed.start, weighed.end)
-    # Against a part of the activation at least, so that a context which hardly matters does not look as if it did.
-    full = max(weighed.activation / 4, *(abs(weight) * (span != word) for span, weight in weights.items()), 1e-30)
-    line, done = Text(overflow="fold"), min(weights)[0]
-    for (start, end), weight in sorted(weights.items()):
-        shade = min(int(abs(weight) / full * 4 + 0.4), 4)
-        style = (_RAISES if weight > 0 else _LOWERS)[shade - 1] if shade else ""
-        piece = text[max(start, done) : end]
-        if (start, end) == word:
+    text, line = printable(weighed.text), Text(overflow="fold")
+    for at in stretches(weighed):
+        piece, shade = text[at.start : at.end], int(at.shade * 4 + 0.4)
+        style = (_RAISES if at.weight > 0 else _LOWERS)[shade - 1] if shade else ""
+        if at.is_word:
             piece, style = piece if coloured else f"[{piece}]", f"bold underline {style}"
         elif shade > 1 and not coloured:
-            piece += f"{{{weight:+.1f}}}"
-        line.append(text[done:start]).append(piece, style)
-        done = max(done, end)
+            piece += f"{{{at.weight:+.1f}}}"
+        line.append(piece, style)
     return line
 
 
@@ -58,7 +42,7 @@ def _key(console: Console) -> Text:
 def explanation_view(console: Console, explanation: Explanation) -> Group:
     table = plain_table(number_column("weight"), Column("token"), Column(""))
     word = trim(explanation.text, explanation.start, explanation.end)
-    leading = sorted(_by_span(explanation).items(), key=lambda entry: -abs(entry[1]))[:_LEADING]
+    leading = sorted(by_span(explanation).items(), key=lambda entry: -abs(entry[1]))[:_LEADING]
     for (start, end), weight in leading:
         if abs(weight) >= 0.005:
             bar = Text("█" * round(20 * abs(weight / leading[0][1])), "dark_orange" if weight > 0 else "steel_blue1")

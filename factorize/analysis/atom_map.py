@@ -1,0 +1,49 @@
+"""The atoms in two dimensions, by t-SNE. Neighbours on the map are alike; larger distances mean little."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from factorize.analysis.reader import Reader
+from factorize.store.results import Results
+
+_MOST_POINTS = 20_000
+_PERPLEXITY = 20
+
+
+@dataclass(frozen=True)
+class Point:
+    factor: int
+    x: float  # both from 0 to 1
+    y: float
+
+
+def embed(atoms: np.ndarray) -> np.ndarray:
+    """(atoms, 2). Atoms have unit length, so their distances rank as their cosines do."""
+    from sklearn.manifold import TSNE
+
+    if len(atoms) < 4 or atoms.shape[1] < 2:
+        points = np.stack([np.arange(len(atoms)), np.zeros(len(atoms))], axis=1)
+    else:
+        points = TSNE(perplexity=min(_PERPLEXITY, (len(atoms) - 1) / 3), random_state=0).fit_transform(atoms)
+    low, high = points.min(axis=0, initial=0), points.max(axis=0, initial=0)
+    return 0.5 + (points - (low + high) / 2) / max((high - low).max(), 1e-30)
+
+
+def _parse(entry: Any) -> list[float]:
+    x, y = entry
+    return [float(x), float(y)]
+
+
+def atom_map(reader: Reader) -> list[Point]:
+    """Of the factors that fire, or the most important of very many."""
+    peaks = reader.table.importance.max(axis=1)
+    factors = np.sort(np.argsort(-peaks, kind="stable")[: min(np.count_nonzero(peaks), _MOST_POINTS)]).tolist()
+    stored = Results(reader.folder, "map", 1, {"perplexity": _PERPLEXITY}, _parse)
+    if sorted(points := dict(stored.read())) != factors:
+        points = dict(
+            zip(factors, embed(reader.dictionary.atoms[factors]).astype(float).round(4).tolist(), strict=True)
+        )
+        stored.keep(points, "The map is")
+    return [Point(factor, *points[factor]) for factor in factors]

@@ -1,0 +1,77 @@
+"""A factor beyond its top contexts: all the tokens of a window on which it fires, and its weaker activations."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from factorize.analysis.contexts import Context, Located, contexts_at
+from factorize.analysis.reader import Reader
+from factorize.store.codes import keeps_all_codes
+
+_BANDS, _BINS = 4, 32
+
+
+@dataclass(frozen=True)
+class Firing:
+    start: int
+    end: int
+    activation: float
+
+
+@dataclass(frozen=True)
+class ShadedContext(Context):
+    fired: list[Firing]  # every token of the window on which the factor fires
+
+
+@dataclass(frozen=True)
+class Band:
+    low: float
+    high: float
+    count: int
+    contexts: list[ShadedContext]  # drawn at random from those activations
+
+
+@dataclass(frozen=True)
+class Distribution:
+    factor: int
+    layer: int
+    tokens: int  # over which it is counted
+    all_codes: bool  # if not, only the top contexts' windows have codes, so weak activations are missing
+    largest: float
+    counts: list[int]  # in equal bins from 0 to `largest`
+    bands: list[Band]  # strongest first
+
+
+def firings(reader: Reader, factor: int, context: Located) -> list[Firing]:
+    shard = reader.layout.shard_of(context.window)
+    text = reader.text_shard(shard)
+    start, end = (reader.layout.token_bounds[context.window : context.window + 2] - text.first_token).tolist()
+    tokens, activations = reader.activations.of(factor, context.layer, shard, start, end)
+    entries = zip(text.tokens[tokens].tolist(), activations.tolist(), strict=True)
+    return [Firing(first, last, activation) for (_, first, last), activation in entries]
+
+
+def shade(reader: Reader, contexts: list[Context]) -> list[ShadedContext]:
+    return [ShadedContext(**vars(context), fired=firings(reader, context.factor, context)) for context in contexts]
+
+
+def distribution(reader: Reader, factor: int, layer: int, samples: int) -> Distribution:
+    """Outliers are left out, as they are of top contexts. Samples are the same each time."""
+    counted, parts = 0, []
+    for shard in reader.layout.spread_shards():
+        tokens, activations = reader.activations.of(factor, layer, shard)
+        ordinary = ~reader.activations.outliers(layer, shard)
+        parts.append((tokens[ordinary[tokens]] + reader.layout.first_token(shard), activations[ordinary[tokens]]))
+        counted += int(np.count_nonzero(ordinary))
+    tokens, activations = map(np.concatenate, zip(*parts, strict=True))
+    # The top list covers the whole corpus, which the shards may not.
+    largest = float(max(activations.max(initial=0), reader.top_list(layer).activations[factor, 0]))
+    bins = np.minimum(activations / (largest or 1) * _BINS, _BINS - 1).astype(int)
+    rng, bands = np.random.default_rng([factor, layer]), []
+    for band in reversed(range(_BANDS if largest else 0)):
+        inside = np.flatnonzero(bins * _BANDS // _BINS == band)
+        drawn = sorted(rng.choice(inside, min(samples, len(inside)), replace=False), key=lambda at: -activations[at])
+        contexts = contexts_at(reader, [(int(tokens[at]), factor, layer, float(activations[at])) for at in drawn])
+        bands.append(Band(largest * band / _BANDS, largest * (band + 1) / _BANDS, len(inside), shade(reader, contexts)))
+    counts = np.bincount(bins, minlength=_BINS).tolist()
+    return Distribution(factor, layer, counted, keeps_all_codes(reader.folder), largest, counts, bands)

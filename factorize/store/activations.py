@@ -1,0 +1,46 @@
+"""One factor's stored activations, read from memory-mapped code shards without loading the others' codes."""
+
+import mmap
+from functools import cache, lru_cache
+
+import numpy as np
+
+from factorize.store.codes import CODE_PARTS
+from factorize.store.folder import Folder
+from factorize.store.layout import shard_name
+
+_MAPPED_SHARDS = 100  # each holds a file open, and macOS allows a process 256
+
+
+class Activations:
+    """Tokens count from the start of their shard."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._extents, self._mapped = cache(self._find_extents), lru_cache(_MAPPED_SHARDS)(self._map)
+
+    def _find_extents(self, shard: int, layer: int) -> list[tuple[np.dtype, int, int]]:
+        self._folder.require("encode")
+        with self._folder.read(shard_name("codes", shard)) as file:
+            return [file.extent(name) for name in (*(f"layer{layer}_{part}" for part in CODE_PARTS), "outliers")]
+
+    def _map(self, shard: int) -> mmap.mmap:
+        with self._folder.locate(shard_name("codes", shard)).open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def _arrays(self, shard: int, layer: int) -> list[np.ndarray]:
+        return [np.frombuffer(self._mapped(shard), *extent) for extent in self._extents(shard, layer)]
+
+    def of(
+        self, factor: int, layer: int, shard: int, start: int = 0, end: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens from `start` to `end` on which it fires, and how much."""
+        bounds, factors, activations, _ = self._arrays(shard, layer)
+        first, last = bounds[start], bounds[-1 if end is None else end]
+        entries = (factors[first:last] == factor).nonzero()[0].astype(bounds.dtype) + first
+        return bounds.searchsorted(entries, "right") - 1, activations[entries]
+
+    def outliers(self, layer: int, shard: int) -> np.ndarray:
+        """A mask (tokens,)."""
+        masks = self._arrays(shard, layer)[-1].reshape(len(self._folder.layers), -1)
+        return masks[self._folder.layers.index(layer)] != 0

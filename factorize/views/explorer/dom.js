@@ -1,0 +1,85 @@
+// Building elements. Strings only ever become text nodes, so users' text is never markup.
+
+function build(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes ?? {})) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "style") for (const entry of Object.entries(value)) element.style.setProperty(...entry);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(element, children);
+}
+
+/** Children may be nested lists; null and false stand for none. */
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((child) => child !== false && child != null));
+  return element;
+}
+
+function maker(create) {
+  return (selector, ...children) => {
+    const [tag, ...classes] = selector.split(".");
+    const element = create(tag || "div");
+    element.classList.add(...classes);
+    return build(element, children[0]?.constructor === Object ? children.shift() : null, children);
+  };
+}
+
+/** As in h("a.button", { href }, "text"). */
+export const h = maker((tag) => document.createElement(tag));
+export const svg = maker((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+
+export const card = (title, note, ...content) =>
+  h("section.card", h("header", h("h2", title), note && h(".note", note)), content);
+export const empty = (...content) => h("p.state", content);
+export const facts = (rows) => h("dl.facts", rows.filter(Boolean).map(([name, ...value]) => [h("dt", name), h("dd", value)]));
+export const warnings = (found) => (found ?? []).map((warning) => h("p.warning", warning));
+
+/** A heading that starts with "#" is that of a column of numbers. */
+export function table(headings, rows) {
+  const kind = (at) => (typeof headings[at] === "string" && headings[at].startsWith("#") ? ".number" : "");
+  const head = headings.map((heading, at) => h(`th${kind(at)}`, kind(at) ? heading.slice(1) : heading));
+  const body = rows.map((cells) => h("tr", cells.map((cell, at) => h(`td${kind(at)}`, cell))));
+  return h("table", h("thead", h("tr", head)), h("tbody", body));
+}
+
+export function select(label, options, value, onchange) {
+  const choices = options.map(([key, name]) => h("option", { value: key, selected: `${key}` === `${value}` }, name));
+  return h("select", { "aria-label": label, onchange: (event) => onchange(event.target.value) }, choices);
+}
+
+const turns = new WeakMap();
+
+/** Fills `element` with what `make` resolves to, or with why it failed. Of several calls, the last one wins. */
+export function load(element, make, waiting = "Loading…") {
+  const turn = {};
+  turns.set(element, turn);
+  element.setAttribute("aria-busy", "true");
+  if (waiting) fill(element, h("p.state.loading", waiting));
+  const failure = (error) => {
+    if (!(error instanceof Problem)) console.error(error);
+    const retry = error.passing && h("button", { onclick: () => load(element, make, waiting) }, "Try again");
+    return h("p.state.problem", { role: "alert" }, error.message, " ", retry);
+  };
+  (async () => make())().catch(failure).then((content) => {
+    if (turns.get(element) === turn) fill(element, content).removeAttribute("aria-busy");
+  });
+  return element;
+}
+
+/** A failure with a message for the reader. If it is `passing`, the same request may work later. */
+export class Problem extends Error {
+  constructor(message, passing = false) {
+    super(message);
+    this.passing = passing;
+  }
+}
+
+export const whole = (number) => number.toLocaleString("en");
+export const fixed = (number, digits = 2) => (number == null ? "–" : number.toFixed(digits).replace("-", "−"));
+export const signed = (number) => (number < 0 ? "" : "+") + fixed(number);
+
+export function percent(share) {
+  if (share == null) return "–";
+  const value = 100 * share;
+  return value > 0 && value < 0.001 ? "<0.001%" : `${fixed(value, Math.abs(value) >= 10 || !value ? 0 : value >= 1 ? 1 : value >= 0.01 ? 2 : 3)}%`;
+}

@@ -1,0 +1,110 @@
+// The frame round every page: opening the run, following the address, the theme and the keyboard.
+
+import { current, href } from "./address.js";
+import { Problem, facts, fill, h, load } from "./dom.js";
+import { factorPage } from "./factor_page.js";
+import { mapPage } from "./map_page.js";
+import { overviewPage } from "./overview_page.js";
+import { openService } from "./service.js";
+import { openSnapshot } from "./snapshot.js";
+import { tablePage } from "./table_page.js";
+import { textPage } from "./text_page.js";
+
+const PAGES = [
+  { path: "", name: "Overview", key: "o", make: overviewPage },
+  { path: "factors", name: "Factors", key: "f", make: tablePage },
+  { path: "text", name: "Try a text", key: "t", make: textPage, needsModel: true },
+  { path: "map", name: "Map", key: "m", make: mapPage },
+];
+const KEYS = [
+  ["o f t m", "overview, factors, try a text, map"],
+  ["/", "search the factors"],
+  ["j k", "next or previous row; Enter opens it"],
+  ["← →", "a factor's layer (with Shift, add one); the table's page"],
+  ["← → ↑ ↓", "move in a text's grid, or on the map"],
+  ["+ -", "zoom the map"],
+  ["n p", "next or previous factor"],
+  ["e", "edit the label"],
+  ["d", "dark or light"],
+  ["?", "this list"],
+];
+
+const [bar, main] = [document.getElementById("bar"), document.getElementById("page")];
+const help = h("dialog.card", { "aria-label": "Keys" },
+  h("h2", "Keys"), facts(KEYS.map(([keys, what]) => [keys.split(" ").map((key) => h("kbd", key)), what])),
+  h("form", { method: "dialog" }, h("button", "Close")));
+let pageKeys = {};
+let wantsSearch = false;
+
+/** Storage may be barred, as in a mail program's preview. */
+function storedTheme(theme) {
+  try {
+    if (theme) localStorage.setItem("factorize-theme", theme);
+    return localStorage.getItem("factorize-theme");
+  } catch {
+    return theme;
+  }
+}
+
+function switchTheme() {
+  const isDark = (document.documentElement.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
+  document.documentElement.dataset.theme = storedTheme(isDark ? "light" : "dark");
+}
+
+function show(run) {
+  const [{ path, params }, address] = [current(), location.hash];
+  const [, number] = path.match(/^factors\/(\d+)$/) ?? [];
+  for (const link of bar.querySelectorAll("nav a")) link.ariaCurrent = link.hash === href(path.split("/")[0]) ? "page" : null;
+  pageKeys = {};
+  scrollTo(0, 0);
+  load(main, async () => {
+    const make = number ? factorPage : PAGES.find((page) => page.path === path)?.make;
+    if (!make) throw new Problem("There is no such page.");
+    const { title, content, keys = {} } = await make(run, params, Number(number));
+    if (address === location.hash) [document.title, pageKeys] = [`${title} · ${run.about.name} · factorize`, keys];
+    if (wantsSearch) setTimeout(search);
+    return content;
+  });
+}
+
+function search() {
+  const input = main.querySelector("[type=search]");
+  wantsSearch = !input;
+  if (input) input.select();
+  else location.hash = href("factors");
+}
+
+function moveFocus(by) {
+  const stops = [...main.querySelectorAll(".stop")];
+  stops[Math.max(0, stops.indexOf(document.activeElement) + by)]?.focus();
+}
+
+function listen(pages) {
+  const everywhere = { "/": search, j: () => moveFocus(1), k: () => moveFocus(-1), d: switchTheme, "?": () => help.showModal() };
+  for (const { key, path } of pages) everywhere[key] = () => (location.hash = href(path));
+  addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || help.open) return;
+    if (event.target.closest("input, textarea, select")) return event.key === "Escape" && event.target.blur();
+    const action = pageKeys[event.key] ?? everywhere[event.key];
+    if (action) event.preventDefault(), action(event);
+  });
+}
+
+async function start() {
+  const packed = document.getElementById("snapshot");
+  const run = await (packed ? openSnapshot(packed.textContent) : openService());
+  const pages = PAGES.filter(({ needsModel }) => run.live || !needsModel);
+  fill(bar,
+    h("a.brand", { href: href("") }, "factorize"),
+    h("nav", pages.map(({ path, name }) => h("a", { href: href(path) }, name))),
+    h("span.note.grow.run", h("bdi", run.about.name), run.live ? !run.about.writable && " · read-only" : " · report"),
+    h("button.plain", { onclick: switchTheme, "aria-label": "Dark or light", title: "Dark or light" }, "◐"),
+    h("button.plain", { onclick: () => help.showModal(), "aria-label": "Keys", title: "Keys" }, "?"));
+  document.body.append(help);
+  listen(pages);
+  addEventListener("hashchange", () => show(run));
+  show(run);
+}
+
+if (storedTheme()) document.documentElement.dataset.theme = storedTheme();
+load(main, start);

@@ -1,0 +1,100 @@
+// The atoms in two dimensions, coloured by peak layer.
+
+import { factorHref, numberIn, remember } from "./address.js";
+import { colour, colourKey, sized, tooltip } from "./charts.js";
+import { empty, fill, h, load, svg, warnings, whole } from "./dom.js";
+import { matches, summary } from "./names.js";
+
+const LIGHTEST = 0.94; // of the scale: its very end is lost on white
+const MOST_ZOOM = 40;
+
+/** Important factors first, each where its name covers no other's. Larger maps and closer views have room for more. */
+function names(visible) {
+  const placed = [];
+  for (const { factor, left, top } of visible) {
+    const text = [...(factor.label ?? factor.top_words[0] ?? "")].slice(0, 22).join("");
+    const half = 3.4 * text.length + 16;
+    if (text.trim() && placed.every((other) => Math.abs(other.left - left) > other.half + half || Math.abs(other.top - top) > 30)) placed.push({ text, left, top, half });
+  }
+  return placed.map(({ text, left, top }) => svg("text.name", { x: left, y: top - 8 }, text));
+}
+
+function atomMap(found, factors, layers, params) {
+  const rank = ({ label, importance, top_words, top_pieces }) => (label ? 1e6 : 0) + Math.max(...importance) * (top_words[0] === top_pieces[0] && top_words[0].length > 2 ? 1 : 0.01);
+  const points = found.map(({ factor, x, y }) => ({ factor: factors[factor], x, y })).sort((a, b) => rank(b.factor) - rank(a.factor));
+  const share = (value) => value >= 0 && value <= 1;
+  const view = { x: numberIn(params.x, share, 0.5), y: numberIn(params.y, share, 0.5), zoom: numberIn(params.zoom, (zoom) => zoom >= 1 && zoom <= MOST_ZOOM, 1) };
+  const height = Math.max(420, innerHeight - 210);
+  const picture = svg("svg", { height, role: "img", "aria-label": "Map of the atoms" });
+  const [holder, count] = [h(".picture.map"), h("span.note.grow", { role: "status" })];
+  let [query, width, visible, drag, saving] = [params.q ?? "", 0, [], null, null];
+  const unit = () => [view.zoom * (Math.min(width, 1.8 * height) - 60), view.zoom * (height - 50)];
+
+  function draw() {
+    const [across, down] = unit();
+    const placed = points.map((point) => ({ ...point, left: width / 2 + (point.x - view.x) * across, top: height / 2 + (point.y - view.y) * down }));
+    const inside = placed.filter(({ left, top }) => left > 0 && left < width && top > 0 && top < height);
+    visible = inside.filter(({ factor }) => matches(factor, query));
+    const radius = Math.min(7, Math.max(2, 150 / Math.sqrt(inside.length)));
+    const dot = ({ factor, left, top }) =>
+      svg("circle.atom", { cx: left, cy: top, r: radius, fill: colour((LIGHTEST * layers.indexOf(factor.peak_layer)) / (layers.length - 1 || 1)) });
+    const others = inside.filter(({ factor }) => !matches(factor, query));
+    fill(picture, svg("g.faded", others.map(dot)), svg("g", visible.map(dot).reverse()), names(visible));
+    fill(count, `${whole(visible.length)} of ${whole(points.length)} factors in view`);
+  }
+
+  function change(changes) {
+    Object.assign(view, changes);
+    for (const axis of "xy") view[axis] = Math.max(0, Math.min(1, view[axis]));
+    draw();
+    clearTimeout(saving); // browsers limit how often an address may change
+    saving = setTimeout(() => holder.isConnected && remember({ x: view.x.toFixed(3), y: view.y.toFixed(3), zoom: view.zoom.toFixed(2) }), 200);
+  }
+
+  /** The point under (left, top) stays where it is. */
+  function zoom(by, left = width / 2, top = height / 2) {
+    const [[across, down], next] = [unit(), Math.max(1, Math.min(MOST_ZOOM, view.zoom * by))];
+    const kept = 1 - view.zoom / next;
+    change(next === 1 ? { zoom: 1, x: 0.5, y: 0.5 } : { zoom: next, x: view.x + (kept * (left - width / 2)) / across, y: view.y + (kept * (top - height / 2)) / down });
+  }
+
+  const pan = (right, down) => change({ x: view.x + right / unit()[0], y: view.y + down / unit()[1] });
+  const under = ({ offsetX, offsetY }) => {
+    const distance = ({ left, top }) => Math.hypot(left - offsetX, top - offsetY);
+    return visible.filter((point) => distance(point) < 12).sort((a, b) => distance(a) - distance(b))[0]?.factor;
+  };
+  holder.append(sized(height, (room) => (picture.setAttribute("width", (width = room)), draw(), picture)));
+  const tip = tooltip(holder);
+  picture.onwheel = (event) => (event.preventDefault(), zoom(Math.exp(-event.deltaY / 400), event.offsetX, event.offsetY));
+  picture.onpointerdown = (event) => (picture.setPointerCapture(event.pointerId), (drag = { x: event.clientX, y: event.clientY, moved: 0 }));
+  picture.onpointermove = (event) => {
+    if (!drag) return tip(under(event) && summary(under(event)), event.offsetX, event.offsetY);
+    const [right, down] = [drag.x - event.clientX, drag.y - event.clientY];
+    drag = { x: event.clientX, y: event.clientY, moved: drag.moved + Math.hypot(right, down) };
+    pan(right, down);
+  };
+  picture.onpointerup = (event) => {
+    if (drag?.moved < 4 && under(event)) location.hash = factorHref(under(event).factor);
+    drag = null;
+  };
+
+  const oninput = ({ target }) => (remember({ q: (query = target.value) }), draw());
+  const tools = h(".row.tools",
+    h("input", { type: "search", placeholder: "Word, label or number", "aria-label": "Search factors", value: query, oninput }),
+    h("span.segments", h("button", { onclick: () => zoom(1 / 1.6), "aria-label": "Zoom out" }, "−"), h("button", { onclick: () => zoom(1.6), "aria-label": "Zoom in" }, "+")),
+    count, colourKey("peak layer", layers[0], layers.at(-1), LIGHTEST));
+  const keys = { "+": () => zoom(1.6), "-": () => zoom(1 / 1.6), ArrowLeft: () => pan(-80, 0), ArrowRight: () => pan(80, 0), ArrowUp: () => pan(0, -80), ArrowDown: () => pan(0, 80) };
+  return { keys, content: [tools, holder, h("p.note", "t-SNE of the atoms. Neighbours are alike; larger distances mean little. Scroll to zoom, and drag to move.")] };
+}
+
+export function mapPage(run, params) {
+  const keys = {};
+  const make = async () => {
+    const [points, factors] = await Promise.all([run.map(), run.factors()]);
+    if (!points.length) return empty("No factor fires on this corpus.");
+    const map = atomMap(points, factors, run.about.layers, params);
+    Object.assign(keys, map.keys);
+    return [map.content, warnings(points.notes)];
+  };
+  return { title: "Map", content: load(h("section.card"), make, "Laying out the map, which takes a while the first time…"), keys };
+}

@@ -1,0 +1,68 @@
+// A run, as the service gives it. `snapshot.js` has the same calls for a report, as far as `live`.
+
+import { Problem } from "./dom.js";
+
+const API = "api/v1";
+const PAGE = 10000;
+
+async function call(path, { query = {}, body, method = body ? "POST" : "GET" } = {}) {
+  const sent = body && { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
+  const response = await fetch(`${path}?${new URLSearchParams(query)}`, { method, ...sent }).catch(() => {
+    throw new Problem("The service does not answer. Is it still running?", true);
+  });
+  const result = await response.json().catch(() => null);
+  if (!response.ok || result === null) {
+    const message = result?.detail ?? `The service answered ${response.status} ${response.statusText}.`;
+    throw new Problem(message, response.status === 429 || response.status >= 500);
+  }
+  return Object.assign(result, { notes: JSON.parse(response.headers.get("Factorize-Warnings") ?? "[]") });
+}
+
+async function all(path, query = {}) {
+  let [items, total] = [[], 1];
+  while (items.length < total) {
+    const page = await call(path, { query: { ...query, offset: items.length, limit: PAGE } });
+    [items, total] = [items.concat(page.items), page.items.length ? page.total : 0];
+  }
+  return items;
+}
+
+/** A failure is not kept. */
+function once(make) {
+  let kept;
+  return () => (kept ??= make().catch((error) => ((kept = null), Promise.reject(error))));
+}
+
+export async function openService() {
+  const table = once(() => all(`${API}/factors`));
+  let modelLoaded = false;
+  const ask = (path, options) => call(path, options).then((result) => ((modelLoaded = true), result));
+  const [about, health] = await Promise.all([call("explorer/about"), call(`${API}/health`)]);
+  modelLoaded = health.model_loaded;
+  return {
+    about,
+    /** Labels are read afresh, since others may be writing them. */
+    async factors() {
+      const [factors, labels] = await Promise.all([table(), all(`${API}/labels`)]);
+      const byFactor = new Map(labels.map(({ factor, label }) => [factor, label]));
+      return factors.map((factor) => ({ ...factor, label: byFactor.get(factor.factor) ?? null }));
+    },
+    factor: (factor) => call(`${API}/factors/${factor}`),
+    contexts: (factor, layer, limit) => call(`${API}/factors/${factor}/contexts`, { query: { layer, limit, shaded: true } }),
+    distribution: (factor, layer) => call("explorer/distribution", { query: { factor, layer } }),
+    overview: () => call("explorer/overview"),
+    map: once(() => call("explorer/map")),
+
+    live: true,
+    working: () => (modelLoaded ? "Asking the model…" : "Loading the model, which takes a while the first time…"),
+    withWord: (word) => all(`${API}/factors`, { word }),
+    label: (factor, label) => call(`${API}/factors/${factor}/label`, { method: "PUT", body: { label } }),
+    neighbors: (factor, layer, vocabulary) => call(`${API}/factors/${factor}/neighbors`, { query: { layer, n: 8, vocabulary } }),
+    evaluate: () => call("explorer/evaluate", { method: "POST" }),
+    weights: (factor, layer, token) => call("explorer/weights", { body: { factor, layer, token } }),
+    inspect: (text) => ask(`${API}/inspect`, { query: { limit: PAGE }, body: { text } }),
+    search: (body) => ask(`${API}/search`, { body }),
+    steer: (body) => ask(`${API}/steer`, { body }),
+    exportHref: (query) => `${API}/export?${new URLSearchParams(query)}`,
+  };
+}

@@ -1,0 +1,44 @@
+// A text's tokens by layers. A cell names its strongest factor, or is shaded by the one that is followed.
+
+import { fixed, h } from "./dom.js";
+import { piece } from "./text.js";
+
+const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
+
+/** `tokens` has a list for each token, with an entry for each layer. `pick` gets a token's and a layer's place. */
+export function tokenGrid(tokens, layers, factors, pick) {
+  const cells = tokens.map((entries, row) => entries.map((_, column) => h("td", { role: "gridcell", tabindex: -1, onclick: () => pick(row, column) })));
+  let at = [0, 0];
+  const rows = tokens.map(([{ piece: text }], row) => h("tr", h("th", { scope: "row", onclick: () => pick(row, at[1]) }, piece(text)), cells[row]));
+  const head = h("tr", h("th.note", "layer"), layers.map((layer) => h("th", { scope: "col" }, layer)));
+  const element = h(".scrolls.tall", h("table.tokens", { role: "grid", "aria-label": "Tokens by layers" }, h("thead", head), h("tbody", rows)));
+
+  /** Of a factor's number, or of null for each cell's strongest. */
+  function follow(number) {
+    const chosen = tokens.map((entries) => entries.map((entry) => (number == null ? entry.factors[0] : entry.factors.find(({ factor }) => factor === number))));
+    const full = Math.max(...chosen.flat().map((entry, at) => (tokens[Math.floor(at / layers.length)][at % layers.length].outlier ? 0 : (entry?.activation ?? 0))), 1e-9);
+    chosen.forEach((entries, row) => entries.forEach((entry, column) => {
+      const [cell, factor] = [cells[row][column], factors[entry?.factor]];
+      cell.className = number == null ? "strongest" : "raises";
+      cell.style.setProperty("--shade", Math.min(1, (entry?.activation ?? 0) / full).toFixed(3));
+      cell.textContent = !entry ? "" : number == null ? entry.factor : fixed(entry.activation, 1);
+      cell.title = entry ? `factor ${entry.factor}, ${fixed(entry.activation)}: ${factor.label ?? factor.top_words.join(" ")}` : "";
+    }));
+  }
+
+  function mark(row, column) {
+    const [before, now] = [cells[at[0]][at[1]], cells[row][column]];
+    Object.assign(before, { tabIndex: -1, ariaSelected: null });
+    Object.assign(now, { tabIndex: 0, ariaSelected: "true" });
+    at = [row, column];
+    return now;
+  }
+
+  const move = ([down, right]) => () => {
+    const [row, column] = [at[0] + down, at[1] + right];
+    if (!cells[row]?.[column]) return;
+    pick(row, column);
+    cells[row][column].focus();
+  };
+  return { element, follow, mark, keys: Object.fromEntries(Object.entries(MOVES).map(([key, by]) => [key, move(by)])) };
+}

@@ -1,0 +1,144 @@
+"""Results as static HTML. Notebooks drop scripts and style sheets, so styles are inline and suit light and dark."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from factorize.analysis.contexts import Context, Located
+from factorize.analysis.explanation import ExplainedContext, Explanation
+from factorize.analysis.factors import Factor
+from factorize.analysis.info import RunInfo
+from factorize.analysis.search import Match
+from factorize.coding.words import trim
+from factorize.display import DisplayedList, as_html
+from factorize.views.shading import Weighed, stretches
+
+_ROWS = 50
+_RAISES, _LOWERS = "230,140,0", "60,150,230"
+_WORD = "font-weight:600;text-decoration:underline"
+
+
+def _block(content: str) -> str:
+    """The classes keep MathJax from reading the text between two dollar signs as a formula."""
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="line-height:1.5">{content}</div>'
+
+
+def _own(text: str) -> str:
+    """Users' text, whose direction does not spill into what stands beside it."""
+    return f"<bdi>{escape(text)}</bdi>"
+
+
+def _dim(content: str) -> str:
+    return f'<span style="opacity:.65">{content}</span>'
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Cells are HTML."""
+
+    def row(tag: str, cells: Sequence[object]) -> str:
+        return "".join(f'<{tag} style="text-align:start;padding:.25em .6em">{cell}</{tag}>' for cell in cells)
+
+    body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in rows)
+    head = f"<thead><tr>{row('th', headers)}</tr></thead>" if headers else ""
+    return f'<table style="table-layout:auto;margin-left:0">{head}<tbody>{body}</tbody></table>'
+
+
+def _bars(values: Sequence[float]) -> str:
+    peak, width = max(values), max(1, min(6, 120 // len(values)))
+    style = f"display:inline-block;width:{width}px;margin-right:1px;background:rgb({{}});height:{{:.0f}}px"
+    shapes = ((_RAISES if value == peak > 0 else _LOWERS, 1 + 19 * value / (peak or 1)) for value in values)
+    bars = "".join(f'<span style="{style.format(*shape)}"></span>' for shape in shapes)
+    return f'<span style="white-space:nowrap">{bars}</span>'
+
+
+def _word(word: str, piece: str) -> str:
+    if not word.strip():
+        return _own(repr(word))
+    before, piece, after = map(escape, word.partition(piece) if piece else ("", word, ""))
+    return f"<bdi>{before and _dim(before)}{piece}{after and _dim(after)}</bdi>"
+
+
+def _factor_table(factors: Sequence[Factor]) -> str:
+    rows = (
+        [
+            f"<b>{factor.factor}</b>",
+            factor.level or "dead",
+            "" if factor.peak_layer is None else factor.peak_layer,
+            _bars(factor.importance),
+            f"{factor.density:.2%}",
+            " · ".join(map(_word, factor.top_words, factor.top_pieces)),
+            _own(factor.label or ""),
+        ]
+        for factor in factors
+    )
+    return _table(["factor", "level", "peak layer", "by layer", "fires", "top words", "label"], rows)
+
+
+def _shaded(piece: str, colour: str, shade: float, is_word: bool, title: str) -> str:
+    style = f"background:rgba({colour},{0.6 * shade:.2f});{_WORD * is_word}"
+    return f'<span style="{style}" title="{title}">{escape(piece)}</span>'
+
+
+def _weighed(weighed: Weighed) -> str:
+    parts = []
+    for at in stretches(weighed):
+        piece, colour = weighed.text[at.start : at.end], _RAISES if at.weight > 0 else _LOWERS
+        is_plain = not (at.weight or at.is_word)
+        parts.append(escape(piece) if is_plain else _shaded(piece, colour, at.shade, at.is_word, f"{at.weight:+.2f}"))
+    return f'<div dir="auto">{"".join(parts)}</div>'
+
+
+def _line(context: Located) -> str:
+    if isinstance(context, ExplainedContext):
+        return _weighed(context)
+    text, (start, end) = context.text, trim(context.text, context.start, context.end)
+    before = "…" * (start > 70) + text[max(0, start - 70) : start]
+    after = text[end : end + 50] + "…" * (len(text) > end + 50)
+    return f'<div dir="auto">{escape(before)}{_shaded(text[start:end], _RAISES, 1, True, "")}{escape(after)}</div>'
+
+
+def _context_table(contexts: Sequence[Context | Match]) -> str:
+    rows = (
+        [f"{c.activation if isinstance(c, Context) else c.score:.2f}", c.layer, _line(c), _dim(_own(c.source.place))]
+        for c in contexts
+    )
+    return _table(["activation" if isinstance(contexts[0], Context) else "cosine", "layer", "context", "source"], rows)
+
+
+@as_html.register(Factor)
+@as_html.register(Located)
+def _one(result: Factor | Located) -> str | None:
+    return _several(DisplayedList([result]))
+
+
+@as_html.register
+def _several(results: DisplayedList) -> str | None:
+    shown = results[:_ROWS]
+    rest = _dim(f"The first {_ROWS} of {len(results):,}. Slice the list for others.") * (len(results) > _ROWS)
+    for kind, table in ((Factor, _factor_table), (Context | Match, _context_table)):
+        if shown and all(isinstance(result, kind) for result in shown):
+            return _block(table(shown) + rest)
+    return None
+
+
+@as_html.register
+def _explanation(found: Explanation) -> str:
+    name = f"<b>Factor {found.factor}</b> {_own(found.label or '')}"
+    about = f"activation {found.activation:.2f} at layer {found.layer}, weighed by {found.method}:"
+    key = f"{_shaded('raises', _RAISES, 1, False, '')} {_shaded('lowers', _LOWERS, 1, False, '')}"
+    return _block(f"<p>{name} {_dim(about)} {key}</p>{_weighed(found)}")
+
+
+def run_html(info: RunInfo, highlights: Sequence[Factor]) -> str:
+    rows = [
+        ["model", f"{_own(info.model)}, {len(info.layers)} layer(s) of width {info.width:,}"],
+        ["corpus", f"{info.tokens:,} tokens in {info.windows:,} windows"],
+    ]
+    if info.penalty is not None:
+        rows.append(["dictionary", f"{info.factors:,} factors, penalty {info.penalty:.3g}"])
+    if (held := info.held_out) and held["fvu"] is not None:
+        figures = "{l0:.1f} non-zeros leave {fvu:.3f} of the variance unexplained, or {fvu_refit:.3f} when refitted"
+        rows.append(["held out", figures.format(**held)])
+    if waiting := [name for name, stage in info.stages.items() if stage["state"] != "finished"]:
+        rows.append(["unfinished", escape(", ".join(waiting))])
+    examples = f"<p>Strong factors from each depth</p>{_factor_table(highlights)}" if highlights else ""
+    return _block(f"<p><b>Run {_own(info.path)}</b></p>{_table([], rows)}{examples}")

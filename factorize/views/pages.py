@@ -1,0 +1,50 @@
+"""What the served explorer and the report have in common: the files in `explorer/`, and the overview's facts."""
+
+from functools import cache
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Any
+
+from factorize.analysis.advice import advise
+from factorize.analysis.factors import highlights
+from factorize.analysis.info import describe_run
+from factorize.analysis.reader import Reader
+from factorize.store.evaluations import fullest_evaluation
+from factorize.version import __version__
+
+_FILES_NAMED = 5
+
+
+@cache
+def assets() -> dict[str, str]:
+    found = files("factorize.views").joinpath("explorer").iterdir()
+    return dict(sorted((asset.name, asset.read_text("utf-8")) for asset in found if not asset.name.startswith(".")))
+
+
+def page(head: str) -> str:
+    return assets()["index.html"].replace("<!-- head -->", head)
+
+
+def about(reader: Reader) -> dict[str, Any]:
+    """Files and folders go by their last names, since a report is for sending to others."""
+    info, manifest = describe_run(reader.folder), reader.folder.manifest
+    shown = ("width", "layers", "tokens", "windows", "factors", "penalty", "held_out", "curve", "dead")
+    corpus = manifest["corpus"]["files"]
+    return {
+        **{name: getattr(info, name) for name in shown},
+        "version": __version__,
+        "name": reader.folder.path.name,
+        "model": info.model if info.commit else PurePath(info.model).name,
+        "causal": manifest["model"]["causal"],
+        "files": [PurePath(file).name for file in corpus[:_FILES_NAMED]],
+        "file_count": len(corpus),
+        "settings": {name: info.settings.get(name) for name in ("normalize", "steps", "contexts", "importance_k")},
+    }
+
+
+def overview(reader: Reader) -> dict[str, Any]:
+    found = fullest_evaluation(reader.folder)
+    return {
+        "evaluation": found and {**vars(found), "warnings": advise(found, reader.tol)},
+        "highlights": [factor.factor for factor in highlights(reader, 6)],
+    }

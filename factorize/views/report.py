@@ -1,0 +1,121 @@
+"""The explorer as one HTML file, with a snapshot of the run inside it. `explorer/snapshot.js` reads that."""
+
+import gzip
+import hashlib
+import json
+from base64 import b64encode
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any
+
+from factorize.analysis.atom_map import atom_map
+from factorize.analysis.contexts import top_contexts
+from factorize.analysis.distribution import ShadedContext, distribution, shade
+from factorize.analysis.factors import Factor, describe_factor
+from factorize.analysis.reader import Reader
+from factorize.config import PathLike
+from factorize.errors import FactorizeError
+from factorize.progress import Progress, Report
+from factorize.store.disk import write_file
+from factorize.views.pages import about, assets, overview, page
+
+# These bound the size by the number of factors, however large the corpus is.
+_OFF_PEAK, _SAMPLES = 3, 2  # contexts at each other layer, and of each band of activations at the peak
+_BEFORE, _AFTER = 120, 90  # characters
+_MOST_FACTORS = 32_768  # more would pass the longest string that a browser holds
+
+
+class _Excerpts:
+    """Each window's text is kept once, and only as far as its contexts need."""
+
+    def __init__(self) -> None:
+        self._windows: dict[int, tuple[ShadedContext, int, int]] = {}
+
+    def pack(self, context: ShadedContext) -> list[Any]:
+        first, last = max(0, context.start - _BEFORE), context.end + _AFTER
+        kept, low, high = self._windows.get(context.window, (context, first, last))
+        self._windows[context.window] = (kept, min(low, first), max(high, last))
+        fired = [
+            (at.start - context.start, at.end - at.start, round(at.activation, 2))
+            for at in context.fired
+            if at.end > first and at.start < last
+        ]
+        flat = [number for entry in fired for number in entry]
+        return [context.window, context.start, context.end, round(context.activation, 2), flat]
+
+    def windows(self) -> dict[int, list[Any]]:
+        return {
+            window: [context.text[low:high], low, len(context.text), context.source.place]
+            for window, (context, low, high) in self._windows.items()
+        }
+
+
+def _details(reader: Reader, factor: int, count: int, excerpts: _Excerpts) -> dict[str, Any]:
+    peak = reader.peak_layer(factor)
+    found = top_contexts(reader, [(factor, layer) for layer in reader.layers if layer != peak], min(count, _OFF_PEAK))
+    lists: dict[int, list[Any]] = {layer: [] for layer in reader.layers}
+    for context in shade(reader, found + top_contexts(reader, [(factor, peak)], count)):
+        lists[context.layer].append(excerpts.pack(context))
+    spread = distribution(reader, factor, peak, _SAMPLES)
+    bands = [{**vars(band), "contexts": [*map(excerpts.pack, band.contexts)]} for band in spread.bands]
+    return {"contexts": lists, "distribution": {**vars(spread), "bands": bands}}
+
+
+def _without_paths(factor: Factor) -> Factor:
+    match = factor.best_match
+    return replace(factor, best_match=match and replace(match, run=PurePath(match.run).name))
+
+
+def snapshot(reader: Reader, count: int, report: Report) -> dict[str, Any]:
+    excerpts, details = _Excerpts(), []
+    for factor in range(reader.factors):
+        details.append(_details(reader, factor, count, excerpts))
+        report(Progress("report", factor + 1, reader.factors, "factors"))
+    return {
+        "about": about(reader),
+        "overview": overview(reader),
+        "factors": [_without_paths(describe_factor(reader, factor)) for factor in range(reader.factors)],
+        "map": atom_map(reader),
+        "margins": [_BEFORE, _AFTER],
+        "windows": excerpts.windows(),
+        "details": details,
+    }
+
+
+def _data_url(kind: str, content: str) -> str:
+    return f"data:{kind};base64,{b64encode(content.encode()).decode()}"
+
+
+def _head(data: dict[str, Any]) -> str:
+    """Users' text is in the compressed snapshot alone, where it cannot end a tag."""
+    # A module in a data URL has no place that `./` could start from, so the import map names them all.
+    modules = {
+        f"explorer/{name}": _data_url("text/javascript", code.replace(' from "./', ' from "explorer/'))
+        for name, code in assets().items()
+        if name.endswith(".js")
+    }
+    main = modules.pop("explorer/main.js")
+    imports = json.dumps({"imports": modules})
+    digest = b64encode(hashlib.sha256(imports.encode()).digest()).decode()
+    policy = f"default-src 'none'; script-src data: 'sha256-{digest}'; style-src data:; img-src data:; base-uri 'none'"
+    packed = gzip.compress(json.dumps(data, default=vars, separators=(",", ":")).encode(), 6, mtime=0)
+    return (
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}; form-action \'none\'">\n'
+        f'<link rel="icon" href="{_data_url("image/svg+xml", assets()["icon.svg"])}">\n'
+        f'<link rel="stylesheet" href="{_data_url("text/css", assets()["style.css"])}">\n'
+        f'<script type="importmap">{imports}</script>\n<script type="module" src="{main}"></script>\n'
+        f'<script type="application/gzip" id="snapshot">{b64encode(packed).decode()}</script>'
+    )
+
+
+def write_report(reader: Reader, out: PathLike, count: int, overwrite: bool, report: Report) -> Path:
+    path = Path(out).expanduser()
+    reader.folder.require("encode")
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise FactorizeError(f"Cannot write a report to {out}. Give --out as a file ending in .html.")
+    if path.exists() and not overwrite:
+        raise FactorizeError(f"{out} exists. Give another --out, or add --overwrite.")
+    if reader.factors > _MOST_FACTORS:
+        raise FactorizeError(f"A report holds up to {_MOST_FACTORS:,} factors; got {reader.factors:,}. Use `serve`.")
+    write_file(path, page(_head(snapshot(reader, count, report))).encode())
+    return path
