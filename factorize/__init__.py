@@ -31,6 +31,7 @@ if _TYPE_CHECKING:
     from factorize.sparse.solvers import sparse_encode
     from factorize.store.evaluations import Evaluation
     from factorize.store.text import Source
+    from factorize.web.server import serve
 
 _HOMES = {
     "analysis.comparison": ["Comparison"],
@@ -54,6 +55,7 @@ _HOMES = {
     "sparse.solvers": ["sparse_encode"],
     "store.evaluations": ["Evaluation"],
     "store.text": ["Source"],
+    "web.server": ["serve"],
 }
 
 __all__ = [
@@ -84,6 +86,7 @@ __all__ = [
     "encode",
     "index",
     "open_run",
+    "serve",
     "sparse_encode",
     "train",
 ]

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from factorize.cli import ask, evidence, label, make, why
+from factorize.cli import ask, evidence, label, make, share, why
 from factorize.cli.output import note
 from factorize.errors import FactorizeError
 from factorize.ranks import PeerError, launched_rank
@@ -22,6 +22,7 @@ app = typer.Typer(
 _PANELS: dict[str, list[Any]] = {
     "Make a run": [make.demo, make.run, make.collect, make.train, make.encode, make.index],
     "Read a run": [ask.info, ask.factors, ask.top, ask.search, ask.plot, label.label, ask.export],
+    "Browse a run": [share.serve, share.report],
     "Ask why": [why.inspect, why.explain, why.levels, why.neighbors, why.steer],
     "Weigh the evidence": [evidence.evaluate, evidence.compare, evidence.probe],
 }

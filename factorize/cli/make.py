@@ -47,6 +47,7 @@ def _suggest_next(made: "Run") -> None:
         suggest(*(command(stage, info.path) for stage in waiting))
     else:
         suggest(
+            command("serve", info.path),
             command("factors", info.path),
             command("top", info.path, next((factor.factor for factor in made.highlights(1)), 0)),
             command("plot", info.path, "--out", "importance.png"),
@@ -108,6 +109,7 @@ def demo(out: NewRun = "runs/demo", as_json: Json = False, **settings: Any) -> N
         for factor in shown:
             screen.print("", factor_sample(screen, factor, made.top_contexts(factor.factor, n=4), made.layers))
     suggest(
+        command("serve", out),
         command("factors", out, "--word", "class"),
         command("top", out, shown[-1].factor, "--layer", made.layers[0], "--layer", made.layers[-1]),
         command("search", out, "Dividing by zero raises an error.", "--word", "raises"),

@@ -1,0 +1,73 @@
+"""What the service needs of a run beyond its public calls."""
+
+from typing import Any
+
+from factorize.analysis import distribution, explanation
+from factorize.analysis.atom_map import Point, atom_map
+from factorize.analysis.attribution import DEFAULT_METHOD, Method
+from factorize.analysis.contexts import Context, contexts_at
+from factorize.analysis.reader import check_count
+from factorize.api.run import Run, open_run
+from factorize.config import PathLike
+from factorize.progress import silent
+from factorize.store.folder import Folder
+from factorize.views import pages
+
+_WARMED_SHARDS = 64
+
+
+class BrowsedRun(Run):
+    def __init__(self, run: PathLike, read_only: bool) -> None:
+        """A `Run` brings its model along."""
+        opened = run if isinstance(run, Run) else open_run(run)
+        super().__init__(Folder(opened.path, read_only=read_only), opened._model)
+        self._folder.name = opened._folder.name
+        self._folder.require("encode")
+
+    @property
+    def is_writable(self) -> bool:
+        return self._folder.is_writable()
+
+    @property
+    def has_model(self) -> bool:
+        return "_coder" in vars(self)
+
+    @property
+    def factor_count(self) -> int:
+        return self._reader.factors
+
+    def warm_up(self) -> None:
+        """Check and read what the first pages would otherwise wait for."""
+        self.factor(0)
+        for layer in self.layers:
+            self._reader.top_list(layer)
+        for shard in range(min(self._reader.layout.shards, _WARMED_SHARDS)):
+            self._reader.text_shard(shard)
+            self._reader.activations.outliers(self.layers[0], shard)
+
+    def about(self) -> dict[str, Any]:
+        return {**pages.about(self._reader), "writable": self.is_writable}
+
+    def overview(self) -> dict[str, Any]:
+        return pages.overview(self._reader)
+
+    def atom_map(self) -> list[Point]:
+        return atom_map(self._reader)
+
+    def context_page(
+        self, factor: int, layer: int | None, offset: int, limit: int, shaded: bool
+    ) -> tuple[list[Context], int]:
+        """And how many there are in all."""
+        factor, layer = self._at(factor, layer)
+        found = self.top_contexts(factor, layer, offset + limit)[offset:]
+        total = int((self._reader.top_list(layer).tokens[factor] >= 0).sum())
+        return [*distribution.shade(self._reader, found)] if shaded else found, total
+
+    def distribution(self, factor: int, layer: int | None, samples: int) -> distribution.Distribution:
+        return distribution.distribution(self._reader, *self._at(factor, layer), samples)
+
+    def weights(self, factor: int, layer: int, token: int) -> list[explanation.TokenWeight]:
+        """Of any token of the corpus. They are stored, as those of `top_contexts` are."""
+        token = check_count(token, "token", 0, self._reader.layout.tokens - 1)
+        contexts, method = contexts_at(self._reader, [(token, *self._at(factor, layer), 0)]), Method.of(DEFAULT_METHOD)
+        return explanation.explain_contexts(self._reader, lambda: self._coder, contexts, method, silent)[0].tokens

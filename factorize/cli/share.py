@@ -1,0 +1,56 @@
+"""The commands that show a run in a browser."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import factorize
+from factorize.cli.options import PROCESS, Json, MovedModel, RunPath, given, with_settings
+from factorize.cli.output import note, print_json, wrote
+from factorize.progress import Progress
+
+
+@with_settings(*PROCESS)
+def serve(
+    run: RunPath,
+    host: Annotated[str, typer.Option(metavar="H", help="Any address but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="P", help="0 takes a free one.")] = 8000,
+    token: Annotated[
+        str | None, typer.Option(metavar="T", envvar="FACTORIZE_TOKEN", help="A secret that every client must give.")
+    ] = None,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Refuse labels, and write nothing to RUN.")] = False,
+    root_path: Annotated[str, typer.Option(metavar="P", help="The path prefix under which a proxy shows it.")] = "",
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A name that browsers reach it by, such as a hub's.")
+    ] = None,
+    model: MovedModel = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Browse the factors in a browser, and query them over HTTP."""
+
+    def announce(ready: Progress) -> None:
+        if as_json:
+            print_json({"url": ready.message})
+            sys.stdout.flush()
+        note(f"Serving {run} at {ready.message} until Ctrl-C.")
+
+    opened = factorize.open_run(run, model=model, **given(settings))
+    where: dict[str, Any] = {"host": host, "port": port, "root_path": root_path, "allow_host": allow_host or ()}
+    factorize.serve(opened, token=token, read_only=read_only, progress=announce, **where)
+
+
+def report(
+    run: RunPath,
+    out: Annotated[str, typer.Option(metavar="FILE", help="An .html file.")],
+    n: Annotated[int, typer.Option("-n", metavar="N", help="Top contexts for each factor, at its peak layer.")] = 10,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier report.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write the explorer as one file that opens offline."""
+    from factorize.cli.progress_bars import showing_progress
+
+    with showing_progress() as progress:
+        factorize.open_run(run).report(out, n=n, overwrite=overwrite, progress=progress)
+    wrote(out, as_json)

@@ -1,0 +1,61 @@
+"""The application: its routes, what stands before them, and how errors reach the client."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.types import ASGIApp
+
+from factorize.errors import FactorizeError, ModelError
+from factorize.version import __version__
+from factorize.web.access import Access
+from factorize.web.explorer import explorer_routes
+from factorize.web.guard import Guard
+from factorize.web.lanes import WARNINGS, as_json
+from factorize.web.service import Served, label_routes, model_routes, reading_routes
+from factorize.web.shapes import MOST_BYTES, Problem, problems
+
+API = "/api/v1"
+_ABOUT = (
+    "One run's factors. Offsets count Unicode code points. Warnings come as a JSON list in the header "
+    f"`{WARNINGS}`. A body over {MOST_BYTES:,} bytes gets 413."
+)
+_REFUSALS = problems(
+    http_400="The Host is not allowed, or the body cannot be read.",
+    http_401="The service has a token, and `Authorization: Bearer` does not give it.",
+    http_403="The request comes from another site's page, or would change a read-only run.",
+    http_422="The request cannot be answered as it stands. `detail` says why.",
+)
+
+
+async def _mistake(_: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        # FastAPI's own answer repeats the input, which may be long, or not valid as UTF-8.
+        faults = (f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg']}" for fault in error.errors()[:5])
+        error = FactorizeError("; ".join(faults))
+    response = as_json(Problem(str(error)))
+    response.status_code = 503 if isinstance(error, ModelError) else 422
+    return response
+
+
+def make_app(served: Served, access: Access) -> ASGIApp:
+    app = FastAPI(
+        title="factorize",
+        version=__version__,
+        description=_ABOUT,
+        openapi_url=f"{API}/openapi.json",
+        docs_url=None,  # both viewers load their scripts from other sites
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={FactorizeError: _mistake, RequestValidationError: _mistake},
+    )
+    for routes in (reading_routes, label_routes, model_routes):
+        app.include_router(routes(served), prefix=API, responses=_REFUSALS)
+    app.include_router(explorer_routes(served))
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def where_tools_look() -> Response:
+        return RedirectResponse(f"{API[1:]}/openapi.json")
+
+    return Guard(RequestBodyLimitMiddleware(app, MOST_BYTES), access)

@@ -1,0 +1,68 @@
+"""The explorer's files, and the routes that only its pages use. These may change between releases."""
+
+from functools import partial
+from pathlib import PurePath
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse
+
+from factorize.views.pages import assets, page
+from factorize.web.lanes import answer
+from factorize.web.service import Served
+from factorize.web.shapes import Body
+
+_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_SAMPLES = 4
+
+
+class Weigh(Body):
+    factor: int
+    layer: int
+    token: int
+
+
+def _head() -> str:
+    """Every address is relative, so the page works under any prefix."""
+    links = [f'<link rel="modulepreload" href="explorer/{name}">' for name in assets() if name.endswith(".js")]
+    links += ['<link rel="icon" href="explorer/icon.svg">', '<link rel="stylesheet" href="explorer/style.css">']
+    return "\n".join([*links, '<script type="module" src="explorer/main.js"></script>'])
+
+
+def explorer_routes(served: Served) -> APIRouter:
+    router, run = APIRouter(include_in_schema=False), served.run
+
+    @router.get("/")
+    async def index() -> Response:
+        return HTMLResponse(page(_head()))
+
+    @router.get("/explorer/about")
+    def about() -> Response:
+        return answer(run.about)
+
+    @router.get("/explorer/overview")
+    def overview() -> Response:
+        return answer(run.overview)
+
+    @router.get("/explorer/distribution")
+    def distribution(factor: int, layer: int) -> Response:
+        return answer(partial(run.distribution, factor, layer, _SAMPLES))
+
+    @router.get("/explorer/map")
+    async def atom_map(request: Request) -> Response:
+        return await served.slow.answer(request, run.atom_map)
+
+    @router.post("/explorer/weights")
+    async def weights(request: Request, body: Weigh) -> Response:
+        return await served.model.answer(request, partial(run.weights, **vars(body)))
+
+    @router.post("/explorer/evaluate")
+    async def evaluate(request: Request) -> Response:
+        return await served.model.answer(request, partial(run.evaluate, loss_tokens=0))
+
+    @router.get("/explorer/{name}")
+    async def asset(name: str) -> Response:
+        if name not in assets() or (kind := _TYPES.get(PurePath(name).suffix)) is None:
+            raise HTTPException(404)
+        return Response(assets()[name], media_type=kind)
+
+    return router

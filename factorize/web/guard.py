@@ -1,0 +1,83 @@
+"""What every request passes first: its host, its origin, its token and its path prefix."""
+
+from urllib.parse import quote, unquote
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from factorize.views.pages import assets
+from factorize.web.access import Access, host_name
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+_FOR_THE_TOKEN_FORM = ("/explorer/style.css", "/explorer/icon.svg")
+
+
+def _refusal(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:
+    return JSONResponse({"detail": detail}, status, headers)
+
+
+def _is_foreign(request: Request) -> bool:
+    """A browser's own word comes first, since a proxy may have changed the Host. Scripts send neither header."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2].lower() != request.headers["host"].lower()
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        # Some proxies take the prefix off, and others leave it on.
+        prefix, path = self._access.root_path, scope["path"]
+        path = path.removeprefix(prefix) if f"{path}/".startswith(f"{prefix}/") else path
+        scope = {**scope, "root_path": prefix, "path": prefix + path}
+        await (self._intercept(Request(scope), path) or self._app)(scope, receive, send_with_headers)
+
+    def _intercept(self, request: Request, path: str) -> Response | None:
+        if not self._access.allows_host(host := request.headers.get("host", "")):
+            name = host_name(host)[:100]
+            return _refusal(400, f"This service does not answer as {name!r}. If that is meant, give it --allow-host.")
+        # Another site may link to the page, and nothing more: even reading can set work going.
+        if (request.method != "GET" or path not in ("", "/")) and _is_foreign(request):
+            return _refusal(403, "Requests from other sites' pages are refused.")
+        if not path:
+            query = request.scope["query_string"].decode("latin-1")
+            return RedirectResponse(f"{quote(self._access.root_path)}/{query and '?'}{query}")
+        return None if self._access.token is None or path in _FOR_THE_TOKEN_FORM else self._ask_token(request, path)
+
+    def _ask_token(self, request: Request, path: str) -> Response | None:
+        """A browser gives it once, in the address, and then keeps it as a cookie. So shared links never hold it."""
+        cookie = f"factorize-{(request.scope.get('server') or ('', 0))[1]}"  # all ports of a host share its cookies
+        if path == "/" and self._access.is_token(given := request.query_params.get("token", "")):
+            response = RedirectResponse("./", 303)
+            root, is_secure = quote(self._access.root_path) or "/", request.scope["scheme"] == "https"
+            response.set_cookie(cookie, quote(given, ""), path=root, secure=is_secure, httponly=True, samesite="lax")
+            return response
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        offered = (bearer.strip() * (scheme.lower() == "bearer"), unquote(request.cookies.get(cookie, "")))
+        if any(map(self._access.is_token, offered)):
+            return None
+        challenge = {"WWW-Authenticate": "Bearer"}
+        if path == "/":
+            wrong = "That is not the token." * ("token" in request.query_params)
+            return HTMLResponse(assets()["token.html"].replace("<!-- wrong -->", wrong), 401, challenge)
+        return _refusal(401, "This service needs its token, as the header `Authorization: Bearer TOKEN`.", challenge)

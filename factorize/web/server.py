@@ -1,0 +1,77 @@
+"""Serving a run until the process is stopped."""
+
+import errno
+import os
+import socket
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from urllib.parse import quote
+
+import uvicorn
+
+from factorize.analysis.reader import check_count
+from factorize.api.arguments import check_strings
+from factorize.api.browsing import BrowsedRun
+from factorize.config import PathLike
+from factorize.errors import FactorizeError
+from factorize.progress import Progress, Report
+from factorize.web.access import Access
+from factorize.web.app import make_app
+from factorize.web.service import Served
+
+# Each time that a request lets go of the GIL, it waits this long for a busy thread to give it back. Python's 5 ms
+# would make browsing crawl while the model's libraries are imported.
+_SWITCH_SECONDS = 0.0005
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cure = "Give another --port, or 0 for any." if error.errno == errno.EADDRINUSE else "Check --host and --port."
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address is known"
+        raise FactorizeError(f"Cannot listen on {host} port {port}: {cause}. {cure}") from None
+    # asyncio sets this only on sockets of its own making. Without it, each answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def make_server(served: Served, access: Access) -> uvicorn.Server:
+    # No access log: the first address that a browser asks for holds the token.
+    quiet = {"log_config": None, "log_level": "warning", "access_log": False, "server_header": False}
+    config = uvicorn.Config(make_app(served, access), ws="none", timeout_graceful_shutdown=5, **quiet)  # type: ignore[arg-type]
+    return uvicorn.Server(config)
+
+
+def _address(listener: socket.socket, access: Access) -> str:
+    host, port = listener.getsockname()[:2]
+    host = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    return f"http://{host}:{port}{quote(access.root_path)}/"
+
+
+def serve(
+    run: PathLike,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    read_only: bool = False,
+    root_path: str = "",
+    allow_host: str | Iterable[str] = (),
+    progress: Report | None = None,
+) -> None:
+    """Serve the explorer and the JSON routes until interrupted. `progress` gets the address, as its message."""
+    check_strings(host=host, token=token, root_path=root_path)
+    access = Access.of(host, token, [allow_host] if isinstance(allow_host, str) else allow_host, root_path)
+    opened, switch = BrowsedRun(run, read_only), sys.getswitchinterval()
+    with listen(host, check_count(port, "--port", 0, 65535)) as listener, suppress(KeyboardInterrupt):
+        opened.warm_up()
+        server = make_server(Served(opened), access)
+        if progress:
+            progress(Progress("serve", message=_address(listener, access)))
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        try:
+            server.run([listener])
+        finally:
+            sys.setswitchinterval(switch)
