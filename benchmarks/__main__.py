@@ -14,7 +14,7 @@ from pathlib import Path
 
 MODULES = {"cpu": "solvers", "fista": "solvers", "stages": "stages", "learning": "learning"}
 MODULES |= dict.fromkeys(["whole", "search", "growth", "large"], "whole")
-MODULES |= dict.fromkeys(["explain", "reach"], "why")
+MODULES |= dict.fromkeys(["explain", "reach"], "why") | {"serve": "serving"}
 
 
 def processor() -> str:

@@ -28,7 +28,7 @@ def embed(atoms: np.ndarray) -> np.ndarray:
     else:
         points = TSNE(perplexity=min(_PERPLEXITY, (len(atoms) - 1) / 3), random_state=0).fit_transform(atoms)
     low, high = points.min(axis=0, initial=0), points.max(axis=0, initial=0)
-    return 0.5 + (points - (low + high) / 2) / max((high - low).max(), 1e-30)
+    return 0.5 + (points - (low + high) / 2) / np.maximum(high - low, 1e-30)
 
 
 def _parse(entry: Any) -> list[float]:

@@ -58,4 +58,5 @@ def make_app(served: Served, access: Access) -> ASGIApp:
     async def where_tools_look() -> Response:
         return RedirectResponse(f"{API[1:]}/openapi.json")
 
+    app.openapi()  # FastAPI would otherwise prepare each route while its first request waits
     return Guard(RequestBodyLimitMiddleware(app, MOST_BYTES), access)

@@ -19,7 +19,11 @@ function line(context, { characters, start, end, draw }, flows) {
   }
   const space = characters.lastIndexOf(" ", start) + 1;
   const split = start - space < 16 ? Math.min(space, start) : start;
-  return h("span.aligned", h("span.before", h("span", draw(split - 140, split))), h("span.after", draw(split, end + 120)));
+  return h(
+    "span.aligned",
+    h("span.before", h("span", draw(split - 140, split))),
+    h("span.after", draw(split, end + 120)),
+  );
 }
 
 function whole(context, { characters, draw }) {
@@ -31,21 +35,45 @@ function weighed(context, tokens) {
   const others = tokens.filter(({ start, end }) => end <= context.start || start >= context.end);
   // Against a part of the activation at least, so that a context which hardly matters does not look as if it did.
   const full = Math.max(context.activation / 4, ...others.map(({ weight }) => Math.abs(weight)));
-  const leading = others.filter(({ weight }) => Math.abs(weight) >= full / 10).sort((a, b) => Math.abs(b.weight) - Math.abs(a.weight));
-  const named = leading.slice(0, 5).map(({ start, end, weight }) => h("span.chip", piece(characters.slice(start, end).join("")), " ", signed(weight)));
-  const key = ["Tokens that ", h("span.raises.key", "raise"), " or ", h("span.lowers.key", "lower"), " the activation: "];
-  return [whole(context, shader(context, tokens, full)), h("p.note", key, named.length ? named : "none matters much."), warnings(tokens.notes)];
+  const leading = others
+    .filter(({ weight }) => Math.abs(weight) >= full / 10)
+    .sort((a, b) => Math.abs(b.weight) - Math.abs(a.weight));
+  const named = leading
+    .slice(0, 5)
+    .map(({ start, end, weight }) => h("span.chip", piece(characters.slice(start, end).join("")), " ", signed(weight)));
+  const key = [
+    "Tokens that ",
+    h("span.raises.key", "raise"),
+    " or ",
+    h("span.lowers.key", "lower"),
+    " the activation: ",
+  ];
+  return [
+    whole(context, shader(context, tokens, full)),
+    h("p.note", key, named.length ? named : "none matters much."),
+    warnings(tokens.notes),
+  ];
 }
 
 function opened(run, context, shading) {
   const text = h("div", whole(context, shading));
   const weigh = (event) => {
     event.target.remove();
-    load(text, async () => weighed(context, await run.weights(context.factor, context.layer, context.token)), run.working());
+    load(
+      text,
+      async () => weighed(context, await run.weights(context.factor, context.layer, context.token)),
+      run.working(),
+    );
   };
   const tried = href("text", { text: context.text, at: shading.start, layer: context.layer, factor: context.factor });
-  const source = [h("bdi", place(context.source)), context.occurrences > 1 && `, and ${context.occurrences - 1} more place(s)`];
-  const actions = run.live && [context.fired && h("button", { onclick: weigh }, "Weigh the tokens"), h("a.button", { href: tried }, "Try this text")];
+  const source = [
+    h("bdi", place(context.source)),
+    context.occurrences > 1 && `, and ${context.occurrences - 1} more place(s)`,
+  ];
+  const actions = run.live && [
+    context.fired && h("button", { onclick: weigh }, "Weigh the tokens"),
+    h("a.button", { href: tried }, "Try this text"),
+  ];
   return h(".opened", text, h("p.row", actions, h("span.note", source)));
 }
 

@@ -31,14 +31,23 @@ export const svg = maker((tag) => document.createElementNS("http://www.w3.org/20
 export const card = (title, note, ...content) =>
   h("section.card", h("header", h("h2", title), note && h(".note", note)), content);
 export const empty = (...content) => h("p.state", content);
-export const facts = (rows) => h("dl.facts", rows.filter(Boolean).map(([name, ...value]) => [h("dt", name), h("dd", value)]));
+export const facts = (rows) =>
+  h(
+    "dl.facts",
+    rows.filter(Boolean).map(([name, ...value]) => [h("dt", name), h("dd", value)]),
+  );
 export const warnings = (found) => (found ?? []).map((warning) => h("p.warning", warning));
 
 /** A heading that starts with "#" is that of a column of numbers. */
 export function table(headings, rows) {
   const kind = (at) => (typeof headings[at] === "string" && headings[at].startsWith("#") ? ".number" : "");
   const head = headings.map((heading, at) => h(`th${kind(at)}`, kind(at) ? heading.slice(1) : heading));
-  const body = rows.map((cells) => h("tr", cells.map((cell, at) => h(`td${kind(at)}`, cell))));
+  const body = rows.map((cells) =>
+    h(
+      "tr",
+      cells.map((cell, at) => h(`td${kind(at)}`, cell)),
+    ),
+  );
   return h("table", h("thead", h("tr", head)), h("tbody", body));
 }
 
@@ -46,6 +55,8 @@ export function select(label, options, value, onchange) {
   const choices = options.map(([key, name]) => h("option", { value: key, selected: `${key}` === `${value}` }, name));
   return h("select", { "aria-label": label, onchange: (event) => onchange(event.target.value) }, choices);
 }
+
+export const isSubmit = ({ key, shiftKey, isComposing }) => key === "Enter" && !shiftKey && !isComposing;
 
 const turns = new WeakMap();
 
@@ -60,11 +71,16 @@ export function load(element, make, waiting = "Loading…") {
     const retry = error.passing && h("button", { onclick: () => load(element, make, waiting) }, "Try again");
     return h("p.state.problem", { role: "alert" }, error.message, " ", retry);
   };
-  (async () => make())().catch(failure).then((content) => {
-    if (turns.get(element) === turn) fill(element, content).removeAttribute("aria-busy");
-  });
+  (async () => make())()
+    .catch(failure)
+    .then((content) => {
+      if (turns.get(element) === turn) fill(element, content).removeAttribute("aria-busy");
+    });
   return element;
 }
+
+/** What is there stays, dimmed, until the new content comes. */
+export const reload = (element, make, waiting) => load(element, make, element.firstChild ? null : waiting);
 
 /** A failure with a message for the reader. If it is `passing`, the same request may work later. */
 export class Problem extends Error {
@@ -81,5 +97,7 @@ export const signed = (number) => (number < 0 ? "" : "+") + fixed(number);
 export function percent(share) {
   if (share == null) return "–";
   const value = 100 * share;
-  return value > 0 && value < 0.001 ? "<0.001%" : `${fixed(value, Math.abs(value) >= 10 || !value ? 0 : value >= 1 ? 1 : value >= 0.01 ? 2 : 3)}%`;
+  return value > 0 && value < 0.001
+    ? "<0.001%"
+    : `${fixed(value, Math.abs(value) >= 10 || !value ? 0 : value >= 1 ? 1 : value >= 0.01 ? 2 : 3)}%`;
 }

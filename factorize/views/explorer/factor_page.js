@@ -3,7 +3,7 @@
 import { factorHref, numberIn, remember } from "./address.js";
 import { chart, curve, layerAxis } from "./charts.js";
 import { contextList } from "./contexts.js";
-import { Problem, card, empty, facts, fill, fixed, h, load, percent, svg, whole } from "./dom.js";
+import { Problem, card, empty, facts, fill, fixed, h, load, percent, reload, svg, whole } from "./dom.js";
 import { labelEditor } from "./label.js";
 import { levelTag, words } from "./names.js";
 import { neighbors, promoted } from "./neighbors.js";
@@ -16,9 +16,20 @@ function importanceChart(factor, layers, chosen, pick) {
   const marks = (x, y, { top, bottom }) => {
     const half = (x(Math.min(...layers.slice(1).map((layer, at) => layer - layers[at]), 1)) - x(0)) / 2;
     const band = (layer, at) => {
-      const box = { x: x(layer) - half, y: top - 6, width: 2 * half, height: bottom - top + 26, rx: 3, "data-layer": layer };
+      const box = {
+        x: x(layer) - half,
+        y: top - 6,
+        width: 2 * half,
+        height: bottom - top + 26,
+        rx: 3,
+        "data-layer": layer,
+      };
       const title = svg("title", `layer ${layer}: ${fixed(factor.importance[at])}`);
-      return svg(chosen.includes(layer) ? "rect.band.chosen" : "rect.band", { ...box, onclick: (event) => pick(layer, event.shiftKey) }, title);
+      return svg(
+        chosen.includes(layer) ? "rect.band.chosen" : "rect.band",
+        { ...box, onclick: (event) => pick(layer, event.shiftKey) },
+        title,
+      );
     };
     return [curve("ours", layers, factor.importance, x, y), layers.map(band)];
   };
@@ -29,22 +40,51 @@ function histogram({ counts, largest, tokens, layer }) {
   const [step, fired] = [largest / counts.length, counts.reduce((sum, count) => sum + count)];
   // A count of 1 has height 1, and each further unit is ten times as many.
   const heights = counts.map((count) => (count ? 1 + Math.log10(count) : 0));
-  const yFormat = (height) => (Number.isInteger(height) && height ? ["1", "10", "100", "1k", "10k", "100k", "1M"][height - 1] : "");
+  const yFormat = (height) =>
+    Number.isInteger(height) && height ? ["1", "10", "100", "1k", "10k", "100k", "1M"][height - 1] : "";
   const bar = (x, y) => (count, at) =>
-    svg("rect.bin", { x: x(at * step), width: Math.max(1, x(step) - x(0) - 1), y: y(heights[at]), height: y(0) - y(heights[at]) },
-      svg("title", `${fixed(at * step)} to ${fixed((at + 1) * step)}: ${whole(count)}`));
+    svg(
+      "rect.bin",
+      { x: x(at * step), width: Math.max(1, x(step) - x(0) - 1), y: y(heights[at]), height: y(0) - y(heights[at]) },
+      svg("title", `${fixed(at * step)} to ${fixed((at + 1) * step)}: ${whole(count)}`),
+    );
   const marks = (x, y) => counts.map(bar(x, y));
   const about = `At layer ${layer} it fires on ${whole(fired)} of ${whole(tokens)} tokens.`;
-  return [chart({ height: 170, title: "Histogram of activations", xLabel: "activation", xRange: [0, largest], yValues: heights, yFormat, marks }), h("p.note", about)];
+  return [
+    chart({
+      height: 170,
+      title: "Histogram of activations",
+      xLabel: "activation",
+      xRange: [0, largest],
+      yValues: heights,
+      ySteps: Math.max(1, ...heights),
+      yFormat,
+      marks,
+    }),
+    h("p.note", about),
+  ];
 }
 
 function weaker(run, found) {
   const fired = found.bands.reduce((sum, { count }) => sum + count, 0);
-  const bands = found.bands.filter(({ count }) => count).map(({ low, high, count, contexts }) => [
-    h("h3", `${fixed(low, 1)} to ${fixed(high, 1)} `, h("span.note", `${percent(count / fired)} of its activations at layer ${found.layer}`)),
-    contextList(run, contexts, { full: found.largest }),
-  ]);
-  return [!found.all_codes && h("p.warning", "This run keeps codes only for the windows of top contexts, so weak activations are under-counted."), bands];
+  const bands = found.bands
+    .filter(({ count }) => count)
+    .map(({ low, high, count, contexts }) => [
+      h(
+        "h3",
+        `${fixed(low, 1)} to ${fixed(high, 1)} `,
+        h("span.note", `${percent(count / fired)} of its activations at layer ${found.layer}`),
+      ),
+      contextList(run, contexts, { full: found.largest }),
+    ]);
+  return [
+    !found.all_codes &&
+      h(
+        "p.warning",
+        "This run keeps codes only for the windows of top contexts, so weak activations are under-counted.",
+      ),
+    bands,
+  ];
 }
 
 function factsOf(factor) {
@@ -53,8 +93,18 @@ function factsOf(factor) {
   return facts([
     ["level", levelTag(factor), factor.level && ` peak at layer ${factor.peak_layer}`],
     ["density", `fires on ${percent(factor.density)} of states`],
-    ["reach", factor.reach == null ? unknown("factorize levels") : `${factor.reach} token${factor.reach === 1 ? "" : "s"} each way`],
-    ["stability", match ? [`cosine ${fixed(match.cosine)} with ${match.factor} of `, h("bdi", match.run)] : unknown("factorize compare")],
+    [
+      "reach",
+      factor.reach == null
+        ? unknown("factorize levels")
+        : `${factor.reach} token${factor.reach === 1 ? "" : "s"} each way`,
+    ],
+    [
+      "stability",
+      match
+        ? [`cosine ${fixed(match.cosine)} with ${match.factor} of `, h("bdi", match.run)]
+        : unknown("factorize compare"),
+    ],
   ]);
 }
 
@@ -62,9 +112,17 @@ async function topContexts(run, factor, layers, count, more) {
   const pages = await Promise.all(layers.map((layer) => run.contexts(factor, layer, count)));
   const full = Math.max(...pages.map(({ items }) => items[0]?.activation ?? 0));
   const lists = pages.map(({ items }, at) =>
-    h("div", layers.length > 1 && h("h3", `Layer ${layers[at]}`), contextList(run, items, { full, flows: layers.length > 1, none: `It does not fire at layer ${layers[at]}.` })));
+    h(
+      "div",
+      layers.length > 1 && h("h3", `Layer ${layers[at]}`),
+      contextList(run, items, { full, flows: layers.length > 1, none: `It does not fire at layer ${layers[at]}.` }),
+    ),
+  );
   const total = Math.max(...pages.map((page) => page.total));
-  return [h(".beside", lists), total > count && h("p.row.centred", h("button", { onclick: () => more(total) }, `Show all ${total}`))];
+  return [
+    h(".beside", lists),
+    total > count && h("p.row.centred", h("button", { onclick: () => more(total) }, `Show all ${total}`)),
+  ];
 }
 
 export async function factorPage(run, params, number) {
@@ -74,10 +132,21 @@ export async function factorPage(run, params, number) {
   const asked = layers.filter((layer) => params.layers?.split(",").includes(`${layer}`)).slice(0, MOST_SIDE_BY_SIDE);
   let chosen = asked.length ? asked : [factor.peak_layer ?? layers[0]];
   let count = numberIn(params.n, (n) => Number.isInteger(n) && n > 0 && n <= 10000, SHOWN);
-  const [curveBox, picker, top, bins, lower, near] = [h("div"), h(".row.picker"), h("div"), h("div"), h("div"), h("div")];
+  const [curveBox, picker, top, bins, lower, near] = [
+    h("div"),
+    h(".row.picker"),
+    h("div"),
+    h("div"),
+    h("div"),
+    h("div"),
+  ];
 
-  function showTop() {
-    load(top, () => topContexts(run, number, chosen, count, (n) => (remember({ n: (count = n) }), showTop())), top.firstChild ? null : undefined);
+  const showTop = () => reload(top, () => topContexts(run, number, chosen, count, showMore));
+
+  function showMore(n) {
+    count = n;
+    remember({ n });
+    showTop();
   }
 
   /** The other parts are of one layer: of several, the strongest. */
@@ -88,12 +157,20 @@ export async function factorPage(run, params, number) {
     for (const button of picker.querySelectorAll("[value]")) button.ariaPressed = chosen.includes(Number(button.value));
     showTop();
     const spread = run.distribution(number, layer);
-    const ifAny = (draw) => async () => ((await spread).largest ? draw(await spread) : empty(`It does not fire at layer ${(await spread).layer}.`));
-    load(bins, ifAny(histogram), bins.firstChild ? null : undefined);
-    load(lower, ifAny((found) => weaker(run, found)), lower.firstChild ? null : undefined);
+    const ifAny = (draw) => async () =>
+      (await spread).largest ? draw(await spread) : empty(`It does not fire at layer ${(await spread).layer}.`);
+    reload(bins, ifAny(histogram));
+    reload(
+      lower,
+      ifAny((found) => weaker(run, found)),
+    );
     // The slowest part goes last, and not at all for a layer that the reader only steps through.
     const shown = chosen;
-    const isStill = () => spread.then(() => shown === chosen && near.isConnected, () => false);
+    const isStill = () =>
+      spread.then(
+        () => shown === chosen && near.isConnected,
+        () => false,
+      );
     if (run.live) load(near, async () => (await isStill()) && neighbors(run, number, layer));
   }
 
@@ -113,23 +190,47 @@ export async function factorPage(run, params, number) {
     if (next != null) pick(next, event.shiftKey);
   };
   const spreadOut = () => choose([...new Set([layers[0], layers[layers.length >> 1], layers.at(-1)])]);
-  fill(picker, h("span.note", "layer"),
-    h("span.segments", layers.map((layer) => h("button", { value: layer, onclick: (event) => pick(layer, event.shiftKey) }, layer))),
-    layers.length > 1 && h("button", { onclick: spreadOut }, "Side by side"));
+  fill(
+    picker,
+    h("span.note", "layer"),
+    h(
+      "span.segments",
+      layers.map((layer) => h("button", { value: layer, onclick: (event) => pick(layer, event.shiftKey) }, layer)),
+    ),
+    layers.length > 1 && h("button", { onclick: spreadOut }, "Side by side"),
+  );
   show();
 
-  const turn = (by, text, label) => h("a.button", { href: factorHref((number + by + factors) % factors), "aria-label": label }, text);
+  const turn = (by, text, label) =>
+    h("a.button", { href: factorHref((number + by + factors) % factors), "aria-label": label }, text);
   const [previous, next] = [turn(-1, "‹", "Previous factor"), turn(1, "›", "Next factor")];
   const content = [
     h(".row.title", h("h1", `Factor ${number}`), labelEditor(run, factor), h("span.row.last", previous, next)),
-    h(".sided",
-      h("div",
-        card("Importance", "click a layer; with Shift, add it", curveBox, h("p.top-words", words(factor)), factsOf(factor)),
+    h(
+      ".sided",
+      h(
+        "div",
+        card(
+          "Importance",
+          "click a layer; with Shift, add it",
+          curveBox,
+          h("p.top-words", words(factor)),
+          factsOf(factor),
+        ),
         card("Activations", "tokens, on a log scale", bins),
-        run.live && promoted(run, number)),
-      h("div",
-        card("Top contexts", picker, top, !run.live && h("p.note", "A report has a few contexts of each layer, and more of the peak.")),
-        card("All the way down", "drawn at random from each range, since the top flatters a factor", lower))),
+        run.live && promoted(run, number),
+      ),
+      h(
+        "div",
+        card(
+          "Top contexts",
+          picker,
+          top,
+          !run.live && h("p.note", "A report has a few contexts of each layer, and more of the peak."),
+        ),
+        card("All the way down", "drawn at random from each range, since the top flatters a factor", lower),
+      ),
+    ),
     near,
   ];
   const keys = {

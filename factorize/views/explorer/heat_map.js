@@ -8,11 +8,13 @@ import { summary } from "./names.js";
 const MOST_COLUMNS = 16384; // of a canvas, in every browser
 
 function sortedByPeak(factors) {
-  const entries = factors.filter(({ level }) => level).map((factor) => {
-    const [peak, total] = [Math.max(...factor.importance), factor.importance.reduce((sum, value) => sum + value)];
-    const centre = factor.importance.reduce((sum, value, at) => sum + value * at, 0) / total;
-    return { factor, centre, shares: factor.importance.map((value) => value / peak) };
-  });
+  const entries = factors
+    .filter(({ level }) => level)
+    .map((factor) => {
+      const [peak, total] = [Math.max(...factor.importance), factor.importance.reduce((sum, value) => sum + value)];
+      const centre = factor.importance.reduce((sum, value, at) => sum + value * at, 0) / total;
+      return { factor, centre, shares: factor.importance.map((value) => value / peak) };
+    });
   return entries.sort((a, b) => a.factor.peak_layer - b.factor.peak_layer || a.centre - b.centre);
 }
 
@@ -23,7 +25,9 @@ export function heatMap(factors, layers) {
   const entryAt = (share) => entries[Math.max(0, Math.min(entries.length - 1, Math.floor(share * entries.length)))];
   const image = new ImageData(width, height);
   for (let column = 0; column < width; column++) {
-    entryAt((column + 0.5) / width).shares.forEach((share, at) => image.data.set([...viridis(share), 255], 4 * ((height - 1 - at) * width + column)));
+    entryAt((column + 0.5) / width).shares.forEach((share, at) =>
+      image.data.set([...viridis(share), 255], 4 * ((height - 1 - at) * width + column)),
+    );
   }
   const canvas = h("canvas", { width, height, role: "img", "aria-label": "Importance of every factor by layer" });
   canvas.getContext("2d").putImageData(image, 0, 0);
@@ -34,6 +38,10 @@ export function heatMap(factors, layers) {
   canvas.onclick = (event) => (location.hash = factorHref(under(event).factor));
   const every = Math.ceil(height / 17);
   const ticks = layers.map((layer, at) => h("span", at % every ? "" : layer)).reverse();
-  const below = h(".below.row", h("span.grow", `${whole(entries.length)} factors, sorted by peak layer`), colourKey("share of its peak", "0", "1"));
+  const below = h(
+    ".below.row",
+    h("span.grow", `${whole(entries.length)} factors, sorted by peak layer`),
+    colourKey("share of its peak", "0", "1"),
+  );
   return h(".heat", h(".upright", "layer"), h(".ticks", ticks), holder, below);
 }

@@ -30,9 +30,13 @@ const KEYS = [
 ];
 
 const [bar, main] = [document.getElementById("bar"), document.getElementById("page")];
-const help = h("dialog.card", { "aria-label": "Keys" },
-  h("h2", "Keys"), facts(KEYS.map(([keys, what]) => [keys.split(" ").map((key) => h("kbd", key)), what])),
-  h("form", { method: "dialog" }, h("button", "Close")));
+const help = h(
+  "dialog.card",
+  { "aria-label": "Keys" },
+  h("h2", "Keys"),
+  facts(KEYS.map(([keys, what]) => [keys.split(" ").map((key) => h("kbd", key)), what])),
+  h("form", { method: "dialog" }, h("button", "Close")),
+);
 let pageKeys = {};
 let wantsSearch = false;
 
@@ -47,14 +51,17 @@ function storedTheme(theme) {
 }
 
 function switchTheme() {
-  const isDark = (document.documentElement.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
+  const isDark =
+    (document.documentElement.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) ===
+    "dark";
   document.documentElement.dataset.theme = storedTheme(isDark ? "light" : "dark");
 }
 
 function show(run) {
   const [{ path, params }, address] = [current(), location.hash];
   const [, number] = path.match(/^factors\/(\d+)$/) ?? [];
-  for (const link of bar.querySelectorAll("nav a")) link.ariaCurrent = link.hash === href(path.split("/")[0]) ? "page" : null;
+  for (const link of bar.querySelectorAll("nav a"))
+    link.ariaCurrent = link.hash === href(path.split("/")[0]) ? "page" : null;
   pageKeys = {};
   scrollTo(0, 0);
   load(main, async () => {
@@ -80,13 +87,23 @@ function moveFocus(by) {
 }
 
 function listen(pages) {
-  const everywhere = { "/": search, j: () => moveFocus(1), k: () => moveFocus(-1), d: switchTheme, "?": () => help.showModal() };
+  const everywhere = {
+    "/": search,
+    j: () => moveFocus(1),
+    k: () => moveFocus(-1),
+    d: switchTheme,
+    "?": () => help.showModal(),
+  };
   for (const { key, path } of pages) everywhere[key] = () => (location.hash = href(path));
   addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || help.open) return;
-    if (event.target.closest("input, textarea, select")) return event.key === "Escape" && event.target.blur();
+    if (event.target.closest("input, textarea, select")) {
+      if (event.key === "Escape") event.target.blur();
+      return;
+    }
     const action = pageKeys[event.key] ?? everywhere[event.key];
-    if (action) event.preventDefault(), action(event);
+    if (action) event.preventDefault();
+    action?.(event);
   });
 }
 
@@ -94,12 +111,17 @@ async function start() {
   const packed = document.getElementById("snapshot");
   const run = await (packed ? openSnapshot(packed.textContent) : openService());
   const pages = PAGES.filter(({ needsModel }) => run.live || !needsModel);
-  fill(bar,
+  fill(
+    bar,
     h("a.brand", { href: href("") }, "factorize"),
-    h("nav", pages.map(({ path, name }) => h("a", { href: href(path) }, name))),
+    h(
+      "nav",
+      pages.map(({ path, name }) => h("a", { href: href(path) }, name)),
+    ),
     h("span.note.grow.run", h("bdi", run.about.name), run.live ? !run.about.writable && " · read-only" : " · report"),
     h("button.plain", { onclick: switchTheme, "aria-label": "Dark or light", title: "Dark or light" }, "◐"),
-    h("button.plain", { onclick: () => help.showModal(), "aria-label": "Keys", title: "Keys" }, "?"));
+    h("button.plain", { onclick: () => help.showModal(), "aria-label": "Keys", title: "Keys" }, "?"),
+  );
   document.body.append(help);
   listen(pages);
   addEventListener("hashchange", () => show(run));

@@ -14,16 +14,28 @@ function names(visible) {
   for (const { factor, left, top } of visible) {
     const text = [...(factor.label ?? factor.top_words[0] ?? "")].slice(0, 22).join("");
     const half = 3.4 * text.length + 16;
-    if (text.trim() && placed.every((other) => Math.abs(other.left - left) > other.half + half || Math.abs(other.top - top) > 30)) placed.push({ text, left, top, half });
+    if (
+      text.trim() &&
+      placed.every((other) => Math.abs(other.left - left) > other.half + half || Math.abs(other.top - top) > 30)
+    )
+      placed.push({ text, left, top, half });
   }
   return placed.map(({ text, left, top }) => svg("text.name", { x: left, y: top - 8 }, text));
 }
 
 function atomMap(found, factors, layers, params) {
-  const rank = ({ label, importance, top_words, top_pieces }) => (label ? 1e6 : 0) + Math.max(...importance) * (top_words[0] === top_pieces[0] && top_words[0].length > 2 ? 1 : 0.01);
-  const points = found.map(({ factor, x, y }) => ({ factor: factors[factor], x, y })).sort((a, b) => rank(b.factor) - rank(a.factor));
+  const rank = ({ label, importance, top_words, top_pieces }) =>
+    (label ? 1e6 : 0) +
+    Math.max(...importance) * (top_words[0] === top_pieces[0] && top_words[0].length > 2 ? 1 : 0.01);
+  const points = found
+    .map(({ factor, x, y }) => ({ factor: factors[factor], x, y }))
+    .sort((a, b) => rank(b.factor) - rank(a.factor));
   const share = (value) => value >= 0 && value <= 1;
-  const view = { x: numberIn(params.x, share, 0.5), y: numberIn(params.y, share, 0.5), zoom: numberIn(params.zoom, (zoom) => zoom >= 1 && zoom <= MOST_ZOOM, 1) };
+  const view = {
+    x: numberIn(params.x, share, 0.5),
+    y: numberIn(params.y, share, 0.5),
+    zoom: numberIn(params.zoom, (zoom) => zoom >= 1 && zoom <= MOST_ZOOM, 1),
+  };
   const height = Math.max(420, innerHeight - 210);
   const picture = svg("svg", { height, role: "img", "aria-label": "Map of the atoms" });
   const [holder, count] = [h(".picture.map"), h("span.note.grow", { role: "status" })];
@@ -32,12 +44,21 @@ function atomMap(found, factors, layers, params) {
 
   function draw() {
     const [across, down] = unit();
-    const placed = points.map((point) => ({ ...point, left: width / 2 + (point.x - view.x) * across, top: height / 2 + (point.y - view.y) * down }));
+    const placed = points.map((point) => ({
+      ...point,
+      left: width / 2 + (point.x - view.x) * across,
+      top: height / 2 + (point.y - view.y) * down,
+    }));
     const inside = placed.filter(({ left, top }) => left > 0 && left < width && top > 0 && top < height);
     visible = inside.filter(({ factor }) => matches(factor, query));
     const radius = Math.min(7, Math.max(2, 150 / Math.sqrt(inside.length)));
     const dot = ({ factor, left, top }) =>
-      svg("circle.atom", { cx: left, cy: top, r: radius, fill: colour((LIGHTEST * layers.indexOf(factor.peak_layer)) / (layers.length - 1 || 1)) });
+      svg("circle.atom", {
+        cx: left,
+        cy: top,
+        r: radius,
+        fill: colour((LIGHTEST * layers.indexOf(factor.peak_layer)) / (layers.length - 1 || 1)),
+      });
     const others = inside.filter(({ factor }) => !matches(factor, query));
     fill(picture, svg("g.faded", others.map(dot)), svg("g", visible.map(dot).reverse()), names(visible));
     fill(count, `${whole(visible.length)} of ${whole(points.length)} factors in view`);
@@ -48,14 +69,25 @@ function atomMap(found, factors, layers, params) {
     for (const axis of "xy") view[axis] = Math.max(0, Math.min(1, view[axis]));
     draw();
     clearTimeout(saving); // browsers limit how often an address may change
-    saving = setTimeout(() => holder.isConnected && remember({ x: view.x.toFixed(3), y: view.y.toFixed(3), zoom: view.zoom.toFixed(2) }), 200);
+    saving = setTimeout(
+      () => holder.isConnected && remember({ x: view.x.toFixed(3), y: view.y.toFixed(3), zoom: view.zoom.toFixed(2) }),
+      200,
+    );
   }
 
   /** The point under (left, top) stays where it is. */
   function zoom(by, left = width / 2, top = height / 2) {
     const [[across, down], next] = [unit(), Math.max(1, Math.min(MOST_ZOOM, view.zoom * by))];
     const kept = 1 - view.zoom / next;
-    change(next === 1 ? { zoom: 1, x: 0.5, y: 0.5 } : { zoom: next, x: view.x + (kept * (left - width / 2)) / across, y: view.y + (kept * (top - height / 2)) / down });
+    change(
+      next === 1
+        ? { zoom: 1, x: 0.5, y: 0.5 }
+        : {
+            zoom: next,
+            x: view.x + (kept * (left - width / 2)) / across,
+            y: view.y + (kept * (top - height / 2)) / down,
+          },
+    );
   }
 
   const pan = (right, down) => change({ x: view.x + right / unit()[0], y: view.y + down / unit()[1] });
@@ -63,10 +95,22 @@ function atomMap(found, factors, layers, params) {
     const distance = ({ left, top }) => Math.hypot(left - offsetX, top - offsetY);
     return visible.filter((point) => distance(point) < 12).sort((a, b) => distance(a) - distance(b))[0]?.factor;
   };
-  holder.append(sized(height, (room) => (picture.setAttribute("width", (width = room)), draw(), picture)));
+  const resized = (room) => {
+    width = room;
+    picture.setAttribute("width", width);
+    draw();
+    return picture;
+  };
+  holder.append(sized(height, resized));
   const tip = tooltip(holder);
-  picture.onwheel = (event) => (event.preventDefault(), zoom(Math.exp(-event.deltaY / 400), event.offsetX, event.offsetY));
-  picture.onpointerdown = (event) => (picture.setPointerCapture(event.pointerId), (drag = { x: event.clientX, y: event.clientY, moved: 0 }));
+  picture.onwheel = (event) => {
+    event.preventDefault();
+    zoom(Math.exp(-event.deltaY / 400), event.offsetX, event.offsetY);
+  };
+  picture.onpointerdown = (event) => {
+    picture.setPointerCapture(event.pointerId);
+    drag = { x: event.clientX, y: event.clientY, moved: 0 };
+  };
   picture.onpointermove = (event) => {
     if (!drag) return tip(under(event) && summary(under(event)), event.offsetX, event.offsetY);
     const [right, down] = [drag.x - event.clientX, drag.y - event.clientY];
@@ -78,13 +122,47 @@ function atomMap(found, factors, layers, params) {
     drag = null;
   };
 
-  const oninput = ({ target }) => (remember({ q: (query = target.value) }), draw());
-  const tools = h(".row.tools",
-    h("input", { type: "search", placeholder: "Word, label or number", "aria-label": "Search factors", value: query, oninput }),
-    h("span.segments", h("button", { onclick: () => zoom(1 / 1.6), "aria-label": "Zoom out" }, "−"), h("button", { onclick: () => zoom(1.6), "aria-label": "Zoom in" }, "+")),
-    count, colourKey("peak layer", layers[0], layers.at(-1), LIGHTEST));
-  const keys = { "+": () => zoom(1.6), "-": () => zoom(1 / 1.6), ArrowLeft: () => pan(-80, 0), ArrowRight: () => pan(80, 0), ArrowUp: () => pan(0, -80), ArrowDown: () => pan(0, 80) };
-  return { keys, content: [tools, holder, h("p.note", "t-SNE of the atoms. Neighbours are alike; larger distances mean little. Scroll to zoom, and drag to move.")] };
+  const oninput = ({ target }) => {
+    query = target.value;
+    remember({ q: query });
+    draw();
+  };
+  const tools = h(
+    ".row.tools",
+    h("input", {
+      type: "search",
+      placeholder: "Word, label or number",
+      "aria-label": "Search factors",
+      value: query,
+      oninput,
+    }),
+    h(
+      "span.segments",
+      h("button", { onclick: () => zoom(1 / 1.6), "aria-label": "Zoom out" }, "−"),
+      h("button", { onclick: () => zoom(1.6), "aria-label": "Zoom in" }, "+"),
+    ),
+    count,
+    colourKey("peak layer", layers[0], layers.at(-1), LIGHTEST),
+  );
+  const keys = {
+    "+": () => zoom(1.6),
+    "-": () => zoom(1 / 1.6),
+    ArrowLeft: () => pan(-80, 0),
+    ArrowRight: () => pan(80, 0),
+    ArrowUp: () => pan(0, -80),
+    ArrowDown: () => pan(0, 80),
+  };
+  return {
+    keys,
+    content: [
+      tools,
+      holder,
+      h(
+        "p.note",
+        "t-SNE of the atoms. Neighbours are alike; larger distances mean little. Scroll to zoom, and drag to move.",
+      ),
+    ],
+  };
 }
 
 export function mapPage(run, params) {
@@ -96,5 +174,9 @@ export function mapPage(run, params) {
     Object.assign(keys, map.keys);
     return [map.content, warnings(points.notes)];
   };
-  return { title: "Map", content: load(h("section.card"), make, "Laying out the map, which takes a while the first time…"), keys };
+  return {
+    title: "Map",
+    content: load(h("section.card"), make, "Laying out the map, which takes a while the first time…"),
+    keys,
+  };
 }

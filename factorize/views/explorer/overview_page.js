@@ -8,31 +8,59 @@ import { LEVELS, levelOf, levelTag, name, numberLink } from "./names.js";
 import { quality } from "./quality.js";
 
 function tiles({ model, layers, width, tokens, files, file_count, factors, penalty, held_out, settings }) {
-  const corpus = file_count ? files.join(", ") + (file_count > files.length ? `, and ${whole(file_count - files.length)} more` : "") : "text from Python";
+  const corpus = file_count
+    ? files.join(", ") + (file_count > files.length ? `, and ${whole(file_count - files.length)} more` : "")
+    : "text from Python";
   const tile = (title, value, note) => h(".tile", h(".note", title), h(".big", value), h(".note", note));
-  return h(".tiles",
-    tile("Model", h("bdi", { title: model }, model.split("/").pop()), `${layers.length} layer${layers.length > 1 ? "s" : ""} of width ${whole(width)}`),
+  return h(
+    ".tiles",
+    tile(
+      "Model",
+      h("bdi", { title: model }, model.split("/").pop()),
+      `${layers.length} layer${layers.length > 1 ? "s" : ""} of width ${whole(width)}`,
+    ),
     tile("Corpus", `${whole(tokens)} tokens`, h("bdi", corpus)),
-    tile("Dictionary", `${whole(factors)} factors`, `penalty ${Number(penalty.toPrecision(3))}, normalised by ${settings.normalize}`),
+    tile(
+      "Dictionary",
+      `${whole(factors)} factors`,
+      `penalty ${Number(penalty.toPrecision(3))}, normalised by ${settings.normalize}`,
+    ),
     held_out?.fvu == null
       ? tile("Held-out states", "none", "so the fit is not known")
-      : tile("Held-out variance", `${fixed(held_out.fvu)} unexplained`, `${fixed(held_out.fvu_refit)} refitted, at ${fixed(held_out.l0, 0)} non-zeros`));
+      : tile(
+          "Held-out variance",
+          `${fixed(held_out.fvu)} unexplained`,
+          `${fixed(held_out.fvu_refit)} refitted, at ${fixed(held_out.l0, 0)} non-zeros`,
+        ),
+  );
 }
 
 function learning(points) {
-  if (!points?.some(({ fvu }) => fvu != null)) return empty("This run has no learning curve: its dictionary came from another, or no text was held out.");
+  if (!points?.some(({ fvu }) => fvu != null))
+    return empty("This run has no learning curve: its dictionary came from another, or no text was held out.");
   const steps = points.map(({ step }) => step);
   const figure = (key, title) => {
     const values = points.map((point) => point[key]);
     const marks = (x, y) => curve("ours", steps, values, x, y, steps.length < 30);
-    return h("figure", h("figcaption", title), chart({ title, xLabel: "step", xRange: [0, steps.at(-1)], yValues: values, marks }));
+    return h(
+      "figure",
+      h("figcaption", title),
+      chart({ title, xLabel: "step", xRange: [0, steps.at(-1)], yValues: values, marks }),
+    );
   };
   return h(".columns.tight", figure("fvu", "Unexplained variance"), figure("l0", "Non-zeros a state"));
 }
 
 function levelCounts(factors) {
-  const counts = Object.keys(LEVELS).map((level) => [level, factors.filter((factor) => levelOf(factor) === level).length]);
-  const links = counts.filter(([, count]) => count).map(([level, count]) => h("a", { href: href("factors", { level }), title: LEVELS[level] }, `${whole(count)} ${level}`));
+  const counts = Object.keys(LEVELS).map((level) => [
+    level,
+    factors.filter((factor) => levelOf(factor) === level).length,
+  ]);
+  const links = counts
+    .filter(([, count]) => count)
+    .map(([level, count]) =>
+      h("a", { href: href("factors", { level }), title: LEVELS[level] }, `${whole(count)} ${level}`),
+    );
   return h("span.row", links);
 }
 
@@ -41,14 +69,30 @@ export function overviewPage(run) {
   const later = (make) => load(h("div"), make);
   const examples = async () => {
     const [all, { highlights }] = await Promise.all([factors, overview]);
-    const rows = highlights.map((number) => all[number]).map((factor) => [numberLink(factor), sparkline(factor.importance), levelTag(factor), name(factor)]);
-    return rows.length ? table(["#factor", "by layer", "level", "top words"], rows) : empty("No factor fires on this corpus.");
+    const rows = highlights
+      .map((number) => all[number])
+      .map((factor) => [numberLink(factor), sparkline(factor.importance), levelTag(factor), name(factor)]);
+    return rows.length
+      ? table(["#factor", "by layer", "level", "top words"], rows)
+      : empty("No factor fires on this corpus.");
   };
   const content = [
     tiles(run.about),
-    card("Where each factor matters", load(h("div"), async () => levelCounts(await factors), null), later(async () => heatMap(await factors, run.about.layers))),
-    card("Quality, beside controls", "at the same number of non-zeros; in the charts, lower is better", later(async () => quality(run, (await overview).evaluation))),
-    h(".columns", card("Learning", "on held-out states", learning(run.about.curve)), card("Strong factors from each depth", null, later(examples))),
+    card(
+      "Where each factor matters",
+      load(h("div"), async () => levelCounts(await factors), null),
+      later(async () => heatMap(await factors, run.about.layers)),
+    ),
+    card(
+      "Quality, beside controls",
+      "at the same number of non-zeros; in the charts, lower is better",
+      later(async () => quality(run, (await overview).evaluation)),
+    ),
+    h(
+      ".columns",
+      card("Learning", "on held-out states", learning(run.about.curve)),
+      card("Strong factors from each depth", null, later(examples)),
+    ),
   ];
   return { title: "Overview", content };
 }

@@ -13,7 +13,11 @@ function byLayer(found, figure, title, yFormat) {
   const layers = found.layers.map(({ layer }) => layer);
   const values = RIVALS.map(([, , part]) => found.layers.map((layer) => part(layer)[figure]));
   const marks = (x, y) => RIVALS.map(([kind], at) => curve(kind, layers, values[at], x, y)).reverse();
-  return h("figure", h("figcaption", title), chart({ title, ...layerAxis(layers), yValues: values.flat(), yFormat, marks }));
+  return h(
+    "figure",
+    h("figcaption", title),
+    chart({ title, ...layerAxis(layers), yValues: values.flat(), yFormat, marks }),
+  );
 }
 
 function figures(found) {
@@ -26,14 +30,21 @@ function figures(found) {
     hasLoss && ["…refitted", ({ loss_recovered_refit }) => percent(loss_recovered_refit)],
     ["dead, dense, duplicate", ({ dead, dense, duplicates }) => [dead, dense, duplicates].map(whole).join(" · ")],
   ].filter(Boolean);
-  const cells = rows.map(([name, cell]) => [name, ...RIVALS.map(([, , part], at) => h(at ? "span" : "b", cell(part(found))))]);
+  const cells = rows.map(([name, cell]) => [
+    name,
+    ...RIVALS.map(([, , part], at) => h(at ? "span" : "b", cell(part(found)))),
+  ]);
   const text = `${whole(found.tokens)} ${found.held_out ? "held-out tokens" : "tokens of another corpus"}`;
   const loss = hasLoss ? `, and ${whole(found.predictions)} predictions` : ". The model's loss is not measured";
   return [
-    h(".columns",
+    h(
+      ".columns",
       h("div", table(["all layers", "#factors", "#PCA", "#random"], cells), h("p.note", `On ${text}${loss}.`)),
       byLayer(found, "fvu_refit", "Unexplained variance, refitted"),
-      hasLoss ? byLayer(found, "loss_rise_refit", "Rise in the model's loss, refitted (nats)") : byLayer(found, "l0", "Non-zeros a state")),
+      hasLoss
+        ? byLayer(found, "loss_rise_refit", "Rise in the model's loss, refitted (nats)")
+        : byLayer(found, "l0", "Non-zeros a state"),
+    ),
     legend(RIVALS),
     warnings(found.warnings),
   ];
@@ -41,9 +52,16 @@ function figures(found) {
 
 export function quality(run, found) {
   if (found) return figures(found);
-  const measure = () => load(holder, async () => figures(await run.evaluate()), "Measuring, which may take a minute or two…");
-  const holder = h("div", empty(
-    "This dictionary has not been set beside its controls yet. ", h("code", "factorize evaluate RUN"), " does that. ",
-    run.live && h("button", { onclick: measure }, "Measure now, without the loss")));
+  const measure = () =>
+    load(holder, async () => figures(await run.evaluate()), "Measuring, which may take a minute or two…");
+  const holder = h(
+    "div",
+    empty(
+      "This dictionary has not been set beside its controls yet. ",
+      h("code", "factorize evaluate RUN"),
+      " does that. ",
+      run.live && h("button", { onclick: measure }, "Measure now, without the loss"),
+    ),
+  );
   return holder;
 }

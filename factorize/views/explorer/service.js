@@ -30,15 +30,24 @@ async function all(path, query = {}) {
 /** A failure is not kept. */
 function once(make) {
   let kept;
-  return () => (kept ??= make().catch((error) => ((kept = null), Promise.reject(error))));
+  const forget = (error) => {
+    kept = null;
+    throw error;
+  };
+  return () => (kept ??= make().catch(forget));
 }
 
 export async function openService() {
   const table = once(() => all(`${API}/factors`));
-  let modelLoaded = false;
-  const ask = (path, options) => call(path, options).then((result) => ((modelLoaded = true), result));
   const [about, health] = await Promise.all([call("explorer/about"), call(`${API}/health`)]);
-  modelLoaded = health.model_loaded;
+  let modelLoaded = health.model_loaded;
+
+  async function ask(path, options) {
+    const result = await call(path, options);
+    modelLoaded = true;
+    return result;
+  }
+
   return {
     about,
     /** Labels are read afresh, since others may be writing them. */
@@ -48,7 +57,8 @@ export async function openService() {
       return factors.map((factor) => ({ ...factor, label: byFactor.get(factor.factor) ?? null }));
     },
     factor: (factor) => call(`${API}/factors/${factor}`),
-    contexts: (factor, layer, limit) => call(`${API}/factors/${factor}/contexts`, { query: { layer, limit, shaded: true } }),
+    contexts: (factor, layer, limit) =>
+      call(`${API}/factors/${factor}/contexts`, { query: { layer, limit, shaded: true } }),
     distribution: (factor, layer) => call("explorer/distribution", { query: { factor, layer } }),
     overview: () => call("explorer/overview"),
     map: once(() => call("explorer/map")),
@@ -57,9 +67,10 @@ export async function openService() {
     working: () => (modelLoaded ? "Asking the model…" : "Loading the model, which takes a while the first time…"),
     withWord: (word) => all(`${API}/factors`, { word }),
     label: (factor, label) => call(`${API}/factors/${factor}/label`, { method: "PUT", body: { label } }),
-    neighbors: (factor, layer, vocabulary) => call(`${API}/factors/${factor}/neighbors`, { query: { layer, n: 8, vocabulary } }),
+    neighbors: (factor, layer, vocabulary) =>
+      call(`${API}/factors/${factor}/neighbors`, { query: { layer, n: 8, vocabulary } }),
     evaluate: () => call("explorer/evaluate", { method: "POST" }),
-    weights: (factor, layer, token) => call("explorer/weights", { body: { factor, layer, token } }),
+    weights: (factor, layer, token) => ask("explorer/weights", { body: { factor, layer, token } }),
     inspect: (text) => ask(`${API}/inspect`, { query: { limit: PAGE }, body: { text } }),
     search: (body) => ask(`${API}/search`, { body }),
     steer: (body) => ask(`${API}/steer`, { body }),

@@ -1,16 +1,25 @@
 // Changing a factor in a text, and how the model's prediction moves.
 
 import { numberIn, remember } from "./address.js";
-import { fill, fixed, h, load, percent, table, warnings } from "./dom.js";
+import { fill, fixed, h, isSubmit, percent, reload, table, warnings } from "./dom.js";
 import { piece } from "./text.js";
 
 function predictions(found) {
   const most = Math.max(...found.predictions.flatMap(({ before, after }) => [before, after]));
   const bar = (kind, chance) => h(`span.bar.${kind}`, { style: { width: `${(100 * chance) / most}%` } });
-  const rows = found.predictions.map((token) => [piece(token.piece), percent(token.before), h("b", percent(token.after)), [bar("before", token.before), bar("after", token.after)]]);
+  const rows = found.predictions.map((token) => [
+    piece(token.piece),
+    percent(token.before),
+    h("b", percent(token.after)),
+    [bar("before", token.before), bar("after", token.after)],
+  ]);
   const shown = table([`${found.target} token`, "#before", "#after", ""], rows);
   shown.classList.add("bars");
-  return [shown, h("p.note", `The prediction moves by ${fixed(found.divergence, 3)} nats (KL).`), warnings(found.notes)];
+  return [
+    shown,
+    h("p.note", `The prediction moves by ${fixed(found.divergence, 3)} nats (KL).`),
+    warnings(found.notes),
+  ];
 }
 
 /** `given` has the address's `prompt`, `scale` and `add`. */
@@ -29,7 +38,7 @@ export function steering(run, factor, layer, prompt, given) {
     const body = { factor: factor.factor, layer, text: state.prompt, scale: state.scale, add: state.add, n: 6 };
     const isStill = () => body.text === state.prompt && body.scale === state.scale && body.add === state.add;
     const work = async () => isStill() && predictions(await run.steer(body));
-    load(result, () => (asking = asking.then(work, work)), result.firstChild ? null : run.working());
+    reload(result, () => (asking = asking.then(work, work)), run.working());
   }
 
   function change(changes) {
@@ -49,8 +58,17 @@ export function steering(run, factor, layer, prompt, given) {
   ask();
   const text = h("textarea", { rows: 2, dir: "auto", maxlength: 10000, "aria-label": "Text to steer" }, state.prompt);
   text.onchange = () => change({ prompt: text.value });
-  text.onkeydown = (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && text.blur();
+  text.onkeydown = (event) => {
+    if (isSubmit(event)) text.blur();
+  };
   const target = run.about.causal ? "the next token" : "the [MASK]";
-  const how = h("p.note", `At layer ${layer}, every token's activation is scaled and then added to. The model predicts ${target}.`);
-  return h(".columns", h("div", text, slider("scale", "scale", 0, 5, 0.5), slider("add", "add", -2 * strength, 2 * strength, 0.5), how), result);
+  const how = h(
+    "p.note",
+    `At layer ${layer}, every token's activation is scaled and then added to. The model predicts ${target}.`,
+  );
+  return h(
+    ".columns",
+    h("div", text, slider("scale", "scale", 0, 5, 0.5), slider("add", "add", -2 * strength, 2 * strength, 0.5), how),
+    result,
+  );
 }

@@ -12,16 +12,49 @@ const stability = (factor) => factor.best_match?.cosine;
 const COLUMNS = {
   factor: { heading: "factor", key: ({ factor }) => factor, cell: (factor) => numberLink(factor), number: true },
   level: { heading: "level", key: (factor) => Object.keys(LEVELS).indexOf(levelOf(factor)), cell: levelTag },
-  peak: { heading: "by layer", key: ({ peak_layer }) => peak_layer, cell: (factor) => h("span.row", sparkline(factor.importance), factor.peak_layer) },
+  peak: {
+    heading: "by layer",
+    key: ({ peak_layer }) => peak_layer,
+    cell: (factor) => h("span.row", sparkline(factor.importance), factor.peak_layer),
+  },
   importance: { heading: "importance", key: peak, cell: (factor) => fixed(peak(factor), 1), number: true, order: "-" },
-  density: { heading: "density", key: ({ density }) => density, cell: ({ density }) => percent(density), number: true, order: "-" },
-  reach: { heading: "reach", key: ({ reach }) => reach, cell: ({ reach }) => reach ?? "", number: true, order: "-", optional: true },
-  stability: { heading: "stability", key: stability, cell: (factor) => fixed(stability(factor)), number: true, order: "-", optional: true },
-  words: { heading: "top words", key: ({ top_words }) => top_words[0]?.toLowerCase(), cell: (factor) => [words(factor), alsoHas(factor)] },
-  label: { heading: "label", key: ({ label }) => label?.toLowerCase(), cell: ({ label }) => label && h("bdi.label", label) },
+  density: {
+    heading: "density",
+    key: ({ density }) => density,
+    cell: ({ density }) => percent(density),
+    number: true,
+    order: "-",
+  },
+  reach: {
+    heading: "reach",
+    key: ({ reach }) => reach,
+    cell: ({ reach }) => reach ?? "",
+    number: true,
+    order: "-",
+    optional: true,
+  },
+  stability: {
+    heading: "stability",
+    key: stability,
+    cell: (factor) => fixed(stability(factor)),
+    number: true,
+    order: "-",
+    optional: true,
+  },
+  words: {
+    heading: "top words",
+    key: ({ top_words }) => top_words[0]?.toLowerCase(),
+    cell: (factor) => [words(factor), alsoHas(factor)],
+  },
+  label: {
+    heading: "label",
+    key: ({ label }) => label?.toLowerCase(),
+    cell: ({ label }) => label && h("bdi.label", label),
+  },
 };
 
-const alsoHas = ({ word_share, word_layer }) => word_share && h("span.note", `the word: ${percent(word_share)} at layer ${word_layer}`);
+const alsoHas = ({ word_share, word_layer }) =>
+  word_share && h("span.note", `the word: ${percent(word_share)} at layer ${word_layer}`);
 
 /** Those without a value come last, either way. */
 function sorted(factors, sort) {
@@ -33,7 +66,10 @@ function sorted(factors, sort) {
 
 /** First the factors that have the word among their top contexts at any layer, which only the service knows. */
 async function searched(run, factors, query) {
-  const listed = run.live && /^\S{1,80}$/u.test(query.trim()) && !/^\d+$/.test(query.trim()) ? await run.withWord(query.trim()).catch(() => []) : [];
+  const listed =
+    run.live && /^\S{1,80}$/u.test(query.trim()) && !/^\d+$/.test(query.trim())
+      ? await run.withWord(query.trim()).catch(() => [])
+      : [];
   const seen = new Set(listed.map(({ factor }) => factor));
   const named = factors.filter((factor) => !seen.has(factor.factor) && matches(factor, query));
   return [...named.filter(({ label }) => label), ...listed, ...named.filter(({ label }) => !label)];
@@ -41,8 +77,17 @@ async function searched(run, factors, query) {
 
 export async function tablePage(run, params) {
   const factors = await run.factors();
-  const state = { q: "", level: "", peak: "", sort: "", ...params, page: numberIn(params.page, (page) => Number.isInteger(page) && page > 0, 1) };
-  const columns = Object.entries(COLUMNS).filter(([, { optional, key }]) => !optional || factors.some((factor) => key(factor) != null));
+  const state = {
+    q: "",
+    level: "",
+    peak: "",
+    sort: "",
+    ...params,
+    page: numberIn(params.page, (page) => Number.isInteger(page) && page > 0, 1),
+  };
+  const columns = Object.entries(COLUMNS).filter(
+    ([, { optional, key }]) => !optional || factors.some((factor) => key(factor) != null),
+  );
   const [body, count, pager] = [h("tbody"), h("span.note.grow", { role: "status" }), h("p.row.centred")];
   let [found, pages, typing] = [await searched(run, factors, state.q), 1, null];
 
@@ -52,21 +97,52 @@ export async function tablePage(run, params) {
   });
 
   function draw() {
-    const isKept = (factor) => (state.level === "labelled" ? factor.label : !state.level || levelOf(factor) === state.level) && (!state.peak || `${factor.peak_layer}` === state.peak);
+    const isKept = (factor) =>
+      (state.level === "labelled" ? factor.label : !state.level || levelOf(factor) === state.level) &&
+      (!state.peak || `${factor.peak_layer}` === state.peak);
     const kept = sorted(found.filter(isKept), state.sort);
     pages = Math.max(1, Math.ceil(kept.length / ROWS));
     state.page = Math.min(state.page, pages);
     const rows = kept.slice((state.page - 1) * ROWS, state.page * ROWS).map((factor) => {
-      const row = h("tr.link", columns.map(([, { cell, number }]) => h(number ? "td.number" : "td", cell(factor))));
+      const row = h(
+        "tr.link",
+        columns.map(([, { cell, number }]) => h(number ? "td.number" : "td", cell(factor))),
+      );
       row.querySelector("a").classList.add("stop");
-      row.onclick = (event) => !event.target.closest("a") && getSelection().isCollapsed && row.querySelector("a").click();
+      row.onclick = ({ target }) => {
+        if (!target.closest("a") && getSelection().isCollapsed) row.querySelector("a").click();
+      };
       return row;
     });
-    fill(body, rows.length ? rows : h("tr", h("td", { colspan: columns.length }, empty("No factor matches.", run.live && " “Try a text” takes any word."))));
-    fill(count, kept.length === factors.length ? `${whole(kept.length)} factors` : `${whole(kept.length)} of ${whole(factors.length)} factors`);
-    columns.forEach(([name], at) => (headings[at].ariaSort = state.sort === name ? "ascending" : state.sort === `-${name}` ? "descending" : null));
-    const step = (by, text) => h("button", { onclick: () => turn(by), disabled: state.page + by < 1 || state.page + by > pages }, text);
-    fill(pager, pages > 1 && [step(-1, "Previous"), h("span.note", `page ${state.page} of ${whole(pages)}`), step(1, "Next")]);
+    fill(
+      body,
+      rows.length
+        ? rows
+        : h(
+            "tr",
+            h(
+              "td",
+              { colspan: columns.length },
+              empty("No factor matches.", run.live && " “Try a text” takes any word."),
+            ),
+          ),
+    );
+    fill(
+      count,
+      kept.length === factors.length
+        ? `${whole(kept.length)} factors`
+        : `${whole(kept.length)} of ${whole(factors.length)} factors`,
+    );
+    columns.forEach(
+      ([name], at) =>
+        (headings[at].ariaSort = state.sort === name ? "ascending" : state.sort === `-${name}` ? "descending" : null),
+    );
+    const step = (by, text) =>
+      h("button", { onclick: () => turn(by), disabled: state.page + by < 1 || state.page + by > pages }, text);
+    fill(
+      pager,
+      pages > 1 && [step(-1, "Previous"), h("span.note", `page ${state.page} of ${whole(pages)}`), step(1, "Next")],
+    );
   }
 
   function change(changes) {
@@ -86,18 +162,51 @@ export async function tablePage(run, params) {
     clearTimeout(typing);
     typing = setTimeout(async () => {
       const more = await searched(run, factors, q);
-      if (state.q === q) (found = more), draw();
+      if (state.q !== q) return;
+      found = more;
+      draw();
     }, 200);
   }
 
   draw();
   const levels = Object.keys(LEVELS).filter((level) => factors.some((factor) => levelOf(factor) === level));
-  const tools = h(".row.tools",
-    h("input", { type: "search", placeholder: "Word, label or number", "aria-label": "Search factors", value: state.q, oninput: search }),
-    select("Level", [["", "all levels"], ...[...levels, "labelled"].map((level) => [level, level])], state.level, (level) => change({ level })),
-    select("Peak layer", [["", "any peak"], ...run.about.layers.map((layer) => [layer, `peak at ${layer}`])], state.peak, (peak) => change({ peak })),
+  const tools = h(
+    ".row.tools",
+    h("input", {
+      type: "search",
+      placeholder: "Word, label or number",
+      "aria-label": "Search factors",
+      value: state.q,
+      oninput: search,
+    }),
+    select(
+      "Level",
+      [["", "all levels"], ...[...levels, "labelled"].map((level) => [level, level])],
+      state.level,
+      (level) => change({ level }),
+    ),
+    select(
+      "Peak layer",
+      [["", "any peak"], ...run.about.layers.map((layer) => [layer, `peak at ${layer}`])],
+      state.peak,
+      (peak) => change({ peak }),
+    ),
     count,
-    run.live && h("span.note", "Export ", [["npz", {}], ["csv", { n: 3 }]].map(([format, more]) => [" ", h("a", { href: run.exportHref({ format, ...more }), download: true }, format)])));
-  const content = h("section.card", tools, h(".scrolls", h("table.factors", h("thead", h("tr", headings)), body)), pager);
+    run.live &&
+      h(
+        "span.note",
+        "Export ",
+        [
+          ["npz", {}],
+          ["csv", { n: 3 }],
+        ].map(([format, more]) => [" ", h("a", { href: run.exportHref({ format, ...more }), download: true }, format)]),
+      ),
+  );
+  const content = h(
+    "section.card",
+    tools,
+    h(".scrolls", h("table.factors", h("thead", h("tr", headings)), body)),
+    pager,
+  );
   return { title: "Factors", content, keys: { ArrowLeft: () => turn(-1), ArrowRight: () => turn(1) } };
 }

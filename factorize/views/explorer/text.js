@@ -13,7 +13,8 @@ export function trim(characters, start, end) {
 }
 
 /** The same length. Control codes, and the marks that reorder what follows them, are made visible. */
-const visible = (text) => text.replace(/[\r\n]/g, "↵").replace(/[\0-\x08\v\f\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, "\ufffd");
+const visible = (text) =>
+  text.replace(/[\r\n]/g, "↵").replace(/[\0-\x08\v\f\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, "\ufffd");
 
 /** A token on its own. */
 export const piece = (text) => h("bdi", visible(text.trim() || text).replace(/\s/g, "␣") || "∅");
@@ -26,7 +27,8 @@ function valuesOf(characters, tokens) {
   const values = new Array(characters.length).fill(0);
   for (const { start, end, activation, weight } of tokens) {
     const [first, last] = trim(characters, start, end);
-    for (let at = first; at < last; at++) values[at] = weight == null ? Math.max(values[at], activation) : values[at] + weight;
+    for (let at = first; at < last; at++)
+      values[at] = weight == null ? Math.max(values[at], activation) : values[at] + weight;
   }
   return values;
 }
@@ -46,7 +48,7 @@ export function shader(context, tokens, full) {
     const nodes = [];
     for (let first = Math.max(0, from), last; first < Math.min(to, characters.length); first = last) {
       const [value, marked] = [values[first], isMarked(first)];
-      for (last = first + 1; last < to && values[last] === value && isMarked(last) === marked; ) last++;
+      for (last = first + 1; last < to && values[last] === value && isMarked(last) === marked;) last++;
       const text = characters.slice(first, last).join("");
       const style = { "--shade": Math.min(1, Math.abs(value) / full).toFixed(3) };
       const kind = `${marked ? "mark" : "span"}.${value < 0 ? "lowers" : "raises"}`;

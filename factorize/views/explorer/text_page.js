@@ -2,7 +2,7 @@
 
 import { current, href, numberIn, remember } from "./address.js";
 import { contextList } from "./contexts.js";
-import { Problem, card, empty, fill, fixed, h, load, percent, table, warnings, whole } from "./dom.js";
+import { Problem, card, empty, fill, fixed, h, isSubmit, load, percent, table, warnings, whole } from "./dom.js";
 import { name, numberLink } from "./names.js";
 import { steering } from "./steering.js";
 import { piece, trim } from "./text.js";
@@ -13,10 +13,16 @@ const FACTORS_SHOWN = 8;
 const SETTLE_MS = 150; // so that stepping through the grid does not ask the model at every cell
 
 function form(text) {
-  const area = h("textarea.grow", { rows: 2, dir: "auto", maxlength: 2000, placeholder: "A sentence or a short paragraph", "aria-label": "Text" }, text);
+  const area = h(
+    "textarea.grow",
+    { rows: 2, dir: "auto", maxlength: 2000, placeholder: "A sentence or a short paragraph", "aria-label": "Text" },
+    text,
+  );
   const submit = () => area.value.trim() && (location.hash = href("text", { text: area.value }));
   area.onkeydown = (event) => {
-    if (event.key === "Enter" && !event.shiftKey && !event.isComposing) event.preventDefault(), submit();
+    if (!isSubmit(event)) return;
+    event.preventDefault();
+    submit();
   };
   return h("section.card.row", area, h("button.primary", { onclick: submit }, "Inspect"));
 }
@@ -25,13 +31,21 @@ function factorList(entry, factors, followed, follow) {
   if (!entry.factors.length) return empty("No factor fires here.");
   const rows = entry.factors.map(({ factor, activation }) => {
     const onclick = () => follow(factor === followed ? null : factor);
-    const button = h("button.small", { onclick, "aria-pressed": `${factor === followed}`, "aria-label": `Follow factor ${factor}` }, "Follow");
+    const button = h(
+      "button.small",
+      { onclick, "aria-pressed": `${factor === followed}`, "aria-label": `Follow factor ${factor}` },
+      "Follow",
+    );
     return [fixed(activation, 1), numberLink(factors[factor], entry.layer), name(factors[factor]), button];
   });
   const list = (count) => table(["#activation", "#factor", "label or top words", ""], rows.slice(0, count));
-  const all = rows.length > FACTORS_SHOWN && h("button.small", { onclick: () => (fill(holder, list()), all.remove()) }, `Show all ${rows.length}`);
+  const showAll = ({ target }) => {
+    fill(holder, list());
+    target.remove();
+  };
+  const all = rows.length > FACTORS_SHOWN && h("button.small", { onclick: showAll }, `Show all ${rows.length}`);
   const holder = h("div", list(FACTORS_SHOWN));
-  const left = `Together they leave ${percent(entry.unexplained)} of the state unexplained.`;
+  const left = `These ${rows.length} leave ${percent(entry.unexplained)} of the state unexplained.`;
   return [holder, h("p.row", h("span.note.grow", left, entry.outlier && " It is an outlier."), all)];
 }
 
@@ -39,12 +53,18 @@ async function analysis(run, text, params, keys) {
   const [found, factors] = await Promise.all([run.inspect(text), run.factors()]);
   const [{ layers, causal }, characters] = [run.about, [...text]];
   const count = Math.floor(found.items.length / layers.length);
-  const tokens = Array.from({ length: count }, (_, row) => found.items.slice(row * layers.length, (row + 1) * layers.length));
+  const tokens = Array.from({ length: count }, (_, row) =>
+    found.items.slice(row * layers.length, (row + 1) * layers.length),
+  );
   const spanOf = ([{ start, end }]) => trim(characters, start, end);
-  const at = numberIn(params.at, () => true, 0);
-  let row = numberIn(params.token, (number) => number in tokens, Math.max(0, tokens.findIndex((token) => spanOf(token)[1] > at)));
   let column = layers.indexOf(numberIn(params.layer, (layer) => layers.includes(layer), layers[layers.length >> 1]));
   let followed = numberIn(params.factor, (number) => number in factors, null);
+  // Of the tokens on the character `at`, which may be its several bytes, that on which the factor fires most.
+  const at = numberIn(params.at, () => true, 0);
+  const strength = (token) => token[column].factors.find(({ factor }) => factor === followed)?.activation ?? 0;
+  const covering = tokens.filter((token) => spanOf(token)[0] <= at && at < spanOf(token)[1]);
+  const first = Math.max(0, tokens.indexOf(covering.sort((a, b) => strength(b) - strength(a))[0]));
+  let row = numberIn(params.token, (number) => number in tokens, first);
   const [legend, listed, nearest, steered] = [h("span"), h("div"), h("div"), h("div")];
   const grid = tokenGrid(tokens, layers, factors, (...place) => {
     [row, column] = place;
@@ -54,15 +74,33 @@ async function analysis(run, text, params, keys) {
 
   function showFactors() {
     const entry = tokens[row][column];
-    fill(listed, card(["“", piece(entry.piece), `” at layer ${entry.layer}`], `${entry.factors.length} factors`, factorList(entry, factors, followed, follow)));
+    fill(
+      listed,
+      card(
+        ["“", piece(entry.piece), `” at layer ${entry.layer}`],
+        "follow a factor to see it in every cell, and to steer with it",
+        factorList(entry, factors, followed, follow),
+      ),
+    );
   }
 
   function showSteering() {
-    if (followed == null) return fill(steered, card("Steer", null, empty("Follow a factor to see it in every cell, and to steer the model with it.")));
+    if (followed == null) return fill(steered);
     const [start, end] = spanOf(tokens[row]);
-    const masked = /\[MASK]/i.test(text) ? text : `${characters.slice(0, start).join("")}[MASK]${characters.slice(end).join("")}`;
-    const panel = steering(run, factors[followed], layers[column], causal ? characters.slice(0, end).join("") : masked, current().params);
-    fill(steered, card(["Steer factor ", numberLink(factors[followed], layers[column])], name(factors[followed]), panel));
+    const masked = /\[MASK]/i.test(text)
+      ? text
+      : `${characters.slice(0, start).join("")}[MASK]${characters.slice(end).join("")}`;
+    const panel = steering(
+      run,
+      factors[followed],
+      layers[column],
+      causal ? characters.slice(0, end).join("") : masked,
+      current().params,
+    );
+    fill(
+      steered,
+      card(["Steer factor ", numberLink(factors[followed], layers[column])], name(factors[followed]), panel),
+    );
   }
 
   function showFollowed() {
@@ -73,7 +111,8 @@ async function analysis(run, text, params, keys) {
   }
 
   function follow(factor) {
-    remember({ factor: (followed = factor), scale: null, add: null });
+    followed = factor;
+    remember({ factor, scale: null, add: null });
     showFollowed();
     showSteering();
     listed.querySelector("[aria-pressed=true]")?.focus();
@@ -84,24 +123,32 @@ async function analysis(run, text, params, keys) {
     const body = { text, position: spanOf(tokens[row])[0], layer: entry.layer, n: 8 };
     grid.mark(row, column);
     showFactors();
-    load(nearest, async () => {
-      await new Promise((resolve) => setTimeout(resolve, SETTLE_MS));
-      if (entry !== tokens[row][column]) return null;
-      showSteering();
-      return contextList(run, (await run.search(body)).items, { none: "No indexed context shares a factor with it." });
-    }, "Searching…");
+    load(
+      nearest,
+      async () => {
+        await new Promise((resolve) => setTimeout(resolve, SETTLE_MS));
+        if (entry !== tokens[row][column]) return null;
+        showSteering();
+        return contextList(run, (await run.search(body)).items, {
+          none: "No indexed context shares a factor with it.",
+        });
+      },
+      "Searching…",
+    );
   }
 
   showFollowed();
   show();
   Object.assign(keys, grid.keys);
   requestAnimationFrame(() => grid.element.scrollTo(0, grid.mark(row, column).offsetTop - 200));
-  const cut = found.total > found.items.length && `Only the first ${whole(count)} of ${whole(found.total / layers.length)} tokens are shown.`;
+  const cut =
+    found.total > found.items.length &&
+    `Only the first ${whole(count)} of ${whole(found.total / layers.length)} tokens are shown.`;
   return [
     warnings([...found.notes, cut].filter(Boolean)),
     h(".columns.wide-first", card("Tokens by layers", legend, grid.element), listed),
-    card("Nearest contexts in the corpus", "by the cosine between codes", nearest),
     steered,
+    card("Nearest contexts in the corpus", "by the cosine between codes", nearest),
   ];
 }
 
@@ -109,6 +156,8 @@ export function textPage(run, params) {
   if (!run.live) throw new Problem("A report has no model. `factorize serve RUN` has this page.");
   const [text, keys] = [params.text ?? "", {}];
   const examples = EXAMPLES.map((example) => [" ", h("a.button", { href: href("text", { text: example }) }, example)]);
-  const below = text ? load(h("div"), () => analysis(run, text, params, keys), run.working()) : empty("See any text as sums of factors. For example:", examples);
+  const below = text
+    ? load(h("div"), () => analysis(run, text, params, keys), run.working())
+    : empty("See any text as sums of factors. For example:", examples);
   return { title: "Try a text", content: [form(text), below], keys };
 }

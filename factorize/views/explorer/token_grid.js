@@ -7,23 +7,49 @@ const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowD
 
 /** `tokens` has a list for each token, with an entry for each layer. `pick` gets a token's and a layer's place. */
 export function tokenGrid(tokens, layers, factors, pick) {
-  const cells = tokens.map((entries, row) => entries.map((_, column) => h("td", { role: "gridcell", tabindex: -1, onclick: () => pick(row, column) })));
+  const cells = tokens.map((entries, row) =>
+    entries.map((_, column) => h("td", { role: "gridcell", tabindex: -1, onclick: () => pick(row, column) })),
+  );
   let at = [0, 0];
-  const rows = tokens.map(([{ piece: text }], row) => h("tr", h("th", { scope: "row", onclick: () => pick(row, at[1]) }, piece(text)), cells[row]));
-  const head = h("tr", h("th.note", "layer"), layers.map((layer) => h("th", { scope: "col" }, layer)));
-  const element = h(".scrolls.tall", h("table.tokens", { role: "grid", "aria-label": "Tokens by layers" }, h("thead", head), h("tbody", rows)));
+  const rows = tokens.map(([{ piece: text }], row) =>
+    h("tr", h("th", { scope: "row", onclick: () => pick(row, at[1]) }, piece(text)), cells[row]),
+  );
+  const head = h(
+    "tr",
+    h("th.note", "layer"),
+    layers.map((layer) => h("th", { scope: "col" }, layer)),
+  );
+  const element = h(
+    ".scrolls.tall",
+    h("table.tokens", { role: "grid", "aria-label": "Tokens by layers" }, h("thead", head), h("tbody", rows)),
+  );
 
   /** Of a factor's number, or of null for each cell's strongest. */
   function follow(number) {
-    const chosen = tokens.map((entries) => entries.map((entry) => (number == null ? entry.factors[0] : entry.factors.find(({ factor }) => factor === number))));
-    const full = Math.max(...chosen.flat().map((entry, at) => (tokens[Math.floor(at / layers.length)][at % layers.length].outlier ? 0 : (entry?.activation ?? 0))), 1e-9);
-    chosen.forEach((entries, row) => entries.forEach((entry, column) => {
-      const [cell, factor] = [cells[row][column], factors[entry?.factor]];
-      cell.className = number == null ? "strongest" : "raises";
-      cell.style.setProperty("--shade", Math.min(1, (entry?.activation ?? 0) / full).toFixed(3));
-      cell.textContent = !entry ? "" : number == null ? entry.factor : fixed(entry.activation, 1);
-      cell.title = entry ? `factor ${entry.factor}, ${fixed(entry.activation)}: ${factor.label ?? factor.top_words.join(" ")}` : "";
-    }));
+    const chosen = tokens.map((entries) =>
+      entries.map((entry) =>
+        number == null ? entry.factors[0] : entry.factors.find(({ factor }) => factor === number),
+      ),
+    );
+    const full = Math.max(
+      ...chosen
+        .flat()
+        .map((entry, at) =>
+          tokens[Math.floor(at / layers.length)][at % layers.length].outlier ? 0 : (entry?.activation ?? 0),
+        ),
+      1e-9,
+    );
+    chosen.forEach((entries, row) =>
+      entries.forEach((entry, column) => {
+        const [cell, factor] = [cells[row][column], factors[entry?.factor]];
+        cell.className = number == null ? "strongest" : "raises";
+        cell.style.setProperty("--shade", Math.min(1, (entry?.activation ?? 0) / full).toFixed(3));
+        cell.textContent = !entry ? "" : number == null ? entry.factor : fixed(entry.activation, 1);
+        cell.title = entry
+          ? `factor ${entry.factor}, ${fixed(entry.activation)}: ${factor.label ?? factor.top_words.join(" ")}`
+          : "";
+      }),
+    );
   }
 
   function mark(row, column) {
@@ -34,11 +60,13 @@ export function tokenGrid(tokens, layers, factors, pick) {
     return now;
   }
 
-  const move = ([down, right]) => () => {
-    const [row, column] = [at[0] + down, at[1] + right];
-    if (!cells[row]?.[column]) return;
-    pick(row, column);
-    cells[row][column].focus();
-  };
+  const move =
+    ([down, right]) =>
+    () => {
+      const [row, column] = [at[0] + down, at[1] + right];
+      if (!cells[row]?.[column]) return;
+      pick(row, column);
+      cells[row][column].focus();
+    };
   return { element, follow, mark, keys: Object.fromEntries(Object.entries(MOVES).map(([key, by]) => [key, move(by)])) };
 }

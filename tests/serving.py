@@ -1,0 +1,45 @@
+"""A real server on a free loopback port, and a client for it."""
+
+import threading
+from contextlib import contextmanager
+
+import requests
+
+from factorize.api.browsing import BrowsedRun
+from factorize.web.access import Access
+from factorize.web.server import listen, make_server
+from factorize.web.service import Served
+
+
+class Client:
+    def __init__(self, url, served):
+        self.url, self.served = url, served
+
+    def send(self, method, path, **options):
+        with requests.Session() as session:
+            session.trust_env = False
+            address = self.url + (path if path.startswith("/") else f"/api/v1/{path}")
+            return session.request(method, address, timeout=120, allow_redirects=False, **options)
+
+    def get(self, path, **query):
+        return self.send("GET", path, params=query)
+
+    def post(self, path, **body):
+        return self.send("POST", path, json=body)
+
+    def label(self, factor, label, **options):
+        return self.send("PUT", f"factors/{factor}/label", json={"label": label}, **options)
+
+
+@contextmanager
+def serving(run, token=None, read_only=False, root_path="", allow_host=()):
+    served = Served(BrowsedRun(run, read_only))
+    server = make_server(served, Access.of("127.0.0.1", token, allow_host, root_path))
+    with listen("127.0.0.1", 0) as listener:
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        try:
+            yield Client(f"http://127.0.0.1:{listener.getsockname()[1]}", served)
+        finally:
+            server.should_exit = True
+            thread.join()

@@ -1,0 +1,241 @@
+"""The explorer, the report and a notebook's HTML in real Chromium. A console error or an outside request fails."""
+
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import tiny
+from conftest import SMALL
+from playwright.sync_api import expect, sync_playwright
+from serving import serving
+
+import factorize
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the browser's tests need Chromium, which is not installed")
+expect.set_options(timeout=60_000)
+
+NASTY = "</script><b>bold</b> 😀👍🏽 $x$ שלום עולם"
+PREFIX = "/user/me/proxy"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
+
+
+@pytest.fixture(scope="module")
+def site(saved, tmp_path_factory):
+    """A byte-level tokenizer, and text in which code points and UTF-16 units part ways from the first character."""
+    texts = [f"😀 {word} {part} {word}" for word in tiny.WORDS for part in NASTY.split(" ", 3)]
+    run = factorize.create_run(texts=texts, out=tmp_path_factory.mktemp("site"), model=saved("gpt2"), **SMALL)
+    run.label(3, NASTY)
+    with serving(run, root_path=PREFIX) as client:
+        yield SimpleNamespace(run=run, url=f"{client.url}{PREFIX}/")
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens an address. Requests to anywhere but under `home` are stopped, and fail the test."""
+    faults, context = [], browser.new_context(viewport={"width": 1300, "height": 900})
+
+    def visit(home, address="", refusals=()):
+        def route(found):
+            if found.request.url.startswith(home):
+                return found.continue_()
+            faults.append(found.request.url)
+            found.abort()
+
+        def on_console(message):
+            if message.type == "error" and not any(f"status of {status}" in message.text for status in refusals):
+                faults.append(message.text)
+
+        page = context.new_page()
+        page.route("**/*", route)
+        page.on("console", on_console)
+        page.on("pageerror", lambda error: faults.append(error.message))
+        page.goto(home + address)
+        return settled(page)
+
+    yield visit
+    context.close()
+    assert faults == []
+
+
+def settled(page):
+    expect(page.locator("[aria-busy], .loading")).to_have_count(0)
+    return page
+
+
+def card(page, title):
+    return page.locator(".card", has=page.get_by_role("heading", name=title))
+
+
+def marked(context):
+    piece = context.text[context.start : context.end]
+    return piece.strip() or piece
+
+
+def expect_contexts(page, contexts):
+    marks = card(page, "Top contexts").locator("summary")
+    expect(marks).to_have_count(len(contexts))
+    assert ["".join(row.locator("mark").all_text_contents()) for row in marks.all()] == [*map(marked, contexts)]
+
+
+def firing_on(run, piece):
+    """A factor with a top context on that piece."""
+    found = (c for factor in range(64) for c in run.top_contexts(factor, n=3))
+    return next(context for context in found if piece in marked(context))
+
+
+def test_the_overview_measures_quality_and_leads_to_a_factor(site, visit):
+    page = visit(site.url)
+    expect(page.locator(".tiles")).to_contain_text(f"{site.run.info().tokens:,} tokens")
+    page.get_by_role("button", name="Measure now").click()
+    fvu = f"{site.run.evaluate(loss_tokens=0).pca.fvu:.3f}"
+    expect(card(page, "Quality")).to_contain_text(fvu)
+    page.reload()
+    expect(card(page, "Quality")).to_contain_text(fvu)
+    page.locator("canvas").click(position={"x": 1, "y": 9})
+    first = min(factor.peak_layer for factor in site.run.factors() if factor.level)
+    expect(page.locator(".facts").first).to_contain_text(f"peak at layer {first}")
+
+
+def test_the_table_sorts_filters_and_searches_by_keyboard_and_survives_reload(site, visit):
+    page = visit(site.url)
+    page.keyboard.press("f")
+    page.get_by_role("button", name="density").click()
+    page.get_by_label("Level").select_option("low")
+    low = [str(factor.factor) for factor in sorted(site.run.factors("low"), key=lambda factor: -factor.density)]
+    page.reload()
+    expect(page.locator("a.factor")).to_have_text(low[:50])
+    page.get_by_label("Level").select_option("labelled")
+    page.get_by_label("Level").blur()
+    page.keyboard.press("/")
+    page.keyboard.type("<B>bold")
+    expect(page.locator("td .label")).to_have_text([NASTY])
+    for key in ("Escape", "j", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_label("Label")).to_have_value(NASTY)
+    page.go_back()
+    expect(page.get_by_label("Search factors")).to_have_value("<B>bold")
+
+
+@pytest.mark.parametrize("piece", ["<", "👍", "ש"])
+def test_awkward_text_is_text_with_the_right_characters_marked(site, visit, piece):
+    context = firing_on(site.run, piece)
+    page, contexts = visit(site.url, f"#/factors/{context.factor}"), site.run.top_contexts(context.factor, n=12)
+    expect_contexts(page, contexts)
+    card(page, "Top contexts").locator("summary").nth(contexts.index(context)).click()
+    expect(page.locator(".window")).to_have_text(context.text)
+    before = page.locator(".window mark").first.evaluate(
+        "mark => { const range = new Range(); range.setStart(mark.parentNode, 0); range.setEndBefore(mark); "
+        "return range.toString(); }"
+    )
+    assert before == context.text[: context.text.index(marked(context), context.start)]
+    expect(page.locator("main b, main script")).to_have_count(0)
+
+
+def test_a_factor_picks_layers_by_curve_and_key_and_weighs_a_context(site, visit):
+    page = visit(site.url, "#/factors/5")
+    page.locator("[data-layer='1']").click()
+    expect_contexts(settled(page), site.run.top_contexts(5, 1, n=12))
+    page.keyboard.press("Shift+ArrowRight")
+    page.reload()
+    expect_contexts(page, site.run.top_contexts(5, [1, 2], n=12))
+    near = [str(factor.factor) for factor in site.run.neighbors(5, n=8).direction]
+    expect(card(page, "Near in direction").locator("a.factor")).to_have_text(near)
+    card(page, "All the way down").locator("summary").first.click()
+    page.get_by_role("button", name="Weigh the tokens").click()
+    expect(page.locator(".opened")).to_contain_text("Tokens that raise or lower")
+    page.get_by_role("link", name="Try this text").click()
+    expect(page.get_by_role("button", name="Follow factor 5", exact=True)).to_have_attribute("aria-pressed", "true")
+
+
+def test_a_label_is_saved_and_one_from_elsewhere_is_not_lost_silently(copy, visit):
+    with serving(copy) as client:
+        page = visit(client.url, "/#/factors/7")
+        copy.label(7, "theirs")
+        page.keyboard.press("e")
+        page.keyboard.insert_text(NASTY)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("status")).to_contain_text("Saved, in place of a label from elsewhere: theirs")
+        assert copy.factor(7).label == NASTY
+        page.close()
+
+
+def test_a_text_shows_a_token_its_neighbours_and_steering(site, visit):
+    page, text = visit(site.url, "#/text"), "😀 she left the house"
+    page.get_by_label("Text", exact=True).fill(text)
+    page.keyboard.press("Enter")
+    page.get_by_role("row", name="the").first.get_by_role("gridcell").nth(1).click()
+    page.keyboard.press("ArrowUp")
+    factor = site.run.inspect(text, "left", layer=1)[0].factors[0].factor
+    page.get_by_role("button", name=f"Follow factor {factor}", exact=True).click()
+    page.get_by_label("add").fill("2")
+    page.reload()
+    expect(page.get_by_role("heading", name="“left” at layer 1")).to_be_visible()
+    scores = [f"{match.score:.2f}" for match in site.run.search(text, "left", layer=1, n=8)]
+    expect(card(page, "Nearest contexts").locator(".value")).to_have_text(scores)
+    moved = site.run.steer(factor, "😀 she left", add=2, layer=1).divergence
+    expect(card(page, "Steer factor")).to_contain_text(f"{moved:.3f} nats")
+
+
+def test_the_map_finds_a_factor_by_its_label_and_opens_it(site, visit):
+    page = visit(site.url, "#/map")
+    expect(page.locator(".atom")).to_have_count(sum(bool(factor.level) for factor in site.run.factors()))
+    page.get_by_label("Search factors").fill("שלום עולם")
+    page.locator("g:not(.faded) > .atom").click(force=True)
+    expect(page.get_by_role("heading", name="Factor 3")).to_be_visible()
+
+
+def test_dark_is_kept_and_wrong_addresses_are_explained(site, visit):
+    page = visit(site.url, "#/factors/999?layers=x")
+    expect(page.get_by_role("alert")).to_contain_text("no factor 999")
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.keyboard.press("d")
+    page.goto(f"{site.url}?again#/text?text=she&token=9&layer=-1&factor=x")
+    expect(page.get_by_role("heading", name="at layer 2")).to_be_visible()
+    expect(page.locator("body")).not_to_have_css("background-color", light)
+
+
+def test_a_shared_link_asks_for_the_token_and_works_without_the_model(run, visit, tmp_path):
+    with serving(factorize.open_run(run.path, model=tmp_path / "gone"), token="secret", read_only=True) as client:
+        page = visit(client.url, "/#/factors/5", refusals=[401, 503])
+        page.get_by_label("Token").fill("secret")
+        page.keyboard.press("Enter")
+        expect_contexts(page, run.top_contexts(5, n=12))
+        assert "secret" not in page.url and not page.get_by_label("Label").count()
+        page.goto(f"{client.url}/#/text?text=she")
+        expect(page.get_by_role("alert")).to_contain_text("gone")
+        page.close()
+
+
+def test_a_report_opens_offline_with_the_same_views(site, visit, cli, tmp_path):
+    path = tmp_path / "report.html"
+    assert cli("report", site.run, "--out", path, "--json").json == {"path": str(path)}
+    page = visit(path.as_uri())
+    expect(page.locator("canvas")).to_be_visible()
+    page.keyboard.press("f")
+    expect(page.locator("td .label")).to_have_text([NASTY])
+    for piece in ("<", "👍", "ש"):
+        factor = firing_on(site.run, piece).factor
+        page.goto(f"{path.as_uri()}#/factors/{factor}")
+        expect(page.get_by_role("heading", name=f"Factor {factor}")).to_be_visible()
+        expect_contexts(page, site.run.top_contexts(factor))
+    page.keyboard.press("m")
+    expect(page.locator(".atom").first).to_be_attached()
+
+
+def test_a_notebook_shows_awkward_text_as_text(site, visit, tmp_path):
+    context = firing_on(site.run, "ש")
+    found = site.run.explain(3, NASTY[:24], position=6)
+    (path := tmp_path / "cell.html").write_text(
+        "<meta charset=utf-8>" + "".join(x._repr_html_() for x in (site.run.factor(3), context, found)), "utf-8"
+    )
+    factor, line, explanation = visit(path.as_uri()).locator(".mathjax_ignore").all()
+    expect(factor).to_contain_text(NASTY)
+    expect(line.locator("[style*=underline]")).to_have_text(marked(context))
+    expect(explanation.locator("[dir=auto]")).to_have_text(NASTY[:24])

@@ -1,0 +1,53 @@
+import base64
+import gzip
+import json
+import re
+
+import numpy as np
+import pytest
+
+import factorize
+from factorize.analysis.atom_map import embed
+
+
+def test_a_report_has_the_stored_evaluation_and_no_path(copy, tmp_path):
+    copy.evaluate(texts=["She left the old house."], loss_tokens=0)
+    held_out = copy.evaluate(loss_tokens=0)
+    copy.compare(factorize.train(copy, tmp_path / "other", seed=1))
+    [packed] = re.findall('id="snapshot">([^<]*)', copy.report(tmp_path / "report.html").read_text("utf-8"))
+    content = gzip.decompress(base64.b64decode(packed)).decode()
+    assert json.loads(content)["overview"]["evaluation"]["fvu"] == held_out.fvu
+    assert json.loads(content)["factors"][0]["best_match"]["run"] == "other"
+    assert str(tmp_path.parent) not in content
+
+
+def test_a_report_replaces_nothing_unasked(copy, tmp_path):
+    (path := tmp_path / "mine.html").write_text("mine")
+    for out, cause in ((path, "--overwrite"), (copy.path / "manifest.json", "ending in .html")):
+        with pytest.raises(factorize.FactorizeError, match=cause):
+            copy.report(out)
+    assert path.read_text() == "mine"
+    assert copy.report(path, n=1, overwrite=True).read_text("utf-8").startswith("<!doctype html>")
+
+
+def test_the_map_keeps_alike_atoms_together():
+    rng, groups = np.random.default_rng(0), np.arange(60) % 3
+    points = embed(rng.normal(size=(3, 16))[groups] + 0.1 * rng.normal(size=(60, 16)))
+    nearest = np.linalg.norm(points[:, None] - points, axis=2).argsort(axis=1)[:, 1]
+    assert (groups[nearest] == groups).all()
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 4])
+def test_a_few_atoms_make_a_map_too(count):
+    points = embed(np.eye(8)[:count])
+    assert points.shape == (count, 2) and (np.abs(points - 0.5) <= 0.5 + 1e-6).all()
+
+
+def test_results_display_themselves(run, make_run):
+    contexts, factor = run.top_contexts(3, n=12), run.highlights()[0]
+    assert f"<b>{factor.factor}</b>" in run._repr_html_() and factor.top_words[0] in factor._repr_html_()
+    assert contexts[:2]._repr_html_().count("stories.txt") == 2 and contexts == list(contexts)
+    assert "The first 50 of 64" in run.factors()._repr_html_()
+    assert "cosine" in run.search(factors=3)._repr_html_()
+    assert contexts[:0]._repr_html_() is None
+    assert "train, encode, index" in make_run(call=factorize.collect)._repr_html_()
