@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import tiny
-from conftest import SMALL
+from conftest import SMALL, leading
 from playwright.sync_api import expect, sync_playwright
 from serving import serving
 
@@ -231,7 +231,7 @@ def test_a_report_opens_offline_with_the_same_views(site, visit, cli, tmp_path):
 
 def test_a_notebook_shows_awkward_text_as_text(site, visit, tmp_path):
     context = firing_on(site.run, "ש")
-    found = site.run.explain(3, NASTY[:24], position=6)
+    found = site.run.explain(leading(site.run, NASTY[:24], "bold", 2), NASTY[:24], "bold", layer=2)
     (path := tmp_path / "cell.html").write_text(
         "<meta charset=utf-8>" + "".join(x._repr_html_() for x in (site.run.factor(3), context, found)), "utf-8"
     )

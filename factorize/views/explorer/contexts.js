@@ -14,7 +14,11 @@ function place({ file, line, row, id }) {
 /** Its token's word starts at a fixed column. That would tear a right-to-left sentence apart, so such text flows. */
 function line(context, { characters, start, end, draw }, flows) {
   if (flows || RIGHT_TO_LEFT.test(context.text)) {
-    const [from, to] = [start - 46, end + 30];
+    // Cut between words, where a space is near.
+    const isEdge = (at) => at <= 0 || at >= characters.length || characters[at] === " ";
+    let [from, to] = [start - 36, end + 20];
+    while (!isEdge(from) && from > start - 50) from--;
+    while (!isEdge(to) && to < end + 34) to++;
     return h("span.flow", { dir: "auto" }, from > 0 && "…", draw(from, to), to < characters.length && "…");
   }
   const space = characters.lastIndexOf(" ", start) + 1;

@@ -31,14 +31,10 @@ export function tokenGrid(tokens, layers, factors, pick) {
         number == null ? entry.factors[0] : entry.factors.find(({ factor }) => factor === number),
       ),
     );
-    const full = Math.max(
-      ...chosen
-        .flat()
-        .map((entry, at) =>
-          tokens[Math.floor(at / layers.length)][at % layers.length].outlier ? 0 : (entry?.activation ?? 0),
-        ),
-      1e-9,
-    );
+    // A followed factor is shaded against its own peak in the corpus, so that a trace of it looks like one.
+    const ordinary = tokens.flat().filter(({ outlier }) => !outlier);
+    const strongest = ordinary.map((entry) => entry.factors[0]?.activation ?? 0);
+    const full = Math.max(...(number == null ? strongest : factors[number].importance), 1e-9);
     chosen.forEach((entries, row) =>
       entries.forEach((entry, column) => {
         const [cell, factor] = [cells[row][column], factors[entry?.factor]];
