@@ -57,7 +57,9 @@ def activations(bench: Bench, run: factorize.Run, factor: int, path: Path, label
     """(layers, examples), and a mask of the examples with the label."""
     examples = read_examples([path], Settings(), None, None)
     coder = Coder(bench.model, Dictionary.load(Folder(run.path)), DEFAULT_WINDOW, 1e-2, "cpu")
-    aligned = align(coder, [(example.text, example.start, example.end) for example in examples], "first")
+    aligned = align(
+        coder.model, coder.window, [(example.text, example.start, example.end) for example in examples], "first"
+    )
     states = zip(aligned.states(bench.model, LAYERS, lambda _: None), LAYERS, strict=True)
     found = [coder.solve(coder.normalize(*pair))[:, factor].toarray()[:, 0] for pair in states]
     return np.array(found), np.array([example.label == label for example in examples])

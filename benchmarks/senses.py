@@ -36,7 +36,9 @@ def _words(files: list[Path], column: str) -> list[list[Example]]:
 def _prepare(bench: Bench, dictionary: Dictionary, files: list[Path], column: str) -> dict[str, np.ndarray]:
     coder, parts = Coder(bench.model, dictionary, DEFAULT_WINDOW, 1e-2, "cpu"), defaultdict(list)
     for word, examples in enumerate(_words(files, column)):
-        aligned = align(coder, [(example.text, example.start, example.end) for example in examples], "first")
+        aligned = align(
+            coder.model, coder.window, [(example.text, example.start, example.end) for example in examples], "first"
+        )
         [(sense, _)] = Counter(example.label for example in examples).most_common(1)
         try:
             trial = make_trial(examples, aligned.window, [sense], 0, seed=0, insist=True)

@@ -24,6 +24,7 @@ if _TYPE_CHECKING:
     from factorize.api.encoded import Encoded
     from factorize.api.run import Run, open_run
     from factorize.api.stages import collect, create_run, demo, encode, index, train
+    from factorize.api.studies import study
     from factorize.errors import FactorizeError, FactorizeWarning
     from factorize.progress import Progress
     from factorize.sparse.estimator import DictionaryLearner
@@ -31,6 +32,7 @@ if _TYPE_CHECKING:
     from factorize.sparse.solvers import sparse_encode
     from factorize.store.evaluations import Evaluation
     from factorize.store.text import Source
+    from factorize.studies.subject import Study
     from factorize.web.server import serve
 
 _HOMES = {
@@ -48,6 +50,7 @@ _HOMES = {
     "api.encoded": ["Encoded"],
     "api.run": ["Run", "open_run"],
     "api.stages": ["collect", "create_run", "demo", "encode", "index", "train"],
+    "api.studies": ["study"],
     "errors": ["FactorizeError", "FactorizeWarning"],
     "progress": ["Progress"],
     "sparse.estimator": ["DictionaryLearner"],
@@ -55,6 +58,7 @@ _HOMES = {
     "sparse.solvers": ["sparse_encode"],
     "store.evaluations": ["Evaluation"],
     "store.text": ["Source"],
+    "studies.subject": ["Study"],
     "web.server": ["serve"],
 }
 
@@ -79,6 +83,7 @@ __all__ = [
     "Source",
     "SparseCodes",
     "Steering",
+    "Study",
     "__version__",
     "collect",
     "create_run",
@@ -88,6 +93,7 @@ __all__ = [
     "open_run",
     "serve",
     "sparse_encode",
+    "study",
     "train",
 ]
 

@@ -9,7 +9,7 @@ ROWS = [
     {"web"},
     {"api"},
     {"views"},
-    {"formats"},
+    {"formats", "studies"},
     {"pipeline", "analysis"},
     {"coding"},
     {"sparse", "model", "corpus", "store"},

@@ -28,6 +28,7 @@ class Factor(Displayed):
     label: str | None
     reach: float | None  # the tokens that it needs on each side; None until that is measured
     best_match: BestMatch | None  # in another run; None until a comparison finds one
+    positional: bool  # whether the study of positions has found that it encodes position
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,13 @@ def describe_factor(reader: Reader, factor: int) -> Factor:
     importance, fired = reader.table.importance[factor].tolist(), int(reader.table.fired[factor].sum())
     density = fired / (reader.layout.tokens * len(reader.layers))
     label, match = reader.labels.read().get(factor), reader.matches.read().get(factor)
+    marks = match, factor in reader.positional.read().get(0, ())
     if not any(importance):
-        return Factor(factor, None, None, importance, density, [], [], label, None, match)
+        return Factor(factor, None, None, importance, density, [], [], label, None, *marks)
     peak, measured = reader.peak_layer(factor), reader.reach.read().get(factor)
     level = "low" if is_low(reader, factor) else measured.level if measured else "mid-high"
     reach = measured.reach if measured else None
-    return Factor(factor, level, peak, importance, density, *top_words(reader, factor, peak), label, reach, match)
+    return Factor(factor, level, peak, importance, density, *top_words(reader, factor, peak), label, reach, *marks)
 
 
 def word_factors(reader: Reader, word: str) -> list[WordFactor]:

@@ -18,6 +18,7 @@ from factorize.store.layout import Layout
 from factorize.store.matches import StoredMatches
 from factorize.store.reach import StoredReach
 from factorize.store.states import StateStore
+from factorize.store.studies import PositionalFactors
 from factorize.store.text import TextShard, visit_tokens
 
 if TYPE_CHECKING:
@@ -83,6 +84,10 @@ class Reader:
     @cached_property
     def matches(self) -> StoredMatches:
         return StoredMatches(self.folder)
+
+    @cached_property
+    def positional(self) -> PositionalFactors:
+        return PositionalFactors(self.folder)
 
     @cached_property
     def states(self) -> StateStore:

@@ -12,7 +12,7 @@ from factorize.analysis.reader import Reader
 from factorize.coding.normalization import Normalization, raw_states
 from factorize.config import Settings
 from factorize.corpus.reading import Corpus
-from factorize.corpus.sample import WindowSample
+from factorize.corpus.sample import SampledWindow, WindowSample
 from factorize.corpus.windows import cut_passages
 from factorize.store.arrays import spans
 from factorize.store.dictionary import Dictionary
@@ -83,16 +83,23 @@ def run_sample(reader: Reader, load_model: LoadModel, among: np.ndarray, tokens:
     return Sample([ids[window] for window in windows], stored, reader.states, reader.layers, load_model)
 
 
+def sample_windows(
+    corpus: Corpus, reading: Settings, model: "Transformer", window: int, tokens: int, seed: int = 0
+) -> tuple[list[SampledWindow], np.ndarray]:
+    """In the corpus's order, with each one's document."""
+    with closing(WindowSample(max(tokens, window), seed)) as found:
+        for cut in cut_passages(corpus.passages(reading), model.tokenizer, window - model.special_tokens):
+            found.add(*cut)
+        if not len(documents := found.finish()[1]):
+            raise corpus.empty()
+        return list(found), documents
+
+
 def corpus_sample(reader: Reader, load_model: LoadModel, corpus: Corpus, reading: Settings, tokens: int) -> Sample:
     """Cut as the run's own corpus was."""
     corpus.check(reading)
     model, window = load_model(), reader.folder.stage("collect")["settings"]["window"]
-    with closing(WindowSample(max(tokens, window), seed=0)) as found:
-        for cut in cut_passages(corpus.passages(reading), model.tokenizer, window - model.special_tokens):
-            found.add(*cut)
-        if not len(found.finish()[0]):
-            raise corpus.empty()
-        ids = {window.text: window.tokens[:, 0] for window in found}
+    ids = {found.text: found.tokens[:, 0] for found in sample_windows(corpus, reading, model, window, tokens)[0]}
     trained_on, layout = 0, reader.layout
     for number in range(layout.shards):
         shard, windows = TextShard(reader.folder, layout, number), layout.windows_of(number)

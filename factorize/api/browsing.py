@@ -9,9 +9,12 @@ from factorize.analysis.contexts import Context, contexts_at
 from factorize.analysis.reader import check_count
 from factorize.api.run import Run, open_run
 from factorize.config import PathLike
+from factorize.errors import FactorizeError
 from factorize.progress import silent
 from factorize.store.folder import Folder
+from factorize.store.studies import stored_studies
 from factorize.views import pages
+from factorize.views.study_page import Element, elements
 
 _WARMED_SHARDS = 64
 
@@ -50,6 +53,14 @@ class BrowsedRun(Run):
 
     def overview(self) -> dict[str, Any]:
         return pages.overview(self._reader)
+
+    def studies(self) -> list[dict[str, str]]:
+        return pages.studies(self._reader)
+
+    def study_page(self, name: str) -> Element:
+        if (found := stored_studies(self._folder).get(name)) is None:
+            raise FactorizeError("This run has no such study.")
+        return elements(found, links=True)
 
     def atom_map(self) -> list[Point]:
         return atom_map(self._reader)

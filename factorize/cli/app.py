@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from factorize.cli import ask, evidence, label, make, share, why
+from factorize.cli import ask, evidence, label, make, share, study, why
 from factorize.cli.output import note
 from factorize.errors import FactorizeError
 from factorize.ranks import PeerError, launched_rank
@@ -31,6 +31,7 @@ for _panel, _commands in _PANELS.items():
         # So that a factor of -1 is reported as out of range, and not as an unknown option.
         _settings = {"ignore_unknown_options": _command in (ask.top, why.neighbors)}
         app.command(rich_help_panel=_panel, context_settings=_settings)(_command)
+app.add_typer(study.app, name="study", rich_help_panel="Study a model")
 
 
 def _print_version(asked: bool) -> None:

@@ -61,12 +61,17 @@ def _parameter(name: str) -> inspect.Parameter:
     )
 
 
-def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command a flag for each setting, in place of its `**settings`. One that is left out comes as None."""
+def with_settings(*names: str, **more: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each setting, in place of its `**settings`. One that is left out comes as None.
+
+    `more` has the annotations of further such flags.
+    """
 
     def decorate(command: Any) -> Callable[..., None]:
         own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
-        added = [_parameter(name) for name in ABOUT if name in names]
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        added = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in more.items()]
+        added += [_parameter(name) for name in ABOUT if name in names]
         command.__signature__ = inspect.Signature([*own, *added])
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *added]}
         return command

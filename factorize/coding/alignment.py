@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from factorize.coding.coder import Coder
+from factorize.coding.coder import cut_strings
 from factorize.coding.words import trim
 from factorize.store.arrays import bounds_of
 
@@ -28,11 +28,14 @@ class Alignment:
     def tokens(self) -> int:
         return sum(map(len, self.windows))
 
+    @property
+    def rows(self) -> np.ndarray:
+        """(spans,) each one's token, counted through the windows. Every span must have one."""
+        return bounds_of(list(map(len, self.windows)))[self.window] + self.token
+
     def states(self, model: "Transformer", layers: list[int], advance: Callable[[int], None]) -> np.ndarray:
         """(layers, spans, width), raw. Every span must have a token."""
-        wanted, spans = np.unique(
-            bounds_of(list(map(len, self.windows)))[self.window] + self.token, return_inverse=True
-        )
+        wanted, spans = np.unique(self.rows, return_inverse=True)
         rows = np.full(self.tokens, -1)
         rows[wanted] = np.arange(len(wanted))
         found = np.empty((len(layers), len(wanted), model.width), np.float32)
@@ -45,10 +48,10 @@ class Alignment:
         return found[:, spans]
 
 
-def align(coder: Coder, spans: Sequence[tuple[str, int, int]], piece: str) -> Alignment:
-    """Each span (text, start, end) to the first or last token that overlaps it. Long texts are cut as a run's are."""
+def align(model: "Transformer", size: int, spans: Sequence[tuple[str, int, int]], piece: str) -> Alignment:
+    """Each span (text, start, end) to the first or last token that overlaps it. Texts are cut to windows of `size`."""
     numbers = {text: number for number, text in enumerate(dict.fromkeys(text for text, _, _ in spans))}
-    cut = coder.cut(numbers)
+    cut = cut_strings(model, size, numbers)
     rows: list[list[tuple[int, int, int, int]]] = [[] for _ in numbers]  # start, end, window, token
     for number, (text, window) in enumerate(cut):
         for token, (_, start, end) in enumerate(window.tokens.tolist()):

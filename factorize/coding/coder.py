@@ -33,6 +33,13 @@ def token_at(text: str, tokens: np.ndarray, position: int) -> int | None:
     return next((token for token, (start, end) in enumerate(spans) if start <= position < end), None)
 
 
+def cut_strings(model: "Transformer", window: int, texts: Iterable[str]) -> list[tuple[int, Window]]:
+    """The texts' windows, each with its text's number."""
+    passages = (replace(passage, text=valid_text(passage.text)) for passage in read_strings(texts))
+    cut = cut_passages(passages, model.tokenizer, window - model.special_tokens)
+    return [(passage.row, part) for passage, parts in cut for part in parts]
+
+
 @dataclass(frozen=True)
 class Coder:
     model: "Transformer"
@@ -52,10 +59,7 @@ class Coder:
         return SpanReader(self.model)
 
     def cut(self, texts: Iterable[str]) -> list[tuple[int, Window]]:
-        """The texts' windows, each with its text's number."""
-        passages = (replace(passage, text=valid_text(passage.text)) for passage in read_strings(texts))
-        cut = cut_passages(passages, self.model.tokenizer, self.window - self.model.special_tokens)
-        return [(passage.row, window) for passage, windows in cut for window in windows]
+        return cut_strings(self.model, self.window, texts)
 
     def find(self, text: str, position: int) -> tuple[Window, int]:
         """The window that holds the character at `position`, and the number in it of that character's token."""

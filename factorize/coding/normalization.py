@@ -81,10 +81,14 @@ def _outlier_norm(norms: np.ndarray) -> float:
     return OUTLIER_RATIO * float(np.median(norms[norms > 0])) if norms.any() else 1.0
 
 
-def _fit_layer(states: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray, float]:
-    width = states.shape[1]
+def ordinary_mask(states: np.ndarray) -> np.ndarray:
+    """Of one layer's raw states, all but the outliers."""
     distances = _norms(states - np.median(states[:: max(1, len(states) // 1000)], axis=0))
-    ordinary = states[distances <= _outlier_norm(distances)]
+    return distances <= _outlier_norm(distances)
+
+
+def _fit_layer(states: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray, float]:
+    width, ordinary = states.shape[1], states[ordinary_mask(states)]
     mean, scale = np.zeros(width, np.float32), np.ones(width, np.float32)
     if method != "none":
         mean = ordinary.mean(axis=0, dtype=np.float64).astype(np.float32)

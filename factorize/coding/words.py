@@ -31,6 +31,16 @@ def word_around(text: str, start: int, end: int) -> tuple[str, str]:
     return text[start:end][: 2 * _LONGEST], piece
 
 
+def word_starts(text: str, word: str) -> list[int]:
+    """Of all its uses as a whole word, in any letter case."""
+
+    def splits_a_word(at: int) -> bool:
+        return bool(at and _IS_LETTER(text, at - 1) and _IS_LETTER(text, at))
+
+    found = re.finditer(re.escape(word), text, re.IGNORECASE) if word else []
+    return [match.start() for match in found if not any(map(splits_a_word, match.span()))]
+
+
 def find_word(text: str, word: str, occurrence: int = 1) -> int:
     """Where a whole word starts, in any letter case. Occurrences count from 1.
 
@@ -39,12 +49,7 @@ def find_word(text: str, word: str, occurrence: int = 1) -> int:
     word, inside = word.strip(), 0
     if (marked := _MARKED(word)) and word.casefold() not in text.casefold():
         word, inside = "".join(marked.groups()), len(marked[1])
-
-    def splits_a_word(at: int) -> bool:
-        return bool(at and _IS_LETTER(text, at - 1) and _IS_LETTER(text, at))
-
-    found = re.finditer(re.escape(word), text, re.IGNORECASE) if word else []
-    starts = [match.start() for match in found if not any(map(splits_a_word, match.span()))]
+    starts = word_starts(text, word)
     if not starts:
         raise FactorizeError(
             f"The word {word!r} is not in the text {text[:60]!r}. Give --word as a whole word that is."

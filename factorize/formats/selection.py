@@ -40,6 +40,7 @@ class Selection:
             # Neither NumPy's strings nor HDF5's keep a NUL.
             "labels": np.array([(factor.label or "").replace("\0", "\ufffd") for factor in about]),
             "levels": np.array([factor.level or "" for factor in about]),
+            "positional": np.array([factor.positional for factor in about], bool),
             "reach": np.array([factor.reach for factor in about], np.float32),
             "stability": np.array([factor.best_match and factor.best_match.cosine for factor in about], np.float32),
         }

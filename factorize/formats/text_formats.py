@@ -9,7 +9,7 @@ from typing import Any
 from factorize.formats.selection import Selection
 
 CSV_FILES = ("factors.csv", "contexts.csv")
-_FACTOR_COLUMNS = ["factor", "level", "peak_layer", "density", "top_words", "label", "reach", "stability"]
+_FACTOR_COLUMNS = ["factor", "level", "peak_layer", "density", "top_words", "label", "reach", "stability", "positional"]
 _CONTEXT_COLUMNS = ["factor", "layer", "activation", "piece", "text", "start", "end", "token", "window"]
 _SOURCE_COLUMNS = ["file", "line", "row", "offset", "id"]
 _GUARDED = re.compile("'+[=+@-]")
@@ -42,7 +42,9 @@ def write_csv(selection: Selection, folder: Path) -> None:
         for factor, found in selection.entries():
             words, label = spreadsheet_cell(" ".join(factor.top_words)), label_cell(factor.label)
             row = [factor.factor, factor.level, factor.peak_layer, factor.density, words, label, factor.reach]
-            factors.writerow([*row, factor.best_match and factor.best_match.cosine, *factor.importance])
+            factors.writerow(
+                [*row, factor.best_match and factor.best_match.cosine, factor.positional, *factor.importance]
+            )
             for context in found:
                 piece = context.text[context.start : context.end]
                 cells = {**vars(context), **vars(context.source), "piece": piece}

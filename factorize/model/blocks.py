@@ -4,6 +4,7 @@ Layer 0 is the input of the first block, and layer `l` the output of block `l`. 
 for some families the last of `hidden_states` comes after a final norm. The last hook ends the pass.
 """
 
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,6 +19,8 @@ from factorize.model.products import quick_products
 
 # Given a layer's states (windows, positions, width), it returns others to go on with, or None to leave them.
 Hook = Callable[[Tensor], Tensor | None]
+
+_POSITION_TABLE = re.compile(r"(?:^|\.)(?:wpe|position_embeddings?|positions_embed|embed_positions)$")
 
 
 class _Enough(Exception):
@@ -137,6 +140,14 @@ class Trunk:
             if name.endswith("position_embeddings") and isinstance(part, nn.Embedding) and part.padding_idx is not None:
                 return part.padding_idx + 1
         return 0
+
+    def position_table(self) -> Tensor | None:
+        """(positions, width), from the first that is used. None where positions are relative or rotary."""
+        for name, part in self.module.named_modules():
+            if isinstance(part, nn.Embedding) and _POSITION_TABLE.search(name):
+                first = getattr(part, "offset", 0) + self.first_position()  # BART and OPT state an offset
+                return part.weight.detach()[first:].float().cpu()
+        return None
 
     def positions(self) -> int | None:
         """The longest input, if the model states one. Some run past it without complaint."""

@@ -110,18 +110,21 @@ class Transformer:
         layers: Sequence[int],
         take: Callable[[int, torch.Tensor, torch.Tensor], object],
         advance: Callable[[int], None] = lambda _: None,
+        framed: bool = False,
     ) -> None:
         """Call `take(place in layers, tokens, states)` for each batch and layer, while the states are in the cache.
 
-        Tokens count through `windows`. The states are float32 (tokens, width), and the callee's to change.
+        Tokens count through `windows`; if `framed`, with the special ones round each. The states are float32
+        (tokens, width), and the callee's to change.
         """
         lengths = np.array([len(window) for window in windows], np.int64)
-        firsts = np.cumsum(lengths) - lengths
+        counts = lengths + framed * self.special_tokens
+        firsts = np.cumsum(counts) - counts
 
         def work(batch: list[int]) -> int:
             ids, mask, real = self.pad([windows[number] for number in batch])
-            tokens = torch.from_numpy(np.concatenate([firsts[number] + np.arange(lengths[number]) for number in batch]))
-            real = real.to(self.trunk.device)
+            tokens = torch.from_numpy(np.concatenate([firsts[number] + np.arange(counts[number]) for number in batch]))
+            real = (mask.flatten().nonzero()[:, 0] if framed else real).to(self.trunk.device)
 
             def deliver(place: int, states: torch.Tensor) -> None:
                 take(place, tokens, self._finite(states.flatten(0, 1).index_select(0, real).float(), layers[place]))

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from factorize.coding.dominance import harm
 from factorize.config import PathLike, Settings
 from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import WindowSample
 from factorize.corpus.split import choose_held_out, choose_stored
 from factorize.corpus.windows import cut_passages
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, warn
 from factorize.pipeline import forecast
 from factorize.pipeline.borrow import borrow_dictionary, inherited_settings
 from factorize.pipeline.job import Job
@@ -103,6 +104,8 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
         elif "train" in job.stages:
             later = train_settings(asked, layout, len(layers), model.width)
         states, token_seconds = _try_a_batch(sample, model, layers)
+        if not dictionary and (warning := harm(states, settings.normalize)):
+            warn(warning)
         size, coding = forecast.collect_bytes(layout, bytes_per_token(len(layers), model.width)), None
         if "encode" in job.stages:
             if job.report is not silent:

@@ -47,7 +47,8 @@ class Results(Generic[Entry]):
             "windows": folder.checksum_of("collect", LAYOUT),
             "settings": settings,
         }
-        name = f"results/{kind}/{hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]}.json"
+        self.key = hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]
+        name = f"results/{kind}/{self.key}.json"
         self._folder = folder
         self._own = EntryFile(folder.path, name, header, parse)
         self._cached = EntryFile(_cache(), name, header, parse)

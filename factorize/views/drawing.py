@@ -4,9 +4,6 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, less the yellow.
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-
 
 def layer_axis(axes: Axes, layers: Sequence[int], positions: Sequence[int]) -> None:
     every = -(-len(layers) // 17)

@@ -11,7 +11,8 @@ from matplotlib.ticker import PercentFormatter
 
 from factorize.analysis.scores import Score
 from factorize.store.evaluations import DENSE, Evaluation, Figures
-from factorize.views.drawing import COLOURS, layer_axis, plain_frame
+from factorize.views.colours import COLOURS
+from factorize.views.drawing import layer_axis, plain_frame
 from factorize.views.text import printable
 
 if TYPE_CHECKING:

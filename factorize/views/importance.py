@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from factorize.analysis.factors import Factor
-from factorize.views.drawing import COLOURS, layer_axis, plain_frame
+from factorize.views.colours import COLOURS
+from factorize.views.drawing import layer_axis, plain_frame
 from factorize.views.tables import factor_name
 
 _MARKERS = "os^Dv"

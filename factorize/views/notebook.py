@@ -65,7 +65,7 @@ def _factor_table(factors: Sequence[Factor]) -> str:
             "" if factor.peak_layer is None else factor.peak_layer,
             _bars(factor.importance),
             f"{factor.density:.2%}",
-            " · ".join(map(_word, factor.top_words, factor.top_pieces)),
+            _dim("(position) ") * factor.positional + " · ".join(map(_word, factor.top_words, factor.top_pieces)),
             _own(factor.label or ""),
         ]
         for factor in factors

@@ -1,5 +1,6 @@
 """What the served explorer and the report have in common: the files in `explorer/`, and the overview's facts."""
 
+from base64 import b64encode
 from functools import cache
 from importlib.resources import files
 from pathlib import PurePath
@@ -10,6 +11,7 @@ from factorize.analysis.factors import highlights
 from factorize.analysis.info import describe_run
 from factorize.analysis.reader import Reader
 from factorize.store.evaluations import fullest_evaluation
+from factorize.store.studies import stored_studies
 from factorize.version import __version__
 
 _FILES_NAMED = 5
@@ -19,6 +21,10 @@ _FILES_NAMED = 5
 def assets() -> dict[str, str]:
     found = files("factorize.views").joinpath("explorer").iterdir()
     return dict(sorted((asset.name, asset.read_text("utf-8")) for asset in found if not asset.name.startswith(".")))
+
+
+def data_url(kind: str, content: str) -> str:
+    return f"data:{kind};base64,{b64encode(content.encode()).decode()}"
 
 
 def page(head: str) -> str:
@@ -48,3 +54,10 @@ def overview(reader: Reader) -> dict[str, Any]:
         "evaluation": found and {**vars(found), "warnings": advise(found, reader.tol)},
         "highlights": [factor.factor for factor in highlights(reader, 6)],
     }
+
+
+def studies(reader: Reader) -> list[dict[str, str]]:
+    return [
+        {"name": name, "title": found.study.capitalize(), "about": found.about, "finding": found.finding}
+        for name, found in stored_studies(reader.folder).items()
+    ]

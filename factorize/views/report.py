@@ -17,7 +17,9 @@ from factorize.config import PathLike
 from factorize.errors import FactorizeError
 from factorize.progress import Progress, Report
 from factorize.store.disk import write_file
-from factorize.views.pages import about, assets, overview, page
+from factorize.store.studies import stored_studies
+from factorize.views.pages import about, assets, data_url, overview, page, studies
+from factorize.views.study_page import elements
 
 # These bound the size by the number of factors, however large the corpus is.
 _OFF_PEAK, _SAMPLES = 3, 2  # contexts at each other layer, and of each band of activations at the peak
@@ -76,21 +78,19 @@ def snapshot(reader: Reader, count: int, report: Report) -> dict[str, Any]:
         "overview": overview(reader),
         "factors": [_without_paths(describe_factor(reader, factor)) for factor in range(reader.factors)],
         "map": atom_map(reader),
+        "studies": studies(reader),
+        "pages": {name: elements(found, links=True) for name, found in stored_studies(reader.folder).items()},
         "margins": [_BEFORE, _AFTER],
         "windows": excerpts.windows(),
         "details": details,
     }
 
 
-def _data_url(kind: str, content: str) -> str:
-    return f"data:{kind};base64,{b64encode(content.encode()).decode()}"
-
-
 def _head(data: dict[str, Any]) -> str:
     """Users' text is in the compressed snapshot alone, where it cannot end a tag."""
     # A module in a data URL has no place that `./` could start from, so the import map names them all.
     modules = {
-        f"explorer/{name}": _data_url("text/javascript", code.replace(' from "./', ' from "explorer/'))
+        f"explorer/{name}": data_url("text/javascript", code.replace(' from "./', ' from "explorer/'))
         for name, code in assets().items()
         if name.endswith(".js")
     }
@@ -101,8 +101,8 @@ def _head(data: dict[str, Any]) -> str:
     packed = gzip.compress(json.dumps(data, default=vars, separators=(",", ":")).encode(), 6, mtime=0)
     return (
         f'<meta http-equiv="Content-Security-Policy" content="{policy}; form-action \'none\'">\n'
-        f'<link rel="icon" href="{_data_url("image/svg+xml", assets()["icon.svg"])}">\n'
-        f'<link rel="stylesheet" href="{_data_url("text/css", assets()["style.css"])}">\n'
+        f'<link rel="icon" href="{data_url("image/svg+xml", assets()["icon.svg"])}">\n'
+        f'<link rel="stylesheet" href="{data_url("text/css", assets()["style.css"])}">\n'
         f'<script type="importmap">{imports}</script>\n<script type="module" src="{main}"></script>\n'
         f'<script type="application/gzip" id="snapshot">{b64encode(packed).decode()}</script>'
     )

@@ -29,9 +29,15 @@ def label_text(label: str) -> Text:
     return Text(f"“{printable(label)}”", LABEL_STYLE)
 
 
+def position_mark(factor: Factor) -> Text:
+    """The top words of such a factor mean little."""
+    return Text("(position) " * factor.positional, "dim")
+
+
 def factor_name(factor: Factor, cells: int, words: int = 5) -> Text:
     """Its label, or else its top words."""
     name = label_text(factor.label) if factor.label else words_text(factor.top_words[:words], factor.top_pieces[:words])
+    name = Text.assemble(position_mark(factor), name)
     name.truncate(cells, overflow="ellipsis")
     return name
 

@@ -12,7 +12,7 @@ from factorize.analysis.factors import Factor, WordFactor
 from factorize.analysis.info import RunInfo
 from factorize.analysis.search import Match
 from factorize.progress import duration_text, size_text
-from factorize.views.tables import activation_text, is_coloured, label_text, number_column, plain_table
+from factorize.views.tables import activation_text, is_coloured, label_text, number_column, plain_table, position_mark
 from factorize.views.text import in_context, printable, sparkline, words_text
 
 _NARROWEST_COLUMN = 36
@@ -37,6 +37,7 @@ def factor_heading(factor: Factor, layers: Sequence[int]) -> Text:
     curve = Text.assemble((f"{layers[0]} ", "dim"), sparkline(factor.importance), (f" {layers[-1]}", "dim"))
     reach = "" if factor.reach is None else f", reach {factor.reach:g}"
     about = f"  {factor.level}{reach}, peak at layer {factor.peak_layer}, fires on {factor.density:.2%}"
+    about += ", encodes position" * factor.positional
     if match := factor.best_match:
         about += f", stability {match.cosine:.2f}"
     return Text.assemble(heading, curve, about)
@@ -65,7 +66,7 @@ def factor_table(console: Console, factors: Sequence[Factor], more: Mapping[str,
         Column("top words"),
     )
     for factor, *cells in zip(factors, *columns.values(), strict=True):
-        words = words_text(factor.top_words, factor.top_pieces)
+        words = Text.assemble(position_mark(factor), words_text(factor.top_words, factor.top_pieces))
         words = Text.assemble(label_text(factor.label), " ", words) if factor.label else words
         words.truncate(room, overflow="ellipsis")
         table.add_row(*cells, words)

@@ -47,6 +47,14 @@ def explorer_routes(served: Served) -> APIRouter:
     def distribution(factor: int, layer: int) -> Response:
         return answer(partial(run.distribution, factor, layer, _SAMPLES))
 
+    @router.get("/explorer/studies")
+    def studies() -> Response:
+        return answer(run.studies)
+
+    @router.get("/explorer/study")
+    def study(name: str) -> Response:
+        return answer(partial(run.study_page, name))
+
     @router.get("/explorer/map")
     async def atom_map(request: Request) -> Response:
         return await served.slow.answer(request, run.atom_map)

@@ -7,6 +7,7 @@ import { mapPage } from "./map_page.js";
 import { overviewPage } from "./overview_page.js";
 import { openService } from "./service.js";
 import { openSnapshot } from "./snapshot.js";
+import { studiesPage } from "./studies_page.js";
 import { tablePage } from "./table_page.js";
 import { textPage } from "./text_page.js";
 
@@ -15,9 +16,10 @@ const PAGES = [
   { path: "factors", name: "Factors", key: "f", make: tablePage },
   { path: "text", name: "Try a text", key: "t", make: textPage, needsModel: true },
   { path: "map", name: "Map", key: "m", make: mapPage },
+  { path: "studies", name: "Studies", key: "s", make: studiesPage },
 ];
 const KEYS = [
-  ["o f t m", "overview, factors, try a text, map"],
+  ["o f t m s", "overview, factors, try a text, map, studies"],
   ["/", "search the factors"],
   ["j k", "next or previous row; Enter opens it"],
   ["← →", "a factor's layer (with Shift, add one); the table's page"],

@@ -18,8 +18,8 @@ export const levelTag = (factor) =>
   h(`span.level.${levelOf(factor)}`, { title: LEVELS[levelOf(factor)] }, levelOf(factor));
 
 /** Where it fires on a part of a word, the rest is faint: the word alone would mislead. */
-export function words({ top_words, top_pieces }, most = 5) {
-  const shown = top_words.slice(0, most).map((word, at) => {
+export function words({ top_words, top_pieces, positional }) {
+  const shown = top_words.map((word, at) => {
     const start = word.indexOf(top_pieces[at]);
     if (word === top_pieces[at] || start < 0 || !word.trim()) return piece(word);
     return h(
@@ -31,6 +31,7 @@ export function words({ top_words, top_pieces }, most = 5) {
   });
   return h(
     "span.words",
+    positional && h("span.chip", { title: "It encodes position, so its words mean little." }, "position"),
     shown.map((word) => [word, " "]),
   );
 }
@@ -53,6 +54,7 @@ export const summary = (factor) => [
 export function matches(factor, query) {
   const wanted = query.trim().toLowerCase();
   const isNamed =
+    (factor.positional && wanted === "position") ||
     factor.label?.toLowerCase().includes(wanted) ||
     factor.top_words.some((word) => word.toLowerCase().startsWith(wanted));
   return !wanted || `${factor.factor}` === wanted || isNamed;

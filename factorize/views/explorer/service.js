@@ -61,6 +61,8 @@ export async function openService() {
       call(`${API}/factors/${factor}/contexts`, { query: { layer, limit, shaded: true } }),
     distribution: (factor, layer) => call("explorer/distribution", { query: { factor, layer } }),
     overview: () => call("explorer/overview"),
+    studies: () => call("explorer/studies"),
+    study: (name) => call("explorer/study", { query: { name } }),
     map: once(() => call("explorer/map")),
 
     live: true,

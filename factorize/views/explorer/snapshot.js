@@ -33,6 +33,8 @@ export async function openSnapshot(encoded) {
       return { ...found, bands: found.bands.map((band) => ({ ...band, contexts: band.contexts.map(unpack) })) };
     },
     overview: async () => data.overview,
+    studies: async () => data.studies,
+    study: async (name) => data.pages[name],
     map: async () => data.map,
     live: false,
   };

@@ -1,0 +1,1 @@
+"""Each study as tables and figures."""

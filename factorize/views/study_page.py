@@ -1,0 +1,71 @@
+"""A study's page, as a tree of elements. The explorer builds it in the browser, and `as_markup` writes it out."""
+
+import re
+from html import escape
+from typing import Any
+
+from factorize.store.studies import Page, Scatter, Section
+from factorize.views.colours import COLOURS
+
+Element = list[Any]  # its tag, its attributes, and then its children, which are elements or text
+
+NUMBERS = re.compile(r"[-+\d.,%*/ e]*(?: to [-+\d.]+)?|table|chain")
+
+
+def numeric_columns(section: Section) -> list[bool]:
+    return [all(map(NUMBERS.fullmatch, column[1:])) for column in zip(section.headers, *section.rows, strict=False)]
+
+
+def _table(section: Section, links: bool) -> Element:
+    kinds = [{"class": "number"} if is_numeric else {} for is_numeric in numeric_columns(section)]
+
+    def content(header: str, text: str) -> Element:
+        is_link = links and header == "factor" and text.isdecimal()
+        return ["a", {"class": "factor", "href": f"#/factors/{text}"}, text] if is_link else ["bdi", {}, text]
+
+    head = ["tr", {}, *(["th", kind, header] for kind, header in zip(kinds, section.headers, strict=False))]
+    rows = (zip(kinds, section.headers, row, strict=False) for row in section.rows)
+    body = (["tr", {}, *(["td", kind, content(header, text)] for kind, header, text in row)] for row in rows)
+    return ["div", {"class": "scrolls tall"}, ["table", {}, ["thead", {}, head], ["tbody", {}, *body]]]
+
+
+def _scatter(scatter: Scatter, hovers: list[str]) -> Element:
+    dots = (
+        [
+            "circle",
+            {"cx": f"{100 * x:.1f}", "cy": f"{100 * y:.1f}", "r": "1.3", "fill": COLOURS[int(cluster) % len(COLOURS)]},
+            ["title", {}, text],
+        ]
+        for (x, y, cluster), text in zip(scatter.points, hovers, strict=False)
+    )
+    return ["figure", {}, ["figcaption", {}, scatter.title], ["svg", {"viewBox": "-4 -4 108 108"}, *dots]]
+
+
+def _section(section: Section, figures: dict[str, str], links: bool) -> Element:
+    parts: list[Element] = [["h2", {}, section.title], ["p", {"class": "note"}, section.note]]
+    if section.figure in figures:
+        parts.append(["img", {"src": f"data:image/png;base64,{figures[section.figure]}", "alt": section.title}])
+    if section.scatters:
+        parts.append(["div", {"class": "scatters"}, *(_scatter(one, section.hovers) for one in section.scatters)])
+    return ["section", {"class": "card"}, *parts, *([_table(section, links)] if section.rows else [])]
+
+
+def elements(page: Page, links: bool) -> Element:
+    """With `links` to the explorer's pages of factors."""
+    return [
+        "article",
+        {"class": "study"},
+        ["h1", {}, page.study.capitalize()],
+        ["p", {"class": "note"}, page.about],
+        ["p", {"class": "finding"}, page.finding],
+        *(["p", {"class": "warning"}, note] for note in page.notes),
+        *(_section(section, page.figures, links) for section in page.sections),
+    ]
+
+
+def as_markup(node: Element | str) -> str:
+    if isinstance(node, str):
+        return escape(node)
+    tag, attributes, *children = node
+    opening = "".join(f' {name}="{escape(value)}"' for name, value in attributes.items())
+    return f"<{tag}{opening}>" + f"{''.join(map(as_markup, children))}</{tag}>" * (tag != "img")
