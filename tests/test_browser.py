@@ -121,6 +121,17 @@ def test_the_table_sorts_filters_and_searches_by_keyboard_and_survives_reload(si
     expect(page.get_by_label("Label")).to_have_value(NASTY)
     page.go_back()
     expect(page.get_by_label("Search factors")).to_have_value("<B>bold")
+    expect(page.locator("a.factor")).to_be_focused()
+
+
+def test_a_search_typed_before_the_table_appears_is_kept_and_leads_to_the_layer_of_the_word(site, visit):
+    page = visit(site.url, "#/factors/5")
+    page.keyboard.type("/money")
+    expect(page.get_by_label("Search factors")).to_have_value("money")
+    [best, *_] = site.run.factors(word="money")
+    expect(page.locator("a.factor").first).to_have_attribute(
+        "href", f"#/factors/{best.factor}?layers={best.word_layer}"
+    )
 
 
 @pytest.mark.parametrize("piece", ["<", "👍", "ש"])
@@ -202,13 +213,15 @@ def test_dark_is_kept_and_wrong_addresses_are_explained(site, visit):
 
 
 def test_a_shared_link_asks_for_the_token_and_works_without_the_model(run, visit, tmp_path):
-    with serving(factorize.open_run(run.path, model=tmp_path / "gone"), token="secret", read_only=True) as client:
+    with serving(
+        factorize.open_run(run.path, model=tmp_path / "gone"), token="secret", read_only=True, root_path=PREFIX
+    ) as client:
         page = visit(client.url, "/#/factors/5", refusals=[401, 503])
         page.get_by_label("Token").fill("secret")
         page.keyboard.press("Enter")
         expect_contexts(page, run.top_contexts(5, n=12))
         assert "secret" not in page.url and not page.get_by_label("Label").count()
-        page.goto(f"{client.url}/#/text?text=she")
+        page.goto(f"{client.url}{PREFIX}/#/text?text=she")
         expect(page.get_by_role("alert")).to_contain_text("gone")
         page.close()
 

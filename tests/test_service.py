@@ -115,6 +115,8 @@ def test_mistakes_name_their_cause(client):
         (client.get("factors/64"), 404, "0 to 63"),
         (client.get("factors/3/contexts", layer=9), 422, "no layer 9"),
         (client.get("factors", limit=10**6), 422, "limit"),
+        (client.get("factors/3/contexts", n=1), 422, "no parameter 'n'. It has: layer, offset, limit, shaded"),
+        (client.send("POST", "inspect", data="{}"), 422, "application/json"),
         (client.post("inspect", text="a" * 10_001), 422, "at most 10000"),
         (client.post("inspect", texts=["a" * 6000] * 2), 422, "10,000 characters in all"),
         (client.post("inspect", text="\ud83d"), 422, "text"),

@@ -224,9 +224,7 @@ class Run:
         """How the prediction moves when each activation, or that on `word`, becomes `scale * activation + add`."""
         check_strings(text=text or "", word=word)
         if scale is None and add is None:
-            raise FactorizeError(
-                "Say how to change the factor: --scale S, --add A, or --remove, which is a scale of 0."
-            )
+            raise FactorizeError("Say how to change the factor: --scale S, which at 0 removes it, or --add A.")
         [text], n = check_texts(text), check_count(n)
         change = steering.Change(
             *self._at(factor, layer),

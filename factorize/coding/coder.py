@@ -66,7 +66,7 @@ class Coder:
         for _, window in self.cut([text]):
             if (token := token_at(window.text, window.tokens, position - window.offset)) is not None:
                 return window, token
-        raise FactorizeError("The model's tokenizer drops that word, so it has no state. Choose another --word.")
+        raise FactorizeError("The model's tokenizer makes no token there, so there is no state. Choose another word.")
 
     def normalize(self, states: np.ndarray, layer: int) -> np.ndarray:
         return Normalization.of(self.dictionary).apply(states, self.dictionary.layers.index(layer))

@@ -5,7 +5,7 @@ from html import escape
 
 from factorize.analysis.contexts import Context, Located
 from factorize.analysis.explanation import ExplainedContext, Explanation
-from factorize.analysis.factors import Factor
+from factorize.analysis.factors import Factor, WordFactor
 from factorize.analysis.info import RunInfo
 from factorize.analysis.search import Match
 from factorize.coding.words import trim
@@ -67,10 +67,12 @@ def _factor_table(factors: Sequence[Factor]) -> str:
             f"{factor.density:.2%}",
             _dim("(position) ") * factor.positional + " · ".join(map(_word, factor.top_words, factor.top_pieces)),
             _own(factor.label or ""),
+            *([f"{factor.word_share:.0%} at layer {factor.word_layer}"] if isinstance(factor, WordFactor) else []),
         ]
         for factor in factors
     )
-    return _table(["factor", "level", "peak layer", "by layer", "fires", "top words", "label"], rows)
+    headers = ["factor", "level", "peak layer", "by layer", "fires", "top words", "label"]
+    return _table(headers + ["the word's share"] * isinstance(factors[0], WordFactor), rows)
 
 
 def _shaded(piece: str, colour: str, shade: float, is_word: bool, title: str) -> str:

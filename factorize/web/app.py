@@ -1,6 +1,6 @@
 """The application: its routes, what stands before them, and how errors reach the client."""
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
@@ -28,14 +28,22 @@ _REFUSALS = problems(
 )
 
 
-async def _mistake(_: Request, error: Exception) -> Response:
+async def _mistake(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         # FastAPI's own answer repeats the input, which may be long, or not valid as UTF-8.
         faults = (f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg']}" for fault in error.errors()[:5])
-        error = FactorizeError("; ".join(faults))
+        is_json = request.method == "GET" or "json" in request.headers.get("content-type", "")
+        error = FactorizeError("; ".join(faults) + ". Send a body as `Content-Type: application/json`." * (not is_json))
     response = as_json(Problem(str(error)))
     response.status_code = 503 if isinstance(error, ModelError) else 422
     return response
+
+
+async def _refuse_unknown_parameters(request: Request) -> None:
+    """A misspelt one would otherwise give the default's answer, as if it were the one asked for."""
+    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    if unknown := [name for name in request.query_params if name not in known]:
+        raise FactorizeError(f"This route has no parameter {unknown[0][:40]!r}. It has: {', '.join(known) or 'none'}.")
 
 
 def make_app(served: Served, access: Access) -> ASGIApp:
@@ -51,7 +59,9 @@ def make_app(served: Served, access: Access) -> ASGIApp:
         exception_handlers={FactorizeError: _mistake, RequestValidationError: _mistake},
     )
     for routes in (reading_routes, label_routes, model_routes):
-        app.include_router(routes(served), prefix=API, responses=_REFUSALS)
+        app.include_router(
+            routes(served), prefix=API, responses=_REFUSALS, dependencies=[Depends(_refuse_unknown_parameters)]
+        )
     app.include_router(explorer_routes(served))
 
     @app.get("/openapi.json", include_in_schema=False)

@@ -68,9 +68,11 @@ class Guard:
         """A browser gives it once, in the address, and then keeps it as a cookie. So shared links never hold it."""
         cookie = f"factorize-{(request.scope.get('server') or ('', 0))[1]}"  # all ports of a host share its cookies
         if path == "/" and self._access.is_token(given := request.query_params.get("token", "")):
-            response = RedirectResponse("./", 303)
-            root, is_secure = quote(self._access.root_path) or "/", request.scope["scheme"] == "https"
-            response.set_cookie(cookie, quote(given, ""), path=root, secure=is_secure, httponly=True, samesite="lax")
+            root, is_secure = quote(self._access.root_path), request.scope["scheme"] == "https"
+            response = RedirectResponse(f"{root or '.'}/", 303)
+            response.set_cookie(
+                cookie, quote(given, ""), path=root or "/", secure=is_secure, httponly=True, samesite="lax"
+            )
             return response
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         offered = (bearer.strip() * (scheme.lower() == "bearer"), unquote(request.cookies.get(cookie, "")))
@@ -80,4 +82,4 @@ class Guard:
         if path == "/":
             wrong = "That is not the token." * ("token" in request.query_params)
             return HTMLResponse(assets()["token.html"].replace("<!-- wrong -->", wrong), 401, challenge)
-        return _refusal(401, "This service needs its token, as the header `Authorization: Bearer TOKEN`.", challenge)
+        return _refusal(401, "The token is missing: reload the page, or send `Authorization: Bearer TOKEN`.", challenge)

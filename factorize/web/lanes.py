@@ -55,5 +55,7 @@ class Lane:
                 if await request.is_disconnected():
                     return Response(status_code=204)  # nobody reads it
                 return await asyncio.wrap_future(self._thread.submit(answer, work))
+        except asyncio.CancelledError:  # only the server's shutdown cancels, and it would print a traceback
+            raise HTTPException(503, "The service is stopping.") from None
         finally:
             self.jobs -= 1

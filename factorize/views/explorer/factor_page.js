@@ -212,7 +212,7 @@ export async function factorPage(run, params, number) {
         "div",
         card(
           "Importance",
-          "click a layer; with Shift, add it",
+          layers.length > 1 && "click a layer; with Shift, add it",
           curveBox,
           h("p.top-words", words(factor)),
           factsOf(factor),

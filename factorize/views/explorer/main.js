@@ -18,29 +18,24 @@ const PAGES = [
   { path: "map", name: "Map", key: "m", make: mapPage },
   { path: "studies", name: "Studies", key: "s", make: studiesPage },
 ];
-const KEYS = [
-  ["o f t m s", "overview, factors, try a text, map, studies"],
-  ["/", "search the factors"],
-  ["j k", "next or previous row; Enter opens it"],
-  ["← →", "a factor's layer (with Shift, add one); the table's page"],
-  ["← → ↑ ↓", "move in a text's grid, or on the map"],
-  ["+ -", "zoom the map"],
-  ["n p", "next or previous factor"],
-  ["e", "edit the label"],
-  ["d", "dark or light"],
-  ["?", "this list"],
-];
+const keyList = (run, pages) =>
+  [
+    [pages.map(({ key }) => key).join(" "), pages.map(({ name }) => name.toLowerCase()).join(", ")],
+    ["/", "search the factors"],
+    ["j k", "next or previous row; Enter opens it"],
+    ["← →", "a factor's layer (with Shift, add one); the table's page"],
+    ["← → ↑ ↓", run.live ? "move in a text's grid, or on the map" : "move on the map"],
+    ["+ -", "zoom the map"],
+    ["n p", "next or previous factor"],
+    run.about.writable && ["e", "edit the label"],
+    ["d", "dark or light"],
+    ["?", "this list"],
+  ].filter(Boolean);
 
 const [bar, main] = [document.getElementById("bar"), document.getElementById("page")];
-const help = h(
-  "dialog.card",
-  { "aria-label": "Keys" },
-  h("h2", "Keys"),
-  facts(KEYS.map(([keys, what]) => [keys.split(" ").map((key) => h("kbd", key)), what])),
-  h("form", { method: "dialog" }, h("button", "Close")),
-);
+const help = h("dialog.card", { "aria-label": "Keys" });
 let pageKeys = {};
-let wantsSearch = false;
+let typedAhead = null; // between "/" and the search box appearing
 
 /** Storage may be barred, as in a mail program's preview. */
 function storedTheme(theme) {
@@ -71,16 +66,29 @@ function show(run) {
     if (!make) throw new Problem("There is no such page.");
     const { title, content, keys = {} } = await make(run, params, Number(number));
     if (address === location.hash) [document.title, pageKeys] = [`${title} · ${run.about.name} · factorize`, keys];
-    if (wantsSearch) setTimeout(search);
+    setTimeout(arrive);
     return content;
   });
 }
 
+/** Coming back to a list, the row that was opened has the focus again. */
+function arrive() {
+  const opened = [...main.querySelectorAll("a.stop")].find(({ hash }) => hash === history.state?.opened);
+  opened?.focus();
+  const input = main.querySelector("[type=search]");
+  if (input && typedAhead !== null) {
+    input.value = typedAhead;
+    input.focus();
+    input.dispatchEvent(new Event("input"));
+  }
+  typedAhead = null;
+}
+
 function search() {
   const input = main.querySelector("[type=search]");
-  wantsSearch = !input;
-  if (input) input.select();
-  else location.hash = href("factors");
+  if (input) return input.select();
+  typedAhead = "";
+  location.hash = href("factors");
 }
 
 function moveFocus(by) {
@@ -97,13 +105,18 @@ function listen(pages) {
     "?": () => help.showModal(),
   };
   for (const { key, path } of pages) everywhere[key] = () => (location.hash = href(path));
+  main.addEventListener("click", ({ target }) => {
+    if (target.matches("a.stop")) history.replaceState({ opened: target.hash }, "");
+  });
   addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || help.open) return;
     if (event.target.closest("input, textarea, select")) {
       if (event.key === "Escape") event.target.blur();
       return;
     }
-    const action = pageKeys[event.key] ?? everywhere[event.key];
+    const isTyping = typedAhead !== null && [...event.key].length === 1;
+    if (event.key === "Escape") typedAhead = null;
+    const action = isTyping ? () => (typedAhead += event.key) : (pageKeys[event.key] ?? everywhere[event.key]);
     if (action) event.preventDefault();
     action?.(event);
   });
@@ -124,7 +137,8 @@ async function start() {
     h("button.plain", { onclick: switchTheme, "aria-label": "Dark or light", title: "Dark or light" }, "◐"),
     h("button.plain", { onclick: () => help.showModal(), "aria-label": "Keys", title: "Keys" }, "?"),
   );
-  document.body.append(help);
+  const keys = keyList(run, pages).map(([keys, what]) => [keys.split(" ").map((key) => h("kbd", key)), what]);
+  document.body.append(fill(help, h("h2", "Keys"), facts(keys), h("form", { method: "dialog" }, h("button", "Close"))));
   listen(pages);
   addEventListener("hashchange", () => show(run));
   show(run);

@@ -108,6 +108,7 @@ function atomMap(found, factors, layers, params) {
     zoom(Math.exp(-event.deltaY / 400), event.offsetX, event.offsetY);
   };
   picture.onpointerdown = (event) => {
+    if (event.button) return;
     picture.setPointerCapture(event.pointerId);
     drag = { x: event.clientX, y: event.clientY, moved: 0 };
   };
@@ -131,7 +132,7 @@ function atomMap(found, factors, layers, params) {
     ".row.tools",
     h("input", {
       type: "search",
-      placeholder: "Word, label or number",
+      placeholder: "Top word, label or number",
       "aria-label": "Search factors",
       value: query,
       oninput,

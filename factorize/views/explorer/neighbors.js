@@ -38,5 +38,5 @@ export function promoted(run, factor) {
       : warnings(notes);
   };
   const holder = h("div", h("button", { onclick: () => load(holder, list, run.working()) }, "Ask the model"));
-  return card("Words that it promotes", "the rise in logits", holder);
+  return card("Words that it promotes", "its direct effect on the logits: mostly noise, but for late factors", holder);
 }

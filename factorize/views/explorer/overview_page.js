@@ -90,7 +90,7 @@ export function overviewPage(run) {
     ),
     h(
       ".columns",
-      card("Learning", "on held-out states", learning(run.about.curve)),
+      card("Learning", "on held-out states, before the penalty is settled", learning(run.about.curve)),
       card("Strong factors from each depth", null, later(examples)),
     ),
   ];

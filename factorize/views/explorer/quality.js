@@ -23,6 +23,7 @@ function byLayer(found, figure, title, yFormat) {
 function figures(found) {
   const hasLoss = found.loss != null;
   const rows = [
+    ["atoms", ({ factors }) => whole(factors)],
     ["non-zeros a state", ({ l0 }) => fixed(l0, 1)],
     ["unexplained variance", ({ fvu }) => fixed(fvu, 3)],
     ["…refitted", ({ fvu_refit }) => fixed(fvu_refit, 3)],

@@ -22,6 +22,7 @@ async function all(path, query = {}) {
   let [items, total] = [[], 1];
   while (items.length < total) {
     const page = await call(path, { query: { ...query, offset: items.length, limit: PAGE } });
+    if (page.notes.length) return []; // it has looked up another word than was asked for
     [items, total] = [items.concat(page.items), page.items.length ? page.total : 0];
   }
   return items;

@@ -7,7 +7,11 @@ function build(node, make = h) {
   if (typeof node === "string") return node;
   const [tag, attributes, ...children] = node;
   const maker = tag === "svg" ? svg : make;
-  return maker(tag, attributes, children.map((child) => build(child, maker)));
+  return maker(
+    tag,
+    attributes,
+    children.map((child) => build(child, maker)),
+  );
 }
 
 export async function studiesPage(run, params) {
@@ -18,7 +22,14 @@ export async function studiesPage(run, params) {
     return { title: study.title, content: build(await run.study(study.name)) };
   }
   const cards = studies.map(({ name, title, about, finding }) =>
-    card(h("a.stop", { href: href("studies", { name }) }, title), h("bdi", about), h("p", finding)));
-  const none = empty("This run has no studies yet. ", h("code", "factorize study --help"), " lists them; give one ", h("code", "--run RUN"), ".");
+    card(h("a.stop", { href: href("studies", { name }) }, title), h("bdi", about), h("p", finding)),
+  );
+  const none = empty(
+    "This run has no studies yet. ",
+    h("code", "factorize study --help"),
+    " lists them; give one ",
+    h("code", "--run RUN"),
+    ".",
+  );
   return { title: "Studies", content: cards.length ? cards : none };
 }

@@ -10,7 +10,12 @@ const peak = (factor) => Math.max(...factor.importance);
 const stability = (factor) => factor.best_match?.cosine;
 // `order` is that of the first click. An `optional` column is there once some factor has a value.
 const COLUMNS = {
-  factor: { heading: "factor", key: ({ factor }) => factor, cell: (factor) => numberLink(factor), number: true },
+  factor: {
+    heading: "factor",
+    key: ({ factor }) => factor,
+    cell: (factor) => numberLink(factor, factor.word_layer),
+    number: true,
+  },
   level: { heading: "level", key: (factor) => Object.keys(LEVELS).indexOf(levelOf(factor)), cell: levelTag },
   peak: {
     heading: "by layer",
@@ -64,15 +69,20 @@ function sorted(factors, sort) {
   return keyed.sort(([a], [b]) => (a == null) - (b == null) || sign * ((a > b) - (a < b))).map(([, factor]) => factor);
 }
 
-/** First the factors that have the word among their top contexts at any layer, which only the service knows. */
+/**
+ * After a factor of that number and those with that label come those that have the word among their top contexts at
+ * any layer. Only the service knows those, and only of a single word.
+ */
 async function searched(run, factors, query) {
+  const word = query.trim();
+  const named = factors.filter((factor) => matches(factor, query));
+  const first = named.filter(
+    ({ factor, label }) => `${factor}` === word || label?.toLowerCase().includes(word.toLowerCase()),
+  );
   const listed =
-    run.live && /^\S{1,80}$/u.test(query.trim()) && !/^\d+$/.test(query.trim())
-      ? await run.withWord(query.trim()).catch(() => [])
-      : [];
-  const seen = new Set(listed.map(({ factor }) => factor));
-  const named = factors.filter((factor) => !seen.has(factor.factor) && matches(factor, query));
-  return [...named.filter(({ label }) => label), ...listed, ...named.filter(({ label }) => !label)];
+    run.live && /^([\p{L}\p{M}\p{N}]{1,80}|\S)$/u.test(word) ? await run.withWord(word).catch(() => []) : [];
+  const seen = new Set();
+  return [...(word ? first : []), ...listed, ...named].filter(({ factor }) => !seen.has(factor) && seen.add(factor));
 }
 
 export async function tablePage(run, params) {
@@ -154,6 +164,7 @@ export async function tablePage(run, params) {
   function turn(by) {
     change({ page: Math.max(1, Math.min(pages, state.page + by)) });
     scrollTo(0, 0);
+    body.querySelector("a")?.focus();
   }
 
   function search({ target: { value: q } }) {
@@ -169,12 +180,14 @@ export async function tablePage(run, params) {
   }
 
   draw();
-  const levels = Object.keys(LEVELS).filter((level) => factors.some((factor) => levelOf(factor) === level));
+  const levels = Object.keys(LEVELS).filter(
+    (level) => level === state.level || factors.some((factor) => levelOf(factor) === level),
+  );
   const tools = h(
     ".row.tools",
     h("input", {
       type: "search",
-      placeholder: "Word, label or number",
+      placeholder: run.live ? "Word, label or number" : "Top word, label or number",
       "aria-label": "Search factors",
       value: state.q,
       oninput: search,

@@ -9,6 +9,8 @@ import { piece, trim } from "./text.js";
 import { tokenGrid } from "./token_grid.js";
 
 const EXAMPLES = ["She left the room, and he turned left.", "The bank raised its rates in March 1998."];
+const LITERAL_MASK =
+  "The grid reads [MASK] as ordinary text, as a corpus is read. Only steering takes it for the mask.";
 const FACTORS_SHOWN = 8;
 const SETTLE_MS = 150; // so that stepping through the grid does not ask the model at every cell
 
@@ -43,13 +45,16 @@ function factorList(entry, factors, followed, follow) {
     fill(holder, list());
     target.remove();
   };
-  const all = rows.length > FACTORS_SHOWN && h("button.small", { onclick: showAll }, `Show all ${rows.length}`);
-  const holder = h("div", list(FACTORS_SHOWN));
+  const count = entry.factors.slice(FACTORS_SHOWN).some(({ factor }) => factor === followed)
+    ? rows.length
+    : FACTORS_SHOWN;
+  const all = rows.length > count && h("button.small", { onclick: showAll }, `Show all ${rows.length}`);
+  const holder = h("div", list(count));
   const left = `These ${rows.length} leave ${percent(entry.unexplained)} of the state unexplained.`;
   return [holder, h("p.row", h("span.note.grow", left, entry.outlier && " It is an outlier."), all)];
 }
 
-async function analysis(run, text, params, keys) {
+async function analysis(run, text, params) {
   const [found, factors] = await Promise.all([run.inspect(text), run.factors()]);
   const [{ layers, causal }, characters] = [run.about, [...text]];
   const count = Math.floor(found.items.length / layers.length);
@@ -67,8 +72,9 @@ async function analysis(run, text, params, keys) {
   let row = numberIn(params.token, (number) => number in tokens, first);
   const [legend, listed, nearest, steered] = [h("span"), h("div"), h("div"), h("div")];
   const grid = tokenGrid(tokens, layers, factors, (...place) => {
+    const moved = place[0] !== row;
     [row, column] = place;
-    remember({ token: row, layer: layers[column], at: null });
+    remember({ token: row, layer: layers[column], at: null, ...(moved && { prompt: null }) });
     show();
   });
 
@@ -139,13 +145,12 @@ async function analysis(run, text, params, keys) {
 
   showFollowed();
   show();
-  Object.assign(keys, grid.keys);
   requestAnimationFrame(() => grid.element.scrollTo(0, grid.mark(row, column).offsetTop - 200));
   const cut =
     found.total > found.items.length &&
     `Only the first ${whole(count)} of ${whole(found.total / layers.length)} tokens are shown.`;
   return [
-    warnings([...found.notes, cut].filter(Boolean)),
+    warnings([...found.notes, cut, /\[MASK]/i.test(text) && !causal && LITERAL_MASK].filter(Boolean)),
     h(".columns.wide-first", card("Tokens by layers", legend, grid.element), listed),
     steered,
     card("Nearest contexts in the corpus", "by the cosine between codes", nearest),
@@ -154,10 +159,10 @@ async function analysis(run, text, params, keys) {
 
 export function textPage(run, params) {
   if (!run.live) throw new Problem("A report has no model. `factorize serve RUN` has this page.");
-  const [text, keys] = [params.text ?? "", {}];
+  const text = params.text ?? "";
   const examples = EXAMPLES.map((example) => [" ", h("a.button", { href: href("text", { text: example }) }, example)]);
   const below = text
-    ? load(h("div"), () => analysis(run, text, params, keys), run.working())
+    ? load(h("div"), () => analysis(run, text, params), run.working())
     : empty("See any text as sums of factors. For example:", examples);
-  return { title: "Try a text", content: [form(text), below], keys };
+  return { title: "Try a text", content: [form(text), below] };
 }

@@ -56,13 +56,13 @@ export function tokenGrid(tokens, layers, factors, pick) {
     return now;
   }
 
-  const move =
-    ([down, right]) =>
-    () => {
-      const [row, column] = [at[0] + down, at[1] + right];
-      if (!cells[row]?.[column]) return;
-      pick(row, column);
-      cells[row][column].focus();
-    };
-  return { element, follow, mark, keys: Object.fromEntries(Object.entries(MOVES).map(([key, by]) => [key, move(by)])) };
+  element.onkeydown = (event) => {
+    if (!MOVES[event.key] || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    const [row, column] = MOVES[event.key].map((by, axis) => at[axis] + by);
+    if (!cells[row]?.[column]) return;
+    pick(row, column);
+    cells[row][column].focus();
+  };
+  return { element, follow, mark };
 }
