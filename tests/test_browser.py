@@ -252,3 +252,16 @@ def test_a_notebook_shows_awkward_text_as_text(site, visit, tmp_path):
     expect(factor).to_contain_text(NASTY)
     expect(line.locator("[style*=underline]")).to_have_text(marked(context))
     expect(explanation.locator("[dir=auto]")).to_have_text(NASTY[:24])
+
+
+def test_the_explorer_and_a_report_list_a_runs_studies(copy, corpus, visit, tmp_path):
+    factorize.study("positions", corpus, run=copy, layers=0)
+    with serving(copy) as client:
+        for home, start in ((client.url, "/#/studies"), (copy.report(tmp_path / "r.html", n=1).as_uri(), "#/studies")):
+            page = visit(home, start)
+            page.get_by_role("link", name="Positions").click()
+            page.reload()
+            expect(page.get_by_role("img", name="Probes")).not_to_have_js_property("naturalWidth", 0)
+            page.locator("a.factor").first.click()
+            expect(page.locator(".top-words .chip")).to_have_text("position")
+            page.close()

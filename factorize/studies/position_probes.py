@@ -6,9 +6,10 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from factorize.studies.geometry import standardized
+from factorize.studies.splitting import hold_out
 
 NEAR = 16  # the farthest apart that a pair is
-_MOST_ROWS = 20_000
+_MOST_PAIRS = 50_000
 
 
 @dataclass(frozen=True)
@@ -22,39 +23,49 @@ class Reading:
 
 
 def read_out(
-    vectors: np.ndarray, targets: np.ndarray, held_out: np.ndarray, random: np.random.Generator
+    vectors: np.ndarray, targets: np.ndarray, parts: np.ndarray, random: np.random.Generator
 ) -> Reading | None:
-    """Ridge regression, with its penalty chosen by leaving one training row out. None for too few rows."""
-    from sklearn.linear_model import RidgeCV
-
-    train, truth = random.permutation(np.flatnonzero(~held_out))[:_MOST_ROWS], targets[held_out]
-    if min(len(train), len(truth)) < 4 or not truth.var():
+    """Ridge regression on the rows of part 0, with its penalty chosen on part 1, scored on part 2. None if too few."""
+    (train, tuning, scored), truth = (np.flatnonzero(parts == part) for part in range(3)), targets[parts == 2]
+    if min(len(train), len(tuning), len(scored)) < 2 or not truth.var():
         return None
-    both = np.stack([targets[train], random.permutation(targets[train])], axis=1).astype(float)
-    probe = RidgeCV(len(train) * np.logspace(-5, 2, 8), alpha_per_target=True).fit(vectors[train].astype(float), both)
-    errors = probe.predict(vectors[held_out]) - truth[:, None]
-    (r2, shuffled_r2), (error, shuffled_error) = (
-        1 - np.square(errors).mean(axis=0) / truth.var(),
-        np.abs(errors).mean(axis=0),
+    centre, mean = vectors[train].mean(axis=0), targets[train].mean()
+    given, wanted = (
+        vectors[train] - centre,
+        np.stack([targets[train], random.permutation(targets[train])], axis=1) - mean,
     )
-    return Reading(float(r2), float(error), float(shuffled_r2), float(shuffled_error))
+    variances, axes = np.linalg.eigh((given.T @ given).astype(float))
+    along = axes.T @ (given.T @ wanted.astype(np.float32))
+    # (penalties, width, 2), from almost none to one under which only the mean is left
+    weights = axes @ (along / (np.abs(variances)[:, None] + len(train) * np.logspace(-4, 4, 9)[:, None, None]))
+    missed = np.square((vectors[tuning] - centre) @ weights + mean - targets[tuning, None]).sum(axis=1)
+    errors = (vectors[scored] - centre) @ weights[missed.argmin(axis=0), :, [0, 1]].T + mean - truth[:, None]
+    r2, error = (1 - np.square(errors).mean(axis=0) / truth.var()).tolist(), np.abs(errors).mean(axis=0).tolist()
+    return Reading(r2[0], error[0], r2[1], error[1])
+
+
+def three_parts(groups: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """For `read_out`, in whole groups."""
+    parts = 2 * hold_out(groups, random).astype(int)
+    parts[parts == 0] = hold_out(groups[parts == 0], random, 0.2)
+    return parts
 
 
 def probe_both(
-    vectors: np.ndarray, positions: np.ndarray, windows: np.ndarray, held_out: np.ndarray, random: np.random.Generator
+    vectors: np.ndarray, positions: np.ndarray, windows: np.ndarray, parts: np.ndarray, random: np.random.Generator
 ) -> tuple[Reading | None, Reading | None]:
     """Position from a vector; and the signed distance of a near pair in one window, from their difference.
 
-    Rows are in order of window and position. Both of a pair are held out, or neither.
+    Rows are in order of window and position. Both of a pair are in one part.
     """
-    vectors = standardized(vectors, ~held_out)
-    first = random.integers(len(vectors), size=min(NEAR * len(vectors), 2 * _MOST_ROWS))
+    vectors = standardized(vectors, parts == 0)
+    first = random.integers(len(vectors), size=min(2 * NEAR * len(vectors), _MOST_PAIRS))
     second = np.clip(first + random.integers(-NEAR, NEAR + 1, len(first)), 0, len(vectors) - 1)
-    is_pair = (first != second) & (windows[first] == windows[second]) & (held_out[first] == held_out[second])
+    is_pair = (first != second) & (windows[first] == windows[second]) & (parts[first] == parts[second])
     first, second = first[is_pair], second[is_pair]
     return (
-        read_out(vectors, positions, held_out, random),
-        read_out(vectors[second] - vectors[first], positions[second] - positions[first], held_out[first], random),
+        read_out(vectors, positions, parts, random),
+        read_out(vectors[second] - vectors[first], positions[second] - positions[first], parts[first], random),
     )
 
 

@@ -8,8 +8,7 @@ from factorize.analysis.atom_map import embed
 from factorize.corpus.sample import SampledWindow
 from factorize.model.transformer import Transformer
 from factorize.studies.geometry import plane, units
-from factorize.studies.position_probes import Reading, probe_both
-from factorize.studies.splitting import hold_out
+from factorize.studies.position_probes import Reading, probe_both, three_parts
 
 _PERIODS = 5
 _PADDING = 8  # times the table's length, so that a period need not divide it
@@ -93,7 +92,7 @@ def describe_table(table: np.ndarray, random: np.random.Generator) -> PositionTa
         periods(table),
         plane(table).tolist(),
         embed(table).tolist(),
-        *probe_both(table, rows, np.zeros_like(rows), hold_out(rows, random), random),
+        *probe_both(table, rows, np.zeros_like(rows), three_parts(rows, random), random),
     )
 
 

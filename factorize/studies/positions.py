@@ -7,9 +7,9 @@ import numpy as np
 from factorize.corpus.sample import SampledWindow
 from factorize.errors import FactorizeError
 from factorize.model.transformer import Transformer
-from factorize.studies.position_probes import Reading, explained_by_position, probe_both
+from factorize.studies.position_probes import Reading, explained_by_position, probe_both, three_parts
 from factorize.studies.position_tables import OtherModel, PositionTable, compare_models, describe_table, table_of
-from factorize.studies.splitting import grouping, hold_out
+from factorize.studies.splitting import grouping
 from factorize.studies.subject import Study, Subject
 
 POSITIONAL = 0.3  # of a factor's variance at a layer that position alone explains
@@ -71,12 +71,12 @@ def study_positions(
     ids = [window.tokens[:, 0] for window in windows]
     numbers = np.repeat(np.arange(len(ids)), list(map(len, ids)))
     positions = np.concatenate([np.arange(len(row)) for row in ids]) + len(subject.model.tokenizer.prefix)
-    held_out = hold_out(grouping(subject, documents, "windows"), subject.random(1))[numbers]
-    layers, found = [], []
+    parts = three_parts(grouping(subject, documents, "windows"), subject.random(1))[numbers]
+    held_out, layers, found = parts == 2, [], []
     with subject.states("states", ids) as kept:
         for layer in subject.each_layer("probe"):
             states = kept[layer]
-            layers.append(PositionLayer(layer, *probe_both(states, positions, numbers, held_out, subject.random(2))))
+            layers.append(PositionLayer(layer, *probe_both(states, positions, numbers, parts, subject.random(2))))
             found += _positional(subject, states, layer, positions, held_out)
     best = {entry.factor: entry for entry in sorted(found, key=lambda entry: entry.r2)}
     table = table_of(subject.model)

@@ -133,7 +133,7 @@ def draft(found: PositionStudy, name: Namer, table: np.ndarray | None) -> Draft:
     if found.factors:
         rows = [
             [str(at.position), str(at.layer), cell(at.r2), cell(at.shuffled_r2, "z.2f"), *named(at.factor, name)]
-            for at in found.factors
+            for at in sorted(found.factors, key=lambda at: at.position)
         ]
         note = f"Position alone explains {POSITIONAL:.0%} or more of their held-out variance at some layer."
         headers = ["position", "layer", "R²", "shuffled", "factor", "top words"]
