@@ -53,7 +53,9 @@ def choose_pairs(subject: Subject, tagged: Tagged) -> Pairs:
         second = next(
             (r for r in uses if lexicon.senses[r] != lexicon.senses[first] and spans[r][0] != spans[first][0]), None
         )
-        other = next((spans[row] for row in random.choice(held, 20) if spans[row][0] not in texts), None)
+        other = next(
+            (spans[row] for row in np.roll(held, random.integers(len(held))) if spans[row][0] not in texts), None
+        )
         if second is None or other is None or len(rows) == 2 * _PAIRS:
             continue
         together = _join(spans[first], spans[second])

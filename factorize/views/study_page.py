@@ -26,7 +26,7 @@ def _table(section: Section, links: bool) -> Element:
     head = ["tr", {}, *(["th", kind, header] for kind, header in zip(kinds, section.headers, strict=False))]
     rows = (zip(kinds, section.headers, row, strict=False) for row in section.rows)
     body = (["tr", {}, *(["td", kind, content(header, text)] for kind, header, text in row)] for row in rows)
-    return ["div", {"class": "scrolls tall"}, ["table", {}, ["thead", {}, head], ["tbody", {}, *body]]]
+    return ["div", {"class": "scrolls"}, ["table", {}, ["thead", {}, head], ["tbody", {}, *body]]]
 
 
 def _scatter(scatter: Scatter, hovers: list[str]) -> Element:

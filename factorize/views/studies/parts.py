@@ -72,7 +72,7 @@ def predictor_section(title: str, note: str, heading: str, found: Sequence[Predi
 def panels(*titles: str, columns: int | None = None, height: float = 3.3) -> tuple[Figure, list[Axes]]:
     columns = columns or len(titles)
     rows = -(-len(titles) // columns)
-    figure = Figure((max(6.5, min(11.5, 4.4 * columns)), height * rows), layout="constrained")
+    figure = Figure((11, height * rows), layout="constrained")
     found = [figure.add_subplot(rows, columns, number) for number in range(1, len(titles) + 1)]
     for axes, title in zip(found, titles, strict=True):
         axes.set_title(title, loc="left", fontsize=10, parse_math=False)

@@ -22,7 +22,6 @@ def _probe_figure(found: SyntaxStudy) -> Figure:
 
 def _edge_figure(relations: list[EdgeLength]) -> Figure:
     figure, [axes] = panels("Mean squared length of an edge", height=3.6)
-    figure.set_figwidth(11)
     axes.bar(range(len(relations)), [at.length for at in relations], color=COLOURS[0])
     axes.set_xticks(
         range(len(relations)),
