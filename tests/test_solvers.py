@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy.optimize import nnls
 from scipy.sparse import csr_matrix
 from sklearn.decomposition import sparse_encode as sklearn_encode
+from threadpoolctl import threadpool_info
 
 from factorize import FactorizeError, FactorizeWarning, sparse_encode
 from factorize.sparse import active_set, products, solvers
@@ -20,6 +21,7 @@ from factorize.sparse.lanes import cpu_has
 from factorize.sparse.pivoting import solve_row
 from factorize.sparse.problem import violation
 from factorize.sparse.refit import refit
+from factorize.sparse.threads import map_blocks
 
 OURS = ["active-set", "fista"]
 
@@ -129,6 +131,17 @@ def test_pair_products_on_older_cpus(features):
     )
     target = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
     subprocess.run([sys.executable, "-c", program], env={**os.environ, **target}, check=True)
+
+
+def test_any_thread_can_hold_blas_to_one_and_gives_it_back():
+    def limits(_=None):
+        return [library["num_threads"] for library in threadpool_info() if "numpy" in library["filepath"]]
+
+    before = limits()
+    assert map_blocks(limits, 1, 1, 1) == [[1]]
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(map_blocks, limits, 1, 1, 1).result() == [[1]]
+    assert limits() == before
 
 
 def test_threads_and_concurrent_callers_change_nothing():

@@ -36,13 +36,19 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _on_a_passing_thread(change: Callable[[], Result]) -> Result:
+    """threadpoolctl lets only one thread set OpenBLAS's limit while it lives, and silently ignores the others."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(change).result()
+
+
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Hold BLAS to one thread. The limit is the whole process's, so the last holder to leave lifts it."""
     global _holders, _limit
     with _lock:
         if _holders == 0:
-            _limit = _blas().limit(limits=1)
+            _limit = _on_a_passing_thread(lambda: _blas().limit(limits=1))
         _holders += 1
     try:
         yield
@@ -50,7 +56,7 @@ def serial_blas() -> Iterator[None]:
         with _lock:
             _holders -= 1
             if _holders == 0:
-                _limit.restore_original_limits()
+                _on_a_passing_thread(_limit.restore_original_limits)
 
 
 def one_ahead(items: Iterator[Result]) -> Iterator[Result]:
