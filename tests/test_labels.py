@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import factorize
@@ -60,6 +60,7 @@ def test_a_lost_label_is_quoted(copy, cli):
 @pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.text("a'\"=-,;\t\n é", min_size=1).filter(str.strip), min_size=1, max_size=3), st.booleans())
+@example(["a\n\tb", "c"], True)
 def test_any_labels_survive_saving_and_loading(copy, tmp_path, texts, tabs):
     for factor, text in enumerate(texts):
         copy.label(factor, text)

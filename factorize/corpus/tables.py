@@ -32,12 +32,13 @@ class Header:
     delimiter: str
     names: list[str]
     is_spaced: bool  # whether a space follows each delimiter
+    is_quoted: bool
 
 
 def _header(head: list[str], line: int, delimiter: str) -> Header:
     names = next(csv.reader([head[line]], delimiter=delimiter, skipinitialspace=delimiter != " "), [])
     is_spaced = 0 < head[line].count(delimiter) == head[line].count(delimiter + " ")
-    return Header(line, delimiter, names, is_spaced)
+    return Header(line, delimiter, names, is_spaced, head[line].startswith('"'))
 
 
 def _heads_a_table(head: list[str], header: Header) -> bool:
@@ -59,12 +60,13 @@ def find_header(head: list[str], wanted: str, delimiters: str) -> Header | None:
     return next((header for header in tables if _heads_a_table(head, header)), widest_first)
 
 
-def _is_unquoted(line: str, following: str, width: int) -> bool:
+def _is_unquoted(line: str, following: str, header: Header) -> bool:
     """Many programs write TSV with no quoting at all, so that a cell may open with a quotation."""
     cells = [_SPREADSHEET_CELL.fullmatch(cell) for cell in line.rstrip("\n").split("\t")]
     if not all(cells):
         return True
-    is_open = any(cell and cell[0].startswith('"') and not cell[1] for cell in cells)
+    width = len(header.names)
+    is_open = not header.is_quoted and any(cell and cell[0].startswith('"') and not cell[1] for cell in cells)
     return is_open and len(cells) == width > 1 and (not following or following.count("\t") == width - 1)
 
 
@@ -72,7 +74,7 @@ def _rows(lines: Iterator[str], header: Header, path: Path) -> Iterator[tuple[in
     """Each row that is not a blank line, with the number of its first line."""
     pairs, number = pairwise(chain(lines, [""])), header.line + 2
     for line, following in pairs:
-        if header.delimiter == "\t" and _is_unquoted(line, following, len(header.names)):
+        if header.delimiter == "\t" and _is_unquoted(line, following, header):
             row, length = line.rstrip("\n").split("\t"), 1
         else:
             rest = chain([line], (line for line, _ in pairs))

@@ -39,6 +39,9 @@ def write_labels(reader: Reader, out: PathLike, overwrite: bool) -> Path:
     if path.exists() and not overwrite:
         raise FactorizeError(f"{out} exists. Give another file, or add --overwrite.")
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+        if path.suffix.lower() == ".tsv":  # quotes in the header tell a reader that those in a label are syntax
+            table = csv.writer(file, delimiter="\t", quoting=csv.QUOTE_NONNUMERIC)
+        else:
+            table = csv.writer(file)
         table.writerows([("factor", "label"), *((entry.factor, label_cell(entry.label)) for entry in labels)])
     return path
