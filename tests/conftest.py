@@ -14,7 +14,9 @@ from factorize.pipeline import prepare
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
-SMALL = {"factors": 64, "sparsity": 6, "steps": 20, "contexts": 12}
+# In 32 dimensions some atoms come out nearly alike, and which do depends on the CPU. It takes a finer tolerance
+# than a real model's to pin their activations down.
+SMALL = {"factors": 64, "sparsity": 6, "steps": 20, "contexts": 12, "tol": 1e-3}
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -91,7 +91,7 @@ def test_users_text_stays_text(tmp_path):
     line = in_context(text, text.index("😀"), text.index("😀") + 1, 60, coloured=True)
     [span] = line.spans
     assert line.plain[span.start : span.end] == "😀" and line.plain.strip() == "\ufffd[31m[bold]東京 \ufffd😀 king"
-    figure = curves_figure([Factor(0, "low", 0, [1, 0], 0.1, ["$\\bad{$"], ["bad"], *[None] * 3)], [0, 1], "$\\worse{$")
+    figure = curves_figure([Factor(0, "low", 0, [1, 0], 0.1, ["$\\bad{$"], ["bad"], *[None] * 4)], [0, 1], "$\\worse{$")
     figure.savefig(tmp_path / "a.png")  # mathtext would raise
 
 

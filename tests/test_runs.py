@@ -116,7 +116,7 @@ def test_new_text_may_be_long_or_empty(run):
 
 @pytest.mark.parametrize("change", [{"disk_budget": "300kB"}, {"disk_budget": 0}, {"solver": "fista"}])
 def test_a_dictionary_gives_the_same_codes_from_recomputed_states_or_another_solver(run, corpus, tmp_path, change):
-    other = factorize.create_run(corpus, tmp_path, dictionary=run.path, contexts=12, **change)
+    other = factorize.create_run(corpus, tmp_path, dictionary=run.path, contexts=12, tol=1e-3, **change)
     assert other.penalty == run.penalty and np.array_equal(other.mean, run.mean)
     for layer in run.layers:
         assert_close(other.codes(layer).toarray(), run.codes(layer).toarray())
