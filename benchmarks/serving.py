@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 import factorize
-from benchmarks.timing import run_command, spread
+from benchmarks.timing import run_command, settle, spread
 from benchmarks.whole import main_run
 
 _CLIENTS, _SECONDS, _PAGES = 16, 10, 15
@@ -71,6 +71,7 @@ def page_times(url: str, factors: int) -> np.ndarray:
         for factor in np.random.default_rng(0).integers(factors, size=_PAGES):
             page = browser.new_page()
             page.add_init_script(_USABLE)
+            settle()
             page.goto(f"{url}#/factors/{factor}")
             times.append(page.evaluate("usable"))
             page.close()

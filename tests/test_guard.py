@@ -39,7 +39,7 @@ def test_other_sites_may_link_to_the_page_and_do_nothing_else(copy):
 
 def test_a_token_guards_every_route(run):
     with serving(run, token=TOKEN) as client:
-        for path in ("/", "health", "openapi.json", "factors/1", "/explorer/about", "/explorer/main.js"):
+        for path in ("/", "health", "openapi.json", "factors/1", "/explorer/about", "/explorer/explorer.js"):
             for wrong in ("", "Bearer", "Bearer wrong", "Bearer é", f"Basic {TOKEN}"):
                 assert status(client, path, Authorization=wrong) == 401
             assert status(client, path, Authorization=f"bearer {TOKEN}") == 200

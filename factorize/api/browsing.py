@@ -26,6 +26,7 @@ class BrowsedRun(Run):
         super().__init__(Folder(opened.path, read_only=read_only), opened._model)
         self._folder.name = opened._folder.name
         self._folder.require("encode")
+        self.is_warm = False  # whether looking a factor up will never wait for a file to be checked
 
     @property
     def is_writable(self) -> bool:
@@ -47,6 +48,7 @@ class BrowsedRun(Run):
         for shard in range(min(self._reader.layout.shards, _WARMED_SHARDS)):
             self._reader.text_shard(shard)
             self._reader.activations.outliers(self.layers[0], shard)
+        self.is_warm = self._reader.layout.shards <= _WARMED_SHARDS
 
     def about(self) -> dict[str, Any]:
         return {**pages.about(self._reader), "writable": self.is_writable}

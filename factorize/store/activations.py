@@ -19,17 +19,21 @@ class Activations:
         self._folder = folder
         self._extents, self._mapped = cache(self._find_extents), lru_cache(_MAPPED_SHARDS)(self._map)
 
-    def _find_extents(self, shard: int, layer: int) -> list[tuple[np.dtype, int, int]]:
+    def _find_extents(self, shard: int) -> dict[int, list[tuple[np.dtype, int, int]]]:
         self._folder.require("encode")
         with self._folder.read(shard_name("codes", shard)) as file:
-            return [file.extent(name) for name in (*(f"layer{layer}_{part}" for part in CODE_PARTS), "outliers")]
+            outliers = file.extent("outliers")
+            return {
+                layer: [*(file.extent(f"layer{layer}_{part}") for part in CODE_PARTS), outliers]
+                for layer in self._folder.layers
+            }
 
     def _map(self, shard: int) -> mmap.mmap:
         with self._folder.locate(shard_name("codes", shard)).open("rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def _arrays(self, shard: int, layer: int) -> list[np.ndarray]:
-        return [np.frombuffer(self._mapped(shard), *extent) for extent in self._extents(shard, layer)]
+        return [np.frombuffer(self._mapped(shard), *extent) for extent in self._extents(shard)[layer]]
 
     def of(
         self, factor: int, layer: int, shard: int, start: int = 0, end: int | None = None

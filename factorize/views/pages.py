@@ -1,7 +1,9 @@
 """What the served explorer and the report have in common: the files in `explorer/`, and the overview's facts."""
 
+import re
 from base64 import b64encode
 from functools import cache
+from graphlib import TopologicalSorter
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
@@ -15,12 +17,28 @@ from factorize.store.studies import stored_studies
 from factorize.version import __version__
 
 _FILES_NAMED = 5
+_IMPORT = re.compile(r'^import (\{[^}]*}) from "\./([\w.]+)";', re.MULTILINE)
+_EXPORT = re.compile(r"^export (?=(?:async )?\w+ (\w+))", re.MULTILINE)
 
 
 @cache
 def assets() -> dict[str, str]:
     found = files("factorize.views").joinpath("explorer").iterdir()
     return dict(sorted((asset.name, asset.read_text("utf-8")) for asset in found if not asset.name.startswith(".")))
+
+
+@cache
+def script() -> str:
+    """The modules as one, each in a scope of its own: a report is one file, and a page opens sooner by one request."""
+    modules = {name: code for name, code in assets().items() if name.endswith(".js")}
+    needs = {name: [source for _, source in _IMPORT.findall(code)] for name, code in modules.items()}
+    parts = ["const modules = {};"]
+    for name in TopologicalSorter(needs).static_order():
+        code, exported = _IMPORT.sub(r'const \1 = modules["\2"];', modules[name]), _EXPORT.findall(modules[name])
+        parts.append(
+            f'modules["{name}"] = (() => {{\n{_EXPORT.sub("", code)}return {{ {", ".join(exported)} }};\n}})();'
+        )
+    return "\n".join(parts)
 
 
 def data_url(kind: str, content: str) -> str:

@@ -1,7 +1,6 @@
 """The explorer as one HTML file, with a snapshot of the run inside it. `explorer/snapshot.js` reads that."""
 
 import gzip
-import hashlib
 import json
 from base64 import b64encode
 from dataclasses import replace
@@ -18,7 +17,7 @@ from factorize.errors import FactorizeError
 from factorize.progress import Progress, Report
 from factorize.store.disk import write_file
 from factorize.store.studies import stored_studies
-from factorize.views.pages import about, assets, data_url, overview, page, studies
+from factorize.views.pages import about, assets, data_url, overview, page, script, studies
 from factorize.views.study_page import elements
 
 # These bound the size by the number of factors, however large the corpus is.
@@ -88,22 +87,13 @@ def snapshot(reader: Reader, count: int, report: Report) -> dict[str, Any]:
 
 def _head(data: dict[str, Any]) -> str:
     """Users' text is in the compressed snapshot alone, where it cannot end a tag."""
-    # A module in a data URL has no place that `./` could start from, so the import map names them all.
-    modules = {
-        f"explorer/{name}": data_url("text/javascript", code.replace(' from "./', ' from "explorer/'))
-        for name, code in assets().items()
-        if name.endswith(".js")
-    }
-    main = modules.pop("explorer/main.js")
-    imports = json.dumps({"imports": modules})
-    digest = b64encode(hashlib.sha256(imports.encode()).digest()).decode()
-    policy = f"default-src 'none'; script-src data: 'sha256-{digest}'; style-src data:; img-src data:; base-uri 'none'"
+    policy = "default-src 'none'; script-src data:; style-src data:; img-src data:; base-uri 'none'; form-action 'none'"
     packed = gzip.compress(json.dumps(data, default=vars, separators=(",", ":")).encode(), 6, mtime=0)
     return (
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}; form-action \'none\'">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
         f'<link rel="icon" href="{data_url("image/svg+xml", assets()["icon.svg"])}">\n'
         f'<link rel="stylesheet" href="{data_url("text/css", assets()["style.css"])}">\n'
-        f'<script type="importmap">{imports}</script>\n<script type="module" src="{main}"></script>\n'
+        f'<script type="module" src="{data_url("text/javascript", script())}"></script>\n'
         f'<script type="application/gzip" id="snapshot">{b64encode(packed).decode()}</script>'
     )
 

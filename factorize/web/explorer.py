@@ -1,17 +1,20 @@
 """The explorer's files, and the routes that only its pages use. These may change between releases."""
 
 from functools import partial
-from pathlib import PurePath
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
-from factorize.views.pages import assets, page
+from factorize.views.pages import assets, page, script
 from factorize.web.lanes import answer
 from factorize.web.service import Served
 from factorize.web.shapes import Body
 
-_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_TYPES = {"explorer.js": "text/javascript", "style.css": "text/css", "icon.svg": "image/svg+xml"}
+# Every address is relative, so the page works under any prefix.
+_HEAD = """<link rel="icon" href="explorer/icon.svg">
+<link rel="stylesheet" href="explorer/style.css">
+<script type="module" src="explorer/explorer.js"></script>"""
 _SAMPLES = 4
 
 
@@ -21,19 +24,12 @@ class Weigh(Body):
     token: int
 
 
-def _head() -> str:
-    """Every address is relative, so the page works under any prefix."""
-    links = [f'<link rel="modulepreload" href="explorer/{name}">' for name in assets() if name.endswith(".js")]
-    links += ['<link rel="icon" href="explorer/icon.svg">', '<link rel="stylesheet" href="explorer/style.css">']
-    return "\n".join([*links, '<script type="module" src="explorer/main.js"></script>'])
-
-
 def explorer_routes(served: Served) -> APIRouter:
     router, run = APIRouter(include_in_schema=False), served.run
 
     @router.get("/")
     async def index() -> Response:
-        return HTMLResponse(page(_head()))
+        return HTMLResponse(page(_HEAD))
 
     @router.get("/explorer/about")
     def about() -> Response:
@@ -69,8 +65,8 @@ def explorer_routes(served: Served) -> APIRouter:
 
     @router.get("/explorer/{name}")
     async def asset(name: str) -> Response:
-        if name not in assets() or (kind := _TYPES.get(PurePath(name).suffix)) is None:
+        if name not in _TYPES:
             raise HTTPException(404)
-        return Response(assets()[name], media_type=kind)
+        return Response(assets().get(name) or script(), media_type=_TYPES[name])
 
     return router

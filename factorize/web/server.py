@@ -22,7 +22,7 @@ from factorize.web.service import Served
 
 # Each time that a request lets go of the GIL, it waits this long for a busy thread to give it back. Python's 5 ms
 # would make browsing crawl while the model's libraries are imported.
-_SWITCH_SECONDS = 0.0005
+_SWITCH_SECONDS = 0.0002
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -41,6 +41,10 @@ class Served:
             raise HTTPException(404, f"There is no factor {factor}: this run has 0 to {self.run.factor_count - 1}.")
         return factor
 
+    async def look_up(self, work: Callable[[], object]) -> Response:
+        """A millisecond's work is done on the spot. On threads, fighting over the GIL would take five times that."""
+        return answer(work) if self.run.is_warm else await run_in_threadpool(answer, work)
+
     def writable(self) -> BrowsedRun:
         if not self.run.is_writable:
             raise HTTPException(403, "This run is served read-only, so its labels cannot change.")
@@ -75,13 +79,16 @@ def reading_routes(served: Served) -> APIRouter:
         return answer(lambda: page_of(opened.factors(level, word), offset, limit))
 
     @router.get("/factors/{id}", response_model=Factor, responses=_NO_FACTOR)
-    def factor(id: int) -> Response:
-        return answer(lambda: opened.factor(served.known(id)))
+    async def factor(id: int) -> Response:
+        return await served.look_up(lambda: opened.factor(served.known(id)))
 
     @router.get("/factors/{id}/contexts", response_model=Page[Context], responses=_NO_FACTOR)
-    def contexts(id: int, layer: Layer = None, offset: Offset = 0, limit: Limit = 10, shaded: bool = False) -> Response:
+    async def contexts(
+        id: int, layer: Layer = None, offset: Offset = 0, limit: Limit = 10, shaded: bool = False
+    ) -> Response:
         """Best first. If `shaded`, each also has `fired`: `start`, `end` and `activation` of every token that does."""
-        return answer(lambda: Page(*opened.context_page(served.known(id), layer, offset, limit, shaded), offset, limit))
+        work = partial(opened.context_page, served.known(id), layer, offset, limit, shaded)
+        return await served.look_up(lambda: Page(*work(), offset, limit))
 
     @router.get("/export", response_class=Response, responses=_BUSY | _FILE)
     async def export(
