@@ -81,8 +81,8 @@ def page_times(url: str, factors: int) -> np.ndarray:
 def measure(run: factorize.Run, url: str) -> None:
     address, factors = urlsplit(url).netloc, len(run.atoms)
 
-    def contexts(rng: np.random.Generator) -> tuple[str]:
-        return (f"factors/{rng.integers(factors)}/contexts?layer={rng.choice(run.layers)}&limit=12&shaded=true",)
+    def contexts(rng: np.random.Generator, as_the_page_asks: str = "&limit=12&shaded=true") -> tuple[str]:
+        return (f"factors/{rng.integers(factors)}/contexts?layer={rng.choice(run.layers)}{as_the_page_asks}",)
 
     def under_load(name: str, meanwhile: Callable[[], object] = lambda: time.sleep(_SECONDS), request=contexts):
         started = time.perf_counter()
@@ -93,6 +93,8 @@ def measure(run: factorize.Run, url: str) -> None:
 
     print(f"\n{f'{_CLIENTS} clients, in ms':42} median    p95  worst  a second")
     under_load("contexts, from the start")
+    under_load("contexts, again")
+    under_load("contexts, not shaded", request=lambda rng: contexts(rng, ""))
     under_load("health, for comparison", request=lambda _: ("health",))
     under_load("contexts, while the model loads", lambda: ask(HTTPConnection(address), "inspect", {"text": "It"}))
     with clients(1, address, lambda _: ("inspect", {"text": _TEXT})):

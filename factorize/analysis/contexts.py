@@ -9,8 +9,6 @@ from factorize.analysis.reader import Reader
 from factorize.display import Displayed
 from factorize.store.text import Source, visit_tokens
 
-_OTHER_SOURCES = 20
-
 
 @dataclass(frozen=True)
 class Located(Displayed):
@@ -37,18 +35,8 @@ class Context(Located):
 def locate(reader: Reader, tokens: np.ndarray) -> list[dict[str, Any]]:
     """The fields of `Located` but the layer, for each token."""
     located: list[dict[str, Any]] = [{}] * len(tokens)
-    windows: dict[int, dict[str, Any]] = {}
-    for place, shard, window, start, end in visit_tokens(reader.text_shard, reader.layout, tokens):
-        if window not in windows:
-            source, *others = shard.sources(window, 1 + _OTHER_SOURCES)
-            windows[window] = {
-                "text": shard.text(window),
-                "window": window,
-                "source": source,
-                "occurrences": shard.occurrences(window),
-                "other_sources": others,
-            }
-        located[place] = {**windows[window], "start": start, "end": end, "token": int(tokens[place])}
+    for place, _, window, start, end in visit_tokens(reader.text_shard, reader.layout, tokens):
+        located[place] = {**reader.window(window), "start": start, "end": end, "token": int(tokens[place])}
     return located
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from factorize.store.index import ContextIndex
 
 _CACHED_SHARDS = 256  # of text, at up to 300 kB each
+_CACHED_WINDOWS = 20_000
+_OTHER_SOURCES = 20
 
 
 def whole_number(value: object, name: str) -> int:
@@ -47,6 +49,7 @@ class Reader:
         self._lists: dict[int, TopList] = {}
         self._indexes: dict[int, ContextIndex] = {}
         self.text_shard = lru_cache(_CACHED_SHARDS)(lambda shard: TextShard(folder, self.layout, shard))
+        self.window = lru_cache(_CACHED_WINDOWS)(self._window)
 
     @cached_property
     def layout(self) -> Layout:
@@ -113,6 +116,13 @@ class Reader:
         if layer not in self._indexes:
             self._indexes[layer] = ContextIndex(self.folder, layer)
         return self._indexes[layer]
+
+    def _window(self, window: int) -> dict[str, Any]:
+        """The fields that all contexts in it share."""
+        shard = self.text_shard(self.layout.shard_of(window))
+        source, *others = shard.sources(window, 1 + _OTHER_SOURCES)
+        found = {"text": shard.text(window), "window": window, "source": source, "other_sources": others}
+        return {**found, "occurrences": shard.occurrences(window)}
 
     def token_in_window(self, token: int) -> tuple[np.ndarray, int]:
         """The table (tokens, 3) of a token's window, and the token's row in it."""

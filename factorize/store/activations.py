@@ -28,23 +28,22 @@ class Activations:
                 for layer in self._folder.layers
             }
 
-    def _map(self, shard: int) -> mmap.mmap:
+    def _map(self, shard: int) -> dict[int, list[np.ndarray]]:
+        extents = self._extents(shard)
         with self._folder.locate(shard_name("codes", shard)).open("rb") as file:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-    def _arrays(self, shard: int, layer: int) -> list[np.ndarray]:
-        return [np.frombuffer(self._mapped(shard), *extent) for extent in self._extents(shard)[layer]]
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return {layer: [np.frombuffer(content, *extent) for extent in parts] for layer, parts in extents.items()}
 
     def of(
         self, factor: int, layer: int, shard: int, start: int = 0, end: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The tokens from `start` to `end` on which it fires, and how much."""
-        bounds, factors, activations, _ = self._arrays(shard, layer)
+        bounds, factors, activations, _ = self._mapped(shard)[layer]
         first, last = bounds[start], bounds[-1 if end is None else end]
         entries = (factors[first:last] == factor).nonzero()[0].astype(bounds.dtype) + first
         return bounds.searchsorted(entries, "right") - 1, activations[entries]
 
     def outliers(self, layer: int, shard: int) -> np.ndarray:
         """A mask (tokens,)."""
-        masks = self._arrays(shard, layer)[-1].reshape(len(self._folder.layers), -1)
+        masks = self._mapped(shard)[layer][-1].reshape(len(self._folder.layers), -1)
         return masks[self._folder.layers.index(layer)] != 0
