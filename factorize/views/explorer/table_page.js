@@ -174,8 +174,10 @@ export async function tablePage(run, params) {
     typing = setTimeout(async () => {
       const more = await searched(run, factors, q);
       if (state.q !== q) return;
+      const focused = body.querySelector("a:focus")?.hash;
       found = more;
       draw();
+      [...body.querySelectorAll("a.stop")].find(({ hash }) => hash === focused)?.focus();
     }, 200);
   }
 
