@@ -7,7 +7,7 @@ for some families the last of `hidden_states` comes after a final norm. The last
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -107,8 +107,19 @@ class Trunk:
             with quick_products(self.device):
                 yield
 
-    def read(self, layers: Sequence[int], take: Callable[[int, Tensor], None], **inputs: Tensor) -> None:
-        """Call `take(place in layers, states)` for each layer. Gradients are kept if an input asks for them."""
+    def read(
+        self,
+        layers: Sequence[int],
+        take: Callable[[int, Tensor], None],
+        watch: AbstractContextManager | None = None,
+        gradients: bool = False,
+        /,
+        **inputs: Tensor,
+    ) -> None:
+        """Call `take(place in layers, states)` for each layer, in a pass that runs inside `watch`.
+
+        Gradients are also kept if an input asks for them.
+        """
 
         def deliver(place: int, states: Tensor) -> None:
             take(place, states)
@@ -116,7 +127,8 @@ class Trunk:
                 raise _Enough
 
         hooks = {layer: partial(deliver, place) for place, layer in enumerate(layers)}
-        with self.hooked(hooks, gradients=any(given.requires_grad for given in inputs.values())), suppress(_Enough):
+        gradients = gradients or any(given.requires_grad for given in inputs.values())
+        with self.hooked(hooks, gradients=gradients), watch or nullcontext(), suppress(_Enough):
             self.module(**{name: given.to(self.device) for name, given in inputs.items()})
 
     def states(self, layer: int, **inputs: Tensor) -> Tensor:

@@ -31,17 +31,17 @@ class Head:
         outputs: list[Any] | None = None,
     ) -> torch.Tensor:
         """float32 (tokens, vocabulary), at `tokens`, which count through `windows`. All windows are one batch."""
-        model, device = self._model, self._model.trunk.device
-        ids, mask, real = model.pad(windows)
-        wanted = real[tokens].to(device)
+        ids, mask, real = self._model.pad(windows)
+        with self._model.trunk.hooked(hooks, self._model.whole, outputs=outputs):
+            return self.project({"input_ids": ids, "attention_mask": mask}, real[tokens])
+
+    def project(self, inputs: Mapping[str, torch.Tensor], wanted: torch.Tensor) -> torch.Tensor:
+        """The same at the flat positions `wanted`, for a caller that has sole use of the model."""
+        whole, device = self._model.whole, self._model.trunk.device
         # The projection to the vocabulary costs as much as several blocks, so it gets only the states wanted.
-        projection = model.whole.get_output_embeddings()
-        with (
-            model.trunk.hooked(hooks, model.whole, outputs=outputs),
-            projection.register_forward_pre_hook(lambda _, given: given[0].flatten(0, 1)[None, wanted]),
-        ):
-            logits = model.whole(input_ids=ids.to(device), attention_mask=mask.to(device))[0][0]
-        return logits.float()
+        projection, wanted = whole.get_output_embeddings(), wanted.to(device)
+        with projection.register_forward_pre_hook(lambda _, given: given[0].flatten(0, 1)[None, wanted]):
+            return whole(**{name: given.to(device) for name, given in inputs.items()})[0][0].float()
 
     def logits_of(self, states: np.ndarray) -> np.ndarray:
         """(states, vocabulary): what the head makes of these, were they states of the last layer."""

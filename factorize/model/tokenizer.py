@@ -40,6 +40,10 @@ class Tokenizer:
         if causal and not self.prefix:
             # The first position of a causal model soaks up attention and has a huge norm; no real token gets it.
             self.prefix = [id for id in (given.bos_token_id, given.eos_token_id) if id is not None][:1]
+        paired = self._backend.encode("a", "a")
+        both = [at for at, special in enumerate(paired.special_tokens_mask) if not special]
+        self.between: list[int] = [] if causal else paired.ids[both[len(real) - 1] + 1 : both[len(real)]]
+        self.second_type: int = paired.type_ids[both[-1]]
         self._control = np.zeros(self.size, bool)
         self._control[[id for id in given.all_special_ids if id is not None and id < self.size]] = True
 

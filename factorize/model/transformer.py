@@ -127,7 +127,7 @@ class Transformer:
             real = (mask.flatten().nonzero()[:, 0] if framed else real).to(self.trunk.device)
 
             def deliver(place: int, states: torch.Tensor) -> None:
-                take(place, tokens, self._finite(states.flatten(0, 1).index_select(0, real).float(), layers[place]))
+                take(place, tokens, self.finite(states.flatten(0, 1).index_select(0, real).float(), layers[place]))
 
             self.trunk.read(layers, deliver, input_ids=ids, attention_mask=mask)
             return len(tokens)
@@ -141,7 +141,7 @@ class Transformer:
         self.read(windows, layers, lambda place, tokens, states: out[place].index_copy_(0, tokens, states.cpu()))
         return out.numpy()
 
-    def _finite(self, states: torch.Tensor, layer: int) -> torch.Tensor:
+    def finite(self, states: torch.Tensor, layer: int) -> torch.Tensor:
         if not states.sum().isfinite():  # a sum is finite only if all its terms are
             cure = "Check its weights." if self.dtype == "float32" else "Use --dtype float32."
             raise FactorizeError(f"{self.name} gives NaN or infinite states at layer {layer} in {self.dtype}. {cure}")

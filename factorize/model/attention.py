@@ -1,0 +1,176 @@
+"""Reading and changing a model's attention maps, whatever its family.
+
+With eager attention, a block's maps are the first softmax in it over (windows, heads, positions, positions). They are
+caught there, before they weigh the values, so a change to them or a gradient by them is the real one.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from math import isqrt
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from factorize.errors import FactorizeError
+from factorize.model.head import Head
+from factorize.model.transformer import Transformer
+
+# Given a block's number from 0 and its maps, it returns others to go on with, or None to leave them.
+OnMaps = Callable[[int, Tensor], Tensor | None]
+
+_SOFTMAXES = (torch.nn.functional.softmax, torch.softmax, Tensor.softmax)
+_BATCH_ENTRIES, _MOST_ENTRIES = 1 << 25, 1 << 28  # of all heads' maps: for a batch, and for one input
+
+
+@dataclass(frozen=True)
+class Input:
+    """One passage, or two with the special tokens that part them."""
+
+    ids: np.ndarray  # without the special tokens round them
+    between: range = range(0)  # the places in `ids` of those that part them
+
+
+class _Catching(TorchFunctionMode):
+    def __init__(self, on_maps: OnMaps) -> None:
+        super().__init__()
+        self._on_maps = on_maps
+        self.block: int | None = None  # the one whose maps are still to come
+
+    def __torch_function__(self, call: Callable, _: Any, arguments: tuple = (), keywords: dict | None = None) -> Any:
+        result = call(*arguments, **(keywords or {}))
+        if call not in _SOFTMAXES or self.block is None or result.ndim != 4 or result.shape[2] != result.shape[3]:
+            return result
+        block, self.block = self.block, None
+        return result if (changed := self._on_maps(block, result)) is None else changed
+
+
+def tracked(found: Tensor) -> Tensor:
+    """With a gradient, also where the model's weights are frozen."""
+    return found if found.requires_grad else found.requires_grad_()
+
+
+class Attention:
+    """Heads are numbered through the model, block by block."""
+
+    def __init__(self, model: Transformer) -> None:
+        self.model = model
+        shapes: list[torch.Size] = []
+        inputs = self.tensors([Input(np.full(5, model.tokenizer.blank))])
+        watch = self.watching(lambda _, maps: shapes.append(maps.shape))
+        model.trunk.read([model.depth], lambda *_: None, watch, **inputs)
+        if len(shapes) != model.depth or len(set(shapes)) > 1 or shapes[0][2] != inputs["input_ids"].shape[1]:
+            raise FactorizeError(
+                f"{model.name} gives no attention maps: not every block of it has heads that weigh all tokens by a "
+                "softmax. Use a model like BERT, GPT-2 or Llama."
+            )
+        self.per_block = shapes[0][1]
+        self.heads = self.per_block * model.depth
+        self.longest = min(model.max_window, isqrt(_MOST_ENTRIES // self.heads))
+
+    def name(self, head: int) -> tuple[int, int]:
+        """Its layer and its place there, both from 1."""
+        return int(head) // self.per_block + 1, int(head) % self.per_block + 1
+
+    def number(self, layer: int, head: int) -> int:
+        if not (1 <= layer <= self.model.depth and 1 <= head <= self.per_block):
+            raise FactorizeError(
+                f"There is no head {layer}-{head}: this model has 1-1 to {self.model.depth}-{self.per_block}."
+            )
+        return (layer - 1) * self.per_block + head - 1
+
+    def framed(self, given: Input) -> tuple[np.ndarray, np.ndarray]:
+        """The id at each position of its maps, and a mask of the special ones."""
+        prefix, suffix = self.model.tokenizer.prefix, self.model.tokenizer.suffix
+        special = np.isin(np.arange(len(given.ids)), given.between)
+        framed = np.concatenate([prefix, given.ids, suffix]).astype(np.int64)
+        return framed, np.pad(special, (len(prefix), len(suffix)), constant_values=True)
+
+    def tensors(self, inputs: Sequence[Input]) -> dict[str, Tensor]:
+        """The model's arguments, padded on the right."""
+        tokenizer, config = self.model.tokenizer, self.model.trunk.module.config
+        ids, mask, _ = self.model.pad([given.ids for given in inputs])
+        found = {"input_ids": ids, "attention_mask": mask}
+        if any(given.between for given in inputs) and 0 < tokenizer.second_type < getattr(config, "type_vocab_size", 0):
+            seconds = [
+                len(tokenizer.prefix) + given.between.stop if given.between else ids.shape[1] for given in inputs
+            ]
+            found["token_type_ids"] = tokenizer.second_type * (
+                torch.arange(ids.shape[1]) >= torch.tensor(seconds)[:, None]
+            )
+        return {name: tensor.to(self.model.trunk.device) for name, tensor in found.items()}
+
+    @contextmanager
+    def watching(self, on_maps: OnMaps) -> Iterator[None]:
+        """For a pass that has sole use of the trunk, which is then left as it came."""
+        module, catching = self.model.trunk.module, _Catching(on_maps)
+        with ExitStack() as undo:
+            if (usual := module.config._attn_implementation) != "eager":
+                module.set_attn_implementation("eager")
+                undo.callback(module.set_attn_implementation, usual)
+            for number, block in enumerate(self.model.trunk.blocks):
+                undo.enter_context(
+                    block.register_forward_pre_hook(lambda *_, at=number: setattr(catching, "block", at))
+                )
+            with catching:
+                yield
+
+    def _batches(self, inputs: Sequence[Input], work: Callable[[list[Input]], list], part: int = 1) -> Iterator[Any]:
+        """Each input's number, with its entry of `work`. A batch is a `part` of the usual size."""
+        lengths = np.array([len(given.ids) for given in inputs], int)
+        room = min(self.model.batch_tokens, _BATCH_ENTRIES // (self.heads * lengths.max(initial=1)))
+        for batch, found in self.model.in_batches(lengths, lambda at: work([inputs[n] for n in at]), room // part + 1):
+            yield from zip(batch, found, strict=True)
+
+    def maps(
+        self, inputs: Sequence[Input], layers: Sequence[int] = ()
+    ) -> Iterator[tuple[int, tuple[np.ndarray, np.ndarray]]]:
+        """Each input's number, with its maps (heads, from, to) and its states (`layers`, positions, width)."""
+        model, read = self.model, sorted({*layers, self.model.depth})
+
+        def work(batch: list[Input]) -> list[tuple[np.ndarray, np.ndarray]]:
+            given = self.tensors(batch)
+            size = given["input_ids"].shape[1]
+            maps = np.empty((len(batch), model.depth, self.per_block, size, size), np.float32)
+            states = np.empty((len(batch), len(read), size, model.width), np.float32)
+
+            def keep(into: np.ndarray, place: int, found: Tensor) -> None:
+                into[:, place] = found.float().cpu().numpy()
+
+            def take(place: int, found: Tensor) -> None:
+                keep(states, place, model.finite(found.float(), read[place]))
+
+            model.trunk.read(read, take, self.watching(lambda block, found: keep(maps, block, found)), **given)
+            flat, places = maps.reshape(len(batch), self.heads, size, size), [*map(read.index, layers)]
+            ends = given["attention_mask"].sum(dim=1).tolist()
+            return [(flat[row, :, :end, :end], states[row, places, :end]) for row, end in enumerate(ends)]
+
+        return self._batches(inputs, work)
+
+    def loss_gradients(
+        self, inputs: Sequence[Input], pose: Callable[[Input], tuple[Input, np.ndarray, np.ndarray]]
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Each input's number, with the derivative of its summed loss by its maps (heads, from, to).
+
+        `pose` gives what the model sees of an input, the places in it that are asked, and the right answers.
+        """
+        model, head = self.model, Head(self.model)
+
+        @torch.inference_mode(False)
+        def work(batch: list[Input]) -> list[np.ndarray]:
+            seen, asked, answers = zip(*map(pose, batch), strict=True)
+            given, maps = self.tensors(seen), list[Tensor]()
+            size, before = given["input_ids"].shape[1], len(model.tokenizer.prefix)
+            wanted = torch.from_numpy(np.concatenate([row * size + before + at for row, at in enumerate(asked)]))
+            with model.trunk.hooked({}, model.whole, gradients=True):
+                with self.watching(lambda _, found: maps.append(tracked(found))):
+                    logits = head.project(given, wanted)
+                right = torch.from_numpy(np.concatenate(answers)).long().to(logits.device)
+                loss = torch.nn.functional.cross_entropy(logits, right, reduction="sum")
+                slopes = torch.cat(torch.autograd.grad(loss, maps), dim=1).float().cpu().numpy()
+            return [slopes[row, :, :end, :end] for row, end in enumerate(given["attention_mask"].sum(dim=1).tolist())]
+
+        return self._batches(inputs, work, part=3)  # the way back needs what every block has computed

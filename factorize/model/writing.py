@@ -1,0 +1,108 @@
+"""What each head and each feed-forward block adds to one token's state.
+
+Each has a *gate*, which multiplies its output at that token alone. Closing it is an ablation, and the derivative by
+it estimates that ablation.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from factorize.model.attention import Attention, Input
+
+
+@dataclass(frozen=True)
+class Spot:
+    """A token in a window."""
+
+    ids: np.ndarray
+    token: int
+
+
+def _last_matrix(block: nn.Module) -> nn.Module:
+    return [part for part in block.modules() if getattr(getattr(part, "weight", None), "ndim", 0) == 2][-1]
+
+
+class Gates:
+    """Of the blocks up to `layer`. A row of gates has their heads in order, and then their feed-forward blocks."""
+
+    def __init__(self, attention: Attention, layer: int) -> None:
+        self._attention, self._model, self._layer = attention, attention.model, layer
+        self.heads = layer * attention.per_block
+        blocks = list(self._model.trunk.blocks)[:layer]
+        # A mixture of experts has no one matrix through which all of its output goes.
+        is_mixed = any("expert" in name for block in blocks for name, _ in block.named_modules())
+        self._outputs = [] if is_mixed else [*map(_last_matrix, blocks)]
+        self.count = self.heads + len(self._outputs)
+
+    def _states(self, spots: list[Spot], links: Tensor, feeds: Tensor) -> Tensor:
+        """(spots, width). `links` (spots, heads, positions or 1) gate a head's attention to each position."""
+        given, per_block = self._attention.tensors([Input(spot.ids) for spot in spots]), self._attention.per_block
+        device, size = self._model.trunk.device, given["input_ids"].shape[1]
+        places = torch.tensor([len(self._model.tokenizer.prefix) + spot.token for spot in spots], device=device)
+        is_token = (torch.arange(size, device=device) == places[:, None])[..., None]
+
+        def gate_heads(block: int, maps: Tensor) -> Tensor:
+            gates = links[:, block * per_block : (block + 1) * per_block, None].to(maps)
+            return torch.where(is_token[:, None], maps * gates, maps)
+
+        def gate_feed(block: int, _: nn.Module, __: Any, output: Tensor) -> Tensor:
+            shaped = output.view(len(spots), size, -1)
+            return torch.where(is_token, shaped * feeds[:, block, None, None].to(output), shaped).view_as(output)
+
+        @contextmanager
+        def gated() -> Iterator[None]:
+            with self._attention.watching(gate_heads), ExitStack() as undo:
+                for block, matrix in enumerate(self._outputs):
+                    undo.enter_context(matrix.register_forward_hook(partial(gate_feed, block)))
+                yield
+
+        found: list[Tensor] = []
+        self._model.trunk.read(
+            [self._layer], lambda _, states: found.append(states), gated(), links.requires_grad, **given
+        )
+        return found[0][torch.arange(len(spots)), places].float()
+
+    def states(self, spots: Sequence[Spot], gates: np.ndarray) -> np.ndarray:
+        """(spots, width), under `gates` (spots, count)."""
+
+        def work(batch: list[int]) -> np.ndarray:
+            rows = torch.tensor(gates[batch], dtype=torch.float32)
+            links, feeds = rows[:, : self.heads, None], rows[:, self.heads :]
+            return self._states([spots[at] for at in batch], links, feeds).cpu().numpy()
+
+        out = np.empty((len(spots), self._model.width), np.float32)
+        for batch, states in self._model.in_batches(np.array([len(spot.ids) for spot in spots]), work):
+            out[batch] = states
+        return out
+
+    def slopes(
+        self, spots: Sequence[Spot], gradients: Callable[[np.ndarray], np.ndarray]
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """The derivatives of a function of the state, whose `gradients` are given.
+
+        For each spot: its number, those by each head's attention to each position (heads, positions), which add up
+        to that by the head's gate, and those by the feed-forward gates.
+        """
+        lengths, special = np.array([len(spot.ids) for spot in spots]), self._model.special_tokens
+
+        @torch.inference_mode(False)
+        @torch.enable_grad()
+        def work(batch: list[int]) -> list[np.ndarray]:
+            links = torch.ones(len(batch), self.heads, lengths[batch].max() + special, requires_grad=True)
+            feeds = torch.ones(len(batch), len(self._outputs), requires_grad=True)
+            states = self._states([spots[at] for at in batch], links, feeds)
+            outer = torch.from_numpy(gradients(states.detach().cpu().numpy())).to(states)
+            return [
+                found.numpy() for found in torch.autograd.grad(states, [links, feeds], outer, materialize_grads=True)
+            ]
+
+        for batch, (links, feeds) in self._model.in_batches(lengths, work, self._model.batch_tokens // 3):
+            for row, number in enumerate(batch):
+                yield number, links[row, :, : lengths[number] + special], feeds[row]
