@@ -21,6 +21,7 @@ from factorize.store.dictionary import Dictionary
 from factorize.store.layout import cut_shards
 
 if TYPE_CHECKING:
+    from factorize.model.attention import Attention
     from factorize.model.spans import SpanReader
     from factorize.model.transformer import Transformer
 
@@ -57,6 +58,12 @@ class Coder:
         from factorize.model.spans import SpanReader
 
         return SpanReader(self.model)
+
+    @cached_property
+    def attention(self) -> "Attention":
+        from factorize.model.attention import Attention
+
+        return Attention(self.model)
 
     def cut(self, texts: Iterable[str]) -> list[tuple[int, Window]]:
         return cut_strings(self.model, self.window, texts)

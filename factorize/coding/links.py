@@ -1,0 +1,53 @@
+"""One text's attention, as links between its tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from factorize.coding.words import trim
+from factorize.errors import FactorizeError
+
+if TYPE_CHECKING:
+    from factorize.model.attention import Attention
+
+MOST_TOKENS = 256
+_FAINTEST = 0.01
+
+
+@dataclass(frozen=True)
+class HeadLinks:
+    layer: int
+    head: int
+    links: list[tuple[int, int, float]]  # the token that attends, the one that it attends to, and how much
+
+
+@dataclass(frozen=True)
+class Links:
+    text: str
+    pieces: list[str]  # of each token, special ones included
+    special: list[bool]
+    heads: list[HeadLinks]
+
+
+def links_of(attention: "Attention", text: str, heads: Sequence[int]) -> Links:
+    from factorize.model.attention import Input
+
+    tokenizer, room = attention.model.tokenizer, min(MOST_TOKENS, attention.longest) - attention.model.special_tokens
+    [table] = tokenizer([text := text.strip()])
+    if not 0 < len(table) <= room:
+        raise FactorizeError(f"Attention is drawn for a text of 1 to {room} tokens, and this has {len(table):,}.")
+    [(_, (maps, _))] = attention.maps([given := Input(table[:, 0])])
+    pieces = [text[slice(*trim(text, start, end))] for _, start, end in table.tolist()]
+    found = []
+    for head in heads:
+        sources, targets = np.nonzero(maps[head] >= _FAINTEST)
+        weights = maps[head, sources, targets].astype(float).round(4)
+        found.append(
+            HeadLinks(
+                *attention.name(head), list(zip(sources.tolist(), targets.tolist(), weights.tolist(), strict=True))
+            )
+        )
+    before, after = ([*map(tokenizer.piece, ids)] for ids in (tokenizer.prefix, tokenizer.suffix))
+    return Links(text, [*before, *pieces, *after], attention.framed(given)[1].tolist(), found)
