@@ -180,8 +180,8 @@ def test_the_probe_finds_trees_that_are_planted_under_louder_noise(rng):
     vectors = np.hstack([np.vstack([tree.pythagorean() for tree in planted]), noise(rng, 1840, 16)])
     vectors = (vectors @ ortho_group.rvs(24, random_state=0)).astype(np.float32)
     probe = structural_probe.fit_probe(vectors, *map(structural_probe.batches, (planted[:170], planted[170:190])), rng)
-    assert syntax._parse(planted[190:], vectors).uuas < 0.5
-    assert syntax._parse(planted[190:], vectors @ probe).uuas > 0.95
+    assert trees.score_points(planted[190:], vectors).uuas < 0.5
+    assert trees.score_points(planted[190:], vectors @ probe).uuas > 0.95
 
 
 def test_edge_lengths_and_overlap_by_hand():

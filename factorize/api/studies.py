@@ -1,20 +1,19 @@
 """`study`: check what was passed, read the files, load the model, and put the result where it was asked for."""
 
 import hashlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from factorize.analysis.reader import check_count
-from factorize.analysis.samples import sample_windows
-from factorize.api.arguments import Numbers, Paths, check_strings
+from factorize.api.arguments import Numbers, Paths, check_strings, distinct_numbers
+from factorize.api.attention import conduct_attention
+from factorize.api.request import Request, names_of, note_unparsed
 from factorize.api.run import Run, open_run
 from factorize.coding.model_source import ModelSource
 from factorize.config import READING, PathLike, Settings, flag, parse_count, parse_settings
-from factorize.corpus.files import kind
 from factorize.corpus.reading import Corpus
-from factorize.corpus.sentences import Sentence, read_treebanks
 from factorize.errors import FactorizeError
 from factorize.pipeline.settings import collect_settings
 from factorize.progress import Progress, Report, silent
@@ -25,48 +24,23 @@ from factorize.studies.positions import study_positions
 from factorize.studies.senses import study_senses
 from factorize.studies.splitting import split_sentences
 from factorize.studies.subject import Study, Subject
-from factorize.studies.syntax import study_syntax, with_trees
+from factorize.studies.syntax import study_syntax
 from factorize.studies.word_map import map_word
 from factorize.views import study_files
-from factorize.views.studies import outliers, positions, senses, syntax
+from factorize.views.studies import attention, outliers, positions, senses, syntax
 from factorize.views.studies.parts import Draft, Namer
 
-_PLAIN_TOKENS, _TREEBANK_WORDS = 50_000, 250_000
 _SETTINGS = (*READING, "window", "revision", "dtype", "device", "trust_remote_code")
 _SENSE = "Sense= in the MISC column, the tenth"
 
 
-@dataclass(frozen=True)
-class _Request:
-    corpus: Corpus
-    test: Corpus | None
-    word: str | None
-    other_model: Any
-    tokens: int | None
-    settings: Settings
-    load: Callable[[], Subject]  # called once the files are known to be good
-
-    def windows(self, subject: Subject) -> tuple:
-        tokens = self.tokens or _PLAIN_TOKENS
-        return sample_windows(self.corpus, self.settings, subject.model, subject.window, tokens, subject.seed)
-
-    def sentences(self, corpus: Corpus, column: str) -> list[Sentence]:
-        if not corpus.files:
-            raise FactorizeError(f"Plain texts have no {column}. Give a CoNLL-U file that has.")
-        return read_treebanks(corpus.files, self.settings, column)
-
-
-def _names(files: list[Path]) -> str:
-    return ", ".join(file.name for file in files[:3]) + " and more" * (len(files) > 3) or "text from Python"
-
-
-def _outliers(request: _Request, name: Namer) -> tuple[Study, Draft]:
+def _outliers(request: Request, name: Namer) -> tuple[Study, Draft]:
     subject = request.load()
     found = study_outliers(subject, request.windows(subject)[0], request.word)
     return found, outliers.draft(found, name)
 
 
-def _positions(request: _Request, name: Namer) -> tuple[Study, Draft]:
+def _positions(request: Request, name: Namer) -> tuple[Study, Draft]:
     subject, other, settings = request.load(), None, request.settings
     if request.other_model is not None:
         other = ModelSource(request.other_model, "cpu", settings.trust_remote_code).load("", None, settings.dtype)
@@ -78,16 +52,15 @@ def _positions(request: _Request, name: Namer) -> tuple[Study, Draft]:
     return found, positions.draft(found, name, table_of(subject.model))
 
 
-def _senses(request: _Request, name: Namer) -> tuple[Study, Draft]:
-    corpus, word = request.corpus, request.word
-    is_treebank = bool(corpus.files) and all(kind(file) == "conllu" for file in corpus.files)
+def _senses(request: Request, name: Namer) -> tuple[Study, Draft]:
+    corpus, word, is_treebank = request.corpus, request.word, request.is_treebank
     given = request.sentences(corpus, _SENSE) if is_treebank or word is None or request.test else []
     test = request.sentences(request.test, _SENSE) if request.test else []
     tagged = [[s for s in part if any(w.sense for w in s.words)] for part in (given, test)]
     for part, source in zip(tagged, (corpus, request.test), strict=True):
         if source and not part and (word is None or request.test):
             raise FactorizeError(
-                f"No word of {_names(source.files)} has {_SENSE}. Give a file that has, or only --word."
+                f"No word of {names_of(source.files)} has {_SENSE}. Give a file that has, or only --word."
             )
     subject, mapped = request.load(), None
     if word is not None and is_treebank:
@@ -102,7 +75,7 @@ def _senses(request: _Request, name: Namer) -> tuple[Study, Draft]:
         mapped = map_word(
             subject, ((passage.text, {}) for passage in corpus.passages(request.settings)), word, subject.window
         )
-    split = split_sentences(subject, tagged[0], tagged[1], request.tokens or _TREEBANK_WORDS) if tagged[0] else None
+    split = split_sentences(subject, tagged[0], tagged[1], request.treebank_words) if tagged[0] else None
     found = study_senses(subject, split, mapped)
     if subject.reader and found.factors is not None:
         telling = sorted({entry.factor for entry in found.factors if entry.is_telling})
@@ -110,17 +83,18 @@ def _senses(request: _Request, name: Namer) -> tuple[Study, Draft]:
     return found, senses.draft(found, name)
 
 
-def _syntax(request: _Request, name: Namer) -> tuple[Study, Draft]:
-    (given, unparsed), (test, more) = (
-        with_trees(request.sentences(part, "HEAD column"), _names(part.files)) if part else ([], 0)
-        for part in (request.corpus, request.test)
-    )
+def _syntax(request: Request, name: Namer) -> tuple[Study, Draft]:
+    given, test, unparsed = request.trees()
     subject = request.load()
-    if unparsed + more:
-        subject.note(f"{unparsed + more:,} sentence(s) are left out, as their HEAD column is empty.")
+    note_unparsed(subject, unparsed)
     subject = replace(subject, layers=sorted({0, *subject.layers}))  # layer 0 is a baseline
-    found = study_syntax(subject, given, test, request.tokens or _TREEBANK_WORDS)
+    found = study_syntax(subject, given, test, request.treebank_words)
     return found, syntax.draft(found, name)
+
+
+def _attention(request: Request, name: Namer) -> tuple[Study, Draft]:
+    found = conduct_attention(request)
+    return found, attention.draft(found, name)
 
 
 # Each with the arguments that not all studies take.
@@ -129,6 +103,7 @@ _STUDIES = {
     "positions": (_positions, {"other_model"}),
     "senses": (_senses, {"word", "test"}),
     "syntax": (_syntax, {"test"}),
+    "attention": (_attention, {"test", "pairs", "sentence", "head", "factor"}),
 }
 
 
@@ -160,6 +135,17 @@ def _open(run: PathLike | None, model: Any, asked: dict[str, Any]) -> Run | None
     return opened
 
 
+def _traced(run: Run | None, factors: Numbers | None, layers: list[int] | None) -> tuple[list[int] | None, int | None]:
+    """The factors whose writers are asked for, and their layer."""
+    if factors is None and not layers:
+        return None, None
+    if run is None or len(layers or []) > 1:
+        raise FactorizeError("All heads are studied. --factor, and one --layer, say what to trace in a --run.")
+    run._folder.require("encode")
+    chosen = None if factors is None else distinct_numbers(factors, run._reader.check_factor, "factor")
+    return chosen, run._reader.check_layer(layers[0]) if layers else None
+
+
 def conduct(
     name: str,
     corpus: Paths | None = None,
@@ -171,6 +157,10 @@ def conduct(
     test: Paths | None = None,
     word: str | None = None,
     other_model: Any = None,
+    pairs: bool = False,
+    sentence: str | None = None,
+    heads: str | Iterable[str] | None = None,
+    factors: Numbers | None = None,
     layers: Numbers | None = None,
     max_tokens: int | str | None = None,
     seed: int = 0,
@@ -179,10 +169,11 @@ def conduct(
     **settings: Any,
 ) -> tuple[Study, Draft]:
     """`study`, with the tables that the command prints."""
-    check_strings(name=name or "", word=word)
+    check_strings(name=name or "", word=word, sentence=sentence)
     if (name := (name or "").lower()) not in _STUDIES:
         raise FactorizeError(f"There is no study {name!r}. Choose one of: {', '.join(_STUDIES)}.")
     (work, takes), given = _STUDIES[name], {"word": word, "test": test, "other_model": other_model}
+    given |= {"pairs": pairs or None, "sentence": sentence, "head": heads, "factor": factors}
     if idle := sorted(
         {key for key, value in given.items() if value is not None} - takes | set(settings) - set(_SETTINGS)
     ):
@@ -191,8 +182,16 @@ def conduct(
         raise FactorizeError("--word is empty. Give a word of the text.")
     asked, seed = parse_settings({**settings, "layers": layers}), check_count(seed, "--seed", 0, 2**32)
     opened, folder = _open(run, model, asked), None if out is None else study_files.check_folder(out, overwrite)
-    request = _Request(
-        corpus=Corpus(corpus, texts),
+    has_text = name != "attention" or corpus is not None or texts is not None
+    traced, layer = _traced(opened, factors, asked.get("layers")) if name == "attention" else (None, None)
+    request = Request(
+        corpus=Corpus(corpus, texts) if has_text else Corpus(None, []),
+        has_text=has_text,
+        pairs=bool(pairs),
+        sentence=sentence,
+        heads=heads,
+        factors=traced,
+        layer=layer,
         test=None if test is None else Corpus(test, None),
         word=word,
         other_model=other_model,
@@ -204,10 +203,9 @@ def conduct(
     found, draft = work(request, opened.factor if opened and opened._folder.is_finished("encode") else lambda _: None)
     files = request.corpus.files + (request.test.files if request.test else [])
     if opened or folder:
-        page = draft.page(
-            found, f"{Path(found.model).name} on {_names(files)}" + f", with the word “{word}”" * bool(word)
-        )
-        if opened:
+        about = Path(found.model).name + f" on {names_of(files)}" * has_text + ", in pairs" * bool(pairs)
+        page = draft.page(found, about + f", with the word “{word}”" * bool(word))
+        if opened and has_text:
             _keep(opened, page, found)
         if folder:
             study_files.write_folder(folder, page, found)
@@ -226,9 +224,9 @@ def _keep(run: Run, page: Page, found: Study) -> None:
 
 
 def study(name: str, corpus: Paths | None = None, **options: Any) -> Study:
-    """Study a model's `outliers`, `positions`, `senses` or `syntax`, on files or on `texts=`.
+    """Study a model's `outliers`, `positions`, `senses`, `syntax` or `attention`, on files or on `texts=`.
 
     Give `model=`, or `run=` to find the factors too. `out=` is a folder for the figures and the page. The other
-    keywords are named as the command's flags are.
+    keywords are named as the command's flags are, in the plural where those can be repeated.
     """
     return conduct(name, corpus, **options)[0]

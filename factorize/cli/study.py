@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from factorize.cli.options import PROCESS, Json, Layers, given, numbers, with_settings
+from factorize.cli.options import PROCESS, Factors, Json, Layers, given, numbers, with_settings
 from factorize.cli.output import console, note, print_json
 from factorize.config import READING
 
@@ -23,11 +23,11 @@ _TREEBANK = {
 }
 
 
-def _command(name: str, about: str, files: str, reading: Sequence[str], **own: Any) -> None:
+def _command(name: str, about: str, files: str, reading: Sequence[str], needs_files: bool = True, **own: Any) -> None:
     """`own` has the annotations of the flags that not all studies take."""
 
     def command(
-        files: list[str],
+        files: list[str] = ... if needs_files else None,  # type: ignore[assignment]
         model: Annotated[str | None, typer.Option(metavar="NAME", help="A Hub name or a folder.")] = None,
         run: Annotated[
             str | None, typer.Option("--run", metavar="RUN", help="Study this run's model, and name its factors.")
@@ -44,8 +44,9 @@ def _command(name: str, about: str, files: str, reading: Sequence[str], **own: A
         from factorize.views.study_terminal import study_view
 
         options |= {"model": model, "run": run, "out": out, "layers": numbers(layer, "--layer"), "overwrite": overwrite}
+        options |= {"heads": options.pop("head", None), "factors": numbers(options.pop("factor", None), "--factor")}
         with showing_progress() as progress:
-            found, draft = conduct(name, files, seed=seed, progress=progress, **given(options))
+            found, draft = conduct(name, files or None, seed=seed, progress=progress, **given(options))
         if as_json:
             print_json(found)
         else:
@@ -86,4 +87,19 @@ _command(
     "CoNLL-U with trees.",
     ("encoding",),
     **_TREEBANK,
+)
+_command(
+    "attention",
+    "What each head looks at, how well heads give syntax and coreference, and which heads write a factor.",
+    "Any corpus; CoNLL-U with trees, and with Entity= in MISC, gives more.",
+    (*READING, "window"),
+    needs_files=False,
+    test=_option("FILE", "Choose heads on the files, and score them on this."),
+    max_tokens=_option("N", "The size of the seeded sample. Default: 50k of plain text, 250k of a treebank."),
+    pairs=Annotated[bool, typer.Option("--pairs", help="Feed the model pairs of consecutive passages.")],
+    sentence=_option("TEXT", "Draw this text's attention."),
+    head=Annotated[
+        list[str] | None, typer.Option(metavar="L-H", help="A head to draw. Repeat it, or write 8-10,8-11.")
+    ],
+    factor=Factors,
 )

@@ -1,12 +1,13 @@
 """A treebank's sentences as words with their annotations, and as trees."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from factorize.config import Settings
 from factorize.corpus.files import kind, reading
+from factorize.corpus.mentions import Mention, id_field, read_mentions
 from factorize.corpus.treebanks import read_sentences, word_spans
 from factorize.errors import FactorizeError
 
@@ -39,6 +40,8 @@ class Sentence:
     file: str
     line: int
     document: int  # the line on which its document starts
+    mentions: Sequence[Mention] = ()
+    unpaired: int = 0  # brackets of mentions that it does not hold whole
 
     def form(self, word: Word) -> str:
         return self.text[word.start : word.end]
@@ -77,24 +80,31 @@ def _word(token: Any, start: int, end: int) -> Word:
 
 
 def _read(path: Path, settings: Settings) -> Iterator[Sentence]:
-    document = 0
+    document, field = 0, 0
     with reading(path, settings.encoding):
         for passage, sentence in read_sentences(path, settings):
             line, (text, spans) = passage.line or 0, word_spans(sentence, passage.text)
             document = document if passage.continues else line
+            field = id_field(sentence, field)
             if spans:
-                yield Sentence(text, [_word(*span) for span in spans], str(path), line, document)
+                words = [_word(*span) for span in spans]
+                yield Sentence(text, words, str(path), line, document, *read_mentions(sentence, field))
 
 
 def read_treebanks(paths: list[Path], settings: Settings, column: str) -> list[Sentence]:
-    """Each distinct text once. `column` is what the caller is after."""
-    found: dict[str, Sentence] = {}
-    words = 0
+    """`column` is what the caller is after."""
+    found, words = [], 0
     for path in paths:
         if kind(path) != "conllu":
             raise FactorizeError(f"{path} is not a .conllu file, so it has no {column}. Give a CoNLL-U file that has.")
         for sentence in _read(path, settings):
-            found.setdefault(sentence.text, sentence)
+            found.append(sentence)
             if (words := words + len(sentence.words)) > MOST_WORDS:
                 raise FactorizeError(f"The treebank has over {MOST_WORDS:,} words. Give a part of it.")
-    return list(found.values())
+    return found
+
+
+def distinct(sentences: list[Sentence]) -> list[Sentence]:
+    """The first with each text."""
+    firsts: dict[str, Sentence] = {}
+    return [sentence for sentence in sentences if firsts.setdefault(sentence.text, sentence) is sentence]

@@ -9,7 +9,10 @@ from factorize.corpus.sentences import Sentence
 from factorize.errors import FactorizeError
 from factorize.studies.subject import Subject
 
+Usable = Callable[[list[Sentence]], list[Sentence]]
+
 HELD_OUT = 0.25
+FEWEST_SENTENCES = 10
 _FEWEST_DOCUMENTS = 8
 
 
@@ -59,14 +62,10 @@ def _sample(subject: Subject, sentences: list[Sentence], words: int) -> list[Sen
     return [sentences[number] for number in kept]
 
 
-def split_sentences(
-    subject: Subject,
-    given: list[Sentence],
-    test: list[Sentence],
-    words: int,
-    usable: Callable[[list[Sentence]], list[Sentence]] = list,
-) -> Split:
-    """`test` is held out, or else a part of the `given`. `usable` drops what a study cannot use."""
+def usable_sentences(
+    subject: Subject, given: list[Sentence], test: list[Sentence], words: int, usable: Usable
+) -> tuple[list[list[Sentence]], int]:
+    """Those of `given` and of `test`, and how many are too long. `usable` drops what a study cannot use."""
     texts, parts, too_long = {sentence.text for sentence in given}, [], 0
     if seen := sum(sentence.text in texts for sentence in test):
         subject.note(f"{seen:,} sentence(s) of --test are left out, as they are also among those to learn from.")
@@ -77,13 +76,25 @@ def split_sentences(
         too_long += fits.count(False)
     if too_long:
         subject.note(f"{too_long:,} sentence(s) are left out, as they pass the model's {subject.longest:,} tokens.")
-    if len(parts[0]) < 10 or (test and not parts[1]):
+    return parts, too_long
+
+
+def split_sentences(
+    subject: Subject, given: list[Sentence], test: list[Sentence], words: int, usable: Usable = list
+) -> Split:
+    """`test` is held out, or else a part of the `given`."""
+    parts, too_long = usable_sentences(subject, given, test, words, usable)
+    if len(parts[0]) < FEWEST_SENTENCES or (test and not parts[1]):
         counts = f"{len(parts[0])} to learn from" + f" and {len(parts[1])} in --test" * bool(test)
         raise FactorizeError(f"There are too few usable sentences: {counts}. Give at least 10, and other ones to test.")
+    return split_parts(subject, parts, too_long)
+
+
+def split_parts(subject: Subject, parts: list[list[Sentence]], too_long: int) -> Split:
     sentences, random = parts[0] + parts[1], subject.random(1)
     names = np.array([f"{sentence.document} {sentence.file}" for sentence in sentences])
     documents = np.unique(names, return_inverse=True)[1]
-    if test:
+    if parts[1]:
         held_out, groups = np.arange(len(sentences)) >= len(parts[0]), documents
         for side in (held_out, ~held_out):
             if len(np.unique(documents[side])) < _FEWEST_DOCUMENTS:

@@ -30,6 +30,18 @@ class Study:
     notes: list[str]  # what was left out, and why
 
 
+@contextmanager
+def scratch_writing(file: IO[bytes]) -> Iterator[None]:
+    try:
+        yield
+        file.flush()
+    except OSError as error:
+        raise FactorizeError(
+            f"Cannot keep the states in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to a folder with "
+            "more room, or lower --max-tokens."
+        ) from None
+
+
 class States:
     """Layers wait in a temporary file, so that memory holds one at a time."""
 
@@ -39,14 +51,8 @@ class States:
 
     def add(self, layer: int, rows: np.ndarray, states: np.ndarray) -> None:
         self._parts[layer].append((self._file.tell(), rows))
-        try:
+        with scratch_writing(self._file):
             self._file.write(np.ascontiguousarray(states).ravel().data)
-            self._file.flush()
-        except OSError as error:
-            raise FactorizeError(
-                f"Cannot keep the states in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to a folder with "
-                "more room, or lower --max-tokens."
-            ) from None
 
     def __getitem__(self, layer: int) -> np.ndarray:
         """float32 (count, width), raw."""
@@ -68,6 +74,7 @@ class Subject:
     reader: Reader | None = None
     coder: Coder | None = None
     notes: list[str] = field(default_factory=list)
+    limit: int = _LONGEST
 
     def heading(self, study: str) -> dict[str, Any]:
         """The fields of `Study`."""
@@ -88,7 +95,7 @@ class Subject:
     @property
     def longest(self) -> int:
         """The most tokens of a sentence, special ones included."""
-        return min(self.model.max_window, _LONGEST)
+        return min(self.model.max_window, self.limit)
 
     def fit(self, texts: list[str]) -> list[bool]:
         """Whether the model takes each whole."""

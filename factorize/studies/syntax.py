@@ -7,15 +7,14 @@ from functools import partial
 import numpy as np
 
 from factorize.corpus.sentences import Sentence
-from factorize.errors import FactorizeError
-from factorize.store.arrays import bounds_of
 from factorize.store.studies import SenseFactors
 from factorize.studies.geometry import plane, standardized
+from factorize.studies.parsed import spans_of, trees_of, wholly_seen
 from factorize.studies.predictors import Predictor, at_best_layers, predictors
 from factorize.studies.splitting import Split, interval, split_sentences
 from factorize.studies.structural_probe import batches, fit_probe
 from factorize.studies.subject import Study, Subject
-from factorize.studies.trees import Parse, Tree, score, squared_distances
+from factorize.studies.trees import Parse, Tree, score, score_points
 
 _FEWEST_EDGES = 5
 _DRAWN_WORDS = 13
@@ -78,34 +77,6 @@ class SyntaxStudy(Study):
     overlap: Overlap | None
 
 
-def with_trees(sentences: list[Sentence], where: str) -> tuple[list[Sentence], int]:
-    """And how many have none."""
-    kept = [sentence for sentence in sentences if sentence.parents() is not None]
-    if not kept:
-        raise FactorizeError(f"{where} has no trees: its HEAD column, the seventh, is empty. Give a parsed treebank.")
-    return kept, len(sentences) - len(kept)
-
-
-def _spans(sentences: list[Sentence]) -> list[tuple[str, int, int]]:
-    return [(sentence.text, word.start, word.end) for sentence in sentences for word in sentence.words]
-
-
-def _wholly_seen(subject: Subject, sentences: list[Sentence]) -> list[Sentence]:
-    dropped = np.split(subject.align(_spans(sentences)).window < 0, bounds_of([len(s.words) for s in sentences])[1:-1])
-    kept = [sentence for sentence, words in zip(sentences, dropped, strict=False) if not words.any()]
-    if len(kept) < len(sentences):
-        subject.note(f"{len(sentences) - len(kept):,} sentence(s) are left out, as the tokenizer drops a word of each.")
-    return kept
-
-
-def _trees(sentences: list[Sentence]) -> list[Tree]:
-    firsts = bounds_of([len(sentence.words) for sentence in sentences]).tolist()
-    return [
-        Tree(first, np.array(sentence.parents()), np.array([not word.is_punctuation for word in sentence.words]))
-        for first, sentence in zip(firsts, sentences, strict=False)
-    ]
-
-
 def edge_lengths(parsed: list[tuple[Sentence, Tree]], points: np.ndarray) -> list[EdgeLength]:
     lengths = defaultdict(list)
     for sentence, tree in parsed:
@@ -146,10 +117,6 @@ def _overlap(subject: Subject, found: list[Predictor]) -> Overlap | None:
     return overlap(subject.reader.dictionary.atoms, syntactic, sense) if sense and syntactic else None
 
 
-def _parse(trees: list[Tree], points: np.ndarray) -> Parse:
-    return score(trees, [squared_distances(points[tree.rows]) for tree in trees])
-
-
 def _layers(split: Split, chain: Parse, parses: dict[int, Parse]) -> list[SyntaxLayer]:
     baseline, groups = max(chain, parses[0], key=lambda parse: parse.uuas), split.groups[split.held_out]
     return [
@@ -160,8 +127,8 @@ def _layers(split: Split, chain: Parse, parses: dict[int, Parse]) -> list[Syntax
 
 def study_syntax(subject: Subject, given: list[Sentence], test: list[Sentence], words: int) -> SyntaxStudy:
     """`subject.layers` must hold 0."""
-    split = split_sentences(subject, given, test, words, partial(_wholly_seen, subject))
-    sentences, trees, aligned = split.sentences, _trees(split.sentences), subject.align(_spans(split.sentences))
+    split = split_sentences(subject, given, test, words, partial(wholly_seen, subject))
+    sentences, trees, aligned = split.sentences, trees_of(split.sentences), subject.align(spans_of(split.sentences))
     parts = (~split.held_out & ~split.tuning, split.tuning, split.held_out)
     train, tuning, scored = ([trees[number] for number in np.flatnonzero(part)] for part in parts)
     held_out, in_batches = np.repeat(split.held_out, list(map(len, trees))), (batches(train), batches(tuning))
@@ -176,8 +143,8 @@ def study_syntax(subject: Subject, given: list[Sentence], test: list[Sentence], 
             states = kept[layer]
             vectors = standardized(states, ~held_out)
             points = vectors @ fit_probe(vectors, *in_batches, subject.random(2))
-            parses[layer] = _parse(scored, points)
-            best = max(best, (_parse(tuning, points).uuas, layer, points), key=lambda entry: entry[0])
+            parses[layer] = score_points(scored, points)
+            best = max(best, (score_points(tuning, points).uuas, layer, points), key=lambda entry: entry[0])
             if (codes := subject.codes(states, layer)) is not None:
                 for listed, column in zip(found, labels, strict=True):
                     listed += predictors(codes, layer, column, held_out)

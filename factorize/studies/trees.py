@@ -80,3 +80,8 @@ def score(trees: list[Tree], distances: list[np.ndarray]) -> Parse:
             by_length.setdefault(len(tree), []).append(tree.spearman(found))
     right, edges = np.array([tree.attachments(found) for tree, found in zip(trees, distances, strict=True)]).T
     return Parse(right, edges, float(np.mean([*map(np.mean, by_length.values())])) if by_length else None)
+
+
+def score_points(trees: list[Tree], points: np.ndarray) -> Parse:
+    """By squared distances between `points`, which have a row for each word."""
+    return score(trees, [squared_distances(points[tree.rows]) for tree in trees])

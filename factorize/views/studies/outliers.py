@@ -59,7 +59,7 @@ def _finding(found: OutlierStudy) -> str:
             f"Dimension {first.dimension} is an outlier at layer(s) {ranges(first.layers)}, and holds "
             f"{first.share:.0%} of the energy on average."
         ]
-        parts += [f"Next are {rest}."] * bool(rest)
+        parts += [f"After it: {rest}."] * bool(rest)
     if (most := max(layer.first_position for layer in found.layers)) > OUTLIER_RATIO:
         parts.append(f"The first position is up to {most:.0f} times as long as the others, whatever its token.")
     left = np.median([layer.centered_energy for layer in found.layers])

@@ -17,6 +17,7 @@ from factorize.studies.subject import Study
 from factorize.views.colours import COLOURS
 from factorize.views.drawing import layer_axis, plain_frame
 from factorize.views.tables import factor_name
+from factorize.views.text import printable
 
 Namer = Callable[[int], Factor | None]  # None for a run that is not encoded
 
@@ -80,6 +81,13 @@ def panels(*titles: str, columns: int | None = None, height: float = 3.3) -> tup
     return figure, found
 
 
+def slanted_ticks(axes: Axes, names: Sequence[str]) -> None:
+    labels = [printable(name[:20]) for name in names]
+    axes.set_xticks(
+        range(len(names)), labels, rotation=70, ha="right", rotation_mode="anchor", fontsize=8, parse_math=False
+    )
+
+
 def by_layer(
     axes: Axes,
     layers: list[int],
@@ -95,4 +103,4 @@ def by_layer(
             axes.axhline(level, color="0.35", linestyle="--", linewidth=1, label=label)
     layer_axis(axes, layers, layers)
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(frameon=False, fontsize=8)
+        axes.legend(edgecolor="none", framealpha=0.85, fontsize=8)

@@ -8,7 +8,17 @@ from matplotlib.figure import Figure
 from factorize.store.studies import Section
 from factorize.studies.syntax import Drawing, EdgeLength, Overlap, SyntaxStudy
 from factorize.views.colours import COLOURS
-from factorize.views.studies.parts import Draft, Namer, by_layer, cell, named, panels, predictor_section, span
+from factorize.views.studies.parts import (
+    Draft,
+    Namer,
+    by_layer,
+    cell,
+    named,
+    panels,
+    predictor_section,
+    slanted_ticks,
+    span,
+)
 from factorize.views.text import printable
 
 
@@ -23,15 +33,7 @@ def _probe_figure(found: SyntaxStudy) -> Figure:
 def _edge_figure(relations: list[EdgeLength]) -> Figure:
     figure, [axes] = panels("Mean squared length of an edge", height=3.6)
     axes.bar(range(len(relations)), [at.length for at in relations], color=COLOURS[0])
-    axes.set_xticks(
-        range(len(relations)),
-        [printable(at.relation[:20]) for at in relations],
-        rotation=70,
-        ha="right",
-        rotation_mode="anchor",
-        fontsize=8,
-        parse_math=False,
-    )
+    slanted_ticks(axes, [at.relation for at in relations])
     axes.axhline(1, color="0.35", linestyle="--", linewidth=1)
     return figure
 

@@ -1,0 +1,1 @@
+"""What attention heads look at, after Clark et al. 2019."""
