@@ -194,6 +194,29 @@ def test_a_text_shows_a_token_its_neighbours_and_steering(site, visit):
     expect(card(page, "Steer factor")).to_contain_text(f"{moved:.3f} nats")
 
 
+def test_a_text_shows_any_heads_attention(site, visit):
+    text = "😀 <b>she</b> left"
+    page = visit(site.url, f"#/text?text={text}&token=1")
+    page.get_by_role("button", name="Draw the heads").click()
+    page.get_by_label("Layer of the heads").select_option("3")
+    page.get_by_role("button", name="3-2").click()
+    page.reload()
+    drawing = factorize.study("attention", run=site.run, sentence=text, heads="3-2").drawing
+    expect(page.locator(".links text.start")).to_have_text([piece.strip() or "␣" for piece in drawing.pieces])
+    expect(page.locator(".links line")).to_have_count(len(drawing.heads[0].links))
+    expect(page.locator(".links line.chosen")).to_have_count(sum(link[0] == 2 for link in drawing.heads[0].links))
+
+
+def test_a_factor_shows_the_heads_that_write_it_and_a_report_keeps_them(site, visit, tmp_path):
+    factor = int(site.run.importance[:, 2].argmax())
+    page = visit(site.url, address := f"#/factors/{factor}?layers=2")
+    page.get_by_role("button", name="Trace the heads").click()
+    expect(card(page, "What writes it")).to_contain_text("feed-forward 2")
+    best = factorize.study("attention", run=site.run, factors=factor, layers=2).factors[0].heads[0]
+    for shown in (page, visit(site.run.report(tmp_path / "report.html").as_uri(), address)):
+        expect(card(shown, "What writes it")).to_contain_text(f"head {best.layer}-{best.head}")
+
+
 def test_the_map_finds_a_factor_by_its_label_and_opens_it(site, visit):
     page = visit(site.url, "#/map")
     expect(page.locator(".atom")).to_have_count(sum(bool(factor.level) for factor in site.run.factors()))

@@ -7,12 +7,16 @@ from factorize.analysis.atom_map import Point, atom_map
 from factorize.analysis.attribution import DEFAULT_METHOD, Method
 from factorize.analysis.contexts import Context, contexts_at
 from factorize.analysis.reader import check_count
+from factorize.analysis.writers import find_writers
+from factorize.api.arguments import check_texts
 from factorize.api.run import Run, open_run
+from factorize.coding.links import Links, links_of
 from factorize.config import PathLike
 from factorize.errors import FactorizeError
 from factorize.progress import silent
 from factorize.store.folder import Folder
 from factorize.store.studies import stored_studies
+from factorize.store.writers import StoredWriters, Writers
 from factorize.views import pages
 from factorize.views.study_page import Element, elements
 
@@ -84,3 +88,16 @@ class BrowsedRun(Run):
         token = check_count(token, "token", 0, self._reader.layout.tokens - 1)
         contexts, method = contexts_at(self._reader, [(token, *self._at(factor, layer), 0)]), Method.of(DEFAULT_METHOD)
         return explanation.explain_contexts(self._reader, lambda: self._coder, contexts, method, silent)[0].tokens
+
+    def stored_writers(self, factor: int, layer: int) -> Writers | None:
+        factor, layer = self._at(factor, layer)
+        return StoredWriters(self._folder, layer).read().get(factor)
+
+    def writers(self, factor: int, layer: int) -> Writers:
+        return find_writers(self._reader, lambda: self._coder, *self._at(factor, layer))
+
+    def attention(self, text: str, layer: int) -> Links:
+        """Of all heads of a layer."""
+        attention = self._coder.attention
+        first = attention.number(layer, 1)
+        return links_of(attention, check_texts(text)[0], range(first, first + attention.per_block))

@@ -59,6 +59,7 @@ def about(reader: Reader) -> dict[str, Any]:
         "version": __version__,
         "name": reader.folder.path.name,
         "model": info.model if info.commit else PurePath(info.model).name,
+        "depth": manifest["model"]["depth"],
         "causal": manifest["model"]["causal"],
         "files": [PurePath(file).name for file in corpus[:_FILES_NAMED]],
         "file_count": len(corpus),

@@ -17,6 +17,7 @@ from factorize.errors import FactorizeError
 from factorize.progress import Progress, Report
 from factorize.store.disk import write_file
 from factorize.store.studies import stored_studies
+from factorize.store.writers import StoredWriters
 from factorize.views.pages import about, assets, data_url, overview, page, script, studies
 from factorize.views.study_page import elements
 
@@ -79,6 +80,7 @@ def snapshot(reader: Reader, count: int, report: Report) -> dict[str, Any]:
         "map": atom_map(reader),
         "studies": studies(reader),
         "pages": {name: elements(found, links=True) for name, found in stored_studies(reader.folder).items()},
+        "writers": {layer: dict(StoredWriters(reader.folder, layer).read()) for layer in reader.layers},
         "margins": [_BEFORE, _AFTER],
         "windows": excerpts.windows(),
         "details": details,

@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse
 from factorize.views.pages import assets, page, script
 from factorize.web.lanes import answer
 from factorize.web.service import Served
-from factorize.web.shapes import Body
+from factorize.web.shapes import Body, Text
 
 _TYPES = {"explorer.js": "text/javascript", "style.css": "text/css", "icon.svg": "image/svg+xml"}
 # Every address is relative, so the page works under any prefix.
@@ -18,10 +18,18 @@ _HEAD = """<link rel="icon" href="explorer/icon.svg">
 _SAMPLES = 4
 
 
-class Weigh(Body):
+class Trace(Body):
     factor: int
     layer: int
+
+
+class Weigh(Trace):
     token: int
+
+
+class Attend(Body):
+    text: Text
+    layer: int
 
 
 def explorer_routes(served: Served) -> APIRouter:
@@ -58,6 +66,18 @@ def explorer_routes(served: Served) -> APIRouter:
     @router.post("/explorer/weights")
     async def weights(request: Request, body: Weigh) -> Response:
         return await served.model.answer(request, partial(run.weights, **vars(body)))
+
+    @router.get("/explorer/writers")
+    def stored_writers(factor: int, layer: int) -> Response:
+        return answer(lambda: {"stored": run.stored_writers(factor, layer)})
+
+    @router.post("/explorer/writers")
+    async def writers(request: Request, body: Trace) -> Response:
+        return await served.model.answer(request, partial(run.writers, **vars(body)))
+
+    @router.post("/explorer/attention")
+    async def attention(request: Request, body: Attend) -> Response:
+        return await served.model.answer(request, partial(run.attention, **vars(body)))
 
     @router.post("/explorer/evaluate")
     async def evaluate(request: Request) -> Response:

@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 Limit = Annotated[int, Query(ge=1, le=MOST_ITEMS)]
 Layer = Annotated[int | None, Query(description="By default the factor's peak.")]
-_Text = Annotated[str, Field(max_length=MOST_CHARACTERS)]
+Text = Annotated[str, Field(max_length=MOST_CHARACTERS)]
 _Word = Annotated[str, Field(max_length=1000)]
 
 
@@ -68,14 +68,14 @@ class _AtToken(Body):
 
 
 class Search(_AtToken):
-    text: _Text | None = None
+    text: Text | None = None
     factors: Annotated[list[int], Field(max_length=100)] | None = None
     n: int = Field(10, ge=1, le=1000, description="How many to find. `offset` and `limit` page through those.")
 
 
 class Inspect(Body):
-    text: _Text | None = None
-    texts: Annotated[list[_Text], Field(max_length=100)] | None = Field(None, description="Instead of one text.")
+    text: Text | None = None
+    texts: Annotated[list[Text], Field(max_length=100)] | None = Field(None, description="Instead of one text.")
     word: _Word | None = None
     occurrence: int = 1
     layer: int | Annotated[list[int], Field(max_length=1000)] | None = None
@@ -91,7 +91,7 @@ class Inspect(Body):
 
 class Explain(_AtToken):
     factor: int
-    text: _Text
+    text: Text
     method: Literal["shortlist", "lime", "occlusion", "gradient"] = "shortlist"
     samples: int | None = Field(None, ge=2, le=1000)
     seed: int = Field(0, ge=0)
@@ -99,7 +99,7 @@ class Explain(_AtToken):
 
 class Steer(_AtToken):
     factor: int
-    text: _Text
+    text: Text
     scale: float | None = Field(None, ge=-1e6, le=1e6)
     add: float | None = Field(None, ge=-1e6, le=1e6)
     n: int = Field(10, ge=1, le=1000)

@@ -7,6 +7,7 @@ import { Problem, card, empty, facts, fill, fixed, h, load, percent, reload, svg
 import { labelEditor } from "./label.js";
 import { levelTag, words } from "./names.js";
 import { neighbors, promoted } from "./neighbors.js";
+import { writers } from "./writers.js";
 
 const SHOWN = 12;
 const MOST_SIDE_BY_SIDE = 4;
@@ -102,7 +103,10 @@ function factsOf(factor) {
     [
       "stability",
       match
-        ? [`cosine ${fixed(match.cosine)} with ${match.factor} of `, h("bdi", match.run)]
+        ? [
+            `cosine ${fixed(match.cosine)} with ${match.factor} of `,
+            h("bdi", { title: match.run }, match.run.split(/[/\\]/).findLast(Boolean)),
+          ]
         : unknown("factorize compare"),
     ],
   ]);
@@ -132,9 +136,10 @@ export async function factorPage(run, params, number) {
   const asked = layers.filter((layer) => params.layers?.split(",").includes(`${layer}`)).slice(0, MOST_SIDE_BY_SIDE);
   let chosen = asked.length ? asked : [factor.peak_layer ?? layers[0]];
   let count = numberIn(params.n, (n) => Number.isInteger(n) && n > 0 && n <= 10000, SHOWN);
-  const [curveBox, picker, top, bins, lower, near] = [
+  const [curveBox, picker, top, bins, lower, near, written] = [
     h("div"),
     h(".row.picker"),
+    h("div"),
     h("div"),
     h("div"),
     h("div"),
@@ -171,6 +176,7 @@ export async function factorPage(run, params, number) {
         () => shown === chosen && near.isConnected,
         () => false,
       );
+    load(written, async () => (await isStill()) && (await spread).largest > 0 && writers(run, number, layer), null);
     if (run.live) load(near, async () => (await isStill()) && neighbors(run, number, layer));
   }
 
@@ -228,6 +234,7 @@ export async function factorPage(run, params, number) {
           top,
           !run.live && h("p.note", "A report has a few contexts of each layer, and more of the peak."),
         ),
+        written,
         card("All the way down", "drawn at random from each range, since the top flatters a factor", lower),
       ),
     ),

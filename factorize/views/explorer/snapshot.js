@@ -32,6 +32,7 @@ export async function openSnapshot(encoded) {
       const found = data.details[factor].distribution;
       return { ...found, bands: found.bands.map((band) => ({ ...band, contexts: band.contexts.map(unpack) })) };
     },
+    storedWriters: async (factor, layer) => data.writers[layer][factor],
     overview: async () => data.overview,
     studies: async () => data.studies,
     study: async (name) => data.pages[name],

@@ -1,6 +1,7 @@
 // Any text: its tokens by layers, a token's factors and nearest contexts, and steering.
 
 import { current, href, numberIn, remember } from "./address.js";
+import { attention } from "./attention.js";
 import { contextList } from "./contexts.js";
 import { Problem, card, empty, fill, fixed, h, isSubmit, load, percent, table, warnings, whole } from "./dom.js";
 import { name, numberLink } from "./names.js";
@@ -71,6 +72,7 @@ async function analysis(run, text, params) {
   const first = Math.max(0, tokens.indexOf(covering.sort((a, b) => strength(b) - strength(a))[0]));
   let row = numberIn(params.token, (number) => number in tokens, first);
   const [legend, listed, nearest, steered] = [h("span"), h("div"), h("div"), h("div")];
+  const heads = attention(run, text, layers[column]);
   const grid = tokenGrid(tokens, layers, factors, (...place) => {
     const moved = place[0] !== row;
     [row, column] = place;
@@ -128,6 +130,7 @@ async function analysis(run, text, params) {
     const entry = tokens[row][column];
     const body = { text, position: spanOf(tokens[row])[0], layer: entry.layer, n: 8 };
     grid.mark(row, column);
+    heads.mark(row);
     showFactors();
     load(
       nearest,
@@ -153,6 +156,7 @@ async function analysis(run, text, params) {
     warnings([...found.notes, cut, /\[MASK]/i.test(text) && !causal && LITERAL_MASK].filter(Boolean)),
     h(".columns.wide-first", card("Tokens by layers", legend, grid.element), listed),
     steered,
+    heads.element,
     card("Nearest contexts in the corpus", "by the cosine between codes", nearest),
   ];
 }
