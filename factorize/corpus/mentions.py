@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import conllu
 
-_BRACKET = re.compile(r"\(([^()]+)(\))?|([^()]+)\)")
+_BRACKET = re.compile(r"\(([^()]+)(\))?|(?<![^()])([^()]++)\)")
 _LATER_PART = re.compile(r"\[(?!1/)\d+/\d+]")
 
 
