@@ -19,7 +19,7 @@ def with_mentions(path, count=40, seed=0):
     """The first and the last word of each sentence are one entity."""
     lines = treebank(path, count, seed).read_text().split("\n")
     marked = (line.rpartition("\t")[0] + "\tEntity=(1-x)" if line[:2] in ("1\t", "7\t") else line for line in lines)
-    path.write_text("\n".join(marked))
+    path.write_text("\n".join(marked).replace("\t1\tdep\t", "\t1\tdet\t"))
     return path
 
 
@@ -38,8 +38,8 @@ def test_every_part_from_the_command_line(copy, tmp_path, cli):
     flags = ["--run", copy, "--test", files[1], "--sentence", text, "--head", "3-2,1-1", "--out", tmp_path / "out"]
     found = cli("study", "attention", files[0], *flags, "--json").json
     assert found["skipped"] == [] and found["tested"] and len(found["heads"]) == len(found["distances"]) == 6
-    [relation] = found["relations"]
-    assert [relation[key] for key in ("relation", "edges", "offset", "baseline")] == ["dep", 240, -1, 1]
+    rows = [[entry[key] for key in ("relation", "edges", "offset", "baseline")] for entry in found["relations"]]
+    assert rows == [["dep", 200, -1, 1], ["det", 40, -1, 1]] and found["probes"]["relation"]["pairs"] == 240
     assert found["coreference"][0]["mentions"] > 40 and found["coreference"][0]["nearest"] == 1
     assert found["probes"]["held_out_sentences"] == 40 and found["probes"]["parser"]["chain_uuas"] == 1
     assert [(head["layer"], head["head"]) for head in found["drawing"]["heads"]] == [(3, 2), (1, 1)]
@@ -118,3 +118,25 @@ def test_mistakes_are_named(run, corpus, cli, arguments, message):
 def test_a_factor_that_cannot_be_traced_gets_a_note(run):
     found = factorize.study("attention", run=run, factors=3, layers=0)
     assert found.factors == [] and "embedding's" in found.notes[0]
+
+
+def test_a_file_without_newdoc_is_one_document(tmp_path):
+    path, model = with_mentions(tmp_path / "a.conllu", 4), tiny.make("bert")
+    marked = factorize.study("attention", path, model=model).coreference
+    path.write_text(path.read_text().replace("# newdoc\n", ""))
+    assert factorize.study("attention", path, model=model).coreference == marked and marked[0].mentions == 7
+
+
+def test_missing_relations_and_edges_are_named_and_not_scored(tmp_path):
+    labelled, bare, model = (
+        treebank(tmp_path / "a.conllu", 12),
+        treebank(tmp_path / "b.conllu", 12, 1),
+        tiny.make("bert"),
+    )
+    bare.write_text(bare.read_text().replace("\tdep\t", "\t_\t"))
+    found = factorize.study("attention", labelled, test=bare, model=model)
+    assert found.relations is None and "relations" in skipped(found) and "DEPREL" in " ".join(found.notes)
+    bare.write_text("".join(f"{row(1, word, 0, 'root')}\n\n" for word in tiny.WORDS))
+    assert {"relations", "probes"} <= set(skipped(factorize.study("attention", bare, model=model)))
+    with pytest.raises(factorize.FactorizeError, match="no edge to score"):
+        factorize.study("syntax", bare, model=model)

@@ -44,7 +44,7 @@ def _drawable(subject: Subject, texts: list[str]) -> list[str]:
 
 def conduct_attention(request: Request) -> AttentionStudy:
     heads, sentence = parse_heads(request.heads), None if request.sentence is None else check_texts(request.sentence)[0]
-    if not (request.has_text or request.factors or (sentence and heads)):
+    if not (request.has_text or request.factors or (sentence is not None and heads)):
         raise FactorizeError("Give files to study; or --sentence with --head, or --run with --factor.")
     given, test, unparsed = _trees(request)
     subject = request.load()
@@ -53,6 +53,8 @@ def conduct_attention(request: Request) -> AttentionStudy:
     note_unparsed(subject, unparsed)
     if sentence is not None:
         links_of(attention, sentence, [])  # a sentence that cannot be drawn is refused before the long work
+        if (mask := subject.model.tokenizer.mask_text) and mask in sentence:
+            subject.note(f"{mask} in --sentence is read as ordinary text, as it is in a corpus.")
     inputs, texts = list[Input](), [one.text for one in given[:_LOOKED_AT]]
     if request.has_text and request.pairs:
         passages = request.corpus.passages(request.settings)

@@ -139,8 +139,10 @@ def _traced(run: Run | None, factors: Numbers | None, layers: list[int] | None) 
     """The factors whose writers are asked for, and their layer."""
     if factors is None and not layers:
         return None, None
-    if run is None or len(layers or []) > 1:
-        raise FactorizeError("All heads are studied. --factor, and one --layer, say what to trace in a --run.")
+    if run is None:
+        raise FactorizeError("--factor and --layer say which factors to trace, so they need --run RUN.")
+    if len(layers or []) > 1:
+        raise FactorizeError("Factors are traced at one --layer. The heads of all layers are studied in any case.")
     run._folder.require("encode")
     chosen = None if factors is None else distinct_numbers(factors, run._reader.check_factor, "factor")
     return chosen, run._reader.check_layer(layers[0]) if layers else None
@@ -174,9 +176,10 @@ def conduct(
         raise FactorizeError(f"There is no study {name!r}. Choose one of: {', '.join(_STUDIES)}.")
     (work, takes), given = _STUDIES[name], {"word": word, "test": test, "other_model": other_model}
     given |= {"pairs": pairs or None, "sentence": sentence, "head": heads, "factor": factors}
-    if idle := sorted(
-        {key for key, value in given.items() if value is not None} - takes | set(settings) - set(_SETTINGS)
-    ):
+    if unknown := sorted(set(settings) - set(_SETTINGS)):
+        cure = f" Write {unknown[0]}s=." * (unknown[0] in ("head", "factor", "layer"))
+        raise FactorizeError(f"A study has no keyword {unknown[0]!r}.{cure}")
+    if idle := sorted({key for key, value in given.items() if value is not None} - takes):
         raise FactorizeError(f"The study {name!r} takes no {flag(idle[0])}.")
     if word is not None and not (word := word.strip()):
         raise FactorizeError("--word is empty. Give a word of the text.")

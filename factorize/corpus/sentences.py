@@ -8,7 +8,7 @@ from typing import Any
 from factorize.config import Settings
 from factorize.corpus.files import kind, reading
 from factorize.corpus.mentions import Mention, id_field, read_mentions
-from factorize.corpus.treebanks import read_sentences, word_spans
+from factorize.corpus.treebanks import read_sentences, starts_document, word_spans
 from factorize.errors import FactorizeError
 
 MOST_WORDS = 5_000_000
@@ -39,7 +39,7 @@ class Sentence:
     words: list[Word]  # without multiword tokens' own lines, and without empty nodes
     file: str
     line: int
-    document: int  # the line on which its document starts
+    document: int  # the line on which its document starts; 0 without `# newdoc`
     mentions: Sequence[Mention] = ()
     unpaired: int = 0  # brackets of mentions that it does not hold whole
 
@@ -84,7 +84,7 @@ def _read(path: Path, settings: Settings) -> Iterator[Sentence]:
     with reading(path, settings.encoding):
         for passage, sentence in read_sentences(path, settings):
             line, (text, spans) = passage.line or 0, word_spans(sentence, passage.text)
-            document = document if passage.continues else line
+            document = line if starts_document(sentence) else document
             field = id_field(sentence, field)
             if spans:
                 words = [_word(*span) for span in spans]

@@ -59,6 +59,10 @@ def word_spans(sentence: conllu.TokenList, text: str) -> tuple[str, list[tuple[c
     return text, spans
 
 
+def starts_document(sentence: conllu.TokenList) -> bool:
+    return any(key.startswith("newdoc") for key in sentence.metadata)
+
+
 def read_sentences(path: Path, settings: Settings) -> Iterator[tuple[Passage, conllu.TokenList]]:
     """A sentence's text is its `# text`, and its id its `# sent_id`. Documents start at `# newdoc`."""
     row, in_document, new_document = 0, False, False
@@ -67,9 +71,11 @@ def read_sentences(path: Path, settings: Settings) -> Iterator[tuple[Passage, co
             sentence = conllu.parse_token_and_metadata(block)
         except ParseException as error:
             raise FactorizeError(f"{path}, the sentence at line {line:,} is not CoNLL-U: {first_line(error)}") from None
-        new_document |= any(key.startswith("newdoc") for key in sentence.metadata)
+        new_document |= starts_document(sentence)
         if not sentence:
             continue
+        if new_document:  # its comment may have stood apart, above a blank line
+            sentence.metadata.setdefault("newdoc", None)
         text, continues = sentence.metadata.get("text") or _join_forms(sentence), in_document and not new_document
         yield Passage(text, str(path), row, line, sentence.metadata.get("sent_id"), continues), sentence
         row, in_document, new_document = row + 1, in_document or new_document, False

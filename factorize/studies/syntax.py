@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from factorize.corpus.sentences import Sentence
+from factorize.errors import FactorizeError
 from factorize.store.studies import SenseFactors
 from factorize.studies.geometry import plane, standardized
 from factorize.studies.parsed import spans_of, trees_of, wholly_seen
@@ -131,6 +132,8 @@ def study_syntax(subject: Subject, given: list[Sentence], test: list[Sentence], 
     sentences, trees, aligned = split.sentences, trees_of(split.sentences), subject.align(spans_of(split.sentences))
     parts = (~split.held_out & ~split.tuning, split.tuning, split.held_out)
     train, tuning, scored = ([trees[number] for number in np.flatnonzero(part)] for part in parts)
+    if not any(len(tree) > 1 for tree in scored):
+        raise FactorizeError("No held-out sentence has two words, so there is no edge to score. Give longer ones.")
     held_out, in_batches = np.repeat(split.held_out, list(map(len, trees))), (batches(train), batches(tuning))
     all_words = [word for sentence in sentences for word in sentence.words]
     labels = [

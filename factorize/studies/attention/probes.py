@@ -157,8 +157,8 @@ class Prober:
             yes, no = (
                 random.permutation(np.argwhere(np.triu(mask))) for mask in (tree.distances == 1, tree.distances > 1)
             )
-            count, below = min(len(yes), len(no)), np.flatnonzero(tree.parents >= 0)
-            names = np.array([words[at].deprel or "dep" for at in below], str)
+            below = np.flatnonzero((tree.parents >= 0) & [word.deprel is not None for word in words])
+            count, names = min(len(yes), len(no)), np.array([words[at].deprel for at in below], str)
             for listed, (one, other), labels in (
                 (related, np.vstack([yes[:count], no[:count]]).T, np.repeat([True, False], count)),
                 (relation, (below, tree.parents[below]), names),

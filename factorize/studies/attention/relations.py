@@ -10,6 +10,7 @@ from factorize.corpus.sentences import Sentence
 from factorize.studies.attention.inputs import most_attended
 
 DIRECTIONS = ("dependent", "parent")
+UNLABELLED = "(unlabelled)"
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Tally:
         predicted = most_attended(maps, ~np.eye(len(sentence.words), dtype=bool))
         for place, (word, parent) in enumerate(zip(sentence.words, sentence.parents() or [], strict=True)):
             if parent >= 0:
-                name = word.deprel or "dep"  # the name that Universal Dependencies gives an unspecified relation
+                name = word.deprel or UNLABELLED
                 right = np.array([predicted[:, place] == parent, predicted[:, parent] == place], int)
                 self.right[name] = right + self.right.get(name, 0)
                 self.offsets[name][parent - place] += 1

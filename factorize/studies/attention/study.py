@@ -27,7 +27,7 @@ from factorize.studies.subject import Study, Subject
 TRACED_FACTORS = 20
 _DRAWN_HEADS, _DRAWN_CHARACTERS = 4, 70
 _PROBED_LAYERS = (1 / 3, 1 / 2, 2 / 3)  # of the depth: the structural probe gets the best of these
-_NO_TREES = "It needs CoNLL-U with trees in the HEAD column."
+_NO_TREES = "It needs every file to be CoNLL-U, with trees in the HEAD column."
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,8 @@ def _read_treebank(subject: Subject, attention: Attention, asked: Question, foun
     inputs, found.sentences = [one.input for one in worded], len(sentences)
     habits = None if found.habits else Habits(subject, attention, inputs)
     middle = replace(subject, layers=sorted({round(share * subject.model.depth) for share in _PROBED_LAYERS}))
-    split = split_parts(subject, parts, found.too_long) if len(parts[0]) >= FEWEST_SENTENCES else None
+    is_enough = sum(len(sentence.words) > 1 for sentence in parts[0]) >= FEWEST_SENTENCES
+    split = split_parts(subject, parts, found.too_long) if is_enough else None
     advance = counter(subject.report, "trees", sum(len(given.ids) for given in inputs))
     with probing(middle, split, attention.heads) if split else nullcontext() as prober:
         for number, (maps, states) in attention.maps(inputs, middle.layers):
@@ -113,10 +114,18 @@ def _read_treebank(subject: Subject, attention: Attention, asked: Question, foun
                 prober.add(number, between, states[:, one.last if subject.model.causal else one.first])
             advance(len(one.input.ids))
         found.probes = prober.finish() if prober else None
-    if not split:
-        found.skip("probes", f"They need {FEWEST_SENTENCES} sentences to learn from.")
+    if not found.probes:
+        found.skip("probes", f"They need {FEWEST_SENTENCES} sentences of several words to learn from.")
+    elif not found.probes.relation:
+        found.skip("the probe of relations", "It needs several relations in the DEPREL column.")
+    if any(relations.UNLABELLED in tally.right for tally in tallies):
+        subject.note(f"Where the DEPREL column, the eighth, is empty, an edge counts as {relations.UNLABELLED}.")
     found.habits = found.habits or habits
-    found.best = relations.best_heads(tallies[0], tallies[bool(asked.test)], attention.name)
+    found.best = relations.best_heads(tallies[0], tallies[bool(asked.test)], attention.name) or None
+    if not found.best:
+        found.skip(
+            "relations", "No edge is there to score" + ", of a relation that both parts have" * bool(asked.test) + "."
+        )
 
 
 def _coreference(subject: Subject, attention: Attention, asked: Question) -> list[coreference.Antecedents] | None:

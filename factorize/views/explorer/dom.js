@@ -96,8 +96,8 @@ export const signed = (number) => (number < 0 ? "" : "+") + fixed(number);
 
 export function percent(share) {
   if (share == null) return "–";
-  const value = 100 * share;
+  const [value, size] = [100 * share, Math.abs(100 * share)];
   return value > 0 && value < 0.001
     ? "<0.001%"
-    : `${fixed(value, Math.abs(value) >= 10 || !value ? 0 : value >= 1 ? 1 : value >= 0.01 ? 2 : 3)}%`;
+    : `${fixed(value, size >= 10 || !value ? 0 : size >= 1 ? 1 : size >= 0.01 ? 2 : 3)}%`;
 }

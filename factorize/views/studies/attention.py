@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from factorize.coding.links import Links
 from factorize.store.studies import Section
 from factorize.store.writers import Writers
 from factorize.studies.attention.coreference import Antecedents
@@ -18,6 +19,8 @@ from factorize.views.studies import attention_figures as figures
 from factorize.views.studies.parts import Draft, Namer, cell, named, pieces, span
 
 _FEWEST_EDGES = 20
+_HEADS_LISTED = 6
+_FAIR_SENTENCES = 500
 _SAME_DATA = "Heads are chosen and scored on the same data, which flatters them; --test FILE parts the two."
 _OTHER_DATA = "Heads are chosen on the files, and scored on --test."
 
@@ -30,19 +33,23 @@ def _mean(values: list[float | None]) -> float | None:
     return None if None in values else float(np.mean(np.array(values)))
 
 
+def _sink(heads: list[Habit]) -> tuple[str, str, float]:
+    """The special token that gets most attention: its field, its name and its share."""
+    first, separator = (_mean([getattr(habit, key) for habit in heads]) or 0 for key in ("first", "separator"))
+    return ("separator", "separator", separator) if separator > first else ("first", "first position", first)
+
+
 def _habit_sections(found: AttentionStudy, heads: list[Habit]) -> list[Section]:
-    keys, rows = ("first", "separator", "punctuation", "entropy"), []
+    keys, rows, (sink, sink_name, _) = ("first", "separator", "punctuation", "entropy"), [], _sink(heads)
     for layer in range(1, heads[-1].layer + 1):
         own = [habit for habit in heads if habit.layer == layer]
-        slopes = [habit.gradients for habit in own if habit.gradients]
-        sink = _mean([at.first if at.separator is None else at.separator for at in slopes]) if slopes else None
-        ratio = sink / other if sink is not None and (other := _mean([at.other for at in slopes])) else None
-        rows.append([str(layer), *(cell(_mean([getattr(habit, key) for habit in own])) for key in keys), cell(ratio)])
-    sink_name = "first position" if heads[0].separator is None else "separator"
-    note = (
-        f"Means over a layer's heads, on {found.tokens:,} tokens{' in pairs of passages' * found.pairs}. The last "
-        f"column is the loss's gradient by attention to the {sink_name}, over that to other tokens."
-    )
+        rows.append([str(layer), *(cell(_mean([getattr(habit, key) for habit in own])) for key in keys)])
+        if heads[0].gradients:
+            ours, other = (_mean([getattr(habit.gradients, key) for habit in own]) for key in (sink, "other"))
+            rows[-1].append(cell(ours / other if ours is not None and other else None))
+    note = f"Means over a layer's heads, on {found.tokens:,} token(s){' in pairs of passages' * found.pairs}."
+    if heads[0].gradients:
+        note += f" The last column is the loss's gradient by attention to the {sink_name}, over that to other tokens."
     extremes = [
         [key, *(f"{_name(at)} ({getattr(at, key):.2f})" for at in sorted(heads, key=attrgetter(key), reverse=True)[:4])]
         for key in ("previous", "same", "next", *keys)
@@ -50,7 +57,7 @@ def _habit_sections(found: AttentionStudy, heads: list[Habit]) -> list[Section]:
     ]
     places = ["most", "second", "third", "fourth"][: len(heads)]
     return [
-        Section("Where heads look", note, ["layer", *keys, "gradient"], rows, "habits"),
+        Section("Where heads look", note, ["layer", *keys, "gradient"][: len(rows[0])], rows, "habits"),
         Section("The heads with the strongest habits", "Heads are written layer-head.", ["", *places], extremes),
         Section("How alike heads are", "By the root of the mean divergence, in nats.", figure="distances"),
     ]
@@ -70,7 +77,8 @@ def _relation_section(found: AttentionStudy, shown: list[Relation]) -> Section:
         for at in shown
     ]
     rare = len(found.relations or []) - len(shown)
-    note = f"{_OTHER_DATA if found.tested else _SAME_DATA}" + f" --json also has {rare} rare relation(s)." * bool(rare)
+    note = f"An offset runs from the dependent to its parent. {_OTHER_DATA if found.tested else _SAME_DATA}"
+    note += f" --json also has {rare} rare relation(s)." * bool(rare)
     headers = ["relation", "edges", "head", "from the", "accuracy", "offset", "its accuracy"]
     return Section("The best head for each relation", note, headers, rows, "relations")
 
@@ -112,10 +120,11 @@ def _probe_section(found: Probes) -> Section:
             rows.append(
                 [question, cell(probe.accuracy, ".3f"), cell(probe.baseline, ".3f"), "the commonest at their offset"]
             )
-    note = (
-        f"On {found.held_out_sentences:,} held-out sentences of {found.sentences:,}. The maps' gain over the states is "
-        f"{span(parser.gain_interval)} (95% interval)."
-    )
+    note = f"On {found.held_out_sentences:,} held-out sentences of {found.sentences:,}. "
+    if found.sentences < _FAIR_SENTENCES:
+        note += "That is too few for the structural probe, so maps and states cannot be compared."
+    else:
+        note += f"The maps' gain over the states is {span(parser.gain_interval)} (95% interval)."
     return Section("Probes on attention alone", note, ["question", "attention", "rival", "which is"], rows)
 
 
@@ -168,23 +177,34 @@ def _finding(found: AttentionStudy, shown: list[Relation]) -> str:
             f"Head {_name(best)} finds {best.accuracy:.1%} of {best.relation}, and an offset {best.baseline:.1%}."
         )
     elif found.heads:
-        key, sink = ("first", "first position") if found.heads[0].separator is None else ("separator", "separator")
-        parts.append(f"The {sink} gets {np.mean([getattr(at, key) for at in found.heads]):.0%} of all attention.")
+        parts.append("The {1} gets {2:.0%} of all attention.".format(*_sink(found.heads)))
     if found.factors:
-        wins = sum(at.leading > at.random for at in found.factors)
-        leading, random = np.mean([(at.leading, at.random) for at in found.factors], axis=0)
-        parts.append(
-            f"The activation falls by {leading:z.0%} without the three leading heads, and by {random:z.0%} without "
-            "three random ones."
+        parts.append(_writers_finding(found.factors))
+    return " ".join(parts) or ("One sentence is drawn." if found.drawing else "Nothing could be studied.")
+
+
+def _writers_finding(found: list[Writers]) -> str:
+    leading, random = np.mean([(at.leading, at.random) for at in found], axis=0)
+    lost = f"{leading:z.0%} of its activation without the three leading heads, and {random:z.0%}"
+    if len(found) > 1:
+        wins = sum(at.leading > at.random for at in found)
+        return f"A factor loses {lost} without random ones. The leaders matter more for {wins} of {len(found)}."
+    block = max(found[0].feed_forward, key=lambda at: at.ablation, default=None)
+    more = f" Without feed-forward {block.layer} it loses {block.ablation:z.0%}." if block else ""
+    return f"Factor {found[0].factor} loses {lost} without random ones.{more}"
+
+
+def _drawing_section(found: Links) -> Section:
+    heads, rows = found.heads[:_HEADS_LISTED], []
+    for place, piece in enumerate(found.pieces):
+        strongest = (
+            max(((share, to) for source, to, share in head.links if source == place), default=None) for head in heads
         )
-        parts += [f"That is the mean; the leaders matter more for {wins} of {len(found.factors)} factors."] * (
-            len(found.factors) > 1
+        rows.append(
+            [pieces([piece]), *(f"{pieces([found.pieces[at[1]]])} {at[0]:.0%}" if at else "" for at in strongest)]
         )
-    return (
-        " ".join(parts)
-        or "The figure shows each head's attention." * bool(found.drawing)
-        or "Nothing could be studied."
-    )
+    note = "What each token attends to most. The figure links left to right, in grey to special tokens."
+    return Section("One sentence", note, ["token", *map(_name, heads)], rows, "sentence")
 
 
 def draft(found: AttentionStudy, name: Namer) -> Draft:
@@ -202,13 +222,7 @@ def draft(found: AttentionStudy, name: Namer) -> Draft:
     if found.probes:
         sections.append(_probe_section(found.probes))
     if found.drawing:
-        sections.append(
-            Section(
-                "One sentence",
-                "Each token on the left attends to those on the right; grey, to special ones.",
-                figure="sentence",
-            )
-        )
+        sections.append(_drawing_section(found.drawing))
         drawn["sentence"] = partial(figures.links_figure, found.drawing)
     if found.factors:
         sections += _writer_sections(found.factors, name)

@@ -80,7 +80,7 @@ def writers_figure(found: list[Writers]) -> Figure:
     figure, [axes] = panels("Share of a factor's activation that is lost without three heads", height=3.4)
     series = {"the leading ones": [at.leading for at in found], "random ones": [at.random for at in found]}
     _paired_bars(axes, [str(at.factor) for at in found], series)
-    axes.set_xlabel("factor")
+    axes.set(xlabel="factor", xlim=(-0.7, max(len(found), 10) - 0.3))
     return figure
 
 

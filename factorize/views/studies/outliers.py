@@ -111,7 +111,7 @@ def draft(found: OutlierStudy, name: Namer) -> Draft:
             "Dimensions with the most energy",
             f"Over {found.tokens:,} tokens. * has {OUTLYING} times the median dimension's energy. It leads where it "
             "is a state's largest; a state is exempt where it has under a quarter of its usual value.",
-            ["layer", "dimension", "energy", "mean", "leads", "of cosine", "exempt", "tokens that mostly are"],
+            ["layer", "dimension", "energy", "mean", "leads", "of cosine", "exempt", "mostly"],
             dimensions,
             "dimensions",
         ),
@@ -126,7 +126,7 @@ def draft(found: OutlierStudy, name: Namer) -> Draft:
         Section(
             "Similarity",
             "The mean cosine between different tokens / between uses of one; and the energy in outlier dimensions.",
-            ["layer", *_FORMS.values(), "energy", "once centred"],
+            ["layer", *_FORMS.values(), "energy", "if centred"],
             similarity,
             "similarity",
         ),
