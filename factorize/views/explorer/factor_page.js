@@ -176,7 +176,8 @@ export async function factorPage(run, params, number) {
         () => shown === chosen && near.isConnected,
         () => false,
       );
-    load(written, async () => (await isStill()) && (await spread).largest > 0 && writers(run, number, layer), null);
+    const isTraceable = async () => !run.live || ((await isStill()) && (await spread).largest > 0);
+    load(written, async () => (await isTraceable()) && writers(run, number, layer), null);
     if (run.live) load(near, async () => (await isStill()) && neighbors(run, number, layer));
   }
 
