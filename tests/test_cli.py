@@ -13,10 +13,11 @@ from factorize.views.importance import curves_figure
 from factorize.views.text import in_context, sparkline, words_text
 
 FLAGS = ["--factors", 64, "--sparsity", 6, "--steps", 20]
+ENCODING = ["--contexts", 12, "--tol", 1e-3]
 
 
 def test_run_makes_what_python_makes_and_says_first_what_it_will_take(cli, run, corpus, saved, tmp_path):
-    outcome = cli("run", corpus, "--out", tmp_path, "--model", saved("bert"), *FLAGS, "--contexts", 12, "--json")
+    outcome = cli("run", corpus, "--out", tmp_path, "--model", saved("bert"), *FLAGS, *ENCODING, "--json")
     assert {"model", "layers", "factors", "tokens", "penalty"} <= set(outcome.json)
     assert outcome.err.index("Expect about") < outcome.err.index("\ncollect") and "of disk" in outcome.err
     assert checksums(factorize.open_run(tmp_path)) == checksums(run)
@@ -30,7 +31,7 @@ def test_the_stages_one_by_one(cli, run, corpus, saved, tmp_path):
     assert "`factorize train" in cli("index", first).err
     for arguments in (
         ["train", first, "--out", second, *FLAGS],
-        ["encode", second, "--contexts", 12],
+        ["encode", second, *ENCODING],
         ["index", second],
     ):
         assert cli(*arguments).status == 0
@@ -91,7 +92,9 @@ def test_users_text_stays_text(tmp_path):
     line = in_context(text, text.index("😀"), text.index("😀") + 1, 60, coloured=True)
     [span] = line.spans
     assert line.plain[span.start : span.end] == "😀" and line.plain.strip() == "\ufffd[31m[bold]東京 \ufffd😀 king"
-    figure = curves_figure([Factor(0, "low", 0, [1, 0], 0.1, ["$\\bad{$"], ["bad"], *[None] * 4)], [0, 1], "$\\worse{$")
+    figure = curves_figure(
+        [Factor(0, "low", 0, [1, 0], 0.1, ["$\\bad{$"], ["bad"], *[None] * 3, False)], [0, 1], "$\\worse{$"
+    )
     figure.savefig(tmp_path / "a.png")  # mathtext would raise
 
 

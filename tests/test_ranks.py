@@ -53,7 +53,7 @@ def flags(settings):
 
 def test_two_ranks_give_what_one_gives(launch, run, make_run, saved, corpus, tmp_path):
     fixed = {**SMALL, "sparsity": None, "penalty": 1.3}
-    applied = {"dictionary": str(run.path), "contexts": 12}
+    applied = {"dictionary": str(run.path), "contexts": 12, "tol": SMALL["tol"]}
     jobs = {
         "trained": SMALL,
         "fixed": fixed,

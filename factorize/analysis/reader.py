@@ -98,7 +98,8 @@ class Reader:
 
     @property
     def tol(self) -> float:
-        return self.folder.stage("encode")["settings"].get("tol", Settings.tol)
+        stage = self.folder.stage("encode")
+        return {**stage["asked"], **stage["settings"]}.get("tol", Settings.tol)
 
     @property
     def factors(self) -> int:
