@@ -36,7 +36,9 @@ def locate(reader: Reader, tokens: np.ndarray) -> list[dict[str, Any]]:
     """The fields of `Located` but the layer, for each token."""
     located: list[dict[str, Any]] = [{}] * len(tokens)
     for place, _, window, start, end in visit_tokens(reader.text_shard, reader.layout, tokens):
-        located[place] = {**reader.window(window), "start": start, "end": end, "token": int(tokens[place])}
+        shared = reader.window(window)
+        own = {"start": start, "end": end, "token": int(tokens[place]), "other_sources": list(shared["other_sources"])}
+        located[place] = shared | own  # with a list of its own, since the reader keeps the other
     return located
 
 
