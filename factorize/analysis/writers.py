@@ -11,8 +11,8 @@ import numpy as np
 from factorize.analysis.contexts import top_contexts
 from factorize.analysis.reader import Reader
 from factorize.coding.coder import Coder
+from factorize.coding.links import framed_pieces
 from factorize.coding.target import Gauge
-from factorize.coding.words import trim
 from factorize.errors import FactorizeError
 from factorize.store.writers import Read, StoredWriters, Writer, Writers, WritingHead
 
@@ -36,15 +36,14 @@ def _contexts(reader: Reader, gauge: Gauge, gates: "Gates") -> list[_Context]:
     from factorize.model.writing import Spot
 
     found, tokenizer = top_contexts(reader, [(gauge.factor, gauge.layer)], _CONTEXTS), gauge.coder.model.tokenizer
-    before, after = ([*map(tokenizer.piece, ids)] for ids in (tokenizer.prefix, tokenizer.suffix))
 
     def cut(radius: int) -> list[_Context]:
         contexts = []
         for context in found:
             table, token = reader.token_in_window(context.token)
             table, token = table[max(0, token - radius) : token + radius + 1], min(token, radius)
-            pieces = [context.text[slice(*trim(context.text, start, end))] for _, start, end in table.tolist()]
-            contexts.append(_Context(Spot(table[:, 0], token), [*before, *pieces, *after], len(before) + token))
+            pieces = framed_pieces(tokenizer, context.text, table)
+            contexts.append(_Context(Spot(table[:, 0], token), pieces, len(tokenizer.prefix) + token))
         return contexts
 
     short, whole = cut(_RADIUS), cut(gauge.coder.window)

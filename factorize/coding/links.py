@@ -11,6 +11,7 @@ from factorize.errors import FactorizeError
 
 if TYPE_CHECKING:
     from factorize.model.attention import Attention
+    from factorize.model.tokenizer import Tokenizer
 
 MOST_TOKENS = 256
 _FAINTEST = 0.01
@@ -31,15 +32,26 @@ class Links:
     heads: list[HeadLinks]
 
 
+def framed_pieces(tokenizer: "Tokenizer", text: str, table: np.ndarray) -> list[str]:
+    """The text of each position of a window's maps, special ones included. `table` is (tokens, 3)."""
+    pieces = [text[slice(*trim(text, start, end))] for _, start, end in table.tolist()]
+    return [*map(tokenizer.piece, tokenizer.prefix), *pieces, *map(tokenizer.piece, tokenizer.suffix)]
+
+
+def drawable_tokens(attention: "Attention", text: str) -> np.ndarray:
+    """(tokens, 3), of the stripped text. One that cannot be drawn is refused."""
+    room = min(MOST_TOKENS, attention.longest) - attention.model.special_tokens
+    [table] = attention.model.tokenizer([text.strip()])
+    if not 0 < len(table) <= room:
+        raise FactorizeError(f"Attention is drawn for a text of 1 to {room} tokens, and this has {len(table):,}.")
+    return table
+
+
 def links_of(attention: "Attention", text: str, heads: Sequence[int]) -> Links:
     from factorize.model.attention import Input
 
-    tokenizer, room = attention.model.tokenizer, min(MOST_TOKENS, attention.longest) - attention.model.special_tokens
-    [table] = tokenizer([text := text.strip()])
-    if not 0 < len(table) <= room:
-        raise FactorizeError(f"Attention is drawn for a text of 1 to {room} tokens, and this has {len(table):,}.")
+    text, table = text.strip(), drawable_tokens(attention, text)
     [(_, (maps, _))] = attention.maps([given := Input(table[:, 0])])
-    pieces = [text[slice(*trim(text, start, end))] for _, start, end in table.tolist()]
     found = []
     for head in heads:
         sources, targets = np.nonzero(maps[head] >= _FAINTEST)
@@ -49,5 +61,6 @@ def links_of(attention: "Attention", text: str, heads: Sequence[int]) -> Links:
                 *attention.name(head), list(zip(sources.tolist(), targets.tolist(), weights.tolist(), strict=True))
             )
         )
-    before, after = ([*map(tokenizer.piece, ids)] for ids in (tokenizer.prefix, tokenizer.suffix))
-    return Links(text, [*before, *pieces, *after], attention.framed(given)[1].tolist(), found)
+    return Links(
+        text, framed_pieces(attention.model.tokenizer, text, table), attention.framed(given)[1].tolist(), found
+    )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,12 +41,26 @@ class Tokenizer:
         if causal and not self.prefix:
             # The first position of a causal model soaks up attention and has a huge norm; no real token gets it.
             self.prefix = [id for id in (given.bos_token_id, given.eos_token_id) if id is not None][:1]
-        paired = self._backend.encode("a", "a")
-        both = [at for at, special in enumerate(paired.special_tokens_mask) if not special]
-        self.between: list[int] = [] if causal else paired.ids[both[len(real) - 1] + 1 : both[len(real)]]
-        self.second_type: int = paired.type_ids[both[-1]]
+        self._causal = causal
         self._control = np.zeros(self.size, bool)
         self._control[[id for id in given.all_special_ids if id is not None and id < self.size]] = True
+
+    @cached_property
+    def _pair(self) -> tuple[Any, list[int]]:
+        """One text twice, framed as a pair; and the places in it of the ordinary tokens."""
+        paired = self._backend.encode("a", "a")
+        return paired, [at for at, special in enumerate(paired.special_tokens_mask) if not special]
+
+    @property
+    def between(self) -> list[int]:
+        """The special tokens that part two passages."""
+        paired, real = self._pair
+        return [] if self._causal else paired.ids[real[len(real) // 2 - 1] + 1 : real[len(real) // 2]]
+
+    @property
+    def second_type(self) -> int:
+        paired, real = self._pair
+        return paired.type_ids[real[-1]]
 
     def __call__(self, texts: list[str]) -> list[np.ndarray]:
         """For each text, an array (tokens, 3) of id, start and end."""

@@ -6,6 +6,7 @@ The loss is the absolute error, as a mean over each sentence's pairs and then ov
 import numpy as np
 import torch
 
+from factorize.studies.geometry import standardized
 from factorize.studies.trees import Tree
 
 RANK = 64
@@ -71,3 +72,11 @@ def fit_probe(vectors: np.ndarray, train: list[Batch], tuning: list[Batch], rand
                 loss = sum(float(_loss(given[rows] @ probe.detach(), *targets)) for rows, *targets in tuning)
                 best = (loss, probe.detach().numpy().copy()) if loss <= best[0] else best
     return best[1]
+
+
+def probed_points(
+    states: np.ndarray, known: np.ndarray, train: list[Batch], tuning: list[Batch], random: np.random.Generator
+) -> np.ndarray:
+    """(words, rank): raw `states`, standardised by the `known` ones, under the probe that is fitted to them."""
+    vectors = standardized(states, known)
+    return vectors @ fit_probe(vectors, train, tuning, random)

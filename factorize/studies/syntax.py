@@ -9,11 +9,11 @@ import numpy as np
 from factorize.corpus.sentences import Sentence
 from factorize.errors import FactorizeError
 from factorize.store.studies import SenseFactors
-from factorize.studies.geometry import plane, standardized
+from factorize.studies.geometry import plane
 from factorize.studies.parsed import spans_of, trees_of, wholly_seen
 from factorize.studies.predictors import Predictor, at_best_layers, predictors
 from factorize.studies.splitting import Split, interval, split_sentences
-from factorize.studies.structural_probe import batches, fit_probe
+from factorize.studies.structural_probe import batches, probed_points
 from factorize.studies.subject import Study, Subject
 from factorize.studies.trees import Parse, Tree, score, score_points
 
@@ -144,8 +144,7 @@ def study_syntax(subject: Subject, given: list[Sentence], test: list[Sentence], 
     with subject.states("states", aligned.windows, aligned.rows) as kept:
         for layer in subject.each_layer("probe"):
             states = kept[layer]
-            vectors = standardized(states, ~held_out)
-            points = vectors @ fit_probe(vectors, *in_batches, subject.random(2))
+            points = probed_points(states, ~held_out, *in_batches, subject.random(2))
             parses[layer] = score_points(scored, points)
             best = max(best, (score_points(tuning, points).uuas, layer, points), key=lambda entry: entry[0])
             if (codes := subject.codes(states, layer)) is not None:

@@ -12,10 +12,9 @@ from typing import IO
 import numpy as np
 
 from factorize.studies.attention.parser import fit_parser, scores
-from factorize.studies.geometry import standardized
 from factorize.studies.parsed import trees_of
 from factorize.studies.splitting import Split, interval
-from factorize.studies.structural_probe import batches, fit_probe
+from factorize.studies.structural_probe import batches, probed_points
 from factorize.studies.subject import States, Subject, scratch_writing
 from factorize.studies.trees import Parse, score, score_points
 
@@ -114,9 +113,9 @@ class Prober:
         """At the layer that does best on the tuning sentences."""
         train, tuning, scored = ([self._trees[at] for at in np.flatnonzero(self._parts == part)] for part in range(3))
         known, found = np.repeat(self._parts < 2, [*map(len, self._trees)]), []
+        in_batches = batches(train), batches(tuning)
         for layer in self._subject.each_layer("probe"):
-            vectors = standardized(self._states[layer], known)
-            points = vectors @ fit_probe(vectors, batches(train), batches(tuning), self._subject.random(2))
+            points = probed_points(self._states[layer], known, *in_batches, self._subject.random(2))
             found.append((score_points(tuning, points).uuas, layer, score_points(scored, points)))
         return max(found, key=lambda entry: entry[0])[1:]
 
