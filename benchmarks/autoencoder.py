@@ -12,8 +12,8 @@ from sparsify.fused_encoder import EncoderOutput, FusedEncoder
 from sparsify.sign_sgd import SignSGD
 from torch import Tensor
 
+from factorize.dictionary.fit import Reconstruction
 from factorize.model.products import quick_products
-from factorize.sparse.rebuilding import Rebuilt
 from factorize.sparse.refit import refit
 
 _AUXK = 1 / 32  # the weight of the loss that revives dead latents, from Gao et al. 2024
@@ -47,7 +47,7 @@ class Autoencoder(SparseCoder):
         return torch.nn.functional.normalize(self.W_dec.detach()).numpy()
 
     @torch.no_grad()
-    def rebuild(self, states: np.ndarray) -> Rebuilt:
+    def rebuild(self, states: np.ndarray) -> Reconstruction:
         """It is given our refit too, on the support that its encoder picks."""
         found, bias, atoms = self(torch.from_numpy(states)), self.b_dec.numpy(), self.atoms
         values = found.latent_acts * self.W_dec.norm(dim=1)[found.latent_indices]
@@ -58,7 +58,7 @@ class Autoencoder(SparseCoder):
         )
         codes = csr_matrix(entries, (len(states), self.num_latents))
         codes.eliminate_zeros()
-        return Rebuilt(codes, found.sae_out.numpy(), refit(states - bias, atoms, codes) @ atoms + bias)
+        return Reconstruction(codes, found.sae_out.numpy(), refit(states - bias, atoms, codes) @ atoms + bias)
 
 
 def make(width: int, factors: int, k: int) -> Autoencoder:

@@ -17,14 +17,12 @@ import numpy as np
 import factorize
 from benchmarks.judging import Bench, interval, parser, print_row, recurring, rise
 from benchmarks.senses import always_score, sense_scores
-from factorize.coding.normalization import Normalization
-from factorize.coding.quality import Tally
+from factorize.dictionary.fit import FitSums
 from factorize.pipeline.sampling import read_ordinary
-from factorize.sparse.engine import Moments, SparseEngine
-from factorize.sparse.rebuilding import Lasso
+from factorize.sparse.engine import Moments
 from factorize.sparse.refit import refit
-from factorize.sparse.solvers import make_solver
-from factorize.store.dictionary import Dictionary
+from factorize.sparse.sparse_engine import SparseEngine
+from factorize.store.dictionary import load_dictionary
 from factorize.store.folder import Folder
 
 BASE = "defaults"
@@ -67,7 +65,7 @@ class RefittingEngine(SparseEngine):
 def train(bench: Bench, name: str, seed: int) -> factorize.Run:
     if name != REFITTED:
         return bench.train(f"{name}-{seed}", seed=seed, **VARIANTS[name])
-    steps = Folder(train(bench, BASE, 0).path).stage("train")["settings"]["steps"]
+    steps = Folder(train(bench, BASE, 0).path).stage("train").settings["steps"]
     engine = RefittingEngine(first=_REFIT_FROM * steps)
     with patch("factorize.pipeline.train.make_engine", lambda *_: engine):
         return bench.train_whole(f"{name}-{seed}", seed=seed)
@@ -75,7 +73,7 @@ def train(bench: Bench, name: str, seed: int) -> factorize.Run:
 
 def judge(bench: Bench, name: str, options: Namespace) -> dict[str, Any]:
     run = train(bench, name, 0)
-    dictionary = Dictionary.load(Folder(run.path))
+    dictionary = load_dictionary(Folder(run.path))
     return {
         **bench.measure(dictionary),
         "senses": sense_scores(bench, dictionary, options.senses, options.column),
@@ -85,14 +83,14 @@ def judge(bench: Bench, name: str, options: Namespace) -> dict[str, Any]:
 
 def rare_error(bench: Bench, name: str) -> float:
     """Refitted FVU of the rare held-out tokens alone, which weighting is meant to help. It is on the raw scale."""
-    dictionary, store = Dictionary.load(Folder(train(bench, name, 0).path)), bench.reader.states
+    dictionary, store = load_dictionary(Folder(train(bench, name, 0).path)), bench.reader.states
     ids, held_out = store.token_ids(), store.held_out()
-    slots = np.flatnonzero(held_out & (np.bincount(ids, ~held_out)[ids] < _RARE))
-    lasso, shares = Lasso(make_solver(dictionary.atoms), dictionary.penalty, dictionary.atoms), []
-    for place, scale in enumerate(dictionary.scale):
-        states = read_ordinary(store, Normalization.of(dictionary), place, slots)[0]
-        tally = Tally.of(states, lasso(states))
-        shares.append(tally.refit_error @ scale**2 / (tally.variance @ scale**2))
+    stored_tokens = np.flatnonzero(held_out & (np.bincount(ids, ~held_out)[ids] < _RARE))
+    shares = []
+    for layer_index, scale in enumerate(dictionary.scale):
+        states = read_ordinary(store, dictionary.normalization, layer_index, stored_tokens)[0]
+        part = FitSums.of(states, dictionary.reconstruct(states))
+        shares.append(part.refit_error @ scale**2 / (part.variance @ scale**2))
     return float(np.mean(shares))
 
 
@@ -136,7 +134,7 @@ def main() -> None:
         rises = rise(found, "rises"), f"{rise(found, 'rises_refit'):.3f}: {gaps[0]}"
         print_row([name, counts, *fits, *rises, found["recurring"], f"{np.mean(found['senses']):.3f}: {gaps[1]}"])
     print(f"Losses are means over layers {bench.spliced}; senses, over {len(base['senses'])} words.")
-    dictionary = Dictionary.load(Folder(train(bench, BASE, 0).path))
+    dictionary = load_dictionary(Folder(train(bench, BASE, 0).path))
     shuffled = bench.kept("shuffled", partial(sense_scores, bench, dictionary, options.senses, options.column, True))
     print(f"Shuffled senses score {np.mean(shuffled):.3f}, and always the commonest {always_score(bench):.3f}.")
     for name in options.only:

@@ -8,21 +8,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 import factorize
-from factorize.analysis.evaluation import splice_sample, tally_sample
-from factorize.analysis.reader import Reader
+from factorize.analysis.evaluation.measure import splice_sample, sum_sample
+from factorize.analysis.evaluation.result import DENSE, DUPLICATE
 from factorize.analysis.samples import run_sample
-from factorize.coding.model_source import ModelSource
-from factorize.coding.quality import fit
+from factorize.dictionary.dictionary import Dictionary
+from factorize.dictionary.fit import Rebuild, fit
+from factorize.model.source import ModelSource
 from factorize.sparse.matching import match, nearest_cosines
-from factorize.sparse.rebuilding import Lasso, Rebuild
-from factorize.sparse.solvers import make_solver
-from factorize.store.dictionary import Dictionary
 from factorize.store.disk import write_file
-from factorize.store.evaluations import DENSE, DUPLICATE
 from factorize.store.folder import Folder
+from factorize.store.reader import Reader
 
 RECURS = 0.7  # cosine
 
@@ -45,7 +44,7 @@ class Bench:
         layers = self.reader.layers
         self.spliced = sorted({layers[len(layers) * part // 8] for part in (1, 3, 5, 7)})
         about = self.reader.folder.manifest
-        origin = [about["model"]["weights"], about["corpus"], layers, self._loss_tokens]
+        origin = [about.model.weights, msgspec.to_builtins(about.corpus), layers, self._loss_tokens]
         if self.kept("origin", lambda: origin) != origin:
             raise SystemExit(f"{self.work} has the results of another run or --loss-tokens. Give another --work.")
 
@@ -70,20 +69,20 @@ class Bench:
 
     def measure(self, dictionary: Dictionary, rebuild: Rebuild | None = None) -> dict[str, Any]:
         """`raw` and `standard` are refitted FVU on scales that do not depend on the dictionary's normalisation."""
-        rebuild = rebuild or Lasso(make_solver(dictionary.atoms), dictionary.penalty, dictionary.atoms)
+        rebuild = rebuild or dictionary.reconstruct
         rebuilds = {layer: {"it": rebuild} for layer in dictionary.layers}
-        tallies = list(tally_sample(self.held_out, dictionary, rebuilds)[0].values())
-        means = {layer: t.mean.astype(np.float32) for layer, t in zip(dictionary.layers, tallies, strict=True)}
+        sums = list(sum_sample(self.held_out, dictionary, rebuilds)[0].values())
+        means = {layer: t.mean.astype(np.float32) for layer, t in zip(dictionary.layers, sums, strict=True)}
         asked, spliced = self.held_out.first(self._loss_tokens), dictionary.at_layers(self.spliced)
-        losses, fired = splice_sample(self.model, asked, spliced, rebuilds, means), sum(t.fired for t in tallies)
-        squares = zip(tallies, dictionary.scale**2, strict=True)
+        losses, fired = splice_sample(self.model, asked, spliced, rebuilds, means), sum(t.fired for t in sums)
+        squares = zip(sums, dictionary.scale**2, strict=True)
         return {
-            **fit(tallies),
-            "raw": np.mean([tally.refit_error @ square / (tally.variance @ square) for tally, square in squares]),
-            "standard": np.mean([tally.refit_error / tally.variance for tally in tallies]),
-            "l0_by_layer": [fit([tally])["l0"] for tally in tallies],
+            **fit(sums),
+            "raw": np.mean([part.refit_error @ square / (part.variance @ square) for part, square in squares]),
+            "standard": np.mean([part.refit_error / part.variance for part in sums]),
+            "l0_by_layer": [fit([part])["l0"] for part in sums],
             "dead": int(np.sum(fired == 0)),
-            "dense": int(np.sum(fired > DENSE * sum(tally.states for tally in tallies))),
+            "dense": int(np.sum(fired > DENSE * sum(part.states for part in sums))),
             "duplicates": int(np.sum(nearest_cosines(dictionary.atoms) >= DUPLICATE)),
             "predictions": losses.predictions.tolist(),
             **{

@@ -8,9 +8,8 @@ import numpy as np
 from benchmarks.timing import settle, spread, timed
 from benchmarks.whole import main_run
 from factorize import DictionaryLearner, sparse_encode
-from factorize.coding.normalization import Normalization
 from factorize.pipeline.sampling import read_layers
-from factorize.store.dictionary import Dictionary
+from factorize.store.dictionary import load_dictionary
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout
 from factorize.store.states import StateStore
@@ -30,7 +29,7 @@ def learning(options: Namespace) -> None:
 
     run = main_run(options)
     folder, factors = Folder(run.path), len(run.atoms)
-    store, normalization = StateStore(folder, Layout.load(folder)), Normalization.of(Dictionary.load(folder))
+    store, normalization = StateStore(folder, Layout.load(folder)), load_dictionary(folder).normalization
     training, held_out = (
         np.random.default_rng(0).permutation(np.concatenate(read_layers(store, normalization, np.flatnonzero(mask), n)))
         for mask, n in ((~store.held_out(), _TRAINING_STATES), (store.held_out(), _HELD_OUT_STATES))

@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 import factorize
 from benchmarks.judging import Bench, parser, print_row
 from benchmarks.paper_figure import draw_senses, draw_shapes
-from factorize.coding.alignment import align
-from factorize.coding.coder import Coder
+from factorize.analysis.text_coder import TextCoder
 from factorize.config import DEFAULT_WINDOW, Settings
 from factorize.corpus.examples import read_examples
-from factorize.store.dictionary import Dictionary
+from factorize.model.alignment import align
+from factorize.store.dictionary import load_dictionary
 from factorize.store.folder import Folder
 
 LAYERS = [0, 2, 4]
@@ -56,12 +56,12 @@ def print_scores(name: str, scores: list[list[float]]) -> None:
 def activations(bench: Bench, run: factorize.Run, factor: int, path: Path, label: str) -> tuple[np.ndarray, np.ndarray]:
     """(layers, examples), and a mask of the examples with the label."""
     examples = read_examples([path], Settings(), None, None)
-    coder = Coder(bench.model, Dictionary.load(Folder(run.path)), DEFAULT_WINDOW, 1e-2, "cpu")
+    coder = TextCoder(bench.model, load_dictionary(Folder(run.path)), DEFAULT_WINDOW)
     aligned = align(
         coder.model, coder.window, [(example.text, example.start, example.end) for example in examples], "first"
     )
     states = zip(aligned.states(bench.model, LAYERS, lambda _: None), LAYERS, strict=True)
-    found = [coder.solve(coder.normalize(*pair))[:, factor].toarray()[:, 0] for pair in states]
+    found = [coder.dictionary.encode(*pair)[:, factor].toarray()[:, 0] for pair in states]
     return np.array(found), np.array([example.label == label for example in examples])
 
 

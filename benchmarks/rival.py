@@ -15,10 +15,10 @@ from safetensors.torch import load_file, save_file
 from benchmarks import autoencoder
 from benchmarks.autoencoder import Autoencoder, Recipe
 from benchmarks.judging import Bench, interval, parser, print_row, recurring, rise
-from factorize.coding.normalization import Normalization
 from factorize.config import DEFAULT_SPARSITY
+from factorize.dictionary.dictionary import Dictionary
 from factorize.pipeline.sampling import read_ordinary
-from factorize.store.dictionary import Dictionary
+from factorize.store.dictionary import load_dictionary
 from factorize.store.folder import Folder
 
 _MOST_TOKENS, _TUNING_TOKENS = 200_000, 1000
@@ -40,22 +40,23 @@ class Contest:
     def ours(self, sparsity: int, seed: int = 0) -> tuple[Dictionary, float]:
         """And its seconds."""
         run = self.bench.train_whole(f"ours-{sparsity}-{seed}", factors=self.factors, sparsity=sparsity, seed=seed)
-        self.normalization = Normalization.of(dictionary := Dictionary.load(Folder(run.path)))
+        dictionary = load_dictionary(Folder(run.path))
+        self.normalization = dictionary.normalization
         return dictionary, run.info().stages["train"]["seconds"]
 
     @cached_property
     def pools(self) -> list[torch.Tensor]:
         """States to tune on and to train on. They are drawn evenly, as ours are."""
         store = self.bench.reader.states
-        slots = np.random.default_rng(0).permutation(np.flatnonzero(~store.held_out()))[:_MOST_TOKENS]
+        stored_tokens = np.random.default_rng(0).permutation(np.flatnonzero(~store.held_out()))[:_MOST_TOKENS]
         return [
             torch.cat(
                 [
-                    torch.from_numpy(read_ordinary(store, self.normalization, place, np.sort(part))[0]).half()
-                    for place in range(len(self.bench.reader.layers))
+                    torch.from_numpy(read_ordinary(store, self.normalization, layer_index, np.sort(part))[0]).half()
+                    for layer_index in range(len(self.bench.reader.layers))
                 ]
             )
-            for part in np.split(slots, [_TUNING_TOKENS])
+            for part in np.split(stored_tokens, [_TUNING_TOKENS])
         ]
 
     def theirs(self, sparsity: int, recipe: Recipe, seconds: float, seed: int = 0) -> tuple[Autoencoder, float]:

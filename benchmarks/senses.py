@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.judging import Bench
+from factorize.analysis.text_coder import TextCoder
 from factorize.analysis.trials import make_trial, sample_examples
-from factorize.coding.alignment import align
-from factorize.coding.coder import Coder
 from factorize.config import DEFAULT_WINDOW, Settings
 from factorize.corpus.examples import Example, read_examples
-from factorize.sparse.cuts import best_factors
-from factorize.store.dictionary import Dictionary
+from factorize.dictionary.dictionary import Dictionary
+from factorize.model.alignment import align
+from factorize.sparse.thresholds import best_factors
 from factorize.store.disk import replacing
 
 _WORDS, _EXAMPLES, _FEWEST = 40, 80, 50
@@ -34,7 +34,7 @@ def _words(files: list[Path], column: str) -> list[list[Example]]:
 
 
 def _prepare(bench: Bench, dictionary: Dictionary, files: list[Path], column: str) -> dict[str, np.ndarray]:
-    coder, parts = Coder(bench.model, dictionary, DEFAULT_WINDOW, 1e-2, "cpu"), defaultdict(list)
+    coder, parts = TextCoder(bench.model, dictionary, DEFAULT_WINDOW), defaultdict(list)
     for word, examples in enumerate(_words(files, column)):
         aligned = align(
             coder.model, coder.window, [(example.text, example.start, example.end) for example in examples], "first"
@@ -62,9 +62,9 @@ def sense_scores(
         states, words, truth, scored = (file[name] for name in ("states", "word", "truth", "scored"))
     if shuffle:  # within each word
         truth = truth[np.lexsort((np.random.default_rng(0).random(len(words)), words))]
-    coder, scores = Coder(bench.model, dictionary, DEFAULT_WINDOW, 1e-2, "cpu"), defaultdict(list)
-    for place, layer in enumerate(dictionary.layers):
-        codes = coder.solve(coder.normalize(states[:, place], layer))
+    scores = defaultdict(list)
+    for layer_index, layer in enumerate(dictionary.layers):
+        codes = dictionary.encode(states[:, layer_index], layer)
         for word in np.unique(words):
             for test in (scored, ~scored):
                 train, test = (words == word) & ~test, (words == word) & test

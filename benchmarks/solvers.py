@@ -18,7 +18,7 @@ from factorize.sparse.fista import FistaSolver
 from factorize.sparse.problem import violation
 from factorize.sparse.spams_solver import require_spams
 
-Coder = Callable[[np.ndarray], object]
+TextCoder = Callable[[np.ndarray], object]
 
 
 def fixed_fista(states: torch.Tensor, atoms: torch.Tensor, penalty: float) -> torch.Tensor:
@@ -34,7 +34,9 @@ def fixed_fista(states: torch.Tensor, atoms: torch.Tensor, penalty: float) -> to
     return code
 
 
-def _compare(title: str, coders: dict[str, tuple[Coder, int]], fixture: tuple, rounds: int) -> dict[str, np.ndarray]:
+def _compare(
+    title: str, coders: dict[str, tuple[TextCoder, int]], fixture: tuple, rounds: int
+) -> dict[str, np.ndarray]:
     """Each coder takes an even sample of as many states as it can code in some seconds. The first is ours."""
     states, atoms, penalty = fixture
     worst = dict.fromkeys(coders, 0.0)

@@ -9,12 +9,10 @@ import torch
 import factorize
 from benchmarks.timing import alternate, spread, timed
 from benchmarks.whole import main_run
-from factorize.coding.model_source import ModelSource
-from factorize.coding.normalization import Normalization
 from factorize.model.products import quick_products
+from factorize.model.source import ModelSource
 from factorize.model.transformer import Transformer, plan_batches
-from factorize.sparse.solvers import make_solver
-from factorize.store.dictionary import Dictionary
+from factorize.store.dictionary import load_dictionary
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout
 from factorize.store.states import StateStore
@@ -30,21 +28,22 @@ def _forward_seconds(model: Transformer, folder: Folder, products: AbstractConte
         windows = layout.stored_in(shard)
         ids = read_token_ids(folder, layout, windows)
         for batch in plan_batches(layout.lengths[windows] + model.special_tokens, model.batch_tokens):
-            given, mask, _ = (part.to(model.trunk.device) for part in model.pad([ids[number] for number in batch]))
+            given, mask, _ = (part.to(model.backbone.device) for part in model.pad([ids[number] for number in batch]))
             with torch.inference_mode(), products:
-                seconds += timed(lambda: model.trunk.module(given, attention_mask=mask)[0][0, 0, 0].item())  # noqa: B023
+                seconds += timed(lambda: model.backbone.module(given, attention_mask=mask)[0][0, 0, 0].item())  # noqa: B023
     return seconds
 
 
 def _solver_seconds(folder: Folder, device: str) -> float:
     """Of the solver alone, on normalised states that are already in memory."""
-    layout, dictionary, seconds = Layout.load(folder), Dictionary.load(folder), 0.0
-    store, solver = StateStore(folder, layout), make_solver(dictionary.atoms, "auto", device)
+    layout, dictionary, seconds = Layout.load(folder), load_dictionary(folder, device), 0.0
+    store = StateStore(folder, layout)
+    dictionary.certified_codes(dictionary.atoms[:1])  # prepares the solver
     for shard in range(layout.shards):
-        slots = layout.tokens_of(layout.windows_of(shard))
-        for place in range(len(folder.layers)):
-            states = Normalization.of(dictionary).unpack(store.read(place, slots), place)
-            seconds += timed(lambda: solver.solve(states, dictionary.penalty, 1e-2))  # noqa: B023
+        stored_tokens = layout.tokens_of(layout.windows_of(shard))
+        for layer_index in range(len(folder.layers)):
+            states = store.read(layer_index, stored_tokens, dictionary.normalization)
+            seconds += timed(lambda: dictionary.certified_codes(states))  # noqa: B023
     return seconds
 
 
@@ -72,7 +71,7 @@ def stages(options: Namespace) -> None:
         collected = collect(out).info().tokens
         rivals = {
             "collect": collect_seconds,
-            "forward": lambda: _forward_seconds(model, Folder(out), quick_products(model.trunk.device)) / collected,
+            "forward": lambda: _forward_seconds(model, Folder(out), quick_products(model.backbone.device)) / collected,
             "plain": lambda: _forward_seconds(model, Folder(out), nullcontext()) / collected,
             "solver": lambda: _solver_seconds(folder, options.device) / tokens,
             "encode": encode_seconds,

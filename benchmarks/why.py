@@ -9,9 +9,11 @@ import numpy as np
 
 import factorize
 from benchmarks.whole import main_run
-from factorize.analysis.attribution import SAMPLES, Method, weigh
-from factorize.analysis.reach import DEFAULT_CONTEXTS, conclude
-from factorize.coding.target import Target
+from factorize.analysis.attribution import SAMPLES, weigh
+from factorize.analysis.levels import DEFAULT_CONTEXTS
+from factorize.analysis.reach import conclude
+from factorize.analysis.target import Target
+from factorize.api.arguments import check_method
 
 _CONTEXTS, _TOKENS, _LEADING = 60, 32, 3
 _FACTORS = 100
@@ -46,8 +48,8 @@ def fall(target: Target, weights: np.ndarray) -> float:
 
 
 def explain(options: Namespace) -> None:
-    chosen, methods = targets(main_run(options), _CONTEXTS, seed=0), [Method.of(name) for name in SAMPLES]
-    weigh(chosen[0], Method.of("gradient"))  # the first backward pass sets things up
+    chosen, methods = targets(main_run(options), _CONTEXTS, seed=0), [check_method(name) for name in SAMPLES]
+    weigh(chosen[0], check_method("gradient"))  # the first backward pass sets things up
     falls, seconds = np.zeros((2, len(methods), len(chosen)))
     for column, target in enumerate(chosen):
         for row, method in enumerate(methods):

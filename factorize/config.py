@@ -25,7 +25,10 @@ STAGES = ("collect", "train", "encode", "index")
 SOLVERS = ("auto", "active-set", "fista", "spams")
 PRESETS = ("demo", "bert", "gpt2", "paper")
 EXPORT_FORMATS = ("npz", "safetensors", "npy", "hdf5", "jsonl", "csv", "parquet", "projector", "saelens", "run")
+# Each encoder's class is given by name, so that reading a run does not wait for its libraries.
+ENCODERS = {"lasso": "factorize.dictionary.lasso:LassoEncoder"}
 DEFAULT_SPARSITY = 48
+DEFAULT_TOL = 1e-2
 DEFAULT_WINDOW = 128
 MAX_FACTORS = 1 << 18
 MOST_SETTINGS_CHARACTERS = 20_000  # of a TOML file, whose parser takes quadratic time on a deep key
@@ -132,9 +135,10 @@ def _layers(value: Any) -> list[int]:
     raise ValueError("layer numbers such as 0,2,4 or 3-6")
 
 
-def _setting(default: Any, parse: Parser, stages: str, group: str, metavar: str, help: str) -> Any:
+def _setting(default: Any, parse: Parser, stages: str, group: str, metavar: str, help: str, since: int = 1) -> Any:
+    """Define a setting. `since` is the first run format that has it, which a run needs for any value but `default`."""
     about = {"parse": parse, "stages": stages.split(), "group": group, "metavar": metavar, "help": help}
-    return field(default=default, metadata=about)
+    return field(default=default, metadata={**about, "since": since})
 
 
 @dataclass(frozen=True)
@@ -196,6 +200,9 @@ class Settings:
         None, _whole(1, 1 << 20), "train", "Training", "N", "States in a step; by default two for each factor.")
     seed: int = _setting(
         0, _whole(0), "train", "Training", "S", "Fixes training alone.")
+    encoder: str = _setting(
+        "lasso", lambda name: _choice(*ENCODERS)(name), "train", "Training", "E",
+        "How a state becomes a code: lasso.", since=2)
     dictionary: str | None = _setting(
         None, _text, "train", "Training", "RUN", "Apply this run's dictionary instead of training one.")
     allow_other_model: bool = _setting(
@@ -204,7 +211,7 @@ class Settings:
     solver: str = _setting(
         "auto", _choice(*SOLVERS), "train encode", "Encoding", "S", "auto, active-set, fista or spams.")
     tol: float = _setting(
-        1e-2, _positive, "encode", "Encoding", "T", "The largest violation that a stored code may have.")
+        DEFAULT_TOL, _positive, "encode", "Encoding", "T", "The largest violation that a stored code may have.")
     codes: str = _setting(
         "all", _choice("all", "top"), "encode", "Encoding", "all|top",
         "Keep every code, or only those of the top contexts' windows.")

@@ -9,7 +9,13 @@ _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class FactorizeError(ValueError):
-    """Something the user can mend. The message gives the cause and the cure."""
+    """A mistake that the user can mend. The message gives the cause and the remedy.
+
+    Examples
+    --------
+    >>> with contextlib.suppress(factorize.FactorizeError):
+    ...     factorize.open_run("no-such-folder")
+    """
 
 
 class ModelError(FactorizeError):
@@ -17,7 +23,12 @@ class ModelError(FactorizeError):
 
 
 class FactorizeWarning(UserWarning):
-    """The work went on, but its result deserves a second look."""
+    """The work went on, but its result deserves a second look.
+
+    Examples
+    --------
+    >>> warnings.simplefilter("error", factorize.FactorizeWarning)
+    """
 
 
 def warn(message: str) -> None:

@@ -6,7 +6,21 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` of `total` `unit`s of a task; or, where `unit` is empty, just a `message` to show."""
+    """One report on long work, which a `progress` callback receives.
+
+    Attributes
+    ----------
+    task : str
+        What is being done, such as `collect` or `train`.
+    done, total, unit : int, int or None, str
+        How many units of how many are done. If `unit` is empty, the report is only a message.
+    message : str
+        Text to show to the user.
+
+    Examples
+    --------
+    >>> factorize.verify("runs/bert", progress=lambda report: print(report.done, report.total))
+    """
 
     task: str
     done: int = 0
@@ -22,14 +36,14 @@ def silent(_: Progress) -> None:
     pass
 
 
-def counter(report: Report, task: str, tokens: int, passes: int = 1) -> Callable[[int], None]:
-    """Call it with each count of tokens done, `passes` times over."""
+def counter(report: Report, task: str, tokens: int, passes: float = 1, before: int = 0) -> Callable[[int], None]:
+    """Return a callback that takes each count of tokens done, `passes` times over. Some may be done `before` it."""
     done = 0
 
     def advance(count: int) -> None:
         nonlocal done
         done += count
-        report(Progress(task, min(done // passes, tokens), tokens, "tokens"))
+        report(Progress(task, min(before + round(done / passes), tokens), tokens, "tokens"))
 
     advance(0)
     return advance

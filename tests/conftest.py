@@ -8,7 +8,6 @@ from hypothesis import settings
 
 import factorize
 from factorize.cli.app import main
-from factorize.model import loading
 from factorize.pipeline import prepare
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -25,11 +24,10 @@ def several_shards_on_the_cpu():
 
     No test cuts the power, so none waits for the disk.
     """
-    choose = loading.choose_device
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(prepare, "SHARD_BYTES", 400_000)
         patch.setattr("os.fsync", lambda _: None)
-        patch.setattr(loading, "choose_device", lambda name: "cpu" if name == "auto" else choose(name))
+        patch.setattr("factorize.devices._best_device", lambda: "cpu")
         yield
 
 

@@ -14,10 +14,10 @@ import numpy as np
 import tiny
 
 import factorize
+from factorize.analysis.evaluation.result import fullest_evaluation
 from factorize.analysis.samples import run_sample
 from factorize.api.browsing import BrowsedRun
-from factorize.store.evaluations import fullest_evaluation
-from factorize.store.studies import SenseFactors
+from factorize.studies.senses import SENSE_FACTORS
 
 FACTOR, LAYER = 3, 1
 
@@ -45,7 +45,7 @@ def contents(path):
         "evaluation": fullest_evaluation(run._folder),
         "writers": run.stored_writers(FACTOR, LAYER),
         "studies": [(study["title"], study["finding"]) for study in run.studies()],
-        "senses": SenseFactors(run._folder).read()[0],
+        "senses": run._reader.results(SENSE_FACTORS).read()[0],
         "map": run.atom_map(),
     }
     return json.loads(json.dumps(found, default=vars))

@@ -1,5 +1,6 @@
 import ast
 import tomllib
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import factorize
@@ -12,9 +13,11 @@ ROWS = [
     {"views"},
     {"formats", "studies"},
     {"pipeline", "analysis"},
-    {"coding"},
-    {"sparse", "model", "corpus", "store"},
-    {"config", "display", "progress", "ranks"},
+    {"model"},
+    {"store"},
+    {"dictionary"},
+    {"sparse", "corpus"},
+    {"config", "devices", "display", "progress", "ranks"},
     {"errors", "version"},
 ]
 
@@ -44,3 +47,17 @@ def test_imports_point_down():
                 other = module.split(".")[1]
                 is_public_call = (own, other) == ("cli", "__init__")  # the command line is a user like any other
                 assert other == own or rank[other] > rank[own] or is_public_call, f"{path} imports {module}"
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions count too. Those that only name a type do not."""
+    root, needs = Path(factorize.__file__).parent, {}
+    for path in root.rglob("*.py"):
+        tree = ast.parse(path.read_text("utf-8"))
+        tree.body = [
+            part for part in tree.body if "TYPE_CHECKING" not in ast.unparse(getattr(part, "test", ast.Pass()))
+        ]
+        name = ".".join(path.relative_to(root.parent).with_suffix("").parts)
+        needs[name] = {module.removesuffix(".__init__") for node in ast.walk(tree) for module in imported(node)}
+    assert "factorize.sparse.dense_engine" in needs["factorize.sparse.learner"]
+    TopologicalSorter(needs).prepare()  # raises CycleError

@@ -2,8 +2,7 @@ import io
 
 import h5py
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from factorize.store.arrays import pack

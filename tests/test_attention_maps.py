@@ -31,14 +31,14 @@ def eager(model):
 def test_a_padded_batch_gives_the_maps_of_a_direct_call_and_leaves_the_model_as_it_came(family):
     whole, tokenizer = tiny.make(family)
     model = adopt_model((whole, tokenizer))
-    attention, inputs, direct = Attention(model), inputs_of(model), eager(model.trunk.module)
+    attention, inputs, direct = Attention(model), inputs_of(model), eager(model.backbone.module)
     assert (attention.heads, attention.name(3), attention.number(2, 2)) == (6, (2, 2), 3)
     for number, (maps, states) in attention.maps(inputs, [1]):
         ids = torch.tensor(attention.framed(inputs[number])[0])[None]
         expected = direct(input_ids=ids, output_attentions=True, output_hidden_states=True)
         np.testing.assert_allclose(maps, torch.cat(expected.attentions, 1)[0].detach(), atol=1e-5)
         np.testing.assert_allclose(states, expected.hidden_states[1].detach(), atol=1e-4)
-    assert model.trunk.module.config._attn_implementation == "sdpa"
+    assert model.backbone.module.config._attn_implementation == "sdpa"
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])

@@ -92,7 +92,7 @@ def test_relations_by_hand_in_both_directions_and_on_other_data(tmp_path):
         [("the", 3, "det"), ("old", 3, "amod"), ("king", 0, "root")],
         [("a", 2, "det"), ("king", 3, "nsubj"), ("left", 0, "root")],
     )
-    choosing, scoring = relations.Tally(), relations.Tally()
+    choosing, scoring = relations.RelationCounts(), relations.RelationCounts()
     for _ in range(2):
         choosing.add(long, pointing([2, 0, 2], [1, 0, 1]))
     choosing.add(short, pointing([1, 2, 1], [2, 0, 0]))
@@ -138,7 +138,7 @@ def test_antecedents_by_hand(subject, tmp_path):
         ],
         [("he", 2, "_", "Entity=(1-x)", "PRON"), ("left", 0, "_"), ("water", 2, "_", "Entity=(2-x)")],
     )
-    [stretch], tally = coreference.stretches(subject, sentences), coreference.Tally(2)
+    [stretch], tally = coreference.stretches(subject, sentences), coreference.AntecedentCounts(2)
     assert list(stretch.anaphors()) == [(4, [1, 3], [1]), (6, [1, 3, 4], [3])]
     # The first head prefers the verb to the antecedents, and the second gets only the pronoun right.
     maps = pointing([0, 0, 0, 0, 1, 0, 3], [0, 0, 0, 0, 1, 0, 4])

@@ -1,8 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from factorize import FactorizeError
 from factorize.config import ABOUT, PRESETS, Settings, flag, gather_settings, parse_settings

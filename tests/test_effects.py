@@ -51,10 +51,10 @@ def test_steering_equals_an_edit_by_hand(runs, layer, change):
         assert word.after == pytest.approx(expected[word.token_id].item(), rel=1e-3)
 
 
-def test_the_head_shares_the_loaded_trunk(saved):
+def test_the_head_shares_the_loaded_backbone(saved):
     model = load_model(saved("roberta"), None, "float32", "cpu", False)
-    assert model.whole.base_model is model.trunk.module
-    assert model.whole.get_output_embeddings().weight is model.trunk.module.get_input_embeddings().weight
+    assert model.whole.base_model is model.backbone.module
+    assert model.whole.get_output_embeddings().weight is model.backbone.module.get_input_embeddings().weight
 
 
 def test_a_model_without_a_head_gets_a_plain_answer(run, runs, tmp_path):

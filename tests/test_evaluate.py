@@ -6,21 +6,20 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy.optimize import nnls
 from scipy.sparse import csr_matrix
 from sklearn.decomposition import PCA
 
 import factorize
 from factorize.analysis import samples
-from factorize.analysis.advice import advise
-from factorize.coding import splicing
-from factorize.coding.quality import Tally, fit, objective
+from factorize.analysis.evaluation import splicing
+from factorize.analysis.evaluation.advice import advise
+from factorize.analysis.evaluation.controls import Covariance, SparsePca
+from factorize.dictionary.fit import FitSums, Reconstruction, fit, objective
 from factorize.model.loading import adopt_model
-from factorize.model.loss import Exam, pose
+from factorize.model.loss import SplicedLoss, pose
 from factorize.sparse.matching import nearest_cosines
-from factorize.sparse.rebuilding import Principal, Rebuilt, Spread
 
 TEXTS = tiny.sentences(24, seed=5)
 
@@ -45,7 +44,7 @@ def numbers(value):
 def test_unexplained_variance_is_about_the_mean_of_all_batches(shift):
     states, plain = np.array([[2.0, 0], [0, 4]]) + shift, np.array([[2.0, 1], [0, 3]]) + shift
     codes, refitted = csr_matrix([[1.0, 0, 2], [0, 0, 1]]), (states + plain) / 2
-    first, second = (Tally.of(states[[n]], Rebuilt(codes[n], plain[[n]], refitted[[n]])) for n in (0, 1))
+    first, second = (FitSums.of(states[[n]], Reconstruction(codes[n], plain[[n]], refitted[[n]])) for n in (0, 1))
     assert fit([first + second]) == pytest.approx({"l0": 1.5, "fvu": 0.2, "fvu_refit": 0.05})
     assert objective([first + second], 0.5) == pytest.approx(1.5) and fit([first])["fvu"] is None
 
@@ -53,19 +52,19 @@ def test_unexplained_variance_is_about_the_mean_of_all_batches(shift):
 @given(st.lists(st.integers(0, 300), max_size=4))
 def test_pca_is_scikit_learns_however_it_is_batched(cuts):
     states = (np.random.default_rng(0).standard_normal((300, 6)) * [9, 7, 5, 3, 2, 1] + 20).astype(np.float32)
-    spread, theirs = Spread(6), PCA().fit(states.astype(float))
+    spread, theirs = Covariance(6), PCA().fit(states.astype(float))
     for batch in np.split(states, sorted(cuts)):
         spread.add(batch)
-    rebuilt, coefficients = Principal.at_sparsity(spread, states, 2)(states), theirs.transform(states)
+    rebuilt, coefficients = SparsePca.at_sparsity(spread, states, 2)(states), theirs.transform(states)
     kept = np.abs(coefficients) >= np.sort(np.abs(coefficients), axis=None)[-600]
     assert rebuilt.codes.nnz == 600
     np.testing.assert_allclose(rebuilt.refitted, theirs.inverse_transform(coefficients * kept), atol=1e-2)
 
 
 def test_the_pca_control_is_the_lasso_on_the_components_and_their_negatives():
-    states, spread = np.random.default_rng(0).standard_normal((50, 6)).astype(np.float32), Spread(6)
+    states, spread = np.random.default_rng(0).standard_normal((50, 6)).astype(np.float32), Covariance(6)
     spread.add(states)
-    pca = Principal.at_sparsity(spread, states, 3)
+    pca = SparsePca.at_sparsity(spread, states, 3)
     atoms = np.vstack([pca.components, -pca.components])
     codes = factorize.sparse_encode(states - pca.mean, atoms, pca.penalty, tol=1e-4).codes
     np.testing.assert_allclose(pca(states).codes.toarray(), codes.toarray(), atol=1e-3)
@@ -109,14 +108,14 @@ def test_the_loss_is_the_models_own_and_the_true_state_changes_none(family):
     whole, tokenizer = tiny.make(family)
     model = adopt_model((whole, tokenizer))
     windows = [table[:, 0] for table in model.tokenizer(TEXTS[:4])]
-    exam, before = Exam(model, windows, [0, 1, 3]), len(model.tokenizer.prefix)
-    for ids, loss, count in zip(windows, exam.loss, exam.predictions, strict=True):
+    batch_loss, before = SplicedLoss(model, windows, [0, 1, 3]), len(model.tokenizer.prefix)
+    for ids, loss, count in zip(windows, batch_loss.loss, batch_loss.predictions, strict=True):
         seen, truth = model.pad([pose(model, ids)[0]])[0], model.pad([ids])[0]
         asked = torch.arange(seen.shape[1]) > before if model.causal else seen != truth
         assert loss / count == pytest.approx(whole(seen, labels=torch.where(asked, truth, -100)).loss.item(), rel=1e-5)
-    for layer, states in exam.states.items():
-        assert (exam.spliced(layer, states * 0) != exam.loss).all()
-        assert (exam.spliced(layer, states) == exam.loss).all()
+    for layer, states in batch_loss.states.items():
+        assert (batch_loss.spliced(layer, states * 0) != batch_loss.loss).all()
+        assert (batch_loss.spliced(layer, states) == batch_loss.loss).all()
     assert not any("forward" in vars(part) for part in whole.modules())
 
 
@@ -141,7 +140,7 @@ def test_the_share_recovered_is_against_the_mean(copy, monkeypatch):
         rises = dict.fromkeys(estimates(1, np.ones((2, tiny.WIDTH), np.float32)), 3) | {"mean": 4, "ours refit": 1}
         return splicing.Losses(np.array([2]), np.array([9.0]), {(1, name): np.array([n]) for name, n in rises.items()})
 
-    monkeypatch.setattr("factorize.analysis.evaluation.spliced_losses", losses)
+    monkeypatch.setattr("factorize.analysis.evaluation.measure.spliced_losses", losses)
     found = copy.evaluate(layers=1)
     assert (found.loss, found.loss_rise, found.loss_recovered, found.loss_recovered_refit) == (4.5, 1.5, 0.25, 0.75)
 

@@ -9,9 +9,10 @@ from test_solvers import oracle
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
-from factorize.analysis.attribution import SAMPLES, Method, weigh
-from factorize.coding.target import Target
-from factorize.sparse.derivative import activation_gradients
+from factorize.analysis.attribution import SAMPLES, weigh
+from factorize.analysis.target import Target
+from factorize.api.arguments import check_method
+from factorize.dictionary.dictionary import Dictionary
 
 TEXT = "The old king left the city and the queen wrote a letter."
 
@@ -20,10 +21,11 @@ def test_the_derivative_of_a_code_matches_finite_differences():
     random = np.random.default_rng(0)
     atoms, states, step = random.normal(size=(40, 12)), random.normal(size=(30, 12)), 1e-5 * random.normal(size=12)
     atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
-    here, up, down = (factorize.sparse_encode(states + s, atoms, 0.4, tol=1e-10).codes for s in (0, step, -step))
+    up, down = (factorize.sparse_encode(states + s, atoms, 0.4, tol=1e-10).codes for s in (step, -step))
+    dictionary = Dictionary([0], atoms, 0.4, np.zeros((1, 12)), np.ones((1, 12)), np.ones(1))
     for factor in range(40):
         expected = (up - down)[:, [factor]].toarray()[:, 0] / 2
-        np.testing.assert_allclose(activation_gradients(atoms, here, factor) @ step, expected, atol=1e-8)
+        np.testing.assert_allclose(dictionary.derivative(states, 0, factor)[1] @ step, expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -83,13 +85,13 @@ def test_the_shortlist_corrects_slopes_that_mislead():
         def slopes(self, presence, readout):
             return np.bincount([0, 9, 29], [4, 10, 8], 30)[None]
 
-    weights = weigh(Misleading(), Method.of("shortlist"))[1]
+    weights = weigh(Misleading(), check_method("shortlist"))[1]
     np.testing.assert_allclose(weights[[0, 9, 29]], [3, 0, 1], atol=0.15)
 
 
 @pytest.mark.parametrize("method", SAMPLES)
 def test_every_method_finds_planted_weights(method):
-    activation, weights = weigh(Planted(), Method.of(method))
+    activation, weights = weigh(Planted(), check_method(method))
     assert activation == 11
     np.testing.assert_allclose(weights, Planted.weights, atol=0.08)
 

@@ -145,12 +145,12 @@ def test_an_export_of_ours_comes_back_whole(bring, copy, corpus, tmp_path, forma
     assert back.labels() == copy.labels()
 
 
-def test_a_zero_atom_is_dead_and_other_atoms_or_training_flags_are_refused(bring, run, tmp_path):
+def test_a_zero_atom_is_dead_and_other_atoms_or_training_flags_are_refused(bring, copy, tmp_path):
     np.save(tmp_path / "a.npy", np.vstack([ATOMS, 0 * BIAS]))
     with pytest.warns(FactorizeWarning, match="1 of the atoms"):
         made = bring(tmp_path / "a.npy", sparsity=4, layers="1,2")
     assert made.factor(40).level is None and np.isfinite(made.importance).all()
-    assert np.isfinite(run.compare(made, max_tokens=200).recurring) and made.neighbors(40, vocabulary=False)
+    assert np.isfinite(copy.compare(made, max_tokens=200).recurring) and made.neighbors(40, vocabulary=False)
     np.save(tmp_path / "b.npy", ATOMS)
     for changes, message in [({}, "other atoms"), ({"steps": 5}, "not trained"), ({"model": None}, "--model")]:
         with pytest.raises(FactorizeError, match=message):

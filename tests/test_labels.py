@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
-from hypothesis import HealthCheck, example, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, example, given, settings, strategies as st
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning, Label

@@ -7,8 +7,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from factorize import DictionaryLearner, FactorizeError
-from factorize.sparse.engine import make_engine
-from factorize.sparse.learner import Learner, LearnerState, unit_rows
+from factorize.sparse.learner import Learner, LearnerState, make_engine, unit_rows
 
 
 def planted(factors=64, width=32, active=3, rows=8000, seed=0):

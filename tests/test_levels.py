@@ -6,7 +6,7 @@ from test_solvers import oracle
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
-from factorize.analysis import reach
+from factorize.analysis import levels, reach
 from factorize.model.loading import adopt_model
 from factorize.model.spans import Span, SpanReader, masked_states
 
@@ -61,8 +61,8 @@ def test_the_rule():
 
 def test_it_resumes_and_measures_only_what_is_missing(copy, monkeypatch):
     measure, asked = reach.context_reaches, []
-    monkeypatch.setattr(reach, "_CONTEXTS_AT_ONCE", 10)
-    monkeypatch.setattr(reach, "context_reaches", lambda *given: asked.extend(given[-1]) or measure(*given))
+    monkeypatch.setattr(levels, "_CONTEXTS_AT_ONCE", 10)
+    monkeypatch.setattr(levels, "context_reaches", lambda *given: asked.extend(given[-1]) or measure(*given))
 
     def crash(event):
         if event.done >= 2:

@@ -8,7 +8,7 @@ import torch
 
 from factorize import FactorizeError
 from factorize.model import products
-from factorize.model.fading import faded_slopes
+from factorize.model.blending import blended_slopes
 from factorize.model.identity import differences
 from factorize.model.loading import adopt_model, load_model
 from factorize.model.transformer import plan_batches
@@ -46,10 +46,17 @@ def test_onednn_gives_the_same_states_and_derivatives(family, monkeypatch):
     monkeypatch.setattr(products, "_linear", lambda *given: products_made.append(1) or linear(*given))
     for chosen in (False, True):
         monkeypatch.setattr(products, "_is_quicker", lambda chosen=chosen: chosen)
-        slopes = faded_slopes(model, np.arange(5, 14), 8, presence, 3, np.sin)
+        slopes = blended_slopes(model, np.arange(5, 14), 8, presence, 3, np.sin)
         found.append(np.append(model.states([np.arange(5, 14)], LAYERS), slopes))
         assert bool(products_made) == chosen
     np.testing.assert_allclose(*found, atol=1e-3)
+
+
+@pytest.mark.parametrize("broken", [None, lambda given, *_: given])
+def test_torchs_private_operator_is_not_used_if_it_is_gone_or_changed(broken, monkeypatch):
+    assert products._is_usable() == torch.backends.mkldnn.is_available()
+    monkeypatch.setattr(products, "_linear", broken)
+    assert not products._is_usable()
 
 
 def test_the_pass_stops_after_the_last_layer_and_leaves_the_model_as_it_came():
@@ -90,7 +97,13 @@ def test_a_bfloat16_checkpoint_computes_in_float32_unless_asked(tmp_path):
     network, tokenizer = tiny.make("llama")
     for part in (network.to(torch.bfloat16), tokenizer):
         part.save_pretrained(tmp_path)
-    assert [load(tmp_path).dtype, load(tmp_path, "bfloat16").dtype] == ["float32", "bfloat16"]
+    text, found = tiny.sentences(1)[0], {}
+    for dtype in ("bfloat16", "float32"):
+        model, own = load(tmp_path, dtype), type(network).from_pretrained(tmp_path, dtype=dtype)
+        assert model.dtype == dtype
+        found[dtype] = model.states(ids_of(model, [text]), LAYERS)
+        np.testing.assert_allclose(found[dtype], tiny.direct_states("llama", own, tokenizer, text), atol=1e-5)
+    assert load(tmp_path).dtype == "float32" and 1e-3 < np.abs(found["bfloat16"] - found["float32"]).max() < 0.1
 
 
 def test_what_is_not_a_whole_model_is_refused(saved, tmp_path):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from factorize.coding.normalization import Normalization, raw_states
-from factorize.store.states import Packed
+from factorize.dictionary.normalization import Normalization
+from factorize.store.states import unpack
 
 
 def states(seed=0):
@@ -35,6 +35,4 @@ def test_unpacking_agrees_with_numpy_on_every_finite_float16():
     halves = np.arange(65536).astype(np.uint16).view(np.float16)
     halves = halves[np.isfinite(halves)].reshape(4, -1)
     exponents = np.array([-30, -1, 0, 20], np.int8)
-    assert np.array_equal(
-        raw_states(Packed(halves, exponents)), np.ldexp(halves.astype(np.float32), exponents[:, None])
-    )
+    assert np.array_equal(unpack(halves, exponents, None, 0), np.ldexp(halves.astype(np.float32), exponents[:, None]))

@@ -7,19 +7,18 @@ import conllu
 import numpy as np
 import pytest
 import tiny
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy.sparse import csr_matrix
 from sklearn.metrics import precision_recall_curve, precision_recall_fscore_support
 
 import factorize
 from factorize.analysis.scores import Scorer
 from factorize.analysis.trials import make_trial
-from factorize.coding.alignment import align
 from factorize.config import Settings
 from factorize.corpus.examples import Example, read_examples
 from factorize.corpus.treebanks import word_spans
-from factorize.sparse.cuts import best_dimensions, best_factors
+from factorize.model.alignment import align
+from factorize.sparse.thresholds import best_dimensions, best_factors
 
 HEADER = ("text", "start", "end", "label")
 

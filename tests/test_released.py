@@ -33,7 +33,8 @@ def assert_holds(found, expected, where=""):
         assert found == (pytest.approx(expected, rel=1e-5) if isinstance(expected, float) else expected), where
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+# The highest format gets its folder when it is released.
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + (RELEASED / f"format-{FORMAT_VERSION}").exists()))
 def test_a_released_run_opens_whole(version, tmp_path, monkeypatch):
     folder = shutil.copytree(RELEASED / f"format-{version}", tmp_path / "copy")
     monkeypatch.setattr("factorize.analysis.atom_map.embed", specimen.refuse_to_compute)
@@ -45,3 +46,22 @@ def test_a_released_run_opens_whole(version, tmp_path, monkeypatch):
     run = factorize.collect(folder / "corpus.jsonl", folder / "run", model=folder / "model")
     again = run.encode(run.windows()["text"][0].as_py()).codes(3).toarray()
     np.testing.assert_allclose(again, run.codes(3)[: len(again)].toarray(), atol=0.05)
+
+
+@pytest.mark.parametrize("stage", ["train", "encode"])
+def test_a_released_run_that_was_interrupted_resumes_and_stays_in_its_format(stage, tmp_path):
+    """Release 1.0.0 made each folder with the settings of `format-1`, and was stopped in the middle of `stage`."""
+    folder, released = shutil.copytree(RELEASED / f"format-1-in-{stage}", tmp_path / "run"), RELEASED / "format-1"
+    reports = []
+    run = factorize.create_run(released / "corpus.jsonl", folder, model=released / "model", progress=reports.append)
+    whole = factorize.open_run(released / "run")
+    np.testing.assert_allclose(run.atoms, whole.atoms, atol=0.02)
+    np.testing.assert_allclose(run.importance, whole.importance, atol=0.1)
+    assert [point["step"] for point in run.info().curve] == [point["step"] for point in whole.info().curve]
+    assert min((report.done for report in reports if report.task == "train" and report.done), default=20) > 10
+
+    ours, theirs = (json.loads((path / "manifest.json").read_text()) for path in (folder, whole.path))
+    assert ours["format_version"] == 1 and ours.keys() == theirs.keys()
+    for name, expected in theirs["stages"].items():
+        assert ours["stages"][name]["settings"] == expected["settings"]
+        assert ours["stages"][name]["summary"].keys() == expected["summary"].keys()

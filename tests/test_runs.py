@@ -17,6 +17,7 @@ from test_top_lists import brute_force
 import factorize
 from factorize import FactorizeError
 from factorize.pipeline.sampling import TrainingTokens
+from factorize.sparse.problem import violation
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout
 from factorize.store.states import StateStore
@@ -39,6 +40,23 @@ def test_stored_activations_agree_with_transformers_and_scikit_learn(runs, famil
         assert_close(run.codes(layer)[rows].toarray(), expected)
         error = np.square(run.decode(run.codes(layer)[rows], layer) - states[layer]).sum()
         assert error < 0.8 * np.square(states[layer] - run.mean[layer]).sum()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_run_at_the_shipped_tolerance_has_certified_codes_of_the_models_own_states(saved, corpus, tmp_path, dtype):
+    run = factorize.create_run(corpus, tmp_path / "run", model=saved("bert"), factors=64, dtype=dtype)
+    (model, tokenizer), windows = tiny.make("bert"), run.windows().to_pylist()[::9]
+    rows = np.concatenate([window["first_token"] + np.arange(window["tokens"]) for window in windows])
+    model = model.to(getattr(torch, dtype))
+    states = np.concatenate([tiny.direct_states("bert", model, tokenizer, w["text"]) for w in windows], axis=1)
+    assert run.info().settings["tol"] == 0.01 >= run.info().worst_violation > 0.001
+    # The margins are for float16 storage; and in bfloat16, for the rounding by which a batch differs from one text.
+    most_violation, most_error = (0.015, 0.02) if dtype == "float32" else (0.15, 0.06)
+    for layer in run.layers:
+        normalized, codes = (states[layer] - run.mean[layer]) / run.scale[layer], run.codes(layer)[rows]
+        assert violation(normalized, run.atoms, codes, run.penalty).max() < most_violation
+        expected = oracle(normalized, run.atoms, run.penalty) @ run.atoms
+        assert (np.linalg.norm(codes @ run.atoms - expected, axis=1) / np.sqrt(tiny.WIDTH)).max() < most_error
 
 
 def test_top_lists_importance_and_levels_equal_brute_force(run):
@@ -79,10 +97,12 @@ def test_held_out_codes_have_the_sparsity_asked_for(runs, family):
 def test_held_out_states_take_no_part_in_training(run, make_run, monkeypatch):
     read = StateStore.read
 
-    def spoiled(self, places, slots):
-        packed = read(self, places, slots)
-        packed.halves[self.held_out()[slots]] *= -1
-        return packed
+    def spoiled(self, layer_indexes, tokens, normalization=None):
+        states = read(self, layer_indexes, tokens)
+        states[self.held_out()[tokens]] *= -1
+        ours = read(self, layer_indexes, tokens, normalization)
+        theirs = states if normalization is None else normalization.apply(states, layer_indexes)
+        return np.where(self.held_out()[tokens][:, None], theirs, ours)
 
     monkeypatch.setattr(StateStore, "read", spoiled)
     with pytest.warns(factorize.FactorizeWarning, match="Held-out codes have"):
@@ -167,8 +187,8 @@ def test_a_sweep_shares_the_states_and_needs_no_model(run, tmp_path, monkeypatch
 
 
 def test_a_sweep_from_a_borrowed_dictionary_carries_over_its_training(run, tmp_path):
-    borrowed = factorize.train(run, tmp_path / "borrowed", dictionary=run.path)
-    assert np.array_equal(factorize.train(borrowed, tmp_path / "again").atoms, run.atoms)
+    reused = factorize.train(run, tmp_path / "reused", dictionary=run.path)
+    assert np.array_equal(factorize.train(reused, tmp_path / "again").atoms, run.atoms)
 
 
 def test_stages_one_by_one_with_a_loaded_model_give_the_same_run(run, make_run):

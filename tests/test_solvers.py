@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy.optimize import nnls
 from scipy.sparse import csr_matrix
 from sklearn.decomposition import sparse_encode as sklearn_encode
@@ -17,10 +16,10 @@ from threadpoolctl import threadpool_info
 from factorize import FactorizeError, FactorizeWarning, sparse_encode
 from factorize.sparse import active_set, products, solvers
 from factorize.sparse.fista import FistaSolver
-from factorize.sparse.lanes import cpu_has
 from factorize.sparse.pivoting import solve_row
 from factorize.sparse.problem import violation
 from factorize.sparse.refit import refit
+from factorize.sparse.simd import cpu_has
 from factorize.sparse.threads import map_blocks
 
 OURS = ["active-set", "fista"]
@@ -123,7 +122,7 @@ def test_pair_products_on_older_cpus(features):
     if not cpu_has(features[1:]):
         pytest.skip(f"this CPU lacks {features}")
     program = (
-        "import numba, numpy as np; from factorize.sparse.lanes import add_pair_products as add, load, store\n"
+        "import numba, numpy as np; from factorize.sparse.simd import add_pair_products as add, load, store\n"
         "a, b = np.random.default_rng(0).integers(-30000, 30000, (2, 32), np.int16); out = np.arange(16, dtype='i4')\n"
         "compiled = numba.njit(lambda o, a, b: store(o, 0, add(load(o, 0), load(a, 0), load(b, 0))))\n"
         "compiled(out, a.view('i4'), b.view('i4'))\n"

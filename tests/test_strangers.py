@@ -8,11 +8,11 @@ from contextlib import suppress
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import factorize
 from factorize import FactorizeError
+from factorize.store.results import ResultKind, Results
 from factorize.views.terminal import info_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
@@ -133,13 +133,16 @@ def test_nothing_is_written_or_deleted_through_a_link(copy, tmp_path, name, writ
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"00000.h5": "mine"}
 
 
+SOUND = {"bytes": 0, "sha256": "0" * 64}
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m["stages"]["index"]["files"].update({"index/../../x.h5": {}}), "is no file of the stage"),
+        (lambda m: m["stages"]["index"]["files"].update({"index/../../x.h5": SOUND}), "is no file of the stage"),
         (lambda m: m["stages"]["collect"]["asked"].update(trust_remote_code=True), "trust_remote_code"),
         (lambda m: m["stages"]["train"]["settings"].update(factors=10**9), "factors"),
-        (lambda m: m.update(format_version=2, made_by="7.1.0", stages=None), "version 2, from factorize 7.1.0"),
+        (lambda m: m.update(format_version=9, made_by="7.1.0", stages=None), "version 9, from factorize 7.1.0"),
     ],
 )
 def test_a_manifest_cannot_name_other_files_trust_code_or_be_newer(copy, change, message):
@@ -171,3 +174,28 @@ def test_top_lists_that_would_not_fit_in_memory_are_refused(make_run, monkeypatc
     with pytest.raises(FactorizeError, match="Lower --contexts"):
         factorize.encode(trained, contexts=1000)
     assert factorize.encode(trained, contexts=5).top_contexts(0)
+
+
+def test_a_setting_that_a_manifest_lacks_takes_its_default(copy):
+    expected = copy.info().settings
+    for stage, setting in (("collect", "split"), ("train", "weighting"), ("train", "solver"), ("encode", "codes")):
+        edit_manifest(copy.path, lambda m, stage=stage, setting=setting: m["stages"][stage]["settings"].pop(setting))
+    assert read_all(copy.path) == 0 and factorize.open_run(copy.path).info().settings == expected
+    edit_manifest(copy.path, lambda manifest: manifest["stages"]["collect"]["settings"].pop("window"))
+    with pytest.raises(FactorizeError, match="lacks window"):  # it was worked out, so no default can stand for it
+        factorize.open_run(copy.path)
+
+
+def test_a_file_name_that_is_not_unicode_survives_the_manifest(copy):
+    edit_manifest(copy.path, lambda manifest: manifest["corpus"].update(files=["caf\udce9.txt"]))
+    factorize.prune(copy.path)
+    assert json.loads((copy.path / "manifest.json").read_text())["corpus"]["files"] == ["caf\udce9.txt"]
+
+
+def test_each_stored_result_has_its_own_version_and_an_export_keeps_it(copy, tmp_path):
+    first, second = ResultKind("trial", 1, int), ResultKind("trial", 2, list[int])
+    Results(copy._folder, first).add({0: 5})
+    assert not Results(copy._folder, second).read()
+    Results(copy._folder, second).add({0: [6]})
+    exported = factorize.open_run(copy.export("run", tmp_path / "export"))._folder
+    assert [Results(exported, kind).read()[0] for kind in (first, second)] == [5, [6]]

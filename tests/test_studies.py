@@ -10,9 +10,9 @@ import tiny
 import torch
 
 import factorize
-from factorize.coding.model_source import ModelSource
 from factorize.config import Settings
 from factorize.corpus.sentences import read_treebanks
+from factorize.model.source import ModelSource
 from factorize.progress import silent
 from factorize.studies import structural_probe
 from factorize.studies.subject import Subject

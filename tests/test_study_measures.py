@@ -5,16 +5,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import shortest_path
 from scipy.stats import ortho_group, spearmanr
 
-from factorize.coding.dominance import harm
+from factorize.pipeline.dominance import harm
+from factorize.sparse.learner import unit_rows
 from factorize.studies import outliers, position_probes, position_tables, structural_probe, syntax, trees
 from factorize.studies.centroids import Lexicon
-from factorize.studies.geometry import units
 from factorize.studies.joining import Pairs, leanings
 from factorize.studies.predictors import predictors
 from factorize.studies.splitting import hold_out
@@ -47,7 +46,7 @@ def test_an_outlier_dimension_its_exempt_token_and_a_huge_one_are_found(rng):
 
 
 def test_mean_cosines_are_those_of_all_pairs(rng):
-    directions, kinds = units(noise(rng, 30, 5) + 1), rng.integers(4, size=30)
+    directions, kinds = unit_rows(noise(rng, 30, 5) + 1), rng.integers(4, size=30)
     cosines = {True: [], False: []}
     for a, b in permutations(range(30), 2):
         cosines[kinds[a] == kinds[b]].append(directions[a] @ directions[b])
@@ -115,7 +114,7 @@ def test_the_nearest_centroid_is_among_the_words_own_learned_senses():
 
 def test_a_planted_subspace_of_senses_is_learned_under_louder_noise(rng):
     senses, vectors = np.arange(2400) % 80, 5 * noise(rng, 2400, 24)
-    vectors[:, :3] = units(noise(rng, 80, 3))[senses] * 4 + 0.3 * noise(rng, 2400, 3)
+    vectors[:, :3] = unit_rows(noise(rng, 80, 3))[senses] * 4 + 0.3 * noise(rng, 2400, 3)
     vectors = (vectors @ ortho_group.rvs(24, random_state=0)).astype(np.float32)
     lexicon, rows = Lexicon(senses, np.arange(80) // 2, np.arange(2400) < 480), np.arange(480, 2400)
     assert lexicon.right(rows, vectors).mean() < 0.7
@@ -135,7 +134,7 @@ def test_joining_is_measured_against_the_two_centroids():
 
 def test_planted_clusters_are_counted_and_numbered_by_size(rng):
     planted = np.repeat([2, 0, 1], [10, 30, 20])
-    assert cluster(units(noise(rng, 3, 16)[planted] + 0.1 * noise(rng, 60, 16)))[0].tolist() == planted.tolist()
+    assert cluster(unit_rows(noise(rng, 3, 16)[planted] + 0.1 * noise(rng, 60, 16)))[0].tolist() == planted.tolist()
 
 
 def test_a_factor_is_chosen_on_one_part_and_scored_on_the_other():

@@ -1,15 +1,14 @@
 import numpy as np
 import pytest
 import tiny
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from factorize.coding.words import find_word, word_around
 from factorize.corpus import windows
 from factorize.corpus.passages import Passage
 from factorize.corpus.sample import WindowSample
 from factorize.corpus.split import choose_held_out, choose_stored
 from factorize.corpus.windows import cut_passages, cut_texts
+from factorize.corpus.words import find_word, word_around
 from factorize.model.tokenizer import Tokenizer
 
 BYTES, PIECES = Tokenizer(tiny.byte_level(False), causal=True), Tokenizer(tiny.wordpiece(), causal=False)

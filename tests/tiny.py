@@ -87,13 +87,13 @@ def direct_states(family, model, tokenizer, text):
     ids, real = tokenizer(text)["input_ids"], {"t5": slice(0, -1)}.get(family, slice(1, -1))
     if family in ("gpt2", "llama"):
         ids, real = [tokenizer.eos_token_id, *ids], slice(1, None)
-    trunk = model.encoder if family == "t5" else model.base_model
-    final = next((getattr(trunk, n) for n in ("ln_f", "norm", "final_layer_norm") if hasattr(trunk, n)), None)
+    backbone = model.encoder if family == "t5" else model.base_model
+    final = next((getattr(backbone, n) for n in ("ln_f", "norm", "final_layer_norm") if hasattr(backbone, n)), None)
     before_norm = []
     hook = final and final.register_forward_pre_hook(lambda _, given: before_norm.append(given[0]))
     with torch.no_grad():
-        states = list(trunk(torch.tensor([ids]), output_hidden_states=True).hidden_states)
+        states = list(backbone(torch.tensor([ids]), output_hidden_states=True).hidden_states)
     if hook:
         hook.remove()
         states[-1] = before_norm[0]
-    return np.stack([layer[0, real].numpy() for layer in states])
+    return np.stack([layer[0, real].float().numpy() for layer in states])

@@ -1,15 +1,15 @@
 """The atoms in two dimensions, by t-SNE. Neighbours on the map are alike; larger distances mean little."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from factorize.analysis.reader import Reader
-from factorize.store.results import Results
+from factorize.store.reader import Reader
+from factorize.store.results import ResultKind
 
 _MOST_POINTS = 20_000
 _PERPLEXITY = 20
+_MAP = ResultKind("map", 1, tuple[float, float], lambda _: {"perplexity": _PERPLEXITY})
 
 
 @dataclass(frozen=True)
@@ -31,16 +31,11 @@ def embed(atoms: np.ndarray) -> np.ndarray:
     return 0.5 + (points - (low + high) / 2) / np.maximum(high - low, 1e-30)
 
 
-def _parse(entry: Any) -> list[float]:
-    x, y = entry
-    return [float(x), float(y)]
-
-
 def atom_map(reader: Reader) -> list[Point]:
     """Of the factors that fire, or the most important of very many."""
     peaks = reader.table.importance.max(axis=1)
     factors = np.sort(np.argsort(-peaks, kind="stable")[: min(np.count_nonzero(peaks), _MOST_POINTS)]).tolist()
-    stored = Results(reader.folder, "map", 1, {"perplexity": _PERPLEXITY}, _parse)
+    stored = reader.results(_MAP)
     if sorted(points := dict(stored.read())) != factors:
         points = dict(
             zip(factors, embed(reader.dictionary.atoms[factors]).astype(float).round(4).tolist(), strict=True)

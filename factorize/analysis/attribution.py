@@ -10,16 +10,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from factorize.analysis.reader import check_count
-from factorize.errors import FactorizeError
-
 if TYPE_CHECKING:
-    from factorize.coding.target import Target
+    from factorize.analysis.target import Target
 
 # With what each counts as its samples: perturbed texts, steps along the path, or tokens that are confirmed.
 SAMPLES = {"shortlist": 7, "lime": 500, "occlusion": None, "gradient": 16}
 DEFAULT_METHOD = "shortlist"
-_MOST_SAMPLES = 100_000
 _TURNING = np.array([0.4, 0.6])  # presences about which a model stops reading a token as itself
 _TOGETHER = np.array([0, 1, 3])  # shifted round a list of seven, these put each pair in exactly one group
 _PRIOR = 0.1  # the weight of a token's slope, against 1 for each text that is tried
@@ -30,16 +26,7 @@ _KERNEL_WIDTH = 0.25  # of LIME's weights, in cosine distance
 class Method:
     name: str
     samples: int | None
-    seed: int
-
-    @classmethod
-    def of(cls, name: str, samples: int | None = None, seed: int = 0) -> "Method":
-        if not isinstance(name, str) or (name := name.lower()) not in SAMPLES:
-            raise FactorizeError(f"There is no method {name!r}. Choose one of: {', '.join(SAMPLES)}.")
-        if samples is not None and SAMPLES[name] is None:
-            raise FactorizeError(f"The method {name!r} takes out each token once, so it takes no --samples.")
-        samples = SAMPLES[name] if samples is None else check_count(samples, "--samples", 2, _MOST_SAMPLES)
-        return cls(name, samples, check_count(seed, "--seed", 0))
+    seed: int = 0
 
 
 def occlude(target: "Target", tokens: np.ndarray) -> np.ndarray:

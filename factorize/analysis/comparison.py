@@ -5,16 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_matrix, vstack
 
-from factorize.analysis.reader import Reader
+from factorize.analysis.matches import BestMatch, keep_better_matches
 from factorize.analysis.samples import Sample
-from factorize.coding.normalization import Normalization
+from factorize.dictionary.dictionary import Dictionary
+from factorize.display import Displayed, DisplayedList
 from factorize.errors import FactorizeError, warn
 from factorize.progress import Report, counter
 from factorize.sparse.learner import unit_rows
 from factorize.sparse.matching import Correlations, match
-from factorize.sparse.solvers import make_solver
-from factorize.store.dictionary import Dictionary
-from factorize.store.matches import BestMatch
+from factorize.store.reader import Reader
 
 MOST_STATES = 5_000_000  # whose codes are in memory
 
@@ -30,7 +29,32 @@ class Pairing:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Displayed):
+    """Which factors of one run recur in another, as `Run.compare` finds.
+
+    Attributes
+    ----------
+    run, other : str
+        The two runs' names.
+    factors, other_factors : int
+        The sizes of their dictionaries.
+    layers, tokens : list of int, int
+        On which states the activations were compared.
+    threshold : float
+        The cosine or correlation from which a factor counts as recurring.
+    recurring, recurring_by_activations, recurring_by_both : float
+        The shares of this run's factors that recur by their atoms, by their activations, and by both at once.
+    silent : int
+        The factors that do not fire on these tokens, and so have no correlation.
+    matches : list
+        For each `factor`: its `match` by atoms, with their `cosine` and `correlation`; and its `activation_match`, with
+        their `activation_correlation`.
+
+    Examples
+    --------
+    >>> run.compare("runs/again").matches[7].cosine
+    """
+
     run: str
     other: str
     factors: int
@@ -38,10 +62,10 @@ class Comparison:
     layers: list[int]
     tokens: int
     threshold: float
-    recurring: float  # the share of this run's factors whose `cosine` reaches the threshold
-    recurring_by_activations: float  # whose `activation_correlation` does
-    recurring_by_both: float  # whose `cosine` and `correlation` do
-    silent: int  # factors that do not fire on these tokens, and so have no correlation
+    recurring: float
+    recurring_by_activations: float
+    recurring_by_both: float
+    silent: int
     matches: list[Pairing]
 
 
@@ -49,10 +73,10 @@ def shared_layers(ours: Reader, theirs: Reader) -> list[int]:
     """Refuses runs that cannot be compared."""
     from factorize.model.identity import differences
 
-    names, models = (ours.folder.name, theirs.folder.name), [run.folder.manifest["model"] for run in (ours, theirs)]
+    names, models = (ours.folder.name, theirs.folder.name), [run.folder.manifest.model for run in (ours, theirs)]
     if different := differences(*models):
         raise FactorizeError(
-            f"{names[0]} and {names[1]} are runs on different models, {models[0]['name']} and {models[1]['name']}, "
+            f"{names[0]} and {names[1]} are runs on different models, {models[0].name} and {models[1].name}, "
             f"which differ in their {' and '.join(different)}. Atoms can be compared only within one model."
         )
     if not (layers := [layer for layer in ours.dictionary.layers if layer in theirs.dictionary.layers]):
@@ -67,20 +91,14 @@ def _in_our_space(ours: Dictionary, theirs: Dictionary) -> np.ndarray:
     return unit_rows(theirs.atoms * np.exp(np.log(theirs.scale / ours.scale).mean(axis=0)))
 
 
-def _codes(sample: Sample, runs: list[Reader], layers: list[int], device: str, report: Report) -> list[csr_matrix]:
-    """Each run's, of all the states that neither takes for an outlier."""
-    solvers = [make_solver(run.dictionary.atoms, "auto", device) for run in runs]
-    normalizations = [Normalization.of(run.dictionary.at_layers(layers)) for run in runs]
-    parts: list[list[csr_matrix]] = [[] for _ in runs]
-    advance = counter(report, "compare", sample.tokens, len(layers))
+def _codes(sample: Sample, dictionaries: list[Dictionary], layers: list[int], report: Report) -> list[csr_matrix]:
+    """Return each dictionary's codes of all the states that neither takes for an outlier."""
+    parts, advance = [], counter(report, "compare", sample.tokens, len(layers))
     for layer, raw in sample.states(layers):
-        place = layers.index(layer)
-        states = [normalization.apply(raw, place) for normalization in normalizations]
-        outliers = np.any([n.outliers(own, place) for n, own in zip(normalizations, states, strict=True)], axis=0)
-        for run, solver, own, found in zip(runs, solvers, states, parts, strict=True):
-            found.append(solver.solve(own[~outliers], run.dictionary.penalty, run.tol).codes)
+        outliers = np.any([each.outliers(each.normalize(raw, layer), layer) for each in dictionaries], axis=0)
+        parts.append([each.encode(raw[~outliers], layer) for each in dictionaries])
         advance(len(raw))
-    return [vstack(found, format="csr") for found in parts]
+    return [vstack(found, format="csr") for found in zip(*parts, strict=True)]
 
 
 def _keep(ours: Reader, theirs: Reader, pairs: list[Pairing]) -> None:
@@ -88,8 +106,8 @@ def _keep(ours: Reader, theirs: Reader, pairs: list[Pairing]) -> None:
         warn("The two runs have the very same atoms, which says nothing of their stability, so no match is kept.")
         return
     found = [(pair.factor, pair.match, pair.cosine, pair.correlation) for pair in pairs if pair.match is not None]
-    ours.matches.improve({own: BestMatch(theirs.folder.name, other, *rest) for own, other, *rest in found})
-    theirs.matches.improve({other: BestMatch(ours.folder.name, own, *rest) for own, other, *rest in found})
+    keep_better_matches(ours, {own: BestMatch(theirs.folder.name, other, *rest) for own, other, *rest in found})
+    keep_better_matches(theirs, {other: BestMatch(ours.folder.name, own, *rest) for own, other, *rest in found})
 
 
 def compare(
@@ -103,7 +121,7 @@ def compare(
     atoms = ours.dictionary.atoms
     others = _in_our_space(ours.dictionary.at_layers(layers), theirs.dictionary.at_layers(layers))
     by_atoms, cosines = match(lambda rows: atoms[rows] @ others.T, len(atoms), len(others))
-    codes = _codes(sample, [ours, theirs], layers, device, report)
+    codes = _codes(sample, [ours.dictionary_on(device), theirs.dictionary_on(device)], layers, report)
     correlations = Correlations(*codes)
     by_activations, best = match(correlations, len(atoms), len(others))
     paired = np.where(by_atoms >= 0, correlations.between(by_atoms), 0)
@@ -125,5 +143,5 @@ def compare(
         recurring_by_activations=float(np.mean(best >= threshold)),
         recurring_by_both=float(np.mean(np.minimum(cosines, paired) >= threshold)),
         silent=int(np.count_nonzero(codes[0].getnnz(axis=0) == 0)),
-        matches=pairs,
+        matches=DisplayedList(pairs),
     )

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from factorize.analysis.reader import Reader
 from factorize.display import Displayed
+from factorize.store.reader import Reader
 from factorize.store.text import Source, visit_tokens
 
 
@@ -25,7 +25,32 @@ class Located(Displayed):
 
 @dataclass(frozen=True)
 class Context(Located):
-    """A token on which a factor fires."""
+    """A token of the corpus on which a factor fires, in its window. `Run.top_contexts` returns a list of these.
+
+    Attributes
+    ----------
+    text : str
+        The whole window.
+    start, end : int
+        The token's span in `text`, in code points.
+    token, window : int
+        The token's row in `run.codes` and `run.tokens`, and the window's row in `run.windows`.
+    source : Source
+        Where the window first occurs in the corpus.
+    occurrences, other_sources : int, list of Source
+        How often the corpus has this very window, and the next 20 places.
+    layer : int
+        The layer.
+    factor, label : int, str or None
+        The factor's number and its name.
+    activation : float
+        How strongly the factor fires on the token.
+
+    Examples
+    --------
+    >>> context = run.top_contexts(7)[0]
+    >>> context.text[context.start : context.end]
+    """
 
     factor: int
     activation: float

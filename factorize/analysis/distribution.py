@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from factorize.analysis.contexts import Context, Located, contexts_at
-from factorize.analysis.reader import Reader
 from factorize.store.codes import keeps_all_codes
+from factorize.store.reader import Reader
 
 _BANDS, _BINS = 4, 32
 

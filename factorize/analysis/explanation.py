@@ -2,21 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from factorize.analysis.attribution import Method, weigh
 from factorize.analysis.contexts import Context
-from factorize.analysis.reader import Reader
-from factorize.coding.words import word_around
+from factorize.analysis.text_coder import TextCoder
+from factorize.corpus.words import word_around
 from factorize.display import Displayed
 from factorize.errors import warn
 from factorize.progress import Progress, Report
-from factorize.store.results import Results
+from factorize.store.reader import Reader
+from factorize.store.results import ResultKind, Results
 
-if TYPE_CHECKING:
-    from factorize.coding.coder import Coder
+_WEIGHTS = ResultKind("weights", 1, list[float])
 
 
 @dataclass(frozen=True)
@@ -28,15 +27,36 @@ class TokenWeight:
 
 @dataclass(frozen=True)
 class Explanation(Displayed):
+    """How much of one activation is owed to each token, as `Run.explain` finds.
+
+    Attributes
+    ----------
+    factor, label : int, str or None
+        The factor's number and its name.
+    layer, method : int, str
+        The layer, and how the tokens were weighed.
+    text, start, end : str, int, int
+        The text, and the span in it of the token that is explained.
+    activation : float
+        The factor's activation on that token.
+    tokens : list
+        The tokens of its window, each with `start`, `end` and `weight`. A positive weight raises the activation.
+
+    Examples
+    --------
+    >>> found = run.explain(7, "The king left the city.", "left")
+    >>> max(found.tokens, key=lambda token: token.weight)
+    """
+
     factor: int
     label: str | None
     layer: int
     method: str
     text: str
-    start: int  # of the token that is explained
+    start: int
     end: int
     activation: float
-    tokens: list[TokenWeight]  # of its window; the rest of a long text has no bearing on it
+    tokens: list[TokenWeight]
 
 
 @dataclass(frozen=True)
@@ -46,14 +66,14 @@ class ExplainedContext(Context):
 
 
 def _weights(
-    coder: "Coder", table: np.ndarray, token: int, factor: int, layer: int, method: Method
+    coder: TextCoder, table: np.ndarray, token: int, factor: int, layer: int, method: Method
 ) -> tuple[float, list[float]]:
-    from factorize.coding.target import Target
+    from factorize.analysis.target import Target
 
     # Tokens that cannot reach the state are left out, so that they weigh exactly nothing and cost nothing.
     ids = table[: token + 1 if coder.model.causal else None, 0]
     if layer == 0:
-        method = Method.of("occlusion")
+        method = Method("occlusion", None)
     activation, weights = weigh(Target(coder, ids, token, factor, layer), method)
     return activation, [*weights.tolist(), *[0.0] * (len(table) - len(ids))]
 
@@ -64,7 +84,7 @@ def _tokens(table: np.ndarray, offset: int, weights: list[float]) -> list[TokenW
 
 
 def explain_word(
-    reader: Reader, coder: "Coder", factor: int, layer: int, text: str, position: int, method: Method
+    reader: Reader, coder: TextCoder, factor: int, layer: int, text: str, position: int, method: Method
 ) -> Explanation:
     window, token = coder.find(text, position)
     activation, weights = _weights(coder, window.tokens, token, factor, layer, method)
@@ -80,18 +100,14 @@ def explain_word(
     return Explanation(factor, label, layer, method.name, text, start, end, activation, tokens)
 
 
-def _parse(entry: Any) -> list[float]:
-    return [float(weight) for weight in entry]
-
-
 def explain_contexts(
-    reader: Reader, load_coder: Callable[[], "Coder"], contexts: list[Context], method: Method, report: Report
+    reader: Reader, load_coder: Callable[[], TextCoder], contexts: list[Context], method: Method, report: Report
 ) -> list[ExplainedContext]:
     """Each context's weights are stored as soon as they are known. If all are stored, the model is not loaded."""
     explained = []
     for done, context in enumerate(contexts):
         settings = {"factor": context.factor, "layer": context.layer, **vars(method)}
-        stored = Results(reader.folder, "weights", 1, settings, _parse)
+        stored = Results(reader.folder, _WEIGHTS, settings)
         table, token = reader.token_in_window(context.token)
         if len(weights := stored.read().get(context.token, [])) != len(table):
             coder = load_coder()

@@ -2,33 +2,76 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import total_ordering
+from typing import SupportsIndex
 
 import numpy as np
 
-from factorize.analysis.reader import Reader
-from factorize.coding.words import word_around
+from factorize.analysis.matches import MATCHES, BestMatch
+from factorize.analysis.reach import REACH
+from factorize.corpus.words import word_around
 from factorize.display import Displayed
 from factorize.errors import FactorizeError, warn
-from factorize.store.matches import BestMatch
+from factorize.store.reader import Reader
+from factorize.store.results import ResultKind
 
 LEVELS = ("low", "mid-high", "mid", "high")
 _TOP_WORDS = 5
 _CONSIDERED = 30
 
+# Its one entry, number 0, lists the factors that the latest study of positions has marked.
+POSITIONAL_FACTORS = ResultKind("positional", 1, list[int])
 
+
+@total_ordering
 @dataclass(frozen=True)
 class Factor(Displayed):
+    """One factor, as `Run.factor` and `Run.factors` describe it. It can be used wherever a factor's number can.
+
+    Attributes
+    ----------
+    factor, label : int, str or None
+        The factor's number and its name.
+    level, peak_layer : str, int
+        `low`, `mid-high`, `mid` or `high`; and the layer of its highest importance. Both are None if it never fires.
+    importance : list of float
+        The mean of its K largest activations, for each of the run's layers.
+    density : float
+        The share of states on which it fires.
+    top_words, top_pieces : list of str
+        The words of its top contexts at its peak layer, by summed activation; and the piece of each on which it fires.
+    reach : float or None
+        The tokens that it needs on each side, once `Run.levels` has measured that.
+    best_match : object or None
+        Its nearest factor in another run, once `Run.compare` has found one: `run`, `factor`, `cosine`, `correlation`.
+    positional : bool
+        Whether the study of positions has found that it encodes position.
+
+    Examples
+    --------
+    >>> factor = run.highlights()[0]
+    >>> run.top_contexts(factor), run.atoms[factor]
+    """
+
     factor: int
-    level: str | None  # None if it never fires
+    level: str | None
     peak_layer: int | None
-    importance: list[float]  # one for each of the run's layers
-    density: float  # the share of states on which it fires
-    top_words: list[str]  # of its top contexts at its peak layer, by summed activation
-    top_pieces: list[str]  # the piece of each top word on which it fires; often the whole word
+    importance: list[float]
+    density: float
+    top_words: list[str]
+    top_pieces: list[str]
     label: str | None
-    reach: float | None  # the tokens that it needs on each side; None until that is measured
-    best_match: BestMatch | None  # in another run; None until a comparison finds one
-    positional: bool  # whether the study of positions has found that it encodes position
+    reach: float | None
+    best_match: BestMatch | None
+    positional: bool
+
+    def __index__(self) -> int:
+        """A factor stands for its number, as in `run.atoms[factor]`."""
+        return self.factor
+
+    def __lt__(self, other: SupportsIndex) -> bool:
+        """SciPy compares an index with its matrix's size, as in `run.codes(4)[:, factor]`."""
+        return self.factor < other.__index__()
 
 
 @dataclass(frozen=True)
@@ -36,6 +79,9 @@ class Activation:
     factor: int
     activation: float
     label: str | None
+
+    def __index__(self) -> int:
+        return self.factor
 
 
 @dataclass(frozen=True)
@@ -60,17 +106,17 @@ def top_words(reader: Reader, factor: int, layer: int) -> tuple[list[str], list[
 
 
 def is_low(reader: Reader, factor: int) -> bool:
-    return 2 * reader.peak_layer(factor) <= reader.folder.manifest["model"]["depth"]
+    return 2 * reader.peak_layer(factor) <= reader.folder.manifest.model.depth
 
 
 def describe_factor(reader: Reader, factor: int) -> Factor:
     importance, fired = reader.table.importance[factor].tolist(), int(reader.table.fired[factor].sum())
     density = fired / (reader.layout.tokens * len(reader.layers))
-    label, match = reader.labels.read().get(factor), reader.matches.read().get(factor)
-    marks = match, factor in reader.positional.read().get(0, ())
+    label, match = reader.labels.read().get(factor), reader.results(MATCHES).read().get(factor)
+    marks = match, factor in reader.results(POSITIONAL_FACTORS).read().get(0, ())
     if not any(importance):
         return Factor(factor, None, None, importance, density, [], [], label, None, *marks)
-    peak, measured = reader.peak_layer(factor), reader.reach.read().get(factor)
+    peak, measured = reader.peak_layer(factor), reader.results(REACH).read().get(factor)
     level = "low" if is_low(reader, factor) else measured.level if measured else "mid-high"
     reach = measured.reach if measured else None
     return Factor(factor, level, peak, importance, density, *top_words(reader, factor, peak), label, reach, *marks)
@@ -89,10 +135,10 @@ def word_factors(reader: Reader, word: str) -> list[WordFactor]:
     weights = np.stack([(top.activations * np.isin(top.words, numbers)).sum(axis=1) for top in lists], axis=1)
     found = []
     for factor in np.argsort(-weights.max(axis=1), kind="stable")[: np.count_nonzero(weights.any(axis=1))].tolist():
-        place = int(weights[factor].argmax())
-        share = float(weights[factor, place] / lists[place].activations[factor].sum())
+        layer_index = int(weights[factor].argmax())
+        share = float(weights[factor, layer_index] / lists[layer_index].activations[factor].sum())
         found.append(
-            WordFactor(**vars(describe_factor(reader, factor)), word_layer=reader.layers[place], word_share=share)
+            WordFactor(**vars(describe_factor(reader, factor)), word_layer=reader.layers[layer_index], word_share=share)
         )
     return found
 

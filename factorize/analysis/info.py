@@ -3,12 +3,44 @@
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
+from factorize.config import STAGES
+from factorize.display import Displayed
 from factorize.store.folder import Folder
 
 
 @dataclass(frozen=True)
-class RunInfo:
-    """What an unfinished stage would give is None."""
+class RunInfo(Displayed):
+    """A run at a glance, as `Run.info` describes it. What an unfinished stage would give is None.
+
+    Attributes
+    ----------
+    path, model, commit : str
+        The run's name, its model's name, and the model's commit on the Hub.
+    width, layers : int, list of int
+        The width of a state, and the run's layers.
+    tokens, windows : int
+        The size of the corpus.
+    factors, dead, penalty : int, int, float
+        The size of the dictionary, the factors that never fire, and the lasso's penalty.
+    held_out : dict
+        The fit on held-out passages: `states`, `l0`, `fvu`, `fvu_refit` and `objective`, and the same in `layers`.
+    curve : list of dict
+        The learning curve: `step`, `penalty`, `l0`, `fvu` and `objective`.
+    outliers, worst_violation : list of int, float
+        Each layer's count of outlier states, and the largest departure of a stored code from the optimum.
+    imported : str or None
+        The file that the atoms came from, if they were not trained here.
+    omitted : list of str
+        What `prune` or an export has left out, of `text`, `states`, `codes` and `index`.
+    stages, settings : dict
+        Each stage's `state`, `seconds` and `bytes`; and the settings of the stages that have started.
+
+    Examples
+    --------
+    >>> run.info().stages["train"]["seconds"]
+    """
 
     path: str
     model: str
@@ -19,45 +51,42 @@ class RunInfo:
     windows: int
     factors: int | None
     penalty: float | None
-    held_out: dict[str, Any] | None  # states, l0, fvu, fvu_refit, objective; and the same in `layers`
-    curve: list[dict[str, Any]] | None  # step, penalty, l0, fvu, objective
-    dead: int | None  # factors that never fire
-    outliers: list[int] | None  # states, for each layer
+    held_out: dict[str, Any] | None
+    curve: list[dict[str, Any]] | None
+    dead: int | None
+    outliers: list[int] | None
     worst_violation: float | None
-    imported: str | None  # the file that the atoms came from, if they were not trained here
-    omitted: list[str]  # what `prune` or an export has left out: text, states, codes, index
-    stages: dict[str, dict[str, Any]]  # state, seconds, bytes
-    settings: dict[str, Any]  # of the stages that have started
+    imported: str | None
+    omitted: list[str]
+    stages: dict[str, dict[str, Any]]
+    settings: dict[str, Any]
 
 
 def describe_run(folder: Folder) -> RunInfo:
     folder.reload()
-    model, corpus, stages = (folder.manifest[key] for key in ("model", "corpus", "stages"))
-    trained, encoded = stages["train"]["summary"], stages["encode"]["summary"]
+    manifest, stages = folder.manifest, {name: folder.stage(name) for name in STAGES}
+    model, corpus = manifest.model, manifest.corpus
+    trained, encoded = (msgspec.to_builtins(stages[name].summary) or {} for name in ("train", "encode"))
     return RunInfo(
         path=folder.name,
-        model=model["name"],
-        commit=model["commit"],
-        width=model["width"],
-        layers=folder.layers,
-        tokens=corpus["tokens"],
-        windows=corpus["windows"],
-        factors=stages["train"]["settings"].get("factors"),
-        penalty=trained.get("penalty"),
-        held_out=trained.get("held_out"),
-        curve=trained.get("curve"),
-        dead=encoded.get("dead"),
-        outliers=encoded.get("outliers"),
-        worst_violation=encoded.get("worst_violation"),
-        imported=(folder.manifest["imported"] or {}).get("file"),
-        omitted=list(folder.manifest["omitted"]),
+        model=model.name,
+        commit=model.commit,
+        width=model.width,
+        layers=list(folder.layers),
+        tokens=corpus.tokens,
+        windows=corpus.windows,
+        factors=stages["train"].settings.get("factors"),
+        **{name: trained.get(name) for name in ("penalty", "held_out", "curve")},
+        **{name: encoded.get(name) for name in ("dead", "outliers", "worst_violation")},
+        imported=manifest.imported.file if manifest.imported else None,
+        omitted=list(manifest.omitted),
         stages={
             name: {
-                "state": stage["state"],
-                "seconds": stage["summary"].get("seconds"),
-                "bytes": sum(file["bytes"] for file in stage["files"].values()),
+                "state": stage.state,
+                "seconds": stage.summary and stage.summary.seconds,
+                "bytes": sum(file.bytes for file in stage.files.values()),
             }
             for name, stage in stages.items()
         },
-        settings={name: value for stage in stages.values() for name, value in stage["settings"].items()},
+        settings={name: value for stage in stages.values() for name, value in stage.settings.items()},
     )

@@ -2,30 +2,52 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from itertools import pairwise, starmap
 
 import numpy as np
 
 from factorize.analysis.factors import Activation
+from factorize.analysis.text_coder import TextCoder
+from factorize.corpus.windows import Window
+from factorize.display import Displayed
 from factorize.errors import FactorizeError
-
-if TYPE_CHECKING:
-    from factorize.coding.coder import Coder
 
 MOST_STATES = 100_000  # each takes some 10 kB as Python objects
 
 
 @dataclass(frozen=True)
-class InspectedToken:
-    """One token at one layer."""
+class InspectedToken(Displayed):
+    """One token at one layer as a sum of factors. `Run.inspect` returns a list of these.
 
-    row: int  # the number of its text, from 0
-    piece: str  # `text[start:end]`
+    A word that was looked up in several texts also has `similarity` and `distinctive`, which compare its uses.
+
+    Attributes
+    ----------
+    row : int
+        The number of its text, from 0.
+    piece, start, end : str, int, int
+        The token, and its span in that text.
+    layer : int
+        The layer.
+    factors : list
+        All that fire, strongest first. Each has `factor`, `activation` and `label`.
+    unexplained, unexplained_refit : float
+        The share of the normalised state's squared length that their sum leaves, as it is and refitted.
+    outlier : bool
+        Whether the state is far longer than the layer's usual ones.
+
+    Examples
+    --------
+    >>> [(token.piece, token.unexplained) for token in run.inspect("The king left.", layer=2)]
+    """
+
+    row: int
+    piece: str
     start: int
     end: int
     layer: int
-    factors: list[Activation]  # all that fire, strongest first
-    unexplained: float  # the share of the normalised state's squared length that their sum leaves
+    factors: list[Activation]
+    unexplained: float
     unexplained_refit: float
     outlier: bool
 
@@ -47,64 +69,50 @@ def _shares(residual: np.ndarray, states: np.ndarray) -> list[float]:
     return (np.square(residual).sum(axis=1) / np.maximum(np.square(states).sum(axis=1), 1e-30)).tolist()
 
 
-def _decompose(coder: "Coder", states: np.ndarray, layer: int, labels: Mapping[int, str]) -> Iterator[dict]:
-    """For each normalised state, the fields of `InspectedToken` from `layer` on."""
-    from factorize.coding.normalization import Normalization
-    from factorize.sparse.refit import refit
+def _span(row: int, window: Window, token: int) -> tuple[int, str, int, int]:
+    """Return the fields of `InspectedToken` that come before its layer."""
+    _, start, end = window.tokens[token].tolist()
+    return row, window.text[start:end], window.offset + start, window.offset + end
 
-    dictionary, codes = coder.dictionary, coder.solve(states)
-    left = _shares(states - codes @ dictionary.atoms, states)
-    left_refit = _shares(states - refit(states, dictionary.atoms, codes) @ dictionary.atoms, states)
-    outliers = Normalization.of(dictionary).outliers(states, dictionary.layers.index(layer)).tolist()
-    for row in range(len(states)):
-        entries = slice(codes.indptr[row], codes.indptr[row + 1])
-        fired = sorted(zip(codes.data[entries].tolist(), codes.indices[entries].tolist(), strict=True), reverse=True)
-        yield {
-            "layer": layer,
-            "factors": [Activation(factor, activation, labels.get(factor)) for activation, factor in fired],
-            "unexplained": left[row],
-            "unexplained_refit": left_refit[row],
-            "outlier": outliers[row],
-        }
+
+def _decompose(coder: TextCoder, states: np.ndarray, layer: int, labels: Mapping[int, str]) -> Iterator[tuple]:
+    """Yield, for each normalised state, the fields of `InspectedToken` from its layer on."""
+    rebuilt, outliers = coder.dictionary.reconstruct(states), coder.dictionary.outliers(states, layer).tolist()
+    left, left_refit = (_shares(states - estimate, states) for estimate in (rebuilt.plain, rebuilt.refitted))
+    for row, entries in enumerate(starmap(slice, pairwise(rebuilt.codes.indptr))):
+        fired = zip(rebuilt.codes.data[entries].tolist(), rebuilt.codes.indices[entries].tolist(), strict=True)
+        factors = [Activation(factor, size, labels.get(factor)) for size, factor in sorted(fired, reverse=True)]
+        yield layer, factors, left[row], left_refit[row], outliers[row]
 
 
 def inspect_texts(
-    coder: "Coder", texts: list[str], layers: list[int], labels: Mapping[int, str]
+    coder: TextCoder, texts: list[str], layers: list[int], labels: Mapping[int, str]
 ) -> list[InspectedToken]:
     cut = coder.cut(texts)
-    places = [
-        (row, window.text[start:end], window.offset + start, window.offset + end)
-        for row, window in cut
-        for _, start, end in window.tokens.tolist()
-    ]
-    if not places:
+    spans = [_span(row, window, token) for row, window in cut for token in range(len(window.tokens))]
+    if not spans:
         raise FactorizeError("The text has no tokens. Give one with words in it.")
-    if len(places) * len(layers) > MOST_STATES:
+    if len(spans) * len(layers) > MOST_STATES:
         raise FactorizeError(
-            f"{len(places):,} tokens at {len(layers)} layer(s) are more than the {MOST_STATES:,} states that `inspect` "
+            f"{len(spans):,} tokens at {len(layers)} layer(s) are more than the {MOST_STATES:,} states that `inspect` "
             "takes. Give --layer or --word; or use `run.encode`, which has no limit."
         )
-    found: dict[int, list[dict]] = {layer: [] for layer in layers}
+    found: dict[int, list[tuple]] = {layer: [] for layer in layers}
     for layer, states in coder.normalized_states([window for _, window in cut], layers):
         found[layer] += _decompose(coder, states, layer, labels)
-    return [InspectedToken(*place, **found[layer][token]) for token, place in enumerate(places) for layer in layers]
+    return [InspectedToken(*span, *found[layer][token]) for token, span in enumerate(spans) for layer in layers]
 
 
 def inspect_word(
-    coder: "Coder", texts: list[str], positions: list[int], layers: list[int], labels: Mapping[int, str]
+    coder: TextCoder, texts: list[str], positions: list[int], layers: list[int], labels: Mapping[int, str]
 ) -> list[InspectedToken]:
     """The token at one position of each text. With several texts, each is set against the others."""
     uses = []
     for row, (text, position) in enumerate(zip(texts, positions, strict=True)):
         window, token = coder.find(text, position)
-        _, start, end = window.tokens[token].tolist()
-        place = (row, window.text[start:end], window.offset + start, window.offset + end)
-        uses.append(
-            [
-                InspectedToken(*place, **next(_decompose(coder, states[token : token + 1], layer, labels)))
-                for layer, states in coder.normalized_states([window], layers)
-            ]
-        )
+        by_layer = coder.normalized_states([window], layers)
+        parts = (next(_decompose(coder, states[token : token + 1], layer, labels)) for layer, states in by_layer)
+        uses.append([InspectedToken(*_span(row, window, token), *part) for part in parts])
     if len(uses) == 1:
         return uses[0]
     compared = [_compare(tokens, len(coder.dictionary.atoms)) for tokens in zip(*uses, strict=True)]

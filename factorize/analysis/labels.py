@@ -3,15 +3,27 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from factorize.analysis.reader import Reader
 from factorize.corpus.passages import valid_text
 from factorize.errors import FactorizeError, warn
+from factorize.store.reader import Reader
 
 LONGEST_LABEL = 1000
 
 
 @dataclass(frozen=True)
 class Label:
+    """A factor's name, as `Run.label` and `Run.labels` return it.
+
+    Attributes
+    ----------
+    factor, label : int, str or None
+        The factor's number and its name.
+
+    Examples
+    --------
+    >>> run.label(7, "leaving").label
+    """
+
     factor: int
     label: str | None
 

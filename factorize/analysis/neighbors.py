@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from factorize.analysis.factors import Factor, describe_factor
-from factorize.analysis.reader import Reader
+from factorize.display import Displayed
 from factorize.errors import FactorizeError, warn
 from factorize.store.codes import keeps_all_codes, shard_codes, shard_outliers
+from factorize.store.reader import Reader
 
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
@@ -34,14 +35,36 @@ class Promoted:
 
 
 @dataclass(frozen=True)
-class Neighbors:
+class Neighbors(Displayed):
+    """What lies near a factor, as `Run.neighbors` finds.
+
+    Attributes
+    ----------
+    factor, label : int, str or None
+        The factor's number and its name.
+    direction : list of Factor
+        The factors with the nearest atoms, each with its `cosine`.
+    together : list of Factor
+        The factors that fire with it, each with its `correlation`, and the `share` of this factor's tokens that it
+        fires on.
+    layer, tokens : int
+        The layer at which `together` is counted, and over how many tokens.
+    vocabulary : list or None
+        The tokens that it promotes, each with `piece`, `token_id` and `logit`. None if the model cannot give them, or
+        was not asked.
+
+    Examples
+    --------
+    >>> [other.factor for other in run.neighbors(7).together]
+    """
+
     factor: int
     label: str | None
-    layer: int  # at which `together` is counted
-    tokens: int  # over which it is
+    layer: int
+    tokens: int
     direction: list[NearFactor]
     together: list[CompanionFactor]
-    vocabulary: list[Promoted] | None  # None if it was not asked for, or the model cannot give it
+    vocabulary: list[Promoted] | None
 
 
 def _best(scores: np.ndarray, but: int, count: int) -> list[int]:
@@ -77,14 +100,9 @@ def _together(reader: Reader, factor: int, layer: int, count: int) -> tuple[list
         both += codes[own > 0].getnnz(axis=0)
     deviations = np.sqrt(np.maximum(tokens * squares - sums**2, 0))
     correlations = (tokens * products - sums * sums[factor]) / np.maximum(deviations * deviations[factor], 1e-30)
-    return [
-        CompanionFactor(
-            **vars(describe_factor(reader, other)),
-            correlation=min(float(correlations[other]), 1.0),
-            share=float(both[other] / both[factor]),
-        )
-        for other in _best(correlations, factor, count)
-    ], tokens
+    correlations, shares = np.minimum(correlations, 1).tolist(), (both / (both[factor] or 1)).tolist()
+    best = (describe_factor(reader, other) for other in _best(np.array(correlations), factor, count))
+    return [CompanionFactor(**vars(f), correlation=correlations[f], share=shares[f]) for f in best], tokens
 
 
 def _promoted(reader: Reader, model: "Transformer", factor: int, count: int) -> list[Promoted]:
@@ -92,7 +110,7 @@ def _promoted(reader: Reader, model: "Transformer", factor: int, count: int) -> 
     from factorize.model.head import Head
 
     dictionary, strength = reader.dictionary, max(float(reader.table.importance[factor].max()), 1.0)
-    mean, step = dictionary.mean[-1], strength * dictionary.atoms[factor] * dictionary.scale[-1]
+    mean, step = dictionary.mean[-1], strength * dictionary.direction(factor, dictionary.layers[-1])
     plain, raised = Head(model).logits_of(np.stack([mean, mean + step]))
     ids = model.tokenizer.ordinary()
     ids = ids[ids < len(plain)]

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from factorize.analysis.scores import Score, Scorer
+from factorize.analysis.text_coder import TextCoder
 from factorize.analysis.trials import Trial, choose_labels, make_trial, sample_examples, unseen
-from factorize.coding.alignment import align
-from factorize.coding.coder import Coder
 from factorize.corpus.examples import Example
+from factorize.display import Displayed
 from factorize.errors import FactorizeError
+from factorize.model.alignment import align
 from factorize.progress import Progress, Report, counter
-from factorize.sparse.cuts import Cut, best_dimensions, best_factors
+from factorize.sparse.thresholds import Threshold, best_dimensions, best_factors
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,29 @@ class LayerProbe(Score):
 
 
 @dataclass(frozen=True)
-class Probe:
-    """Of one label against all others. All is chosen on the `train` examples, and scored on the `test` ones."""
+class Probe(Displayed):
+    """How well one factor predicts one label against all others. `Run.probe` returns a list of these.
+
+    A score has `precision`, `recall` and `f1`, each with its `_interval`, and `accuracy`.
+
+    Attributes
+    ----------
+    label : str
+        The label.
+    train, test, train_positives, test_positives : int
+        The examples that chose the factor and those that scored it, and how many of each have the label.
+    best_layer : int
+        The layer that did best on the `train` examples.
+    majority, always : score
+        The scores of the answer that is right for most `train` examples, and of always answering yes.
+    layers : list
+        For each `layer`: its `factor`, `threshold`, `train_f1` and score; and the scores of one `dimension` and of a
+        `logistic` probe.
+
+    Examples
+    --------
+    >>> run.probe("senses.csv", "verb")[0].to_pandas()
+    """
 
     label: str
     train: int
@@ -45,8 +67,8 @@ class Probe:
     train_positives: int
     test_positives: int
     best_layer: int
-    majority: Score  # of the answer that is right for most of the `train` examples
-    always: Score  # of always answering yes, which is the F1 that a guess can reach
+    majority: Score
+    always: Score
     layers: list[LayerProbe]
 
 
@@ -73,11 +95,11 @@ def _logistic(states: np.ndarray, trial: Trial) -> list[np.ndarray]:
         ]
 
 
-def probe_layer(coder: Coder, states: np.ndarray, layer: int, trial: Trial, score: Scorer) -> list[LayerProbe]:
+def probe_layer(coder: TextCoder, states: np.ndarray, layer: int, trial: Trial, score: Scorer) -> list[LayerProbe]:
     """For each label, from the examples' raw states."""
-    codes, train, test = coder.solve(coder.normalize(states, layer)), ~trial.scored, trial.scored
+    codes, train, test = coder.dictionary.encode(states, layer), ~trial.scored, trial.scored
 
-    def scores(cut: Cut | None, values: np.ndarray, truth: np.ndarray) -> dict:
+    def scores(cut: Threshold | None, values: np.ndarray, truth: np.ndarray) -> dict:
         answers = cut.answers(values)[test] if cut else np.zeros(test.sum(), bool)
         return {**vars(score(answers, truth[test])), "threshold": cut.threshold if cut else None}
 
@@ -114,7 +136,7 @@ def _conclude(label: str, truth: np.ndarray, trial: Trial, layers: list[LayerPro
 
 
 def probe(
-    load_coder: Callable[[], Coder], train: list[Example], test: list[Example], request: Request, report: Report
+    load_coder: Callable[[], TextCoder], train: list[Example], test: list[Example], request: Request, report: Report
 ) -> list[Probe]:
     given, share = len(train) + len(test), request.most // 2 if test else request.most
     train = sample_examples(train, share, request.seed)
@@ -135,9 +157,9 @@ def probe(
     trial = make_trial(examples, aligned.window, labels, len(test), request.seed, insist=request.labels is not None)
     states = aligned.states(coder.model, request.layers, counter(report, "read", aligned.tokens))
     score, found = Scorer(trial.groups[trial.scored]), []
-    for place, layer in enumerate(request.layers):
-        report(Progress("probe", place, len(states), "layers"))
-        found.append(probe_layer(coder, states[place], layer, trial, score))
+    for layer_index, layer in enumerate(request.layers):
+        report(Progress("probe", layer_index, len(states), "layers"))
+        found.append(probe_layer(coder, states[layer_index], layer, trial, score))
     report(Progress("probe", len(states), len(states), "layers"))
     return [
         _conclude(label, truth, trial, list(layers), score)

@@ -5,33 +5,36 @@ which the activation has come back, or else the radius that takes in the whole w
 """
 
 import statistics
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, Literal
 
 import numpy as np
 
-from factorize.analysis.factors import Factor, describe_factor, is_low
-from factorize.analysis.reader import Reader
-from factorize.errors import warn
-from factorize.progress import Progress, Report
-from factorize.store.layout import group
-from factorize.store.reach import MID_REACH, RETURNED_SHARE, Reach
+from factorize.analysis.text_coder import TextCoder
+from factorize.store.factors import FACTORS
+from factorize.store.folder import Folder
+from factorize.store.reader import Reader
+from factorize.store.results import ResultKind
 
-if TYPE_CHECKING:
-    from factorize.coding.coder import Coder
-
-FEWEST_CONTEXTS = 5
-DEFAULT_CONTEXTS = 15
-_CONTEXTS_AT_ONCE = 128  # enough to fill the model's batches, and little to lose in a crash
+RETURNED_SHARE = 0.5  # of the activation in the whole window, at which it has come back
+MID_REACH = 8  # tokens on each side: with the token itself, about a clause or a short sentence
 
 
 @dataclass(frozen=True)
-class MeasuredFactor(Factor):
-    reaches: list[int]  # of its top contexts at its peak layer, best first
+class Reach:
+    reaches: list[int]  # one for each top context, best first
+    reach: float  # their median
+    level: Literal["low", "mid", "high"]
 
 
-def context_reaches(reader: Reader, coder: "Coder", layer: int, entries: list[tuple[int, int]]) -> list[int]:
+def _rule(folder: Folder) -> dict[str, Any]:
+    return {"returned_share": RETURNED_SHARE, "mid_reach": MID_REACH, "peaks": folder.checksum_of("encode", FACTORS)}
+
+
+REACH = ResultKind("reach", 1, Reach, _rule)
+
+
+def context_reaches(reader: Reader, coder: TextCoder, layer: int, entries: list[tuple[int, int]]) -> list[int]:
     """For each (factor, rank) of the layer's top lists."""
     from factorize.model.spans import Span
 
@@ -44,7 +47,7 @@ def context_reaches(reader: Reader, coder: "Coder", layer: int, entries: list[tu
         for number in waiting.tolist():
             (table, token), (left, right) = windows[number], np.minimum(sides[number], radius).tolist()
             spans.append(Span(table[:, 0], token, token - left, token + right + 1))
-        codes = coder.solve(coder.normalize(coder.spans.states(spans, layer), layer))
+        codes = coder.dictionary.encode(coder.spans.states(spans, layer), layer)
         found = np.asarray(codes[np.arange(len(waiting)), factors[waiting]]).ravel()
         reaches[waiting[found >= RETURNED_SHARE * top.activations[factors, ranks][waiting]]] = radius
         radius = max(1, 2 * radius)
@@ -54,45 +57,3 @@ def context_reaches(reader: Reader, coder: "Coder", layer: int, entries: list[tu
 def conclude(reaches: list[int], low: bool) -> Reach:
     reach = float(statistics.median(reaches))
     return Reach(reaches, reach, "low" if low else "mid" if reach <= MID_REACH else "high")
-
-
-def _stored(reader: Reader, factor: int) -> list[int]:
-    found = reader.reach.read().get(factor)
-    return list(found.reaches) if found else []
-
-
-def _measure(reader: Reader, coder: "Coder", layer: int, missing: dict[int, range]) -> None:
-    reaches = {factor: _stored(reader, factor)[: ranks.start] for factor, ranks in missing.items()}
-    entries = [(factor, rank) for factor, ranks in missing.items() for rank in ranks]
-    for (factor, _), reach in zip(entries, context_reaches(reader, coder, layer, entries), strict=True):
-        reaches[factor].append(reach)
-    reader.reach.add({factor: conclude(found, is_low(reader, factor)) for factor, found in reaches.items()})
-
-
-def measure_levels(
-    reader: Reader, load_coder: Callable[[], "Coder"], factors: list[int] | None, contexts: int, report: Report
-) -> list[MeasuredFactor]:
-    """By default of all factors that are not low. What is stored already is not measured again."""
-    if factors is None:
-        factors = [f for f in np.flatnonzero(reader.table.importance.any(axis=1)).tolist() if not is_low(reader, f)]
-    missing = {}
-    for factor in factors:
-        listed = np.count_nonzero(reader.top_list(reader.peak_layer(factor)).tokens[factor, :contexts] >= 0)
-        if listed >= FEWEST_CONTEXTS and (ranks := range(len(_stored(reader, factor)), listed)):
-            missing[factor] = ranks
-    waiting, done = np.array(list(missing), int), len(factors) - len(missing)
-    if missing:
-        coder, step = load_coder(), max(1, _CONTEXTS_AT_ONCE // contexts)
-        report(Progress("levels", done, len(factors), "factors"))
-        for layer, places in group(np.array([reader.peak_layer(factor) for factor in missing])):
-            for part in np.array_split(waiting[places], -(-len(places) // step)):
-                _measure(reader, coder, layer, {factor: missing[factor] for factor in part.tolist()})
-                done += len(part)
-                report(Progress("levels", done, len(factors), "factors"))
-    measured = [MeasuredFactor(**vars(describe_factor(reader, f)), reaches=_stored(reader, f)) for f in factors]
-    if few := [factor.factor for factor in measured if factor.reach is None]:
-        warn(
-            f"{len(few):,} factor(s), such as {few[0]}, have fewer than {FEWEST_CONTEXTS} top contexts, which is too "
-            "few to measure reach. Their level stays as it was."
-        )
-    return measured

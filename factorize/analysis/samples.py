@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from factorize.analysis.reader import Reader
-from factorize.coding.normalization import Normalization, raw_states
 from factorize.config import Settings
 from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import SampledWindow, WindowSample
 from factorize.corpus.windows import cut_passages
+from factorize.dictionary.dictionary import Dictionary
 from factorize.store.arrays import spans
-from factorize.store.dictionary import Dictionary
 from factorize.store.layout import cut_shards
+from factorize.store.reader import Reader
 from factorize.store.states import StateStore
 from factorize.store.text import read_token_ids, text_shards
 
@@ -37,7 +36,7 @@ class Sample:
     """The windows are in random order, so its first few are a sample too."""
 
     ids: list[np.ndarray]
-    stored: np.ndarray  # the first windows' places among the run's stored ones; the others need the model
+    stored: np.ndarray  # the first windows' positions among the run's stored ones; the others need the model
     store: StateStore | None
     run_layers: list[int]
     load_model: LoadModel
@@ -56,18 +55,17 @@ class Sample:
         lengths = np.array([len(ids) for ids in self.ids], int)
         if self.store:
             for start, end in pairwise(cut_shards(lengths[: len(self.stored)], TOKENS_AT_ONCE)):
-                slots = spans(self.store.window_bounds[self.stored[start:end]], lengths[start:end])
+                stored_tokens = spans(self.store.window_bounds[self.stored[start:end]], lengths[start:end])
                 for layer in layers:
-                    yield layer, raw_states(self.store.read(self.run_layers.index(layer), slots))
+                    yield layer, self.store.read(self.run_layers.index(layer), stored_tokens)
         for start, end in pairwise(len(self.stored) + cut_shards(lengths[len(self.stored) :], TOKENS_AT_ONCE)):
             yield from zip(layers, self.load_model().states(self.ids[start:end], layers), strict=True)
 
     def ordinary_states(self, dictionary: Dictionary) -> Iterator[tuple[int, np.ndarray, int]]:
         """The same at a dictionary's layers, but normalised and less the outliers, whose count comes last."""
-        normalization = Normalization.of(dictionary)
         for layer, raw in self.states(dictionary.layers):
-            states = normalization.apply(raw, dictionary.layers.index(layer))
-            outliers = normalization.outliers(states, dictionary.layers.index(layer))
+            states = dictionary.normalize(raw, layer)
+            outliers = dictionary.outliers(states, layer)
             yield layer, states[~outliers], int(outliers.sum())
 
 
@@ -97,7 +95,7 @@ def sample_windows(
 def corpus_sample(reader: Reader, load_model: LoadModel, corpus: Corpus, reading: Settings, tokens: int) -> Sample:
     """Cut as the run's own corpus was."""
     corpus.check(reading)
-    model, window = load_model(), reader.folder.stage("collect")["settings"]["window"]
+    model, window = load_model(), reader.folder.stage("collect").settings["window"]
     ids = {found.text: found.tokens[:, 0] for found in sample_windows(corpus, reading, model, window, tokens)[0]}
     trained_on, layout = 0, reader.layout
     for shard, windows in text_shards(reader.folder, layout) if reader.folder.has("text") else ():

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from factorize.display import Displayed
+
 _DRAWS = 1000
 _MOST_GROUPS = 2000  # beyond this they are pooled, which keeps them independent
 
 
 @dataclass(frozen=True)
-class Score:
+class Score(Displayed):
     precision: float  # 0 where no answer is yes
     recall: float
     f1: float

@@ -1,24 +1,46 @@
 """Finding indexed contexts: near a word in a sentence, or firing several factors together."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from factorize.analysis.contexts import Located, locate
 from factorize.analysis.factors import Activation
-from factorize.analysis.reader import Reader
-
-if TYPE_CHECKING:
-    from factorize.coding.coder import Coder
+from factorize.analysis.text_coder import TextCoder
+from factorize.store.reader import Reader
 
 
 @dataclass(frozen=True)
 class Match(Located):
-    """A context that a search found."""
+    """A context that `Run.search` has found.
 
-    score: float  # the cosine between its code and the query's
-    factors: list[Activation]  # those that it shares with the query, by their part in the score
+    Attributes
+    ----------
+    text : str
+        The whole window.
+    start, end : int
+        The token's span in `text`, in code points.
+    token, window : int
+        The token's row in `run.codes` and `run.tokens`, and the window's row in `run.windows`.
+    source : Source
+        Where the window first occurs in the corpus.
+    occurrences, other_sources : int, list of Source
+        How often the corpus has this very window, and the next 20 places.
+    layer : int
+        The layer.
+    score : float
+        The cosine between the context's code and the query's.
+    factors : list
+        The factors that it shares with the query, by their part in the score. Each has `factor`, `activation` and
+        `label`.
+
+    Examples
+    --------
+    >>> run.search(factors=7)[0].score
+    """
+
+    score: float
+    factors: list[Activation]
 
 
 def _matches(reader: Reader, layer: int, code: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> list[Match]:
@@ -38,7 +60,7 @@ def middle_layer(reader: Reader) -> int:
     return reader.layers[len(reader.layers) // 2]
 
 
-def code_at(coder: "Coder", text: str, position: int, layer: int) -> np.ndarray:
+def code_at(coder: TextCoder, text: str, position: int, layer: int) -> np.ndarray:
     """The dense code of the first piece of the word that starts at `position`."""
     window, token = coder.find(text, position)
     return coder.encode([window], [layer])[layer][token].toarray()[0]

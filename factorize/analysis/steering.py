@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from factorize.analysis.text_coder import TextCoder, token_at
+from factorize.display import Displayed
 from factorize.errors import FactorizeError, warn
 
 if TYPE_CHECKING:
-    from factorize.coding.coder import Coder
     from factorize.model.transformer import Transformer
 
 
@@ -34,16 +35,38 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Steering:
+class Steering(Displayed):
+    """What a change to one factor does to the model's prediction, as `Run.steer` finds.
+
+    Attributes
+    ----------
+    factor, label : int, str or None
+        The factor's number and its name.
+    layer, text : int, str
+        The layer and the text.
+    target : str
+        What is predicted: the `masked` token or the `next` one.
+    tokens : list
+        The tokens that the model saw, each with `start`, `end`, and the activation `before` and `after`.
+    predictions : list
+        The likeliest tokens, each with `piece`, `token_id`, and the probability `before` and `after`.
+    divergence, logit_change : float
+        KL(before || after) over the vocabulary in nats, and the largest change of any logit.
+
+    Examples
+    --------
+    >>> run.steer(7, "The king [MASK] the city.", add=5).divergence
+    """
+
     factor: int
     label: str | None
     layer: int
     text: str
-    target: str  # what is predicted: the "masked" token or the "next" one
-    tokens: list[SteeredToken]  # those that the model saw
-    predictions: list[Prediction]  # the likeliest before and the likeliest after, by probability after
-    divergence: float  # KL(before || after) over the whole vocabulary, in nats
-    logit_change: float  # the largest of any token
+    target: str
+    tokens: list[SteeredToken]
+    predictions: list[Prediction]
+    divergence: float
+    logit_change: float
 
 
 def _tokenize(model: "Transformer", text: str) -> tuple[np.ndarray, int]:
@@ -95,8 +118,7 @@ class Change:
     position: int | None
 
 
-def steer(coder: "Coder", text: str, change: Change, label: str | None, count: int) -> Steering:
-    from factorize.coding.coder import token_at
+def steer(coder: TextCoder, text: str, change: Change, label: str | None, count: int) -> Steering:
     from factorize.model.head import Head
 
     model, factor, layer = coder.model, change.factor, change.layer
@@ -107,12 +129,12 @@ def steer(coder: "Coder", text: str, change: Change, label: str | None, count: i
         if (token := token_at(text, table, change.position)) is None:
             raise FactorizeError("That word is not among the tokens that the model sees. Choose another --word.")
         chosen = slice(token, token + 1)
-    before = coder.solve(coder.normalize(model.states([ids], [layer])[0], layer))[:, [factor]].toarray()[:, 0]
+    before = coder.dictionary.encode(model.states([ids], [layer])[0], layer)[:, [factor]].toarray()[:, 0]
     after = before.copy()
     after[chosen] = change.scale * before[chosen] + change.add
     if not (change.add or before[chosen].any()):
         warn(f"Factor {factor} does not fire there at layer {layer}, so scaling it changes nothing. --add puts it in.")
-    shifts = np.outer(after - before, coder.dictionary.atoms[factor] * coder.scale(layer))
+    shifts = np.outer(after - before, coder.dictionary.direction(factor, layer))
     plain, steered = (head.logits_shifted(ids, target, layer, shift) for shift in (np.zeros_like(shifts), shifts))
     if not np.isfinite(steered).all():
         raise FactorizeError("So large a change makes the model's numbers overflow. Give a smaller one.")

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_matrix, vstack
 
-from factorize.analysis.reader import Reader
 from factorize.store.codes import stored_codes
+from factorize.store.reader import Reader
 from factorize.store.text import Source, text_shards
 
 
@@ -20,7 +20,7 @@ def source_array(sources: Sequence[Source], whole_ids: bool) -> pa.Array:
 
 def has_whole_ids(reader: Reader) -> bool:
     """A column has one type, so ids stay numbers only if all of them are."""
-    if not reader.folder.stage("collect")["settings"]["id_column"]:
+    if not reader.folder.stage("collect").settings["id_column"]:
         return False
     shards = text_shards(reader.folder, reader.layout)
     ids = (source.id for shard, windows in shards for window in windows for source in shard.sources(window))

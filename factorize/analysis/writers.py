@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from factorize.analysis.contexts import top_contexts
-from factorize.analysis.reader import Reader
-from factorize.coding.coder import Coder
-from factorize.coding.links import framed_pieces
-from factorize.coding.target import Gauge
+from factorize.analysis.links import framed_pieces
+from factorize.analysis.target import FactorActivation
+from factorize.analysis.text_coder import TextCoder
 from factorize.errors import FactorizeError
-from factorize.store.writers import Read, StoredWriters, Writer, Writers, WritingHead
+from factorize.store.factors import FACTORS
+from factorize.store.folder import Folder
+from factorize.store.reader import Reader
+from factorize.store.results import ResultKind, Results
 
 if TYPE_CHECKING:
     from factorize.model.writing import Gates, Spot
@@ -26,16 +28,59 @@ _RADIUS, _KEPT_SHARE = 16, 0.75  # a context is cut to so many tokens each way, 
 
 
 @dataclass(frozen=True)
+class Read:
+    piece: str
+    share: float  # of all that raises the factor through this head
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Both figures are the share of the activation that is lost without it."""
+
+    layer: int
+    estimate: float  # by the gradient
+    ablation: float
+
+
+@dataclass(frozen=True)
+class WritingHead(Writer):
+    head: int
+    reads: list[Read]
+    offset: int | None  # from the token, where most of what it writes is read at one distance
+
+
+@dataclass(frozen=True)
+class Writers:
+    factor: int
+    layer: int
+    contexts: int
+    heads: list[WritingHead]
+    feed_forward: list[Writer]
+    leading: float  # the share of the activation that is lost without all of `heads`
+    random: float  # and without as many others
+
+
+_WRITERS = ResultKind("writers", 1, Writers, lambda folder: {"top": folder.checksum_of("encode", FACTORS)})
+
+
+def stored_writers(folder: Folder, layer: int) -> Results[Writers]:
+    return Results(folder, _WRITERS, {"layer": layer})
+
+
+@dataclass(frozen=True)
 class _Context:
     spot: "Spot"
     pieces: list[str]  # of each position, special ones included
     position: int
 
 
-def _contexts(reader: Reader, gauge: Gauge, gates: "Gates") -> list[_Context]:
+def _contexts(reader: Reader, coder: TextCoder, activation_of: FactorActivation, gates: "Gates") -> list[_Context]:
     from factorize.model.writing import Spot
 
-    found, tokenizer = top_contexts(reader, [(gauge.factor, gauge.layer)], _CONTEXTS), gauge.coder.model.tokenizer
+    found, tokenizer = (
+        top_contexts(reader, [(activation_of.factor, activation_of.layer)], _CONTEXTS),
+        coder.model.tokenizer,
+    )
 
     def cut(radius: int) -> list[_Context]:
         contexts = []
@@ -46,8 +91,8 @@ def _contexts(reader: Reader, gauge: Gauge, gates: "Gates") -> list[_Context]:
             contexts.append(_Context(Spot(table[:, 0], token), pieces, len(tokenizer.prefix) + token))
         return contexts
 
-    short, whole = cut(_RADIUS), cut(gauge.coder.window)
-    kept = gauge.of(gates.states([context.spot for context in short], np.ones((len(short), gates.count))))
+    short, whole = cut(_RADIUS), cut(coder.window)
+    kept = activation_of(gates.states([context.spot for context in short], np.ones((len(short), gates.count))))
     enough = kept >= _KEPT_SHARE * np.array([context.activation for context in found])
     return [(short if is_enough else whole)[at] for at, is_enough in enumerate(enough)]
 
@@ -68,28 +113,30 @@ def _reading(contexts: list[_Context], links: list[np.ndarray]) -> tuple[list[Re
     return reads, next((offset for offset, amount in offsets.items() if 2 * amount > total), None)
 
 
-def _falls(gauge: Gauge, gates: "Gates", spots: list["Spot"], closed: list[np.ndarray]) -> list[float]:
+def _falls(
+    activation_of: FactorActivation, gates: "Gates", spots: list["Spot"], closed: list[np.ndarray]
+) -> list[float]:
     """The share of the activation that each trial loses. It closes the gates (spots, any number) that it lists."""
     opened = np.ones((1 + len(closed), len(spots), gates.count))
     for trial, numbers in zip(opened[1:], closed, strict=True):
         np.put_along_axis(trial, np.broadcast_to(numbers, (len(spots), numbers.shape[-1])), 0, axis=1)
-    left = gauge.of(gates.states(spots * len(opened), opened.reshape(-1, gates.count)))
+    left = activation_of(gates.states(spots * len(opened), opened.reshape(-1, gates.count)))
     whole, *others = left.reshape(len(opened), -1).sum(axis=1).tolist()
     return [1 - other / whole if whole else 0.0 for other in others]
 
 
-def _trace(reader: Reader, coder: Coder, factor: int, layer: int) -> Writers:
+def _trace(reader: Reader, coder: TextCoder, factor: int, layer: int) -> Writers:
     from factorize.model.writing import Gates
 
-    gauge, gates = Gauge(coder, factor, layer), Gates(coder.attention, layer)
-    contexts = _contexts(reader, gauge, gates)
+    activation_of, gates = FactorActivation(coder.dictionary, factor, layer), Gates(coder.attention, layer)
+    contexts = _contexts(reader, coder, activation_of, gates)
     choosing, confirming = contexts[::2], [context.spot for context in contexts[1::2] or contexts]
     activations: list[np.ndarray] = []
 
     def gradients(states: np.ndarray) -> np.ndarray:
-        codes = gauge.codes(states)
-        activations.append(gauge.activations(codes))
-        return gauge.gradients(codes)
+        found, slopes = activation_of.with_gradients(states)
+        activations.append(found)
+        return slopes
 
     slopes = sorted(gates.slopes([context.spot for context in choosing], gradients), key=lambda found: found[0])
     summed = np.sum([np.concatenate([links.sum(axis=1), feeds]) for _, links, feeds in slopes], axis=0)
@@ -99,15 +146,13 @@ def _trace(reader: Reader, coder: Coder, factor: int, layer: int) -> Writers:
     leaders = np.concatenate([heads, order[order >= gates.heads][:LEADERS]])
     random = np.random.default_rng([factor, layer])
     drawn = random.permuted(np.tile(np.sort(others), (_DRAWS, len(confirming), 1)), axis=2)[..., : len(heads)]
-    falls = _falls(gauge, gates, confirming, [*leaders[:, None], heads, *drawn])
+    falls = _falls(activation_of, gates, confirming, [*leaders[:, None], heads, *drawn])
     figures = {gate: (float(estimates[gate]), fall) for gate, fall in zip(leaders.tolist(), falls, strict=False)}
     writing = []
     for head in heads.tolist():
-        (block, place), reading = (
-            coder.attention.name(head),
-            _reading(choosing, [links[head] for _, links, _ in slopes]),
-        )
-        writing.append(WritingHead(block, *figures[head], place, *reading))
+        block, number = coder.attention.name(head)
+        reading = _reading(choosing, [links[head] for _, links, _ in slopes])
+        writing.append(WritingHead(block, *figures[head], number, *reading))
     blocks = [Writer(gate - gates.heads + 1, *both) for gate, both in figures.items() if gate >= gates.heads]
     return Writers(factor, layer, len(contexts), writing, blocks, falls[len(leaders)], float(np.mean(falls[-_DRAWS:])))
 
@@ -122,11 +167,11 @@ def why_untraceable(reader: Reader, factor: int, layer: int) -> str | None:
     return None
 
 
-def find_writers(reader: Reader, load_coder: Callable[[], Coder], factor: int, layer: int) -> Writers:
+def find_writers(reader: Reader, load_coder: Callable[[], TextCoder], factor: int, layer: int) -> Writers:
     """They are stored, and the model is loaded only if they are not yet."""
     if reason := why_untraceable(reader, factor, layer):
         raise FactorizeError(reason)
-    stored = StoredWriters(reader.folder, layer)
+    stored = stored_writers(reader.folder, layer)
     if (found := stored.read().get(factor)) is None:
         found = _trace(reader, load_coder(), factor, layer)
         stored.keep({factor: found}, "The factor's writers are")

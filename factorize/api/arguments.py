@@ -1,19 +1,18 @@
-"""Checks on what callers pass, which may be anything."""
+"""Checks on the texts, positions and methods that callers pass, which may be anything."""
 
-import math
-from collections.abc import Callable, Iterable
-from numbers import Real
+from collections.abc import Iterable
 
-from factorize.analysis.reader import check_count
-from factorize.coding.words import find_word
+from factorize.analysis.attribution import SAMPLES, Method
+from factorize.api.numbers import check_count
 from factorize.config import PathLike
 from factorize.corpus.passages import valid_text
+from factorize.corpus.words import find_word
 from factorize.errors import FactorizeError
 
-Numbers = int | Iterable[int]
 Paths = PathLike | Iterable[PathLike]
 
 MOST_CHARACTERS = 1_000_000  # of the texts of one question
+_MOST_SAMPLES = 100_000
 
 
 def check_strings(**given: object) -> None:
@@ -46,14 +45,10 @@ def find_position(text: str, word: str | None, occurrence: int, position: int | 
     return int(position)
 
 
-def check_number(value: object, flag: str) -> float:
-    if not (isinstance(value, Real) and math.isfinite(value)):
-        raise FactorizeError(f"{flag} must be a finite number; got {value!r}.")
-    return float(value)
-
-
-def distinct_numbers(numbers: Numbers, check: Callable[[int], int], kind: str) -> list[int]:
-    listed = numbers if isinstance(numbers, Iterable) and not isinstance(numbers, str) else [numbers]
-    if not (found := list(dict.fromkeys(map(check, listed)))):
-        raise FactorizeError(f"Give at least one {kind}.")
-    return found
+def check_method(name: str, samples: int | None = None, seed: int = 0) -> Method:
+    if not isinstance(name, str) or (name := name.lower()) not in SAMPLES:
+        raise FactorizeError(f"There is no method {name!r}. Choose one of: {', '.join(SAMPLES)}.")
+    if samples is not None and SAMPLES[name] is None:
+        raise FactorizeError(f"The method {name!r} takes out each token once, so it takes no --samples.")
+    samples = None if samples is None else check_count(samples, "--samples", 2, _MOST_SAMPLES)
+    return Method(name, samples or SAMPLES[name], check_count(seed, "--seed", 0))

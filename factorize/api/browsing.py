@@ -4,19 +4,18 @@ from typing import Any
 
 from factorize.analysis import distribution, explanation
 from factorize.analysis.atom_map import Point, atom_map
-from factorize.analysis.attribution import DEFAULT_METHOD, Method
+from factorize.analysis.attribution import DEFAULT_METHOD
 from factorize.analysis.contexts import Context, contexts_at
-from factorize.analysis.reader import check_count
-from factorize.analysis.writers import find_writers
-from factorize.api.arguments import check_texts
+from factorize.analysis.links import Links, links_of
+from factorize.analysis.writers import Writers, find_writers, stored_writers
+from factorize.api.arguments import check_method, check_texts
+from factorize.api.numbers import check_count
 from factorize.api.run import Run, open_run
-from factorize.coding.links import Links, links_of
 from factorize.config import PathLike
 from factorize.errors import FactorizeError
 from factorize.progress import silent
 from factorize.store.folder import Folder
-from factorize.store.studies import stored_studies
-from factorize.store.writers import StoredWriters, Writers
+from factorize.studies.pages import stored_studies
 from factorize.views import pages
 from factorize.views.study_page import Element, elements
 
@@ -77,7 +76,7 @@ class BrowsedRun(Run):
     ) -> tuple[list[Context], int]:
         """And how many there are in all."""
         factor, layer = self._at(factor, layer)
-        found = self.top_contexts(factor, layer, offset + limit)[offset:]
+        found = self.top_contexts(factor, layer, min(offset + limit, self._folder.settings("encode").contexts))[offset:]
         total = int((self._reader.top_list(layer).tokens[factor] >= 0).sum())
         return [*distribution.shade(self._reader, found)] if shaded else found, total
 
@@ -87,12 +86,15 @@ class BrowsedRun(Run):
     def weights(self, factor: int, layer: int, token: int) -> list[explanation.TokenWeight]:
         """Of any token of the corpus. They are stored, as those of `top_contexts` are."""
         token = check_count(token, "token", 0, self._reader.layout.tokens - 1)
-        contexts, method = contexts_at(self._reader, [(token, *self._at(factor, layer), 0)]), Method.of(DEFAULT_METHOD)
+        contexts, method = (
+            contexts_at(self._reader, [(token, *self._at(factor, layer), 0)]),
+            check_method(DEFAULT_METHOD),
+        )
         return explanation.explain_contexts(self._reader, lambda: self._coder, contexts, method, silent)[0].tokens
 
     def stored_writers(self, factor: int, layer: int) -> Writers | None:
         factor, layer = self._at(factor, layer)
-        return StoredWriters(self._folder, layer).read().get(factor)
+        return stored_writers(self._folder, layer).read().get(factor)
 
     def writers(self, factor: int, layer: int) -> Writers:
         return find_writers(self._reader, lambda: self._coder, *self._at(factor, layer))

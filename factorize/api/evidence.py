@@ -8,20 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from factorize.analysis import comparison, evaluation, probing
-from factorize.analysis.advice import advise
-from factorize.analysis.reader import Reader, check_count
+from factorize.analysis import comparison, probing
+from factorize.analysis.evaluation import measure
+from factorize.analysis.evaluation.advice import advise
+from factorize.analysis.evaluation.result import EVALUATION, Evaluation
 from factorize.analysis.samples import LoadModel, Sample, corpus_sample, run_sample
-from factorize.api.arguments import Paths, check_number, check_strings
-from factorize.coding.alignment import PIECES
-from factorize.coding.model_source import ModelSource
+from factorize.api.arguments import Paths, check_strings
+from factorize.api.numbers import check_count, check_number
 from factorize.config import READING, PathLike, Settings, flag, parse_count, parse_settings
 from factorize.corpus.examples import Example, read_examples
 from factorize.corpus.files import find_files
 from factorize.corpus.reading import Corpus
 from factorize.errors import FactorizeError
+from factorize.model.alignment import PIECES
+from factorize.model.source import ModelSource
 from factorize.progress import Report
-from factorize.store.evaluations import Evaluation, StoredEvaluation
+from factorize.store.reader import Reader
+from factorize.store.results import Results
 
 
 @dataclass(frozen=True)
@@ -64,16 +67,16 @@ def evaluate(
     reader: Reader, model: ModelSource, text: Text, layers: list[int], loss_tokens: int | str, report: Report
 ) -> Evaluation:
     load_model = partial(model.load_for, reader.folder)
-    dictionary, held_out = reader.dictionary.at_layers(layers), reader.layout.held_out
+    tol, held_out = reader.dictionary.tol, reader.layout.held_out
     asked = parse_count(loss_tokens, "--loss-tokens", 0)
     sample, key = text.sample(reader, load_model, held_out)
-    key |= {"layers": layers, "loss_tokens": sample.first(asked).tokens, "tol": reader.tol}
-    stored = StoredEvaluation(reader.folder, key)
+    key |= {"layers": layers, "loss_tokens": sample.first(asked).tokens, "tol": tol}
+    stored = Results(reader.folder, EVALUATION, key)
     if (found := stored.read().get(0)) is None:
-        training = run_sample(reader, load_model, ~held_out, evaluation.TRAINING_TOKENS * reader.folder.has("text"))
-        found = evaluation.evaluate(dictionary, sample, training, asked, reader.tol, model.device, report)
+        training = run_sample(reader, load_model, ~held_out, measure.TRAINING_TOKENS * reader.folder.has("text"))
+        found = measure.evaluate(reader.dictionary_on(model.device).at_layers(layers), sample, training, asked, report)
         stored.add({0: found})
-    return replace(found, warnings=advise(found, reader.tol))
+    return replace(found, warnings=advise(found, tol))
 
 
 def compare(

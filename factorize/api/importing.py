@@ -16,6 +16,7 @@ from factorize.errors import FactorizeError, warn
 from factorize.formats.atom_files import read_atoms
 from factorize.pipeline.stages import fill
 from factorize.store.folder import Folder
+from factorize.store.manifest import ModelIdentity
 from factorize.store.writer import holds_run
 
 
@@ -37,9 +38,38 @@ def import_dictionary(
     atoms_in: str | None = None,
     **settings: Any,
 ) -> Run:
-    """A whole run whose atoms are those in `path`. Its codes are our lasso codes, not their encoder's.
+    """Make a whole run whose atoms are someone else's. Its codes are our lasso codes, and not their encoder's.
 
-    The other arguments are those of `create_run`. Without a corpus, the text is that of `demo`.
+    Without a corpus or texts, the text is that of `demo`.
+
+    Parameters
+    ----------
+    path : path
+        A `.npy`, `.npz` or `.safetensors` file, or a folder that SAELens or sparsify wrote.
+    corpus : path or list of paths, optional
+        Files, folders or globs that hold the text.
+    out : path
+        The run's folder.
+    texts : iterable of str, optional
+        Strings, or rows with a text column, in place of `corpus`.
+    model : str, path or tuple
+        The model that the atoms are for: a Hub name, a folder or a loaded `(model, tokenizer)`.
+    tensor : str, optional
+        The name of the atoms' matrix, if the file has several matrices.
+    atoms_in : str, optional
+        `rows` or `columns`, if the matrix is square.
+    **settings
+        The other arguments of `create_run`, apart from those that only training uses.
+
+    Returns
+    -------
+    Run
+        The finished run.
+
+    Examples
+    --------
+    >>> atoms = run.export("npz", "atoms.npz")
+    >>> factorize.import_dictionary(atoms, "corpus.txt", "runs/imported", model=(model, tokenizer))
     """
     if out is None:
         raise FactorizeError('A run needs a folder, as in import_dictionary("atoms.npy", out="runs/theirs", ...).')
@@ -48,14 +78,12 @@ def import_dictionary(
         raise FactorizeError("Say which model the atoms are for, with --model.")
     chosen = Settings(**job.asked)
 
-    def identity() -> dict[str, Any]:
-        return (
-            folder.manifest["model"] if folder else job.model.load(chosen.model, chosen.revision, chosen.dtype).identity
-        )
+    def identity() -> ModelIdentity:
+        return folder.manifest.model if folder else job.model.load(chosen.model, chosen.revision, chosen.dtype).identity
 
-    layers = chosen.layers or (folder.stage("collect")["asked"].get("layers") if folder else None)
-    atoms = read_atoms(path, tensor, atoms_in, layers, lambda: identity()["width"])
-    _check_model(atoms.model, identity()["name"])
+    layers = chosen.layers or (folder.stage("collect").asked.get("layers") if folder else None)
+    atoms = read_atoms(path, tensor, atoms_in, layers, lambda: identity().width)
+    _check_model(atoms.model, identity().name)
     job = replace(job, imported=atoms, asked={**parse_settings({"layers": layers or atoms.layers}), **job.asked})
     job.say(
         "plan",
@@ -63,7 +91,7 @@ def import_dictionary(
         "atoms. They are not those of the encoder that the atoms came with.",
     )
     if corpus is None and texts is None:
-        if folder and (folder.is_finished("collect") or folder.manifest["corpus"]["files"]):
+        if folder and (folder.is_finished("collect") or folder.manifest.corpus.files):
             return Run(fill(out, job), job.model)
         job.say("plan", "No corpus is given, so the contexts are from Python's language reference.")
         texts = demo_texts()

@@ -10,10 +10,10 @@ from typing import Any
 
 from factorize.api.arguments import Paths
 from factorize.api.run import Run
-from factorize.coding.model_source import ModelSource
 from factorize.config import ABOUT, STAGES, PathLike, Settings, gather_settings, parse_settings
 from factorize.corpus.reading import Corpus
 from factorize.errors import FactorizeError
+from factorize.model.source import ModelSource
 from factorize.pipeline.job import Job
 from factorize.pipeline.stages import branch, fill
 from factorize.progress import Report, silent
@@ -68,10 +68,38 @@ def create_run(
     progress: Report | None = None,
     **settings: Any,
 ) -> Run:
-    """Collect, train, encode and index into the folder `out`.
+    """Collect a model's states, train a dictionary, encode every token and index the result.
 
-    `corpus` is files, folders or globs; `texts` is any iterable of strings instead. `model` is a Hub name, a folder
-    or a loaded `(model, tokenizer)`. Keywords go over the TOML file `config`, and that over the `preset`.
+    After an interruption, the same call resumes. On a finished run it only checks the files.
+
+    Parameters
+    ----------
+    corpus : path or list of paths, optional
+        Files, folders or globs that hold the text.
+    out : path
+        The run's folder.
+    texts : iterable of str, optional
+        Strings, or rows with a text column, in place of `corpus`.
+    model : str, path or tuple, optional
+        A Hub name, a folder or a loaded `(model, tokenizer)`. By default, BERT-base.
+    preset : str, optional
+        Settings to start from: `demo`, `bert`, `gpt2` or `paper`.
+    config : path, optional
+        A TOML file of settings, which go over the preset's.
+    progress : callable, optional
+        It is called with a `Progress` as the work goes on.
+    **settings
+        Any flag of `factorize run` as a keyword, such as `max_tokens="100k"`, `factors=2000` or `sparsity=48`. These go
+        over the file's.
+
+    Returns
+    -------
+    Run
+        The finished run.
+
+    Examples
+    --------
+    >>> run = factorize.create_run("corpus.txt", "runs/mine", preset="bert", seed=1)
     """
     keywords = {**settings, "model": model, "preset": preset, "config": config, "progress": progress}
     return _start(STAGES, corpus, out, texts, keywords)
@@ -80,33 +108,123 @@ def create_run(
 def collect(
     corpus: Paths | None = None, out: PathLike | None = None, *, texts: Iterable[str] | None = None, **settings: Any
 ) -> Run:
-    """The first stage alone, with the arguments of `create_run`. Settings of later stages are kept for them.
+    """Run the first stage alone: read the corpus, and store the model's states.
 
     For a run that has its text, no corpus is needed: its missing or damaged states are stored again.
+
+    Parameters
+    ----------
+    corpus : path or list of paths, optional
+        Files, folders or globs that hold the text.
+    out : path
+        The run's folder.
+    texts : iterable of str, optional
+        Strings, or rows with a text column, in place of `corpus`.
+    **settings
+        The other arguments of `create_run`. Settings of later stages are kept for those stages.
+
+    Returns
+    -------
+    Run
+        The run, which is ready for `train`.
+
+    Examples
+    --------
+    >>> run = factorize.collect("corpus.txt", "runs/states", preset="bert")
     """
     return _start(("collect",), corpus, out, texts, settings)
 
 
 def train(run: PathLike, out: PathLike | None = None, **settings: Any) -> Run:
-    """Learn the dictionary. With `out`, in a new run that shares the states of `run`."""
+    """Run the second stage alone: learn the dictionary from the stored states.
+
+    Parameters
+    ----------
+    run : Run or path
+        The run.
+    out : path, optional
+        A folder for a new run, which shares the states of `run` and leaves that run as it is.
+    **settings
+        The flags of `factorize train` as keywords, such as `factors`, `sparsity` or `seed`; and `progress`.
+
+    Returns
+    -------
+    Run
+        The run that has the dictionary, which is ready for `encode`.
+
+    Examples
+    --------
+    >>> other = factorize.train("runs/bert", "runs/sparser", sparsity=4)
+    """
     job = make_job(("train",), run, settings)
     return Run(fill(run, job) if out is None else branch(run, out, job), job.model)
 
 
 def encode(run: PathLike, **settings: Any) -> Run:
-    """Code every token at every layer, and find each factor's importance and top contexts."""
+    """Run the third stage alone: code every token at every layer, and find each factor's importance and top contexts.
+
+    Parameters
+    ----------
+    run : Run or path
+        The run.
+    **settings
+        The flags of `factorize encode` as keywords, such as `contexts` or `tol`; and `progress`.
+
+    Returns
+    -------
+    Run
+        The run, which is ready for `index`.
+
+    Examples
+    --------
+    >>> factorize.encode("runs/again", contexts=20)
+    """
     job = make_job(("encode",), run, settings)
     return Run(fill(run, job), job.model)
 
 
 def index(run: PathLike, *, progress: Report | None = None) -> Run:
-    """Prepare the top contexts for `Run.search`."""
+    """Run the fourth stage alone: prepare the top contexts for `Run.search`.
+
+    Parameters
+    ----------
+    run : Run or path
+        The run.
+    progress : callable, optional
+        It is called with a `Progress` as the work goes on.
+
+    Returns
+    -------
+    Run
+        The finished run.
+
+    Examples
+    --------
+    >>> factorize.index(factorize.encode("runs/again"))
+    """
     job = make_job(("index",), run, {"progress": progress})
     return Run(fill(run, job), job.model)
 
 
 def demo(out: PathLike = "runs/demo", **settings: Any) -> Run:
-    """A small run of MiniLM on the language reference that comes with Python."""
+    """Make a small run of MiniLM on the language reference that comes with Python, in about a minute.
+
+    Parameters
+    ----------
+    out : path
+        The run's folder.
+    **settings
+        The other arguments of `create_run`.
+
+    Returns
+    -------
+    Run
+        The finished run.
+
+    Examples
+    --------
+    >>> factorize.demo("runs/demo", max_tokens="5k").highlights()
+    """
     from factorize.corpus.demo import demo_texts
 
     return create_run(out=out, texts=demo_texts(), **{"preset": "demo", **settings})

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import typer
 
 import factorize
+from factorize.cli.flags import PROCESS, given, numbers, with_settings
 from factorize.cli.options import (
-    PROCESS,
     Count,
     FactorNumber,
     Factors,
@@ -16,11 +16,9 @@ from factorize.cli.options import (
     MovedModel,
     Occurrence,
     RunPath,
-    given,
-    numbers,
-    with_settings,
 )
-from factorize.cli.output import console, note, print_json, wrote
+from factorize.cli.output import console, note, print_json, show, wrote
+from factorize.cli.progress_bars import showing_progress
 
 ROWS_ON_A_TERMINAL = 40
 
@@ -30,10 +28,7 @@ def info(run: RunPath, as_json: Json = False) -> None:
     from factorize.views.terminal import info_table
 
     found = factorize.open_run(run).info()
-    if as_json:
-        print_json(found)
-    else:
-        console().print(info_table(found))
+    show(found, as_json, lambda _: info_table(found))
 
 
 def factors(
@@ -80,7 +75,6 @@ def top(
     **settings: Any,
 ) -> None:
     """Show the contexts that fire a factor most, at its peak layer or at several side by side."""
-    from factorize.cli.progress_bars import showing_progress
     from factorize.views.terminal import context_tables, factor_heading
     from factorize.views.weights import explained_contexts
 
@@ -88,8 +82,6 @@ def top(
     layers, screen = numbers(layer, "--layer"), console()
     with showing_progress() as progress:
         contexts = opened.top_contexts(factor, layers, n, explain=explain, method=method, progress=progress)
-    if n > (kept := opened.info().settings["contexts"]):
-        note(f"This run keeps {kept} contexts for each factor and layer.")
     if as_json:
         print_json(contexts)
         return

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.options import PROCESS, Json, Layers, MovedModel, RunPath, given, numbers, with_settings
-from factorize.cli.output import console, note, print_json
+from factorize.cli.flags import PROCESS, given, numbers, with_settings
+from factorize.cli.options import Json, Layers, MovedModel, RunPath
+from factorize.cli.output import note, show
+from factorize.cli.progress_bars import showing_progress
 from factorize.config import READING
 
 if TYPE_CHECKING:
@@ -44,17 +46,13 @@ def evaluate(
     **settings: Any,
 ) -> None:
     """Measure the dictionary at each layer, beside random atoms and PCA, and say what to change."""
-    from factorize.cli.progress_bars import showing_progress
     from factorize.views.evidence import evaluation_view
 
     opened = _open(run, model, settings)
     options = {"layers": numbers(layer, "--layer"), "max_tokens": max_tokens, "loss_tokens": loss_tokens, "out": out}
     with showing_progress() as progress:
         found = opened.evaluate(corpus or None, progress=progress, **given(options | settings))
-    if as_json:
-        print_json(found)
-    else:
-        console().print(evaluation_view(found))
+    show(found, as_json, lambda _: evaluation_view(found))
     for warning in found.warnings:
         note(warning, "warning: ", "bold yellow")
 
@@ -75,17 +73,13 @@ def compare(
     **settings: Any,
 ) -> None:
     """Match the factors of two runs one to one, and give the share that recurs. Each keeps its best match."""
-    from factorize.cli.progress_bars import showing_progress
     from factorize.views.evidence import comparison_view
 
-    opened, second, screen = _open(run, model, settings), factorize.open_run(other), console()
+    opened, second = _open(run, model, settings), factorize.open_run(other)
     options = {"threshold": threshold, "max_tokens": max_tokens, "out": out}
     with showing_progress() as progress:
         found = opened.compare(second, corpus or None, progress=progress, **given(options | settings))
-    if as_json:
-        print_json(found)
-    else:
-        screen.print(comparison_view(screen, found, _namer(opened), _namer(second), n))
+    show(found, as_json, lambda screen: comparison_view(screen, found, _namer(opened), _namer(second), n))
     if found.silent:
         note(f"{found.silent:,} factor(s) do not fire on these tokens, so they cannot recur by activations.")
 
@@ -117,15 +111,11 @@ def probe(
     **settings: Any,
 ) -> None:
     """Find the one factor that best predicts a label at each layer, and score it beside baselines."""
-    from factorize.cli.progress_bars import showing_progress
     from factorize.views.evidence import probes_view
 
-    opened, screen = _open(run, model, settings), console()
+    opened = _open(run, model, settings)
     options = {"column": column, "word": word, "test": test, "layers": numbers(layer, "--layer"), "piece": piece}
     options |= {"max_examples": max_examples, "out": out}
     with showing_progress() as progress:
         found = opened.probe(files, label or None, seed=seed, progress=progress, **given(options | settings))
-    if as_json:
-        print_json(found)
-    else:
-        screen.print(probes_view(screen, found, _namer(opened)))
+    show(found, as_json, lambda screen: probes_view(screen, found, _namer(opened)))

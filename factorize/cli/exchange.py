@@ -5,22 +5,11 @@ from typing import Annotated, Any
 import typer
 
 import factorize
+from factorize.cli.flags import PROCESS, given, numbers, with_settings
 from factorize.cli.make import fill, suggest_next
-from factorize.cli.options import (
-    PROCESS,
-    Config,
-    Factors,
-    Json,
-    Layers,
-    MovedModel,
-    NewRun,
-    OptionalCorpus,
-    RunPath,
-    given,
-    numbers,
-    with_settings,
-)
+from factorize.cli.options import Config, Factors, Json, Layers, MovedModel, NewRun, OptionalCorpus, RunPath
 from factorize.cli.output import wrote
+from factorize.cli.progress_bars import showing_progress
 from factorize.config import EXPORT_FORMATS, names_of
 
 _FORMAT = f"{', '.join(EXPORT_FORMATS)}; by default as PATH ends."
@@ -47,8 +36,6 @@ def export(
     **settings: Any,
 ) -> None:
     """Write factors, their contexts and codes for other tools, or a small run for other people."""
-    from factorize.cli.progress_bars import showing_progress
-
     opened = factorize.open_run(run, model=model, **given(settings))
     limits: dict[str, Any] = {"factors": numbers(factor, "--factor"), "layers": numbers(layer, "--layer"), "n": n}
     with showing_progress() as progress:

@@ -6,20 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.options import (
-    PROCESS,
-    Config,
-    Corpus,
-    Json,
-    MovedModel,
-    NewRun,
-    OptionalCorpus,
-    Preset,
-    RunPath,
-    given,
-    with_settings,
-)
+from factorize.cli.flags import PROCESS, given, with_settings
+from factorize.cli.options import Config, Corpus, Json, MovedModel, NewRun, OptionalCorpus, Preset, RunPath
 from factorize.cli.output import command, console, print_json, suggest
+from factorize.cli.progress_bars import showing_progress
 from factorize.config import ABOUT, names_of
 from factorize.errors import FactorizeError
 from factorize.ranks import launched_rank
@@ -29,7 +19,6 @@ if TYPE_CHECKING:
 
 
 def fill(call: Callable[..., "Run"], as_json: bool, *arguments: Any, **keywords: Any) -> "Run":
-    from factorize.cli.progress_bars import showing_progress
     from factorize.views.terminal import info_table
 
     with showing_progress() as progress:

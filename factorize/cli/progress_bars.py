@@ -4,9 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-
-from rich import progress as bars
-from rich.table import Column
+from typing import Any
 
 from factorize.cli.output import messages, note
 from factorize.progress import Progress, Report, duration_text
@@ -19,7 +17,7 @@ class _Task:
     started: float
     done_at_start: int  # a resumed task's rate counts only the work done now
     logged: float
-    bar: bars.TaskID
+    bar: Any  # rich's number for it
 
     def describe(self, event: Progress) -> str:
         elapsed = time.monotonic() - self.started
@@ -40,11 +38,13 @@ class _Task:
 
 @contextmanager
 def showing_progress() -> Iterator[Report]:
+    from rich import progress as bars, table  # only here, so that a command's help does not wait for it
+
     screen = messages()
     columns = (
         bars.TextColumn("{task.description:<7}", style="bold", markup=False),
         bars.BarColumn(16),
-        bars.TextColumn("{task.fields[text]}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+        bars.TextColumn("{task.fields[text]}", markup=False, table_column=table.Column(no_wrap=True, ratio=1)),
     )
     tasks: dict[str, _Task] = {}
     display = bars.Progress(

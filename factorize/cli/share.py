@@ -6,8 +6,10 @@ from typing import Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.options import PROCESS, Json, MovedModel, RunPath, given, with_settings
+from factorize.cli.flags import PROCESS, given, with_settings
+from factorize.cli.options import Json, MovedModel, RunPath
 from factorize.cli.output import note, print_json, wrote
+from factorize.cli.progress_bars import showing_progress
 from factorize.progress import Progress
 
 
@@ -49,8 +51,6 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write the explorer as one file that opens offline."""
-    from factorize.cli.progress_bars import showing_progress
-
     with showing_progress() as progress:
         factorize.open_run(run).report(out, n=n, overwrite=overwrite, progress=progress)
     wrote(out, as_json)

@@ -5,8 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from factorize.cli.options import PROCESS, Factors, Json, Layers, given, numbers, with_settings
-from factorize.cli.output import console, note, print_json
+from factorize.cli.flags import PROCESS, given, numbers, with_settings
+from factorize.cli.options import Factors, Json, Layers
+from factorize.cli.output import note, show
+from factorize.cli.progress_bars import showing_progress
 from factorize.config import READING
 
 app = typer.Typer(no_args_is_help=True, help="Study a model's geometry, and find the factors that carry it.")
@@ -40,17 +42,13 @@ def _command(name: str, about: str, files: str, reading: Sequence[str], needs_fi
         **options: Any,
     ) -> None:
         from factorize.api.studies import conduct
-        from factorize.cli.progress_bars import showing_progress
         from factorize.views.study_terminal import study_view
 
         options |= {"model": model, "run": run, "out": out, "layers": numbers(layer, "--layer"), "overwrite": overwrite}
         options |= {"heads": options.pop("head", None), "factors": numbers(options.pop("factor", None), "--factor")}
         with showing_progress() as progress:
             found, draft = conduct(name, files or None, seed=seed, progress=progress, **given(options))
-        if as_json:
-            print_json(found)
-        else:
-            console().print(study_view(draft.finding, draft.sections))
+        show(found, as_json, lambda _: study_view(draft.finding, draft.sections))
         note(f"Wrote {out}; open its index.html." if out else "--out DIR writes the figures and a page.")
 
     command.__annotations__["files"] = Annotated[list[str], typer.Argument(metavar="FILE...", help=files)]

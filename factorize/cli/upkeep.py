@@ -8,6 +8,7 @@ import typer
 import factorize
 from factorize.cli.options import Json, RunPath
 from factorize.cli.output import console, note, print_json
+from factorize.cli.progress_bars import showing_progress
 from factorize.progress import size_text
 
 _DAMAGED = 1  # the exit status; 2 is for a mistake in the command
@@ -15,7 +16,6 @@ _DAMAGED = 1  # the exit status; 2 is for a mistake in the command
 
 def verify(run: RunPath, as_json: Json = False) -> None:
     """Check every file against its checksum, and say how to rebuild what is damaged."""
-    from factorize.cli.progress_bars import showing_progress
     from factorize.views.terminal import verification_text
 
     with showing_progress() as progress:

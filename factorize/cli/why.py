@@ -1,6 +1,7 @@
 """The commands that ask why a factor fires, and what it does."""
 
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any
 
@@ -8,8 +9,8 @@ import typer
 
 import factorize
 from factorize.cli.ask import ROWS_ON_A_TERMINAL
+from factorize.cli.flags import PROCESS, given, numbers, with_settings
 from factorize.cli.options import (
-    PROCESS,
     Count,
     FactorNumber,
     Factors,
@@ -19,14 +20,18 @@ from factorize.cli.options import (
     MovedModel,
     Occurrence,
     RunPath,
-    given,
-    numbers,
-    with_settings,
 )
-from factorize.cli.output import command, console, note, print_json, suggest
+from factorize.cli.output import command, console, note, print_json, show, suggest
+from factorize.cli.progress_bars import showing_progress
 from factorize.errors import FactorizeError
 
 PeakLayer = Annotated[int | None, typer.Option("--layer", metavar="L", help="By default the factor's peak.")]
+
+
+def _heading(run: "factorize.Run", factor: int) -> Callable[[Any], Any]:
+    from factorize.views.terminal import factor_heading
+
+    return lambda _: factor_heading(run.factor(factor), run.layers)
 
 
 @with_settings(*PROCESS)
@@ -46,14 +51,12 @@ def inspect(
     """Show any text as sums of factors, token by token and layer by layer."""
     from factorize.views.inspection import comparison_view, sums_view
 
-    opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
+    opened = factorize.open_run(run, model=model, **given(settings))
     tokens: list[Any] = opened.inspect(texts, word, occurrence=occurrence, layer=numbers(layer, "--layer"))
-    if as_json:
-        print_json(tokens)
-    elif word is not None and len(texts) > 1:
-        screen.print(comparison_view(screen, tokens, texts, cache(opened.factor), n))
+    if word is not None and len(texts) > 1:
+        show(tokens, as_json, lambda screen: comparison_view(screen, tokens, texts, cache(opened.factor), n))
     else:
-        screen.print(sums_view(screen, tokens, cache(opened.factor), n))
+        show(tokens, as_json, lambda screen: sums_view(screen, tokens, cache(opened.factor), n))
 
 
 @with_settings(*PROCESS)
@@ -76,18 +79,13 @@ def explain(
     **settings: Any,
 ) -> None:
     """Weigh each token of a text by how much it makes a factor fire on one word."""
-    from factorize.views.terminal import factor_heading
     from factorize.views.weights import explanation_view
 
-    opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
+    opened = factorize.open_run(run, model=model, **given(settings))
     found = opened.explain(
         factor, text, word, occurrence=occurrence, layer=layer, method=method, samples=samples, seed=seed
     )
-    if as_json:
-        print_json(found)
-    else:
-        screen.print(factor_heading(opened.factor(factor), opened.layers))
-        screen.print(explanation_view(screen, found) if found.activation else f"activation 0 at layer {found.layer}")
+    show(found, as_json, _heading(opened, factor), lambda screen: explanation_view(screen, found))
 
 
 @with_settings(*PROCESS)
@@ -100,7 +98,6 @@ def levels(
     **settings: Any,
 ) -> None:
     """Measure how much context the later factors need, which makes each mid or high."""
-    from factorize.cli.progress_bars import showing_progress
     from factorize.views.terminal import factor_table
 
     opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
@@ -130,15 +127,10 @@ def neighbors(
 ) -> None:
     """List the factors near a factor in direction, those that fire with it, and the words that it promotes."""
     from factorize.views.effects import neighbors_view
-    from factorize.views.terminal import factor_heading
 
-    opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
+    opened = factorize.open_run(run, model=model, **given(settings))
     found = opened.neighbors(factor, layer=layer, n=n, vocabulary=vocabulary)
-    if as_json:
-        print_json(found)
-    else:
-        screen.print(factor_heading(opened.factor(factor), opened.layers))
-        screen.print(neighbors_view(screen, found))
+    show(found, as_json, _heading(opened, factor), lambda screen: neighbors_view(screen, found))
 
 
 @with_settings(*PROCESS)
@@ -163,16 +155,11 @@ def steer(
 ) -> None:
     """Scale, remove or add a factor at a layer, and show how the model's prediction changes."""
     from factorize.views.effects import steering_view
-    from factorize.views.terminal import factor_heading
 
     if remove and scale is not None:
         raise FactorizeError("Give --remove or --scale, not both: --remove is a scale of 0.")
-    opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
+    opened = factorize.open_run(run, model=model, **given(settings))
     found = opened.steer(
         factor, text, word, occurrence=occurrence, scale=0 if remove else scale, add=add, layer=layer, n=n
     )
-    if as_json:
-        print_json(found)
-    else:
-        screen.print(factor_heading(opened.factor(factor), opened.layers))
-        screen.print(steering_view(found))
+    show(found, as_json, _heading(opened, factor), lambda _: steering_view(found))

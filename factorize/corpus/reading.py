@@ -75,11 +75,8 @@ class Corpus:
 
     def check(self, settings: Settings) -> None:
         """Read the start of each file, so that a missing column or a wrong encoding shows before long work."""
-        starts = [
-            next((True for p in read_file(file, settings) if p.text.strip()), False)
-            for file in self.files
-            if file.is_file()
-        ]
+        plain = [file for file in self.files if file.is_file()]
+        starts = [any(passage.text.strip() for passage in read_file(file, settings)) for file in plain]
         if self.files and len(starts) == len(self.files) and not any(starts):
             raise self.empty()
 

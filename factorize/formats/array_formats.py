@@ -24,7 +24,7 @@ def write_safetensors(selection: Selection, path: Path) -> None:
     """It holds only numbers, so the lists of strings go into its metadata, as JSON."""
     arrays = {name: np.asarray(values, order="C") for name, values in selection.arrays().items()}
     metadata = {name: json.dumps(arrays.pop(name).tolist()) for name in ("labels", "levels")}
-    path.write_bytes(save(arrays, {**metadata, "model": selection.reader.folder.manifest["model"]["name"]}))
+    path.write_bytes(save(arrays, {**metadata, "model": selection.reader.folder.manifest.model.name}))
 
 
 def _append(file: h5py.File, name: str, values: Any) -> None:
@@ -61,7 +61,7 @@ def _write_codes(selection: Selection, file: h5py.File, layer: int) -> None:
 def write_hdf5(selection: Selection, path: Path) -> None:
     reader = selection.reader
     with path.open("w+b") as stream, h5py.File(stream, "w") as file:
-        file.attrs["model"] = reader.folder.manifest["model"]["name"]
+        file.attrs["model"] = reader.folder.manifest.model.name
         for name, values in selection.arrays().items():
             file[name] = values.astype(h5py.string_dtype()) if np.asarray(values).dtype.kind == "U" else values
         for name in ("tokens", "activations"):

@@ -16,7 +16,7 @@ from factorize.formats.tensor_files import OPENERS, Tensors, open_tensors
 from factorize.pipeline.imported import ImportedAtoms
 from factorize.sparse.learner import unit_rows
 from factorize.store.documents import read_document
-from factorize.store.manifest import MANIFEST
+from factorize.store.parts import MANIFEST
 
 _FOLDER_WEIGHTS = (WEIGHTS, "sae.safetensors")
 _IN_ROWS = ("atoms", "W_dec")
@@ -54,15 +54,10 @@ def _choose(tensors: Tensors, wanted: str | None, path: Path) -> str:
     known = [name for name in (*_IN_ROWS, *_IN_COLUMNS) if name in matrices]
     chosen = [wanted] if wanted in matrices else [] if wanted else known[:1] or matrices
     if len(chosen) != 1:
-        listed = (
-            ", ".join(
-                f"{repr(name[:40]) if name else 'an array of shape'} {shape}"
-                for name, shape in list(tensors.shapes.items())[:12]
-            )
-            or "nothing"
-        )
+        first = list(tensors.shapes.items())[:12]
+        listed = ", ".join(f"{repr(name[:40]) if name else 'an array of shape'} {shape}" for name, shape in first)
         cure = "Name the atoms' matrix with --tensor" if matrices else "Atoms are a matrix, with one in each row"
-        raise FactorizeError(f"{path} holds {listed}. {cure}.")
+        raise FactorizeError(f"{path} holds {listed or 'nothing'}. {cure}.")
     return chosen[0]
 
 

@@ -5,9 +5,9 @@ import re
 
 from factorize.analysis.factors import Factor, highlights
 from factorize.analysis.info import RunInfo, describe_run
-from factorize.analysis.reader import Reader
 from factorize.formats.selection import Selection
 from factorize.store.folder import Folder
+from factorize.store.reader import Reader
 from factorize.version import __version__
 
 _SHOWN = 8
@@ -74,7 +74,7 @@ def card(export: Folder, selection: Selection) -> str:
             f"# Factors of {_plain(info.model.rpartition('/')[2])}",
             "One sparse dictionary for the hidden states of all these layers, by the method of Yun, Chen, Olshausen "
             f"and LeCun (2021, arXiv 2103.15949). Exported by factorize {__version__}.",
-            _facts(info, export.manifest["corpus"]["files"]),
+            _facts(info, export.manifest.corpus.files),
             "## Use",
             "`RUN` is this folder, or its name on the Hub.",
             '```sh\nfactorize serve RUN\nfactorize inspect RUN "Any text of yours."\n'

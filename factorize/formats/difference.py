@@ -8,14 +8,11 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.linalg import norm
 
 from factorize.analysis.samples import Sample, corpus_sample, run_sample
-from factorize.coding.normalization import Normalization
-from factorize.coding.quality import Tally, fit
 from factorize.config import Settings
 from factorize.corpus.demo import demo_texts
 from factorize.corpus.reading import Corpus
+from factorize.dictionary.fit import FitSums, Reconstruction, fit
 from factorize.formats.selection import Selection
-from factorize.sparse.rebuilding import Rebuilt
-from factorize.sparse.solvers import make_solver
 
 _STATES = 2048
 
@@ -32,7 +29,7 @@ class Coded:
 
 
 # From some states to the other tool's codes, a column for each exported factor and in our units, and what it rebuilds.
-Encoder = Callable[[Coded], tuple[csr_matrix, np.ndarray]]
+OtherEncoder = Callable[[Coded], tuple[csr_matrix, np.ndarray]]
 
 
 def _sample(selection: Selection) -> Sample:
@@ -45,32 +42,31 @@ def _sample(selection: Selection) -> Sample:
 
 def coded_states(selection: Selection) -> Iterator[Coded]:
     """Of held-out text, where there is any."""
-    dictionary, reader = selection.reader.dictionary, selection.reader
-    solver, normalization = make_solver(dictionary.atoms), Normalization.of(dictionary)
+    dictionary = selection.reader.dictionary_on("cpu")
     parts: dict[int, list[np.ndarray]] = {}
     for layer, raw in _sample(selection).states(selection.layers):
         parts.setdefault(layer, []).append(raw)
-    for layer, place in zip(selection.layers, selection.places, strict=True):
+    for layer, layer_index in zip(selection.layers, selection.layer_indexes, strict=True):
         raw = np.concatenate(parts[layer])
-        states = normalization.apply(raw, place)
-        ordinary = ~normalization.outliers(states, place)
-        codes = solver.solve(states[ordinary], dictionary.penalty, reader.tol).codes
-        yield Coded(layer, raw[ordinary], dictionary.mean[place], dictionary.scale[place], codes)
+        states = dictionary.normalize(raw, layer)
+        ordinary = ~dictionary.outliers(states, layer)
+        codes = dictionary.encode_normalized(states[ordinary])
+        yield Coded(layer, raw[ordinary], dictionary.mean[layer_index], dictionary.scale[layer_index], codes)
 
 
-def describe_difference(selection: Selection, layers: list[Coded], encode: Encoder) -> str:
+def describe_difference(selection: Selection, layers: list[Coded], encode: OtherEncoder) -> str:
     atoms, cosines = selection.reader.dictionary.atoms[selection.factors], []
-    tallies: tuple[list[Tally], list[Tally]] = ([], [])
+    sums: tuple[list[FitSums], list[FitSums]] = ([], [])
     for coded in layers:
         ours, (theirs, rebuilt) = coded.codes[:, selection.factors], encode(coded)
         states, rebuilt = ((raw - coded.mean) / coded.scale for raw in (coded.raw, rebuilt))
-        tallies[0].append(Tally.of(states, Rebuilt(theirs, rebuilt, None, 0.0)))
-        tallies[1].append(Tally.of(states, Rebuilt(ours, ours @ atoms, None, 0.0)))
+        sums[0].append(FitSums.of(states, Reconstruction(theirs, rebuilt, None, 0.0)))
+        sums[1].append(FitSums.of(states, Reconstruction(ours, ours @ atoms, None, 0.0)))
         products = np.asarray(ours.multiply(theirs).sum(axis=1))[:, 0]
         lengths = norm(ours, axis=1), norm(theirs, axis=1)
         either = np.maximum(*lengths) > 0
         cosines.append((products / np.maximum(lengths[0] * lengths[1], 1e-30))[either])
-    (their, our), measured = map(fit, tallies), np.concatenate(cosines)
+    (their, our), measured = map(fit, sums), np.concatenate(cosines)
     if not len(measured) or their["fvu"] is None:
         return "The run has too few states on which these factors fire to measure the difference."
     text = "the run's text" if selection.reader.folder.has("text") else "the demo's text"

@@ -9,7 +9,7 @@ from factorize.config import EXPORT_FORMATS, PathLike
 from factorize.errors import FactorizeError, warn
 from factorize.formats.selection import Selection
 from factorize.store.disk import replacing
-from factorize.store.manifest import CARD, LABELS, MANIFEST, RESULTS, STAGE_OF
+from factorize.store.parts import CARD, LABELS, MANIFEST, RESULTS, STAGE_OF
 
 # By name, so that a format does not wait for another's libraries.
 _WRITERS = {

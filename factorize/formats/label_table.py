@@ -1,19 +1,20 @@
 """Labels as a CSV table with the columns factor and label."""
 
 import csv
+from collections.abc import Callable
 from pathlib import Path
 
 from factorize.analysis.labels import clean_label, list_labels
-from factorize.analysis.reader import Reader
 from factorize.config import PathLike, Settings, parse_settings
 from factorize.corpus.files import kind
 from factorize.corpus.tables import read_columns, whole_cell
 from factorize.errors import FactorizeError
 from factorize.formats.text_formats import label_cell, label_of
 from factorize.store.disk import replacing
+from factorize.store.reader import Reader
 
 
-def read_labels(reader: Reader, given: PathLike, encoding: str) -> dict[int, str]:
+def read_labels(check_factor: Callable[[int], int], given: PathLike, encoding: str) -> dict[int, str]:
     """A row without a label is passed over, so that a whole table of factors, partly filled in, will do."""
     path, labels = Path(given).expanduser(), dict[int, str]()
     if kind(path) not in ("table", "text"):
@@ -23,7 +24,7 @@ def read_labels(reader: Reader, given: PathLike, encoding: str) -> dict[int, str
         try:
             if (number := whole_cell(cell)) is None:
                 raise FactorizeError(f"{cell[:40]!r} is not a factor's number.")
-            factor, label = reader.check_factor(number), clean_label(label_of(text.strip()))
+            factor, label = check_factor(number), clean_label(label_of(text.strip()))
             if label and labels.setdefault(factor, label) != label:
                 raise FactorizeError(f"Factor {factor} has another label further up. Keep one of them.")
         except FactorizeError as error:

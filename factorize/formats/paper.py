@@ -19,16 +19,17 @@ def write_npy(selection: Selection, path: Path) -> None:
     with path.open("wb") as file:
         np.save(file, np.ascontiguousarray(atoms.T))
     is_raw = not dictionary.mean.any() and (dictionary.scale == 1).all()
-    if is_raw and selection.has_all_factors:
+    if is_raw and selection.has_all_factors and dictionary.encoder == "lasso":
         return
     solver = make_solver(atoms)
 
     def encode(coded: Coded) -> tuple[csr_matrix, np.ndarray]:
         penalty = dictionary.penalty * float(np.sqrt(np.square(coded.scale).mean()))
-        codes = solver.solve(coded.raw, penalty, selection.reader.tol).codes
+        codes = solver.solve(coded.raw, penalty, dictionary.tol).codes
         return csr_matrix(codes @ diags(np.linalg.norm(atoms / coded.scale, axis=1))), codes @ atoms
 
-    cause = "only some of the atoms" if is_raw else "the atoms without the run's normalisation"
+    lacking = "encoder" if is_raw and selection.has_all_factors else "other atoms" if is_raw else "normalisation"
+    cause = f"atoms without the run's {lacking}"
     warn(
         f"A .npy holds {cause}, so coding raw states with it does not give this run's codes, even with the penalty "
         f"scaled to them. {describe_difference(selection, list(coded_states(selection)), encode)} "

@@ -52,8 +52,8 @@ def _iterations(selection: Selection, coded: Coded) -> int:
 
 
 def _write_layer(selection: Selection, coded: Coded, folder: Path) -> None:
-    model, decoder = selection.reader.folder.manifest["model"], _decoder(selection, coded)
-    is_t5 = str(model["config"].get("model_type")).endswith("t5")
+    model, decoder = selection.reader.folder.manifest.model, _decoder(selection, coded)
+    is_t5 = str(model.config.get("model_type")).endswith("t5")
     config = {
         "architecture": "matching_pursuit",
         "d_in": decoder.shape[1],
@@ -68,9 +68,9 @@ def _write_layer(selection: Selection, coded: Coded, folder: Path) -> None:
         "stop_on_duplicate_support": False,
         "metadata": {
             "sae_lens_version": _SAELENS_VERSION,
-            "model_name": model["name"],
+            "model_name": model.name,
             "hook_name": _hook_name(coded.layer, is_t5),
-            "context_size": selection.reader.folder.stage("collect")["settings"]["window"],
+            "context_size": selection.reader.folder.stage("collect").settings["window"],
             "prepend_bos": not is_t5,
             "model_from_pretrained_kwargs": {"center_writing_weights": False},  # which would shift every state
             "factorize_version": __version__,

@@ -8,10 +8,10 @@ import numpy as np
 
 from factorize.analysis.contexts import Context, top_contexts
 from factorize.analysis.factors import Factor, describe_factor
-from factorize.analysis.reader import Reader
 from factorize.errors import warn
 from factorize.progress import Progress, Report
 from factorize.store.codes import keeps_all_codes, shard_outliers, stored_codes
+from factorize.store.reader import Reader
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -37,7 +37,7 @@ class Selection:
         return self.factors == list(range(self.reader.factors))
 
     @property
-    def places(self) -> list[int]:
+    def layer_indexes(self) -> list[int]:
         return [self.reader.layers.index(layer) for layer in self.layers]
 
     def arrays(self) -> dict[str, Any]:
@@ -47,7 +47,7 @@ class Selection:
             "factors": self.factors,
             "layers": self.layers,
             "atoms": dictionary.atoms[self.factors],
-            "importance": self.reader.table.importance[self.factors][:, self.places],
+            "importance": self.reader.table.importance[self.factors][:, self.layer_indexes],
             "mean": dictionary.mean,
             "scale": dictionary.scale,
             "penalty": dictionary.penalty,
@@ -81,7 +81,7 @@ class Selection:
 
     def describe(self, factor: int) -> Factor:
         found = describe_factor(self.reader, factor)
-        return replace(found, importance=[found.importance[place] for place in self.places])
+        return replace(found, importance=[found.importance[layer_index] for layer_index in self.layer_indexes])
 
     def entries(self) -> Iterator[tuple[Factor, list[Context]]]:
         """Each factor with its contexts, layer by layer and best first."""

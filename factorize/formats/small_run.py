@@ -8,7 +8,9 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
+from factorize.analysis.matches import MATCHES
 from factorize.errors import FactorizeError, warn
 from factorize.formats.card import card
 from factorize.formats.selection import Selection
@@ -22,13 +24,13 @@ from factorize.store.folder import Folder
 from factorize.store.index import PROJECTION, ContextIndex, index_arrays
 from factorize.store.labels import Labels
 from factorize.store.layout import LAYOUT, layer_name, shard_name
-from factorize.store.manifest import CARD, LABELS, MANIFEST, RESULTS, STAGE_OF, part_of
-from factorize.store.matches import MATCHES
-from factorize.store.results import Results, stored_results
+from factorize.store.manifest import FileRecord
+from factorize.store.parts import CARD, LABELS, MANIFEST, RESULTS, STAGE_OF, part_of
+from factorize.store.results import Results, all_results
 from factorize.store.text import text_arrays, text_shards
 from factorize.store.writer import write_manifest
 
-_WITHOUT_TEXT = ("reach", "evaluation", "map", MATCHES, "positional", "senses", "writers")  # kinds of results
+_WITHOUT_TEXT = ("reach", "evaluation", "map", "matches", "positional", "senses", "writers")  # kinds of results
 
 
 def check_replaceable(path: Path, selection: Selection, overwrite: bool) -> None:
@@ -55,16 +57,12 @@ def _short_names(files: list[str]) -> dict[str, str]:
 
 class _Export:
     def __init__(self, selection: Selection, path: Path) -> None:
-        self._selection, self._path, self._reader, self._source = (
-            selection,
-            path,
-            selection.reader,
-            selection.reader.folder,
-        )
+        self._selection, self._path = selection, path
+        self._reader, self._source = selection.reader, selection.reader.folder
         self._manifest = copy.deepcopy(self._source.manifest)
-        self._stages, self._names = self._manifest["stages"], _short_names(self._manifest["corpus"]["files"])
+        self._stages, self._names = asdict(self._manifest.stages), _short_names(self._manifest.corpus.files)
         for stage in self._stages.values():
-            stage["files"] = {}
+            stage.files = {}
 
     def _put(self, name: str, arrays: Arrays | None = None) -> None:
         """Without `arrays`, the run's own file."""
@@ -75,7 +73,7 @@ class _Export:
         else:
             with path.open("wb") as file:
                 file.writelines(pack(arrays))
-        self._stages[STAGE_OF[part_of(name)]]["files"][name] = {"bytes": path.stat().st_size, "sha256": checksum(path)}
+        self._stages[STAGE_OF[part_of(name)]].files[name] = FileRecord(path.stat().st_size, checksum(path))
 
     def _write_text(self) -> None:
         for number, (shard, windows) in enumerate(text_shards(self._source, self._reader.layout)):
@@ -87,14 +85,14 @@ class _Export:
             self._put(shard_name("text", number), arrays)
 
     def _write_codes(self) -> None:
-        layout, places = self._reader.layout, self._selection.places
+        layout, layer_indexes = self._reader.layout, self._selection.layer_indexes
         for number in range(layout.shards):
             name = shard_name("codes", number)
-            if len(places) == len(self._reader.layers):
+            if len(layer_indexes) == len(self._reader.layers):
                 self._put(name)
             else:
                 shard = CodeShard.load(self._source, name, layout.tokens_in(number))
-                self._put(name, shard.at_places(places).arrays(self._selection.layers))
+                self._put(name, shard.at_layer_indexes(layer_indexes).arrays(self._selection.layers))
             self._selection.report(Progress("codes", number + 1, layout.shards, "shards"))
 
     def _write_lists(self, with_text: bool, with_index: bool) -> None:
@@ -107,12 +105,13 @@ class _Export:
         whole = map(reader.top_list, selection.layers)
         lists = [TopList(cut(top.tokens, -1), cut(top.activations, 0), cut(top.words, -1)) for top in whole]
         used = np.unique(np.concatenate([np.unique(top.words[top.words >= 0]) for top in lists]))
-        table = FactorTable(reader.table.importance[:, selection.places], reader.table.fired[:, selection.places])
+        table = FactorTable(
+            reader.table.importance[:, selection.layer_indexes], reader.table.fired[:, selection.layer_indexes]
+        )
         self._put(FACTORS, table.arrays([(reader.words[word], reader.pieces[word]) for word in used.tolist()]))
-        self._stages["encode"]["summary"] |= {
-            "l0": float(table.fired.sum() / reader.layout.tokens / len(lists)),
-            "dead": int(np.count_nonzero(~table.fired.any(axis=1))),
-        }
+        encoded = self._stages["encode"].summary
+        encoded.l0 = float(table.fired.sum() / reader.layout.tokens / len(lists))
+        encoded.dead = int(np.count_nonzero(~table.fired.any(axis=1)))
         contexts = []
         for layer, top in zip(selection.layers, lists, strict=True):
             words = np.searchsorted(used, top.words, "right").astype(np.int32) - 1
@@ -125,35 +124,35 @@ class _Export:
             selection.report(Progress("export", len(contexts), len(lists), "layers"))
         if with_index:
             self._put(PROJECTION)
-            self._stages["index"]["summary"]["contexts"] = contexts
+            self._stages["index"].summary.contexts = contexts
 
-    def _write_manifest(self, omitted: list[str]) -> None:
+    def _write_manifest(self, omitted: list[Any]) -> None:
         manifest, stages, layers = self._manifest, self._stages, self._selection.layers
         changes = {"layers": layers, "contexts": self._selection.contexts}
-        for settings in (stage[key] for stage in stages.values() for key in ("asked", "settings")):
+        for settings in (table for stage in stages.values() for table in (stage.asked, stage.settings)):
             settings |= {name: value for name, value in changes.items() if name in settings}
             if settings.get("dictionary"):
                 settings["dictionary"] = PurePath(settings["dictionary"]).name or "run"
-        held_out, encoded = stages["train"]["summary"]["held_out"], stages["encode"]["summary"]
-        held_out["layers"] = [entry for entry in held_out["layers"] if entry["layer"] in layers]
-        encoded["outliers"] = [
-            n for n, at in zip(encoded["outliers"], self._reader.layers, strict=False) if at in layers
-        ]
-        files = [] if "text" in omitted else manifest["corpus"]["files"]
-        manifest["corpus"]["files"] = [self._names.get(file, file) for file in files]
-        if manifest["imported"]:
-            manifest["imported"]["file"] = PurePath(manifest["imported"]["file"]).name
-        write_manifest(self._path, {**manifest, "omitted": omitted})
+        held_out, encoded = stages["train"].summary.held_out, stages["encode"].summary
+        held_out.layers = [entry for entry in held_out.layers if entry.layer in layers]
+        encoded.outliers = [n for n, at in zip(encoded.outliers, self._reader.layers, strict=False) if at in layers]
+        files = [] if "text" in omitted else manifest.corpus.files
+        manifest.corpus.files = [self._names.get(file, file) for file in files]
+        if manifest.imported:
+            manifest.imported.file = PurePath(manifest.imported.file).name
+        manifest.omitted = omitted
+        write_manifest(self._path, manifest)
 
     def _write_results(self, export: Folder) -> None:
         """Those that state a file's checksum get that of the exported file."""
         old, new = (folder.checksum_of("encode", FACTORS) for folder in (self._source, export))
-        for kind, version, settings, entries in stored_results(self._source):
-            if export.has("text") or kind in _WITHOUT_TEXT:
-                if kind == MATCHES:
+        for results in all_results(self._source):
+            if export.has("text") or results.kind.name in _WITHOUT_TEXT:
+                entries = results.read()
+                if results.kind.name == MATCHES.name:
                     entries = {n: _without_path(entry) for n, entry in entries.items()}
-                settings = {name: new if value == old else value for name, value in settings.items()}
-                Results(export, kind, version, settings, lambda entry: entry).add(entries)
+                settings = {name: new if value == old else value for name, value in results.settings.items()}
+                Results(export, results.kind, settings).add(entries)
 
     def write(self) -> None:
         selection, source = self._selection, self._source
@@ -187,7 +186,7 @@ def write_run(selection: Selection, path: Path) -> None:
         raise FactorizeError("Codes give their tokens away, so --with-codes cannot go with --no-text.")
     if selection.with_codes:
         folder.require_part("codes")
-    if PurePath(model := folder.manifest["model"]["name"]).is_absolute():
+    if PurePath(model := folder.manifest.model.name).is_absolute():
         warn(f"The export names its model by the folder {model}. Others will need a copy of that, and --model.")
     contexts = selection.contexts if selection.with_text else 1  # the lists are then empty
     _Export(replace(selection, layers=sorted(selection.layers), contexts=contexts), path).write()

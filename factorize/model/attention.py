@@ -31,7 +31,7 @@ class Input:
     """One passage, or two with the special tokens that part them."""
 
     ids: np.ndarray  # without the special tokens round them
-    between: range = range(0)  # the places in `ids` of those that part them
+    between: range = range(0)  # the positions in `ids` of those that part them
 
 
 class _Catching(TorchFunctionMode):
@@ -61,7 +61,7 @@ class Attention:
         shapes: list[torch.Size] = []
         inputs = self.tensors([Input(np.full(5, model.tokenizer.blank))])
         watch = self.watching(lambda _, maps: shapes.append(maps.shape))
-        model.trunk.read([model.depth], lambda *_: None, watch, **inputs)
+        model.backbone.read([model.depth], lambda *_: None, watch, **inputs)
         if len(shapes) != model.depth or len(set(shapes)) > 1 or shapes[0][2] != inputs["input_ids"].shape[1]:
             raise FactorizeError(
                 f"{model.name} gives no attention maps: not every block of it has heads that weigh all tokens by a "
@@ -72,7 +72,7 @@ class Attention:
         self.longest = min(model.max_window, isqrt(_MOST_ENTRIES // self.heads))
 
     def name(self, head: int) -> tuple[int, int]:
-        """Its layer and its place there, both from 1."""
+        """Its layer and its number there, both from 1."""
         return int(head) // self.per_block + 1, int(head) % self.per_block + 1
 
     def number(self, layer: int, head: int) -> int:
@@ -91,7 +91,7 @@ class Attention:
 
     def tensors(self, inputs: Sequence[Input]) -> dict[str, Tensor]:
         """The model's arguments, padded on the right."""
-        tokenizer, config = self.model.tokenizer, self.model.trunk.module.config
+        tokenizer, config = self.model.tokenizer, self.model.backbone.module.config
         ids, mask, _ = self.model.pad([given.ids for given in inputs])
         found = {"input_ids": ids, "attention_mask": mask}
         if any(given.between for given in inputs) and 0 < tokenizer.second_type < getattr(config, "type_vocab_size", 0):
@@ -101,17 +101,17 @@ class Attention:
             found["token_type_ids"] = tokenizer.second_type * (
                 torch.arange(ids.shape[1]) >= torch.tensor(seconds)[:, None]
             )
-        return {name: tensor.to(self.model.trunk.device) for name, tensor in found.items()}
+        return {name: tensor.to(self.model.backbone.device) for name, tensor in found.items()}
 
     @contextmanager
     def watching(self, on_maps: OnMaps) -> Iterator[None]:
-        """For a pass that has sole use of the trunk, which is then left as it came."""
-        module, catching = self.model.trunk.module, _Catching(on_maps)
+        """For a pass that has sole use of the backbone, which is then left as it came."""
+        module, catching = self.model.backbone.module, _Catching(on_maps)
         with ExitStack() as undo:
             if (usual := module.config._attn_implementation) != "eager":
                 module.set_attn_implementation("eager")
                 undo.callback(module.set_attn_implementation, usual)
-            for number, block in enumerate(self.model.trunk.blocks):
+            for number, block in enumerate(self.model.backbone.blocks):
                 undo.enter_context(
                     block.register_forward_pre_hook(lambda *_, at=number: setattr(catching, "block", at))
                 )
@@ -137,16 +137,16 @@ class Attention:
             maps = np.empty((len(batch), model.depth, self.per_block, size, size), np.float32)
             states = np.empty((len(batch), len(read), size, model.width), np.float32)
 
-            def keep(into: np.ndarray, place: int, found: Tensor) -> None:
-                into[:, place] = found.float().cpu().numpy()
+            def keep(into: np.ndarray, layer_index: int, found: Tensor) -> None:
+                into[:, layer_index] = found.float().cpu().numpy()
 
-            def take(place: int, found: Tensor) -> None:
-                keep(states, place, model.finite(found.float(), read[place]))
+            def take(layer_index: int, found: Tensor) -> None:
+                keep(states, layer_index, model.finite(found.float(), read[layer_index]))
 
-            model.trunk.read(read, take, self.watching(lambda block, found: keep(maps, block, found)), **given)
-            flat, places = maps.reshape(len(batch), self.heads, size, size), [*map(read.index, layers)]
+            model.backbone.read(read, take, self.watching(lambda block, found: keep(maps, block, found)), **given)
+            flat, layer_indexes = maps.reshape(len(batch), self.heads, size, size), [*map(read.index, layers)]
             ends = given["attention_mask"].sum(dim=1).tolist()
-            return [(flat[row, :, :end, :end], states[row, places, :end]) for row, end in enumerate(ends)]
+            return [(flat[row, :, :end, :end], states[row, layer_indexes, :end]) for row, end in enumerate(ends)]
 
         return self._batches(inputs, work)
 
@@ -155,7 +155,7 @@ class Attention:
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Each input's number, with the derivative of its summed loss by its maps (heads, from, to).
 
-        `pose` gives what the model sees of an input, the places in it that are asked, and the right answers.
+        `pose` gives what the model sees of an input, the positions in it that are asked, and the right answers.
         """
         model, head = self.model, Head(self.model)
 
@@ -165,7 +165,7 @@ class Attention:
             given, maps = self.tensors(seen), list[Tensor]()
             size, before = given["input_ids"].shape[1], len(model.tokenizer.prefix)
             wanted = torch.from_numpy(np.concatenate([row * size + before + at for row, at in enumerate(asked)]))
-            with model.trunk.hooked({}, model.whole, gradients=True):
+            with model.backbone.hooked({}, model.whole, gradients=True):
                 with self.watching(lambda _, found: maps.append(tracked(found))):
                     logits = head.project(given, wanted)
                 right = torch.from_numpy(np.concatenate(answers)).long().to(logits.device)

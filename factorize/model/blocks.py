@@ -47,7 +47,7 @@ def _remembering(block: nn.Module, number: int, outputs: list[Any]) -> Iterator[
             vars(block)["forward"] = own
 
 
-class Trunk:
+class Backbone:
     """A model without its head or decoder."""
 
     def __init__(self, model: Any) -> None:
@@ -87,7 +87,7 @@ class Trunk:
     def hooked(
         self, hooks: Mapping[int, Hook], whole: Any = None, gradients: bool = False, outputs: list[Any] | None = None
     ) -> Iterator[None]:
-        """Sole use of the trunk, or of the `whole` model round it, which is then left as it came.
+        """Sole use of the backbone, or of the `whole` model round it, which is then left as it came.
 
         `outputs` has those of the first blocks for the same input, which are then not run. The others' are added.
         """
@@ -116,17 +116,17 @@ class Trunk:
         /,
         **inputs: Tensor,
     ) -> None:
-        """Call `take(place in layers, states)` for each layer, in a pass that runs inside `watch`.
+        """Call `take(layer_index, states)` for each layer, in a pass that runs inside `watch`.
 
         Gradients are also kept if an input asks for them.
         """
 
-        def deliver(place: int, states: Tensor) -> None:
-            take(place, states)
-            if layers[place] == max(layers):
+        def deliver(layer_index: int, states: Tensor) -> None:
+            take(layer_index, states)
+            if layers[layer_index] == max(layers):
                 raise _Enough
 
-        hooks = {layer: partial(deliver, place) for place, layer in enumerate(layers)}
+        hooks = {layer: partial(deliver, layer_index) for layer_index, layer in enumerate(layers)}
         gradients = gradients or any(given.requires_grad for given in inputs.values())
         with self.hooked(hooks, gradients=gradients), watch or nullcontext(), suppress(_Enough):
             self.module(**{name: given.to(self.device) for name, given in inputs.items()})

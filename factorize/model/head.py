@@ -32,12 +32,12 @@ class Head:
     ) -> torch.Tensor:
         """float32 (tokens, vocabulary), at `tokens`, which count through `windows`. All windows are one batch."""
         ids, mask, real = self._model.pad(windows)
-        with self._model.trunk.hooked(hooks, self._model.whole, outputs=outputs):
+        with self._model.backbone.hooked(hooks, self._model.whole, outputs=outputs):
             return self.project({"input_ids": ids, "attention_mask": mask}, real[tokens])
 
     def project(self, inputs: Mapping[str, torch.Tensor], wanted: torch.Tensor) -> torch.Tensor:
         """The same at the flat positions `wanted`, for a caller that has sole use of the model."""
-        whole, device = self._model.whole, self._model.trunk.device
+        whole, device = self._model.whole, self._model.backbone.device
         # The projection to the vocabulary costs as much as several blocks, so it gets only the states wanted.
         projection, wanted = whole.get_output_embeddings(), wanted.to(device)
         with projection.register_forward_pre_hook(lambda _, given: given[0].flatten(0, 1)[None, wanted]):

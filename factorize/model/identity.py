@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from factorize.store.manifest import ModelIdentity
+
 # Parts of the names of config entries that have no bearing on states.
 _IMMATERIAL = re.compile(
     "drop|_name_or_path|dtype|version|cache|output_|return_|_token_id|label|init|problem_type|summary_|tie_"
@@ -38,11 +40,11 @@ def material_config(config: Any) -> dict[str, Any]:
     }
 
 
-def differences(stored: dict[str, Any], found: dict[str, Any]) -> list[str]:
+def differences(stored: ModelIdentity, found: ModelIdentity) -> list[str]:
     """How two identities differ; empty for the same model."""
-    if stored["commit"] is not None and (stored["name"], stored["commit"]) == (found["name"], found["commit"]):
+    if stored.commit is not None and (stored.name, stored.commit) == (found.name, found.commit):
         return []
-    different = [part for part in ("weights", "tokenizer") if stored[part] != found[part]]
+    different = [part for part in ("weights", "tokenizer") if getattr(stored, part) != getattr(found, part)]
     # Only entries that both have are compared, since a library release may add or drop some.
-    changed = [name for name, value in stored["config"].items() if found["config"].get(name, value) != value]
+    changed = [name for name, value in stored.config.items() if found.config.get(name, value) != value]
     return [*different, f"config ({', '.join(changed[:3])})"] if changed else different

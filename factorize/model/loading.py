@@ -8,32 +8,22 @@ from typing import Any
 
 import torch
 
+from factorize.devices import choose_device
 from factorize.errors import FactorizeError, first_line
 from factorize.model.transformer import Transformer
 
 
-def choose_device(name: str) -> str:
-    if name == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        torch.zeros(1, device=name).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise FactorizeError(
-            f"The device {name!r} cannot be used ({first_line(error)[:60]}...). Give --device cpu, cuda or cuda:N."
-        ) from None
-    return "cpu" if torch.device(name).type == "cpu" else name
-
-
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Without the progress bars, and the report that the checkpoint's head goes unused."""
+def _unobtrusive() -> Iterator[None]:
+    """Load without progress bars or reports, and leave torch's random state as it is, though some weights are drawn."""
     from transformers.utils import logging
 
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        yield
+        with torch.random.fork_rng(devices=[]):
+            yield
     finally:
         logging.set_verbosity(level)
         if bars:
@@ -51,7 +41,7 @@ def load_model(name: str, revision: str | None, dtype: str, device: str, trust_r
     elif folder.is_absolute() or name.startswith((".", "~")):
         raise FactorizeError(f"There is no model folder {name}. Give the folder's present path with --model.")
     try:
-        with _quiet():
+        with _unobtrusive():
             commit = None if folder.is_dir() else Path(cached_file(name, "config.json", revision=revision)).parent.name
             options = {"revision": commit, "trust_remote_code": trust_remote_code}
             config = transformers.AutoConfig.from_pretrained(name, **options)
@@ -82,24 +72,26 @@ def load_model(name: str, revision: str | None, dtype: str, device: str, trust_r
 
 
 def _load_whole(options: dict[str, Any], model: Transformer) -> Any:
-    """The checkpoint's head, put on the trunk that is loaded already. None if any of its weights would be random."""
+    """The checkpoint's head, put on the backbone that is loaded already. None if any of its weights would be random."""
     import transformers
 
-    trunk = model.trunk.module
+    backbone = model.backbone.module
     loader = transformers.AutoModelForCausalLM if model.causal else transformers.AutoModelForMaskedLM
     try:
-        with _quiet():
-            whole, report = loader.from_pretrained(model.name, dtype=trunk.dtype, output_loading_info=True, **options)
+        with _unobtrusive():
+            whole, report = loader.from_pretrained(
+                model.name, dtype=backbone.dtype, output_loading_info=True, **options
+            )
     except ValueError:  # the family has no class with such a head
         return None
     except OSError as error:
         raise FactorizeError(f"Cannot load the output head of {model.name!r}: {first_line(error)}") from None
-    if report["missing_keys"] or type(whole.base_model) is not type(trunk):
+    if report["missing_keys"] or type(whole.base_model) is not type(backbone):
         return None
     if whole.get_output_embeddings().weight is whole.get_input_embeddings().weight:
-        whole.get_output_embeddings().weight = trunk.get_input_embeddings().weight
-    setattr(whole, whole.base_model_prefix, trunk)
-    return whole.to(model.trunk.device)
+        whole.get_output_embeddings().weight = backbone.get_input_embeddings().weight
+    setattr(whole, whole.base_model_prefix, backbone)
+    return whole.to(model.backbone.device)
 
 
 def adopt_model(pair: Any) -> Transformer:

@@ -27,15 +27,15 @@ def pose(model: Transformer, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, n
     return seen, asked, ids[asked]
 
 
-class Exam:
+class SplicedLoss:
     """Losses are in nats, summed over each window's `predictions`. A splice runs only the blocks after it."""
 
     def __init__(self, model: Transformer, windows: Sequence[np.ndarray], layers: Sequence[int]) -> None:
         self._seen, asked, answers = zip(*(pose(model, ids) for ids in windows), strict=True)
         firsts = np.cumsum([0, *map(len, windows)])
         self._asked = np.concatenate([first + tokens for first, tokens in zip(firsts, asked, strict=False)])
-        self._answers = torch.from_numpy(np.concatenate(answers)).long().to(model.trunk.device)
-        self._head, self._real = Head(model), model.pad(windows)[2].to(model.trunk.device)
+        self._answers = torch.from_numpy(np.concatenate(answers)).long().to(model.backbone.device)
+        self._head, self._real = Head(model), model.pad(windows)[2].to(model.backbone.device)
         self._outputs: list[Any] = []
         self.predictions = np.array([len(tokens) for tokens in asked])
         self.states: dict[int, np.ndarray] = {}  # (tokens, width), those of masks included

@@ -54,7 +54,16 @@ class OneDnnProducts(TorchFunctionMode):
 def _is_quicker() -> bool:
     processor = torch.cpu.get_capabilities()["cpu_name"] if hasattr(torch.cpu, "get_capabilities") else ""
     is_slowed = "AMD" in processor and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return is_slowed and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return is_slowed and torch.backends.mkl.is_available() and _is_usable()
+
+
+def _is_usable() -> bool:
+    """oneDNN's operator is private to torch, so a release may drop or change it. Then the public one is used."""
+    given, weight, bias = torch.arange(12, dtype=torch.float32, device="cpu").view(3, 2, 2)
+    try:
+        return torch.equal(_linear(given, weight, bias[0]), torch.nn.functional.linear(given, weight, bias[0]))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def quick_products(device: torch.device) -> AbstractContextManager:

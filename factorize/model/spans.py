@@ -26,7 +26,7 @@ def masked_states(model: Transformer, spans: Sequence[Span], layer: int) -> torc
     before = len(model.tokenizer.prefix)
     for row, span in zip(mask, spans, strict=True):
         row[before : before + span.first] = row[before + span.end : before + len(span.ids)] = 0
-    states = model.trunk.states(layer, input_ids=ids, attention_mask=mask)
+    states = model.backbone.states(layer, input_ids=ids, attention_mask=mask)
     return states[range(len(spans)), [before + span.token for span in spans]]
 
 
@@ -37,8 +37,8 @@ def cut_states(model: Transformer, spans: Sequence[Span], layer: int) -> torch.T
         suffix = slice(before + len(span.ids), model.special_tokens + len(span.ids))
         kept = np.r_[:before, before + span.first : before + span.end, suffix]
         row[: len(kept)] = torch.from_numpy(kept)
-    positions += model.trunk.first_position()
-    states = model.trunk.states(layer, input_ids=ids, attention_mask=mask, position_ids=positions)
+    positions += model.backbone.first_position()
+    states = model.backbone.states(layer, input_ids=ids, attention_mask=mask, position_ids=positions)
     return states[range(len(spans)), [before + span.token - span.first for span in spans]]
 
 
@@ -59,7 +59,4 @@ class SpanReader:
         """(spans, width)"""
         model, read = self._model, cut_states if self.cuts else masked_states
         lengths = np.array([span.end - span.first if self.cuts else len(span.ids) for span in spans], int)
-        out = np.empty((len(spans), model.width), np.float32)
-        for batch, states in model.in_batches(lengths, lambda batch: read(model, [spans[n] for n in batch], layer)):
-            out[batch] = states.cpu().numpy()
-        return out
+        return model.rows_in_batches(lengths, model.width, lambda batch: read(model, [spans[n] for n in batch], layer))

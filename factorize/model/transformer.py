@@ -1,16 +1,21 @@
 """A model and its tokenizer: windows of token ids in, states out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from factorize.corpus.passages import valid_text
+from factorize.corpus.reading import read_strings
+from factorize.corpus.windows import Window, cut_passages
 from factorize.errors import FactorizeError
-from factorize.model.blocks import Trunk
+from factorize.model.blocks import Backbone
 from factorize.model.identity import hash_weights, material_config
 from factorize.model.tokenizer import Tokenizer
+from factorize.store.manifest import ModelIdentity
 
 _CPU_BATCH_TOKENS = 1536
 _GPU_BATCH_TOKENS = 16_384
@@ -41,33 +46,32 @@ class Transformer:
         self._whole = whole
         self.name = name or f"<a loaded {type(model).__name__}>"
         self.commit = commit
-        self.trunk = Trunk(model)
-        self.depth = len(self.trunk.blocks)
-        self.width, self.causal = self.trunk.probe()
+        self.backbone = Backbone(model)
+        self.depth = len(self.backbone.blocks)
+        self.width, self.causal = self.backbone.probe()
         self.tokenizer = Tokenizer(tokenizer, self.causal)
         self.special_tokens = len(self.tokenizer.prefix) + len(self.tokenizer.suffix)
         # An unset `model_max_length` is 1e30.
-        self.max_window = int(self.trunk.positions() or min(tokenizer.model_max_length, 1 << 20))
-        self.dtype = str(next(self.trunk.module.parameters()).dtype).removeprefix("torch.")
-        self.batch_tokens = _CPU_BATCH_TOKENS if self.trunk.device.type == "cpu" else _GPU_BATCH_TOKENS
-        self._embedded = self.trunk.module.get_input_embeddings().weight.shape[0]
+        self.max_window = int(self.backbone.positions() or min(tokenizer.model_max_length, 1 << 20))
+        self.dtype = str(next(self.backbone.module.parameters()).dtype).removeprefix("torch.")
+        self.batch_tokens = _CPU_BATCH_TOKENS if self.backbone.device.type == "cpu" else _GPU_BATCH_TOKENS
+        self._embedded = self.backbone.module.get_input_embeddings().weight.shape[0]
 
     @cached_property
-    def identity(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "commit": self.commit,
-            "weights": hash_weights(self.trunk.module),
-            "tokenizer": self.tokenizer.fingerprint(),
-            "config": material_config(self.trunk.module.config),
-            "depth": self.depth,
-            "width": self.width,
-            "causal": self.causal,
-        }
+    def identity(self) -> ModelIdentity:
+        module = self.backbone.module
+        content = hash_weights(module), self.tokenizer.fingerprint(), material_config(module.config)
+        return ModelIdentity(self.name, self.commit, *content, self.depth, self.width, self.causal)
 
     @cached_property
     def whole(self) -> Any:
         return self._whole(self)
+
+    def cut(self, texts: Iterable[str], window: int) -> list[tuple[int, Window]]:
+        """Return the texts' windows of up to `window` tokens, special ones included, each with its text's number."""
+        passages = (replace(passage, text=valid_text(passage.text)) for passage in read_strings(texts))
+        cut = cut_passages(passages, self.tokenizer, window - self.special_tokens)
+        return [(passage.row, part) for passage, parts in cut for part in parts]
 
     def pad(self, windows: Sequence[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Framed ids padded on the right, their mask, and the flat positions of the real tokens."""
@@ -104,6 +108,15 @@ class Transformer:
                 continue
             yield batch.tolist(), result
 
+    def rows_in_batches(
+        self, lengths: np.ndarray, width: int, work: Callable[[list[int]], torch.Tensor], most: int | None = None
+    ) -> np.ndarray:
+        """Return the float32 rows (windows, width) that `work` gives for each batch, in the windows' order."""
+        out = np.empty((len(lengths), width), np.float32)
+        for batch, rows in self.in_batches(lengths, work, most):
+            out[batch] = rows.numpy(force=True)
+        return out
+
     def read(
         self,
         windows: Sequence[np.ndarray],
@@ -112,7 +125,7 @@ class Transformer:
         advance: Callable[[int], None] = lambda _: None,
         framed: bool = False,
     ) -> None:
-        """Call `take(place in layers, tokens, states)` for each batch and layer, while the states are in the cache.
+        """Call `take(layer_index, tokens, states)` for each batch and layer, while the states are in the cache.
 
         Tokens count through `windows`; if `framed`, with the special ones round each. The states are float32
         (tokens, width), and the callee's to change.
@@ -124,12 +137,13 @@ class Transformer:
         def work(batch: list[int]) -> int:
             ids, mask, real = self.pad([windows[number] for number in batch])
             tokens = torch.from_numpy(np.concatenate([firsts[number] + np.arange(counts[number]) for number in batch]))
-            real = (mask.flatten().nonzero()[:, 0] if framed else real).to(self.trunk.device)
+            real = (mask.flatten().nonzero()[:, 0] if framed else real).to(self.backbone.device)
 
-            def deliver(place: int, states: torch.Tensor) -> None:
-                take(place, tokens, self.finite(states.flatten(0, 1).index_select(0, real).float(), layers[place]))
+            def deliver(layer_index: int, states: torch.Tensor) -> None:
+                rows = states.flatten(0, 1).index_select(0, real).float()
+                take(layer_index, tokens, self.finite(rows, layers[layer_index]))
 
-            self.trunk.read(layers, deliver, input_ids=ids, attention_mask=mask)
+            self.backbone.read(layers, deliver, input_ids=ids, attention_mask=mask)
             return len(tokens)
 
         for _, done in self.in_batches(lengths, work):
@@ -138,7 +152,9 @@ class Transformer:
     def states(self, windows: Sequence[np.ndarray], layers: Sequence[int]) -> np.ndarray:
         """float32 (layers, tokens, width), for the windows' tokens in order."""
         out = torch.empty(len(layers), sum(map(len, windows)), self.width, dtype=torch.float32)
-        self.read(windows, layers, lambda place, tokens, states: out[place].index_copy_(0, tokens, states.cpu()))
+        self.read(
+            windows, layers, lambda layer_index, tokens, states: out[layer_index].index_copy_(0, tokens, states.cpu())
+        )
         return out.numpy()
 
     def finite(self, states: torch.Tensor, layer: int) -> torch.Tensor:

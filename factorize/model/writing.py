@@ -35,7 +35,7 @@ class Gates:
     def __init__(self, attention: Attention, layer: int) -> None:
         self._attention, self._model, self._layer = attention, attention.model, layer
         self.heads = layer * attention.per_block
-        blocks = list(self._model.trunk.blocks)[:layer]
+        blocks = list(self._model.backbone.blocks)[:layer]
         # A mixture of experts has no one matrix through which all of its output goes.
         is_mixed = any("expert" in name for block in blocks for name, _ in block.named_modules())
         self._outputs = [] if is_mixed else [*map(_last_matrix, blocks)]
@@ -44,7 +44,7 @@ class Gates:
     def _states(self, spots: list[Spot], links: Tensor, feeds: Tensor) -> Tensor:
         """(spots, width). `links` (spots, heads, positions or 1) gate a head's attention to each position."""
         given, per_block = self._attention.tensors([Input(spot.ids) for spot in spots]), self._attention.per_block
-        device, size = self._model.trunk.device, given["input_ids"].shape[1]
+        device, size = self._model.backbone.device, given["input_ids"].shape[1]
         places = torch.tensor([len(self._model.tokenizer.prefix) + spot.token for spot in spots], device=device)
         is_token = (torch.arange(size, device=device) == places[:, None])[..., None]
 
@@ -64,7 +64,7 @@ class Gates:
                 yield
 
         found: list[Tensor] = []
-        self._model.trunk.read(
+        self._model.backbone.read(
             [self._layer], lambda _, states: found.append(states), gated(), links.requires_grad, **given
         )
         return found[0][torch.arange(len(spots)), places].float()
@@ -72,15 +72,12 @@ class Gates:
     def states(self, spots: Sequence[Spot], gates: np.ndarray) -> np.ndarray:
         """(spots, width), under `gates` (spots, count)."""
 
-        def work(batch: list[int]) -> np.ndarray:
+        def work(batch: list[int]) -> Tensor:
             rows = torch.tensor(gates[batch], dtype=torch.float32)
             links, feeds = rows[:, : self.heads, None], rows[:, self.heads :]
-            return self._states([spots[at] for at in batch], links, feeds).cpu().numpy()
+            return self._states([spots[at] for at in batch], links, feeds)
 
-        out = np.empty((len(spots), self._model.width), np.float32)
-        for batch, states in self._model.in_batches(np.array([len(spot.ids) for spot in spots]), work):
-            out[batch] = states
-        return out
+        return self._model.rows_in_batches(np.array([len(spot.ids) for spot in spots]), self._model.width, work)
 
     def slopes(
         self, spots: Sequence[Spot], gradients: Callable[[np.ndarray], np.ndarray]

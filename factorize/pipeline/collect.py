@@ -10,6 +10,7 @@ import numpy as np
 from factorize.pipeline.job import Job
 from factorize.store.arrays import Arrays, bounds_of
 from factorize.store.layout import LAYOUT, Layout, shard_name
+from factorize.store.manifest import CollectSummary
 from factorize.store.states import LARGEST_EXPONENT
 from factorize.store.text import read_token_ids
 from factorize.store.writer import Writer
@@ -27,12 +28,12 @@ def state_arrays(
     shape = (len(layers), sum(map(len, ids)))
     halves, exponents = room[: shape[0] * shape[1]].reshape(*shape, -1), np.empty(shape, np.int8)
 
-    def take(place: int, tokens: torch.Tensor, states: torch.Tensor) -> None:
+    def take(layer_index: int, tokens: torch.Tensor, states: torch.Tensor) -> None:
         largest = torch.maximum(states.amax(1), -states.amin(1))
         exponent = (torch.frexp(largest).exponent - LARGEST_EXPONENT).clamp_min(-120)
         states.mul_(torch.exp2(-exponent.float())[:, None])
-        halves[place, tokens.numpy()] = states.half().cpu().numpy()
-        exponents[place, tokens.numpy()] = exponent.cpu().numpy()
+        halves[layer_index, tokens.numpy()] = states.half().cpu().numpy()
+        exponents[layer_index, tokens.numpy()] = exponent.cpu().numpy()
 
     model.read(ids, layers, take, advance)
     return {"states": halves, "exponents": exponents, "ids": np.concatenate(ids)}
@@ -51,10 +52,7 @@ def collect(writer: Writer, job: Job) -> None:
         ids = read_token_ids(folder, layout, layout.stored_in(shard))
         writer.put(names[shard], state_arrays(model, ids, folder.layers, room, advance))
     writer.meet()
-    summary = {
-        "stored_tokens": int(sizes.sum()),
-        "held_out_tokens": int(layout.lengths[layout.held_out].sum()),
-        "seconds": time.perf_counter() - started,
-    }
+    held_out = int(layout.lengths[layout.held_out].sum())
+    summary = CollectSummary(int(sizes.sum()), held_out, time.perf_counter() - started)
     files = [LAYOUT, *(shard_name("text", shard) for shard in range(layout.shards)), *names]
     writer.lead(lambda: writer.finish("collect", files, summary))

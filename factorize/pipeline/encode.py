@@ -8,23 +8,23 @@ lists' windows at the end.
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from factorize.coding.normalization import OUTLIER_RATIO
 from factorize.config import Settings
+from factorize.dictionary.normalization import OUTLIER_RATIO
 from factorize.errors import warn
 from factorize.pipeline import forecast
 from factorize.pipeline.job import Job
-from factorize.pipeline.listing import Listing, Tally, keep_windows
+from factorize.pipeline.listing import CodeCounts, Listing, keep_windows
 from factorize.pipeline.settings import asked_of, encode_settings, freeze
 from factorize.pipeline.shard_coder import ShardCoder
 from factorize.ranks import Ranks
-from factorize.sparse.solvers import report_misses
+from factorize.sparse.problem import report_misses
 from factorize.store.codes import CodeShard
 from factorize.store.layout import Layout, shard_name
-from factorize.store.manifest import SCRATCH
+from factorize.store.manifest import EncodeSummary
+from factorize.store.parts import SCRATCH
 from factorize.store.writer import Writer
 
 
@@ -32,10 +32,10 @@ def _start(writer: Writer, layout: Layout, job: Job) -> Settings:
     folder = writer.folder
     settings = encode_settings({**asked_of(folder, "encode", job), "factors": folder.factors}, layout)
     folder.require_part("text")
-    if folder.stage("encode")["state"] == "planned":
+    if folder.stage("encode").state == "planned":
         forecast.check_list_memory(len(folder.layers), settings)
-        nonzeros = folder.stage("train")["summary"]["held_out"]["l0"]
-        needed = forecast.code_bytes(layout, len(folder.layers), settings, nonzeros)
+        trained = folder.manifest.stages.train.summary
+        needed = forecast.code_bytes(layout, len(folder.layers), settings, trained.held_out.l0 if trained else None)
         forecast.check_room(folder.path, needed, "move the run to a larger disk")
     return freeze(writer, "encode", job, settings)
 
@@ -46,7 +46,7 @@ def _code_shards(writer: Writer, layout: Layout, settings: Settings, job: Job) -
     forecast.check_list_memory(layers, replace(settings, factors=folder.factors))
     listing = Listing(layout, layers, folder.factors, settings.contexts, settings.importance_k)
     names = [shard_name("codes" if keeps_all else SCRATCH, number) for number in range(layout.shards)]
-    waiting, coder = writer.missing(names), ShardCoder(folder, layout, settings, job.model)
+    waiting, coder = writer.missing(names), ShardCoder(folder, layout, job.model)
     for number in job.ranks.portion(sorted(set(range(layout.shards)) - set(waiting))):
         listing.add(number, CodeShard.load(folder, names[number], layout.tokens_in(number)))
     advance = job.counter("encode", np.diff(layout.token_bounds[layout.shard_bounds]), waiting, passes=layers)
@@ -78,25 +78,21 @@ def _cut_down(writer: Writer, layout: Layout, listed: np.ndarray, ranks: Ranks) 
     writer.meet()
 
 
-def _summarize(tally: Tally, states: int, tol: float, job: Job) -> dict[str, Any]:
-    report_misses(tally.missed, states, tally.worst, tol)
-    if tally.outliers.any():
+def _summarize(totals: CodeCounts, states: int, tol: float, job: Job, seconds: float) -> EncodeSummary:
+    report_misses(totals.missed, states, totals.worst, tol)
+    if totals.outliers.any():
         job.say(
             "encode",
-            f"{tally.outliers.sum():,} of {states:,} states are outliers, over {OUTLIER_RATIO:g} times as long as "
+            f"{totals.outliers.sum():,} of {states:,} states are outliers, over {OUTLIER_RATIO:g} times as long as "
             "their layer's median. They have codes, but take no part in training, top contexts or importance.",
         )
-    factors = tally.fired.shape[1]
-    dead = int(np.count_nonzero(tally.fired.sum(axis=0) == 0))
+    factors = totals.fired.shape[1]
+    dead = int(np.count_nonzero(totals.fired.sum(axis=0) == 0))
     if dead > factors / 2:
         warn(f"{dead:,} of {factors:,} factors never fire. Use more text, fewer factors or a lower penalty.")
-    return {
-        "l0": float(tally.fired.sum() / states),
-        "dead": dead,
-        "outliers": tally.outliers.tolist(),
-        "missed": tally.missed,
-        "worst_violation": tally.worst,
-    }
+    return EncodeSummary(
+        float(totals.fired.sum() / states), dead, totals.outliers.tolist(), totals.missed, totals.worst, seconds
+    )
 
 
 def encode(writer: Writer, job: Job) -> None:
@@ -108,7 +104,7 @@ def encode(writer: Writer, job: Job) -> None:
 
     def finish() -> None:
         names = [*(shard_name("codes", number) for number in range(layout.shards)), *listing.write(writer)]
-        summary = _summarize(listing.tally, layout.tokens * len(listing.lists), settings.tol, job)
-        writer.finish("encode", names, {**summary, "seconds": time.perf_counter() - started})
+        states, seconds = layout.tokens * len(listing.lists), time.perf_counter() - started
+        writer.finish("encode", names, _summarize(listing.totals, states, settings.tol, job, seconds))
 
     writer.lead(finish)

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from factorize.coding.normalization import Normalization
 from factorize.config import DEFAULT_SPARSITY, Settings
+from factorize.dictionary.dictionary import Dictionary
+from factorize.dictionary.normalization import Normalization
 from factorize.errors import FactorizeError
 from factorize.pipeline.memory import total_memory
 from factorize.progress import duration_text, size_text
-from factorize.sparse.engine import make_engine
-from factorize.sparse.learner import TRIAL_STATES, first_state
-from factorize.store.dictionary import Dictionary
+from factorize.sparse.learner import TRIAL_STATES, first_state, make_engine
 from factorize.store.disk import free_bytes
 from factorize.store.layout import Layout
 
@@ -30,15 +29,17 @@ class CodingCost:
 
 def time_coding(states: np.ndarray, settings: Settings, dictionary: Dictionary | None, device: str) -> CodingCost:
     """On raw `states` (layers, tokens, width). With no dictionary yet, on the atoms that training would start from."""
-    normalization = Normalization.of(dictionary) if dictionary else Normalization.fit(states, settings.normalize)
+    normalization = dictionary.normalization if dictionary else Normalization.fit(states, settings.normalize)
     random = np.random.default_rng(0)
     sample = random.permutation(np.concatenate([normalization.apply(layer, at) for at, layer in enumerate(states)]))
-    engine = make_engine(settings.factors, settings.solver, device)
+    engine, trial = make_engine(settings.factors, settings.solver, device), sample[: 4 * TRIAL_STATES]
     start = dictionary or first_state(sample, random, settings.factors, settings.penalty, settings.sparsity, engine)
-    solver, penalty, trial = engine.solver(engine.place(start.atoms)), start.penalty, sample[: 4 * TRIAL_STATES]
-    solver.solve(trial[:8], penalty, settings.tol)  # compiles, the first time
+    timed = Dictionary(settings.layers or [], start.atoms, start.penalty, **vars(normalization)).set_up(
+        settings, device
+    )
+    timed.certified_codes(trial[:8])  # compiles, the first time
     started = time.perf_counter()
-    codes = solver.solve(trial, penalty, settings.tol).codes
+    codes = timed.certified_codes(trial).codes
     return CodingCost((time.perf_counter() - started) / len(trial), settings.sparsity or codes.nnz / len(trial))
 
 

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from factorize.coding.normalization import Normalization, raw_states
 from factorize.config import Settings, flag
+from factorize.dictionary.dictionary import Dictionary
+from factorize.dictionary.normalization import Normalization
 from factorize.errors import FactorizeError
 from factorize.pipeline.sampling import TrainingTokens, read_layers
-from factorize.sparse.learner import check_sparsity, default_sparsity
+from factorize.sparse.defaults import check_sparsity, default_sparsity
 from factorize.sparse.penalty import find_penalty, guess_penalty
-from factorize.sparse.problem import Solver
-from factorize.store.dictionary import Dictionary
+from factorize.sparse.solvers import make_solver
 from factorize.store.layout import Layout
+from factorize.store.manifest import ImportRecord
 from factorize.store.states import StateStore
 
 _SETTLING_STATES = 2048
@@ -44,12 +45,12 @@ class ImportedAtoms:
         return "standardize" if np.ptp(self.scale, axis=1).any() else "center" if np.any(self.mean) else "none"
 
     @cached_property
-    def origin(self) -> dict[str, str]:
+    def origin(self) -> ImportRecord:
         """For the manifest."""
         digest = hashlib.sha256(repr((self.atoms.shape, self.layers, self.penalty)).encode())
         for array in (self.atoms, self.mean, self.scale):
             digest.update(b"" if array is None else np.ascontiguousarray(array, np.float32).data)
-        return {"file": self.file, "fingerprint": digest.hexdigest()}
+        return ImportRecord(self.file, digest.hexdigest())
 
     def rows_for(self, layers: list[int], asked: dict[str, Any]) -> list[int] | None:
         """Those of `mean` and `scale`, if the file has them for all of `layers` and no other way is asked for."""
@@ -101,10 +102,10 @@ def imported_dictionary(
     layers: list[int],
     asked: dict[str, Any],
     settings: Settings,
-    solver: Solver,
+    device: str,
 ) -> Dictionary:
-    slots, rows = TrainingTokens(store, 0, 0, reserve=False).sample, given.rows_for(layers, asked)
-    states = (raw_states(store.read(place, slots)) for place in range(len(layers)))
+    stored_tokens, rows = TrainingTokens(store, 0, 0, reserve=False).sample, given.rows_for(layers, asked)
+    states = (store.read(layer_index, stored_tokens) for layer_index in range(len(layers)))
     if rows is None or given.mean is None:
         normalization = Normalization.fit(states, settings.normalize)
     else:
@@ -113,8 +114,8 @@ def imported_dictionary(
         )
     if (penalty := settings.penalty) is None:
         assert settings.sparsity
-        trial = np.concatenate(read_layers(store, normalization, slots, _SETTLING_STATES))
+        trial = np.concatenate(read_layers(store, normalization, stored_tokens, _SETTLING_STATES))
         trial = np.random.default_rng(0).permutation(trial)
         start = guess_penalty(trial, given.atoms, settings.sparsity)
-        penalty = find_penalty(solver, trial, settings.sparsity, start, 0.01)
-    return Dictionary(layers, given.atoms, penalty, **vars(normalization))
+        penalty = find_penalty(make_solver(given.atoms, settings.solver, device), trial, settings.sparsity, start, 0.01)
+    return Dictionary(layers, given.atoms, penalty, **vars(normalization)).set_up(settings, device)

@@ -13,6 +13,7 @@ from factorize.store.codes import shard_codes
 from factorize.store.factors import TopList
 from factorize.store.index import PROJECTION, index_arrays, projection_arrays
 from factorize.store.layout import Layout, layer_name
+from factorize.store.manifest import IndexSummary
 from factorize.store.writer import Writer
 
 
@@ -34,9 +35,9 @@ def _index(writer: Writer, job: Job) -> None:
         if writer.has(name):
             continue
         parts = [csr_matrix((0, factors), dtype=np.float32)]
-        for shard, places in layout.by_shard(layout.window_of(tokens)):
-            parts.append(shard_codes(folder, layout, shard, layer)[tokens[places] - layout.first_token(shard)])
+        for shard, rows in layout.by_shard(layout.window_of(tokens)):
+            parts.append(shard_codes(folder, layout, shard, layer)[tokens[rows] - layout.first_token(shard)])
         writer.put(name, index_arrays(tokens, vstack(parts, format="csr"), layer))
     writer.put(PROJECTION, projection_arrays(factors))
-    writer.finish("index", [*names, PROJECTION], {"contexts": contexts, "seconds": time.perf_counter() - started})
+    writer.finish("index", [*names, PROJECTION], IndexSummary(contexts, time.perf_counter() - started))
     job.report(Progress("index", len(names), len(names), "layers"))

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from factorize.coding.model_source import ModelSource
+from factorize.model.source import ModelSource
 from factorize.pipeline.imported import ImportedAtoms
-from factorize.progress import Progress, Report
+from factorize.progress import Progress, Report, counter
 from factorize.ranks import ALONE, Ranks
 
 
@@ -27,15 +27,8 @@ class Job:
         Call it with each count of tokens done, `passes` times over. The other ranks are taken to keep pace.
         """
         total, left = int(sizes.sum()), int(sizes[waiting].sum())
-        mine, done = passes * int(sizes[list(self.ranks.portion(waiting))].sum()), 0
-
-        def advance(tokens: int) -> None:
-            nonlocal done
-            done += tokens
-            self.report(Progress(task, total - left + left * done // max(mine, 1), total, "tokens"))
-
-        advance(0)
-        return advance
+        mine = passes * int(sizes[list(self.ranks.portion(waiting))].sum())
+        return counter(self.report, task, total, max(mine, 1) / max(left, 1), total - left)
 
     def say(self, task: str, message: str) -> None:
         self.report(Progress(task, message=message))

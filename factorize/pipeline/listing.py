@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from factorize.coding.words import word_around
+from factorize.corpus.words import word_around
 from factorize.ranks import Ranks
 from factorize.sparse.top_lists import TopLists
 from factorize.store.arrays import bounds_of
@@ -29,17 +29,17 @@ def keep_windows(shard: CodeShard, lengths: np.ndarray, kept: np.ndarray) -> Cod
 
 
 @dataclass
-class Tally:
+class CodeCounts:
     fired: np.ndarray  # (layers, factors)
     outliers: np.ndarray  # (layers,)
     missed: int = 0
     worst: float = 0.0
 
     @classmethod
-    def of(cls, shard: CodeShard) -> "Tally":
+    def of(cls, shard: CodeShard) -> "CodeCounts":
         return cls(shard.fired, shard.outliers.sum(axis=1), int(shard.missed.sum()), float(shard.worst.max()))
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "CodeCounts") -> None:
         self.fired += other.fired
         self.outliers += other.outliers
         self.missed += other.missed
@@ -52,11 +52,11 @@ class Listing:
     def __init__(self, layout: Layout, layers: int, factors: int, contexts: int, importance_k: int) -> None:
         self._layout = layout
         self.lists = [TopLists(factors, contexts, importance_k) for _ in range(layers)]
-        self.tally = Tally(np.zeros((layers, factors), np.int64), np.zeros(layers, np.int64))
+        self.totals = CodeCounts(np.zeros((layers, factors), np.int64), np.zeros(layers, np.int64))
 
     def add(self, number: int, shard: CodeShard) -> np.ndarray:
         """Returns a mask (layers, windows) of the shard's windows that entered a list."""
-        self.tally.add(Tally.of(shard))
+        self.totals.add(CodeCounts.of(shard))
         bounds = bounds_of(self._layout.lengths[self._layout.windows_of(number)])
         layers = zip(self.lists, shard.codes, shard.outliers, strict=True)
         first = self._layout.first_token(number)
@@ -64,8 +64,8 @@ class Listing:
 
     def merge(self, ranks: Ranks) -> None:
         """On all ranks together: the leader's lists take in the others'. A layer at a time, to bound its memory."""
-        for tally in ranks.gather(self.tally)[1:]:
-            self.tally.add(tally)
+        for totals in ranks.gather(self.totals)[1:]:
+            self.totals.add(totals)
         for lists in self.lists:
             for other in ranks.gather(lists)[1:]:
                 lists.merge(other)
@@ -91,5 +91,5 @@ class Listing:
         for name, layer, values in zip(names, tokens, activations, strict=True):
             writer.put(name, TopList(layer, values, numbers[np.searchsorted(distinct, layer, "right")]).arrays())
         importance = np.stack([lists.importance() for lists in self.lists], axis=1)
-        writer.put(FACTORS, FactorTable(importance, self.tally.fired.T).arrays(list(words)))
+        writer.put(FACTORS, FactorTable(importance, self.totals.fired.T).arrays(list(words)))
         return [*names, FACTORS]

@@ -4,11 +4,10 @@ import time
 from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from factorize.coding.dominance import harm
 from factorize.config import PathLike, Settings
 from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import WindowSample
@@ -16,15 +15,17 @@ from factorize.corpus.split import choose_held_out, choose_stored
 from factorize.corpus.windows import Window, cut_passages
 from factorize.errors import FactorizeError, warn
 from factorize.pipeline import forecast
-from factorize.pipeline.borrow import borrow_dictionary, inherited_settings
+from factorize.pipeline.dominance import harm
 from factorize.pipeline.imported import check_states_stored, import_settings
 from factorize.pipeline.job import Job
+from factorize.pipeline.reuse import inherited_settings, reused_dictionary
 from factorize.pipeline.settings import collect_settings, stage_values, train_settings
 from factorize.progress import Progress, silent
 from factorize.store.folder import Folder
 from factorize.store.hub import find_run
 from factorize.store.layout import LAYOUT, Layout, count_shards, cut_shards, shard_name
-from factorize.store.manifest import part_of
+from factorize.store.manifest import CorpusRecord, Manifest
+from factorize.store.parts import part_of
 from factorize.store.states import bytes_per_token
 from factorize.store.text import text_arrays
 from factorize.store.writer import Writer, create_folder
@@ -84,7 +85,7 @@ def _write_text(folder: Folder, sample: WindowSample, layout: Layout) -> None:
 
 def _has_text(folder: Folder) -> bool:
     if folder.is_finished("collect"):
-        return not any(folder.problem(name) for name in folder.stage("collect")["files"] if part_of(name) != "states")
+        return not any(folder.problem(name) for name in folder.stage("collect").files if part_of(name) != "states")
     with Writer(folder) as writer:
         return writer.has(LAYOUT) and all(writer.has(shard_name("text", n)) for n in range(count_shards(folder)))
 
@@ -112,7 +113,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
     model = job.model.load(settings.model, settings.revision, settings.dtype)
     settings = collect_settings(asked, model)
     layers = settings.layers or []
-    dictionary = borrow_dictionary(source, model.identity, layers, settings.allow_other_model) if source else None
+    dictionary = reused_dictionary(source, model.identity, layers, settings.allow_other_model) if source else None
     imported = job.imported and import_settings(job.imported, asked, layers, model.width)
     job.report(Progress("load", 1, 1, "models"))
 
@@ -120,7 +121,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
         layout = _read_sample(sample, corpus, settings, model, job)
         later = settings
         if dictionary:
-            later = replace(settings, factors=len(dictionary.atoms))
+            later = replace(settings, factors=len(dictionary.atoms), encoder=dictionary.encoder)
         elif imported:
             check_states_stored(layout)
             later = imported
@@ -138,15 +139,10 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
         seconds = forecast.stage_seconds(layout, len(layers), later, token_seconds, coding, job.ranks.size)
         job.say("plan", forecast.describe(layout, len(layers), seconds, size))
 
-        description: dict[str, Any] = {
-            "fingerprint": corpus.fingerprint(),
-            "files": [str(file) for file in corpus.files],
-            "tokens_read": sample.seen_tokens,
-            "tokens": layout.tokens,
-            "windows": len(layout.lengths),
-        }
-        origin = {"model": model.identity, "corpus": description, "imported": job.imported and job.imported.origin}
-        folder = create_folder(out, origin, stage_values(settings, "collect"), job.asked)
+        files = [str(file) for file in corpus.files]
+        record = CorpusRecord(corpus.fingerprint(), files, sample.seen_tokens, layout.tokens, len(layout.lengths))
+        origin, frozen = job.imported.origin if job.imported else None, stage_values(settings, "collect")
+        folder = create_folder(out, Manifest.of_new_run(model.identity, record, origin, frozen, job.asked))
         _write_text(folder, sample, layout)
     return folder
 
@@ -154,7 +150,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
 def resume(corpus: Corpus | None, folder: Folder, job: Job) -> None:
     """Refuse another corpus than the run's. Write the run's text, if it is unfinished or damaged."""
     folder.require_part("text")
-    settings, has_text = Settings(**folder.stage("collect")["settings"]), _has_text(folder)
+    settings, has_text = folder.settings("collect"), _has_text(folder)
     if corpus is None:
         if has_text:
             return
@@ -169,8 +165,8 @@ def resume(corpus: Corpus | None, folder: Folder, job: Job) -> None:
                 pass
         else:
             layout = _read_sample(sample, corpus, settings, job.model.load_for(folder), job)
-        if corpus.fingerprint() != folder.manifest["corpus"]["fingerprint"]:
-            files = folder.manifest["corpus"]["files"]
+        if corpus.fingerprint() != folder.manifest.corpus.fingerprint:
+            files = folder.manifest.corpus.files
             origin = ", ".join(files[:3]) + (", ..." if files[3:] else "") if files else "texts from Python"
             raise FactorizeError(
                 f"{folder.name} was made from another corpus ({origin}): the content differs. Give another --out."

@@ -8,7 +8,7 @@ from factorize.errors import FactorizeError
 from factorize.pipeline.imported import check_import_request
 from factorize.pipeline.job import Job
 from factorize.progress import size_text
-from factorize.sparse.learner import check_sparsity, default_batch_size, default_sparsity, default_steps
+from factorize.sparse.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
 from factorize.sparse.solvers import check_solver
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.folder import Folder
@@ -26,15 +26,15 @@ def stage_values(settings: Settings, stage: str) -> dict[str, Any]:
 
 def asked_of(folder: Folder, stage: str, job: Job) -> dict[str, Any]:
     """What was asked for when the run was made, with what is asked for now over it."""
-    return overlay(folder.stage(stage)["asked"], {n: job.asked[n] for n in names_of(stage) if n in job.asked})
+    return overlay(folder.stage(stage).asked, {n: job.asked[n] for n in names_of(stage) if n in job.asked})
 
 
 def freeze(writer: Writer, stage: str, job: Job, settings: Settings) -> Settings:
     """Start a stage with `settings`, or resume it with those that it started with."""
-    if writer.folder.stage(stage)["state"] == "planned":
+    if writer.folder.stage(stage).state == "planned":
         asked = asked_of(writer.folder, stage, job)
         writer.update(stage, state="started", asked=asked, settings=stage_values(settings, stage))
-    return Settings(**writer.folder.stage(stage)["settings"])
+    return writer.folder.settings(stage)
 
 
 def _show(name: str, value: Any) -> str:
@@ -45,11 +45,12 @@ def _show(name: str, value: Any) -> str:
 
 def check_frozen(folder: Folder, job: Job) -> None:
     """A setting that is not given goes on as it is; one that is given must be the same."""
-    if job.imported and job.imported.origin["fingerprint"] != (folder.manifest["imported"] or {}).get("fingerprint"):
+    stored = folder.manifest.imported
+    if job.imported and job.imported.origin.fingerprint != (stored and stored.fingerprint):
         raise FactorizeError(f"{folder.name} is a run with other atoms than {job.imported.file}. Give another --out.")
     changed = {}
     for stage in job.stages:
-        for name, frozen in folder.stage(stage)["settings"].items():
+        for name, frozen in folder.stage(stage).settings.items():
             if job.asked.get(name, frozen) != frozen and not _means_the_same(folder, name, job.asked[name]):
                 changed[name] = f"{flag(name)} is {_show(name, frozen)}, not {_show(name, job.asked[name])}"
     if changed:
@@ -57,17 +58,17 @@ def check_frozen(folder: Folder, job: Job) -> None:
         if not set(changed) & set(names_of("collect")):
             cure += f" `factorize train {folder.name} --out OTHER` makes a new run without collecting again."
         raise FactorizeError(f"{folder.name} was started with other settings: {'; '.join(changed.values())}. {cure}")
-    if job.model.given not in (None, folder.manifest["model"]["name"]):
+    if job.model.given not in (None, folder.manifest.model.name):
         job.model.load_for(folder)
 
 
 def _means_the_same(folder: Folder, name: str, value: Any) -> bool:
-    if name == "dictionary" and (used := folder.stage("train")["settings"]["dictionary"]):
+    if name == "dictionary" and (used := folder.stage("train").settings["dictionary"]):
         source = find_run(value)
-        theirs = source.stage("train")["files"].get(DICTIONARY, {}).get("sha256")
-        return str(source.path.resolve()) == used or theirs == folder.stage("train")["summary"].get("copied", "")
+        theirs, summary = source.listing(DICTIONARY), folder.stage("train").summary
+        return str(source.path.resolve()) == used or bool(theirs and summary and theirs.sha256 == summary.copied)
     # A model is known by its content, so it may have moved.
-    return name == "model" or (name == "revision" and value == folder.manifest["model"]["commit"])
+    return name == "model" or (name == "revision" and value == folder.manifest.model.commit)
 
 
 def collect_settings(asked: dict[str, Any], model: "Transformer") -> Settings:

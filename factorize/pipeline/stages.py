@@ -7,17 +7,18 @@ from factorize.config import STAGES, PathLike, learning_names, overlay
 from factorize.corpus.reading import Corpus
 from factorize.errors import FactorizeError
 from factorize.pipeline import prepare
-from factorize.pipeline.borrow import borrow_dictionary
 from factorize.pipeline.collect import collect
 from factorize.pipeline.encode import encode
 from factorize.pipeline.index import index
 from factorize.pipeline.job import Job
+from factorize.pipeline.reuse import reused_dictionary
 from factorize.pipeline.settings import check_frozen, check_request, train_settings
 from factorize.pipeline.train import train
 from factorize.store.folder import Folder
 from factorize.store.hub import find_run
 from factorize.store.layout import Layout
-from factorize.store.manifest import STAGE_OF
+from factorize.store.manifest import Manifest
+from factorize.store.parts import STAGE_OF
 from factorize.store.writer import Writer, create_folder, has_leftovers, holds_run, locked
 
 _RUNNERS = {"collect": collect, "train": train, "encode": encode, "index": index}
@@ -25,11 +26,11 @@ _RUNNERS = {"collect": collect, "train": train, "encode": encode, "index": index
 
 def _waiting(folder: Folder, job: Job) -> list[str]:
     """The stages that are unfinished or have a damaged file. A stage's own command also restores what was left out."""
-    lacking = {STAGE_OF[part] for part in folder.manifest["omitted"]} if len(job.stages) == 1 else set()
+    lacking = {STAGE_OF[part] for part in folder.manifest.omitted} if len(job.stages) == 1 else set()
     return [
         stage
         for stage in job.stages
-        if not folder.is_finished(stage) or stage in lacking or any(map(folder.problem, folder.stage(stage)["files"]))
+        if not folder.is_finished(stage) or stage in lacking or any(map(folder.problem, folder.stage(stage).files))
     ]
 
 
@@ -88,23 +89,24 @@ def fill(path: PathLike, job: Job, corpus: Corpus | None = None) -> Folder:
 
 
 def _create_branch(source: Folder, path: PathLike, job: Job) -> None:
-    theirs = {name: value for stage in STAGES for name, value in source.stage(stage)["asked"].items()}
-    if theirs.pop("dictionary", None) or source.manifest["imported"]:  # then carry over what that dictionary has
-        trained = source.stage("train")["settings"]
+    theirs = {name: value for stage in STAGES for name, value in source.stage(stage).asked.items()}
+    if theirs.pop("dictionary", None) or source.manifest.imported:  # then carry over what that dictionary has
+        trained = source.stage("train").settings
         theirs |= {name: trained[name] for name in learning_names() if trained.get(name) is not None}
-    asked, model = overlay(theirs, job.asked), source.manifest["model"]
+    asked, model = overlay(theirs, job.asked), source.manifest.model
     source.require_part("text")
     if "dictionary" in asked:
-        borrow_dictionary(find_run(asked["dictionary"]), model, source.layers, asked.get("allow_other_model", False))
+        reused_dictionary(find_run(asked["dictionary"]), model, source.layers, asked.get("allow_other_model", False))
     else:
         source.require_part("states")
-        train_settings(asked, Layout.load(source), len(source.layers), model["width"])
-    origin = {"model": model, "corpus": source.manifest["corpus"], "imported": None}
-    create_folder(path, origin, source.stage("collect")["settings"], asked)
+        train_settings(asked, Layout.load(source), len(source.layers), model.width)
+    create_folder(
+        path, Manifest.of_new_run(model, source.manifest.corpus, None, source.stage("collect").settings, asked)
+    )
 
 
 def _origin(folder: Folder) -> tuple:
-    return folder.manifest["model"], folder.manifest["corpus"], folder.stage("collect")["settings"]
+    return folder.manifest.model, folder.manifest.corpus, folder.stage("collect").settings
 
 
 def branch(run: PathLike, path: PathLike, job: Job) -> Folder:
@@ -123,12 +125,10 @@ def branch(run: PathLike, path: PathLike, job: Job) -> Folder:
         check_frozen(folder, job)
         if not folder.is_finished("collect"):
             with Writer(folder) as writer:
-                for name in collected["files"]:
+                for name in collected.files:
                     writer.link(source, name)
                 omitted = [] if source.has("states") else ["states"]
-                writer.update(
-                    "collect", omitted, state="finished", summary=collected["summary"], files=collected["files"]
-                )
+                writer.update("collect", omitted, state="finished", summary=collected.summary, files=collected.files)
         return folder
 
     return _run_stages(job, open_folder)

@@ -4,30 +4,30 @@ A step's batch depends on the seed and the step's number alone, so a resumed run
 and several ranks, which share each batch, end as one would but for rounding.
 """
 
-import json
 import time
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from factorize.config import Settings
+from factorize.dictionary.dictionary import Dictionary
 from factorize.errors import FactorizeError
-from factorize.pipeline.held_out import check_sparsity_held, curve_point, held_out_figures, train_summary
+from factorize.pipeline.held_out import check_held_out, curve_point, held_out_fit
 from factorize.pipeline.job import Job
 from factorize.pipeline.sampling import TrainingTokens, fit_normalization, read_layers, read_ordinary
 from factorize.pipeline.settings import asked_of, freeze, train_settings
-from factorize.pipeline.untrained import adopt_atoms, copy_dictionary
+from factorize.pipeline.untrained import Finish, adopt_atoms, copy_dictionary
 from factorize.progress import Progress
 from factorize.ranks import ALONE, Ranks
-from factorize.sparse.engine import Engine, make_engine
-from factorize.sparse.learner import TRIAL_STATES, Learner, LearnerState, first_state
-from factorize.sparse.solvers import make_solver
+from factorize.sparse.engine import Engine
+from factorize.sparse.learner import TRIAL_STATES, Learner, LearnerState, first_state, make_engine
 from factorize.sparse.threads import one_ahead
 from factorize.store.arrays import Strings, pack_strings
-from factorize.store.dictionary import DICTIONARY, Dictionary
-from factorize.store.documents import check_shape
+from factorize.store.dictionary import DICTIONARY
 from factorize.store.layout import Layout
-from factorize.store.manifest import CURVE, SCRATCH
+from factorize.store.manifest import CurvePoint, TrainSummary
+from factorize.store.parts import SCRATCH
 from factorize.store.states import StateStore
 from factorize.store.writer import Writer
 
@@ -43,35 +43,39 @@ def train(writer: Writer, job: Job) -> None:
     layout = Layout.load(folder)
     store, asked = StateStore(folder, layout), asked_of(folder, "train", job)
 
-    def finish(dictionary: Dictionary, summary: dict[str, Any]) -> None:
-        writer.put(DICTIONARY, dictionary.arrays())
-        summary |= {"penalty": dictionary.penalty, "seconds": time.perf_counter() - started}
+    def finish(dictionary: Dictionary, **history: Any) -> None:
         # A mended dictionary is the very same, so its figures stand.
-        writer.finish("train", [DICTIONARY], folder.stage("train")["summary"] or summary)
+        if not (summary := folder.stage("train").summary):
+            held_out = held_out_fit(store, dictionary)
+            if "dictionary" not in asked:
+                check_held_out(held_out, folder.settings("train").sparsity, is_imported=bool(job.imported))
+            summary = TrainSummary(dictionary.penalty, held_out, time.perf_counter() - started, **history)
+        writer.put(DICTIONARY, dictionary.arrays())
+        writer.finish("train", [DICTIONARY], summary)
 
     # A path in a manifest may be a stranger's, so the user must name it again.
-    if (folder.manifest["imported"] and not job.imported) or ("dictionary" in asked and "dictionary" not in job.asked):
+    if (folder.manifest.imported and not job.imported) or ("dictionary" in asked and "dictionary" not in job.asked):
         raise FactorizeError(f"{folder.name} takes its dictionary from elsewhere. Run `{folder.command('train')}`.")
     if "dictionary" in asked:
-        writer.lead(lambda: finish(*copy_dictionary(writer, store, asked, job)))
+        writer.lead(lambda: copy_dictionary(writer, asked, job, finish))
         return
     folder.require_part("states")
     if job.imported:
-        writer.lead(lambda: finish(*adopt_atoms(writer, store, asked, job)))
+        writer.lead(lambda: adopt_atoms(writer, store, asked, job, finish))
         return
     settings = writer.lead(
         lambda: freeze(writer, "train", job, train_settings(asked, layout, len(folder.layers), store.width))
     )
     training = _Training(writer, store, settings, job)
     training.run()
-    writer.lead(lambda: finish(*training.conclude()))
+    writer.lead(lambda: training.conclude(finish))
 
 
 class _Training:
     def __init__(self, writer: Writer, store: StateStore, settings: Settings, job: Job) -> None:
         self._writer, self._store, self._settings, self._job = writer, store, settings, job
         job.report(Progress("train", 0, settings.steps, "steps"))
-        data_seed, layers = writer.folder.stage("collect")["settings"]["data_seed"], len(writer.folder.layers)
+        data_seed, layers = writer.folder.stage("collect").settings["data_seed"], len(writer.folder.layers)
         self._tokens = TrainingTokens(store, settings.weighting, data_seed, reserve=settings.sparsity is not None)
         self._normalization = job.ranks.lead(
             lambda: fit_normalization(store, self._tokens.sample, layers, settings.normalize)
@@ -85,9 +89,12 @@ class _Training:
     def _draw(self, step: int, count: int, ranks: Ranks) -> tuple[np.ndarray, np.ndarray]:
         """This rank's part of a step's batch, and the weights that undo the draw's bias."""
         random = np.random.default_rng([self._settings.seed, step])
-        slots, chances = self._tokens.draw(random, count)
-        places, mine = random.integers(len(self._normalization.mean), size=count), slice(ranks.rank, None, ranks.size)
-        states, kept = read_ordinary(self._store, self._normalization, places[mine], slots[mine])
+        stored_tokens, chances = self._tokens.draw(random, count)
+        layer_indexes, mine = (
+            random.integers(len(self._normalization.mean), size=count),
+            slice(ranks.rank, None, ranks.size),
+        )
+        states, kept = read_ordinary(self._store, self._normalization, layer_indexes[mine], stored_tokens[mine])
         return states, 1 / chances[mine][kept]
 
     def _begin(self, engine: Engine) -> LearnerState:
@@ -97,21 +104,16 @@ class _Training:
             random.permutation(states), random, settings.factors, settings.penalty, settings.sparsity, engine
         )
 
-    def _resume(self) -> tuple[LearnerState, list[dict[str, Any]]]:
+    def _resume(self) -> tuple[LearnerState, list[CurvePoint]]:
         factors, steps = self._settings.factors, self._settings.steps or 0
         with self._writer.folder.read(CHECKPOINT) as file:
             curvature, energy = (file.array(name, np.float32, (factors,), 0) for name in ("curvature", "energy"))
-            state = LearnerState(
-                file.array("atoms", np.float32, (factors, self._store.width)),
-                curvature,
-                energy,
-                float(file.array("penalty", np.float64, (), 1e-30)),
-                int(file.array("step", np.int64, (), 0, steps)),
-                int(file.array("revived", np.int64, (), 0)),
-            )
+            atoms = file.array("atoms", np.float32, (factors, self._store.width))
+            penalty, step = file.array("penalty", np.float64, (), 1e-30), file.array("step", np.int64, (), 0, steps)
+            revived = file.array("revived", np.int64, (), 0)
+            state = LearnerState(atoms, curvature, energy, float(penalty), int(step), int(revived))
             try:
-                curve = json.loads(Strings(file, "curve", 1)[0])
-                check_shape(curve, CURVE)
+                curve = msgspec.json.decode(Strings(file, "curve", 1)[0], type=list[CurvePoint])
             except (ValueError, RecursionError):
                 raise file.fault("has a malformed learning curve") from None
         return state, curve
@@ -129,24 +131,23 @@ class _Training:
             if job.ranks.leads and learner.step in marks:
                 message = self._measure(held_out)
             if job.ranks.leads and time.perf_counter() - saved > CHECKPOINT_SECONDS:
-                curve = pack_strings("curve", [json.dumps(self._curve)])
+                curve = pack_strings("curve", [msgspec.json.encode(self._curve).decode()])
                 self._writer.put(CHECKPOINT, {**learner.snapshot().arrays(), **curve})
                 saved = time.perf_counter()
             job.report(Progress("train", learner.step, steps, "steps", message))
 
-    def _measure(self, held_out: list[np.ndarray]) -> str:
-        learner = self._learner
-        figures = curve_point(held_out, learner.solver(), learner.penalty)
-        self._curve.append({"step": learner.step, **figures})
-        fvu, l0 = figures["fvu"], figures["l0"]
-        return "" if fvu is None else f"held out: {fvu:.3f} unexplained, {l0:.0f} non-zeros"
+    def _dictionary(self) -> Dictionary:
+        """Return the dictionary as training has it now."""
+        state, layers, device = self._learner.snapshot(), self._writer.folder.layers, self._job.model.device
+        return Dictionary(layers, state.atoms, state.penalty, **vars(self._normalization)).set_up(
+            self._settings, device
+        )
 
-    def conclude(self) -> tuple[Dictionary, dict[str, Any]]:
+    def _measure(self, held_out: list[np.ndarray]) -> str:
+        self._curve.append(point := curve_point(held_out, self._dictionary(), self._learner.step))
+        return "" if point.fvu is None else f"held out: {point.fvu:.3f} unexplained, {point.l0:.0f} non-zeros"
+
+    def conclude(self, finish: Finish) -> None:
         reserved = read_layers(self._store, self._normalization, self._tokens.reserved, _SETTLING_STATES)
         self._learner.settle(np.concatenate(reserved))
-        state = self._learner.snapshot()
-        dictionary = Dictionary(self._writer.folder.layers, state.atoms, state.penalty, **vars(self._normalization))
-        solver = make_solver(dictionary.atoms, self._settings.solver, self._job.model.device)
-        held_out = held_out_figures(self._store, dictionary, solver)
-        check_sparsity_held(held_out["l0"], self._settings.sparsity)
-        return dictionary, train_summary(held_out, curve=self._curve, revived=state.revived)
+        finish(self._dictionary(), curve=self._curve, revived=self._learner.snapshot().revived)

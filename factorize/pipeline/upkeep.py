@@ -4,13 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from factorize.config import STAGES
+from factorize.display import Displayed
 from factorize.errors import FactorizeError
 from factorize.progress import Progress, Report, size_text
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.disk import inside, remove
 from factorize.store.folder import Folder
 from factorize.store.labels import Labels
-from factorize.store.manifest import LABELS, part_of
+from factorize.store.parts import LABELS, part_of
 from factorize.store.results import unreadable_results
 from factorize.store.writer import Writer, locked
 
@@ -24,21 +25,57 @@ class Damage:
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Displayed):
+    """What `verify` has found in a run.
+
+    Attributes
+    ----------
+    path : str
+        The run's name.
+    files, bytes : int
+        How much was checked against its checksums.
+    damaged : list
+        Each damaged `file`, with its `problem`.
+    commands : list of str
+        The commands that rebuild those files, in order. None makes labels or results, or mends a run without its text.
+    unfinished : list of str
+        The stages that are not finished. Their files are checked when they resume.
+
+    Examples
+    --------
+    >>> factorize.verify("runs/bert").commands
+    """
+
     path: str
-    files: int  # that were checked against their checksums
+    files: int
     bytes: int
     damaged: list[Damage]
-    commands: list[str]  # that rebuild them, in order. None makes labels or results, or mends a run without its text.
-    unfinished: list[str]  # stages, whose files are checked when they resume
+    commands: list[str]
+    unfinished: list[str]
 
 
 @dataclass(frozen=True)
 class Pruning:
+    """What `prune` has freed, or would free.
+
+    Attributes
+    ----------
+    path : str
+        The run's name.
+    files, bytes : int
+        The deleted files, and the bytes that are freed.
+    shared : int
+        Further bytes, which stay on the disk for as long as another run links to them.
+
+    Examples
+    --------
+    >>> factorize.prune("runs/bert", dry_run=True).files
+    """
+
     path: str
     files: int
-    bytes: int  # that are freed
-    shared: int  # further bytes, which stay on the disk as long as another run links to them
+    bytes: int
+    shared: int
 
 
 def verify(folder: Folder, report: Report) -> Verification:
@@ -48,7 +85,7 @@ def verify(folder: Folder, report: Report) -> Verification:
         except FactorizeError:
             return "it links to a place outside the run, so remove the link first"
 
-    listed = {name: entry["bytes"] for stage in STAGES for name, entry in folder.stage(stage)["files"].items()}
+    listed = {name: entry.bytes for stage in STAGES for name, entry in folder.stage(stage).files.items()}
     damaged = []
     with ThreadPoolExecutor(_THREADS) as pool:
         for done, (name, found) in enumerate(zip(listed, pool.map(problem, listed), strict=True), 1):
@@ -66,7 +103,7 @@ def verify(folder: Folder, report: Report) -> Verification:
 
 
 def _state_files(folder: Folder) -> list[str]:
-    return [name for name in folder.stage("collect")["files"] if part_of(name) == "states"]
+    return [name for name in folder.stage("collect").files if part_of(name) == "states"]
 
 
 def plan_pruning(folder: Folder) -> Pruning:
@@ -98,5 +135,5 @@ def prune(folder: Folder) -> None:
         folder.reload()
         states = set(_state_files(folder))
         remove(inside(folder.path, "states"))  # before the manifest is written, since the disk may be full
-        kept = {name: entry for name, entry in folder.stage("collect")["files"].items() if name not in states}
-        writer.update("collect", sorted({*folder.manifest["omitted"], "states"}), files=kept)
+        kept = {name: entry for name, entry in folder.stage("collect").files.items() if name not in states}
+        writer.update("collect", sorted({*folder.manifest.omitted, "states"}), files=kept)

@@ -5,10 +5,10 @@ import threading
 import numpy as np
 
 from factorize.sparse.active_set_kernel import Tables, WorkingSet, solve_block
-from factorize.sparse.lanes import LANES, TILE, aligned_zeros, padded
 from factorize.sparse.pivoting import finish_misses
 from factorize.sparse.problem import SparseCodes, stack_rows
 from factorize.sparse.products import LENGTH, prepare_products, rounded_gram
+from factorize.sparse.simd import LANES, TILE, aligned_zeros, padded
 from factorize.sparse.threads import map_blocks
 
 

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from factorize.sparse.lanes import (
+from factorize.sparse.products import LENGTH, gram_column
+from factorize.sparse.simd import (
     LANES,
     TILE,
     above,
@@ -28,7 +29,6 @@ from factorize.sparse.lanes import (
     repeat,
     store,
 )
-from factorize.sparse.products import LENGTH, gram_column
 
 _STREAMS = 8
 _FEWEST_ADMITTED = 30

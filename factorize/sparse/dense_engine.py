@@ -1,7 +1,6 @@
 """The learner's engine on a torch device: atoms, codes and sums stay there, and only batches of states go in."""
 
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 import torch
@@ -14,15 +13,12 @@ from factorize.sparse.fista import FistaSolver
 @dataclass(frozen=True)
 class DenseEngine:
     device: str
+    library = torch
 
-    @property
-    def library(self) -> ModuleType:
-        return torch
+    def to_device(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(np.ascontiguousarray(array), device=self.device)
 
-    def place(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, device=self.device)
-
-    def fetch(self, array: Tensor) -> np.ndarray:
+    def to_host(self, array: Tensor) -> np.ndarray:
         return array.to("cpu", copy=True).numpy()
 
     def solver(self, atoms: Tensor) -> FistaSolver:
@@ -31,7 +27,7 @@ class DenseEngine:
     def moments(
         self, atoms: Tensor, states: np.ndarray, weights: np.ndarray, penalty: float, tol: float
     ) -> tuple[Moments, Tensor]:
-        residual, weight = self.place(states).to(atoms.dtype), self.place(weights).to(atoms.dtype)
+        residual, weight = self.to_device(states).to(atoms.dtype), self.to_device(weights).to(atoms.dtype)
         pull, total, energy = torch.zeros_like(atoms), atoms.new_zeros(len(atoms)), atoms.new_zeros(len(atoms))
         nonzeros = torch.zeros_like(weight)
         for rows, found in self.solver(atoms).batches(residual, penalty, tol):

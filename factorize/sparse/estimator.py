@@ -1,52 +1,72 @@
 """The learner on arrays, as a scikit-learn transformer."""
 
+import pickle
+from functools import lru_cache
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from factorize.config import SOLVERS
+from factorize.config import DEFAULT_TOL
+from factorize.devices import choose_device
 from factorize.errors import FactorizeError
-from factorize.sparse.engine import make_engine
-from factorize.sparse.learner import (
-    TRIAL_STATES,
-    Learner,
-    check_sparsity,
-    default_batch_size,
-    default_sparsity,
-    default_steps,
-    first_state,
-)
-from factorize.sparse.problem import DEFAULT_TOL
-from factorize.sparse.solvers import sparse_encode
+from factorize.sparse.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
+from factorize.sparse.learner import TRIAL_STATES, Learner, first_state, make_engine
+from factorize.sparse.solvers import from_any_library, sparse_encode
 
-_FLOATS = [np.float64, np.float32]
 _SETTLING_STATES = 2048
 
 
-class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Learns unit atoms on which the rows of `X` have sparse, non-negative codes. `X` is not centred or scaled.
+@lru_cache(1)
+def _private_copy(global_state: bytes) -> np.random.RandomState:
+    """Return a generator that goes on from NumPy's global one, and leaves that as it is.
 
-    Give `alpha`, the penalty, or `sparsity`, the mean non-zeros for which to find it. After fitting,
-    `components_` holds the atoms as rows, `alpha_` the penalty and `n_steps_` the steps taken.
+    It is kept for as long as the global state stays the same, so that one fit after another gets another seed.
     """
+    return pickle.loads(global_state)
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "n_components": [Interval(Integral, 1, None, closed="left"), None],
-        "alpha": [Interval(Real, 0, None, closed="neither"), None],
-        "sparsity": [Interval(Real, 0, None, closed="neither"), None],
-        "max_steps": [Interval(Integral, 1, None, closed="left"), None],
-        "batch_size": [Interval(Integral, 1, None, closed="left"), None],
-        "solver": [StrOptions(set(SOLVERS))],
-        "tol": [Interval(Real, 0, None, closed="neither")],
-        "device": [str],
-        "random_state": ["random_state"],
-    }
+
+class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Learn unit atoms on which the rows of `X` have sparse, non-negative codes. It is a scikit-learn transformer.
+
+    `X` is an array or a torch tensor of any floating-point type. It is not centred or scaled.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The number of atoms. By default, the width of `X`.
+    alpha, sparsity : float, optional
+        Give `alpha`, the penalty; or `sparsity`, the mean number of non-zeros for which the penalty is found. By
+        default, the sparsity is 48, or a quarter of the width or of the atoms if that is lower.
+    max_steps : int, optional
+        By default, about one pass over `X`, from 200 to 2,000 steps.
+    batch_size : int, optional
+        The rows in a step. By default two for each atom, from 512 to 32,768.
+    solver, tol : str, float
+        As in `sparse_encode`.
+    device : str
+        `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
+    random_state : int or numpy.random.RandomState, optional
+        It fixes the result. Without it, NumPy's global generator gives a seed, and is left as it was.
+
+    Attributes
+    ----------
+    components_ : numpy.ndarray
+        The atoms, of shape (n_components, width).
+    alpha_ : float
+        The penalty.
+    n_steps_ : int
+        The steps that were taken.
+
+    Examples
+    --------
+    >>> learner = factorize.DictionaryLearner(40, sparsity=4, max_steps=10, random_state=0)
+    >>> codes = learner.fit(X).transform(X)
+    """
 
     def __init__(
         self,
@@ -72,6 +92,24 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Learn the atoms from the start.
+
+        Parameters
+        ----------
+        X : array or tensor
+            States, of shape (rows, width).
+        y : None
+            It is ignored, and is there for scikit-learn's pipelines.
+
+        Returns
+        -------
+        DictionaryLearner
+            This learner.
+
+        Examples
+        --------
+        >>> factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).components_
+        """
         states = self._states(X, reset=True)
         random = self._random()
         # As in a run, the penalty is settled on states that the atoms were not fitted to, if some can be spared.
@@ -88,7 +126,26 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         return self._adopt(learner)
 
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
-        """One step, with `X` as its batch."""
+        """Take one step of learning, with `X` as its batch.
+
+        Parameters
+        ----------
+        X : array or tensor
+            States, of shape (rows, width).
+        y : None
+            It is ignored, and is there for scikit-learn's pipelines.
+
+        Returns
+        -------
+        DictionaryLearner
+            This learner.
+
+        Examples
+        --------
+        >>> learner = factorize.DictionaryLearner(40, alpha=1.0)
+        >>> for batch in (X[:100], X[100:]):
+        ...     learner = learner.partial_fit(batch)
+        """
         is_first = not hasattr(self, "_learner")
         states = self._states(X, reset=is_first)
         learner = self._start(states, self._random()) if is_first else self._learner
@@ -96,30 +153,87 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         return self._adopt(learner)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """Dense codes, (rows, n_components). `factorize.sparse_encode` gives sparse ones."""
+        """Find the codes of some states. `factorize.sparse_encode` gives them as a sparse matrix.
+
+        Parameters
+        ----------
+        X : array or tensor
+            States, of shape (rows, width).
+
+        Returns
+        -------
+        numpy.ndarray
+            Dense codes, of shape (rows, n_components).
+
+        Examples
+        --------
+        >>> factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).transform(X[:5])
+        """
         check_is_fitted(self)
         states = self._states(X, reset=False)
         result = sparse_encode(states, self.components_, self.alpha_, self.solver, self.tol, device=self.device)
         return result.codes.toarray()
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
+        """Find the states that some codes stand for.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or tensor
+            Codes, of shape (rows, n_components).
+
+        Returns
+        -------
+        numpy.ndarray
+            States, of shape (rows, width).
+
+        Examples
+        --------
+        >>> learner = factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X)
+        >>> learner.inverse_transform(learner.transform(X))
+        """
         check_is_fitted(self)
-        return check_array(X, accept_sparse=True) @ self.components_
+        return check_array(from_any_library(X), accept_sparse=True) @ self.components_
 
     def score(self, X: ArrayLike, y: None = None) -> float:
-        """The share of the squared length of `X` that its codes rebuild. It rises as codes get denser."""
+        """Measure how well codes rebuild some states. The score rises as codes get denser.
+
+        Parameters
+        ----------
+        X : array or tensor
+            States, of shape (rows, width).
+        y : None
+            It is ignored, and is there for scikit-learn's pipelines.
+
+        Returns
+        -------
+        float
+            The share of the squared length of `X` that is rebuilt.
+
+        Examples
+        --------
+        >>> factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).score(X)
+        """
         rebuilt, states = self.inverse_transform(self.transform(X)), self._states(X, reset=False)
         total = np.square(states).sum(dtype=np.float64)
         return float(1 - np.square(states - rebuilt).sum(dtype=np.float64) / total) if total else 1.0
 
+    def _check_parameters(self) -> None:
+        for name in ("n_components", "max_steps", "batch_size", "alpha", "sparsity", "tol"):
+            value, is_count = getattr(self, name), name in ("n_components", "max_steps", "batch_size")
+            is_positive = isinstance(value, Integral if is_count else Real) and 0 < float(value) < np.inf
+            if not is_positive and (value is not None or name == "tol"):
+                raise FactorizeError(f"{name} must be a positive {'whole ' * is_count}number; got {value!r}.")
+
     def _states(self, X: ArrayLike, reset: bool) -> np.ndarray:
-        self._validate_params()
-        return validate_data(
-            self, X, reset=reset, dtype=np.float32 if getattr(X, "dtype", None) == np.float16 else _FLOATS
-        )
+        self._check_parameters()
+        return validate_data(self, from_any_library(X), reset=reset, dtype=[np.float64, np.float32])
 
     def _random(self) -> np.random.Generator:
-        return np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        source = check_random_state(self.random_state)
+        if self.random_state is None:
+            source = _private_copy(pickle.dumps(source))
+        return np.random.default_rng(source.randint(2**31))
 
     def _start(self, states: np.ndarray, random: np.random.Generator) -> Learner:
         factors, width = self.n_components or states.shape[1], states.shape[1]
@@ -129,7 +243,7 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             check_sparsity(sparsity, factors, width)
         elif self.sparsity is not None:
             raise FactorizeError("Give alpha or sparsity, not both: each determines the other.")
-        engine = make_engine(factors, self.solver, self.device)
+        engine = make_engine(factors, self.solver, choose_device(self.device))
         return Learner(
             first_state(states.astype(np.float32), random, factors, self.alpha, sparsity, engine), sparsity, engine
         )

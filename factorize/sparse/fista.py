@@ -11,10 +11,11 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from factorize.sparse.pivoting import finish_misses
-from factorize.sparse.problem import SparseCodes, stack_rows
+from factorize.sparse.problem import SparseCodes, checked_codes, stack_rows
 
 _SAFETY = 0.8  # the share of `1 / curvature` that a row takes as its next step
 _GROWTH = 2.0  # the most that a step grows in one iteration
@@ -67,7 +68,7 @@ class FistaSolver:
 
     def solve(self, states: np.ndarray, penalty: float, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
         parts = []
-        for rows, found in self.batches(torch.tensor(states), penalty, tol):
+        for rows, found in self.batches(torch.tensor(np.ascontiguousarray(states)), penalty, tol):
             if residual is not None:
                 residual[rows] = states[rows] - (found.codes @ self.atoms).cpu().numpy()
             at, factors = found.codes.nonzero(as_tuple=True)
@@ -78,6 +79,18 @@ class FistaSolver:
         if (violation <= tol).all():
             return result
         return finish_misses(result, states, self.atoms.cpu().numpy(), penalty, tol, residual)
+
+    def solve_tensor(self, states: Tensor, penalty: float, tol: float, warn_above: float) -> Tensor:
+        """Return dense codes on the device. Only the rows that miss `tol` go to the host, to be solved exactly."""
+        parts = [(found.codes, found.violation) for _, found in self.batches(states, penalty, tol)]
+        codes, violation = map(torch.cat, zip(*parts, strict=True))
+        if (missed := ~(violation <= tol)).any():
+            start, worst, rows = (part[missed].numpy(force=True) for part in (codes, violation, states))
+            exact = finish_misses(
+                SparseCodes(csr_matrix(start), worst), rows, self.atoms.numpy(force=True), penalty, tol, None
+            )
+            codes[missed] = codes.new_tensor(checked_codes(exact, warn_above).toarray())
+        return codes
 
     def batches(self, states: Tensor, penalty: float, tol: float) -> Iterator[tuple[slice, DenseCodes]]:
         """At least one batch, each as large as memory allows."""

@@ -14,12 +14,12 @@ from types import ModuleType
 
 import numpy as np
 
-from factorize.config import DEFAULT_SPARSITY
-from factorize.errors import FactorizeError
 from factorize.ranks import ALONE, Ranks
 from factorize.sparse.engine import Array, Engine, Moments
 from factorize.sparse.penalty import SLOPE, find_penalty, guess_penalty
 from factorize.sparse.problem import Solver
+from factorize.sparse.solvers import takes_fista
+from factorize.sparse.sparse_engine import SparseEngine
 from factorize.sparse.threads import map_blocks
 
 TRIAL_STATES = 256
@@ -33,26 +33,12 @@ _IDLE = 0.05  # an atom is idle below this share of the median atom's energy
 _DUPLICATE = 0.95  # cosine
 
 
-def default_batch_size(factors: int) -> int:
-    """At the usual sparsity, each atom then meets about a hundred states in a step."""
-    return int(np.clip(2 * factors, 512, 32_768))
+def make_engine(factors: int, solver: str = "auto", device: str = "cpu") -> Engine:
+    if takes_fista(factors, solver, device):
+        from factorize.sparse.dense_engine import DenseEngine
 
-
-def default_steps(states: int, batch_size: int) -> int:
-    """About one pass over the states."""
-    return int(np.clip(states // batch_size, 200, 2000))
-
-
-def default_sparsity(factors: int, width: int) -> float:
-    return float(max(1, min(DEFAULT_SPARSITY, min(factors, width) // 4)))
-
-
-def check_sparsity(sparsity: float, factors: int, width: int) -> None:
-    if sparsity >= min(factors, width) > 1:
-        raise FactorizeError(
-            f"A sparsity of {sparsity:g} cannot be reached: a code has fewer non-zeros than there are factors "
-            f"({factors:,}) or dimensions ({width:,}). Try {default_sparsity(factors, width):g}."
-        )
+        return DenseEngine(device)
+    return SparseEngine(solver)
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
@@ -98,7 +84,7 @@ def first_state(
     noise = unit_rows(random.standard_normal(seeds.shape, seeds.dtype))
     atoms = unit_rows(seeds + noise * (0.3 * np.linalg.norm(seeds, axis=1, keepdims=True) + 1e-12))
     if sparsity is not None:
-        solver = engine.solver(engine.place(atoms))
+        solver = engine.solver(engine.to_device(atoms))
         penalty = find_penalty(solver, trial, sparsity, guess_penalty(trial, atoms, sparsity), 0.1)
     assert penalty is not None
     return LearnerState(atoms, np.zeros(factors, atoms.dtype), np.zeros(factors, atoms.dtype), penalty)
@@ -111,7 +97,7 @@ class Learner:
     """
 
     def __init__(self, state: LearnerState, sparsity: float | None, engine: Engine, ranks: Ranks = ALONE) -> None:
-        self._state, self._sparsity, self._engine, self._ranks = state.moved(engine.place), sparsity, engine, ranks
+        self._state, self._sparsity, self._engine, self._ranks = state.moved(engine.to_device), sparsity, engine, ranks
 
     @property
     def step(self) -> int:
@@ -122,7 +108,7 @@ class Learner:
         return self._state.penalty
 
     def snapshot(self) -> LearnerState:
-        return self._state.moved(self._engine.fetch)
+        return self._state.moved(self._engine.to_host)
 
     def solver(self) -> Solver:
         return self._engine.solver(self._state.atoms)
@@ -146,7 +132,7 @@ class Learner:
             if not steps or state.step <= _REVIVE_UNTIL * steps:
                 self._revive(residual)
             if self._ranks.size > 1:  # which also undoes any drift between machines that round differently
-                self._state = self._ranks.lead(self.snapshot).moved(self._engine.place)
+                self._state = self._ranks.lead(self.snapshot).moved(self._engine.to_device)
 
     def _move_atoms(self, moments: Moments, count: float, pace: float) -> None:
         state, library = self._state, self._engine.library
@@ -175,24 +161,24 @@ class Learner:
         spare = self._ranks.lead(self._spare)
         if len(spare):
             worst = engine.library.argsort(-_dots(residual, residual, engine.library), stable=True)[: len(spare)]
-            if offered := self._ranks.gather(engine.fetch(residual[worst])):
+            if offered := self._ranks.gather(engine.to_host(residual[worst])):
                 lacking = np.concatenate(offered)
                 errors = _dots(lacking, lacking, np)
                 lacking = lacking[np.argsort(-errors, stable=True)[: min(len(spare), np.count_nonzero(errors))]]
-                chosen = engine.place(spare[: len(lacking)])
-                state.atoms[chosen], state.curvature[chosen] = engine.place(unit_rows(lacking)), 0
+                chosen = engine.to_device(spare[: len(lacking)])
+                state.atoms[chosen], state.curvature[chosen] = engine.to_device(unit_rows(lacking)), 0
                 state.revived += len(lacking)
         state.energy *= 0
 
     def _spare(self) -> np.ndarray:
         """The atoms that are idle, or nearly repeat a busier one."""
-        engine, energy = self._engine, self._engine.fetch(self._state.energy)
+        engine, energy = self._engine, self._engine.to_host(self._state.energy)
         spare, order = energy <= _IDLE * np.median(energy), np.argsort(-energy, stable=True)
-        atoms = self._state.atoms[engine.place(order)]
+        atoms = self._state.atoms[engine.to_device(order)]
 
         def mark(rows: slice) -> None:
             near = atoms[rows] @ atoms[: rows.stop].T > _DUPLICATE
-            spare[order[rows]] |= engine.fetch(engine.library.tril(near, rows.start - 1).any(1))
+            spare[order[rows]] |= engine.to_host(engine.library.tril(near, rows.start - 1).any(1))
 
         map_blocks(mark, len(atoms), 256, None if engine.library is np else 1)
         return np.flatnonzero(spare)

@@ -12,15 +12,43 @@ from typing import Protocol
 import numpy as np
 from scipy.sparse import csr_matrix
 
-DEFAULT_TOL = 1e-2
+from factorize.errors import warn
 
 
 @dataclass(frozen=True)
 class SparseCodes:
-    """Codes, with the evidence of how exact they are."""
+    """Codes with the evidence of how exact they are, as `sparse_encode` returns them.
 
-    codes: csr_matrix  # (states, factors)
-    violation: np.ndarray  # (states,)
+    Attributes
+    ----------
+    codes : scipy.sparse.csr_matrix
+        A row for each state, and a column for each atom.
+    violation : numpy.ndarray
+        Each code's largest departure from the conditions of the optimum, as a share of the penalty.
+
+    Examples
+    --------
+    >>> factorize.sparse_encode(X, run.atoms, penalty=1.0).violation.max()
+    """
+
+    codes: csr_matrix
+    violation: np.ndarray
+
+
+def checked_codes(found: SparseCodes, tol: float) -> csr_matrix:
+    """Return the codes, after a warning if any of them misses the tolerance `tol`."""
+    missed = np.count_nonzero(~(found.violation <= tol))
+    report_misses(int(missed), len(found.violation), found.violation.max(initial=0), tol)
+    return found.codes
+
+
+def report_misses(missed: int, states: int, worst: float, tol: float) -> None:
+    if missed:
+        warn(
+            f"{missed:,} of {states:,} codes missed the tolerance {tol:g}; the worst violation is {worst:.3g}. "
+            "The penalty is too small beside these states for the precision of their numbers: "
+            "raise the penalty or the tolerance."
+        )
 
 
 class Solver(Protocol):

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numba import njit
 
-from factorize.sparse.lanes import (
+from factorize.sparse.simd import (
     LANES,
     TILE,
     add_pair_products,

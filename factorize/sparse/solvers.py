@@ -1,12 +1,15 @@
 """Choosing a solver, and `sparse_encode`, which checks its arguments and runs one."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from factorize.config import SOLVERS
-from factorize.errors import FactorizeError, warn
+from factorize.config import DEFAULT_TOL, SOLVERS
+from factorize.devices import choose_device
+from factorize.errors import FactorizeError
 from factorize.sparse.active_set import ActiveSetSolver
-from factorize.sparse.problem import DEFAULT_TOL, Solver, SparseCodes
+from factorize.sparse.problem import Solver, SparseCodes, checked_codes
 from factorize.sparse.spams_solver import SpamsSolver, require_spams
 
 # The active-set solver's Gram matrix takes 2 GiB at this size. Beyond it `auto` takes FISTA, which needs none.
@@ -37,26 +40,20 @@ def make_solver(atoms: np.ndarray, name: str = "auto", device: str = "cpu", thre
 
         from factorize.sparse.fista import FistaSolver
 
-        return FistaSolver(torch.tensor(atoms, device=device))
+        return FistaSolver(torch.tensor(np.ascontiguousarray(atoms), device=device))
     return SpamsSolver(atoms, threads) if name == "spams" else ActiveSetSolver(atoms, threads)
 
 
-def report_misses(missed: int, states: int, worst: float, tol: float) -> None:
-    if missed:
-        warn(
-            f"{missed:,} of {states:,} codes missed the tolerance {tol:g}; the worst violation is {worst:.3g}. "
-            "The penalty is too small beside these states for the precision of their numbers: "
-            "raise the penalty or the tolerance."
-        )
-
-
-def check_codes(result: SparseCodes, tol: float) -> None:
-    missed = np.count_nonzero(~(result.violation <= tol))
-    report_misses(int(missed), len(result.violation), result.violation.max(initial=0), tol)
+def from_any_library(given: Any) -> Any:
+    """Return a torch tensor as a NumPy array, and half-precision numbers as float32. Anything else stays as it is."""
+    is_half = str(getattr(given, "dtype", "")).endswith("float16")  # bfloat16 too, which NumPy itself lacks
+    if hasattr(given, "requires_grad"):
+        return (given.float() if is_half else given).to_dense().numpy(force=True)
+    return given.astype(np.float32) if is_half else given
 
 
 def as_matrix(name: str, given: ArrayLike) -> np.ndarray:
-    matrix = np.asarray(given)
+    matrix = np.asarray(from_any_library(given))
     if matrix.ndim != 2 or matrix.shape[1] == 0 or matrix.dtype.kind not in "fiub":
         raise FactorizeError(
             f"{name} must be a matrix of real numbers with one vector a row; "
@@ -78,10 +75,35 @@ def sparse_encode(
     device: str = "cpu",
     threads: int | None = None,
 ) -> SparseCodes:
-    """Non-negative lasso codes of `states` (states, width) on `atoms` (factors, width).
+    """Find the non-negative lasso code of each state on given atoms.
 
-    Each row is solved until its violation is at most `tol`; a row that cannot be gets a warning. The work is in
-    float64 if `states` is, and otherwise in float32.
+    The work is in float64 if `states` is, and otherwise in float32.
+
+    Parameters
+    ----------
+    states : array or tensor
+        Of shape (states, width).
+    atoms : array or tensor
+        Of shape (factors, width).
+    penalty : float
+        The weight of the sum of a code's activations. A higher one gives fewer non-zeros.
+    solver : str
+        `active-set`, `fista` or `spams`. `auto` takes the first on a CPU, and FISTA on a GPU.
+    tol : float
+        Each row is solved until its violation is at most this. A row that cannot be gets a warning.
+    device : str
+        Where FISTA works: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
+    threads : int, optional
+        By default, `OMP_NUM_THREADS` or else all cores.
+
+    Returns
+    -------
+    SparseCodes
+        The codes, and each one's violation.
+
+    Examples
+    --------
+    >>> factorize.sparse_encode(X, run.atoms, penalty=1.0).codes
     """
     states, atoms = as_matrix("states", states), as_matrix("atoms", atoms)
     if states.shape[1] != atoms.shape[1] or len(atoms) == 0:
@@ -93,6 +115,6 @@ def sparse_encode(
         if not 0 < value < np.inf:
             raise FactorizeError(f"{name} must be a positive number; got {value}.")
     atoms = atoms.astype(np.float64 if states.dtype == np.float64 else np.float32, copy=False)
-    result = make_solver(atoms, solver, device, threads).solve(states, float(penalty), float(tol))
-    check_codes(result, tol)
+    result = make_solver(atoms, solver, choose_device(device), threads).solve(states, float(penalty), float(tol))
+    checked_codes(result, tol)
     return result

@@ -100,15 +100,11 @@ class TopLists:
     def merge(self, other: "TopLists") -> None:
         """Take in lists that were made from other windows. An array in rising order is a heap."""
         self._largest = np.sort(np.hstack([self._largest, other._largest]))[:, self._largest.shape[1] :].copy()
-        tokens, activations = (
-            np.hstack([self._tokens, other._tokens]),
-            np.hstack([self._activations, other._activations]),
-        )
+        tokens = np.hstack([self._tokens, other._tokens])
+        activations = np.hstack([self._activations, other._activations])
         order = np.lexsort((-tokens, activations))[:, self._tokens.shape[1] :]
-        self._tokens, self._activations = (
-            np.take_along_axis(tokens, order, 1),
-            np.take_along_axis(activations, order, 1),
-        )
+        self._tokens = np.take_along_axis(tokens, order, 1)
+        self._activations = np.take_along_axis(activations, order, 1)
 
     def importance(self) -> np.ndarray:
         """(factors,) the mean of the K largest activations, zeros included."""

@@ -54,7 +54,7 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 class Strings:
-    """Packed strings, each decoded when it is asked for."""
+    """PackedStates strings, each decoded when it is asked for."""
 
     def __init__(self, file: "ArrayFile", name: str, count: int | None = None) -> None:
         self._content = file.array(name, np.uint8, (None,)).tobytes()

@@ -71,9 +71,9 @@ class CodeShard:
                 file.array("worst", np.float32, (layers,)),
             )
 
-    def at_places(self, places: list[int]) -> "CodeShard":
-        counts = (part[places] for part in (self.outliers, self.fired, self.missed, self.worst))
-        return CodeShard([self.codes[place] for place in places], *counts)
+    def at_layer_indexes(self, layer_indexes: list[int]) -> "CodeShard":
+        counts = (part[layer_indexes] for part in (self.outliers, self.fired, self.missed, self.worst))
+        return CodeShard([self.codes[layer_index] for layer_index in layer_indexes], *counts)
 
     def arrays(self, layers: list[int]) -> Arrays:
         arrays = {"outliers": self.outliers.astype(np.uint8), "fired": self.fired.astype(np.int32)}
@@ -84,7 +84,7 @@ class CodeShard:
 
 def keeps_all_codes(folder: Folder) -> bool:
     folder.require("encode")
-    return folder.has("codes") and folder.stage("encode")["settings"]["codes"] == "all"
+    return folder.has("codes") and folder.stage("encode").settings["codes"] == "all"
 
 
 def stored_codes(folder: Folder, layout: Layout, layer: int) -> Iterator["csr_matrix"]:

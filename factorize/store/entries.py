@@ -1,9 +1,11 @@
 """A small JSON file of entries by number, which several processes may read and change at once."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
+
+import msgspec
 
 from factorize.errors import FactorizeError
 from factorize.store.disk import cannot_write, inside, write_file
@@ -15,13 +17,13 @@ _LOCK_SECONDS = 60
 
 
 class EntryFile(Generic[Entry]):
-    """The file holds `header` and `entries`. `parse` makes an entry of its JSON, and raises if that is malformed.
+    """The file holds `header` and `entries`. Each entry is checked against the type `entry`, and converted to it.
 
     A change replaces the whole file under a lock, so readers need none and no writer undoes another.
     """
 
-    def __init__(self, root: Path, name: str, header: dict[str, Any], parse: Callable[[Any], Entry]) -> None:
-        self._root, self._name, self.path, self._header, self._parse = root, name, root / name, header, parse
+    def __init__(self, root: Path, name: str, header: dict[str, Any], entry: type[Entry]) -> None:
+        self._root, self._name, self.path, self._header, self._entry = root, name, root / name, header, entry
         self._seen: tuple[object, dict[int, Entry]] = (None, {})
 
     def read(self) -> Mapping[int, Entry]:
@@ -40,7 +42,7 @@ class EntryFile(Generic[Entry]):
         try:
             content = read_document(self.path)
             if (version := content["version"]) == self._header["version"]:
-                return {int(number): self._parse(entry) for number, entry in content["entries"].items()}
+                return {int(n): msgspec.convert(entry, self._entry) for n, entry in content["entries"].items()}
         except FileNotFoundError:
             return {}
         except (OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:

@@ -54,12 +54,13 @@ class TopList:
 
     @classmethod
     def load(cls, folder: Folder, layer: int) -> "TopList":
-        shape = (folder.factors, folder.stage("encode")["settings"]["contexts"])
+        folder.require("encode")
+        shape = (folder.factors, folder.stage("encode").settings["contexts"])
         with folder.read(FACTORS) as file:
             words = _count_words(file)
         with folder.read(layer_name("top", layer)) as file:
             return cls(
-                file.array("tokens", np.int64, shape, -1, folder.manifest["corpus"]["tokens"] - 1),
+                file.array("tokens", np.int64, shape, -1, folder.manifest.corpus.tokens - 1),
                 file.array("activations", np.float32, shape, 0),
                 file.array("words", np.int32, shape, -1, words - 1),
             )

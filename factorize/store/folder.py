@@ -9,12 +9,13 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from factorize.config import STAGES, PathLike
+from factorize.config import STAGES, PathLike, Settings
 from factorize.errors import FactorizeError
 from factorize.store.arrays import ArrayFile
 from factorize.store.disk import checksum, hub_cache_of, inside
 from factorize.store.documents import read_document
-from factorize.store.manifest import FORMAT, FORMAT_VERSION, LABELS, MANIFEST, STAGE_OF, check_manifest, part_of
+from factorize.store.manifest import FORMAT, FORMAT_VERSION, FileRecord, Manifest, Stage, parse_manifest
+from factorize.store.parts import LABELS, MANIFEST, STAGE_OF, part_of
 
 _FILES_NAMED = 10
 
@@ -44,7 +45,7 @@ class Folder:
     def reload(self) -> None:
         self.manifest = self._read_manifest()
 
-    def _read_manifest(self) -> dict[str, Any]:
+    def _read_manifest(self) -> Manifest:
         path = inside(self.path, MANIFEST)
         try:
             manifest = read_document(path)
@@ -55,25 +56,28 @@ class Folder:
             raise FactorizeError(f"{self.name} is not a run, or its {MANIFEST} is damaged: {error}") from None
         if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
             raise FactorizeError(f"{self.name} is not a run: its {MANIFEST} belongs to something else.")
-        if manifest.get("format_version") != FORMAT_VERSION:
+        if manifest.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise FactorizeError(
                 f"{self.name} has format version {manifest.get('format_version')!r:.20}, from factorize "
-                f"{manifest.get('made_by')!s:.20}, and this factorize reads version {FORMAT_VERSION}. Upgrade it."
+                f"{manifest.get('made_by')!s:.20}, and this factorize reads up to {FORMAT_VERSION}. Upgrade it."
             )
         try:
-            check_manifest(manifest)
+            return parse_manifest(manifest)
         except ValueError as error:
             raise FactorizeError(
                 f"The {MANIFEST} of {self.name} is damaged: {error}. Restore it from a copy."
             ) from None
-        return manifest
 
-    def stage(self, stage: str) -> dict[str, Any]:
-        """Its `state` (planned, started or finished), `asked`, `settings`, `summary` and `files`."""
-        return self.manifest["stages"][stage]
+    def stage(self, stage: str) -> Stage[Any]:
+        return getattr(self.manifest.stages, stage)
+
+    def settings(self, *stages: str) -> Settings:
+        """Return the settings of some stages: as they have frozen, or else as they were asked for."""
+        tables = [table for stage in map(self.stage, stages) for table in (stage.asked, stage.settings)]
+        return Settings(**{name: value for table in tables for name, value in table.items()})
 
     def is_finished(self, stage: str) -> bool:
-        return self.stage(stage)["state"] == "finished"
+        return self.stage(stage).state == "finished"
 
     def require(self, stage: str) -> None:
         if self.is_finished(stage):
@@ -86,7 +90,7 @@ class Folder:
 
     def has(self, part: str) -> bool:
         """False for one that `prune` or an export has left out."""
-        return part not in self.manifest["omitted"]
+        return part not in self.manifest.omitted
 
     def require_part(self, part: str) -> None:
         if self.has(part):
@@ -103,7 +107,7 @@ class Folder:
 
     def command(self, stage: str, with_corpus: bool = False) -> str:
         """The one that finishes a stage, or rebuilds those of its files that are damaged."""
-        run, files = _argument(self.name), self.manifest["corpus"]["files"]
+        run, files = _argument(self.name), self.manifest.corpus.files
         if stage == "collect" and with_corpus:
             if not files:
                 return f"factorize.collect(texts=THE_SAME_TEXTS, out={self.name!r})"
@@ -111,15 +115,15 @@ class Folder:
             return f"factorize collect {corpus} --out {run}"
         if stage == "collect":
             return f"factorize collect --out {run}"
-        if stage == "train" and (imported := self.manifest["imported"]):
-            return f"factorize import {_argument(imported['file'])} --out {run}"
-        borrowed = stage == "train" and self.stage(stage)["asked"].get("dictionary")
-        return f"factorize {stage} {run}" + (f" --dictionary {_argument(borrowed)}" if borrowed else "")
+        if stage == "train" and (imported := self.manifest.imported):
+            return f"factorize import {_argument(imported.file)} --out {run}"
+        reused = stage == "train" and self.stage(stage).asked.get("dictionary")
+        return f"factorize {stage} {run}" + (f" --dictionary {_argument(reused)}" if reused else "")
 
     def rebuilding(self, names: list[str]) -> list[str]:
         """The commands that rebuild these files, after any that restore what those need. None does without the text."""
         parts = set(map(part_of, names))
-        if "dictionary.h5" in parts and not self.has("states") and "dictionary" not in self.stage("train")["asked"]:
+        if "dictionary.h5" in parts and not self.has("states") and "dictionary" not in self.stage("train").asked:
             parts.add("states")
         if "index" in parts and not self.has("codes"):
             parts.add("codes")
@@ -128,24 +132,24 @@ class Folder:
 
     @property
     def layers(self) -> list[int]:
-        return self.stage("collect")["settings"]["layers"]
+        return self.stage("collect").settings["layers"]
 
     @property
     def width(self) -> int:
-        return self.manifest["model"]["width"]
+        return self.manifest.model.width
 
     @property
     def factors(self) -> int:
         self.require("train")
-        return self.stage("train")["settings"]["factors"]
+        return self.stage("train").settings["factors"]
 
     def checksum_of(self, stage: str, name: str) -> str:
         self.require(stage)
-        return self.stage(stage)["files"][name]["sha256"]
+        return self.stage(stage).files[name].sha256
 
-    def listing(self, name: str) -> dict[str, Any] | None:
+    def listing(self, name: str) -> FileRecord | None:
         """A file's `bytes` and `sha256`, once its stage is finished."""
-        return self.stage(STAGE_OF[part_of(name)])["files"].get(name) if part_of(name) in STAGE_OF else None
+        return self.stage(STAGE_OF[part_of(name)]).files.get(name) if part_of(name) in STAGE_OF else None
 
     def problem(self, name: str) -> str | None:
         """What is wrong with a file that the manifest lists. It is read only the first time."""
@@ -155,9 +159,9 @@ class Folder:
             try:
                 if not path.is_file():
                     return "it is missing"
-                if (size := path.stat().st_size) != listed["bytes"]:
-                    return f"it has {size:,} bytes, not {listed['bytes']:,}"
-                if checksum(path) != listed["sha256"]:
+                if (size := path.stat().st_size) != listed.bytes:
+                    return f"it has {size:,} bytes, not {listed.bytes:,}"
+                if checksum(path) != listed.sha256:
                     return "its checksum is not the manifest's"
             except OSError as error:
                 return f"it cannot be read ({error.strerror})"

@@ -7,7 +7,7 @@ from pathlib import Path
 from factorize.config import STAGES, PathLike
 from factorize.errors import FactorizeError, first_line
 from factorize.store.folder import Folder
-from factorize.store.manifest import LABELS, MANIFEST, RESULTS, part_of
+from factorize.store.parts import LABELS, MANIFEST, RESULTS, part_of
 
 _NAME = re.compile(r"(hf://)?((\w[\w.-]*)/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
 
@@ -28,7 +28,7 @@ def _download(name: str, repository: str, revision: str | None) -> Folder:
 
     try:
         folder = Folder(Path(hf_hub_download(repository, MANIFEST, revision=revision)).parent, name=name)
-        files = [file for stage in STAGES for file in folder.stage(stage)["files"]]
+        files = [file for stage in STAGES for file in folder.stage(stage).files]
         if not all((folder.path / file).exists() for file in files):
             parts = {file if file == part_of(file) else f"{part_of(file)}/*.h5" for file in files}
             snapshot_download(

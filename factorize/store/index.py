@@ -36,7 +36,7 @@ class ContextIndex:
         with folder.read(PROJECTION) as file:
             self._projection = file.array("signs", np.int8, (folder.factors, _DIMENSIONS)).astype(np.float32)
         with folder.read(layer_name("index", layer)) as file:
-            self.tokens = file.array("tokens", np.int64, (None,), 0, folder.manifest["corpus"]["tokens"] - 1)
+            self.tokens = file.array("tokens", np.int64, (None,), 0, folder.manifest.corpus.tokens - 1)
             self.codes = read_codes(file, layer, (len(self.tokens), folder.factors))
         self._norms = np.sqrt(self.codes.power(2) @ np.ones(self.codes.shape[1], np.float32))
 

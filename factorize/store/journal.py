@@ -7,7 +7,7 @@ from pathlib import Path
 
 from factorize.store.disk import cannot_write, checksum, inside
 from factorize.store.documents import MOST_BYTES
-from factorize.store.manifest import SCRATCH
+from factorize.store.parts import SCRATCH
 
 
 def note_file(root: Path, rank: int, name: str, sha256: str) -> None:

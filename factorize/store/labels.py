@@ -2,15 +2,13 @@
 
 from factorize.store.entries import EntryFile
 from factorize.store.folder import Folder
-from factorize.store.manifest import LABELS
-
-
-def _text(entry: object) -> str:
-    if not isinstance(entry, str):
-        raise TypeError("a label is not a string")
-    return entry.encode(errors="replace").decode()
+from factorize.store.parts import LABELS
 
 
 class Labels(EntryFile[str]):
     def __init__(self, folder: Folder) -> None:
-        super().__init__(folder.path, LABELS, {"version": 1}, _text)
+        super().__init__(folder.path, LABELS, {"version": 1}, str)
+
+    def _load(self) -> dict[int, str]:
+        """JSON can hold a lone surrogate, which could not be printed."""
+        return {factor: label.encode(errors="replace").decode() for factor, label in super()._load().items()}

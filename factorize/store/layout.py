@@ -48,9 +48,9 @@ class Layout:
     @classmethod
     def load(cls, folder: Folder, as_planned: bool = False) -> "Layout":
         """A pruned run has no stored windows, so its states come from the model; unless `as_planned`."""
-        corpus, window = folder.manifest["corpus"], folder.stage("collect")["settings"]["window"]
+        corpus, window = folder.manifest.corpus, folder.stage("collect").settings["window"]
         with folder.read(LAYOUT) as file:
-            lengths = file.array("lengths", np.int32, (corpus["windows"],), 1, window)
+            lengths = file.array("lengths", np.int32, (corpus.windows,), 1, window)
             stored = file.array("stored", np.int64, (None,), 0, len(lengths) - 1)
             layout = cls(
                 lengths,
@@ -59,7 +59,7 @@ class Layout:
                 file.bounds("shard_bounds", None, len(lengths), step=1),
                 file.bounds("state_bounds", None, len(stored), step=1),
             )
-            if not 0 < layout.tokens == corpus["tokens"] or (np.diff(stored) < 1).any():
+            if not 0 < layout.tokens == corpus.tokens or (np.diff(stored) < 1).any():
                 raise file.fault("has other windows than its run")
             if layout.tokens > _TRUSTED_TOKENS and folder.has("text") and layout.tokens > _text_bytes(folder):
                 raise file.fault("claims more tokens than the run's text files can hold")

@@ -1,76 +1,146 @@
-"""What a manifest must hold. It is checked whole on reading, so no other code has to doubt it."""
+"""A run's manifest as typed records. It is checked whole on reading, so no other code has to doubt it.
+
+A run has the lowest format number that can describe it. A setting that a later format added is left out of the file
+while it has its default, and takes that default when it is read. So an earlier release opens every run that it can
+understand, and refuses the others by their number.
+"""
 
 import re
-from typing import Any
+from contextlib import suppress
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
 
 from factorize.config import ABOUT, STAGES, Settings, names_of
-from factorize.store.documents import COUNT, NUMBER_OR_NULL, check_shape
+from factorize.store.documents import Count
+from factorize.store.parts import STAGE_OF, part_of
+from factorize.version import __version__
 
 FORMAT = "factorize-run"
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
-LABELS = "labels.json"
-RESULTS = "results"
-CARD = "README.md"
-SCRATCH = "scratch"  # checkpoints and the like, which go when their stage is finished
-
-# A *part* is one of the stages' files, or a folder of them.
-STAGE_OF = {
-    "windows.h5": "collect",
-    "text": "collect",
-    "states": "collect",
-    "dictionary.h5": "train",
-    "codes": "encode",
-    "top": "encode",
-    "factors.h5": "encode",
-    "index": "index",
-}
-MOST_DEPTH, MOST_WIDTH = 1000, 1 << 17
+FORMAT_VERSION = 2  # the highest that this release reads
 
 _NAME = re.compile(r"[a-z]+(/[a-z0-9-]{1,20})?\.h5")
-_HASH = re.compile("[0-9a-f]{64}")
-_FIT = {"l0": NUMBER_OR_NULL, "fvu": NUMBER_OR_NULL, "objective": NUMBER_OR_NULL}
-_REFIT = {**_FIT, "fvu_refit": NUMBER_OR_NULL}
-CURVE = [{"step": COUNT, "penalty": float, **_FIT}]
-_STAGE = {
-    "state": re.compile("planned|started|finished"),
-    **dict.fromkeys(("asked", "settings", "summary", "files"), dict),
-}
-_SHAPE = {
-    "made_by": str,
-    "model": {
-        "name": re.compile(".+", re.DOTALL),
-        "commit": (re.compile("[0-9a-f]{40}"), None),
-        "weights": _HASH,
-        "tokenizer": _HASH,
-        "config": dict,
-        "depth": range(1, MOST_DEPTH + 1),
-        "width": range(1, MOST_WIDTH + 1),
-        "causal": bool,
-    },
-    "corpus": {"fingerprint": _HASH, "files": [str], "tokens_read": COUNT, "tokens": COUNT, "windows": COUNT},
-    "imported": ({"file": str, "fingerprint": _HASH}, None),
-    "omitted": [re.compile("text|states|codes|index")],
-    "stages": dict.fromkeys(STAGES, _STAGE),
-}
-_SUMMARIES: dict[str, dict[str, Any]] = {
-    "collect": {"stored_tokens": COUNT, "held_out_tokens": COUNT},
-    "train": {
-        "penalty": float,
-        "copied": (_HASH, None),
-        "curve": CURVE,
-        "held_out": {"states": COUNT, **_REFIT, "layers": [{"layer": COUNT, **_REFIT}]},
-    },
-    "encode": {"l0": float, "dead": COUNT, "outliers": [COUNT], "worst_violation": float},
-    "index": {},
-}
-# Those that are worked out before their stage starts.
+# These settings are worked out before their stage starts, so they have no default that a stored run could take.
 _WORKED_OUT = ("layers", "window", "importance_k")
-_NEEDED = {"collect": ["windows.h5"], "train": ["dictionary.h5"], "encode": ["factors.h5"], "index": []}
+_NEEDED = {"collect": "windows.h5", "train": "dictionary.h5", "encode": "factors.h5"}
+
+Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Summary = TypeVar("Summary")
 
 
-def part_of(name: str) -> str:
-    return name.partition("/")[0]
+class ModelIdentity(Struct):
+    name: Annotated[str, Meta(min_length=1)]
+    commit: Annotated[str, Meta(pattern=r"\A[0-9a-f]{40}\Z")] | None
+    weights: Hash
+    tokenizer: Hash
+    config: dict[str, Any]
+    depth: Annotated[int, Meta(ge=1, le=1000)]
+    width: Annotated[int, Meta(ge=1, le=1 << 17)]
+    causal: bool
+
+
+class CorpusRecord(Struct):
+    fingerprint: Hash
+    files: list[str]
+    tokens_read: Count
+    tokens: Count
+    windows: Count
+
+
+class ImportRecord(Struct):
+    file: str
+    fingerprint: Hash
+
+
+class FileRecord(Struct):
+    bytes: Count
+    sha256: Hash
+
+
+class Fit(Struct):
+    l0: float | None
+    fvu: float | None
+    objective: float | None
+
+
+class CurvePoint(Fit):
+    step: Count
+    penalty: float
+
+
+class LayerFit(Fit):
+    fvu_refit: float | None
+    layer: Count
+
+
+class HeldOutFit(Fit):
+    fvu_refit: float | None
+    states: Count
+    layers: list[LayerFit]
+
+
+class CollectSummary(Struct):
+    stored_tokens: Count
+    held_out_tokens: Count
+    seconds: float
+
+
+class TrainSummary(Struct):
+    penalty: float
+    held_out: HeldOutFit
+    seconds: float
+    curve: list[CurvePoint] = []
+    revived: Count = 0
+    copied: Hash | None = None
+
+
+class EncodeSummary(Struct):
+    l0: float
+    dead: Count
+    outliers: list[Count]
+    missed: Count
+    worst_violation: float
+    seconds: float
+
+
+class IndexSummary(Struct):
+    contexts: list[Count]
+    seconds: float
+
+
+class Stage(Struct, Generic[Summary]):
+    state: Literal["planned", "started", "finished"]
+    asked: dict[str, Any]  # the settings that the user gave
+    settings: dict[str, Any]  # all of the stage's settings, once it has started
+    summary: Summary | None  # None until it is finished; the file has {} for that
+    files: dict[str, FileRecord]
+
+
+class Stages(Struct, forbid_unknown_fields=True):
+    collect: Stage[CollectSummary]
+    train: Stage[TrainSummary]
+    encode: Stage[EncodeSummary]
+    index: Stage[IndexSummary]
+
+
+class Manifest(Struct):
+    made_by: str
+    model: ModelIdentity
+    corpus: CorpusRecord
+    imported: ImportRecord | None
+    omitted: list[Literal["text", "states", "codes", "index"]]
+    stages: Stages
+
+    @classmethod
+    def of_new_run(
+        cls, model: ModelIdentity, corpus: CorpusRecord, imported: ImportRecord | None, settings: dict, asked: dict
+    ) -> "Manifest":
+        """`settings` are those of `collect`, which freeze now. What was `asked` is kept for every stage."""
+        wanted = [{name: asked[name] for name in names_of(stage) if name in asked} for stage in STAGES]
+        stages: list[Stage[Any]] = [Stage("planned", table, {}, None, {}) for table in wanted]
+        stages[0].state, stages[0].settings = "started", settings
+        return cls(__version__, model, corpus, imported, [], Stages(*stages))
 
 
 def _is_valid(name: str, value: Any) -> bool:
@@ -85,35 +155,48 @@ def _is_valid(name: str, value: Any) -> bool:
     return parsed == value and (type(parsed) is type(value) or type(parsed) is float)
 
 
-def _check_stage(name: str, stage: dict[str, Any]) -> None:
-    allowed, frozen = names_of(name), stage["settings"]
-    for key in ("asked", "settings"):
-        for setting, value in stage[key].items():
+def _check_stage(name: str, stage: Stage[Any]) -> None:
+    allowed = names_of(name)
+    for key, settings in (("asked", stage.asked), ("settings", stage.settings)):
+        for setting, value in settings.items():
             if setting not in allowed or not _is_valid(setting, value) or (value is None and key == "asked"):
                 raise ValueError(f"stages.{name}.{key} has {setting!r:.40} = {value!r:.40}")
-    for setting in [] if stage["state"] == "planned" else allowed:
-        if setting not in frozen or (frozen[setting] is None and setting in _WORKED_OUT):
+    for setting in [] if stage.state == "planned" else allowed:
+        if stage.settings.setdefault(setting, getattr(Settings, setting)) is None and setting in _WORKED_OUT:
             raise ValueError(f"stages.{name}.settings lacks {setting}")
-    for file, entry in stage["files"].items():
-        if not _NAME.fullmatch(file) or STAGE_OF.get(part_of(file)) != name:
-            raise ValueError(f"{file!r:.60} is no file of the stage {name}")
-        check_shape(entry, {"bytes": COUNT, "sha256": _HASH}, file)
-    if stage["state"] == "finished":
-        check_shape(stage["summary"], {"seconds": float, **_SUMMARIES[name]}, f"stages.{name}.summary")
-        check_shape(stage["files"], dict.fromkeys(_NEEDED[name], dict), f"stages.{name}.files")
-    elif stage["summary"] or stage["files"]:
+    if stray := [file for file in stage.files if not _NAME.fullmatch(file) or STAGE_OF.get(part_of(file)) != name]:
+        raise ValueError(f"{stray[0]!r:.60} is no file of the stage {name}")
+    if stage.state != "finished" and (stage.summary or stage.files):
         raise ValueError(f"the stage {name} has results, though it is not finished")
+    if stage.state == "finished" and (not stage.summary or (name in _NEEDED and _NEEDED[name] not in stage.files)):
+        raise ValueError(f"the stage {name} is finished, but lacks its summary or a file")
 
 
-def check_manifest(manifest: dict[str, Any]) -> None:
-    """Raises ValueError."""
-    check_shape(manifest, _SHAPE)
-    stages = manifest["stages"]
-    if len(stages) != len(STAGES) or stages["collect"]["state"] == "planned":
-        raise ValueError(f"its stages are not {', '.join(STAGES)}, of which the first has started")
+def parse_manifest(document: dict[str, Any]) -> Manifest:
+    """Return the manifest that a JSON document holds, with defaults for any missing settings. Raises ValueError."""
+    with suppress(AttributeError, KeyError, TypeError):  # `convert` names the fault of a malformed document
+        for stage in document["stages"].values():
+            stage["summary"] = stage["summary"] or None
+    manifest = msgspec.convert(document, Manifest)
     for name in STAGES:
-        _check_stage(name, stages[name])
-    if "text" in manifest["omitted"] and not {"states", "codes", "index"} <= set(manifest["omitted"]):
+        _check_stage(name, getattr(manifest.stages, name))
+    if manifest.stages.collect.state == "planned":
+        raise ValueError("its first stage has not started")
+    if "text" in manifest.omitted and not {"states", "codes", "index"} <= set(manifest.omitted):
         raise ValueError("it omits the text, but not all that goes by its tokens")
-    if stages["collect"]["settings"]["layers"][-1] > manifest["model"]["depth"]:
+    if manifest.stages.collect.settings["layers"][-1] > manifest.model.depth:
         raise ValueError("it has layers beyond the model's depth")
+    return manifest
+
+
+def manifest_document(manifest: Manifest) -> dict[str, Any]:
+    """Return the JSON document of a manifest, in the lowest format that can describe the run."""
+    document = msgspec.to_builtins(manifest)
+    tables = [stage[key] for stage in document["stages"].values() for key in ("asked", "settings")]
+    chosen = [name for table in tables for name, value in table.items() if value != getattr(Settings, name)]
+    version = max(ABOUT[name]["since"] for name in chosen)  # the layers are always among them
+    for stage in document["stages"].values():
+        stage["summary"] = stage["summary"] or {}
+        for key in ("asked", "settings"):
+            stage[key] = {name: value for name, value in stage[key].items() if ABOUT[name]["since"] <= version}
+    return {"format": FORMAT, "format_version": version, **document}

@@ -9,51 +9,74 @@ import json
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic
 
+import msgspec
 from platformdirs import user_cache_path
 
+from factorize.config import Settings
 from factorize.errors import FactorizeError, warn
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.disk import inside
-from factorize.store.documents import check_shape, read_document
+from factorize.store.documents import read_document
 from factorize.store.entries import Entry, EntryFile
 from factorize.store.folder import Folder
 from factorize.store.layout import LAYOUT
-from factorize.store.manifest import RESULTS
+from factorize.store.parts import RESULTS
+
+
+@dataclass(frozen=True)
+class ResultKind(Generic[Entry]):
+    """One kind of stored result. The feature that makes the result defines its kind.
+
+    A new field with a default keeps the `version`. Raise it when stored entries would be wrong or unreadable.
+    """
+
+    name: str
+    version: int
+    entry: type[Entry]
+    run_settings: Callable[[Folder], dict[str, Any]] = lambda _: {}  # what else of the run its entries depend on
+
+
+class _ResultFile(msgspec.Struct):
+    version: int
+    entries: dict[str, Any]
 
 
 def _cache() -> Path:
     return user_cache_path("factorize", appauthor=False)
 
 
-def stored_settings(folder: Folder, kind: str) -> Iterator[dict[str, Any]]:
-    """Those that the readable files of a kind state. With those of another run's file, `Results` reads nothing."""
+def _stored_headers(folder: Folder, kind: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the version and settings that each readable file of a kind states. The file may be another run's."""
     for root in (folder.path, _cache()):
         for path in sorted((root / RESULTS / kind).glob("*.json")):
             with suppress(OSError, ValueError, TypeError, KeyError):
-                yield dict(read_document(inside(root, f"{RESULTS}/{kind}/{path.name}"))["settings"])
+                document = read_document(inside(root, f"{RESULTS}/{kind}/{path.name}"))
+                yield document["version"], dict(document["settings"])
 
 
 class Results(Generic[Entry]):
-    def __init__(
-        self, folder: Folder, kind: str, version: int, settings: dict[str, Any], parse: Callable[[Any], Entry]
-    ) -> None:
+    """The entries of one kind that a run has stored for some `settings`."""
+
+    def __init__(self, folder: Folder, kind: ResultKind[Entry], settings: Mapping[str, Any] | None = None) -> None:
+        self._folder, self.kind, self.settings = folder, kind, {**kind.run_settings(folder), **(settings or {})}
         header = {
-            "kind": kind,
-            "version": version,
+            "kind": kind.name,
+            "version": kind.version,
             "dictionary": folder.checksum_of("train", DICTIONARY),
-            "model": folder.manifest["model"]["weights"],
-            "corpus": folder.manifest["corpus"]["fingerprint"],
+            "model": folder.manifest.model.weights,
+            "corpus": folder.manifest.corpus.fingerprint,
             "windows": folder.checksum_of("collect", LAYOUT),
-            "settings": settings,
+            "settings": self.settings,
         }
+        if (encoder := folder.settings("train").encoder) != Settings.encoder:
+            header["encoder"] = encoder
         self.key = hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]
-        name = f"{RESULTS}/{kind}/{self.key}.json"
-        self._folder = folder
-        self._own = EntryFile(folder.path, name, header, parse)
-        self._cached = EntryFile(_cache(), name, header, parse)
+        name = f"{RESULTS}/{kind.name}/{self.key}.json"
+        self._own, self._cached = (EntryFile(root, name, header, kind.entry) for root in (folder.path, _cache()))
 
     def _files(self) -> list[EntryFile[Entry]]:
         """The one to write to comes first. A run that can be written keeps all its results with it."""
@@ -73,19 +96,24 @@ class Results(Generic[Entry]):
             warn(f"{what} not kept. {error}")
 
 
-def stored_results(folder: Folder) -> Iterator[tuple[str, int, dict[str, Any], Mapping[int, Any]]]:
-    """The kind, version, settings and unparsed entries of each that belongs to the run as it is now."""
-    kinds = {path.name for root in (folder.path, _cache()) for path in (root / RESULTS).glob("[a-z]*")}
-    for kind in sorted(kinds):
-        for settings in stored_settings(folder, kind):
-            if entries := dict(Results(folder, kind, 1, settings, lambda entry: entry).read()):
-                yield kind, 1, settings, entries
+def results_of_kind(folder: Folder, kind: ResultKind[Entry]) -> list[Results[Entry]]:
+    """Return the results of a kind and its version, whatever their settings, that belong to the run as it is now."""
+    found = (Results(folder, kind, settings) for _, settings in _stored_headers(folder, kind.name))
+    return [results for results in found if results.read()]
+
+
+def all_results(folder: Folder) -> Iterator[Results[Any]]:
+    """Yield the run's results of every kind and version, also of unknown ones. Their entries are plain JSON."""
+    for name in sorted({path.name for root in (folder.path, _cache()) for path in (root / RESULTS).glob("[a-z]*")}):
+        for version, settings in _stored_headers(folder, name):
+            if (results := Results(folder, ResultKind(name, version, object), settings)).read():
+                yield results
 
 
 def unreadable_results(folder: Folder) -> Iterator[str]:
     for path in sorted(folder.path.glob(f"{RESULTS}/*/*.json")):
         name = path.relative_to(folder.path).as_posix()
         try:
-            check_shape(read_document(inside(folder.path, name)), {"version": int, "entries": dict})
+            msgspec.convert(read_document(inside(folder.path, name)), _ResultFile)
         except (OSError, ValueError):
             yield name

@@ -5,10 +5,14 @@ Rows are read with plain reads rather than a memory map, whose pages would count
 """
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numba import njit
 
+from factorize.dictionary.normalization import Normalization
 from factorize.errors import FactorizeError
 from factorize.store.arrays import bounds_of
 from factorize.store.folder import Folder
@@ -30,55 +34,74 @@ class _Shard:
     ids: np.ndarray  # (tokens,)
 
 
-@dataclass(frozen=True)
-class Packed:
-    """States as they are stored."""
+@njit(nogil=True, cache=True)
+def _unpack(bits: Any, powers: Any, layer_indexes: Any, mean: Any, scale: Any, out: Any) -> None:
+    """float16 moved into a float32's bits is the same number times 2 ** -112. numba has no float16 of its own."""
+    wide = np.empty(bits.shape[1], np.int32)
+    small = wide.view(np.float32)
+    inverse = np.float32(1) / scale
+    for row in range(len(bits)):
+        source, target, power = bits[row], out[row], powers[row]
+        centre, factor = mean[layer_indexes[row]], inverse[layer_indexes[row]]
+        for dimension in range(len(wide)):
+            wide[dimension] = (np.int32(source[dimension]) << 13) & ~0x70000000
+        for dimension in range(len(wide)):
+            state = small[dimension] * np.float32(2.0**112) * power
+            target[dimension] = (state - centre[dimension]) * factor[dimension]
 
-    halves: np.ndarray  # (states, width), float16
-    exponents: np.ndarray  # (states,), int8
+
+def unpack(
+    halves: np.ndarray, exponents: np.ndarray, normalization: Normalization | None, layer_indexes: np.ndarray | int
+) -> np.ndarray:
+    """Return stored states in float32. Any `normalization` is applied in the same pass over them."""
+    out, powers = np.empty(halves.shape, np.float32), np.exp2(exponents.astype(np.float32))
+    if normalization is None:
+        zeros, layer_indexes = np.zeros((1, halves.shape[1]), np.float32), 0
+        normalization = Normalization(zeros, zeros + 1, zeros[:, 0])
+    rows = np.full(len(out), layer_indexes, np.int64)
+    _unpack(halves.view(np.int16), powers, rows, normalization.mean, normalization.scale, out)
+    return out
 
 
 class StateStore:
-    """The stored tokens, numbered from 0 through the stored windows. Such a number is a *slot*."""
+    """Reads the stored states. The tokens that have them are numbered from 0, through the stored windows."""
 
     def __init__(self, folder: Folder, layout: Layout) -> None:
         self._folder, self._layout = folder, layout
         self.width: int = folder.width
         self.window_bounds = bounds_of(layout.lengths[layout.stored])
         self._shard_bounds = self.window_bounds[layout.state_bounds]
-        self._shards: dict[int, _Shard] = {}
+        self._shard = cache(self._open_shard)
 
-    def _shard(self, shard: int) -> _Shard:
-        if shard not in self._shards:
-            name = shard_name("states", shard)
-            with self._folder.read(name) as file:
-                shape = (len(self._folder.layers), int(np.diff(self._shard_bounds)[shard]))
-                if (states := file.dataset("states", (*shape, self.width))).dtype != "<f2":
-                    raise file.fault("does not hold float16 states")
-                exponents, ids = (
-                    file.array("exponents", np.int8, shape),
-                    file.array("ids", np.int32, shape[1:], 0, MOST_ID),
-                )
-                self._shards[shard] = _Shard(self._folder.locate(name), states.id.get_offset(), exponents, ids)
-        return self._shards[shard]
+    def _open_shard(self, shard: int) -> _Shard:
+        name, shape = shard_name("states", shard), (len(self._folder.layers), int(np.diff(self._shard_bounds)[shard]))
+        with self._folder.read(name) as file:
+            if (states := file.dataset("states", (*shape, self.width))).dtype != "<f2":
+                raise file.fault("does not hold float16 states")
+            exponents, ids = file.array("exponents", np.int8, shape), file.array("ids", np.int32, shape[1:], 0, MOST_ID)
+            return _Shard(self._folder.locate(name), states.id.get_offset(), exponents, ids)
 
     def token_ids(self) -> np.ndarray:
         return np.concatenate([self._shard(shard).ids for shard in range(self._layout.state_shards)])
 
     def held_out(self) -> np.ndarray:
-        """A mask of slots."""
+        """Return a mask of the stored tokens that are held out."""
         return np.repeat(self._layout.held_out[self._layout.stored], np.diff(self.window_bounds))
 
-    def read(self, places: np.ndarray | int, slots: np.ndarray) -> Packed:
-        """The state of each slot, at the layer in that place of the run's layers. Neighbours take one read."""
-        places = np.broadcast_to(places, slots.shape)
-        packed = Packed(np.empty((len(slots), self.width), np.float16), np.empty(len(slots), np.int8))
-        size = 2 * self.width
-        buffer = packed.halves.ravel().view(np.uint8).data
-        for number, rows in group(np.searchsorted(self._shard_bounds, slots, "right") - 1):
-            shard, local = self._shard(number), slots[rows] - self._shard_bounds[number]
-            packed.exponents[rows] = shard.exponents[places[rows], local]
-            positions = places[rows].astype(np.int64) * len(shard.ids) + local
+    def read(
+        self, layer_indexes: np.ndarray | int, stored_tokens: np.ndarray, normalization: Normalization | None = None
+    ) -> np.ndarray:
+        """Return each stored token's state at the layer of that index, raw or normalised. Neighbours take one read."""
+        layer_indexes = np.broadcast_to(layer_indexes, stored_tokens.shape)
+        halves, exponents = (
+            np.empty((len(stored_tokens), self.width), np.float16),
+            np.empty(len(stored_tokens), np.int8),
+        )
+        size, buffer = 2 * self.width, halves.ravel().view(np.uint8).data
+        for number, rows in group(np.searchsorted(self._shard_bounds, stored_tokens, "right") - 1):
+            shard, local = self._shard(number), stored_tokens[rows] - self._shard_bounds[number]
+            exponents[rows] = shard.exponents[layer_indexes[rows], local]
+            positions = layer_indexes[rows].astype(np.int64) * len(shard.ids) + local
             firsts = np.flatnonzero(np.r_[True, (np.diff(positions) != 1) | (np.diff(rows) != 1)])
             runs = np.stack([positions[firsts], rows[firsts], np.diff(firsts, append=len(rows))], 1) * size
             with shard.path.open("rb", buffering=0) as stream:
@@ -88,4 +111,4 @@ class StateStore:
                         raise FactorizeError(
                             f"{shard.path} has been cut short. `factorize verify` says how to rebuild it."
                         )
-        return packed
+        return unpack(halves, exponents, normalization, layer_indexes)

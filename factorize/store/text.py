@@ -4,41 +4,54 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 
 from factorize.store.arrays import Arrays, Strings, bounds_of, pack_strings
-from factorize.store.documents import COUNT, check_shape
+from factorize.store.documents import Count
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout, shard_name
 
 MOST_ID = 1 << 24  # of a token; the largest vocabularies have a sixteenth of that
-_SOURCE = {"file": (str, None), "line": (COUNT, None), "row": COUNT, "offset": range(2**31), "id": (None, str, int)}
 
 
 @dataclass(frozen=True)
 class Source:
-    """Where a window stands in the corpus."""
+    """Where a window stands in the corpus. Every context has one.
 
-    file: str | None  # None for text given from Python
-    line: int | None  # on which the passage starts, from 1; None where there are no lines
-    row: int  # the passage's number in its file, from 0: in a table, pandas' row index
-    offset: int  # of the window in the passage, in code points
-    id: str | int | None  # the value of the id column
+    Attributes
+    ----------
+    file : str or None
+        The file. It is None for text that was given from Python.
+    line : int or None
+        The line on which the passage starts, from 1. It is None where there are no lines.
+    row : int
+        The passage's position in its file, from 0.
+    offset : int
+        The window's offset in the passage, in code points.
+    id : str, int or None
+        The value of the id column.
+
+    Examples
+    --------
+    >>> run.top_contexts(7)[0].source.row
+    """
+
+    file: str | None
+    line: Count | None
+    row: Count
+    offset: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+    id: str | int | None
 
     @property
     def place(self) -> str:
-        """A short name for it."""
+        """A short name for the source: its id, or else its file and line."""
         if self.id is not None:
             return str(self.id)
         name = PurePath(self.file).name if self.file else "text"
         return f"{name}:{self.line}" if self.line else f"{name}[{self.row}]"
-
-
-def _source(entry: Any) -> Source:
-    check_shape(entry, _SOURCE)
-    return Source(*(entry[key] for key in _SOURCE))
 
 
 def text_arrays(texts: Sequence[str], tokens: Sequence[np.ndarray], sources: Sequence[list[dict[str, Any]]]) -> Arrays:
@@ -78,7 +91,7 @@ class TextShard:
         first = self._window_sources[window - self._first_window]
         numbers = range(first, first + self.occurrences(window))[:most]
         try:
-            return [_source(json.loads(self._sources[number])) for number in numbers]
+            return [msgspec.convert(json.loads(self._sources[number]), Source) for number in numbers]
         except (ValueError, RecursionError):
             raise self._fault(f"has a malformed source of window {window}") from None
 

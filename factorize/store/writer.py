@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 
-from factorize.config import STAGES, PathLike, names_of
+from factorize.config import STAGES, PathLike
 from factorize.errors import FactorizeError
 from factorize.ranks import ALONE, Ranks
 from factorize.store.arrays import Arrays, pack
@@ -22,8 +23,12 @@ from factorize.store.disk import PARTIAL, cannot_write, checksum, inside, remove
 from factorize.store.folder import Folder
 from factorize.store.journal import Journal, note_file
 from factorize.store.layout import LAYOUT
-from factorize.store.manifest import FORMAT, FORMAT_VERSION, MANIFEST, SCRATCH, STAGE_OF, part_of
-from factorize.version import __version__
+from factorize.store.manifest import (
+    FileRecord,
+    Manifest,
+    manifest_document,
+)
+from factorize.store.parts import MANIFEST, SCRATCH, STAGE_OF, part_of
 
 _LOCK = ".lock"
 _DEFINING = (LAYOUT, DICTIONARY)  # the numbers of tokens and of factors, which labels and all other files go by
@@ -73,31 +78,17 @@ def locked(path: PathLike) -> Iterator[None]:
 
 def has_leftovers(folder: Folder) -> bool:
     """Scratch that no stage needs. It may be that of a later stage, which goes on once an earlier one is mended."""
-    is_idle = all(folder.stage(stage)["state"] != "started" for stage in STAGES)
+    is_idle = all(folder.stage(stage).state != "started" for stage in STAGES)
     return is_idle and os.path.lexists(folder.path / SCRATCH) and folder.is_writable()
 
 
-def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    write_file(folder / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False).encode())
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    write_file(folder / MANIFEST, json.dumps(manifest_document(manifest), indent=1, allow_nan=False).encode())
 
 
-def create_folder(path: PathLike, origin: dict[str, Any], settings: dict[str, Any], asked: dict[str, Any]) -> Folder:
-    """Under the lock. `settings` are those of `collect`, which freeze now; `asked` is kept for the later stages.
-
-    `origin` has the manifest's `model`, `corpus` and `imported`.
-    """
-    stages = {
-        stage: {
-            "state": "started" if stage == "collect" else "planned",
-            "asked": {name: asked[name] for name in names_of(stage) if name in asked},
-            "settings": settings if stage == "collect" else {},
-            "summary": {},
-            "files": {},
-        }
-        for stage in STAGES
-    }
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "made_by": __version__}
-    write_manifest(Path(path).expanduser(), {**header, **origin, "omitted": [], "stages": stages})
+def create_folder(path: PathLike, manifest: Manifest) -> Folder:
+    """Start a run. The caller must hold its lock."""
+    write_manifest(Path(path).expanduser(), manifest)
     return Folder(path)
 
 
@@ -110,7 +101,7 @@ class Writer:
 
     def __init__(self, folder: Folder, ranks: Ranks = ALONE) -> None:
         self.folder, self._ranks = folder, ranks
-        self._written: dict[str, dict[str, Any]] = {}
+        self._written: dict[str, FileRecord] = {}
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
 
@@ -133,10 +124,10 @@ class Writer:
         return Journal(self.folder.path)
 
     def missing(self, names: list[str]) -> list[int]:
-        """On all ranks together: the places of the files that are not written yet, as the leader sees it."""
-        places = self._ranks.lead(lambda: [place for place, name in enumerate(names) if not self.has(name)])
-        self.folder.verified |= set(names) - {names[place] for place in places}
-        return places
+        """On all ranks together: return the positions in `names` of the files that the leader finds unwritten."""
+        waiting = self._ranks.lead(lambda: [number for number, name in enumerate(names) if not self.has(name)])
+        self.folder.verified |= set(names) - {names[number] for number in waiting}
+        return waiting
 
     def meet(self) -> None:
         """On all ranks together: wait for everyone's files, and tell the leader their checksums."""
@@ -156,7 +147,7 @@ class Writer:
             pieces, digest = pack(arrays), hashlib.sha256()
             for piece in pieces:
                 digest.update(piece)
-            entry = {"bytes": sum(map(len, pieces)), "sha256": digest.hexdigest()}
+            entry = FileRecord(sum(map(len, pieces)), digest.hexdigest())
             if name in _DEFINING and self.folder.listing(name) not in (None, entry):
                 raise FactorizeError(
                     f"{name} comes out otherwise than it was made, as happens on another machine or release, so the "
@@ -185,33 +176,33 @@ class Writer:
         if self._pending is not None:
             self._pending.result()
 
-    def _describe(self, name: str) -> dict[str, Any]:
+    def _describe(self, name: str) -> FileRecord:
         """Its size and checksum, also if an earlier attempt wrote it."""
         path = self.folder.path / name
         known = self._written.get(name) or self.folder.listing(name)
-        return known or {"bytes": path.stat().st_size, "sha256": checksum(path)}
+        return known or FileRecord(path.stat().st_size, checksum(path))
 
-    def update(self, stage: str, omitted: list[str] | None = None, **entries: Any) -> None:
+    def update(self, stage: str, omitted: list[Any] | None = None, **entries: Any) -> None:
         manifest = self.folder.manifest
-        stages = {**manifest["stages"], stage: {**self.folder.stage(stage), **entries}}
-        omitted = manifest["omitted"] if omitted is None else omitted
-        write_manifest(self.folder.path, {**manifest, "omitted": omitted, "stages": stages})
+        stages = replace(manifest.stages, **{stage: replace(self.folder.stage(stage), **entries)})
+        omitted = manifest.omitted if omitted is None else omitted
+        write_manifest(self.folder.path, replace(manifest, omitted=omitted, stages=stages))
         self.folder.reload()
 
     def relist(self, stage: str) -> None:
         """Note the checksums of a finished stage's files that were written again."""
         self.wait()
-        self.update(stage, files={name: self._describe(name) for name in self.folder.stage(stage)["files"]})
+        self.update(stage, files={name: self._describe(name) for name in self.folder.stage(stage).files})
 
-    def finish(self, stage: str, names: Iterable[str], summary: dict[str, Any]) -> None:
+    def finish(self, stage: str, names: Iterable[str], summary: Any) -> None:
         """A stage that is only mended keeps its time."""
         self.wait()
         files = {name: self._describe(name) for name in names}
         if stage == "encode" and any(self.folder.listing(name) not in (None, files[name]) for name in files):
             # Another machine's codes differ by rounding, and so may its top lists, which the index is made of.
-            self.update("index", state="planned", summary={}, files={})
-        omitted = [part for part in self.folder.manifest["omitted"] if STAGE_OF[part] != stage]
-        summary = {**summary, "seconds": self.folder.stage(stage)["summary"].get("seconds", summary["seconds"])}
+            self.update("index", state="planned", summary=None, files={})
+        omitted = [part for part in self.folder.manifest.omitted if STAGE_OF[part] != stage]
+        summary = replace(summary, seconds=(self.folder.stage(stage).summary or summary).seconds)
         self.update(stage, omitted, state="finished", summary=summary, files=files)
         self.tidy()
 

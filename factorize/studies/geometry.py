@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from factorize.coding.normalization import Normalization
-
-
-def units(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None], 1e-30)
+from factorize.dictionary.normalization import Normalization
+from factorize.sparse.learner import unit_rows
 
 
 def standardized(states: np.ndarray, fitted: np.ndarray | slice = slice(None)) -> np.ndarray:
@@ -14,7 +11,7 @@ def standardized(states: np.ndarray, fitted: np.ndarray | slice = slice(None)) -
     normalization = Normalization.fit([states[fitted]], "standardize")
     found = normalization.apply(states, 0)
     outliers = normalization.outliers(found, 0)
-    found[outliers] = units(found[outliers]) * np.sqrt(found.shape[1])
+    found[outliers] = unit_rows(found[outliers]) * np.sqrt(found.shape[1])
     return found
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from factorize.display import Displayed
+from factorize.sparse.learner import unit_rows
 from factorize.store.layout import group
-from factorize.studies.geometry import units
 from factorize.studies.subject import Subject
 from factorize.studies.tagged import Tagged
 
@@ -23,7 +24,7 @@ class Leaning:
 
 
 @dataclass(frozen=True)
-class Joined:
+class Joined(Displayed):
     alone: Leaning
     opposing: Leaning  # joined with the sentence of the other sense
     random: Leaning  # joined with one that does not have the word
@@ -70,11 +71,11 @@ def choose_pairs(subject: Subject, tagged: Tagged) -> Pairs:
 def leanings(tagged: Tagged, pairs: Pairs, states: np.ndarray, joined: np.ndarray) -> Joined:
     """By raw states, as in the paper: a ratio needs cosines that are positive."""
     senses = tagged.lexicon.senses[pairs.rows]
-    centroids = units(tagged.lexicon.centroids(states))
+    centroids = unit_rows(tagged.lexicon.centroids(states))
     matching, opposing = centroids[senses], centroids[senses.reshape(-1, 2)[:, ::-1].ravel()]
 
     def leaning(vectors: np.ndarray) -> Leaning:
-        near, far = ((units(vectors) * side).sum(axis=1) for side in (matching, opposing))
+        near, far = ((unit_rows(vectors) * side).sum(axis=1) for side in (matching, opposing))
         ratio = float(near.mean() / far.mean()) if min(near.mean(), far.mean()) > 0 else None
         return Leaning(ratio, float(np.mean(near < far)))
 

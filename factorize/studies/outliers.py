@@ -10,12 +10,14 @@ import numpy as np
 import torch
 from scipy.sparse import csr_matrix
 
-from factorize.coding.dominance import dominance, energies, outlying, recommend
-from factorize.coding.normalization import OUTLIER_RATIO, ordinary_mask
-from factorize.coding.words import word_starts
 from factorize.corpus.sample import SampledWindow
+from factorize.corpus.words import word_starts
+from factorize.dictionary.normalization import OUTLIER_RATIO, ordinary_mask
+from factorize.display import Displayed
 from factorize.errors import FactorizeError
-from factorize.studies.geometry import standardized, units
+from factorize.pipeline.dominance import dominance, energies, outlying, recommend
+from factorize.sparse.learner import unit_rows
+from factorize.studies.geometry import standardized
 from factorize.studies.subject import Study, Subject
 
 _LISTED = 5
@@ -52,7 +54,7 @@ class HugeToken:
 
 
 @dataclass(frozen=True)
-class OutlierLayer:
+class OutlierLayer(Displayed):
     layer: int
     norm: float  # the median
     dimensions: list[Dimension]  # those with the most energy, largest first
@@ -80,7 +82,7 @@ class OutlierDimension:
 
 
 @dataclass(frozen=True)
-class WordState:
+class WordState(Displayed):
     word: str
     text: str
     start: int
@@ -167,7 +169,7 @@ def measure_layer(layer: int, states: np.ndarray, tokens: Tokens, first_norm: fl
         "standardized": lambda: standardized(ordinary),
         "removed": lambda: np.delete(ordinary, outliers, axis=1),
     }
-    cosines = {name: cosine_parts(units(form()), kinds) for name, form in forms.items()}
+    cosines = {name: cosine_parts(unit_rows(form()), kinds) for name, form in forms.items()}
     parts = cosines["raw"][0]
     dimensions = [
         Dimension(
@@ -201,10 +203,10 @@ def _first_norms(subject: Subject, windows: list[SampledWindow]) -> dict[int, fl
     longest = sorted((window.tokens[:16, 0] for window in windows[:: max(1, len(windows) // 64)]), key=len)[-32:]
     ids, norms = torch.from_numpy(np.stack([row[: len(longest[0])] for row in longest])).long(), {}
 
-    def take(place: int, states: torch.Tensor) -> None:
-        norms[subject.layers[place]] = float(states[:, 0].float().norm(dim=1).median())
+    def take(layer_index: int, states: torch.Tensor) -> None:
+        norms[subject.layers[layer_index]] = float(states[:, 0].float().norm(dim=1).median())
 
-    subject.model.trunk.read(subject.layers, take, input_ids=ids, attention_mask=torch.ones_like(ids))
+    subject.model.backbone.read(subject.layers, take, input_ids=ids, attention_mask=torch.ones_like(ids))
     return norms
 
 

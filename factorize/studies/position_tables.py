@@ -6,8 +6,10 @@ import numpy as np
 
 from factorize.analysis.atom_map import embed
 from factorize.corpus.sample import SampledWindow
+from factorize.display import Displayed
 from factorize.model.transformer import Transformer
-from factorize.studies.geometry import plane, units
+from factorize.sparse.learner import unit_rows
+from factorize.studies.geometry import plane
 from factorize.studies.position_probes import Reading, probe_both, three_parts
 
 _PERIODS = 5
@@ -22,7 +24,7 @@ class Period:
 
 
 @dataclass(frozen=True)
-class PositionTable:
+class PositionTable(Displayed):
     positions: int
     norms: list[float]
     spectrum: list[float]  # each principal component's share of the variance
@@ -45,7 +47,7 @@ class Drift:
 
 
 @dataclass(frozen=True)
-class OtherModel:
+class OtherModel(Displayed):
     model: str
     positions: int | None  # that both tables have; None unless both have one
     cka: float | None
@@ -55,12 +57,12 @@ class OtherModel:
 
 
 def table_of(model: Transformer) -> np.ndarray | None:
-    table = model.trunk.position_table()
+    table = model.backbone.position_table()
     return None if table is None else table[: min(model.max_window, _MOST_POSITIONS)].numpy()
 
 
 def similarities(table: np.ndarray) -> np.ndarray:
-    return units(table) @ units(table).T
+    return unit_rows(table) @ unit_rows(table).T
 
 
 def power_spectrum(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

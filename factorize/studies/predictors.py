@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from factorize.sparse.cuts import best_factors
+from factorize.sparse.thresholds import best_factors
 
 _FEWEST_TO_CHOOSE, _FEWEST_TO_SCORE = 10, 5  # rows with a label, and without it
 _TELLING = 0.1  # of F1, over always answering yes

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from factorize.store.documents import Count
 from factorize.store.layout import group
+from factorize.store.results import ResultKind
 from factorize.studies.geometry import standardized
 from factorize.studies.joining import Joined, choose_pairs, leanings
 from factorize.studies.predictors import Predictor, predictors
@@ -16,6 +18,10 @@ from factorize.studies.tagged import Tagged, tagged_words
 from factorize.studies.word_map import WordMap
 
 _RANKS = (8, 32, 128)
+
+
+# Its one entry, number 0, lists the factors that the latest study of senses has found to tell senses apart.
+SENSE_FACTORS = ResultKind("senses", 1, list[Count])
 
 
 @dataclass(frozen=True)

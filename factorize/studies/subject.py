@@ -8,26 +8,42 @@ from typing import IO, Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_matrix, vstack
+from scipy.sparse import csr_matrix, identity, vstack
 
-from factorize.analysis.reader import Reader
-from factorize.coding.alignment import Alignment, align
-from factorize.coding.coder import Coder
-from factorize.coding.normalization import Normalization
+from factorize.analysis.text_coder import TextCoder
+from factorize.display import Displayed
 from factorize.errors import FactorizeError, warn
+from factorize.model.alignment import Alignment, align
 from factorize.model.transformer import Transformer
 from factorize.progress import Progress, Report, counter
+from factorize.store.reader import Reader
 
 _LONGEST = 4096  # tokens of a sentence, for a model that states no lower limit
 _CODED_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
-class Study:
+class Study(Displayed):
+    """What every result of `study` starts with. Each study adds attributes of its own, as the manual lists them.
+
+    Attributes
+    ----------
+    study, model : str
+        The study's name and the model's.
+    run : str or None
+        The name of the run whose factors were studied.
+    notes : list of str
+        What was left out, and why.
+
+    Examples
+    --------
+    >>> factorize.study("outliers", "corpus.txt", run="runs/bert", max_tokens="2k").notes
+    """
+
     study: str
     model: str
     run: str | None
-    notes: list[str]  # what was left out, and why
+    notes: list[str]
 
 
 @contextmanager
@@ -72,18 +88,14 @@ class Subject:
     seed: int
     report: Report
     reader: Reader | None = None
-    coder: Coder | None = None
+    coder: TextCoder | None = None
     notes: list[str] = field(default_factory=list)
     limit: int = _LONGEST
 
     def heading(self, study: str) -> dict[str, Any]:
         """The fields of `Study`."""
-        return {
-            "study": study,
-            "model": self.model.name,
-            "run": self.reader and self.reader.folder.name,
-            "notes": self.notes,
-        }
+        run = self.reader and self.reader.folder.name
+        return {"study": study, "model": self.model.name, "run": run, "notes": self.notes}
 
     def note(self, message: str) -> None:
         self.notes.append(message)
@@ -120,9 +132,9 @@ class Subject:
         with tempfile.TemporaryFile() as file:
             found = States(file, self.layers, len(wanted), self.model.width)
 
-            def take(place: int, numbers: torch.Tensor, states: torch.Tensor) -> None:
+            def take(layer_index: int, numbers: torch.Tensor, states: torch.Tensor) -> None:
                 entries = rows_of[numbers.numpy()].tocoo()
-                found.add(self.layers[place], entries.col, states.cpu().numpy()[entries.row])
+                found.add(self.layers[layer_index], entries.col, states.cpu().numpy()[entries.row])
 
             self.model.read(windows, self.layers, take, counter(self.report, task, total), framed)
             yield found
@@ -137,13 +149,11 @@ class Subject:
         """None without a dictionary for that layer. An outlier's row is empty, since it fires most factors."""
         if self.coder is None or layer not in self.coder.dictionary.layers:
             return None
-        normalization, place, parts = (
-            Normalization.of(self.coder.dictionary),
-            self.coder.dictionary.layers.index(layer),
-            [],
-        )
+        dictionary, parts = self.coder.dictionary, []
         for start in range(0, len(states), _CODED_AT_ONCE):
-            part = normalization.apply(states[start : start + _CODED_AT_ONCE], place)
-            part[normalization.outliers(part, place)] = 0
-            parts.append(self.coder.solve(part))
-        return vstack(parts, format="csr")
+            part = dictionary.normalize(states[start : start + _CODED_AT_ONCE], layer)
+            ordinary = ~dictionary.outliers(part, layer)
+            parts.append(
+                identity(len(part), np.float32, "csr")[:, ordinary] @ dictionary.encode_normalized(part[ordinary])
+            )
+        return vstack(parts, format="csr").sorted_indices()

@@ -8,10 +8,10 @@ import numpy as np
 
 from factorize.corpus.sentences import Sentence
 from factorize.errors import FactorizeError
-from factorize.store.studies import SenseFactors
 from factorize.studies.geometry import plane
 from factorize.studies.parsed import spans_of, trees_of, wholly_seen
 from factorize.studies.predictors import Predictor, at_best_layers, predictors
+from factorize.studies.senses import SENSE_FACTORS
 from factorize.studies.splitting import Split, interval, split_sentences
 from factorize.studies.structural_probe import batches, probed_points
 from factorize.studies.subject import Study, Subject
@@ -113,7 +113,9 @@ def _overlap(subject: Subject, found: list[Predictor]) -> Overlap | None:
     if subject.reader is None:
         return None
     syntactic = sorted({predictor.factor for predictor in found if predictor.is_telling})
-    if not (sense := SenseFactors(subject.reader.folder).read().get(0)):
+    if not (
+        sense := [f for f in subject.reader.results(SENSE_FACTORS).read().get(0, []) if f < subject.reader.factors]
+    ):
         subject.note("The overlap with sense factors is left out. `factorize study senses --run` finds those first.")
     return overlap(subject.reader.dictionary.atoms, syntactic, sense) if sense and syntactic else None
 

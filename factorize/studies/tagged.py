@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factorize.coding.alignment import Alignment
 from factorize.corpus.sentences import Sentence, Word
 from factorize.errors import FactorizeError
+from factorize.model.alignment import Alignment
 from factorize.studies.centroids import Lexicon
 from factorize.studies.splitting import Split
 from factorize.studies.subject import Subject

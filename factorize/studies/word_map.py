@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from factorize.analysis.atom_map import embed
-from factorize.coding.words import word_starts
+from factorize.corpus.words import word_starts
+from factorize.display import Displayed
 from factorize.errors import FactorizeError
-from factorize.studies.geometry import standardized, units
+from factorize.sparse.learner import unit_rows
+from factorize.studies.geometry import standardized
 from factorize.studies.predictors import Predictor, predictors
 from factorize.studies.splitting import hold_out
 from factorize.studies.subject import Subject
@@ -31,7 +33,7 @@ class Use:
 
 
 @dataclass(frozen=True)
-class WordLayer:
+class WordLayer(Displayed):
     layer: int
     points: list[list[float]]  # of each use, from 0 to 1
     clusters: list[int]  # of each use; 0 is the largest
@@ -41,7 +43,7 @@ class WordLayer:
 
 
 @dataclass(frozen=True)
-class WordMap:
+class WordMap(Displayed):
     word: str
     found: int  # uses in the text, of which `uses` is a sample
     uses: list[Use]
@@ -82,7 +84,7 @@ def _map_layer(subject: Subject, uses: list[Use], layer: int, states: np.ndarray
 
     # Uses that are equal but for rounding, as at layer 0 without positions, must not be blown up into a picture.
     is_flat = states.std(axis=0).max() <= 1e-5 * np.abs(states).max()
-    directions = np.zeros_like(states) if is_flat else units(standardized(states))
+    directions = np.zeros_like(states) if is_flat else unit_rows(standardized(states))
     (clusters, silhouette), tagged = cluster(directions), [row for row, use in enumerate(uses) if use.sense]
     senses, codes = [uses[row].sense for row in tagged], subject.codes(states, layer)
     agreement = float(adjusted_rand_score(senses, clusters[tagged])) if len(set(senses)) > 1 else None

@@ -7,8 +7,8 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from factorize.analysis.evaluation.result import DENSE, Evaluation, Judged
 from factorize.analysis.factors import Factor
-from factorize.store.evaluations import DENSE, Evaluation, Judged
 from factorize.views.tables import factor_name, number_column, plain_table
 from factorize.views.text import printable
 

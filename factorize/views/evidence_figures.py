@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
+from factorize.analysis.evaluation.result import DENSE, Evaluation, Figures
 from factorize.analysis.scores import Score
-from factorize.store.evaluations import DENSE, Evaluation, Figures
 from factorize.views.colours import COLOURS
 from factorize.views.drawing import layer_axis, plain_frame
 from factorize.views.text import printable

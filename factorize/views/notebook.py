@@ -8,7 +8,7 @@ from factorize.analysis.explanation import ExplainedContext, Explanation
 from factorize.analysis.factors import Factor, WordFactor
 from factorize.analysis.info import RunInfo
 from factorize.analysis.search import Match
-from factorize.coding.words import trim
+from factorize.corpus.words import trim
 from factorize.display import DisplayedList, as_html
 from factorize.views.shading import Weighed, stretches
 

@@ -8,12 +8,12 @@ from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
 
-from factorize.analysis.advice import advise
+from factorize.analysis.evaluation.advice import advise
+from factorize.analysis.evaluation.result import fullest_evaluation
 from factorize.analysis.factors import highlights
 from factorize.analysis.info import describe_run
-from factorize.analysis.reader import Reader
-from factorize.store.evaluations import fullest_evaluation
-from factorize.store.studies import stored_studies
+from factorize.store.reader import Reader
+from factorize.studies.pages import stored_studies
 from factorize.version import __version__
 
 _FILES_NAMED = 5
@@ -53,15 +53,15 @@ def about(reader: Reader) -> dict[str, Any]:
     """Files and folders go by their last names, since a report is for sending to others."""
     info, manifest = describe_run(reader.folder), reader.folder.manifest
     shown = ("width", "layers", "tokens", "windows", "factors", "penalty", "held_out", "curve", "dead", "omitted")
-    corpus = manifest["corpus"]["files"]
+    corpus = manifest.corpus.files
     return {
         **{name: getattr(info, name) for name in shown},
         "version": __version__,
         "name": reader.folder.path.name,
         "model": info.model if info.commit else PurePath(info.model).name,
         "imported": info.imported and PurePath(info.imported).name,
-        "depth": manifest["model"]["depth"],
-        "causal": manifest["model"]["causal"],
+        "depth": manifest.model.depth,
+        "causal": manifest.model.causal,
         "files": [PurePath(file).name for file in corpus[:_FILES_NAMED]],
         "file_count": len(corpus),
         "settings": {name: info.settings.get(name) for name in ("normalize", "steps", "contexts", "importance_k")},
@@ -71,7 +71,7 @@ def about(reader: Reader) -> dict[str, Any]:
 def overview(reader: Reader) -> dict[str, Any]:
     found = fullest_evaluation(reader.folder)
     return {
-        "evaluation": found and {**vars(found), "warnings": advise(found, reader.tol)},
+        "evaluation": found and {**vars(found), "warnings": advise(found, reader.folder.settings("encode").tol)},
         "highlights": [factor.factor for factor in highlights(reader, 6)],
     }
 

@@ -11,13 +11,13 @@ from factorize.analysis.atom_map import atom_map
 from factorize.analysis.contexts import top_contexts
 from factorize.analysis.distribution import ShadedContext, distribution, shade
 from factorize.analysis.factors import Factor, describe_factor
-from factorize.analysis.reader import Reader
+from factorize.analysis.writers import stored_writers
 from factorize.config import PathLike
 from factorize.errors import FactorizeError
 from factorize.progress import Progress, Report
 from factorize.store.disk import write_file
-from factorize.store.studies import stored_studies
-from factorize.store.writers import StoredWriters
+from factorize.store.reader import Reader
+from factorize.studies.pages import stored_studies
 from factorize.views.pages import about, assets, data_url, overview, page, script, studies
 from factorize.views.study_page import elements
 
@@ -80,7 +80,7 @@ def snapshot(reader: Reader, count: int, report: Report) -> dict[str, Any]:
         "map": atom_map(reader),
         "studies": studies(reader),
         "pages": {name: elements(found, links=True) for name, found in stored_studies(reader.folder).items()},
-        "writers": {layer: dict(StoredWriters(reader.folder, layer).read()) for layer in reader.layers},
+        "writers": {layer: dict(stored_writers(reader.folder, layer).read()) for layer in reader.layers},
         "margins": [_BEFORE, _AFTER],
         "windows": excerpts.windows(),
         "details": details,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from factorize.analysis.explanation import ExplainedContext, Explanation
-from factorize.coding.words import trim
+from factorize.corpus.words import trim
 
 Weighed = Explanation | ExplainedContext
 

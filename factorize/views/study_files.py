@@ -8,7 +8,7 @@ from pathlib import Path
 from factorize.config import PathLike
 from factorize.errors import FactorizeError
 from factorize.store.disk import replacing
-from factorize.store.studies import Page
+from factorize.studies.pages import Page
 from factorize.views.pages import assets, data_url
 from factorize.views.study_page import as_markup, elements
 

@@ -4,7 +4,7 @@ import re
 from html import escape
 from typing import Any
 
-from factorize.store.studies import Page, Scatter, Section
+from factorize.studies.pages import Page, Scatter, Section
 from factorize.views.colours import COLOURS
 
 Element = list[Any]  # its tag, its attributes, and then its children, which are elements or text

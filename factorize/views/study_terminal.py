@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column
 from rich.text import Text
 
-from factorize.store.studies import Section
+from factorize.studies.pages import Section
 from factorize.views.study_page import numeric_columns
 from factorize.views.tables import number_column, plain_table
 from factorize.views.text import printable

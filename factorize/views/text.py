@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from factorize.coding.words import trim
+from factorize.corpus.words import trim
 
 TOKEN_STYLE = "bold black on yellow"
 _BARS = "▁▂▃▄▅▆▇█"

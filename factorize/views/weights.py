@@ -8,7 +8,7 @@ from rich.text import Text
 
 from factorize.analysis.contexts import Context
 from factorize.analysis.explanation import ExplainedContext, Explanation
-from factorize.coding.words import trim
+from factorize.corpus.words import trim
 from factorize.views.shading import Weighed, by_span, stretches
 from factorize.views.tables import activation_text, is_coloured, number_column, piece_text, plain_table
 from factorize.views.text import printable
@@ -40,6 +40,8 @@ def _key(console: Console) -> Text:
 
 
 def explanation_view(console: Console, explanation: Explanation) -> Group:
+    if not explanation.activation:
+        return Group(f"activation 0 at layer {explanation.layer}")
     table = plain_table(number_column("weight"), Column("token"), Column(""))
     word = trim(explanation.text, explanation.start, explanation.end)
     leading = sorted(by_span(explanation).items(), key=lambda entry: -abs(entry[1]))[:_LEADING]

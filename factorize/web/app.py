@@ -11,7 +11,7 @@ from factorize.version import __version__
 from factorize.web.access import Access
 from factorize.web.explorer import explorer_routes
 from factorize.web.guard import Guard
-from factorize.web.lanes import WARNINGS, as_json
+from factorize.web.queues import WARNINGS, as_json
 from factorize.web.service import Served, label_routes, model_routes, reading_routes
 from factorize.web.shapes import MOST_BYTES, Problem, problems
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
 from factorize.views.pages import assets, page, script
-from factorize.web.lanes import answer
+from factorize.web.queues import answer
 from factorize.web.service import Served
 from factorize.web.shapes import Body, Text
 

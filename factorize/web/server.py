@@ -10,9 +10,9 @@ from urllib.parse import quote
 
 import uvicorn
 
-from factorize.analysis.reader import check_count
 from factorize.api.arguments import check_strings
 from factorize.api.browsing import BrowsedRun
+from factorize.api.numbers import check_count
 from factorize.config import PathLike
 from factorize.errors import FactorizeError
 from factorize.progress import Progress, Report
@@ -61,7 +61,34 @@ def serve(
     allow_host: str | Iterable[str] = (),
     progress: Report | None = None,
 ) -> None:
-    """Serve the explorer and the JSON routes until interrupted. `progress` gets the address, as its message."""
+    """Serve a run's explorer and its HTTP routes, until the process is interrupted.
+
+    Parameters
+    ----------
+    run : Run or path
+        The run.
+    host, port : str, int
+        The address to listen on. By default, only this machine can connect.
+    token : str, optional
+        A secret that every request must carry.
+    read_only : bool
+        Whether changes to the run, such as labels, are refused.
+    root_path : str
+        The prefix under which a proxy shows the service.
+    allow_host : list of str
+        Further names by which browsers may reach the service.
+    progress : callable, optional
+        It is called with a message that has the address, once the service is ready.
+
+    Returns
+    -------
+    None
+        The call returns only when the service has stopped.
+
+    Examples
+    --------
+    >>> factorize.serve("runs/bert", port=8000)  # doctest: +SKIP
+    """
     check_strings(host=host, token=token, root_path=root_path)
     access = Access.of(host, token, [allow_host] if isinstance(allow_host, str) else allow_host, root_path)
     opened, switch = BrowsedRun(run, read_only), sys.getswitchinterval()

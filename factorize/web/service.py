@@ -21,7 +21,7 @@ from factorize.api.browsing import BrowsedRun
 from factorize.version import __version__
 from factorize.web import shapes
 from factorize.web.downloads import Download
-from factorize.web.lanes import Lane, answer
+from factorize.web.queues import WorkQueue, answer
 from factorize.web.shapes import Layer, Limit, Offset, Page, page_of, problems
 
 _NO_FACTOR = problems(http_404="There is no such factor.")
@@ -35,8 +35,8 @@ _FILE = {
 @dataclass(frozen=True)
 class Served:
     run: BrowsedRun
-    model: Lane = field(default_factory=lambda: Lane("model", room=16))
-    slow: Lane = field(default_factory=lambda: Lane("export", room=4))
+    model: WorkQueue = field(default_factory=lambda: WorkQueue("model", room=16))
+    slow: WorkQueue = field(default_factory=lambda: WorkQueue("export", room=4))
 
     def known(self, factor: int) -> int:
         if not 0 <= factor < self.run.factor_count:

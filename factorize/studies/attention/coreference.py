@@ -81,7 +81,7 @@ def _kind(word: Word) -> str:
     return {"PRON": "pronoun", "DET": "pronoun", "PROPN": "proper"}.get(word.upos or "", "nominal")
 
 
-class Tally:
+class AntecedentCounts:
     """For each kind of mention: how often each head is right, among mentions and among words, and each baseline."""
 
     def __init__(self, heads: int) -> None:
@@ -102,7 +102,9 @@ class Tally:
                 )
 
 
-def best_heads(choosing: Tally, scoring: Tally, name: Callable[[int], tuple[int, int]]) -> list[Antecedents]:
+def best_heads(
+    choosing: AntecedentCounts, scoring: AntecedentCounts, name: Callable[[int], tuple[int, int]]
+) -> list[Antecedents]:
     best, found = choosing.right["all"].argmax(axis=1).tolist(), []
     for kind, counts in scoring.counts.items():
         if total := counts["mentions"]:
@@ -116,14 +118,14 @@ def best_heads(choosing: Tally, scoring: Tally, name: Callable[[int], tuple[int,
     return found
 
 
-def tally(subject: Subject, attention: Attention, parts: list[list[Stretch]]) -> list[Tally]:
+def count_antecedents(subject: Subject, attention: Attention, parts: list[list[Stretch]]) -> list[AntecedentCounts]:
     """One for each part."""
-    tallies = [Tally(attention.heads) for _ in parts]
-    found = [(stretch, counted) for part, counted in zip(parts, tallies, strict=True) for stretch in part]
+    counted = [AntecedentCounts(attention.heads) for _ in parts]
+    found = [(stretch, counts) for part, counts in zip(parts, counted, strict=True) for stretch in part]
     worded = find_words(subject, [(stretch.text, stretch.spans) for stretch, _ in found])
     advance = counter(subject.report, "coref", sum(len(one.input.ids) for one in worded))
     for number, (maps, _) in attention.maps([one.input for one in worded]):
-        one, (stretch, counted) = worded[number], found[number]
-        counted.add(stretch, one.between_words(maps, attention.framed(one.input)[1])[:, 1:, 1:])
+        one, (stretch, counts) = worded[number], found[number]
+        counts.add(stretch, one.between_words(maps, attention.framed(one.input)[1])[:, 1:, 1:])
         advance(len(one.input.ids))
-    return tallies
+    return counted

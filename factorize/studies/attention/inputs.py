@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factorize.coding.alignment import align
 from factorize.corpus.passages import Passage
 from factorize.corpus.windows import cut_passages
 from factorize.errors import FactorizeError
+from factorize.model.alignment import align
 from factorize.model.attention import Input
 from factorize.store.arrays import bounds_of
 from factorize.studies.subject import Subject

@@ -11,6 +11,7 @@ from typing import IO
 
 import numpy as np
 
+from factorize.display import Displayed
 from factorize.studies.attention.parser import fit_parser, scores
 from factorize.studies.parsed import trees_of
 from factorize.studies.splitting import Split, interval
@@ -44,7 +45,7 @@ class PairProbe:
 
 
 @dataclass(frozen=True)
-class Probes:
+class Probes(Displayed):
     sentences: int
     held_out_sentences: int
     parser: Parser

@@ -25,7 +25,7 @@ class Relation:
     baseline: float  # the accuracy of that offset
 
 
-class Tally:
+class RelationCounts:
     """For each relation: how often each head is right in each direction, and how often each offset is."""
 
     def __init__(self) -> None:
@@ -43,7 +43,9 @@ class Tally:
                 self.offsets[name][parent - place] += 1
 
 
-def best_heads(choosing: Tally, scoring: Tally, name: Callable[[int], tuple[int, int]]) -> list[Relation]:
+def best_heads(
+    choosing: RelationCounts, scoring: RelationCounts, name: Callable[[int], tuple[int, int]]
+) -> list[Relation]:
     """Of the relations that both have, the commonest first."""
     found = []
     for relation in sorted(choosing.right.keys() & scoring.right.keys()):

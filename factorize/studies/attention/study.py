@@ -8,14 +8,13 @@ from operator import attrgetter
 
 import numpy as np
 
-from factorize.analysis.writers import find_writers, why_untraceable
-from factorize.coding.links import Links, links_of
+from factorize.analysis.links import Links, links_of
+from factorize.analysis.writers import Writers, find_writers, why_untraceable
 from factorize.corpus.sentences import Sentence, distinct
 from factorize.errors import FactorizeError
 from factorize.model.attention import Attention, Input
 from factorize.model.head import has_head
 from factorize.progress import Progress, counter
-from factorize.store.writers import Writers
 from factorize.studies.attention import coreference, relations
 from factorize.studies.attention.habits import Habit, Habits
 from factorize.studies.attention.inputs import find_words
@@ -95,7 +94,7 @@ def _read_treebank(subject: Subject, attention: Attention, asked: Question, foun
     parts, found.too_long = usable_sentences(subject, distinct(asked.given), distinct(asked.test), asked.words, usable)
     if not parts[0] or (asked.test and not parts[1]):
         raise FactorizeError(f"No sentence {'of --test ' * bool(parts[0])}can be used. {' '.join(subject.notes)}")
-    sentences, tallies = parts[0] + parts[1], [relations.Tally(), relations.Tally()]
+    sentences, counted = parts[0] + parts[1], [relations.RelationCounts(), relations.RelationCounts()]
     worded = find_words(subject, [(s.text, [(word.start, word.end) for word in s.words]) for s in sentences])
     inputs, found.sentences = [one.input for one in worded], len(sentences)
     habits = None if found.habits else Habits(subject, attention, inputs)
@@ -107,7 +106,7 @@ def _read_treebank(subject: Subject, attention: Attention, asked: Question, foun
         for number, (maps, states) in attention.maps(inputs, middle.layers):
             one = worded[number]
             between = one.between_words(maps, attention.framed(one.input)[1])
-            tallies[number >= len(parts[0])].add(sentences[number], between[:, 1:, 1:])
+            counted[number >= len(parts[0])].add(sentences[number], between[:, 1:, 1:])
             if habits:
                 habits.add(number, maps)
             if prober:
@@ -118,10 +117,10 @@ def _read_treebank(subject: Subject, attention: Attention, asked: Question, foun
         found.skip("probes", f"They need {FEWEST_SENTENCES} sentences of several words to learn from.")
     elif not found.probes.relation:
         found.skip("the probe of relations", "It needs several relations in the DEPREL column.")
-    if any(relations.UNLABELLED in tally.right for tally in tallies):
+    if any(relations.UNLABELLED in part.right for part in counted):
         subject.note(f"Where the DEPREL column, the eighth, is empty, an edge counts as {relations.UNLABELLED}.")
     found.habits = found.habits or habits
-    found.best = relations.best_heads(tallies[0], tallies[bool(asked.test)], attention.name) or None
+    found.best = relations.best_heads(counted[0], counted[bool(asked.test)], attention.name) or None
     if not found.best:
         found.skip(
             "relations", "No edge is there to score" + ", of a relation that both parts have" * bool(asked.test) + "."
@@ -144,8 +143,8 @@ def _coreference(subject: Subject, attention: Attention, asked: Question) -> lis
         parts.append([found[number] for number in np.sort(order[np.cumsum(sizes) - sizes < asked.words])])
     if unpaired := sum(sentence.unpaired for sentence in asked.given + asked.test):
         subject.note(f"{unpaired:,} bracket(s) of Entity= are left out, as they have no partner in their sentence.")
-    tallies = coreference.tally(subject, attention, parts)
-    return coreference.best_heads(tallies[0], tallies[-1], attention.name)
+    counted = coreference.count_antecedents(subject, attention, parts)
+    return coreference.best_heads(counted[0], counted[-1], attention.name)
 
 
 def _telling_heads(habits: list[Habit] | None, best: list[relations.Relation] | None) -> list[tuple[int, int]]:
@@ -168,10 +167,8 @@ def _factors(subject: Subject, asked: Question) -> list[Writers]:
     reasons = {factor: why_untraceable(reader, factor, layer_of(factor)) for factor in order}
     for reason in filter(None, reasons.values() if asked.factors else []):
         subject.note(reason)
-    chosen, found = (
-        [factor for factor in order if not reasons[factor]][: len(asked.factors or []) or TRACED_FACTORS],
-        [],
-    )
+    chosen = [factor for factor in order if not reasons[factor]][: len(asked.factors or []) or TRACED_FACTORS]
+    found = []
     for done, factor in enumerate(chosen):
         subject.report(Progress("writers", done, len(chosen), "factors"))
         found.append(find_writers(reader, lambda: coder, factor, layer_of(factor)))

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from factorize.coding.links import Links
-from factorize.store.studies import Section
-from factorize.store.writers import Writers
+from factorize.analysis.links import Links
+from factorize.analysis.writers import Writers
 from factorize.studies.attention.coreference import Antecedents
 from factorize.studies.attention.habits import Habit
 from factorize.studies.attention.probes import Probes
 from factorize.studies.attention.relations import Relation
 from factorize.studies.attention.study import AttentionStudy
+from factorize.studies.pages import Section
 from factorize.views.studies import attention_figures as figures
 from factorize.views.studies.parts import Draft, Namer, cell, named, pieces, span
 

@@ -8,8 +8,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
-from factorize.coding.links import Links
-from factorize.store.writers import Writers
+from factorize.analysis.links import Links
+from factorize.analysis.writers import Writers
 from factorize.studies.attention.habits import TARGETS, Habit
 from factorize.studies.attention.relations import Relation
 from factorize.views.colours import COLOURS

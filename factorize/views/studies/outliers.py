@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from factorize.coding.dominance import HARMFUL, OUTLYING
-from factorize.coding.normalization import OUTLIER_RATIO
-from factorize.store.studies import Section
+from factorize.dictionary.normalization import OUTLIER_RATIO
+from factorize.pipeline.dominance import HARMFUL, OUTLYING
 from factorize.studies.outliers import OutlierStudy, WordState
+from factorize.studies.pages import Section
 from factorize.views.colours import COLOURS
 from factorize.views.studies.parts import Draft, Namer, by_layer, cell, named, panels, pieces, ranges
 from factorize.views.text import printable

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from factorize.analysis.factors import Factor
-from factorize.store.studies import Page, Section
+from factorize.studies.pages import Page, Section
 from factorize.studies.predictors import Predictor
 from factorize.studies.subject import Study
 from factorize.views.colours import COLOURS

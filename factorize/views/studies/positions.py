@@ -7,7 +7,7 @@ from pathlib import PurePath
 import numpy as np
 from matplotlib.figure import Figure
 
-from factorize.store.studies import Section
+from factorize.studies.pages import Section
 from factorize.studies.position_probes import NEAR, Reading
 from factorize.studies.position_tables import OtherModel, PositionTable, power_spectrum, similarities
 from factorize.studies.positions import POSITIONAL, PositionFactor, PositionStudy

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from factorize.store.studies import Scatter, Section
+from factorize.studies.pages import Scatter, Section
 from factorize.studies.senses import SenseStudy
 from factorize.studies.word_map import Use, WordMap
 from factorize.views.colours import COLOURS
@@ -69,7 +69,7 @@ def _word_sections(word: WordMap, name: Namer) -> list[Section]:
     is_tagged = any(at.agreement is not None for at in word.layers)
     headers = ["layer", "sizes of clusters", "silhouette", "agreement with senses"][: 3 + is_tagged]
     scatters = [
-        Scatter(f"layer {at.layer}", [[*point, c] for point, c in zip(at.points, at.clusters, strict=True)])
+        Scatter(f"layer {at.layer}", [(x, y, c) for (x, y), c in zip(at.points, at.clusters, strict=True)])
         for at in word.layers
     ]
     hovers = [_marked(use) + f"\n{use.sense}" * bool(use.sense) for use in word.uses]

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from factorize.store.studies import Section
+from factorize.studies.pages import Section
 from factorize.studies.syntax import Drawing, EdgeLength, Overlap, SyntaxStudy
 from factorize.views.colours import COLOURS
 from factorize.views.studies.parts import (

@@ -1,0 +1,25 @@
+"""Each factor's best match in the other runs that it has been compared with."""
+
+from dataclasses import dataclass
+
+from factorize.store.reader import Reader
+from factorize.store.results import ResultKind
+
+
+@dataclass(frozen=True)
+class BestMatch:
+    run: str  # as it was named in the comparison
+    factor: int  # its number there
+    cosine: float  # between the two atoms
+    correlation: float  # between the two factors' activations
+
+
+MATCHES = ResultKind("matches", 1, BestMatch)
+
+
+def keep_better_matches(reader: Reader, found: dict[int, BestMatch]) -> None:
+    """Store each match that is at least as close as the one that its factor has."""
+    kept = dict(reader.results(MATCHES).read())
+    reader.results(MATCHES).add(
+        {n: match for n, match in found.items() if n not in kept or match.cosine >= kept[n].cosine}
+    )

@@ -1,0 +1,77 @@
+"""New text to codes, by the same steps as a run's corpus took."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from factorize.corpus.windows import Window
+from factorize.corpus.words import trim
+from factorize.dictionary.dictionary import Dictionary
+from factorize.errors import FactorizeError
+from factorize.store.layout import cut_shards
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+    from factorize.model.attention import Attention
+    from factorize.model.spans import SpanReader
+    from factorize.model.transformer import Transformer
+
+_TOKENS_AT_ONCE = 4096
+
+
+def token_at(text: str, tokens: np.ndarray, position: int) -> int | None:
+    """The first of `tokens` (tokens, 3) that covers the character at `position` of `text`."""
+    spans = (trim(text, start, end) for _, start, end in tokens.tolist())
+    return next((token for token, (start, end) in enumerate(spans) if start <= position < end), None)
+
+
+@dataclass(frozen=True)
+class TextCoder:
+    """A model and a dictionary together. Texts are cut to windows of `window` tokens, special ones included."""
+
+    model: "Transformer"
+    dictionary: Dictionary
+    window: int
+
+    @cached_property
+    def spans(self) -> "SpanReader":
+        from factorize.model.spans import SpanReader
+
+        return SpanReader(self.model)
+
+    @cached_property
+    def attention(self) -> "Attention":
+        from factorize.model.attention import Attention
+
+        return Attention(self.model)
+
+    def cut(self, texts: Iterable[str]) -> list[tuple[int, Window]]:
+        return self.model.cut(texts, self.window)
+
+    def find(self, text: str, position: int) -> tuple[Window, int]:
+        """The window that holds the character at `position`, and the number in it of that character's token."""
+        for _, window in self.cut([text]):
+            if (token := token_at(window.text, window.tokens, position - window.offset)) is not None:
+                return window, token
+        raise FactorizeError("The model's tokenizer makes no token there, so there is no state. Choose another word.")
+
+    def normalized_states(self, windows: list[Window], layers: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+        """Stretch by stretch of the windows' tokens: each layer, with its states."""
+        ids = [window.tokens[:, 0] for window in windows]
+        for start, end in pairwise(cut_shards(np.array([len(window) for window in ids], int), _TOKENS_AT_ONCE)):
+            for layer, states in zip(layers, self.model.states(ids[start:end], layers), strict=True):
+                yield layer, self.dictionary.normalize(states, layer)
+
+    def encode(self, windows: list[Window], layers: list[int]) -> dict[int, "csr_matrix"]:
+        """For each layer, codes (tokens, factors)."""
+        from scipy.sparse import csr_matrix, vstack
+
+        parts = {layer: [csr_matrix((0, len(self.dictionary.atoms)), dtype=np.float32)] for layer in layers}
+        for layer, states in self.normalized_states(windows, layers):
+            parts[layer].append(self.dictionary.encode_normalized(states))
+        return {layer: vstack(codes, format="csr") for layer, codes in parts.items()}

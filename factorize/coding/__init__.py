@@ -1,1 +1,0 @@
-"""Model, normalisation and dictionary joined: text to codes and back."""

@@ -1,0 +1,126 @@
+"""`Dictionary`, the one owner of the step from a model's states to sparse codes and back.
+
+It needs no model and no folder. It takes NumPy arrays, whose codes are SciPy matrices, and torch tensors, whose codes
+are dense tensors on the same device. Importing it is cheap: solvers and torch are loaded by the first code.
+"""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from factorize.config import ENCODERS, Settings
+from factorize.dictionary.normalization import Normalization
+
+if TYPE_CHECKING:
+    from factorize.dictionary.encoder import Encoder
+    from factorize.dictionary.fit import Reconstruction
+    from factorize.sparse.problem import SparseCodes
+
+ARRAYS = ("layers", "atoms", "penalty", "mean", "scale", "outlier_norm")
+
+
+@dataclass(frozen=True, eq=False)
+class Dictionary:
+    """Atoms, with the normalisation, the outlier rule and the encoder that it takes to apply them."""
+
+    layers: list[int]
+    atoms: np.ndarray  # (factors, width), unit rows; one that was imported as zero stays so
+    penalty: float
+    mean: np.ndarray  # (layers, width)
+    scale: np.ndarray  # (layers, width)
+    outlier_norm: np.ndarray  # (layers,) a normalised state that is longer than this is an outlier
+    encoder: str = Settings.encoder  # a name in `ENCODERS`
+    solver: str = Settings.solver
+    tol: float = Settings.tol
+    device: str = "cpu"  # where NumPy states are coded; a tensor is coded on its own device
+
+    def set_up(self, settings: Settings, device: str) -> "Dictionary":
+        """Return the same dictionary with the encoder, solver and tolerance of `settings`, for use on `device`."""
+        return replace(self, encoder=settings.encoder, solver=settings.solver, tol=settings.tol, device=device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy prepares its own solver, because a solver's tables must be aligned in memory."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def normalization(self) -> Normalization:
+        return Normalization(self.mean, self.scale, self.outlier_norm)
+
+    @cached_property
+    def _encoder(self) -> "Encoder":
+        return resolve_name(ENCODERS[self.encoder])(self.atoms, self.penalty, self.solver, self.tol, self.device)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return the arrays that a run stores, by name."""
+        return {name: np.asarray(getattr(self, name)) for name in ARRAYS}
+
+    def at_layers(self, layers: list[int]) -> "Dictionary":
+        """Return the same dictionary, with the normalisation of some of its layers only."""
+        rows = [self.layers.index(layer) for layer in layers]
+        return replace(self, layers=layers, **{name: part[rows] for name, part in vars(self.normalization).items()})
+
+    def normalize(self, states: Any, layer: int) -> Any:
+        """Return raw `states` (states, width) of a layer, centred and scaled as the atoms expect them."""
+        return self.normalization.apply(states, self.layers.index(layer))
+
+    def denormalize(self, normalized: Any, layer: int) -> Any:
+        """Return the raw states that normalised ones stand for at a layer."""
+        return self.normalization.undo(normalized, self.layers.index(layer))
+
+    def outliers(self, normalized: Any, layer: int) -> Any:
+        """Return a mask (states,) of the normalised states that are far longer than the layer's usual ones."""
+        return self.normalization.outliers(normalized, self.layers.index(layer))
+
+    def encode(self, states: Any, layer: int, tol: float | None = None) -> Any:
+        """Return the codes (states, factors) of a layer's raw `states`. `tol` asks for a finer tolerance."""
+        return self.encode_normalized(self.normalize(states, layer), tol)
+
+    def encode_normalized(self, normalized: Any, tol: float | None = None) -> Any:
+        """Return the codes of normalised states, and warn of any that miss the dictionary's tolerance.
+
+        A tensor must be float32 or float64. Its codes can be differentiated by it.
+        """
+        from factorize.sparse.problem import checked_codes
+
+        tol = min(tol or self.tol, self.tol)
+        if not isinstance(normalized, np.ndarray):
+            return self._encoder.encode_tensor(normalized, tol)
+        return checked_codes(self._encoder.encode_array(normalized, tol), self.tol)
+
+    def certified_codes(self, normalized: np.ndarray) -> "SparseCodes":
+        """Return the codes of normalised states with each one's violation, which the caller must report."""
+        return self._encoder.encode_array(normalized, self.tol)
+
+    def decode(self, codes: Any, layer: int) -> Any:
+        """Return the raw states that `codes` stand for at a layer. They are a matrix, an array or a tensor."""
+        if hasattr(codes, "requires_grad"):
+            return self.denormalize(codes @ self._encoder.atoms_like(codes), layer)
+        return self.denormalize(np.asarray(codes @ self.atoms), layer)
+
+    def direction(self, factor: int, layer: int) -> np.ndarray:
+        """Return what one unit of a factor's activation adds to a layer's raw state."""
+        return self.atoms[factor] * self.scale[self.layers.index(layer)]
+
+    def reconstruct(self, normalized: np.ndarray, refit: bool = True) -> "Reconstruction":
+        """Code normalised states and rebuild them. With `refit`, also rebuild them from refitted codes."""
+        from factorize.dictionary.fit import Reconstruction
+        from factorize.sparse.problem import checked_codes
+
+        found = self._encoder.encode_array(normalized, self.tol, residual := np.empty_like(normalized))
+        checked_codes(found, self.tol)
+        return Reconstruction.of(normalized, found, residual, self.atoms if refit else None)
+
+    def derivative(
+        self, states: np.ndarray, layer: int, factor: int, tol: float | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return a factor's activations (states,) on raw `states`, and their derivatives by those states."""
+        import torch
+
+        with torch.inference_mode(False), torch.enable_grad():
+            given = torch.tensor(states, device=self.device, requires_grad=True)
+            activations = self.encode(given, layer, tol)[:, factor]
+            [gradients] = torch.autograd.grad(activations.sum(), given)
+        return activations.numpy(force=True), gradients.numpy(force=True)

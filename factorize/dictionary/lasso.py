@@ -1,0 +1,43 @@
+"""The paper's encoder: a code is the non-negative lasso's solution, as `sparse.problem` defines it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from factorize.dictionary.encoder import Encoder
+from factorize.sparse.problem import SparseCodes, checked_codes
+from factorize.sparse.solvers import make_solver, takes_fista
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# Whoever asks in float64 wants the optimum itself, as finite differences do, and not a code near it.
+_FLOAT64_TOL = 1e-12
+
+
+@dataclass
+class LassoEncoder(Encoder):
+    _solvers: dict[Any, Any] = field(default_factory=dict)
+
+    def _solver_for(self, dtype: Any, device: str) -> Any:
+        if (key := (np.dtype(dtype), device)) not in self._solvers:
+            self._solvers[key] = make_solver(self.atoms.astype(dtype, copy=False), self.solver, device)
+        return self._solvers[key]
+
+    def encode_array(self, states: np.ndarray, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
+        return self._solver_for(self.atoms.dtype, self.device).solve(states, self.penalty, tol, residual)
+
+    def encode_tensor(self, states: "Tensor", tol: float) -> "Tensor":
+        from factorize.dictionary.derivative import CodesOnSupport
+
+        return CodesOnSupport.apply(states, self.atoms_like(states), lambda given: self._solve_tensor(given, tol))
+
+    def _solve_tensor(self, states: "Tensor", tol: float) -> "Tensor":
+        """FISTA works on the states' device. The other solvers work on the host, where a CPU tensor is already."""
+        dtype, tol = (np.float64, min(tol, _FLOAT64_TOL)) if states.itemsize == 8 else (np.float32, tol)
+        solver = self._solver_for(dtype, str(states.device))
+        if takes_fista(len(self.atoms), self.solver, states.device.type):
+            return solver.solve_tensor(states, self.penalty, tol, self.tol)
+        found = solver.solve(states.numpy(force=True), self.penalty, tol)
+        return states.new_tensor(checked_codes(found, self.tol).toarray())

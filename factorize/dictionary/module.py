@@ -1,0 +1,174 @@
+"""A dictionary at one layer as a `torch.nn.Module`, for use in one's own hooks."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from factorize.dictionary.dictionary import Dictionary
+from factorize.errors import FactorizeError
+
+_BUFFERS = ("atoms", "mean", "scale", "penalty", "outlier_norm")
+
+
+class FactorModule(torch.nn.Module):
+    """One layer's states to codes and back, as a torch module. `Run.module` makes it.
+
+    Every method takes a tensor of any leading shape, works on that tensor's device, and returns that tensor's type.
+    The work itself is in float32, also for bfloat16 or float16 tensors and under autocast. In float64, codes are solved
+    to the last digits. Gradients flow through the codes to the states. The module has no parameters to train.
+
+    Attributes
+    ----------
+    layer : int
+        The layer whose states it takes. Layer 0 is the input of the first block, and layer `l` is block `l`'s output.
+    atoms, mean, scale, penalty, outlier_norm : torch.Tensor
+        Buffers, which follow `.to(...)`. `atoms` is (factors, width), and `mean` and `scale` are (width,). A change
+        that you make to one takes effect in this module, and leaves the run as it is.
+
+    Examples
+    --------
+    >>> module = run.module(layer=2)
+    >>> def remove_factor(block, inputs, states):
+    ...     codes = module.encode(states)
+    ...     return states - codes[..., 7:8] * module.atoms[7] * module.scale
+    >>> with model.bert.encoder.layer[1].register_forward_hook(remove_factor):
+    ...     logits = model(**tokenizer("The king left.", return_tensors="pt")).logits
+    """
+
+    def __init__(self, dictionary: Dictionary, layer: int) -> None:
+        super().__init__()
+        self.layer, self._dictionary = layer, dictionary.at_layers([layer])
+        for name in _BUFFERS:
+            array = np.asarray(getattr(self._dictionary, name), np.float32)
+            self.register_buffer(name, torch.tensor(array if name == "atoms" or not array.ndim else array[0]))
+            self.register_buffer(f"_known_{name}", self.get_buffer(name).clone(), persistent=False)
+
+    def __repr__(self) -> str:
+        factors, width = self._dictionary.atoms.shape
+        return (
+            f"FactorModule(layer={self.layer}, width={width}, factors={factors}, encoder={self._dictionary.encoder!r})"
+        )
+
+    def encode(self, states: Tensor) -> Tensor:
+        """Find the codes of some states.
+
+        Parameters
+        ----------
+        states : torch.Tensor
+            The model's own states at this layer, of shape (..., width).
+
+        Returns
+        -------
+        torch.Tensor
+            Dense, non-negative codes, of shape (..., factors).
+
+        Examples
+        --------
+        >>> strongest = run.module(2).encode(states).topk(3).indices
+        """
+        return self._on_rows(states, "states", lambda dictionary, rows: dictionary.encode(rows, self.layer))
+
+    def decode(self, codes: Tensor) -> Tensor:
+        """Find the states that some codes stand for.
+
+        Parameters
+        ----------
+        codes : torch.Tensor
+            Of shape (..., factors).
+
+        Returns
+        -------
+        torch.Tensor
+            States in the model's own units, of shape (..., width).
+
+        Examples
+        --------
+        >>> module = run.module(2)
+        >>> unexplained = states - module.decode(module.encode(states))
+        """
+        return self._on_rows(codes, "codes", lambda dictionary, rows: dictionary.decode(rows, self.layer))
+
+    def forward(self, states: Tensor) -> Tensor:
+        """Rebuild some states from their codes. Calling the module calls this.
+
+        Parameters
+        ----------
+        states : torch.Tensor
+            The model's own states at this layer, of shape (..., width).
+
+        Returns
+        -------
+        torch.Tensor
+            The rebuilt states, of the same shape.
+
+        Examples
+        --------
+        >>> rebuilt = run.module(2)(states)
+        """
+
+        def rebuild(dictionary: Dictionary, rows: Tensor) -> Tensor:
+            return dictionary.decode(dictionary.encode(rows, self.layer), self.layer)
+
+        return self._on_rows(states, "states", rebuild)
+
+    def outliers(self, states: Tensor) -> Tensor:
+        """Find the states that are far longer than this layer's usual ones, such as a causal model's first.
+
+        The dictionary was not trained on such states. Their codes are dense, slow to find, and mean little.
+
+        Parameters
+        ----------
+        states : torch.Tensor
+            The model's own states at this layer, of shape (..., width).
+
+        Returns
+        -------
+        torch.Tensor
+            A boolean mask, of shape (...).
+
+        Examples
+        --------
+        >>> module = run.module(2)
+        >>> codes = module.encode(states[~module.outliers(states)])
+        """
+
+        def find(dictionary: Dictionary, rows: Tensor) -> Tensor:
+            return dictionary.outliers(dictionary.normalize(rows, self.layer), self.layer)[:, None]
+
+        return self._on_rows(states, "states", find)[..., 0].bool()
+
+    def _current_dictionary(self) -> Dictionary:
+        """Return the dictionary, with any change that the user has made to the buffers since the last call.
+
+        A cast changes a buffer and its known copy alike, so the dictionary keeps its float32 numbers.
+        """
+        for name in _BUFFERS:
+            if not torch.equal(now := self.get_buffer(name), self.get_buffer(f"_known_{name}")):
+                with torch.inference_mode(False):
+                    setattr(self, f"_known_{name}", now.detach().clone())
+                array = np.array(now.float().numpy(force=True)).reshape(np.shape(getattr(self._dictionary, name)))
+                change: dict[str, Any] = {name: array if array.ndim else array.item()}
+                self._dictionary = replace(self._dictionary, **change)
+        return self._dictionary
+
+    def _on_rows(self, given: Tensor, name: str, work: Callable[[Dictionary, Tensor], Tensor]) -> Tensor:
+        """Do `work` on `given` as a matrix of float32 or float64 rows, and give the result its shape and type."""
+        size = self._dictionary.atoms.shape[name == "states"]
+        if not isinstance(given, Tensor):
+            hint = " A block that returns a tuple has the states first in it." * isinstance(given, tuple)
+            raise FactorizeError(f"{name} must be a tensor; got {type(given).__name__}.{hint}")
+        if given.shape[-1:] != (size,) or not given.is_floating_point():
+            raise FactorizeError(
+                f"{name} must be floating-point numbers of shape (..., {size}); got {given.dtype} of shape "
+                f"{tuple(given.shape)}."
+            )
+        if name == "states" and not given.isfinite().all():
+            raise FactorizeError("The states hold NaN or infinity, so they have no codes. Run the model in float32.")
+        with torch.autocast(given.device.type, enabled=False):
+            rows = given.reshape(-1, size).to(torch.promote_types(given.dtype, torch.float32))
+            result = work(self._current_dictionary(), rows)
+        return result.to(given.dtype).reshape(*given.shape[:-1], result.shape[-1])

@@ -1,0 +1,83 @@
+"""`x = (state - mean[layer]) / scale[layer]`, and which states are too long to be let near the statistics."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+# A state this many times as far out as the median one is an outlier: it has the energy of 36 ordinary states.
+OUTLIER_RATIO = 6.0
+_SMALLEST_SCALE = 1e-3  # of the layer's, so that `standardize` does not blow up a constant dimension
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """A *layer index* is a layer's position in the run's list of layers."""
+
+    mean: np.ndarray  # (layers, width)
+    scale: np.ndarray  # (layers, width)
+    outlier_norm: np.ndarray  # (layers,)
+
+    @classmethod
+    def fit(cls, layers: Iterable[np.ndarray], method: str) -> "Normalization":
+        """From each layer's sample of raw states."""
+        fitted = zip(*(_fit_layer(states, method) for states in layers), strict=True)
+        return cls(*(np.array(part, np.float32) for part in fitted))
+
+    @classmethod
+    def around(cls, layers: Iterable[np.ndarray], mean: np.ndarray, scale: np.ndarray | None) -> "Normalization":
+        """The same with a given mean, and a given scale or else one a layer."""
+        scales, limits = [], []
+        for layer_index, states in enumerate(layers):
+            ordinary = states[ordinary_mask(states)] - mean[layer_index]
+            spread = np.sqrt(np.square(ordinary).mean(dtype=np.float64)) or 1
+            scales.append(np.full(mean.shape[1], spread) if scale is None else scale[layer_index])
+            limits.append(_outlier_norm(_norms(ordinary / scales[-1])))
+        return cls(*(np.array(part, np.float32) for part in (mean, scales, limits)))
+
+    def apply(self, states: Any, layer_index: int) -> Any:
+        """Return raw `states` (states, width), an array or a tensor, normalised."""
+        return (states - _like(states, self.mean[layer_index])) / _like(states, self.scale[layer_index])
+
+    def undo(self, states: Any, layer_index: int) -> Any:
+        """Return the raw states that normalised ones stand for."""
+        return states * _like(states, self.scale[layer_index]) + _like(states, self.mean[layer_index])
+
+    def outliers(self, normalized: Any, layer_indexes: np.ndarray | int) -> Any:
+        """Return a mask (states,) of the outliers. Give one layer index for all states, or one for each."""
+        norms = _norms(normalized) if isinstance(normalized, np.ndarray) else normalized.norm(dim=1)
+        return norms > _like(norms, self.outlier_norm[layer_indexes])
+
+
+def _like(states: Any, array: np.ndarray) -> Any:
+    """Return `array` as it is for NumPy states, and in their type and on their device for a tensor."""
+    return array if isinstance(states, np.ndarray) else states.new_tensor(array)
+
+
+def _norms(states: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", states, states))
+
+
+def _outlier_norm(norms: np.ndarray) -> float:
+    """States that sit exactly on the centre, as in a corpus of one repeated word, say nothing of the spread."""
+    return OUTLIER_RATIO * float(np.median(norms[norms > 0])) if norms.any() else 1.0
+
+
+def ordinary_mask(states: np.ndarray) -> np.ndarray:
+    """Of one layer's raw states, all but the outliers."""
+    distances = _norms(states - np.median(states[:: max(1, len(states) // 1000)], axis=0))
+    return distances <= _outlier_norm(distances)
+
+
+def _fit_layer(states: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray, float]:
+    width, ordinary = states.shape[1], states[ordinary_mask(states)]
+    mean, scale = np.zeros(width, np.float32), np.ones(width, np.float32)
+    if method != "none":
+        mean = ordinary.mean(axis=0, dtype=np.float64).astype(np.float32)
+        ordinary -= mean
+        variance = np.square(ordinary).mean(axis=0, dtype=np.float64)
+        scale *= np.sqrt(variance.mean()) or 1
+        if method == "standardize":
+            scale = np.maximum(np.sqrt(variance), _SMALLEST_SCALE * scale).astype(np.float32)
+    return mean, scale, _outlier_norm(_norms(ordinary / scale))

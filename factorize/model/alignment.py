@@ -1,0 +1,69 @@
+"""From spans of text to the tokens that stand for them, and those tokens' states."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from factorize.corpus.words import trim
+from factorize.store.arrays import bounds_of
+
+if TYPE_CHECKING:
+    import torch
+
+    from factorize.model.transformer import Transformer
+
+PIECES = ("first", "last")
+
+
+@dataclass(frozen=True)
+class Alignment:
+    windows: list[np.ndarray]  # token ids, of the windows that hold a span
+    window: np.ndarray  # (spans,) its number among those; -1 where the tokenizer drops the whole span
+    token: np.ndarray  # (spans,) its number in that window
+
+    @property
+    def tokens(self) -> int:
+        return sum(map(len, self.windows))
+
+    @property
+    def rows(self) -> np.ndarray:
+        """(spans,) each one's token, counted through the windows. Every span must have one."""
+        return bounds_of(list(map(len, self.windows)))[self.window] + self.token
+
+    def states(self, model: "Transformer", layers: list[int], advance: Callable[[int], None]) -> np.ndarray:
+        """(layers, spans, width), raw. Every span must have a token."""
+        wanted, spans = np.unique(self.rows, return_inverse=True)
+        rows = np.full(self.tokens, -1)
+        rows[wanted] = np.arange(len(wanted))
+        found = np.empty((len(layers), len(wanted), model.width), np.float32)
+
+        def take(layer_index: int, tokens: "torch.Tensor", states: "torch.Tensor") -> None:
+            targets = rows[tokens.numpy()]
+            found[layer_index, targets[targets >= 0]] = states.cpu().numpy()[targets >= 0]
+
+        model.read(self.windows, layers, take, advance)
+        return found[:, spans]
+
+
+def align(model: "Transformer", size: int, spans: Sequence[tuple[str, int, int]], piece: str) -> Alignment:
+    """Each span (text, start, end) to the first or last token that overlaps it. Texts are cut to windows of `size`."""
+    numbers = {text: number for number, text in enumerate(dict.fromkeys(text for text, _, _ in spans))}
+    cut = model.cut(list(numbers), size)
+    rows: list[list[tuple[int, int, int, int]]] = [[] for _ in numbers]  # start, end, window, token
+    for number, (text, window) in enumerate(cut):
+        for token, (_, start, end) in enumerate(window.tokens.tolist()):
+            start, end = trim(window.text, start, end)
+            if window.text[start:end].strip():
+                rows[text].append((window.offset + start, window.offset + end, number, token))
+    tables = [np.array(table, int).reshape(-1, 4).T.copy() for table in rows]
+    found = np.full((len(spans), 2), -1)
+    for row, (whole, start, end) in zip(found, spans, strict=True):
+        table = tables[numbers[whole]]
+        first, last = np.searchsorted(table[1], start, "right"), np.searchsorted(table[0], end) - 1
+        if first <= last:
+            row[:] = table[2:, first if piece == "first" else last]
+    used = np.unique(found[found[:, 0] >= 0, 0])
+    windows = np.where(found[:, 0] >= 0, np.searchsorted(used, found[:, 0]), -1)
+    return Alignment([cut[number][1].tokens[:, 0] for number in used], windows, found[:, 1])

@@ -1,0 +1,60 @@
+"""The model of a run: loaded on first need, and checked against the one that the run was made with."""
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from factorize.devices import choose_device
+from factorize.errors import FactorizeError
+from factorize.store.folder import Folder
+
+if TYPE_CHECKING:
+    from factorize.model.transformer import Transformer
+
+
+class ModelSource:
+    """`given` is what the user passed as the model: a name, a folder, a loaded pair, or None."""
+
+    def __init__(self, given: Any = None, device: str = "auto", trust_remote_code: bool = False) -> None:
+        self.given = os.fspath(given) if isinstance(given, os.PathLike) else given
+        self._device, self._trust_remote_code = device, trust_remote_code
+        self._model: Transformer | None = None
+
+    def __reduce__(self) -> tuple:
+        """A copy loads a named model again. A model that the user has loaded goes along."""
+        return ModelSource, (self.given, self._device, self._trust_remote_code)
+
+    @cached_property
+    def device(self) -> str:
+        """Where states are coded."""
+        return choose_device(self._device)
+
+    def load(self, name: str, revision: str | None, dtype: str) -> "Transformer":
+        """The given model, or else the one named."""
+        from factorize.model.loading import adopt_model, load_model
+
+        if self._model is None:
+            if isinstance(self.given, str | None):
+                self._model = load_model(self.given or name, revision, dtype, self._device, self._trust_remote_code)
+            else:
+                self._model = adopt_model(self.given)
+        return self._model
+
+    def load_for(self, folder: Folder) -> "Transformer":
+        from factorize.model.identity import differences
+
+        stored = folder.manifest.model
+        if self.given is None and stored.name.startswith("<"):
+            raise FactorizeError(
+                f"{folder.name} was made with a model that had no name. Pass it again: model=(model, tokenizer) "
+                "in Python, or --model with a folder that it is saved in."
+            )
+        commit = stored.commit if self.given in (None, stored.name) else None
+        model = self.load(stored.name, commit, folder.stage("collect").settings["dtype"])
+        sizes = [size for size in ("depth", "width") if getattr(stored, size) != getattr(model, size)]
+        if different := sizes or differences(stored, model.identity):
+            raise FactorizeError(
+                f"The model {model.name} is not the one that {folder.name} was made with, {stored.name}: it "
+                f"differs in its {' and '.join(different)}. Give the original with --model, or make a new run."
+            )
+        return model

@@ -1,0 +1,28 @@
+"""The learner's settings where none are given, and the check on a sparsity that is."""
+
+import numpy as np
+
+from factorize.config import DEFAULT_SPARSITY
+from factorize.errors import FactorizeError
+
+
+def default_batch_size(factors: int) -> int:
+    """At the usual sparsity, each atom then meets about a hundred states in a step."""
+    return int(np.clip(2 * factors, 512, 32_768))
+
+
+def default_steps(states: int, batch_size: int) -> int:
+    """About one pass over the states."""
+    return int(np.clip(states // batch_size, 200, 2000))
+
+
+def default_sparsity(factors: int, width: int) -> float:
+    return float(max(1, min(DEFAULT_SPARSITY, min(factors, width) // 4)))
+
+
+def check_sparsity(sparsity: float, factors: int, width: int) -> None:
+    if sparsity >= min(factors, width) > 1:
+        raise FactorizeError(
+            f"A sparsity of {sparsity:g} cannot be reached: a code has fewer non-zeros than there are factors "
+            f"({factors:,}) or dimensions ({width:,}). Try {default_sparsity(factors, width):g}."
+        )

@@ -1,0 +1,104 @@
+"""A run folder with its small parts kept in memory, for answering many questions quickly."""
+
+from dataclasses import replace
+from functools import cache, cached_property, lru_cache, partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from factorize.dictionary.dictionary import Dictionary
+from factorize.errors import warn
+from factorize.store.activations import Activations
+from factorize.store.arrays import Strings
+from factorize.store.dictionary import load_dictionary
+from factorize.store.factors import FactorTable, TopList, read_words
+from factorize.store.folder import Folder
+from factorize.store.labels import Labels
+from factorize.store.layout import Layout
+from factorize.store.results import Results
+from factorize.store.text import TextShard, visit_tokens
+
+if TYPE_CHECKING:
+    from factorize.store.index import ContextIndex
+    from factorize.store.states import StateStore
+
+_CACHED_SHARDS = 256  # of text, at up to 300 kB each
+_CACHED_WINDOWS = 20_000
+_OTHER_SOURCES = 20
+
+
+class Reader:
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.layers = folder, folder.layers
+        self.top_list, self.index = cache(partial(TopList.load, folder)), cache(self._index)  # each of one layer
+        self.text_shard = lru_cache(_CACHED_SHARDS)(lambda shard: TextShard(folder, self.layout, shard))
+        self.results = cache(partial(Results, folder))  # of a kind that has no settings of its own
+        self.window = lru_cache(_CACHED_WINDOWS)(self._window)
+
+    @cached_property
+    def layout(self) -> Layout:
+        self.folder.require("collect")
+        return Layout.load(self.folder)
+
+    @cached_property
+    def dictionary(self) -> Dictionary:
+        return load_dictionary(self.folder)
+
+    @cached_property
+    def table(self) -> FactorTable:
+        return FactorTable.load(self.folder)
+
+    @cached_property
+    def words(self) -> Strings:
+        return read_words(self.folder, "words")
+
+    @cached_property
+    def pieces(self) -> Strings:
+        return read_words(self.folder, "pieces")
+
+    @cached_property
+    def activations(self) -> Activations:
+        return Activations(self.folder, self.layout)
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.folder)
+
+    @cached_property
+    def states(self) -> "StateStore":
+        from factorize.store.states import StateStore
+
+        return StateStore(self.folder, self.layout)
+
+    def dictionary_on(self, device: str) -> Dictionary:
+        """Return the dictionary for coding new states on a device, by the run's own solver if that is installed."""
+        if self.dictionary.solver == "spams" and find_spec("spams") is None:
+            warn(f"{self.folder.name} was coded by SPAMS, which is not installed. Another solver finds the same codes.")
+            return replace(self.dictionary, solver="auto", device=device)
+        return replace(self.dictionary, device=device)
+
+    @property
+    def factors(self) -> int:
+        return self.folder.factors
+
+    def _index(self, layer: int) -> "ContextIndex":
+        from factorize.store.index import ContextIndex
+
+        return ContextIndex(self.folder, layer)
+
+    def _window(self, window: int) -> dict[str, Any]:
+        """The fields that all contexts in it share."""
+        shard = self.text_shard(self.layout.shard_of(window))
+        source, *others = shard.sources(window, 1 + _OTHER_SOURCES)
+        found = {"text": shard.text(window), "window": window, "source": source, "other_sources": others}
+        return {**found, "occurrences": shard.occurrences(window)}
+
+    def token_in_window(self, token: int) -> tuple[np.ndarray, int]:
+        """The table (tokens, 3) of a token's window, and the token's row in it."""
+        [(_, shard, window, _, _)] = visit_tokens(self.text_shard, self.layout, np.array([token]))
+        return shard.tokens_in(window), token - int(self.layout.token_bounds[window])
+
+    def peak_layer(self, factor: int) -> int:
+        """The first layer, for a factor that never fires."""
+        return self.layers[int(np.argmax(self.table.importance[factor]))]

@@ -1,0 +1,61 @@
+"""Where requests' work runs. Slow work waits in bounded queues of its own, so that it never holds up browsing."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from fastapi import HTTPException, Request, Response
+
+from factorize.errors import collecting_warnings
+
+WARNINGS = "Factorize-Warnings"
+_RETRY_SECONDS = 2
+_WARNINGS_SENT, _WARNING_BYTES = 4, 800  # proxies refuse a few kB of headers
+
+
+def as_json(result: Any) -> Response:
+    # Given `vars` itself, the encoder would never return to Python, and so never let another thread in.
+    content = json.dumps(result, default=lambda part: vars(part), allow_nan=False, separators=(",", ":"))
+    return Response(content, media_type="application/json")
+
+
+def _clipped(warning: str) -> str:
+    kept = warning[:_WARNING_BYTES]
+    while len(json.dumps(kept)) > _WARNING_BYTES:
+        kept = kept[:-10]
+    return kept + "…" * (kept != warning)
+
+
+def answer(work: Callable[[], Any]) -> Response:
+    """Warnings go in a header, so that the body is what the command prints."""
+    with collecting_warnings() as warnings:
+        result = work()
+    response = result if isinstance(result, Response) else as_json(result)
+    if warnings:
+        response.headers[WARNINGS] = json.dumps([_clipped(warning) for warning in warnings[:_WARNINGS_SENT]])
+    return response
+
+
+class WorkQueue:
+    """One job at a time, always on the same thread, with at most `room` in it."""
+
+    def __init__(self, name: str, room: int) -> None:
+        self._name, self._room, self.jobs = name, room, 0
+        self._thread, self._turn = ThreadPoolExecutor(1, name), asyncio.Lock()
+
+    async def answer(self, request: Request, work: Callable[[], Any]) -> Response:
+        if self.jobs >= self._room:
+            message = f"The {self._name} queue is full, with {self.jobs} requests. Try again shortly."
+            raise HTTPException(429, message, {"Retry-After": str(_RETRY_SECONDS)})
+        self.jobs += 1
+        try:
+            async with self._turn:
+                if await request.is_disconnected():
+                    return Response(status_code=204)  # nobody reads it
+                return await asyncio.wrap_future(self._thread.submit(answer, work))
+        except asyncio.CancelledError:  # only the server's shutdown cancels, and it would print a traceback
+            raise HTTPException(503, "The service is stopping.") from None
+        finally:
+            self.jobs -= 1

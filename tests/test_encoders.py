@@ -1,0 +1,116 @@
+"""One `Dictionary` turns states into codes, so a new encoder or another solver reaches every part of the product."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+import tiny
+import torch
+
+import factorize
+from factorize import FactorizeError, FactorizeWarning
+from factorize.config import ENCODERS
+from factorize.dictionary.encoder import Encoder
+from factorize.sparse.active_set import ActiveSetSolver
+from factorize.sparse.fista import FistaSolver
+
+TEXT = "The king left the old city."
+
+
+class TopThree(Encoder):
+    """A code is a state's three largest projections on the atoms, halved."""
+
+    def encode_tensor(self, states, tol):
+        projections = (states @ self.atoms_like(states).T).relu() / 2
+        values, factors = projections.topk(3)
+        return torch.zeros_like(projections).scatter(1, factors, values)
+
+
+def by_hand(run, text, layer):
+    """The raw states of a text by transformers alone, and their codes by `TopThree`'s rule in NumPy."""
+    states = tiny.direct_states("bert", *tiny.make("bert"), text)[layer]
+    projections = np.maximum((states - run.mean[layer]) / run.scale[layer] @ run.atoms.T, 0) / 2
+    return states, np.where(projections >= np.sort(projections)[:, [-3]], projections, 0)
+
+
+@pytest.fixture
+def third(make_run, monkeypatch):
+    monkeypatch.setitem(ENCODERS, "top-three", f"{__name__}:TopThree")
+    with pytest.warns(FactorizeWarning, match="Held-out codes have 3.0 non-zeros"):
+        return make_run(encoder="top-three")
+
+
+def test_a_third_encoder_gives_the_stored_codes_and_those_of_new_text(third):
+    _, stored = by_hand(third, third.windows()["text"][0].as_py(), 2)
+    np.testing.assert_allclose(third.codes(2)[: len(stored)].toarray(), stored, atol=5e-3)
+
+    states, codes = by_hand(third, TEXT, 2)
+    run = factorize.open_run(third.path)
+    for token, code in zip(run.inspect(TEXT, layer=2), codes, strict=True):
+        assert {entry.factor: pytest.approx(entry.activation, abs=1e-4) for entry in token.factors} == {
+            factor: code[factor] for factor in code.nonzero()[0]
+        }
+    np.testing.assert_allclose(run.encode(TEXT).codes(2).toarray(), codes, atol=1e-4)
+    np.testing.assert_allclose(run.module(2).encode(torch.tensor(states)), codes, atol=1e-4)
+    assert torch.autograd.gradcheck(run.module(2), torch.tensor(states[:2]).double().requires_grad_())
+    assert run.explain(codes[2].argmax(), TEXT, "left", layer=2).activation == pytest.approx(codes[2].max(), abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
+def test_a_third_encoder_is_what_evaluate_compare_studies_and_exports_measure(
+    third, run, corpus, tmp_path, monkeypatch
+):
+    assert np.array_equal(third.atoms, run.atoms)
+    found = third.evaluate(loss_tokens=0)
+    assert found.l0 == 3 and found.random.l0 == pytest.approx(3, abs=0.3)
+
+    ours, theirs = (np.vstack([each.codes(layer).toarray() for layer in each.layers]) for each in (third, run))
+    expected = np.corrcoef(ours[:, 5], theirs[:, 5])[0, 1]
+    assert expected < 0.99 and third.compare(run).matches[5].correlation == pytest.approx(expected, abs=0.002)
+
+    with pytest.warns(FactorizeWarning, match="non-zeros against our 3.0"):
+        third.export("npy", tmp_path / "atoms.npy")
+
+    monkeypatch.setattr(ActiveSetSolver, "solve", None)
+    assert factorize.study("positions", corpus, run=third, max_tokens=2000).factors is not None
+
+
+def test_a_run_with_another_encoder_has_a_later_format_and_keeps_it(third, run, make_run, monkeypatch):
+    def manifest(made):
+        return json.loads((made.path / "manifest.json").read_text())
+
+    reused = make_run("reused", dictionary=third, **dict.fromkeys(("factors", "sparsity", "steps")))
+    assert [manifest(made)["format_version"] for made in (run, third, reused)] == [1, 2, 2]
+    assert "encoder" not in json.dumps(manifest(run)["stages"]) and run.info().settings["encoder"] == "lasso"
+    assert (reused.codes(1) != third.codes(1)).nnz == 0
+    monkeypatch.setattr("factorize.store.folder.FORMAT_VERSION", 1)
+    with pytest.raises(FactorizeError, match="has format version 2"):
+        factorize.open_run(third.path)
+
+
+@pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
+def test_every_question_uses_the_runs_solver(make_run, corpus, tmp_path, monkeypatch):
+    run, calls, iterate = make_run(solver="fista", max_tokens=2000, layers="1,3"), Counter(), FistaSolver.iterate
+    monkeypatch.setattr(ActiveSetSolver, "solve", None)
+    questions = {
+        "inspect": lambda: run.inspect(TEXT),
+        "explain": lambda: run.explain(3, TEXT, "left"),
+        "evaluate": lambda: run.evaluate(loss_tokens=0),
+        "compare": lambda: run.compare(run),
+        "export": lambda: run.export("saelens", tmp_path / "sae"),
+        "study": lambda: factorize.study("positions", corpus, run=run, max_tokens=2000),
+        "module": lambda: run.module(1)(torch.ones(32)),
+    }
+    for name, ask in questions.items():
+        monkeypatch.setattr(FistaSolver, "iterate", lambda *given, name=name: calls.update([name]) or iterate(*given))
+        ask()
+    assert set(calls) == set(questions)
+
+
+def test_a_run_that_spams_coded_answers_without_spams(copy, monkeypatch):
+    expected, path = copy.encode(TEXT).codes(2), copy.path / "manifest.json"
+    path.write_text(path.read_text().replace('"solver": "auto"', '"solver": "spams"'))
+    monkeypatch.setattr("factorize.store.reader.find_spec", lambda _: None)
+    with pytest.warns(FactorizeWarning, match="SPAMS, which is not installed"):
+        assert (factorize.open_run(copy.path).encode(TEXT).codes(2) != expected).nnz == 0
