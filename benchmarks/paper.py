@@ -58,7 +58,7 @@ def activations(bench: Bench, run: factorize.Run, factor: int, path: Path, label
     examples = read_examples([path], Settings(), None, None)
     coder = TextCoder(bench.model, load_dictionary(Folder(run.path)), DEFAULT_WINDOW)
     aligned = align(
-        coder.model, coder.window, [(example.text, example.start, example.end) for example in examples], "first"
+        coder.model, coder.cutter.window, [(example.text, example.start, example.end) for example in examples], "first"
     )
     states = zip(aligned.states(bench.model, LAYERS, lambda _: None), LAYERS, strict=True)
     found = [coder.dictionary.encode(*pair)[:, factor].toarray()[:, 0] for pair in states]

@@ -37,7 +37,10 @@ def _prepare(bench: Bench, dictionary: Dictionary, files: list[Path], column: st
     coder, parts = TextCoder(bench.model, dictionary, DEFAULT_WINDOW), defaultdict(list)
     for word, examples in enumerate(_words(files, column)):
         aligned = align(
-            coder.model, coder.window, [(example.text, example.start, example.end) for example in examples], "first"
+            coder.model,
+            coder.cutter.window,
+            [(example.text, example.start, example.end) for example in examples],
+            "first",
         )
         [(sense, _)] = Counter(example.label for example in examples).most_common(1)
         try:

@@ -29,9 +29,9 @@ def targets(run: factorize.Run, count: int, seed: int) -> list[Target]:
     found: list[Target] = []
     for factor in later_factors(run, seed):
         [context] = run.top_contexts(factor, n=1)
-        table, token = run._reader.token_in_window(context.token)
-        first = max(0, min(token - _TOKENS // 2, len(table) - _TOKENS))
-        target = Target(run._coder, table[first : first + _TOKENS, 0], token - first, factor, context.layer)
+        window, token = run._reader.token_in_window(context.token)
+        first = max(0, min(token - _TOKENS // 2, len(window.tokens) - _TOKENS))
+        target = Target(run._coder, window.ids[first : first + _TOKENS], token - first, factor, context.layer)
         if len(target.ids) == _TOKENS and target.activations(np.ones((1, _TOKENS)))[0] >= context.activation / 2:
             found.append(target)
         if len(found) == count:

@@ -26,12 +26,18 @@ SOLVERS = ("auto", "active-set", "fista", "spams")
 PRESETS = ("demo", "bert", "gpt2", "paper")
 EXPORT_FORMATS = ("npz", "safetensors", "npy", "hdf5", "jsonl", "csv", "parquet", "projector", "saelens", "run")
 # Each encoder's class is given by name, so that reading a run does not wait for its libraries.
-ENCODERS = {"lasso": "factorize.dictionary.lasso:LassoEncoder"}
+ENCODERS = {
+    "lasso": "factorize.dictionary.lasso:LassoEncoder",
+    "imported": "factorize.dictionary.imported:ImportedEncoder",
+}
 DEFAULT_SPARSITY = 48
 DEFAULT_TOL = 1e-2
 DEFAULT_WINDOW = 128
+DEFAULT_CHAT_WINDOW = 1024  # a chat is not the model's own unless it is seen from its start
 MAX_FACTORS = 1 << 18
 MOST_SETTINGS_CHARACTERS = 20_000  # of a TOML file, whose parser takes quadratic time on a deep key
+PROCESS = ("device", "device_map", "trust_remote_code")  # the settings that say how this process loads a model
+IMPORT_ONLY = ("center_writing_weights",)
 READING = ("text_column", "split", "encoding", "delimiter")  # the settings that say how files become passages
 
 _COUNT = re.compile(r"(\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?(?:e\d\d?)?)([km]?)")  # 5,000 or 1e5 or 1.5M
@@ -135,6 +141,13 @@ def _layers(value: Any) -> list[int]:
     raise ValueError("layer numbers such as 0,2,4 or 3-6")
 
 
+def _roles(value: Any) -> list[str]:
+    names = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple | set) else []
+    if not names or not all(isinstance(name, str) and name.strip() for name in names):
+        raise ValueError("names of roles, such as assistant or user,assistant")
+    return sorted({name.strip().lower() for name in names})
+
+
 def _setting(default: Any, parse: Parser, stages: str, group: str, metavar: str, help: str, since: int = 1) -> Any:
     """Define a setting. `since` is the first run format that has it, which a run needs for any value but `default`."""
     about = {"parse": parse, "stages": stages.split(), "group": group, "metavar": metavar, "help": help}
@@ -172,7 +185,16 @@ class Settings:
         "What separates a table's cells; by default the header shows it.")
     window: int | None = _setting(
         None, _whole(2), "collect", "Corpus", "N",
-        "The most tokens that the model sees at once, special ones included; 128 by default.")
+        "The most tokens that the model sees at once, special ones included; 128 by default, and 1,024 for chats.")
+    special_tokens: str = _setting(
+        "text", _choice("text", "model"), "collect", "Corpus", "text|model",
+        "Whether a special token in a text is read as characters, or as the model's own token. Chats imply model.",
+        since=2)
+    roles: list[str] | None = _setting(
+        None, _roles, "collect", "Corpus", "user,assistant",
+        "Keep the tokens of these roles of a chat alone. The model still sees all of it.", since=2)
+    special_states: bool = _setting(
+        False, _switch, "collect", "Corpus", "", "Keep the states of special tokens too.", since=2)
     max_tokens: int | None = _setting(
         None, _whole(1), "collect", "Corpus", "N", "Take a seeded sample of the corpus, such as 100k or 2M.")
     data_seed: int = _setting(
@@ -202,7 +224,11 @@ class Settings:
         0, _whole(0), "train", "Training", "S", "Fixes training alone.")
     encoder: str = _setting(
         "lasso", lambda name: _choice(*ENCODERS)(name), "train", "Training", "E",
-        "How a state becomes a code: lasso.", since=2)
+        "How a state becomes a code: lasso; or, for `import`, the imported autoencoder's own.", since=2)
+    center_writing_weights: bool = _setting(
+        False, _switch, "train", "Training", "",
+        "The atoms are for states less their own mean, as TransformerLens makes them. Their config may say so too.",
+        since=2)
     dictionary: str | None = _setting(
         None, _text, "train", "Training", "RUN", "Apply this run's dictionary instead of training one.")
     allow_other_model: bool = _setting(
@@ -223,6 +249,9 @@ class Settings:
 
     device: str = _setting(
         "auto", _text, "", "This process", "D", "cpu, cuda or cuda:N; auto takes a GPU if there is one.")
+    device_map: str | None = _setting(
+        None, _choice("auto"), "", "This process", "auto",
+        "Spread a large model over the GPUs, main memory and the disk.")
     trust_remote_code: bool = _setting(
         False, _switch, "", "This process", "", "Run the code that comes with the model.")
     # fmt: on

@@ -19,15 +19,16 @@ SMALL = {"factors": 64, "sparsity": 6, "steps": 20, "contexts": 12, "tol": 1e-3}
 
 
 @pytest.fixture(scope="session", autouse=True)
-def several_shards_on_the_cpu():
+def several_shards_on_the_cpu(tmp_path_factory):
     """Even these small runs have shard bounds to get wrong, and only tests that name a GPU use one.
 
-    No test cuts the power, so none waits for the disk.
+    No test cuts the power, so none waits for the disk. None writes into the cache of whoever runs the tests.
     """
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(prepare, "SHARD_BYTES", 400_000)
         patch.setattr("os.fsync", lambda _: None)
         patch.setattr("factorize.devices._best_device", lambda: "cpu")
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

@@ -110,6 +110,7 @@ def test_perturbations_are_batched_and_stop_at_the_layer(run):
     model, tokenizer = tiny.make("bert")
     opened, calls = factorize.open_run(run, model=(model, tokenizer)), []
     factor = leading(opened, TEXT, "left", 2)
+    opened.explain(factor, TEXT, "left", layer=2)  # the first one also checks that the model's tokens can be faded
     for number, block in enumerate(model.bert.encoder.layer):
         block.register_forward_pre_hook(lambda *_, number=number: calls.append(number))
     opened.explain(factor, TEXT, "left", layer=2, method="lime")

@@ -109,7 +109,7 @@ def test_a_bfloat16_checkpoint_computes_in_float32_unless_asked(tmp_path):
 def test_what_is_not_a_whole_model_is_refused(saved, tmp_path):
     with pytest.raises(FactorizeError, match="no model folder"):
         load(tmp_path / "nowhere")
-    with pytest.raises(FactorizeError, match="Cannot load the model"):
+    with pytest.raises(FactorizeError, match="no model folder"):
         load("not a/valid/name")
     for file in ("config.json", "model.safetensors"):
         shutil.copy(Path(saved("bert"), file), tmp_path)

@@ -105,7 +105,7 @@ def test_a_span_takes_its_first_or_last_token_in_a_text_of_many_windows(runs, fa
     coder, text = runs(family)._coder, " ".join(tiny.sentences(20)) + " She saw xyz birds."
     start, spell = text.index("xyz"), lambda found: coder.model.tokenizer.piece(found.windows[0][found.token[0]])
     first, last = (
-        align(coder.model, coder.window, [(text, start - 1, start + 3)], piece) for piece in ("first", "last")
+        align(coder.model, coder.cutter.window, [(text, start - 1, start + 3)], piece) for piece in ("first", "last")
     )
     assert len(first.windows) == 1 and (spell(first)[-1], spell(last)[-1]) == ("x", "z")
     assert (first.states(coder.model, [2], print)[0, 0] == coder.model.states(first.windows, [2])[0, first.token]).all()

@@ -38,7 +38,7 @@ def atom_map(reader: Reader) -> list[Point]:
     stored = reader.results(_MAP)
     if sorted(points := dict(stored.read())) != factors:
         points = dict(
-            zip(factors, embed(reader.dictionary.atoms[factors]).astype(float).round(4).tolist(), strict=True)
+            zip(factors, embed(reader.dictionary.unit_atoms[factors]).astype(float).round(4).tolist(), strict=True)
         )
         stored.keep(points, "The map is")
     return [Point(factor, *points[factor]) for factor in factors]

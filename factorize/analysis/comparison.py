@@ -88,7 +88,7 @@ def shared_layers(ours: Reader, theirs: Reader) -> list[int]:
 
 def _in_our_space(ours: Dictionary, theirs: Dictionary) -> np.ndarray:
     """Their atoms. A dimension is stretched by the geometric mean, over layers, of the ratio of its two scales."""
-    return unit_rows(theirs.atoms * np.exp(np.log(theirs.scale / ours.scale).mean(axis=0)))
+    return unit_rows(theirs.unit_atoms * np.exp(np.log(theirs.scale / ours.scale).mean(axis=0)))
 
 
 def _codes(sample: Sample, dictionaries: list[Dictionary], layers: list[int], report: Report) -> list[csr_matrix]:
@@ -118,7 +118,7 @@ def compare(
         raise FactorizeError(
             f"{sample.tokens:,} tokens at {len(layers)} layer(s) are over {MOST_STATES:,} states. Lower --max-tokens."
         )
-    atoms = ours.dictionary.atoms
+    atoms = ours.dictionary.unit_atoms
     others = _in_our_space(ours.dictionary.at_layers(layers), theirs.dictionary.at_layers(layers))
     by_atoms, cosines = match(lambda rows: atoms[rows] @ others.T, len(atoms), len(others))
     codes = _codes(sample, [ours.dictionary_on(device), theirs.dictionary_on(device)], layers, report)

@@ -1,6 +1,6 @@
 """Contexts: a token of the corpus in its window."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ class Located(Displayed):
     occurrences: int  # how often the corpus has this very window
     other_sources: list[Source]  # the next few; `run.windows` has all
     layer: int
+    role: str | None = field(default=None, kw_only=True)  # in a chat
+    added_token: str | None = field(default=None, kw_only=True)  # the name of a special token that `text` lacks
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Context(Located):
         The factor's number and its name.
     activation : float
         How strongly the factor fires on the token.
+    role : str or None
+        In a chat, whose message holds the token. It is `template` for a token between the messages.
+    added_token : str or None
+        The token's name, if it is a special one that was put round the text. Its span is then empty.
 
     Examples
     --------
@@ -57,13 +63,30 @@ class Context(Located):
     label: str | None
 
 
+def piece_of(context: Located) -> str:
+    return context.added_token or context.text[context.start : context.end]
+
+
+def spelled_out(context: Located) -> tuple[str, int, int]:
+    """Return a context's text and its token's span, with the token written in if it is an added one."""
+    if (name := context.added_token) is None:
+        return context.text, context.start, context.end
+    return (
+        context.text[: context.start] + name + context.text[context.start :],
+        context.start,
+        context.start + len(name),
+    )
+
+
 def locate(reader: Reader, tokens: np.ndarray) -> list[dict[str, Any]]:
     """The fields of `Located` but the layer, for each token."""
     located: list[dict[str, Any]] = [{}] * len(tokens)
-    for place, _, window, start, end in visit_tokens(reader.text_shard, reader.layout, tokens):
+    for place, shard, window, start, end in visit_tokens(reader.text_shard, reader.layout, tokens):
         shared = reader.window(window)
-        own = {"start": start, "end": end, "token": int(tokens[place]), "other_sources": list(shared["other_sources"])}
-        located[place] = shared | own  # with a list of its own, since the reader keeps the other
+        own: dict[str, Any] = {"start": start, "end": end, "token": int(tokens[place])}
+        own["other_sources"] = list(shared["other_sources"])  # a list of its own, since the reader keeps the other
+        own["role"], own["added_token"] = shard.about(window, int(tokens[place]))
+        located[place] = shared | own
     return located
 
 

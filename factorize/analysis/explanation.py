@@ -8,6 +8,7 @@ import numpy as np
 from factorize.analysis.attribution import Method, weigh
 from factorize.analysis.contexts import Context
 from factorize.analysis.text_coder import TextCoder
+from factorize.corpus.windows import Window
 from factorize.corpus.words import word_around
 from factorize.display import Displayed
 from factorize.errors import warn
@@ -66,16 +67,16 @@ class ExplainedContext(Context):
 
 
 def _weights(
-    coder: TextCoder, table: np.ndarray, token: int, factor: int, layer: int, method: Method
+    coder: TextCoder, window: Window, token: int, factor: int, layer: int, method: Method
 ) -> tuple[float, list[float]]:
     from factorize.analysis.target import Target
 
     # Tokens that cannot reach the state are left out, so that they weigh exactly nothing and cost nothing.
-    ids = table[: token + 1 if coder.model.causal else None, 0]
+    ids = window.ids[: token + 1 if coder.model.causal else None]
     if layer == 0:
         method = Method("occlusion", None)
     activation, weights = weigh(Target(coder, ids, token, factor, layer), method)
-    return activation, [*weights.tolist(), *[0.0] * (len(table) - len(ids))]
+    return activation, [*weights.tolist(), *[0.0] * (len(window.tokens) - len(ids))]
 
 
 def _tokens(table: np.ndarray, offset: int, weights: list[float]) -> list[TokenWeight]:
@@ -86,8 +87,8 @@ def _tokens(table: np.ndarray, offset: int, weights: list[float]) -> list[TokenW
 def explain_word(
     reader: Reader, coder: TextCoder, factor: int, layer: int, text: str, position: int, method: Method
 ) -> Explanation:
-    window, token = coder.find(text, position)
-    activation, weights = _weights(coder, window.tokens, token, factor, layer, method)
+    window, token = Window.around(*coder.find(text, position))
+    activation, weights = _weights(coder, window, token, factor, layer, method)
     if activation == 0:
         fires = [str(at) for at, codes in coder.encode([window], reader.layers).items() if codes[token, factor]]
         hint = f"It does at layer(s) {', '.join(fires)}." if fires else "`inspect` shows the factors that do."
@@ -108,11 +109,12 @@ def explain_contexts(
     for done, context in enumerate(contexts):
         settings = {"factor": context.factor, "layer": context.layer, **vars(method)}
         stored = Results(reader.folder, _WEIGHTS, settings)
-        table, token = reader.token_in_window(context.token)
+        window, token = reader.token_in_window(context.token)
+        table = window.tokens
         if len(weights := stored.read().get(context.token, [])) != len(table):
             coder = load_coder()
             report(Progress("explain", done, len(contexts), "contexts"))
-            _, weights = _weights(coder, table, token, context.factor, context.layer, method)
+            _, weights = _weights(coder, window, token, context.factor, context.layer, method)
             stored.keep({context.token: weights}, "The weights are")
             report(Progress("explain", done + 1, len(contexts), "contexts"))
         explained.append(ExplainedContext(**vars(context), method=method.name, tokens=_tokens(table, 0, weights)))

@@ -62,6 +62,20 @@ class RunInfo(Displayed):
     settings: dict[str, Any]
 
 
+def codes_text(info: RunInfo) -> str:
+    """Say in a few words how the codes of a trained run are made."""
+    if info.settings["encoder"] == "imported":
+        return "the imported encoder's own activations"
+    return f"penalty {info.penalty:.4g}, normalize {info.settings['normalize']}"
+
+
+def import_text(info: RunInfo) -> str:
+    """Say where the atoms of an imported run come from, and whose its codes are."""
+    is_theirs = info.settings.get("encoder") == "imported"
+    whose = ", with their encoder" if is_theirs else "; the codes are factorize's, not their encoder's"
+    return f"imported from {info.imported}{whose}"
+
+
 def describe_run(folder: Folder) -> RunInfo:
     folder.reload()
     manifest, stages = folder.manifest, {name: folder.stage(name) for name in STAGES}

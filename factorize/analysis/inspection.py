@@ -69,10 +69,10 @@ def _shares(residual: np.ndarray, states: np.ndarray) -> list[float]:
     return (np.square(residual).sum(axis=1) / np.maximum(np.square(states).sum(axis=1), 1e-30)).tolist()
 
 
-def _span(row: int, window: Window, token: int) -> tuple[int, str, int, int]:
-    """Return the fields of `InspectedToken` that come before its layer."""
-    _, start, end = window.tokens[token].tolist()
-    return row, window.text[start:end], window.offset + start, window.offset + end
+def _spans(row: int, window: Window) -> list[tuple[int, str, int, int]]:
+    """Return, for each token of a window, the fields of `InspectedToken` that come before its layer."""
+    spans = (window.tokens[:, 1:] + window.offset).tolist()
+    return [(row, piece, start, end) for piece, (start, end) in zip(window.pieces(), spans, strict=True)]
 
 
 def _decompose(coder: TextCoder, states: np.ndarray, layer: int, labels: Mapping[int, str]) -> Iterator[tuple]:
@@ -88,8 +88,8 @@ def _decompose(coder: TextCoder, states: np.ndarray, layer: int, labels: Mapping
 def inspect_texts(
     coder: TextCoder, texts: list[str], layers: list[int], labels: Mapping[int, str]
 ) -> list[InspectedToken]:
-    cut = coder.cut(texts)
-    spans = [_span(row, window, token) for row, window in cut for token in range(len(window.tokens))]
+    cut = coder.cutter.texts(texts)
+    spans = [span for row, window in cut for span in _spans(row, window)]
     if not spans:
         raise FactorizeError("The text has no tokens. Give one with words in it.")
     if len(spans) * len(layers) > MOST_STATES:
@@ -112,7 +112,7 @@ def inspect_word(
         window, token = coder.find(text, position)
         by_layer = coder.normalized_states([window], layers)
         parts = (next(_decompose(coder, states[token : token + 1], layer, labels)) for layer, states in by_layer)
-        uses.append([InspectedToken(*_span(row, window, token), *part) for part in parts])
+        uses.append([InspectedToken(*_spans(row, window)[token], *part) for part in parts])
     if len(uses) == 1:
         return uses[0]
     compared = [_compare(tokens, len(coder.dictionary.atoms)) for tokens in zip(*uses, strict=True)]

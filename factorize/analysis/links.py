@@ -1,14 +1,16 @@
 """One text's attention, as links between its tokens."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from factorize.corpus.framed import Framed
 from factorize.corpus.words import trim
 from factorize.display import Displayed
 from factorize.errors import FactorizeError
+from factorize.model.cutting import Cutter
 
 if TYPE_CHECKING:
     from factorize.model.attention import Attention
@@ -33,31 +35,33 @@ class Links(Displayed):
     heads: list[HeadLinks]
 
 
-def framed_pieces(tokenizer: "Tokenizer", text: str, table: np.ndarray) -> list[str]:
-    """The text of each position of a window's maps, special ones included. `table` is (tokens, 3)."""
-    pieces = [text[slice(*trim(text, start, end))] for _, start, end in table.tolist()]
-    return [*map(tokenizer.piece, tokenizer.prefix), *pieces, *map(tokenizer.piece, tokenizer.suffix)]
+def framed_pieces(tokenizer: "Tokenizer", text: str, window: Framed) -> list[str]:
+    """The text of each position of a window's maps, special ones included."""
+    tokens = zip(window.table[:, :3].tolist(), window.special.tolist(), strict=True)
+    return [tokenizer.piece(id) if special else text[slice(*trim(text, *span))] for (id, *span), special in tokens]
 
 
-def drawable_tokens(attention: "Attention", text: str) -> np.ndarray:
-    """(tokens, 3), of the stripped text. One that cannot be drawn is refused."""
-    room = min(MOST_TOKENS, attention.longest) - attention.model.special_tokens
-    [table] = attention.model.tokenizer([text.strip()])
-    if not 0 < len(table) <= room:
-        raise FactorizeError(f"Attention is drawn for a text of 1 to {room} tokens, and this has {len(table):,}.")
-    return table
+def drawable_window(attention: "Attention", text: str, cutter: Cutter | None = None) -> Framed:
+    """Return the stripped text as one window. One that cannot be drawn is refused."""
+    cutter = replace(cutter or Cutter(attention.model, 0), window=min(MOST_TOKENS, attention.longest))
+    table = cutter.tokens(text.strip())
+    if not 0 < len(table) <= cutter.room:
+        raise FactorizeError(
+            f"Attention is drawn for a text of 1 to {cutter.room} tokens, and this has {len(table):,}."
+        )
+    return cutter.whole(text.strip(), table)
 
 
-def links_of(attention: "Attention", text: str, heads: Sequence[int]) -> Links:
+def links_of(attention: "Attention", text: str, heads: Sequence[int], cutter: Cutter | None = None) -> Links:
+    """`cutter` is that of a run, which may obey special tokens in the text."""
     from factorize.model.attention import Input
 
-    text, table = text.strip(), drawable_tokens(attention, text)
-    [(_, (maps, _))] = attention.maps([given := Input(table[:, 0])])
+    text, window = text.strip(), drawable_window(attention, text, cutter)
+    [(_, (maps, _))] = attention.maps([Input(window)])
     found = []
     for head in heads:
         sources, targets = np.nonzero(maps[head] >= _FAINTEST)
         weights = maps[head, sources, targets].astype(float).round(4)
         links = zip(sources.tolist(), targets.tolist(), weights.tolist(), strict=True)
         found.append(HeadLinks(*attention.name(head), list(links)))
-    pieces, special = framed_pieces(attention.model.tokenizer, text, table), attention.framed(given)[1].tolist()
-    return Links(text, pieces, special, found)
+    return Links(text, framed_pieces(attention.model.tokenizer, text, window), window.special.tolist(), found)

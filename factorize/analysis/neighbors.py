@@ -73,7 +73,7 @@ def _best(scores: np.ndarray, but: int, count: int) -> list[int]:
 
 
 def _near(reader: Reader, factor: int, count: int) -> list[NearFactor]:
-    cosines = np.minimum(reader.dictionary.atoms @ reader.dictionary.atoms[factor], 1)
+    cosines = np.minimum(reader.dictionary.unit_atoms @ reader.dictionary.unit_atoms[factor], 1)
     return [
         NearFactor(**vars(describe_factor(reader, other)), cosine=float(cosines[other]))
         for other in _best(cosines, factor, count)

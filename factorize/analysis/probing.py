@@ -146,7 +146,10 @@ def probe(
         report(Progress("probe", message=f"Taking {len(examples):,} of {given:,} examples; --max-examples takes more."))
     labels, coder = choose_labels(examples, request.labels), load_coder()
     aligned = align(
-        coder.model, coder.window, [(example.text, example.start, example.end) for example in examples], request.piece
+        coder.model,
+        coder.cutter.window,
+        [(example.text, example.start, example.end) for example in examples],
+        request.piece,
     )
     if (aligned.window < 0).any():
         lost = examples[int(aligned.window.argmin())]

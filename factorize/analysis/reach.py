@@ -40,13 +40,13 @@ def context_reaches(reader: Reader, coder: TextCoder, layer: int, entries: list[
 
     top, (factors, ranks) = reader.top_list(layer), np.array(entries).T
     windows = [reader.token_in_window(token) for token in top.tokens[factors, ranks].tolist()]
-    sides = np.array([(token, 0 if coder.model.causal else len(table) - 1 - token) for table, token in windows])
+    sides = np.array([(token, 0 if coder.model.causal else len(w.tokens) - 1 - token) for w, token in windows])
     reaches, radius = sides.max(axis=1), 0
     while len(waiting := np.flatnonzero(reaches > radius)):
         spans = []
         for number in waiting.tolist():
-            (table, token), (left, right) = windows[number], np.minimum(sides[number], radius).tolist()
-            spans.append(Span(table[:, 0], token, token - left, token + right + 1))
+            (window, token), (left, right) = windows[number], np.minimum(sides[number], radius).tolist()
+            spans.append(Span(window.ids, token, token - left, token + right + 1))
         codes = coder.dictionary.encode(coder.spans.states(spans, layer), layer)
         found = np.asarray(codes[np.arange(len(waiting)), factors[waiting]]).ravel()
         reaches[waiting[found >= RETURNED_SHARE * top.activations[factors, ranks][waiting]]] = radius

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from factorize.config import Settings
+from factorize.corpus.framed import Ids
 from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import SampledWindow, WindowSample
-from factorize.corpus.windows import cut_passages
 from factorize.dictionary.dictionary import Dictionary
+from factorize.model.cutting import Cutter
 from factorize.store.arrays import spans
 from factorize.store.layout import cut_shards
 from factorize.store.reader import Reader
@@ -35,7 +36,7 @@ def _leading(lengths: np.ndarray, tokens: int) -> int:
 class Sample:
     """The windows are in random order, so its first few are a sample too."""
 
-    ids: list[np.ndarray]
+    ids: list[Ids]
     stored: np.ndarray  # the first windows' positions among the run's stored ones; the others need the model
     store: StateStore | None
     run_layers: list[int]
@@ -81,11 +82,11 @@ def run_sample(reader: Reader, load_model: LoadModel, among: np.ndarray, tokens:
 
 
 def sample_windows(
-    corpus: Corpus, reading: Settings, model: "Transformer", window: int, tokens: int, seed: int = 0
+    corpus: Corpus, reading: Settings, cutter: Cutter, tokens: int, seed: int = 0
 ) -> tuple[list[SampledWindow], np.ndarray]:
     """In the corpus's order, with each one's document."""
-    with WindowSample(max(tokens, window), seed) as found:
-        for cut in cut_passages(corpus.passages(reading), model.tokenizer, window - model.special_tokens):
+    with WindowSample(max(tokens, cutter.window), seed) as found:
+        for cut in cutter.passages(corpus.passages(reading)):
             found.add(*cut)
         if not len(documents := found.finish()[1]):
             raise corpus.empty()
@@ -95,8 +96,8 @@ def sample_windows(
 def corpus_sample(reader: Reader, load_model: LoadModel, corpus: Corpus, reading: Settings, tokens: int) -> Sample:
     """Cut as the run's own corpus was."""
     corpus.check(reading)
-    model, window = load_model(), reader.folder.stage("collect").settings["window"]
-    ids = {found.text: found.tokens[:, 0] for found in sample_windows(corpus, reading, model, window, tokens)[0]}
+    cutter = Cutter.under(reader.folder.settings("collect"), load_model())
+    ids = {found.text: found.ids for found in sample_windows(corpus, reading, cutter, tokens)[0]}
     trained_on, layout = 0, reader.layout
     for shard, windows in text_shards(reader.folder, layout) if reader.folder.has("text") else ():
         trained_on += sum(len(ids.get(shard.text(window), ())) for window in windows[~layout.held_out[windows]])

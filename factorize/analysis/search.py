@@ -28,6 +28,8 @@ class Match(Located):
         How often the corpus has this very window, and the next 20 places.
     layer : int
         The layer.
+    role, added_token : str or None
+        As in `Context`.
     score : float
         The cosine between the context's code and the query's.
     factors : list

@@ -13,6 +13,7 @@ import numpy as np
 from factorize.analysis.text_coder import TextCoder, token_at
 from factorize.display import Displayed
 from factorize.errors import FactorizeError, warn
+from factorize.model.cutting import Cutter
 
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
@@ -69,11 +70,11 @@ class Steering(Displayed):
     logit_change: float
 
 
-def _tokenize(model: "Transformer", text: str) -> tuple[np.ndarray, int]:
+def _tokenize(cutter: Cutter, text: str) -> tuple[np.ndarray, int]:
     """The table (tokens, 3) of a text, and the row at which the prediction is read."""
-    tokenizer = model.tokenizer
+    model, tokenizer = cutter.model, cutter.model.tokenizer
     if model.causal:
-        if not len(table := tokenizer([text])[0]):
+        if not len(table := cutter.tokens(text)):
             raise FactorizeError("The text has no tokens. Give the words that come before the one to predict.")
         return table, len(table) - 1
     marks = list(re.finditer(rf"\[MASK]|{re.escape(tokenizer.mask_text or '[MASK]')}", text, re.IGNORECASE))
@@ -83,7 +84,7 @@ def _tokenize(model: "Transformer", text: str) -> tuple[np.ndarray, int]:
             f"It has {len(marks)}."
         )
     start, end = marks[0].span()
-    left, right = tokenizer([text[:start].rstrip(), text[end:]])  # the space before belongs to the masked token
+    left, right = map(cutter.tokens, (text[:start].rstrip(), text[end:]))  # the space before belongs to the mask
     return np.concatenate([left, [[tokenizer.mask, start, end]], right + np.array([0, end, end])]), len(left)
 
 
@@ -123,8 +124,8 @@ def steer(coder: TextCoder, text: str, change: Change, label: str | None, count:
 
     model, factor, layer = coder.model, change.factor, change.layer
     head = Head(model)
-    table, target = _fit(*_tokenize(model, text), coder.window - model.special_tokens)
-    ids, chosen = table[:, 0], slice(None)
+    table, target = _fit(*_tokenize(coder.cutter, text), coder.cutter.room)
+    ids, chosen = coder.cutter.whole(text, table), slice(None)
     if change.position is not None:
         if (token := token_at(text, table, change.position)) is None:
             raise FactorizeError("That word is not among the tokens that the model sees. Choose another --word.")
@@ -132,6 +133,9 @@ def steer(coder: TextCoder, text: str, change: Change, label: str | None, count:
     before = coder.dictionary.encode(model.states([ids], [layer])[0], layer)[:, [factor]].toarray()[:, 0]
     after = before.copy()
     after[chosen] = change.scale * before[chosen] + change.add
+    if not coder.cutter.special_states:  # the dictionary is not made for them, but a mask stands for a word
+        untouched = ids.special[ids.kept] & (table[:, 0] != model.tokenizer.mask)
+        before[untouched] = after[untouched] = 0
     if not (change.add or before[chosen].any()):
         warn(f"Factor {factor} does not fire there at layer {layer}, so scaling it changes nothing. --add puts it in.")
     shifts = np.outer(after - before, coder.dictionary.direction(factor, layer))

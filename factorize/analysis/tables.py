@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_matrix, vstack
 
+from factorize.corpus.windows import Window
 from factorize.store.codes import stored_codes
 from factorize.store.reader import Reader
 from factorize.store.text import Source, text_shards
@@ -28,33 +29,33 @@ def has_whole_ids(reader: Reader) -> bool:
 
 
 def token_table(
-    texts: Sequence[str], tokens: Sequence[np.ndarray], sources: pa.Array, first_token: int = 0, first_window: int = 0
+    windows: Sequence[Window], sources: pa.Array, with_roles: bool, first_token: int = 0, first_window: int = 0
 ) -> pa.Table:
-    """From each window's text, (tokens, 3) table and source. `start` and `end` count in the passage."""
-    windows = np.repeat(np.arange(len(texts)), [len(table) for table in tokens])
-    ids, starts, ends = np.concatenate([*tokens, np.zeros((0, 3), np.int32)]).T
-    offsets = sources.field("offset").to_numpy()[windows]
-    pieces = (text[start:end] for text, table in zip(texts, tokens, strict=True) for _, start, end in table.tolist())
-    return pa.table(
-        {
-            "token": first_token + np.arange(len(windows)),
-            "window": first_window + windows,
-            "token_id": ids,
-            "text": pa.array(pieces, pa.large_string()),
-            "start": starts + offsets,
-            "end": ends + offsets,
-            "source": sources.take(pa.array(windows, pa.int64())),
-        }
-    )
+    """Return a row for each token of the windows, which have one source each. Spans count in the passage."""
+    numbers = np.repeat(np.arange(len(windows)), [len(window.tokens) for window in windows])
+    ids, starts, ends = np.concatenate([*(window.tokens for window in windows), np.zeros((0, 3), np.int32)]).T
+    offsets = sources.field("offset").to_numpy()[numbers]
+    columns = {
+        "token": first_token + np.arange(len(numbers)),
+        "window": first_window + numbers,
+        "token_id": ids,
+        "text": pa.array((piece for window in windows for piece in window.pieces()), pa.large_string()),
+        "start": starts + offsets,
+        "end": ends + offsets,
+        "source": sources.take(pa.array(numbers, pa.int64())),
+    }
+    if with_roles:
+        columns["role"] = pa.array((role for window in windows for role in window.roles()), pa.string())
+    return pa.table(columns)
 
 
 def token_tables(reader: Reader, whole_ids: bool) -> Iterator[pa.Table]:
     """A shard at a time."""
     for shard, windows in text_shards(reader.folder, reader.layout):
         sources = source_array([shard.sources(window, 1)[0] for window in windows], whole_ids)
-        texts, tokens = [*map(shard.text, windows)], [*map(shard.tokens_in, windows)]
+        table = token_table([*map(shard.window, windows)], sources, reader.has_roles, shard.first_token, windows[0])
         held_out = np.repeat(reader.layout.held_out[windows], reader.layout.lengths[windows])
-        yield token_table(texts, tokens, sources, shard.first_token, windows[0]).append_column("held_out", [held_out])
+        yield table.append_column("held_out", [held_out])
 
 
 def window_tables(reader: Reader, whole_ids: bool) -> Iterator[pa.Table]:

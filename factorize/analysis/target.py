@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from factorize.analysis.text_coder import TextCoder
+from factorize.corpus.framed import Ids
 from factorize.dictionary.dictionary import Dictionary
 from factorize.model.blending import blended_slopes, blended_states
 
@@ -30,7 +31,7 @@ class FactorActivation:
 @dataclass(frozen=True)
 class Target:
     coder: TextCoder
-    ids: np.ndarray
+    ids: Ids
     token: int
     factor: int
     layer: int
@@ -40,7 +41,7 @@ class Target:
         return FactorActivation(self.coder.dictionary, self.factor, self.layer)
 
     def _blended(self, presence: np.ndarray) -> np.ndarray:
-        return blended_states(self.coder.model, self.ids, self.token, presence, self.layer)
+        return blended_states(self.coder.blending, self.ids, self.token, presence, self.layer)
 
     def baseline(self) -> tuple[float, float, np.ndarray]:
         """The activation; that without the token itself; and the *readout*, its derivative by the real state."""
@@ -60,4 +61,4 @@ class Target:
                 return np.repeat(readout, len(states), axis=0)
             return self._activation.with_gradients(states)[1]
 
-        return blended_slopes(self.coder.model, self.ids, self.token, presence, self.layer, gradients)
+        return blended_slopes(self.coder.blending, self.ids, self.token, presence, self.layer, gradients)

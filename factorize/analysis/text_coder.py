@@ -1,6 +1,6 @@
 """New text to codes, by the same steps as a run's corpus took."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -12,6 +12,7 @@ from factorize.corpus.windows import Window
 from factorize.corpus.words import trim
 from factorize.dictionary.dictionary import Dictionary
 from factorize.errors import FactorizeError
+from factorize.model.cutting import Cutter
 from factorize.store.layout import cut_shards
 
 if TYPE_CHECKING:
@@ -32,11 +33,22 @@ def token_at(text: str, tokens: np.ndarray, position: int) -> int | None:
 
 @dataclass(frozen=True)
 class TextCoder:
-    """A model and a dictionary together. Texts are cut to windows of `window` tokens, special ones included."""
+    """A model, the way in which a run cuts text for it, and a dictionary."""
 
-    model: "Transformer"
+    cutter: Cutter
     dictionary: Dictionary
-    window: int
+
+    @property
+    def model(self) -> "Transformer":
+        return self.cutter.model
+
+    @cached_property
+    def blending(self) -> "Transformer":
+        """The model, once it is known that its tokens can be faded out."""
+        from factorize.model.blending import check_blending
+
+        check_blending(self.model)
+        return self.model
 
     @cached_property
     def spans(self) -> "SpanReader":
@@ -50,19 +62,16 @@ class TextCoder:
 
         return Attention(self.model)
 
-    def cut(self, texts: Iterable[str]) -> list[tuple[int, Window]]:
-        return self.model.cut(texts, self.window)
-
     def find(self, text: str, position: int) -> tuple[Window, int]:
         """The window that holds the character at `position`, and the number in it of that character's token."""
-        for _, window in self.cut([text]):
+        for _, window in self.cutter.texts([text]):
             if (token := token_at(window.text, window.tokens, position - window.offset)) is not None:
                 return window, token
-        raise FactorizeError("The model's tokenizer makes no token there, so there is no state. Choose another word.")
+        raise FactorizeError("The model's tokenizer makes no ordinary token there. Choose another word.")
 
     def normalized_states(self, windows: list[Window], layers: list[int]) -> Iterator[tuple[int, np.ndarray]]:
         """Stretch by stretch of the windows' tokens: each layer, with its states."""
-        ids = [window.tokens[:, 0] for window in windows]
+        ids = [window.ids for window in windows]
         for start, end in pairwise(cut_shards(np.array([len(window) for window in ids], int), _TOKENS_AT_ONCE)):
             for layer, states in zip(layers, self.model.states(ids[start:end], layers), strict=True):
                 yield layer, self.dictionary.normalize(states, layer)

@@ -12,6 +12,7 @@ from factorize.analysis.contexts import top_contexts
 from factorize.analysis.links import framed_pieces
 from factorize.analysis.target import FactorActivation
 from factorize.analysis.text_coder import TextCoder
+from factorize.corpus.framed import frame
 from factorize.errors import FactorizeError
 from factorize.store.factors import FACTORS
 from factorize.store.folder import Folder
@@ -85,13 +86,14 @@ def _contexts(reader: Reader, coder: TextCoder, activation_of: FactorActivation,
     def cut(radius: int) -> list[_Context]:
         contexts = []
         for context in found:
-            table, token = reader.token_in_window(context.token)
-            table, token = table[max(0, token - radius) : token + radius + 1], min(token, radius)
-            pieces = framed_pieces(tokenizer, context.text, table)
-            contexts.append(_Context(Spot(table[:, 0], token), pieces, len(tokenizer.prefix) + token))
+            window, token = reader.token_in_window(context.token)
+            whole = window.framed or frame(window.tokens, tokenizer.prefix, tokenizer.suffix)
+            part, token = whole[max(0, token - radius) : token + radius + 1], min(token, radius)
+            pieces = framed_pieces(tokenizer, context.text, part)
+            contexts.append(_Context(Spot(part, token), pieces, int(part.kept[token])))
         return contexts
 
-    short, whole = cut(_RADIUS), cut(coder.window)
+    short, whole = cut(_RADIUS), cut(coder.cutter.window)
     kept = activation_of(gates.states([context.spot for context in short], np.ones((len(short), gates.count))))
     enough = kept >= _KEPT_SHARE * np.array([context.activation for context in found])
     return [(short if is_enough else whole)[at] for at, is_enough in enumerate(enough)]

@@ -36,7 +36,7 @@ class BrowsedRun(Run):
 
     @property
     def has_model(self) -> bool:
-        return "_coder" in vars(self)
+        return self._last_coder is not None
 
     @property
     def factor_count(self) -> int:
@@ -101,6 +101,6 @@ class BrowsedRun(Run):
 
     def attention(self, text: str, layer: int) -> Links:
         """Of all heads of a layer."""
-        attention = self._coder.attention
+        attention = (coder := self._coder).attention
         first = attention.number(layer, 1)
-        return links_of(attention, check_texts(text)[0], range(first, first + attention.per_block))
+        return links_of(attention, check_texts(text)[0], range(first, first + attention.per_block), coder.cutter)

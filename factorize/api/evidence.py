@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from factorize.config import READING, PathLike, Settings, flag, parse_count, par
 from factorize.corpus.examples import Example, read_examples
 from factorize.corpus.files import find_files
 from factorize.corpus.reading import Corpus
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, warn
 from factorize.model.alignment import PIECES
 from factorize.model.source import ModelSource
 from factorize.progress import Report
@@ -42,7 +42,7 @@ class Text:
             raise FactorizeError(f"There is no argument {unknown[0]!r}. A corpus is read with: {', '.join(READING)}.")
         tokens, reading = parse_count(self.max_tokens, "--max-tokens", 1), parse_settings(self.reading)
         if self.paths is not None or self.texts is not None:
-            corpus = Corpus(self.paths, self.texts)
+            corpus = Corpus(self.paths, self.texts, takes_chats=True)
             sample = corpus_sample(reader, load_model, corpus, Settings(**reading), tokens)
             return sample, {"text": corpus.fingerprint(), "tokens": sample.tokens}
         if reading:
@@ -63,16 +63,28 @@ def drawing(out: PathLike | None) -> Callable[[Callable[[Any], Any]], None]:
     return lambda make: saving.save_figure(make(evidence_figures), path)
 
 
+def _has_head_now(load_model: LoadModel) -> bool:
+    """An evaluation has no loss if the model then lacked its head, as one that was passed loaded may."""
+    from factorize.model.head import has_head
+
+    try:
+        return has_head(load_model())
+    except FactorizeError as error:
+        warn(f"The stored evaluation has no loss, and the model is needed to find one. {error}")
+        return False
+
+
 def evaluate(
     reader: Reader, model: ModelSource, text: Text, layers: list[int], loss_tokens: int | str, report: Report
 ) -> Evaluation:
-    load_model = partial(model.load_for, reader.folder)
+    load_model = cache(partial(model.load_for, reader.folder))
     tol, held_out = reader.dictionary.tol, reader.layout.held_out
     asked = parse_count(loss_tokens, "--loss-tokens", 0)
     sample, key = text.sample(reader, load_model, held_out)
     key |= {"layers": layers, "loss_tokens": sample.first(asked).tokens, "tol": tol}
     stored = Results(reader.folder, EVALUATION, key)
-    if (found := stored.read().get(0)) is None:
+    found = stored.read().get(0)
+    if found is None or (asked and found.loss is None and _has_head_now(load_model)):
         training = run_sample(reader, load_model, ~held_out, measure.TRAINING_TOKENS * reader.folder.has("text"))
         found = measure.evaluate(reader.dictionary_on(model.device).at_layers(layers), sample, training, asked, report)
         stored.add({0: found})
@@ -85,7 +97,7 @@ def compare(
     if not 0 < check_number(threshold, "--threshold") <= 1:
         raise FactorizeError(f"--threshold is a cosine or a correlation, over 0 and up to 1; got {threshold}.")
     layers = comparison.shared_layers(ours, theirs)
-    sample, _ = text.sample(ours, partial(model.load_for, ours.folder), np.ones_like(ours.layout.held_out))
+    sample, _ = text.sample(ours, cache(partial(model.load_for, ours.folder)), np.ones_like(ours.layout.held_out))
     return comparison.compare(ours, theirs, sample, layers, float(threshold), model.device, report)
 
 

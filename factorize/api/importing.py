@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import PurePath
 from typing import Any
 
@@ -13,7 +15,7 @@ from factorize.config import STAGES, PathLike, Settings, parse_settings
 from factorize.corpus.demo import demo_texts
 from factorize.corpus.reading import Corpus
 from factorize.errors import FactorizeError, warn
-from factorize.formats.atom_files import read_atoms
+from factorize.formats.atom_files import ESTIMATE, Wishes, read_atoms
 from factorize.pipeline.stages import fill
 from factorize.store.folder import Folder
 from factorize.store.manifest import ModelIdentity
@@ -27,6 +29,20 @@ def _check_model(theirs: object, ours: str) -> None:
         warn(f"The atoms are said to be for {theirs!s:.100}, and the model is {ours}. On another, they mean nothing.")
 
 
+def _can_centre(model: ModelIdentity) -> bool:
+    """TransformerLens leaves a model with RMS norms as it is, since that would notice the change."""
+    return not any("rms" in name for name in model.config) and not str(model.config.get("model_type")).endswith("t5")
+
+
+def _norm_factor(given: float | str | None) -> float | str | None:
+    if given is None or str(given).lower() == ESTIMATE:
+        return given and ESTIMATE
+    with suppress(ValueError, TypeError):
+        if 1e-30 < float(given) < 1e30:
+            return float(given)
+    raise FactorizeError(f"--norm-scaling-factor must be a positive number or `{ESTIMATE}`; got {given!r}.")
+
+
 def import_dictionary(
     path: PathLike,
     corpus: Paths | None = None,
@@ -36,16 +52,18 @@ def import_dictionary(
     model: Any = None,
     tensor: str | None = None,
     atoms_in: str | None = None,
+    norm_scaling_factor: float | str | None = None,
     **settings: Any,
 ) -> Run:
-    """Make a whole run whose atoms are someone else's. Its codes are our lasso codes, and not their encoder's.
+    """Make a whole run whose atoms are someone else's.
 
+    Its codes are our lasso codes on those atoms. With `encoder="imported"` they are the autoencoder's own activations.
     Without a corpus or texts, the text is that of `demo`.
 
     Parameters
     ----------
     path : path
-        A `.npy`, `.npz` or `.safetensors` file, or a folder that SAELens or sparsify wrote.
+        A `.npy`, `.npz` or `.safetensors` file, or a folder of SAELens, sparsify or Gemma Scope.
     corpus : path or list of paths, optional
         Files, folders or globs that hold the text.
     out : path
@@ -58,8 +76,11 @@ def import_dictionary(
         The name of the atoms' matrix, if the file has several matrices.
     atoms_in : str, optional
         `rows` or `columns`, if the matrix is square.
+    norm_scaling_factor : float or str, optional
+        What the states were multiplied by when the autoencoder was trained, or `estimate` to find it from the corpus.
     **settings
-        The other arguments of `create_run`, apart from those that only training uses.
+        The other arguments of `create_run`, apart from those that only training uses; and
+        `center_writing_weights=True` for atoms of states that TransformerLens has centred.
 
     Returns
     -------
@@ -78,21 +99,28 @@ def import_dictionary(
         raise FactorizeError("Say which model the atoms are for, with --model.")
     chosen = Settings(**job.asked)
 
+    @cache
     def identity() -> ModelIdentity:
         return folder.manifest.model if folder else job.model.load(chosen.model, chosen.revision, chosen.dtype).identity
 
     layers = chosen.layers or (folder.stage("collect").asked.get("layers") if folder else None)
-    atoms = read_atoms(path, tensor, atoms_in, layers, lambda: identity().width)
+    encoder = job.asked.get("encoder") or (folder.stage("train").asked.get("encoder") if folder else None)
+    factor = _norm_factor(norm_scaling_factor)
+    wishes = Wishes(encoder, factor, chosen.center_writing_weights, lambda: _can_centre(identity()))
+    atoms = read_atoms(path, tensor, atoms_in, layers, lambda: identity().width, wishes)
     _check_model(atoms.model, identity().name)
-    job = replace(job, imported=atoms, asked={**parse_settings({"layers": layers or atoms.layers}), **job.asked})
-    job.say(
-        "plan",
-        f"{len(atoms.atoms):,} atoms from {path}. The codes will be factorize's own, by non-negative lasso on these "
-        "atoms. They are not those of the encoder that the atoms came with.",
+    implied = parse_settings({"layers": layers or atoms.layers, "encoder": "imported" if atoms.parameters else None})
+    job = replace(job, imported=atoms, asked={**implied, **job.asked})
+    codes = (
+        "The codes will be the activations of the encoder that they came with."
+        if atoms.parameters
+        else "The codes will be factorize's own, by non-negative lasso on these atoms. They are not those of the "
+        "encoder that the atoms came with, which --encoder imported gives."
     )
+    job.say("plan", f"{len(atoms.atoms):,} atoms from {path}. {codes}")
     if corpus is None and texts is None:
         if folder and (folder.is_finished("collect") or folder.manifest.corpus.files):
             return Run(fill(out, job), job.model)
         job.say("plan", "No corpus is given, so the contexts are from Python's language reference.")
         texts = demo_texts()
-    return Run(fill(out, job, Corpus(corpus, texts)), job.model)
+    return Run(fill(out, job, Corpus(corpus, texts, takes_chats=True)), job.model)

@@ -4,7 +4,6 @@ Heavy libraries are imported by the methods that need them, so that looking a fa
 """
 
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
@@ -31,10 +30,11 @@ from factorize.api.numbers import (
     check_number,
     distinct_numbers,
 )
-from factorize.config import PathLike
+from factorize.config import PathLike, parse_settings
 from factorize.corpus.words import find_word
 from factorize.display import DisplayedList
 from factorize.errors import FactorizeError, ModelError, warn
+from factorize.model.cutting import Cutter
 from factorize.model.source import ModelSource
 from factorize.progress import Report, silent
 from factorize.store.codes import stored_outliers
@@ -75,6 +75,7 @@ class Run:
 
     def __init__(self, folder: Folder, model: ModelSource) -> None:
         self._folder, self._reader, self._model = folder, Reader(folder), model
+        self._last_coder: TextCoder | None = None
 
     def __repr__(self) -> str:
         return f"<Run {self._folder.name!r} of {self._folder.manifest.model.name}>"
@@ -101,7 +102,10 @@ class Run:
 
     @property
     def atoms(self) -> np.ndarray:
-        """The atoms, as a read-only array (factors, width). Each has unit length, in the space of normalised states."""
+        """The atoms, as a read-only array (factors, width), in the space of normalised states.
+
+        Each has unit length, unless it was imported with its encoder. Then it has the length that its authors gave it.
+        """
         return _read_only(self._reader.dictionary.atoms)
 
     @property
@@ -116,7 +120,10 @@ class Run:
 
     @property
     def penalty(self) -> float:
-        """The lasso's penalty on the sum of a code's activations. A higher one gives fewer non-zeros."""
+        """The lasso's penalty on the sum of a code's activations. A higher one gives fewer non-zeros.
+
+        It is 0 for an imported encoder, which solves no lasso.
+        """
         return self._reader.dictionary.penalty
 
     @property
@@ -829,7 +836,7 @@ class Run:
         Parameters
         ----------
         texts : str or iterable of str
-            The text, or any number of texts.
+            The text, or any number of texts. A chat, as a list of messages, may stand for a text.
         layers : int or list of int, optional
             By default, all the run's layers.
 
@@ -844,12 +851,12 @@ class Run:
         """
         from factorize.analysis.tables import source_array, token_table
 
-        chosen = self._layers(layers)
-        cut = self._coder.cut(texts)
+        chosen, coder = self._layers(layers), self._coder
+        cut = coder.cutter.texts(texts)
         windows = [window for _, window in cut]
         sources = source_array([Source(None, None, row, window.offset, None) for row, window in cut], False)
-        table = token_table([window.text for window in windows], [window.tokens for window in windows], sources)
-        return Encoded(self._coder.encode(windows, chosen), table)
+        with_roles = coder.cutter.obeys_special or any(window.framed and window.framed.roles for window in windows)
+        return Encoded(coder.encode(windows, chosen), token_table(windows, sources, with_roles))
 
     def decode(self, codes: Any, layer: int) -> np.ndarray:
         """Find the states that some codes stand for.
@@ -1039,23 +1046,32 @@ class Run:
         factor = self._factor(factor)
         return factor, self._reader.peak_layer(factor) if layer is None else self._layer(layer)
 
-    @cached_property
+    @property
     def _coder(self) -> TextCoder:
+        """The model is looked at for each question, since its owner may have changed it in memory."""
         self._folder.require("train")
         try:
             model = self._model.load_for(self._folder)
         except FactorizeError as error:
             raise ModelError(*error.args) from error
-        return TextCoder(
-            model, self._reader.dictionary_on(self._model.device), self._folder.stage("collect").settings["window"]
-        )
+        if self._last_coder is None or self._last_coder.model is not model:
+            cutter = Cutter.under(self._folder.settings("collect"), model)
+            self._last_coder = TextCoder(cutter, self._reader.dictionary_on(self._model.device))
+        return self._last_coder
 
 
 def _reopened(path: Path, name: str, model: ModelSource) -> Run:
     return Run(Folder(path, name=name), model)
 
 
-def open_run(path: PathLike, *, model: Any = None, device: str = "auto", trust_remote_code: bool = False) -> Run:
+def open_run(
+    path: PathLike,
+    *,
+    model: Any = None,
+    device: str = "auto",
+    trust_remote_code: bool = False,
+    device_map: str | None = None,
+) -> Run:
     """Open a run. This reads only its manifest, and does not load the model.
 
     Parameters
@@ -1068,6 +1084,8 @@ def open_run(path: PathLike, *, model: Any = None, device: str = "auto", trust_r
         `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.
     trust_remote_code : bool
         Whether code that comes with the model may run.
+    device_map : str, optional
+        `auto` spreads a large model over the GPUs, main memory and the disk.
 
     Returns
     -------
@@ -1078,4 +1096,5 @@ def open_run(path: PathLike, *, model: Any = None, device: str = "auto", trust_r
     --------
     >>> run = factorize.open_run("runs/bert")
     """
-    return Run(find_run(path), ModelSource(model, device, trust_remote_code))
+    device_map = parse_settings({"device_map": device_map}).get("device_map")
+    return Run(find_run(path), ModelSource(model, device, trust_remote_code, device_map))

@@ -10,7 +10,7 @@ from typing import Any
 
 from factorize.api.arguments import Paths
 from factorize.api.run import Run
-from factorize.config import ABOUT, STAGES, PathLike, Settings, gather_settings, parse_settings
+from factorize.config import ABOUT, PROCESS, STAGES, PathLike, Settings, gather_settings, parse_settings
 from factorize.corpus.reading import Corpus
 from factorize.errors import FactorizeError
 from factorize.model.source import ModelSource
@@ -37,8 +37,8 @@ def make_job(stages: tuple[str, ...], run: PathLike | None, keywords: dict[str, 
         asked.pop("model", None)
     given = asked.get("model") if loaded is None else loaded
     settings, ranks = Settings(**asked), Ranks.join()
-    model = ModelSource(given, settings.device, settings.trust_remote_code)
-    if isinstance(run, Run) and given is None and not {"device", "trust_remote_code"} & set(asked):
+    model = ModelSource.under(settings, given)
+    if isinstance(run, Run) and given is None and not set(PROCESS) & set(asked):
         model = run._model
     return Job(stages, asked, model, report if report and ranks.leads else silent, ranks)
 
@@ -54,7 +54,7 @@ def _start(
         raise FactorizeError('A run needs a folder, as in create_run("corpus.txt", "runs/first").')
     job = make_job(stages, None, keywords)
     goes_on = corpus is None and texts is None and holds_run(out)
-    return Run(fill(out, job, None if goes_on else Corpus(corpus, texts)), job.model)
+    return Run(fill(out, job, None if goes_on else Corpus(corpus, texts, takes_chats=True)), job.model)
 
 
 def create_run(

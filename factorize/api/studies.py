@@ -9,7 +9,7 @@ from typing import Any
 from factorize.api.arguments import Paths, check_strings, check_texts
 from factorize.api.numbers import Factors, Numbers, check_count
 from factorize.api.run import Run, open_run
-from factorize.config import READING, PathLike, Settings, flag, parse_count, parse_settings
+from factorize.config import PROCESS, READING, PathLike, Settings, flag, parse_count, parse_settings
 from factorize.corpus.reading import Corpus
 from factorize.errors import FactorizeError
 from factorize.model.source import ModelSource
@@ -23,18 +23,19 @@ from factorize.studies.subject import Study, Subject
 from factorize.views import study_files
 from factorize.views.studies.parts import Draft, Namer
 
-_SETTINGS = (*READING, "window", "revision", "dtype", "device", "trust_remote_code")
+_SETTINGS = (*READING, "window", "revision", "dtype", *PROCESS)
 
 
 def _subject(run: Run | None, model: Any, asked: dict[str, Any], seed: int, report: Report) -> Subject:
     settings = Settings(**asked)
     report(Progress("load", unit="models", message="the model"))
     if run is None:
-        source = ModelSource(model, settings.device, settings.trust_remote_code)
+        source = ModelSource.under(settings, model)
         loaded, reader, coder = source.load("", settings.revision, settings.dtype), None, None
     else:
-        loaded, reader, coder = run._coder.model, run._reader, run._coder
-        asked = {"window": coder.window, **asked, "layers": run._layers(settings.layers)}
+        reader, coder = run._reader, run._coder
+        loaded = coder.model
+        asked = {"window": coder.cutter.window, **asked, "layers": run._layers(settings.layers)}
     report(Progress("load", 1, 1, "models"))
     settings = collect_settings(asked, loaded)
     assert settings.layers and settings.window
@@ -48,7 +49,7 @@ def _open(run: PathLike | None, model: Any, asked: dict[str, Any]) -> Run | None
         return None
     if fixed := sorted({"revision", "dtype"} & set(asked)):
         raise FactorizeError(f"A run fixes its model, so {flag(fixed[0])} cannot go with --run.")
-    process = {name: asked[name] for name in ("device", "trust_remote_code") if name in asked}
+    process = {name: asked[name] for name in PROCESS if name in asked}
     opened = run if isinstance(run, Run) and model is None and not process else open_run(run, model=model, **process)
     opened._folder.require("train")
     return opened

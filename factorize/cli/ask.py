@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.flags import PROCESS, given, numbers, with_settings
+from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.options import (
     Count,
     FactorNumber,
@@ -19,6 +19,7 @@ from factorize.cli.options import (
 )
 from factorize.cli.output import console, note, print_json, show, wrote
 from factorize.cli.progress_bars import showing_progress
+from factorize.config import PROCESS
 
 ROWS_ON_A_TERMINAL = 40
 

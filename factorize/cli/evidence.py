@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.flags import PROCESS, given, numbers, with_settings
+from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.options import Json, Layers, MovedModel, RunPath
 from factorize.cli.output import note, show
 from factorize.cli.progress_bars import showing_progress
-from factorize.config import READING
+from factorize.config import PROCESS, READING
 
 if TYPE_CHECKING:
     from factorize.analysis.factors import Factor

@@ -5,15 +5,16 @@ from typing import Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.flags import PROCESS, given, numbers, with_settings
+from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.make import fill, suggest_next
 from factorize.cli.options import Config, Factors, Json, Layers, MovedModel, NewRun, OptionalCorpus, RunPath
 from factorize.cli.output import wrote
 from factorize.cli.progress_bars import showing_progress
-from factorize.config import EXPORT_FORMATS, names_of
+from factorize.config import EXPORT_FORMATS, IMPORT_ONLY, PROCESS, names_of
 
 _FORMAT = f"{', '.join(EXPORT_FORMATS)}; by default as PATH ends."
-_ATOMS = "A .npy, .npz or .safetensors file, or a folder of SAELens or sparsify."
+_ATOMS = "A .npy, .npz or .safetensors file, or a folder of SAELens, sparsify or Gemma Scope."
+_OF_TRAINING = ("sparsity", "penalty", "normalize", "encoder")
 
 
 @with_settings(*PROCESS)
@@ -43,7 +44,7 @@ def export(
     wrote(out, as_json)
 
 
-@with_settings(*set(names_of("collect", "encode")) - {"model"}, "sparsity", "penalty", "normalize", *PROCESS)
+@with_settings(*set(names_of("collect", "encode")) - {"model"}, *_OF_TRAINING, *IMPORT_ONLY, *PROCESS)
 def import_(
     path: Annotated[str, typer.Argument(metavar="PATH", help=_ATOMS, show_default=False)],
     out: NewRun,
@@ -53,10 +54,14 @@ def import_(
     atoms_in: Annotated[
         str | None, typer.Option(metavar="rows|columns", help="By default the model's width shows it.")
     ] = None,
+    norm_scaling_factor: Annotated[
+        str | None, typer.Option(metavar="F|estimate", help="What its states were multiplied by in training.")
+    ] = None,
     config: Config = None,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
-    """Make a run of someone else's atoms, for --model. The codes are factorize's own, not their encoder's."""
+    """Make a run of someone else's atoms, for --model. Their own activations come with --encoder imported."""
     keywords = {"model": model, "tensor": tensor, "atoms_in": atoms_in, "config": config, **settings}
+    keywords["norm_scaling_factor"] = norm_scaling_factor
     suggest_next(fill(factorize.import_dictionary, as_json, path, corpus or None, out, **keywords))

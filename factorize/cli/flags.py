@@ -10,8 +10,6 @@ from factorize.config import ABOUT, Settings, flag, parse_numbers
 from factorize.errors import FactorizeError
 from factorize.progress import size_text
 
-PROCESS = ["device", "trust_remote_code"]
-
 
 def numbers(given: list[str] | None, flag: str) -> list[int] | None:
     try:

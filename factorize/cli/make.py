@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.flags import PROCESS, given, with_settings
+from factorize.cli.flags import given, with_settings
 from factorize.cli.options import Config, Corpus, Json, MovedModel, NewRun, OptionalCorpus, Preset, RunPath
 from factorize.cli.output import command, console, print_json, suggest
 from factorize.cli.progress_bars import showing_progress
-from factorize.config import ABOUT, names_of
+from factorize.config import ABOUT, IMPORT_ONLY, PROCESS, names_of
 from factorize.errors import FactorizeError
 from factorize.ranks import launched_rank
 
@@ -50,7 +50,7 @@ def suggest_next(made: "Run") -> None:
     )
 
 
-@with_settings(*ABOUT)
+@with_settings(*set(ABOUT) - set(IMPORT_ONLY))
 def run(
     corpus: Corpus, out: NewRun, preset: Preset = None, config: Config = None, as_json: Json = False, **settings: Any
 ) -> None:
@@ -71,7 +71,7 @@ def collect(
     suggest_next(fill(factorize.collect, as_json, corpus or None, out, preset=preset, config=config, **settings))
 
 
-@with_settings(*names_of("train"), "allow_other_model", "device")
+@with_settings(*set(names_of("train")) - set(IMPORT_ONLY), "allow_other_model", "device")
 def train(
     run: RunPath,
     out: Annotated[

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.flags import PROCESS, given, with_settings
+from factorize.cli.flags import given, with_settings
 from factorize.cli.options import Json, MovedModel, RunPath
 from factorize.cli.output import note, print_json, wrote
 from factorize.cli.progress_bars import showing_progress
+from factorize.config import PROCESS
 from factorize.progress import Progress
 
 

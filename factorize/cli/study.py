@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from factorize.cli.flags import PROCESS, given, numbers, with_settings
+from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.options import Factors, Json, Layers
 from factorize.cli.output import note, show
 from factorize.cli.progress_bars import showing_progress
-from factorize.config import READING
+from factorize.config import PROCESS, READING
 
 app = typer.Typer(no_args_is_help=True, help="Study a model's geometry, and find the factors that carry it.")
 

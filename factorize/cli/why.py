@@ -9,7 +9,7 @@ import typer
 
 import factorize
 from factorize.cli.ask import ROWS_ON_A_TERMINAL
-from factorize.cli.flags import PROCESS, given, numbers, with_settings
+from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.options import (
     Count,
     FactorNumber,
@@ -23,6 +23,7 @@ from factorize.cli.options import (
 )
 from factorize.cli.output import command, console, note, print_json, show, suggest
 from factorize.cli.progress_bars import showing_progress
+from factorize.config import PROCESS
 from factorize.errors import FactorizeError
 
 PeakLayer = Annotated[int | None, typer.Option("--layer", metavar="L", help="By default the factor's peak.")]

@@ -1,8 +1,11 @@
 """Passages, the unit in which text comes in, and the limits on them."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
+from factorize.corpus.chats import Chat, is_chat, read_chat
 from factorize.errors import FactorizeError, warn
 
 # Of one line, field or passage. A long novel has 3 million.
@@ -19,6 +22,26 @@ class Passage:
     line: int | None = None  # on which it starts, from 1
     id: str | int | None = None
     continues: bool = False  # whether it belongs to the same document as the passage before
+    chat: Chat | None = None  # its `text` is then the chat as JSON, since only a model's template can spell it out
+
+    @property
+    def place(self) -> str:
+        """Where the passage is, for a message."""
+        if self.file is None:
+            return f"item {self.row:,} of texts"
+        return f"{self.file}, " + (f"row {self.row:,}" if self.line is None else f"line {self.line:,}")
+
+    def holding(self, value: Any, record: Mapping[Any, Any]) -> "Passage":
+        """Return this passage with the text or the chat that a cell of a `record` holds."""
+        if is_chat(value):
+            chat = read_chat(value, record, self.place)
+            return replace(self, text=chat.as_json(), chat=chat) if chat.messages else self
+        if not isinstance(value, str | None):
+            cure = "Choose a column of strings with --text-column." if self.file else "Give strings or chats."
+            raise FactorizeError(f"{self.place}: the text is of type {type(value).__name__}, not a string. {cure}")
+        if len(value or "") > MAX_CHARACTERS:
+            raise too_long(f"{self.place},")
+        return replace(self, text=value or "")
 
 
 def too_long(where: str) -> FactorizeError:

@@ -6,12 +6,14 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
 from factorize.config import PathLike, Settings
+from factorize.corpus.chats import is_chat
 from factorize.corpus.files import find_files, kind, read_blocks, read_lines, reading
-from factorize.corpus.passages import MAX_CHARACTERS, Passage, too_long, valid_text
+from factorize.corpus.passages import Passage, valid_text
 from factorize.corpus.records import read_jsonl, read_parquet, text_and_id
 from factorize.corpus.tables import read_table
 from factorize.corpus.treebanks import read_conllu
@@ -46,32 +48,50 @@ def _plain(item: Any) -> Any:
     return None if (isinstance(item, float) and math.isnan(item)) or type(item).__name__ == "NAType" else item
 
 
-def read_strings(texts: Iterable[Any], settings: Settings | None = None) -> Iterator[Passage]:
-    """Strings, or rows with a text column, as a Hugging Face dataset has. A missing text keeps its row."""
+def _items(texts: Iterable[Any]) -> Iterable[Any]:
     if not isinstance(texts, Iterable):
         raise FactorizeError(f"texts must be a string or an iterable of strings; got {type(texts).__name__}.")
     if isinstance(texts, Mapping) or hasattr(type(texts), "columns"):  # its items would be its columns or splits
         raise FactorizeError(f"texts is a whole {type(texts).__name__}. Give one column or split of it: texts[NAME].")
-    for row, item in enumerate([texts] if isinstance(texts, str) else texts):
+    return [texts] if isinstance(texts, str) else texts
+
+
+def read_strings(texts: Iterable[Any], settings: Settings | None = None) -> Iterator[Passage]:
+    """Strings, chats, or rows with a text column, as a Hugging Face dataset has. A missing text keeps its row."""
+    for row, item in enumerate(_items(texts)):
+        if isinstance(item, Mapping) and set(item) == {"role", "content"} and not (settings and settings.text_column):
+            raise FactorizeError(f"Item {row:,} of texts is one message. Give a list of chats, as in [messages].")
         text, key = item, None
         if isinstance(item, Mapping):
             text, key = text_and_id(item, settings or Settings(), f"Item {row:,} of texts")
-        if not isinstance(text := _plain(text), str | None):
+        if not isinstance(text := _plain(text), str | None) and not is_chat(text):
             raise FactorizeError(f"texts must hold strings; item {row:,} is of type {type(text).__name__}.")
-        if len(text or "") > MAX_CHARACTERS:
-            raise too_long(f"Item {row:,} of texts")
-        yield Passage(text or "", None, row, id=key)
+        yield Passage("", None, row, id=key).holding(text, item if isinstance(item, Mapping) else {})
 
 
 class Corpus:
-    """Files or strings. Strings may come from a generator, so a corpus is read through at most once."""
+    """Files or strings. Strings may come from a generator, so a corpus is read through at most once.
 
-    def __init__(self, paths: PathLike | Iterable[PathLike] | None, texts: Iterable[str] | None) -> None:
+    Chats are refused unless it `takes_chats`, since only a reader that knows of them gives them their template.
+    """
+
+    def __init__(
+        self, paths: PathLike | Iterable[PathLike] | None, texts: Iterable[Any] | None, takes_chats: bool = False
+    ) -> None:
         if (paths is None) == (texts is None):
             raise FactorizeError("Give a corpus either as paths or as texts=[...], and not both.")
-        self._texts = texts
+        self._texts, self._takes_chats = texts, takes_chats
         self.files = [] if paths is None else find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
         self._digest = hashlib.sha256()
+
+    def starts_with_chat(self, settings: Settings) -> bool:
+        """Say whether the strings, or any of the files, begin with a chat."""
+        streams: Iterable[Iterable[Passage]] = (read_file(file, settings) for file in self.files if file.is_file())
+        if self._texts is not None:
+            self._texts, ahead = tee(_items(self._texts))
+            streams = [read_strings(ahead, settings)]
+        firsts = (next((passage for passage in stream if passage.text), None) for stream in streams)
+        return any(first and first.chat for first in firsts)
 
     def check(self, settings: Settings) -> None:
         """Read the start of each file, so that a missing column or a wrong encoding shows before long work."""
@@ -91,6 +111,8 @@ class Corpus:
         else:
             stream = (passage for file in self.files for passage in read_file(file, settings))
         for passage in stream:
+            if passage.chat and not self._takes_chats:
+                raise FactorizeError(f"{passage.place} is a chat, and this command reads plain text alone.")
             if passage.text and not passage.text.isspace():
                 text = valid_text(passage.text)
                 content = text.encode()

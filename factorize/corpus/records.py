@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from factorize.config import Settings
+from factorize.corpus.chats import BESIDE_A_CHAT, CHAT_COLUMNS
 from factorize.corpus.columns import choose_columns
 from factorize.corpus.files import read_lines
 from factorize.corpus.passages import MAX_CHARACTERS, Passage, too_long, valid_text
@@ -25,20 +26,8 @@ def _id(value: Any) -> str | int | None:
 
 
 def text_and_id(record: Mapping[Any, Any], settings: Settings, where: str) -> tuple[Any, str | int | None]:
-    (text, key), values = choose_columns([*map(str, record)], settings, where), list(record.values())
+    (text, key), values = choose_columns([*map(str, record)], settings, where, CHAT_COLUMNS), list(record.values())
     return values[text], None if key is None else _id(values[key])
-
-
-def _passage(text: Any, key: str | int | None, path: Path, row: int, line: int | None) -> Passage:
-    if isinstance(text, str | None) and len(text or "") <= MAX_CHARACTERS:
-        return Passage(text or "", str(path), row, line, key)
-    where = f"{path}, " + (f"row {row:,}" if line is None else f"line {line:,}")
-    if isinstance(text, str):
-        raise too_long(f"{where},")
-    raise FactorizeError(
-        f"{where}: the text is of type {type(text).__name__}, not a string. "
-        "Choose a column of strings with --text-column."
-    )
 
 
 def read_jsonl(path: Path, settings: Settings) -> Iterator[Passage]:
@@ -58,8 +47,15 @@ def read_jsonl(path: Path, settings: Settings) -> Iterator[Passage]:
         if not isinstance(record, dict):
             raise FactorizeError(f"{where} is not an object. JSON Lines has one whole object on each line.")
         if settings.text_column is None:  # the first record decides, so that a later one's lone id is not its text
-            settings = replace(settings, text_column=list(record)[choose_columns(list(record), settings, where)[0]])
-        yield _passage(*text_and_id(record, settings, where), path, row, number)
+            column, _ = choose_columns(list(record), settings, where, CHAT_COLUMNS)
+            settings = replace(settings, text_column=list(record)[column])
+        text, key = text_and_id(record, settings, where)
+        yield Passage("", str(path), row, number, key).holding(text, record)
+
+
+def _is_in(chunk: Any, columns: list[str]) -> bool:
+    """Say whether a chunk belongs to one of the columns. Those of a list of messages have longer paths."""
+    return any(chunk.path_in_schema == name or chunk.path_in_schema.startswith(f"{name}.") for name in columns)
 
 
 def _records(table: Any, columns: list[str], path: Path) -> Iterator[dict[str, Any]]:
@@ -67,7 +63,7 @@ def _records(table: Any, columns: list[str], path: Path) -> Iterator[dict[str, A
     for number in range(table.num_row_groups):
         group = table.metadata.row_group(number)
         chunks = (group.column(column) for column in range(group.num_columns))
-        size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in columns)
+        size = sum(chunk.total_uncompressed_size for chunk in chunks if _is_in(chunk, columns))
         if size > 4 * MAX_CHARACTERS * max(group.num_rows, 1):
             raise too_long(str(path))
         for batch in table.iter_batches(min(1 + _BATCH_BYTES // max(size, 1), _BATCH_ROWS), [number], columns):
@@ -82,9 +78,12 @@ def read_parquet(path: Path, settings: Settings) -> Iterator[Passage]:
         with gzip.open(path) if path.suffix.lower() == ".gz" else nullcontext(path) as source:
             table = ParquetFile(source)
             names = table.schema_arrow.names
-            first, second = choose_columns(names, settings, str(path))
+            first, second = choose_columns(names, settings, str(path), CHAT_COLUMNS)
             text, key = names[first], None if second is None else names[second]
-            for row, record in enumerate(_records(table, [name for name in {text, key} if name is not None], path)):
-                yield _passage(record[text], _id(None if key is None else record[key]), path, row, None)
+            is_list = pyarrow.types.is_nested(table.schema_arrow.field(first).type)
+            wanted = [name for name in names if name in (text, key) or (is_list and name in BESIDE_A_CHAT)]
+            for row, record in enumerate(_records(table, wanted, path)):
+                passage = Passage("", str(path), row, None, _id(None if key is None else record[key]))
+                yield passage.holding(record[text], record)
     except pyarrow.ArrowException as error:
         raise FactorizeError(f"Cannot read {path} as Parquet: {first_line(error)}") from None

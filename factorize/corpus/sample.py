@@ -1,6 +1,6 @@
 """The windows of a run: each distinct one once, with all its sources, and no more tokens than were asked for.
 
-A window's key is a seeded hash of its text. Equal windows share a key, and the windows of lowest key are a
+A window's key is a seeded hash of its content. Equal windows share a key, and the windows of lowest key are a
 uniform sample of the whole corpus that one pass can find. Windows wait in a temporary SQLite file, so memory
 does not grow with the corpus, and nothing is left behind after a crash.
 """
@@ -9,21 +9,34 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 
+from factorize.corpus.framed import COLUMNS, Framed
 from factorize.corpus.passages import Passage
 from factorize.corpus.windows import Window
 from factorize.errors import FactorizeError
 
 
 @dataclass(frozen=True)
-class SampledWindow:
-    text: str
-    tokens: np.ndarray  # (tokens, 3): id, start, end
-    sources: list[dict[str, Any]]  # in the corpus's order
+class SampledWindow(Window):
+    """It may stand in several passages, so its offsets are in its sources."""
+
+    sources: list[dict[str, Any]] = field(default_factory=list)  # in the corpus's order
+
+
+def _packed(framed: Framed | None) -> bytes:
+    return b"" if framed is None else msgspec.msgpack.encode((framed.table.tobytes(), framed.roles, framed.added))
+
+
+def _unpacked(packed: bytes) -> Framed | None:
+    if not packed:
+        return None
+    table, roles, added = msgspec.msgpack.decode(packed)
+    return Framed(np.frombuffer(table, np.int32).reshape(-1, COLUMNS), tuple(roles), added)
 
 
 class WindowSample:
@@ -37,7 +50,8 @@ class WindowSample:
         self._database.executescript("""
             PRAGMA journal_mode = OFF;
             CREATE TABLE windows (
-                number INTEGER PRIMARY KEY, key BLOB UNIQUE, length INT, document INT, text BLOB, tokens BLOB);
+                number INTEGER PRIMARY KEY, key BLOB UNIQUE, length INT, document INT, text BLOB, tokens BLOB,
+                framed BLOB);
             CREATE TABLE sources (key BLOB, number INT, source TEXT, PRIMARY KEY (key, number)) WITHOUT ROWID;
         """)
 
@@ -55,14 +69,14 @@ class WindowSample:
     def add(self, passage: Passage, windows: Iterable[Window]) -> None:
         self._documents += not passage.continues
         for window in windows:
-            length, text = len(window.tokens), window.text.encode()
+            length, text, framed = len(window.tokens), window.text.encode(), _packed(window.framed)
             self.seen_tokens += length
             self._occurrences += 1
-            key = hashlib.blake2b(text, digest_size=16, key=self._seed).digest()
+            key = hashlib.blake2b(text + framed, digest_size=16, key=self._seed).digest()
             if key >= self._bound:
                 continue
             row = (self._occurrences, key, length, self._documents, text, window.tokens.astype(np.int32).tobytes())
-            added = self._database.execute("INSERT OR IGNORE INTO windows VALUES (?, ?, ?, ?, ?, ?)", row)
+            added = self._database.execute("INSERT OR IGNORE INTO windows VALUES (?, ?, ?, ?, ?, ?, ?)", (*row, framed))
             self._kept_tokens += length * added.rowcount
             source = {
                 "file": passage.file,
@@ -95,7 +109,8 @@ class WindowSample:
         return table[:, 0], table[:, 1]
 
     def __iter__(self) -> Iterator[SampledWindow]:
-        for key, text, tokens in self._database.execute("SELECT key, text, tokens FROM windows ORDER BY number"):
+        query = "SELECT key, text, tokens, framed FROM windows ORDER BY number"
+        for key, text, tokens, framed in self._database.execute(query):
             sources = self._database.execute("SELECT source FROM sources WHERE key = ? ORDER BY number", (key,))
             table = np.frombuffer(tokens, np.int32).reshape(-1, 3)
-            yield SampledWindow(text.decode(), table, [json.loads(source) for (source,) in sources])
+            yield SampledWindow(text.decode(), 0, table, _unpacked(framed), [json.loads(s) for (s,) in sources])

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from factorize.corpus.framed import KEPT, ROLE, Framed, Ids
 from factorize.corpus.passages import Passage
 from factorize.errors import FactorizeError
 
@@ -26,7 +27,38 @@ _WORD_END = re.compile(r"\S(?=\s)")
 class Window:
     text: str
     offset: int  # of `text` in its passage
-    tokens: np.ndarray  # (tokens, 3): id, and start and end in `text`
+    tokens: np.ndarray  # (tokens, 3): id, and start and end in `text`; of the tokens whose states are kept
+    framed: Framed | None = None  # all that the model sees, unless that is `tokens` in the usual special ones
+
+    @classmethod
+    def of(cls, text: str, offset: int, framed: Framed) -> "Window":
+        return cls(text, offset, framed.table[framed.kept, :ROLE], framed)
+
+    @property
+    def ids(self) -> Ids:
+        return self.tokens[:, 0] if self.framed is None else self.framed
+
+    def roles(self) -> list[str | None]:
+        """Return each token's role. Only the tokens of a chat have one."""
+        return [None] * len(self.tokens) if self.framed is None else [*map(self.framed.role_at, self.framed.kept)]
+
+    def pieces(self) -> list[str]:
+        """Return each token's text. A special token that the text does not spell is given by its name."""
+        spelled = [self.text[start:end] for _, start, end in self.tokens.tolist()]
+        if self.framed is None:
+            return spelled
+        return [self.framed.added_at(at) or piece for at, piece in zip(self.framed.kept, spelled, strict=True)]
+
+    def around(self, token: int) -> tuple["Window", int]:
+        """Return the window with all the words that can bear on one token, and that token's number in it.
+
+        The words of every role are among them, also if a run keeps the states of one role alone.
+        """
+        if self.framed is None:
+            return self, token
+        position = self.framed.kept[token]
+        wanted = ~self.framed.special | (np.arange(len(self.framed.ids)) == position)
+        return Window.of(self.text, self.offset, self.framed.changed(KEPT, wanted)), int(wanted[:position].sum())
 
 
 def _cut(text: str, tokens: np.ndarray, room: int) -> int:
@@ -40,6 +72,12 @@ def _cut(text: str, tokens: np.ndarray, room: int) -> int:
         if match.end() <= limit and not _ABBREVIATION.search(text, max(0, match.end() - 5), match.end())
     ] or [match.end() for match in _WORD_END.finditer(text, first, limit + 1)]
     return max(ends[-1] if ends else limit, first + 1)
+
+
+def end_of_window(text: str, tokens: np.ndarray, room: int) -> int:
+    """Return how many of `tokens` go into a window that is cut between tokens, given more than `room` of them."""
+    ends = np.maximum.accumulate(tokens[: room + 1, 2])
+    return int(np.clip(np.searchsorted(ends, _cut(text, tokens, room), "right"), 1, room))
 
 
 def _strip(text: str, offset: int) -> tuple[str, int]:

@@ -4,7 +4,7 @@ It needs no model and no folder. It takes NumPy arrays, whose codes are SciPy ma
 are dense tensors on the same device. Importing it is cheap: solvers and torch are loaded by the first code.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from factorize.sparse.problem import SparseCodes
 
 ARRAYS = ("layers", "atoms", "penalty", "mean", "scale", "outlier_norm")
+PARAMETER = "encoder_"  # what the names of an encoder's arrays begin with, in a file
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +28,14 @@ class Dictionary:
     """Atoms, with the normalisation, the outlier rule and the encoder that it takes to apply them."""
 
     layers: list[int]
-    atoms: np.ndarray  # (factors, width), unit rows; one that was imported as zero stays so
+    atoms: np.ndarray  # (factors, width), unit rows, unless they were imported as zero or with their encoder
     penalty: float
     mean: np.ndarray  # (layers, width)
     scale: np.ndarray  # (layers, width)
     outlier_norm: np.ndarray  # (layers,) a normalised state that is longer than this is an outlier
+    is_centred: bool = False  # see `Normalization`
     encoder: str = Settings.encoder  # a name in `ENCODERS`
+    parameters: dict[str, np.ndarray] = field(default_factory=dict)  # the encoder's own, in float32
     solver: str = Settings.solver
     tol: float = Settings.tol
     device: str = "cpu"  # where NumPy states are coded; a tensor is coded on its own device
@@ -43,24 +46,34 @@ class Dictionary:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy prepares its own solver, because a solver's tables must be aligned in memory."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {own.name: getattr(self, own.name) for own in fields(self)}
 
     @cached_property
     def normalization(self) -> Normalization:
-        return Normalization(self.mean, self.scale, self.outlier_norm)
+        return Normalization(self.mean, self.scale, self.outlier_norm, self.is_centred)
+
+    @cached_property
+    def unit_atoms(self) -> np.ndarray:
+        """The atoms' directions, for cosines. Those of an imported encoder have their authors' lengths."""
+        if self.encoder != "imported":
+            return self.atoms
+        lengths = np.linalg.norm(self.atoms, axis=1, keepdims=True)
+        return self.atoms / np.where(lengths > 0, lengths, 1)
 
     @cached_property
     def _encoder(self) -> "Encoder":
-        return resolve_name(ENCODERS[self.encoder])(self.atoms, self.penalty, self.solver, self.tol, self.device)
+        kind = resolve_name(ENCODERS[self.encoder])
+        return kind(self.atoms, self.penalty, self.solver, self.tol, self.device, self.parameters)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return the arrays that a run stores, by name."""
-        return {name: np.asarray(getattr(self, name)) for name in ARRAYS}
+        own = {PARAMETER + name: array for name, array in self.parameters.items()}
+        return {name: np.asarray(getattr(self, name)) for name in ARRAYS} | own
 
     def at_layers(self, layers: list[int]) -> "Dictionary":
         """Return the same dictionary, with the normalisation of some of its layers only."""
         rows = [self.layers.index(layer) for layer in layers]
-        return replace(self, layers=layers, **{name: part[rows] for name, part in vars(self.normalization).items()})
+        return replace(self, layers=layers, **vars(self.normalization.at(rows)))
 
     def normalize(self, states: Any, layer: int) -> Any:
         """Return raw `states` (states, width) of a layer, centred and scaled as the atoms expect them."""

@@ -28,6 +28,7 @@ class Encoder(ABC):
     solver: str
     tol: float
     device: str
+    parameters: dict[str, np.ndarray]
     _tensors: dict[Any, "Tensor"] = field(default_factory=dict)
 
     @abstractmethod
@@ -48,11 +49,14 @@ class Encoder(ABC):
             residual[:] = states - codes @ self.atoms
         return SparseCodes(codes, np.zeros(len(states)))
 
-    def atoms_like(self, like: "Tensor") -> "Tensor":
-        """Return the atoms in the type and on the device of `like`. They are copied there only once."""
+    def tensor_like(self, name: str, like: "Tensor") -> "Tensor":
+        """Return a parameter in the type and on the device of `like`. It is copied there only once."""
         import torch
 
-        if (key := (like.device, like.dtype)) not in self._tensors:
-            with torch.inference_mode(False):  # or else a later call could not take gradients through them
-                self._tensors[key] = like.new_tensor(self.atoms)
+        if (key := (name, like.device, like.dtype)) not in self._tensors:
+            with torch.inference_mode(False):  # or else a later call could not take gradients through it
+                self._tensors[key] = like.new_tensor(self.atoms if name == "atoms" else self.parameters[name])
         return self._tensors[key]
+
+    def atoms_like(self, like: "Tensor") -> "Tensor":
+        return self.tensor_like("atoms", like)

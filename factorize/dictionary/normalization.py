@@ -18,12 +18,15 @@ class Normalization:
     mean: np.ndarray  # (layers, width)
     scale: np.ndarray  # (layers, width)
     outlier_norm: np.ndarray  # (layers,)
+    # Whether each state first loses its own mean over the width. A model whose norms do that too cannot tell.
+    is_centred: bool = False
 
     @classmethod
     def fit(cls, layers: Iterable[np.ndarray], method: str) -> "Normalization":
         """From each layer's sample of raw states."""
         fitted = zip(*(_fit_layer(states, method) for states in layers), strict=True)
-        return cls(*(np.array(part, np.float32) for part in fitted))
+        mean, scale, outlier_norm = (np.array(part, np.float32) for part in fitted)
+        return cls(mean, scale, outlier_norm)
 
     @classmethod
     def around(cls, layers: Iterable[np.ndarray], mean: np.ndarray, scale: np.ndarray | None) -> "Normalization":
@@ -34,10 +37,15 @@ class Normalization:
             spread = np.sqrt(np.square(ordinary).mean(dtype=np.float64)) or 1
             scales.append(np.full(mean.shape[1], spread) if scale is None else scale[layer_index])
             limits.append(_outlier_norm(_norms(ordinary / scales[-1])))
-        return cls(*(np.array(part, np.float32) for part in (mean, scales, limits)))
+        return cls(np.array(mean, np.float32), np.array(scales, np.float32), np.array(limits, np.float32))
 
-    def apply(self, states: Any, layer_index: int) -> Any:
+    def at(self, layer_indexes: list[int]) -> "Normalization":
+        mean, scale, outlier_norm = (part[layer_indexes] for part in (self.mean, self.scale, self.outlier_norm))
+        return Normalization(mean, scale, outlier_norm, self.is_centred)
+
+    def apply(self, states: Any, layer_index: np.ndarray | int) -> Any:
         """Return raw `states` (states, width), an array or a tensor, normalised."""
+        states = less_own_mean(states) if self.is_centred else states
         return (states - _like(states, self.mean[layer_index])) / _like(states, self.scale[layer_index])
 
     def undo(self, states: Any, layer_index: int) -> Any:
@@ -48,6 +56,10 @@ class Normalization:
         """Return a mask (states,) of the outliers. Give one layer index for all states, or one for each."""
         norms = _norms(normalized) if isinstance(normalized, np.ndarray) else normalized.norm(dim=1)
         return norms > _like(norms, self.outlier_norm[layer_indexes])
+
+
+def less_own_mean(states: Any) -> Any:
+    return states - states.mean(1)[:, None]
 
 
 def _like(states: Any, array: np.ndarray) -> Any:

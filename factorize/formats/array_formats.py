@@ -45,6 +45,11 @@ def _write_text(selection: Selection, file: h5py.File) -> None:
         _append(file, "tokens/window", np.repeat(windows, layout.lengths[windows]))
         for name, column in zip(("token_id", "start", "end"), shard.tokens.T, strict=True):
             _append(file, f"tokens/{name}", column)
+        if selection.reader.has_roles:
+            roles = [
+                (role or "").replace("\0", "\ufffd") for window in windows for role in shard.window(window).roles()
+            ]
+            _append(file, "tokens/role", np.array(roles, h5py.string_dtype()))
 
 
 def _write_codes(selection: Selection, file: h5py.File, layer: int) -> None:

@@ -1,34 +1,49 @@
 """Reading other people's atoms: .npy, .npz, safetensors, and the folders of SAELens and sparsify."""
 
 import json
-import re
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from factorize.analysis.labels import clean_label
 from factorize.config import MAX_FACTORS, PathLike
+from factorize.dictionary.dictionary import PARAMETER
 from factorize.errors import FactorizeError, warn
+from factorize.formats.autoencoder_config import (
+    AVERAGE_NORM,
+    GEMMA_SCOPE_WEIGHTS,
+    SPARSIFY_WEIGHTS,
+    Autoencoder,
+    describe_autoencoder,
+)
+from factorize.formats.autoencoder_weights import read_encoder, vector
 from factorize.formats.saelens import CONFIG, WEIGHTS
 from factorize.formats.tensor_files import OPENERS, Tensors, open_tensors
 from factorize.pipeline.imported import ImportedAtoms
 from factorize.sparse.learner import unit_rows
-from factorize.store.documents import read_document
 from factorize.store.parts import MANIFEST
 
-_FOLDER_WEIGHTS = (WEIGHTS, "sae.safetensors")
-_IN_ROWS = ("atoms", "W_dec")
+_FOLDER_WEIGHTS = (WEIGHTS, SPARSIFY_WEIGHTS, *GEMMA_SCOPE_WEIGHTS)
+_IN_ROWS = ("atoms", "W_dec", "w_dec")
 _IN_COLUMNS = ("decoder.weight",)  # of a torch.nn.Linear
-_BLOCK_OUTPUT = re.compile(
-    r"(?:[\w.]+\.)?(?:encoder_blocks|blocks?|layers?|h)\.(\d{1,3})(?:\.hook_(?:normalized_)?resid_(post|pre))?"
-)
+ESTIMATE = "estimate"
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user has said of the autoencoder, beside its file."""
+
+    encoder: str | None = None
+    norm_factor: float | str | None = None  # a number, or ESTIMATE
+    is_centred: bool = False
+    can_centre: Callable[[], bool] = lambda: True  # whether the model is one whose states TransformerLens centres
 
 
 def _find_file(given: PathLike) -> Path:
     path = Path(given).expanduser()
-    if path.name == CONFIG:
+    if path.name in (CONFIG, "config.json"):
         path = path.parent
     if not path.exists():
         raise FactorizeError(f"There is no file or folder {given}. One on the Hub must be downloaded first.")
@@ -41,7 +56,7 @@ def _find_file(given: PathLike) -> Path:
                 f"{given} is a run. Apply its dictionary with `factorize run CORPUS --dictionary RUN`."
             )
         problem = f"holds several dictionaries, such as {found[0].parent}" if found else "holds no dictionary"
-        raise FactorizeError(f"{given} {problem}. Give one folder with {' or '.join(_FOLDER_WEIGHTS)}, or a file.")
+        raise FactorizeError(f"{given} {problem}. Give one folder with {', '.join(_FOLDER_WEIGHTS)}, or a file.")
     if path.suffix.lower() not in OPENERS:
         is_pickle = path.suffix.lower() in (".pt", ".pth", ".pkl", ".bin", ".ckpt")
         hint = "A pickle is never read, since it can run code." if is_pickle else "They go before the corpus."
@@ -50,7 +65,9 @@ def _find_file(given: PathLike) -> Path:
 
 
 def _choose(tensors: Tensors, wanted: str | None, path: Path) -> str:
-    matrices = [name for name, shape in tensors.shapes.items() if len(shape) == 2]
+    matrices = [
+        name for name, shape in tensors.shapes.items() if len(shape) == 2 and (name != "b_dec" or shape[0] != 1)
+    ]
     known = [name for name in (*_IN_ROWS, *_IN_COLUMNS) if name in matrices]
     chosen = [wanted] if wanted in matrices else [] if wanted else known[:1] or matrices
     if len(chosen) != 1:
@@ -84,52 +101,101 @@ def _unit(atoms: np.ndarray, path: Path) -> np.ndarray:
     return np.ascontiguousarray(unit_rows(atoms / np.where(largest > 0, largest, 1)[:, None]))
 
 
-def _ours(tensors: Tensors, factors: int, width: int) -> dict[str, Any]:
-    """What an npz or safetensors export has besides its atoms."""
-    layers = tensors.numbers("layers", tensors.shapes["layers"][:1]).astype(int).tolist()
+def _ours(tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, wishes: Wishes) -> ImportedAtoms:
+    """Add what an npz or safetensors export has besides its atoms."""
+    layers, (factors, width) = tensors.numbers("layers", tensors.shapes["layers"][:1]).astype(int).tolist(), atoms.shape
     mean, scale = (tensors.numbers(name, (len(layers), width)) for name in ("mean", "scale"))
-    penalty = tensors.numbers("penalty", ()) > 0 and float(tensors.read("penalty"))
-    if not penalty or not (scale > 0).all():
+    if tensors.numbers("penalty", ()) < 0 or not (scale > 0).all():
         raise ValueError("its penalty or scale is not positive")
     has_labels = tensors.shapes.get("labels") == (factors,)
     labels = tensors.read("labels").tolist() if has_labels else json.loads(tensors.metadata.get("labels", "[]"))
     named = {n: label for n, text in enumerate(labels[:factors]) if text and (label := clean_label(str(text)))}
-    found = {"layers": layers, "mean": mean, "scale": scale, "penalty": penalty, "labels": named}
-    return {**found, "model": tensors.metadata.get("model")}
+    found = replace(found, layers=layers, mean=mean, labels=named, model=tensors.metadata.get("model"))
+    found = replace(found, is_centred="center_writing_weights" in tensors.shapes)
+    own = {name: shape for name, shape in tensors.shapes.items() if name.startswith(PARAMETER)}
+    if own and wishes.encoder in (None, "imported"):
+        parameters = {name.removeprefix(PARAMETER): tensors.numbers(name, shape) for name, shape in own.items()}
+        return replace(found, atoms=atoms, parameters=parameters)
+    if wishes.encoder == "imported":
+        raise FactorizeError(f"{found.file} holds no encoder. Leave out --encoder imported.")
+    penalty = float(tensors.read("penalty"))  # 0 if it was made with an imported encoder
+    return replace(found, scale=scale, penalty=penalty) if penalty else found
 
 
-def _theirs(tensors: Tensors, path: Path, width: int, layers: list[int] | None) -> dict[str, Any]:
-    """What an autoencoder's folder says. sparsify names the place that it reads only by the folder's name."""
-    has_config = path.name in _FOLDER_WEIGHTS and path.with_name(CONFIG).exists()
-    config = dict(read_document(path.with_name(CONFIG))) if has_config else {}
-    config |= config.get("metadata") or {}
-    hook = config.get("hook_name") or config.get("hook_point")
-    if hook is None and has_config and re.search(r"\.\d", path.absolute().parent.name):
-        hook = path.absolute().parent.name
-    found = _BLOCK_OUTPUT.fullmatch(str(hook))
-    own = [int(found[1]) + (found[2] != "pre")] if found and not config.get("transcode") else None
-    if hook and not own and layers is None:
+def _own_layers(about: Autoencoder, path: Path, asked: list[int] | None) -> list[int] | None:
+    """Return the layer that an autoencoder reads, as a list. If it does not say, that is the one layer asked for."""
+    if about.layer is not None:
+        if asked and about.layer not in asked:
+            warn(
+                f"The atoms in {path.parent} are for {about.site!r:.60}, which is layer {about.layer} here, since "
+                "layer 0 is the input of the first block. --layers names others."
+            )
+        return [about.layer]
+    if about.site and asked is None:
         raise FactorizeError(
-            f"The atoms in {path.parent} are for {hook!r:.60}, and factorize reads the states between blocks. To "
-            "code those with them all the same, give --layers."
+            f"The atoms in {path.parent} are for {about.site!r:.60}{' as a transcoder' * about.is_transcoder}, and "
+            "factorize reads the states between blocks. To code those with them all the same, give --layers."
         )
-    own = own if hook else layers if layers and len(layers) == 1 else None
-    is_raw = config.get("normalize_activations") in (None, False, "none", "expected_average_only_in")
-    mean = tensors.numbers("b_dec", (width,))[None] if own and is_raw and "b_dec" in tensors.shapes else None
-    sparsity = config.get("k") or config.get("max_iterations")
-    sparsity = float(sparsity) if isinstance(sparsity, int) and sparsity > 0 else None
-    return {"layers": own, "mean": mean, "sparsity": sparsity, "model": config.get("model_name")}
+    return asked if not about.site and asked and len(asked) == 1 else None
+
+
+def _is_centred(about: Autoencoder, path: Path, wishes: Wishes) -> bool:
+    if about.is_centred is None and about.is_early and not wishes.is_centred and wishes.can_centre():
+        warn(
+            f"The config in {path.parent} does not say whether its states were centred. Most autoencoders of its age "
+            "were trained so, such as gpt2-small-res-jb. For those, add --center-writing-weights."
+        )
+    return bool(about.is_centred) and wishes.can_centre()
+
+
+def _unscaled(found: ImportedAtoms, about: Autoencoder, wishes: Wishes) -> ImportedAtoms:
+    """SAELens keeps the factor of a published autoencoder in its own list of them, and not in the files."""
+    factor = wishes.norm_factor or (about.norm_factor if about.normalization == AVERAGE_NORM else None)
+    if factor is None and about.normalization == AVERAGE_NORM and found.parameters:
+        raise FactorizeError(
+            f"The autoencoder in {found.file} was trained on scaled states ({AVERAGE_NORM}), and its files do not give "
+            "the factor. Give --norm-scaling-factor with the norm_scaling_factor of its entry in SAELens's "
+            f"pretrained_saes.yaml, or with `{ESTIMATE}` to find one from the corpus."
+        )
+    if factor in (None, ESTIMATE):
+        return replace(found, lacks_norm_factor=factor == ESTIMATE or about.normalization == AVERAGE_NORM)
+    if not 1e-30 < float(factor or 0) < 1e30:
+        raise ValueError("its scaling factor is not a positive number")
+    return found.for_raw_states(float(factor or 0))
+
+
+def _theirs(
+    tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, path: Path, layers: list[int] | None, wishes: Wishes
+) -> ImportedAtoms:
+    """Add what an autoencoder's files say besides its atoms."""
+    about = describe_autoencoder(path)
+    bias = vector(tensors, "b_dec", atoms.shape[1]) if "b_dec" in tensors.shapes else None
+    if wishes.encoder == "imported":
+        atoms, parameters = read_encoder(tensors, about, atoms, bias, path)
+        found = replace(found, atoms=np.ascontiguousarray(atoms), parameters=parameters)
+    own = _own_layers(about, path, layers)
+    if own is None and found.parameters:
+        raise FactorizeError(f"{found.file} does not say which layer it is for. Give that one layer with --layers.")
+    mean = bias[None] if bias is not None and own and about.normalization in ("none", AVERAGE_NORM) else None
+    found = replace(found, layers=own, mean=mean, sparsity=about.k and float(about.k), model=about.model)
+    return _unscaled(replace(found, is_centred=_is_centred(about, path, wishes)), about, wishes)
 
 
 def read_atoms(
-    given: PathLike, tensor: str | None, atoms_in: str | None, layers: list[int] | None, width: Callable[[], int]
+    given: PathLike,
+    tensor: str | None,
+    atoms_in: str | None,
+    layers: list[int] | None,
+    width: Callable[[], int],
+    wishes: Wishes = Wishes(),
 ) -> ImportedAtoms:
     """`layers` are those asked for. `width` gives the model's, which tells rows from columns."""
     path = _find_file(given)
     with open_tensors(path) as tensors:
         name = _choose(tensors, tensor, path)
         atoms = tensors.numbers(name, tensors.shapes[name])
-        atoms = _unit(atoms if _is_in_rows(atoms.shape, name, atoms_in, width, path) else atoms.T, path)
+        atoms = atoms if _is_in_rows(atoms.shape, name, atoms_in, width, path) else atoms.T
+        found = ImportedAtoms(str(given), _unit(atoms, path))
         if name == "atoms" and {"layers", "mean", "scale", "penalty"} <= set(tensors.shapes):
-            return ImportedAtoms(str(given), atoms, **_ours(tensors, *atoms.shape))
-        return ImportedAtoms(str(given), atoms, **_theirs(tensors, path, atoms.shape[1], layers))
+            return _ours(tensors, found, atoms, wishes)
+        return _theirs(tensors, found, atoms, path, layers, wishes)

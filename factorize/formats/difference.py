@@ -12,6 +12,7 @@ from factorize.config import Settings
 from factorize.corpus.demo import demo_texts
 from factorize.corpus.reading import Corpus
 from factorize.dictionary.fit import FitSums, Reconstruction, fit
+from factorize.dictionary.normalization import less_own_mean
 from factorize.formats.selection import Selection
 
 _STATES = 2048
@@ -49,6 +50,7 @@ def coded_states(selection: Selection) -> Iterator[Coded]:
     for layer, layer_index in zip(selection.layers, selection.layer_indexes, strict=True):
         raw = np.concatenate(parts[layer])
         states = dictionary.normalize(raw, layer)
+        raw = less_own_mean(raw) if dictionary.is_centred else raw
         ordinary = ~dictionary.outliers(states, layer)
         codes = dictionary.encode_normalized(states[ordinary])
         yield Coded(layer, raw[ordinary], dictionary.mean[layer_index], dictionary.scale[layer_index], codes)

@@ -18,7 +18,10 @@ def write_npy(selection: Selection, path: Path) -> None:
     atoms = unit_rows(own * np.exp(np.log(dictionary.scale).mean(axis=0)))
     with path.open("wb") as file:
         np.save(file, np.ascontiguousarray(atoms.T))
-    is_raw = not dictionary.mean.any() and (dictionary.scale == 1).all()
+    if dictionary.encoder == "imported":
+        warn("A .npy holds unit atoms and no encoder, so it gives other codes. An npz or safetensors export is exact.")
+        return
+    is_raw = not (dictionary.is_centred or dictionary.mean.any()) and (dictionary.scale == 1).all()
     if is_raw and selection.has_all_factors and dictionary.encoder == "lasso":
         return
     solver = make_solver(atoms)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
 from factorize.analysis import tables
-from factorize.analysis.contexts import Context
+from factorize.analysis.contexts import Context, piece_of
 from factorize.formats.selection import Selection
 from factorize.progress import Progress
 
@@ -71,11 +71,12 @@ def _factors(selection: Selection) -> Iterator[pa.Table]:
         yield pa.Table.from_pylist(rows, _FACTOR)
 
 
-def _context_table(contexts: list[Context], whole_ids: bool) -> pa.Table:
+def _context_table(contexts: list[Context], whole_ids: bool, with_roles: bool) -> pa.Table:
     columns = {name: pa.array([getattr(each, name) for each in contexts], kind) for name, kind in _CONTEXT.items()}
-    pieces = pa.array([each.text[each.start : each.end] for each in contexts], pa.string())
+    pieces = pa.array([piece_of(each) for each in contexts], pa.string())
     sources = tables.source_array([each.source for each in contexts], whole_ids)
-    return pa.table({**columns, "piece": pieces, "source": sources})
+    roles = {"role": pa.array([each.role for each in contexts], pa.string())} if with_roles else {}
+    return pa.table({**columns, "piece": pieces, "source": sources, **roles})
 
 
 def _codes(selection: Selection) -> Iterator[pa.Table]:
@@ -96,7 +97,7 @@ def write_parquet(selection: Selection, folder: Path) -> None:
     _write(folder / "factors.parquet", _factors(selection))
     if selection.has_text():
         whole_ids = tables.has_whole_ids(reader)
-        contexts = (_context_table(found, whole_ids) for _, found in selection.entries())
+        contexts = (_context_table(found, whole_ids, reader.has_roles) for _, found in selection.entries())
         _write(folder / "contexts.parquet", contexts)
         _write(folder / "tokens.parquet", tables.token_tables(reader, whole_ids))
         _write(folder / "windows.parquet", tables.window_tables(reader, whole_ids))

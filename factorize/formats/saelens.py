@@ -72,7 +72,7 @@ def _write_layer(selection: Selection, coded: Coded, folder: Path) -> None:
             "hook_name": _hook_name(coded.layer, is_t5),
             "context_size": selection.reader.folder.stage("collect").settings["window"],
             "prepend_bos": not is_t5,
-            "model_from_pretrained_kwargs": {"center_writing_weights": False},  # which would shift every state
+            "model_from_pretrained_kwargs": {"center_writing_weights": selection.reader.dictionary.is_centred},
             "factorize_version": __version__,
             "factorize_factors": None if selection.has_all_factors else selection.factors,
         },
@@ -86,12 +86,15 @@ def write_saelens(selection: Selection, folder: Path) -> None:
     def encode(coded: Coded) -> tuple[csr_matrix, np.ndarray]:
         decoder = _decoder(selection, coded)
         codes = pursue(coded.raw - coded.mean, decoder, _iterations(selection, coded))
-        return csr_matrix(codes * np.linalg.norm(decoder / coded.scale, axis=1)), codes @ decoder + coded.mean
+        lengths = np.linalg.norm(decoder / coded.scale, axis=1)
+        if selection.reader.dictionary.encoder == "imported":  # its atoms are not of unit length
+            lengths /= np.linalg.norm(selection.reader.dictionary.atoms[selection.factors], axis=1).clip(1e-30)
+        return csr_matrix(codes * lengths), codes @ decoder + coded.mean
 
     layers = list(coded_states(selection))
     for coded in layers:
         _write_layer(selection, coded, folder if len(layers) == 1 else folder / layer_folder(coded.layer))
     warn(
-        f"SAELens cannot give this run's codes exactly: it encodes by matching pursuit, and we solve a lasso. The "
+        f"SAELens cannot give this run's codes exactly: it encodes by matching pursuit, which this run does not. The "
         f"export is of layer {', '.join(map(str, selection.layers))}. {describe_difference(selection, layers, encode)}"
     )

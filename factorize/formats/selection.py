@@ -8,6 +8,7 @@ import numpy as np
 
 from factorize.analysis.contexts import Context, top_contexts
 from factorize.analysis.factors import Factor, describe_factor
+from factorize.dictionary.dictionary import PARAMETER
 from factorize.errors import warn
 from factorize.progress import Progress, Report
 from factorize.store.codes import keeps_all_codes, shard_outliers, stored_codes
@@ -51,6 +52,7 @@ class Selection:
             "mean": dictionary.mean,
             "scale": dictionary.scale,
             "penalty": dictionary.penalty,
+            **self._encoder_arrays(),
             # Neither NumPy's strings nor HDF5's keep a NUL.
             "labels": np.array([(factor.label or "").replace("\0", "\ufffd") for factor in about]),
             "levels": np.array([factor.level or "" for factor in about]),
@@ -58,6 +60,16 @@ class Selection:
             "reach": np.array([factor.reach for factor in about], np.float32),
             "stability": np.array([factor.best_match and factor.best_match.cosine for factor in about], np.float32),
         }
+
+    def _encoder_arrays(self) -> dict[str, Any]:
+        """Return what it takes beside atoms, mean and scale to get the run's codes. The lasso needs nothing."""
+        dictionary = self.reader.dictionary
+        arrays = {"center_writing_weights": True} if dictionary.is_centred else {}
+        if dictionary.parameters.get("k") and len(self.factors) < self.reader.factors:
+            warn("A TopK encoder chooses among all its factors, so an export of some has their atoms and no encoder.")
+            return arrays
+        parameters = dictionary.parameters.items()
+        return arrays | {PARAMETER + name: own[self.factors] if own.ndim else own for name, own in parameters}
 
     def has_text(self) -> bool:
         """Warns if not."""

@@ -81,7 +81,7 @@ class _Export:
                 [{**vars(s), "file": self._names.get(s.file or "", s.file)} for s in shard.sources(window)]
                 for window in windows
             ]
-            arrays = text_arrays([*map(shard.text, windows)], [*map(shard.tokens_in, windows)], sources)
+            arrays = text_arrays([*map(shard.window, windows)], sources)
             self._put(shard_name("text", number), arrays)
 
     def _write_codes(self) -> None:

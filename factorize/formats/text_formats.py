@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from factorize.analysis.contexts import piece_of
 from factorize.formats.selection import Selection
 
 _FACTOR_COLUMNS = ["factor", "level", "peak_layer", "density", "top_words", "label", "reach", "stability", "positional"]
@@ -37,7 +38,8 @@ def write_csv(selection: Selection, folder: Path) -> None:
         factors, contexts = csv.writer(factor_file), csv.writer(context_file)
         curve = [f"importance_{layer}" for layer in selection.layers]
         factors.writerow([*_FACTOR_COLUMNS, *curve])
-        contexts.writerow([*_CONTEXT_COLUMNS, *_SOURCE_COLUMNS])
+        columns = [*_CONTEXT_COLUMNS, *_SOURCE_COLUMNS, *["role"] * selection.reader.has_roles]
+        contexts.writerow(columns)
         for factor, found in selection.entries():
             words, label = spreadsheet_cell(" ".join(factor.top_words)), label_cell(factor.label)
             row = [factor.factor, factor.level, factor.peak_layer, factor.density, words, label, factor.reach]
@@ -45,9 +47,8 @@ def write_csv(selection: Selection, folder: Path) -> None:
                 [*row, factor.best_match and factor.best_match.cosine, factor.positional, *factor.importance]
             )
             for context in found:
-                piece = context.text[context.start : context.end]
-                cells = {**vars(context), **vars(context.source), "piece": piece}
-                contexts.writerow([spreadsheet_cell(cells[column]) for column in _CONTEXT_COLUMNS + _SOURCE_COLUMNS])
+                cells = {**vars(context), **vars(context.source), "piece": piece_of(context)}
+                contexts.writerow([spreadsheet_cell(cells[column]) for column in columns])
 
 
 def write_jsonl(selection: Selection, path: Path) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from factorize.corpus.words import trim
+from factorize.model.cutting import Cutter
 from factorize.store.arrays import bounds_of
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Alignment:
 def align(model: "Transformer", size: int, spans: Sequence[tuple[str, int, int]], piece: str) -> Alignment:
     """Each span (text, start, end) to the first or last token that overlaps it. Texts are cut to windows of `size`."""
     numbers = {text: number for number, text in enumerate(dict.fromkeys(text for text, _, _ in spans))}
-    cut = model.cut(list(numbers), size)
+    cut = Cutter(model, size).texts(list(numbers))
     rows: list[list[tuple[int, int, int, int]]] = [[] for _ in numbers]  # start, end, window, token
     for number, (text, window) in enumerate(cut):
         for token, (_, start, end) in enumerate(window.tokens.tolist()):

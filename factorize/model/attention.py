@@ -15,7 +15,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from factorize.corpus.framed import Ids
 from factorize.errors import FactorizeError
+from factorize.model.blocks import in_this_thread
 from factorize.model.head import Head
 from factorize.model.transformer import Transformer
 
@@ -30,7 +32,7 @@ _BATCH_ENTRIES, _MOST_ENTRIES = 1 << 25, 1 << 28  # of all heads' maps: for a ba
 class Input:
     """One passage, or two with the special tokens that part them."""
 
-    ids: np.ndarray  # without the special tokens round them
+    ids: Ids  # without the special tokens round them
     between: range = range(0)  # the positions in `ids` of those that part them
 
 
@@ -84,14 +86,14 @@ class Attention:
 
     def framed(self, given: Input) -> tuple[np.ndarray, np.ndarray]:
         """The id at each position of its maps, and a mask of the special ones."""
-        prefix, suffix = self.model.tokenizer.prefix, self.model.tokenizer.suffix
-        special = np.isin(np.arange(len(given.ids)), given.between)
-        framed = np.concatenate([prefix, given.ids, suffix]).astype(np.int64)
-        return framed, np.pad(special, (len(prefix), len(suffix)), constant_values=True)
+        window = self.model.framed(given.ids)
+        special = window.special
+        special[window.kept[given.between]] = True
+        return window.ids.astype(np.int64), special
 
     def tensors(self, inputs: Sequence[Input]) -> dict[str, Tensor]:
         """The model's arguments, padded on the right."""
-        tokenizer, config = self.model.tokenizer, self.model.backbone.module.config
+        tokenizer, config = self.model.tokenizer, self.model.backbone.tower.config
         ids, mask, _ = self.model.pad([given.ids for given in inputs])
         found = {"input_ids": ids, "attention_mask": mask}
         if any(given.between for given in inputs) and 0 < tokenizer.second_type < getattr(config, "type_vocab_size", 0):
@@ -101,20 +103,19 @@ class Attention:
             found["token_type_ids"] = tokenizer.second_type * (
                 torch.arange(ids.shape[1]) >= torch.tensor(seconds)[:, None]
             )
-        return {name: tensor.to(self.model.backbone.device) for name, tensor in found.items()}
+        return self.model.backbone.on_device(found)
 
     @contextmanager
     def watching(self, on_maps: OnMaps) -> Iterator[None]:
         """For a pass that has sole use of the backbone, which is then left as it came."""
-        module, catching = self.model.backbone.module, _Catching(on_maps)
+        module, catching = self.model.backbone.tower.module, _Catching(on_maps)
         with ExitStack() as undo:
             if (usual := module.config._attn_implementation) != "eager":
                 module.set_attn_implementation("eager")
                 undo.callback(module.set_attn_implementation, usual)
             for number, block in enumerate(self.model.backbone.blocks):
-                undo.enter_context(
-                    block.register_forward_pre_hook(lambda *_, at=number: setattr(catching, "block", at))
-                )
+                enter = in_this_thread(lambda *_, at=number: setattr(catching, "block", at))
+                undo.enter_context(block.register_forward_pre_hook(enter))
             with catching:
                 yield
 
@@ -122,7 +123,8 @@ class Attention:
         """Each input's number, with its entry of `work`. A batch is a `part` of the usual size."""
         lengths = np.array([len(given.ids) for given in inputs], int)
         room = min(self.model.batch_tokens, _BATCH_ENTRIES // (self.heads * lengths.max(initial=1)))
-        for batch, found in self.model.in_batches(lengths, lambda at: work([inputs[n] for n in at]), room // part + 1):
+        sizes = self.model.sizes([given.ids for given in inputs])
+        for batch, found in self.model.in_batches(sizes, lambda at: work([inputs[n] for n in at]), room // part + 1):
             yield from zip(batch, found, strict=True)
 
     def maps(
@@ -163,9 +165,9 @@ class Attention:
         def work(batch: list[Input]) -> list[np.ndarray]:
             seen, asked, answers = zip(*map(pose, batch), strict=True)
             given, maps = self.tensors(seen), list[Tensor]()
-            size, before = given["input_ids"].shape[1], len(model.tokenizer.prefix)
-            wanted = torch.from_numpy(np.concatenate([row * size + before + at for row, at in enumerate(asked)]))
-            with model.backbone.hooked({}, model.whole, gradients=True):
+            shape, places = given["input_ids"].shape, [model.framed(one.ids).kept for one in seen]
+            wanted = torch.from_numpy(np.concatenate([n * shape[1] + places[n][at] for n, at in enumerate(asked)]))
+            with model.backbone.hooked({}, shape, model.whole, gradients=True):
                 with self.watching(lambda _, found: maps.append(tracked(found))):
                     logits = head.project(given, wanted)
                 right = torch.from_numpy(np.concatenate(answers)).long().to(logits.device)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from factorize.corpus.framed import Ids
 from factorize.errors import FactorizeError
-from factorize.model.blocks import Hook
+from factorize.model.blocks import Hook, in_this_thread
 from factorize.model.transformer import Transformer
 
 
@@ -24,24 +25,31 @@ class Head:
         self._model = model
 
     def logits(
-        self,
-        windows: Sequence[np.ndarray],
-        tokens: np.ndarray,
-        hooks: Mapping[int, Hook],
-        outputs: list[Any] | None = None,
+        self, windows: Sequence[Ids], tokens: np.ndarray, hooks: Mapping[int, Hook], outputs: list[Any] | None = None
     ) -> torch.Tensor:
         """float32 (tokens, vocabulary), at `tokens`, which count through `windows`. All windows are one batch."""
         ids, mask, real = self._model.pad(windows)
-        with self._model.backbone.hooked(hooks, self._model.whole, outputs=outputs):
+        with self._model.backbone.hooked(hooks, ids.shape, self._model.whole, outputs=outputs):
             return self.project({"input_ids": ids, "attention_mask": mask}, real[tokens])
 
     def project(self, inputs: Mapping[str, torch.Tensor], wanted: torch.Tensor) -> torch.Tensor:
         """The same at the flat positions `wanted`, for a caller that has sole use of the model."""
-        whole, device = self._model.whole, self._model.backbone.device
+        whole, shape, selected = self._model.whole, inputs["input_ids"].shape, []
+
+        def pick(found: torch.Tensor) -> torch.Tensor:
+            return found[:, : shape[1]].flatten(0, 1)[wanted.to(found.device)]
+
+        def select(_: Any, given: tuple) -> torch.Tensor | None:
+            if given[0].shape[:-1] != shape:
+                return None
+            selected.append(True)
+            return pick(given[0])[None]
+
         # The projection to the vocabulary costs as much as several blocks, so it gets only the states wanted.
-        projection, wanted = whole.get_output_embeddings(), wanted.to(device)
-        with projection.register_forward_pre_hook(lambda _, given: given[0].flatten(0, 1)[None, wanted]):
-            return whole(**{name: given.to(device) for name, given in inputs.items()})[0][0].float()
+        # Some heads use its weights without calling it, as MobileBERT's does, and then all logits are made.
+        with whole.get_output_embeddings().register_forward_pre_hook(in_this_thread(select)):
+            logits = whole(**self._model.backbone.on_device(inputs))[0]
+        return (logits[0] if selected else pick(logits)).float()
 
     def logits_of(self, states: np.ndarray) -> np.ndarray:
         """(states, vocabulary): what the head makes of these, were they states of the last layer."""
@@ -49,8 +57,9 @@ class Head:
         hooks = {self._model.depth: lambda found: torch.from_numpy(states).to(found)[:, None].expand_as(found).clone()}
         return self.logits(windows, np.arange(len(states)), hooks).cpu().numpy()
 
-    def logits_shifted(self, ids: np.ndarray, token: int, layer: int, shifts: np.ndarray) -> np.ndarray:
+    def logits_shifted(self, ids: Ids, token: int, layer: int, shifts: np.ndarray) -> np.ndarray:
         """(vocabulary,) at one token of a window, with `shifts` (tokens, width) added to the states of `layer`."""
-        frame = (len(self._model.tokenizer.prefix), len(self._model.tokenizer.suffix))
-        framed = torch.from_numpy(np.pad(shifts, (frame, (0, 0))))
+        window = self._model.framed(ids)
+        framed = torch.zeros(len(window.ids), shifts.shape[1], dtype=torch.float64)
+        framed[window.kept] = torch.from_numpy(shifts).double()
         return self.logits([ids], np.array([token]), {layer: lambda found: found + framed.to(found)})[0].cpu().numpy()

@@ -1,16 +1,25 @@
 """Loading a model by Hub name or folder, or adopting one that the user has loaded."""
 
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from factorize.devices import choose_device
-from factorize.errors import FactorizeError, first_line
-from factorize.model.transformer import Transformer
+from factorize.errors import FactorizeError, warn
+from factorize.model import adapters
+from factorize.model.hash_cache import files_key
+from factorize.model.load_errors import explain_failure, is_out_of_memory, no_folder, too_little_memory
+from factorize.model.tower import body_of, text_part
+from factorize.model.transformer import Origin, Transformer
+from factorize.store.results import cache_folder
+
+_ADAPTER_CONFIG = "adapter_config.json"
 
 
 @contextmanager
@@ -30,68 +39,160 @@ def _unobtrusive() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def load_model(name: str, revision: str | None, dtype: str, device: str, trust_remote_code: bool) -> Transformer:
+@contextmanager
+def _explaining(name: str, revision: str | None, dtype: str) -> Iterator[None]:
+    try:
+        with _unobtrusive():
+            yield
+    except FactorizeError:
+        raise
+    except Exception as error:  # the Hub client, the config, the tokenizer and the weights each have their own
+        raise explain_failure(error, name, revision, dtype) from None
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    name: str
+    commit: str | None  # None for a folder of the user's
+    folder: Path  # where its files are, once they are fetched
+    is_adapter: bool
+
+
+def _locate(name: str, revision: str | None) -> _Checkpoint:
+    from transformers.utils import cached_file
+
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        is_adapter = (folder / _ADAPTER_CONFIG).is_file()
+        if not is_adapter and not (folder / "config.json").is_file():
+            raise FactorizeError(f"The folder {name} holds no model: it has no config.json. Give the folder that does.")
+        if revision is not None:
+            warn(f"--revision chooses among the versions of a model on the Hub. It does nothing for the folder {name}.")
+        return _Checkpoint(str(folder.resolve()), None, folder.resolve(), is_adapter)
+    if folder.is_absolute() or folder.is_file() or name.startswith((".", "~")):
+        raise no_folder(name)
+    config = cached_file(name, "config.json", revision=revision, _raise_exceptions_for_missing_entries=False)
+    found = Path(config or cached_file(name, _ADAPTER_CONFIG, revision=revision))
+    return _Checkpoint(name, found.parent.name, found.parent, config is None)
+
+
+def _loader(config: Any) -> Any:
+    """Return the class that loads a checkpoint with its output head, if its family has one that reads its states."""
+    import transformers as hf
+
+    if config.model_type in ("t5", "mt5", "umt5"):  # whose checkpoints may have the encoder alone
+        return hf.AutoModelForTextEncoding
+    if config.is_encoder_decoder:
+        return hf.AutoModel
+    heads = [
+        (hf.AutoModelForMaskedLM, hf.MODEL_FOR_MASKED_LM_MAPPING),
+        (hf.AutoModelForImageTextToText, hf.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING),
+        (hf.AutoModelForCausalLM, hf.MODEL_FOR_CAUSAL_LM_MAPPING),
+    ]
+    remote = getattr(config, "auto_map", {}) if not type(config).__module__.startswith("transformers.") else {}
+    fitting = [loader for loader, known in heads if loader.__name__ in remote or (not remote and type(config) in known)]
+    return fitting[-1 if getattr(config, "is_decoder", False) else 0] if fitting else hf.AutoModel
+
+
+def _check_room(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str, trust_remote_code: bool) -> None:
+    """Refuse a model that is larger than main memory, since the system would end the process without a word."""
+    import psutil
+
+    if getattr(config, "quantization_config", None) is None:
+        with torch.device("meta"):
+            count = loader.from_config(config, trust_remote_code=trust_remote_code).num_parameters()
+        size, room = count * getattr(torch, dtype).itemsize, psutil.virtual_memory().total + psutil.swap_memory().total
+        if size > room:
+            detail = f": it takes {size / 1e9:,.1f} GB in {dtype}, and this machine has {room / 1e9:,.1f} GB"
+            raise too_little_memory(checkpoint.name, dtype, detail)
+
+
+def _load_weights(
+    checkpoint: _Checkpoint, dtype: str, device: str, device_map: str | None, trust_remote_code: bool
+) -> tuple[Any, list[str]]:
+    """Return the model, and the names of the weights that the checkpoint lacks."""
+    import transformers
+
+    options: dict[str, Any] = {"revision": checkpoint.commit, "trust_remote_code": trust_remote_code}
+    config = transformers.AutoConfig.from_pretrained(checkpoint.name, **options)
+    loader, offloaded = _loader(config), None
+    if device_map:
+        cache_folder().mkdir(parents=True, exist_ok=True)  # not the system's temporary folder, which may be in memory
+        offloaded = tempfile.TemporaryDirectory(prefix="offloaded-", dir=cache_folder())
+        options |= {"device_map": device_map, "offload_folder": offloaded.name}
+    elif getattr(config, "quantization_config", None) is not None:
+        options["device_map"] = device  # quantised weights cannot be moved once they are loaded
+    elif device == "cpu":
+        _check_room(checkpoint, config, loader, dtype, trust_remote_code)
+    model, report = loader.from_pretrained(
+        checkpoint.name, dtype=getattr(torch, dtype), output_loading_info=True, **options
+    )
+    if offloaded:
+        weakref.finalize(body_of(model), offloaded.cleanup)
+    return model if "device_map" in options else model.to(device), sorted(report["missing_keys"])
+
+
+def _load_tokenizer(checkpoints: list[_Checkpoint], trust_remote_code: bool) -> Any:
+    """An adapter may bring a tokenizer of its own, with more tokens or another chat template."""
     import transformers
     from transformers.utils import cached_file
 
-    device = choose_device(device)
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        name = str(folder.resolve())
-    elif folder.is_absolute() or name.startswith((".", "~")):
-        raise FactorizeError(f"There is no model folder {name}. Give the folder's present path with --model.")
-    try:
-        with _unobtrusive():
-            commit = None if folder.is_dir() else Path(cached_file(name, "config.json", revision=revision)).parent.name
-            options = {"revision": commit, "trust_remote_code": trust_remote_code}
-            config = transformers.AutoConfig.from_pretrained(name, **options)
-            has_encoder_class = (
-                config.is_encoder_decoder and type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
-            )
-            has_encoder_class |= config.model_type in ("t5", "mt5", "umt5")
-            loader = transformers.AutoModelForTextEncoding if has_encoder_class else transformers.AutoModel
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
-            model, report = loader.from_pretrained(
-                name, dtype=getattr(torch, dtype), output_loading_info=True, **options
-            )
-    except Exception as error:  # the Hub client, the config, the tokenizer and the weights each have their own
-        cure = (
-            "If you trust its authors, add --trust-remote-code."
-            if "trust_remote_code" in str(error)
-            else "Check the name (as in google-bert/bert-base-uncased) or the folder, and that you can reach the Hub."
-        )
-        raise FactorizeError(f"Cannot load the model {name!r}: {first_line(error)} {cure}") from None
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
-        raise FactorizeError(
-            f"The model {name!r} lacks {len(missing)} of its weights, such as {missing[0]}, so they would be random. "
-            "Use a complete checkpoint."
-        )
+    first, base = checkpoints[0], checkpoints[-1]
+    absent_is_none = {"revision": first.commit, "_raise_exceptions_for_missing_entries": False}
+    owner = first if first is not base and cached_file(first.name, "tokenizer_config.json", **absent_is_none) else base
+    options = {"revision": owner.commit, "trust_remote_code": trust_remote_code}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(owner.name, **options)
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
-        raise FactorizeError(f"The model {name!r} has no tokenizer. Save one beside it with save_pretrained.")
-    return Transformer(model.to(device), tokenizer, name, commit, partial(_load_whole, options))
+        raise FactorizeError(f"The model {owner.name!r} has no tokenizer. Save one beside it with save_pretrained.")
+    return tokenizer
 
 
-def _load_whole(options: dict[str, Any], model: Transformer) -> Any:
-    """The checkpoint's head, put on the backbone that is loaded already. None if any of its weights would be random."""
-    import transformers
+def _tower_prefix(model: Any) -> str:
+    """Return what the names of the weights that bear on states begin with."""
+    tower = text_part(body_of(model))
+    return next(f"{name}." if name else "" for name, part in model.named_modules() if part is tower)
 
-    backbone = model.backbone.module
-    loader = transformers.AutoModelForCausalLM if model.causal else transformers.AutoModelForMaskedLM
+
+def load_model(
+    name: str, revision: str | None, dtype: str, device: str, trust_remote_code: bool, device_map: str | None = None
+) -> Transformer:
+    device = choose_device(device)
+    with _explaining(name, revision, dtype):
+        checkpoints = [given := _locate(name, revision)]
+        adapter = adapters.read_adapter_config(given.folder, name) if given.is_adapter else None
+    base_name, base_revision = (adapter.base_model_name_or_path, adapter.revision) if adapter else (name, revision)
+    with _explaining(base_name, base_revision, dtype):
+        checkpoints += [_locate(base_name, base_revision)] if adapter else []
+        base, folders = checkpoints[-1], [checkpoint.folder for checkpoint in checkpoints]
+        key = files_key(folders, dtype)
+        tokenizer = _load_tokenizer(checkpoints, trust_remote_code)
+        model, missing = _load_weights(base, dtype, device, device_map, trust_remote_code)
+        prefix = _tower_prefix(model)
+
+        def bears_on_states(key: str) -> bool:
+            return key.startswith(prefix) and not key.startswith(f"{prefix}pooler.")
+
+        if lacking := [*filter(bears_on_states, missing)]:
+            raise FactorizeError(
+                f"The model {base.name!r} lacks {len(lacking)} of its weights, such as {lacking[0]}, so they would be "
+                "random. Use a complete checkpoint."
+            )
+        has_head = not [key for key in missing if not key.startswith(prefix)]
+        if adapter:
+            from peft import load_peft_weights
+
+            weights = load_peft_weights(given.name, device="cpu", revision=given.commit)
+            has_head &= adapters.apply_adapter(model, adapter, weights, name, bears_on_states)
+        # Files that changed meanwhile, as those just fetched did, say nothing of the weights that were read.
+        unchanged = key if key == files_key(folders, dtype) and not device_map else None
+    origin = Origin(given.name, given.commit, "@".join(filter(None, (base.name, base.commit))) if adapter else None)
     try:
         with _unobtrusive():
-            whole, report = loader.from_pretrained(
-                model.name, dtype=backbone.dtype, output_loading_info=True, **options
-            )
-    except ValueError:  # the family has no class with such a head
-        return None
-    except OSError as error:
-        raise FactorizeError(f"Cannot load the output head of {model.name!r}: {first_line(error)}") from None
-    if report["missing_keys"] or type(whole.base_model) is not type(backbone):
-        return None
-    if whole.get_output_embeddings().weight is whole.get_input_embeddings().weight:
-        whole.get_output_embeddings().weight = backbone.get_input_embeddings().weight
-    setattr(whole, whole.base_model_prefix, backbone)
-    return whole.to(model.backbone.device)
+            return Transformer(model, tokenizer, origin, has_head, unchanged)
+    except (MemoryError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise too_little_memory(name, dtype) from None
+        raise
 
 
 def adopt_model(pair: Any) -> Transformer:
@@ -100,8 +201,8 @@ def adopt_model(pair: Any) -> Transformer:
         raise FactorizeError(
             f"model must be a Hub name, a folder or a loaded (model, tokenizer); got {type(pair).__name__}."
         )
-    model, tokenizer = pair
+    model, tokenizer = adapters.without_wrapper(pair[0]), getattr(pair[1], "tokenizer", pair[1])  # or a processor
     name = model.name_or_path
     name = str(Path(name).resolve()) if name and Path(name).is_dir() else name
-    has_head = not model.config.is_encoder_decoder and model.get_output_embeddings() is not None
-    return Transformer(model, tokenizer, name, None, lambda _: model if has_head else None)
+    with _unobtrusive():
+        return Transformer(model, tokenizer, Origin(name or f"<a loaded {type(model).__name__}>"))

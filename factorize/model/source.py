@@ -1,9 +1,11 @@
 """The model of a run: loaded on first need, and checked against the one that the run was made with."""
 
 import os
+import threading
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from factorize.config import Settings
 from factorize.devices import choose_device
 from factorize.errors import FactorizeError
 from factorize.store.folder import Folder
@@ -15,14 +17,23 @@ if TYPE_CHECKING:
 class ModelSource:
     """`given` is what the user passed as the model: a name, a folder, a loaded pair, or None."""
 
-    def __init__(self, given: Any = None, device: str = "auto", trust_remote_code: bool = False) -> None:
+    def __init__(
+        self, given: Any = None, device: str = "auto", trust_remote_code: bool = False, device_map: str | None = None
+    ) -> None:
         self.given = os.fspath(given) if isinstance(given, os.PathLike) else given
-        self._device, self._trust_remote_code = device, trust_remote_code
+        self._device, self._trust_remote_code, self._device_map = device, trust_remote_code, device_map
         self._model: Transformer | None = None
+        self._stamp: Any = None
+        self._lock = threading.Lock()
+
+    @classmethod
+    def under(cls, settings: Settings, given: Any) -> "ModelSource":
+        """Return the source of a model, with those of `settings` that say how this process loads one."""
+        return cls(given, settings.device, settings.trust_remote_code, settings.device_map)
 
     def __reduce__(self) -> tuple:
         """A copy loads a named model again. A model that the user has loaded goes along."""
-        return ModelSource, (self.given, self._device, self._trust_remote_code)
+        return ModelSource, (self.given, self._device, self._trust_remote_code, self._device_map)
 
     @cached_property
     def device(self) -> str:
@@ -30,18 +41,21 @@ class ModelSource:
         return choose_device(self._device)
 
     def load(self, name: str, revision: str | None, dtype: str) -> "Transformer":
-        """The given model, or else the one named."""
+        """The given model, or else the one named. One that its owner has changed meanwhile is taken up anew."""
+        from factorize.model.identity import stamp_of
         from factorize.model.loading import adopt_model, load_model
 
-        if self._model is None:
+        with self._lock:
             if isinstance(self.given, str | None):
-                self._model = load_model(self.given or name, revision, dtype, self._device, self._trust_remote_code)
-            else:
+                options = (dtype, self._device, self._trust_remote_code, self._device_map)
+                self._model = self._model or load_model(self.given or name, revision, *options)
+            elif self._model is None or self._stamp != stamp_of(self._model.backbone.tower):
                 self._model = adopt_model(self.given)
-        return self._model
+                self._stamp = stamp_of(self._model.backbone.tower)
+            return self._model
 
     def load_for(self, folder: Folder) -> "Transformer":
-        from factorize.model.identity import differences
+        from factorize.model.identity import differences, is_same_commit
 
         stored = folder.manifest.model
         if self.given is None and stored.name.startswith("<"):
@@ -51,8 +65,10 @@ class ModelSource:
             )
         commit = stored.commit if self.given in (None, stored.name) else None
         model = self.load(stored.name, commit, folder.stage("collect").settings["dtype"])
-        sizes = [size for size in ("depth", "width") if getattr(stored, size) != getattr(model, size)]
-        if different := sizes or differences(stored, model.identity):
+        different = [size for size in ("depth", "width") if getattr(stored, size) != getattr(model, size)]
+        if not different and not is_same_commit(stored, model.name, model.origin.commit, model.origin.base):
+            different = differences(stored, model.identity)
+        if different:
             raise FactorizeError(
                 f"The model {model.name} is not the one that {folder.name} was made with, {stored.name}: it "
                 f"differs in its {' and '.join(different)}. Give the original with --model, or make a new run."

@@ -5,58 +5,77 @@ not be computed at all, and a span of five tokens costs a twentieth of its windo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from factorize.corpus.framed import Ids
+from factorize.errors import FactorizeError
+from factorize.model.self_check import distance
 from factorize.model.transformer import Transformer
 
 
 @dataclass(frozen=True)
 class Span:
-    ids: np.ndarray  # of the whole window
+    ids: Ids  # of the whole window
     token: int
     first: int  # the model sees `ids[first:end]`, and the special tokens
     end: int
 
+    @property
+    def seen(self) -> slice:
+        return slice(self.first, self.end)
+
 
 def masked_states(model: Transformer, spans: Sequence[Span], layer: int) -> torch.Tensor:
-    ids, mask, _ = model.pad([span.ids for span in spans])
-    before = len(model.tokenizer.prefix)
-    for row, span in zip(mask, spans, strict=True):
-        row[before : before + span.first] = row[before + span.end : before + len(span.ids)] = 0
+    windows = [model.framed(span.ids) for span in spans]
+    ids, mask, _ = model.pad(windows)
+    mask.zero_()
+    for row, window, span in zip(mask, windows, spans, strict=True):
+        row[window.positions_with(span.seen)] = 1
     states = model.backbone.states(layer, input_ids=ids, attention_mask=mask)
-    return states[range(len(spans)), [before + span.token for span in spans]]
+    return states[range(len(spans)), [window.kept[span.token] for window, span in zip(windows, spans, strict=True)]]
 
 
 def cut_states(model: Transformer, spans: Sequence[Span], layer: int) -> torch.Tensor:
-    ids, mask, _ = model.pad([span.ids[span.first : span.end] for span in spans])
-    before, positions = len(model.tokenizer.prefix), torch.zeros_like(ids)
-    for row, span in zip(positions, spans, strict=True):
-        suffix = slice(before + len(span.ids), model.special_tokens + len(span.ids))
-        kept = np.r_[:before, before + span.first : before + span.end, suffix]
-        row[: len(kept)] = torch.from_numpy(kept)
-    positions += model.backbone.first_position()
+    windows = [model.framed(span.ids) for span in spans]
+    parts = [window[span.seen] for window, span in zip(windows, spans, strict=True)]
+    ids, mask, _ = model.pad(parts)
+    positions = torch.zeros_like(ids)
+    for row, window, span in zip(positions, windows, spans, strict=True):
+        seen = window.positions_with(span.seen)
+        row[: len(seen)] = torch.from_numpy(seen)
+    positions += model.backbone.tower.first_position()
     states = model.backbone.states(layer, input_ids=ids, attention_mask=mask, position_ids=positions)
-    return states[range(len(spans)), [before + span.token - span.first for span in spans]]
+    places = [part.kept[span.token - span.first] for part, span in zip(parts, spans, strict=True)]
+    return states[range(len(spans)), places]
 
 
 class SpanReader:
     def __init__(self, model: Transformer) -> None:
-        self._model = model
+        self._model, rounding = model, model.trials.rounding
+        ids = model.trials.ordinary[-min(12, model.max_window - model.special_tokens) :]
+        middle, layer = len(ids) // 2, model.depth
+        trial = Span(ids, middle, middle, middle + 1)
+        plain = masked_states(model, [trial], layer)
+        others = np.where(np.arange(len(ids)) == middle, ids, ids[::-1])
+        if distance(masked_states(model, [replace(trial, ids=others)], layer), plain) > rounding:
+            raise FactorizeError(
+                f"In {model.name}, tokens that are masked out still reach the others, so it cannot be shown a part of "
+                "a window. Use a model like BERT, GPT-2 or Llama for this."
+            )
         # Some models ignore position ids and some refuse them, so the two ways are tried against each other.
-        ids = model.tokenizer.ordinary()[-min(12, model.max_window - model.special_tokens) :]
-        trial, layer = [Span(ids, len(ids) // 2, len(ids) // 2, len(ids) // 2 + 1)], model.depth
-        plain = masked_states(model, trial, layer)
         try:
-            difference = float((cut_states(model, trial, layer) - plain).norm() / plain.norm())
-        except TypeError:
-            difference = np.inf
-        self.cuts = difference < (1e-4 if model.dtype == "float32" else 2e-2)
+            self.cuts = distance(cut_states(model, [trial], layer), plain) <= min(rounding, 2e-2)
+        except (TypeError, ValueError, RuntimeError, IndexError):
+            self.cuts = False
 
     def states(self, spans: Sequence[Span], layer: int) -> np.ndarray:
         """(spans, width)"""
-        model, read = self._model, cut_states if self.cuts else masked_states
-        lengths = np.array([span.end - span.first if self.cuts else len(span.ids) for span in spans], int)
-        return model.rows_in_batches(lengths, model.width, lambda batch: read(model, [spans[n] for n in batch], layer))
+        model, longest = self._model, self._model.backbone.tower.attention_span()
+        # A sliding window counts places in the input, so cutting would bring the special tokens into its sight.
+        cuts = self.cuts and (longest is None or model.sizes([span.ids for span in spans]).max(initial=0) <= longest)
+        sizes = model.sizes([span.ids[span.seen] if cuts else span.ids for span in spans])
+        read = cut_states if cuts else masked_states
+        return model.rows_in_batches(sizes, model.width, lambda batch: read(model, [spans[n] for n in batch], layer))

@@ -2,27 +2,28 @@
 
 import hashlib
 import json
+import re
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from factorize.errors import FactorizeError
+from factorize.model.chat_template import ChatTemplate
+from factorize.model.slow_tokenizer import backend_of
 
 # Its ids show what a tokenizer does to case, accents, digits and spaces, which its vocabulary does not.
 _SAMPLE = "The naïve Façade wasn't 1,234 metres\nhigh -- 東京."
+_SPACE_MARKS = ("▁", "Ġ")  # what a vocabulary writes for the space before a word
 
 
 class Tokenizer:
-    """A private copy of a Hugging Face tokenizer, set so that users' text is never cut, padded or obeyed."""
+    """A private copy of a Hugging Face tokenizer, set so that users' text is never cut or padded.
+
+    A special token that a text spells stays ordinary characters, unless the caller asks that it be obeyed.
+    """
 
     def __init__(self, given: Any, causal: bool) -> None:
-        if not hasattr(given, "backend_tokenizer"):
-            raise FactorizeError(
-                f"The tokenizer {type(given).__name__} gives no character offsets, so its tokens cannot be traced "
-                "to the text. Use a model that has a tokenizer.json."
-            )
-        self._backend = type(given.backend_tokenizer).from_str(given.backend_tokenizer.to_str())
+        self.template, self._backend = ChatTemplate(given), backend_of(given)
         self._backend.no_truncation()
         self._backend.no_padding()
         self._backend.encode_special_tokens = True
@@ -38,12 +39,47 @@ class Tokenizer:
         real = [at for at, special in enumerate(framed.special_tokens_mask) if not special]
         self.prefix: list[int] = framed.ids[: real[0]]
         self.suffix: list[int] = [] if causal else framed.ids[real[-1] + 1 :]
+        self._has_own_prefix = bool(self.prefix)
         if causal and not self.prefix:
             # The first position of a causal model soaks up attention and has a huge norm; no real token gets it.
             self.prefix = [id for id in (given.bos_token_id, given.eos_token_id) if id is not None][:1]
         self._causal = causal
         self._control = np.zeros(self.size, bool)
         self._control[[id for id in given.all_special_ids if id is not None and id < self.size]] = True
+        added = self._backend.get_added_tokens_decoder().items()
+        self._special = {id: token.content for id, token in added if token.special or self._control[id]}
+        self._space_marks = [id for id in map(self._backend.token_to_id, _SPACE_MARKS) if id is not None]
+
+    @cached_property
+    def _obeying(self) -> Any:
+        backend = type(self._backend).from_str(self._backend.to_str())
+        backend.encode_special_tokens = False
+        return backend
+
+    @cached_property
+    def _spelled(self) -> re.Pattern:
+        return re.compile("|".join(map(re.escape, self._special.values())) or "(?!)")
+
+    def special_in(self, text: str) -> str | None:
+        """Return the first special token that a text spells."""
+        return match[0] if (match := self._spelled.search(text)) else None
+
+    def are_special(self, text: str, table: np.ndarray) -> np.ndarray:
+        """Return a mask of a table's special tokens. The unknown token is ordinary where it stands for other text."""
+        special = np.isin(table[:, 0], list(self._special))
+        for row in np.flatnonzero(special & (table[:, 0] == self.unknown)):
+            special[row] = text[table[row, 1] : table[row, 2]].strip() == self._special[table[row, 0]]
+        return special
+
+    def frame_for(self, table: np.ndarray, is_start: bool = True) -> tuple[list[int], list[int]]:
+        """Return the special tokens to put before and after a table of tokens, less those that it has itself.
+
+        A text that starts with a special token needs no other to soak up attention.
+        """
+        ids = table[: len(self.prefix), 0].tolist()
+        has_prefix = ids == self.prefix or (is_start and not self._has_own_prefix and ids[0] in self._special)
+        has_suffix = table[len(table) - len(self.suffix) :, 0].tolist() == self.suffix
+        return [] if has_prefix else self.prefix, [] if has_suffix else self.suffix
 
     @cached_property
     def _pair(self) -> tuple[Any, list[int]]:
@@ -62,16 +98,21 @@ class Tokenizer:
         paired, real = self._pair
         return paired.type_ids[real[-1]]
 
-    def __call__(self, texts: list[str]) -> list[np.ndarray]:
+    def __call__(self, texts: list[str], obeying: bool = False) -> list[np.ndarray]:
         """For each text, an array (tokens, 3) of id, start and end."""
         tables = []
-        for encoding in self._backend.encode_batch(texts, add_special_tokens=False):
+        encodings = (self._obeying if obeying else self._backend).encode_batch(texts, add_special_tokens=False)
+        for text, encoding in zip(texts, encodings, strict=True):
             table = np.empty((len(encoding), 3), np.int32)
             if len(table):
                 table[:, 0], table[:, 1:] = encoding.ids, encoding.offsets
-            if self.unknown is not None:
+            if self.unknown is not None and not obeying:
                 # T5's `</s>` is also an ordinary piece of its vocabulary, which no setting turns off.
                 table[self._control[table[:, 0]], 0] = self.unknown
+            for row in (row for mark in self._space_marks for row in np.flatnonzero(table[:, 0] == mark)):
+                # A space that the tokenizer itself put before a word is given that word's first letter as its span.
+                if text[table[row, 1] : table[row, 2]].strip() not in ("", *_SPACE_MARKS):
+                    table[row, 2] = table[row, 1]
             tables.append(table)
         return tables
 

@@ -1,19 +1,18 @@
 """A model and its tokenizer: windows of token ids in, states out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from factorize.corpus.passages import valid_text
-from factorize.corpus.reading import read_strings
-from factorize.corpus.windows import Window, cut_passages
+from factorize.corpus.framed import Framed, Ids, frame
 from factorize.errors import FactorizeError
-from factorize.model.blocks import Backbone
+from factorize.model.hash_cache import Hashes, cached_hashes
 from factorize.model.identity import hash_weights, material_config
+from factorize.model.self_check import TRIAL_LENGTH, Batching, check_model
 from factorize.model.tokenizer import Tokenizer
 from factorize.store.manifest import ModelIdentity
 
@@ -24,78 +23,125 @@ _BATCH_OVERHEAD = 48  # what another batch costs, in tokens: a pass reads all th
 Result = TypeVar("Result")
 
 
-def plan_batches(lengths: np.ndarray, batch_tokens: int) -> list[np.ndarray]:
+def plan_batches(lengths: np.ndarray, batch_tokens: int, padded: bool = True) -> list[np.ndarray]:
     """Numbers of windows, longest first. A batch ends when it is full, or its padding outweighs another batch."""
     order = np.argsort(-lengths, kind="stable")
     batches, first, padding = [], 0, 0
+    most_padding = max(_BATCH_OVERHEAD, batch_tokens // 32) if padded else 0
     for at in range(1, len(order)):
         longest = lengths[order[first]]
         padding += longest - lengths[order[at]]
-        if (at - first + 1) * longest > batch_tokens or padding > max(_BATCH_OVERHEAD, batch_tokens // 32):
+        if (at - first + 1) * longest > batch_tokens or padding > most_padding:
             batches.append(order[first:at])
             first, padding = at, 0
     return [*batches, order[first:]] if len(order) else []
 
 
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    commit: str | None = None
+    base: str | None = None  # the model under an adapter, with its commit
+
+
+def _predicts_words(model: Any, causal: bool) -> bool:
+    """Say whether a model's head predicts the next token from causal states, or a masked one from the others."""
+    from transformers.models.auto import modeling_auto as known
+
+    if model.config.is_encoder_decoder or model.base_model is model or model.get_output_embeddings() is None:
+        return False
+    name = type(model).__name__
+    # XLNet's head needs a second stream of states, and an embedding model's may be that of the decoder that it was.
+    is_for_next_tokens = name in known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
+    return causal or not is_for_next_tokens or name in known.MODEL_FOR_MASKED_LM_MAPPING_NAMES.values()
+
+
 class Transformer:
-    """`whole` gives the model with its output head, or None if it has none. It is called only if one is needed."""
+    """A model that has passed its check of itself.
+
+    `has_head` is false if the weights of its head are random. `files_key` stands for the files that it was read from.
+    """
 
     def __init__(
-        self, model: Any, tokenizer: Any, name: str, commit: str | None, whole: Callable[["Transformer"], Any]
+        self, model: Any, tokenizer: Any, origin: Origin, has_head: bool = True, files_key: str | None = None
     ) -> None:
-        self._whole = whole
-        self.name = name or f"<a loaded {type(model).__name__}>"
-        self.commit = commit
-        self.backbone = Backbone(model)
-        self.depth = len(self.backbone.blocks)
-        self.width, self.causal = self.backbone.probe()
+        self.origin, self.name, self._files_key = origin, origin.name, files_key
+        self.trials = check_model(model, tokenizer, self.name)
+        self.backbone = self.trials.backbone
+        tower = self.backbone.tower
+        self.depth, self.causal = len(tower.blocks), self.trials.is_causal()
+        self.width = self.backbone.states(0, **self.trials.inputs(self.trials.length)).shape[2]
+        # The model with its output head, or None if it has none.
+        self.whole: Any = model if has_head and _predicts_words(model, self.causal) else None
         self.tokenizer = Tokenizer(tokenizer, self.causal)
         self.special_tokens = len(self.tokenizer.prefix) + len(self.tokenizer.suffix)
         # An unset `model_max_length` is 1e30.
-        self.max_window = int(self.backbone.positions() or min(tokenizer.model_max_length, 1 << 20))
-        self.dtype = str(next(self.backbone.module.parameters()).dtype).removeprefix("torch.")
+        self.max_window = int(tower.positions() or min(tokenizer.model_max_length, 1 << 20))
+        self.dtype = str(tower.dtype).removeprefix("torch.")
         self.batch_tokens = _CPU_BATCH_TOKENS if self.backbone.device.type == "cpu" else _GPU_BATCH_TOKENS
-        self._embedded = self.backbone.module.get_input_embeddings().weight.shape[0]
+        self._embedded = len(tower.embeddings.weight)
+        self.can_skip, self._batching = cache(self.trials.can_skip), cache(self.trials.batching)
 
     @cached_property
     def identity(self) -> ModelIdentity:
-        module = self.backbone.module
-        content = hash_weights(module), self.tokenizer.fingerprint(), material_config(module.config)
-        return ModelIdentity(self.name, self.commit, *content, self.depth, self.width, self.causal)
+        tower, origin = self.backbone.tower, self.origin
+        compute: Callable[[], Hashes] = partial(hash_weights, tower)
+        weights, places = cached_hashes(self._files_key, compute) if self._files_key else compute()
+        content = weights, self.tokenizer.fingerprint(), material_config(tower)
+        sizes = self.depth, self.width, self.causal
+        return ModelIdentity(origin.name, origin.commit, *content, *sizes, places, origin.base)
 
-    @cached_property
-    def whole(self) -> Any:
-        return self._whole(self)
+    def framed(self, window: Ids) -> Framed:
+        """Return all that the model sees of a window."""
+        if isinstance(window, Framed):
+            return window
+        return frame(np.asarray(window)[:, None], self.tokenizer.prefix, self.tokenizer.suffix)
 
-    def cut(self, texts: Iterable[str], window: int) -> list[tuple[int, Window]]:
-        """Return the texts' windows of up to `window` tokens, special ones included, each with its text's number."""
-        passages = (replace(passage, text=valid_text(passage.text)) for passage in read_strings(texts))
-        cut = cut_passages(passages, self.tokenizer, window - self.special_tokens)
-        return [(passage.row, part) for passage, parts in cut for part in parts]
+    def sizes(self, windows: Sequence[Ids]) -> np.ndarray:
+        """Return each window's count of positions, special tokens included."""
+        counts = (len(w.ids) if isinstance(w, Framed) else len(w) + self.special_tokens for w in windows)
+        return np.fromiter(counts, np.int64)
 
-    def pad(self, windows: Sequence[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Framed ids padded on the right, their mask, and the flat positions of the real tokens."""
-        prefix, suffix = self.tokenizer.prefix, self.tokenizer.suffix
-        lengths = np.array([len(window) for window in windows])[:, None]
-        positions = np.arange(lengths.max() + self.special_tokens)
+    def pad(self, windows: Sequence[Ids]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Framed ids padded on the right, their mask, and the flat positions of the kept tokens."""
+        sizes = self.sizes(windows)
         # Any id serves as padding: it is masked, and comes after every position that matters.
-        ids = np.zeros((len(windows), len(positions)), np.int64)
-        for row, window in zip(ids, windows, strict=True):
-            row[: len(window) + self.special_tokens] = np.concatenate([prefix, window, suffix])
+        ids, kept = np.zeros((len(windows), sizes.max()), np.int64), []
+        for row, window in enumerate(map(self.framed, windows)):
+            ids[row, : sizes[row]] = window.ids
+            kept.append(row * ids.shape[1] + window.kept)
         if ids.max() >= self._embedded:
             raise FactorizeError(
                 f"The tokenizer gives the id {ids.max()}, but {self.name} embeds only {self._embedded} tokens. "
                 "Use the model's own tokenizer."
             )
-        mask = positions < lengths + self.special_tokens
-        real = (positions >= len(prefix)) & (positions < len(prefix) + lengths)
-        return torch.from_numpy(ids), torch.from_numpy(mask).long(), torch.from_numpy(np.flatnonzero(real))
+        mask = np.arange(ids.shape[1]) < sizes[:, None]
+        return torch.from_numpy(ids), torch.from_numpy(mask).long(), torch.from_numpy(np.concatenate(kept))
+
+    def batching(self, longest: int) -> Batching:
+        """Say which windows may share a batch. Some models let padding, or the other rows, reach a token's state.
+
+        That may begin only at some length, so it is tried with a short input and with one as long as the windows.
+        """
+        found = self._batching(self.trials.length)
+        if found == "none" or longest <= 4 * TRIAL_LENGTH:
+            return found
+        at_length = self._batching(min(max(128, 1 << (longest - 1).bit_length()), self.max_window))
+        return found if at_length == "any" else at_length
+
+    def plan(self, sizes: np.ndarray, batch_tokens: int) -> list[np.ndarray]:
+        """Return batches of numbers of windows, in which each gets the states that it has alone."""
+        batches = plan_batches(sizes, batch_tokens)
+        shared = [int(sizes[batch[0]]) for batch in batches if len(batch) > 1]
+        if not shared or (batching := self.batching(max(shared))) == "any":
+            return batches
+        return plan_batches(sizes, 1 if batching == "none" else batch_tokens, padded=False)
 
     def in_batches(
-        self, lengths: np.ndarray, work: Callable[[list[int]], Result], most: int | None = None
+        self, sizes: np.ndarray, work: Callable[[list[int]], Result], most: int | None = None
     ) -> Iterator[tuple[list[int], Result]]:
         """`work` on batches of numbers of windows, which are halved when the device's memory runs out."""
-        waiting = plan_batches(lengths + self.special_tokens, min(self.batch_tokens, most or self.batch_tokens))[::-1]
+        waiting = self.plan(sizes, min(self.batch_tokens, most or self.batch_tokens))[::-1]
         while waiting:
             batch = waiting.pop()
             try:
@@ -109,17 +155,17 @@ class Transformer:
             yield batch.tolist(), result
 
     def rows_in_batches(
-        self, lengths: np.ndarray, width: int, work: Callable[[list[int]], torch.Tensor], most: int | None = None
+        self, sizes: np.ndarray, width: int, work: Callable[[list[int]], torch.Tensor], most: int | None = None
     ) -> np.ndarray:
         """Return the float32 rows (windows, width) that `work` gives for each batch, in the windows' order."""
-        out = np.empty((len(lengths), width), np.float32)
-        for batch, rows in self.in_batches(lengths, work, most):
+        out = np.empty((len(sizes), width), np.float32)
+        for batch, rows in self.in_batches(sizes, work, most):
             out[batch] = rows.numpy(force=True)
         return out
 
     def read(
         self,
-        windows: Sequence[np.ndarray],
+        windows: Sequence[Ids],
         layers: Sequence[int],
         take: Callable[[int, torch.Tensor, torch.Tensor], object],
         advance: Callable[[int], None] = lambda _: None,
@@ -130,8 +176,8 @@ class Transformer:
         Tokens count through `windows`; if `framed`, with the special ones round each. The states are float32
         (tokens, width), and the callee's to change.
         """
-        lengths = np.array([len(window) for window in windows], np.int64)
-        counts = lengths + framed * self.special_tokens
+        sizes = self.sizes(windows)
+        counts = sizes if framed else np.array([len(window) for window in windows], np.int64)
         firsts = np.cumsum(counts) - counts
 
         def work(batch: list[int]) -> int:
@@ -140,16 +186,16 @@ class Transformer:
             real = (mask.flatten().nonzero()[:, 0] if framed else real).to(self.backbone.device)
 
             def deliver(layer_index: int, states: torch.Tensor) -> None:
-                rows = states.flatten(0, 1).index_select(0, real).float()
+                rows = states.flatten(0, 1).index_select(0, real.to(states.device)).float()
                 take(layer_index, tokens, self.finite(rows, layers[layer_index]))
 
             self.backbone.read(layers, deliver, input_ids=ids, attention_mask=mask)
             return len(tokens)
 
-        for _, done in self.in_batches(lengths, work):
+        for _, done in self.in_batches(sizes, work):
             advance(done)
 
-    def states(self, windows: Sequence[np.ndarray], layers: Sequence[int]) -> np.ndarray:
+    def states(self, windows: Sequence[Ids], layers: Sequence[int]) -> np.ndarray:
         """float32 (layers, tokens, width), for the windows' tokens in order."""
         out = torch.empty(len(layers), sum(map(len, windows)), self.width, dtype=torch.float32)
         self.read(

@@ -14,19 +14,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from factorize.corpus.framed import Ids
 from factorize.model.attention import Attention, Input
+from factorize.model.blocks import in_this_thread
 
 
 @dataclass(frozen=True)
 class Spot:
     """A token in a window."""
 
-    ids: np.ndarray
+    ids: Ids
     token: int
 
 
 def _last_matrix(block: nn.Module) -> nn.Module:
-    return [part for part in block.modules() if getattr(getattr(part, "weight", None), "ndim", 0) == 2][-1]
+    """An adapter counts as one matrix with the one that it wraps."""
+    wrapped = {inner for part in block.modules() if hasattr(part, "base_layer") for inner in [*part.modules()][1:]}
+    matrices = (part for part in block.modules() if getattr(getattr(part, "weight", None), "ndim", 0) == 2)
+    return [part for part in matrices if part not in wrapped][-1]
 
 
 class Gates:
@@ -45,29 +50,29 @@ class Gates:
         """(spots, width). `links` (spots, heads, positions or 1) gate a head's attention to each position."""
         given, per_block = self._attention.tensors([Input(spot.ids) for spot in spots]), self._attention.per_block
         device, size = self._model.backbone.device, given["input_ids"].shape[1]
-        places = torch.tensor([len(self._model.tokenizer.prefix) + spot.token for spot in spots], device=device)
+        places = torch.tensor([self._model.framed(spot.ids).kept[spot.token] for spot in spots], device=device)
         is_token = (torch.arange(size, device=device) == places[:, None])[..., None]
 
         def gate_heads(block: int, maps: Tensor) -> Tensor:
             gates = links[:, block * per_block : (block + 1) * per_block, None].to(maps)
-            return torch.where(is_token[:, None], maps * gates, maps)
+            return torch.where(is_token[:, None].to(maps.device), maps * gates, maps)
 
         def gate_feed(block: int, _: nn.Module, __: Any, output: Tensor) -> Tensor:
-            shaped = output.view(len(spots), size, -1)
-            return torch.where(is_token, shaped * feeds[:, block, None, None].to(output), shaped).view_as(output)
+            shaped, gates = output.view(len(spots), size, -1), feeds[:, block, None, None].to(output)
+            return torch.where(is_token.to(output.device), shaped * gates, shaped).view_as(output)
 
         @contextmanager
         def gated() -> Iterator[None]:
             with self._attention.watching(gate_heads), ExitStack() as undo:
                 for block, matrix in enumerate(self._outputs):
-                    undo.enter_context(matrix.register_forward_hook(partial(gate_feed, block)))
+                    undo.enter_context(matrix.register_forward_hook(in_this_thread(partial(gate_feed, block))))
                 yield
 
         found: list[Tensor] = []
         self._model.backbone.read(
             [self._layer], lambda _, states: found.append(states), gated(), links.requires_grad, **given
         )
-        return found[0][torch.arange(len(spots)), places].float()
+        return found[0][torch.arange(len(spots)), places.cpu()].float()
 
     def states(self, spots: Sequence[Spot], gates: np.ndarray) -> np.ndarray:
         """(spots, width), under `gates` (spots, count)."""
@@ -77,7 +82,7 @@ class Gates:
             links, feeds = rows[:, : self.heads, None], rows[:, self.heads :]
             return self._states([spots[at] for at in batch], links, feeds)
 
-        return self._model.rows_in_batches(np.array([len(spot.ids) for spot in spots]), self._model.width, work)
+        return self._model.rows_in_batches(self._model.sizes([spot.ids for spot in spots]), self._model.width, work)
 
     def slopes(
         self, spots: Sequence[Spot], gradients: Callable[[np.ndarray], np.ndarray]
@@ -87,12 +92,12 @@ class Gates:
         For each spot: its number, those by each head's attention to each position (heads, positions), which add up
         to that by the head's gate, and those by the feed-forward gates.
         """
-        lengths, special = np.array([len(spot.ids) for spot in spots]), self._model.special_tokens
+        sizes = self._model.sizes([spot.ids for spot in spots])
 
         @torch.inference_mode(False)
         @torch.enable_grad()
         def work(batch: list[int]) -> list[np.ndarray]:
-            links = torch.ones(len(batch), self.heads, lengths[batch].max() + special, requires_grad=True)
+            links = torch.ones(len(batch), self.heads, sizes[batch].max(), requires_grad=True)
             feeds = torch.ones(len(batch), len(self._outputs), requires_grad=True)
             states = self._states([spots[at] for at in batch], links, feeds)
             outer = torch.from_numpy(gradients(states.detach().cpu().numpy())).to(states)
@@ -100,6 +105,6 @@ class Gates:
                 found.numpy() for found in torch.autograd.grad(states, [links, feeds], outer, materialize_grads=True)
             ]
 
-        for batch, (links, feeds) in self._model.in_batches(lengths, work, self._model.batch_tokens // 3):
+        for batch, (links, feeds) in self._model.in_batches(sizes, work, self._model.batch_tokens // 3):
             for row, number in enumerate(batch):
-                yield number, links[row, :, : lengths[number] + special], feeds[row]
+                yield number, links[row, :, : sizes[number]], feeds[row]

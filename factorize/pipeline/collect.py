@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from factorize.corpus.framed import Ids, kept_ids
 from factorize.pipeline.job import Job
 from factorize.store.arrays import Arrays, bounds_of
 from factorize.store.layout import LAYOUT, Layout, shard_name
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def state_arrays(
-    model: "Transformer", ids: list[np.ndarray], layers: list[int], room: np.ndarray, advance: Callable[[int], None]
+    model: "Transformer", ids: list[Ids], layers: list[int], room: np.ndarray, advance: Callable[[int], None]
 ) -> Arrays:
     """The states are written into `room`, a float16 buffer of (states, width) that is large enough."""
     import torch
@@ -36,7 +37,7 @@ def state_arrays(
         exponents[layer_index, tokens.numpy()] = exponent.cpu().numpy()
 
     model.read(ids, layers, take, advance)
-    return {"states": halves, "exponents": exponents, "ids": np.concatenate(ids)}
+    return {"states": halves, "exponents": exponents, "ids": np.concatenate([*map(kept_ids, ids)])}
 
 
 def collect(writer: Writer, job: Job) -> None:

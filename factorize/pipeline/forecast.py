@@ -32,11 +32,11 @@ def time_coding(states: np.ndarray, settings: Settings, dictionary: Dictionary |
     normalization = dictionary.normalization if dictionary else Normalization.fit(states, settings.normalize)
     random = np.random.default_rng(0)
     sample = random.permutation(np.concatenate([normalization.apply(layer, at) for at, layer in enumerate(states)]))
-    engine, trial = make_engine(settings.factors, settings.solver, device), sample[: 4 * TRIAL_STATES]
-    start = dictionary or first_state(sample, random, settings.factors, settings.penalty, settings.sparsity, engine)
-    timed = Dictionary(settings.layers or [], start.atoms, start.penalty, **vars(normalization)).set_up(
-        settings, device
-    )
+    if dictionary is None:
+        engine = make_engine(settings.factors, settings.solver, device)
+        start = first_state(sample, random, settings.factors, settings.penalty, settings.sparsity, engine)
+        dictionary = Dictionary(settings.layers or [], start.atoms, start.penalty, **vars(normalization))
+    timed, trial = dictionary.set_up(settings, device), sample[: 4 * TRIAL_STATES]
     timed.certified_codes(trial[:8])  # compiles, the first time
     started = time.perf_counter()
     codes = timed.certified_codes(trial).codes
@@ -85,7 +85,8 @@ def stage_seconds(
     if coding:
         if settings.steps and settings.batch_size:
             seconds["train"] = settings.steps * settings.batch_size * coding.seconds * _STEP_OVERHEAD
-        seconds["encode"] = layout.tokens * layers * coding.seconds + (layout.tokens - stored) * token_seconds
+        computed = layout.tokens - stored * (settings.encoder != "imported")
+        seconds["encode"] = layout.tokens * layers * coding.seconds + computed * token_seconds
     return {stage: time / ranks for stage, time in seconds.items()}
 
 

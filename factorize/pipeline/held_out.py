@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from factorize.config import Settings
 from factorize.dictionary.dictionary import Dictionary
 from factorize.dictionary.fit import FitSums, fit, objective
 from factorize.errors import warn
@@ -33,15 +34,19 @@ def held_out_fit(store: StateStore, dictionary: Dictionary) -> HeldOutFit:
     return HeldOutFit(**figures(sums), states=sum(own.states for own in sums), layers=by_layer)
 
 
-def check_held_out(found: HeldOutFit, sparsity: float | None, is_imported: bool) -> None:
+def check_held_out(found: HeldOutFit, settings: Settings, is_imported: bool) -> None:
     """Warn of a poor result. The penalty is not mended from held-out states: they would no longer be a test."""
+    sparsity = settings.sparsity
     if found.l0 is not None and sparsity is not None and abs(found.l0 / sparsity - 1) > _MISS:
         warn(
             f"Held-out codes have {found.l0:.1f} non-zeros for --sparsity {sparsity:g}. The corpus is small or uneven, "
             "or its states cannot take so many: give more text, or a lower --sparsity."
         )
     if is_imported and (found.fvu or 0) > 1:
+        cure = "--normalize center fits a mean in place of the file's"
+        if settings.encoder == "imported":
+            cure = "the autoencoder may be for states that were centred or scaled in a way that its config does not say"
         warn(
             "The imported atoms rebuild these states worse than their mean alone does. Check --model and --layers; "
-            "if they are right, --normalize center fits a mean in place of the file's."
+            f"if they are right, {cure}."
         )

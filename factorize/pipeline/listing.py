@@ -86,7 +86,9 @@ class Listing:
         numbers = np.full(len(distinct) + 1, -1, np.int32)  # the first stands for the padding, -1
         read_shard = partial(TextShard, writer.folder, self._layout)
         for place, text, window, start, end in visit_tokens(read_shard, self._layout, distinct):
-            numbers[place + 1] = words.setdefault(word_around(text.text(window), start, end), len(words))
+            _, added = text.about(window, int(distinct[place]))
+            word = (added, added) if added else word_around(text.text(window), start, end)
+            numbers[place + 1] = words.setdefault(word, len(words))
         names = [layer_name("top", layer) for layer in writer.folder.layers]
         for name, layer, values in zip(names, tokens, activations, strict=True):
             writer.put(name, TopList(layer, values, numbers[np.searchsorted(distinct, layer, "right")]).arrays())

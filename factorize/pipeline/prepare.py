@@ -12,13 +12,15 @@ from factorize.config import PathLike, Settings
 from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import WindowSample
 from factorize.corpus.split import choose_held_out, choose_stored
-from factorize.corpus.windows import Window, cut_passages
+from factorize.corpus.windows import Window
 from factorize.errors import FactorizeError, warn
+from factorize.model.cutting import Cutter
 from factorize.pipeline import forecast
 from factorize.pipeline.dominance import harm
-from factorize.pipeline.imported import check_states_stored, import_settings
+from factorize.pipeline.imported import check_states_stored, import_settings, with_own_encoder
 from factorize.pipeline.job import Job
 from factorize.pipeline.reuse import inherited_settings, reused_dictionary
+from factorize.pipeline.screening import screen
 from factorize.pipeline.settings import collect_settings, stage_values, train_settings
 from factorize.progress import Progress, silent
 from factorize.store.folder import Folder
@@ -42,8 +44,7 @@ _FILE_OVERHEAD = 4096
 
 def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model: "Transformer", job: Job) -> Layout:
     assert settings.window and settings.layers
-    room = settings.window - model.special_tokens
-    numbers = count()
+    numbers, passages = count(), screen(corpus.passages(settings), settings, model.tokenizer)
 
     def reporting(window: Window) -> Window:
         """By windows, since one passage may be a whole book."""
@@ -51,7 +52,7 @@ def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model
             job.report(Progress("read", sample.seen_tokens, None, "tokens"))
         return window
 
-    for passage, windows in cut_passages(corpus.passages(settings), model.tokenizer, room):
+    for passage, windows in Cutter.under(settings, model).passages(passages):
         sample.add(passage, map(reporting, windows))
     job.report(Progress("read", sample.seen_tokens, sample.seen_tokens, "tokens"))
     lengths, documents = sample.finish()
@@ -75,9 +76,7 @@ def _write_text(folder: Folder, sample: WindowSample, layout: Layout) -> None:
         for shard, size in enumerate(np.diff(layout.shard_bounds)):
             part = list(islice(windows, size))
             if not writer.has(name := shard_name("text", shard)):
-                writer.put(
-                    name, text_arrays([w.text for w in part], [w.tokens for w in part], [w.sources for w in part])
-                )
+                writer.put(name, text_arrays(part, [window.sources for window in part]))
         writer.wait()
         if folder.is_finished("collect"):
             writer.relist("collect")
@@ -94,8 +93,8 @@ def _try_a_batch(sample: WindowSample, model: "Transformer", layers: list[int]) 
     """The states of a typical batch, which raises if they are NaN, and the seconds that a token takes."""
     from factorize.model.transformer import plan_batches
 
-    ids = [window.tokens[:, 0] for window in islice(sample, 500)]
-    batches = plan_batches(np.array([len(window) for window in ids]), min(model.batch_tokens, 768))
+    ids = [window.ids for window in islice(sample, 500)]
+    batches = plan_batches(model.sizes(ids) - model.special_tokens, min(model.batch_tokens, 768))
     ids = [ids[number] for number in batches[len(batches) // 2]]
     model.states(ids[: 1 + len(ids) // 2], layers)  # the first pass pays for setting up memory and kernels
     started = time.perf_counter()
@@ -109,6 +108,8 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
         asked = inherited_settings(source, asked, job.model.given is not None)
     settings = Settings(**asked)
     corpus.check(settings)
+    if corpus.starts_with_chat(settings) or settings.roles:
+        asked = {"special_tokens": "model", **asked}
     job.report(Progress("load", unit="models", message="the model"))
     model = job.model.load(settings.model, settings.revision, settings.dtype)
     settings = collect_settings(asked, model)
@@ -130,6 +131,8 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
         states, token_seconds = _try_a_batch(sample, model, layers)
         if not (dictionary or imported) and (warning := harm(states, settings.normalize)):
             warn(warning)
+        if job.imported and job.imported.parameters:  # its encoder is known already, and is what will be timed
+            dictionary = with_own_encoder(job.imported, states, layers, later)
         size, coding = forecast.collect_bytes(layout, bytes_per_token(len(layers), model.width)), None
         if "encode" in job.stages:
             if job.report is not silent:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from factorize.config import DEFAULT_WINDOW, Settings, flag, learning_names, names_of, overlay
+from factorize.config import DEFAULT_CHAT_WINDOW, DEFAULT_WINDOW, Settings, flag, learning_names, names_of, overlay
 from factorize.errors import FactorizeError
 from factorize.pipeline.imported import check_import_request
 from factorize.pipeline.job import Job
@@ -76,7 +76,8 @@ def collect_settings(asked: dict[str, Any], model: "Transformer") -> Settings:
     layers = settings.layers or list(range(model.depth + 1))
     if layers[-1] > model.depth:
         raise FactorizeError(f"{model.name} has layers 0 to {model.depth}, so --layers cannot hold {layers[-1]}.")
-    window = settings.window or min(DEFAULT_WINDOW, model.max_window)
+    usual = DEFAULT_CHAT_WINDOW if settings.special_tokens == "model" else DEFAULT_WINDOW
+    window = settings.window or min(usual, model.max_window)
     if not model.special_tokens < window <= model.max_window:
         raise FactorizeError(
             f"--window must be from {model.special_tokens + 1} to {model.max_window:,} for {model.name}, counting its "
@@ -90,6 +91,9 @@ def check_request(job: Job) -> None:
     asked = job.asked
     if job.imported:
         check_import_request(asked)
+    elif asked.get("encoder") == "imported" or asked.get("center_writing_weights"):
+        what = "--encoder imported" if asked.get("encoder") == "imported" else "--center-writing-weights"
+        raise FactorizeError(f"{what} is for someone else's autoencoder, so it goes with `factorize import` alone.")
     if "dictionary" in asked and (idle := sorted(learning_names() & set(asked))):
         raise FactorizeError(f"--dictionary brings its own training, so {flag(idle[0])} cannot go with it.")
     factors = len(job.imported.atoms) if job.imported else asked.get("factors", Settings.factors)

@@ -1,6 +1,7 @@
 """Coding one shard of a run: states come from the disk where they are stored, and from the model elsewhere."""
 
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import pairwise, starmap
 
 import numpy as np
@@ -30,21 +31,24 @@ def _count_fired(codes: csr_matrix, outliers: np.ndarray) -> np.ndarray:
 class ShardCoder:
     def __init__(self, folder: Folder, layout: Layout, model: ModelSource) -> None:
         self._folder, self._layout, self._model = folder, layout, model
+        self._load_model = cache(partial(model.load_for, folder))
         self._dictionary, self._store = load_dictionary(folder, model.device), StateStore(folder, layout)
+        # Stored states are rounded to 16 bits. An imported encoder must give its authors' numbers, and so gets none.
+        self._stored = layout.stored[:0] if self._dictionary.encoder == "imported" else layout.stored
         self._is_stored = np.zeros(len(layout.lengths), bool)
-        self._is_stored[layout.stored] = True
+        self._is_stored[self._stored] = True
 
     def _states(self, windows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each layer's, normalised, with the mask of outliers. The model runs now, and the rest when asked."""
         layout, dictionary = self._layout, self._dictionary
-        first, last = np.searchsorted(layout.stored, [windows[0], windows[-1] + 1])
+        first, last = np.searchsorted(self._stored, [windows[0], windows[-1] + 1])
         stored_tokens = np.arange(self._store.window_bounds[first], self._store.window_bounds[last])
-        others = np.setdiff1d(windows, layout.stored[first:last])
+        others = np.setdiff1d(windows, self._stored[first:last])
         if len(others):
             ids = read_token_ids(self._folder, layout, others)
-            computed = self._model.load_for(self._folder).states(ids, self._folder.layers)
+            computed = self._load_model().states(ids, self._folder.layers)
             release_freed()
-            order = np.argsort(layout.tokens_of(np.concatenate([layout.stored[first:last], others])))
+            order = np.argsort(layout.tokens_of(np.concatenate([self._stored[first:last], others])))
 
         def at_layer(layer_index: int, layer: int) -> tuple[np.ndarray, np.ndarray]:
             states = self._store.read(layer_index, stored_tokens, dictionary.normalization)

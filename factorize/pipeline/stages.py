@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from factorize.config import STAGES, PathLike, learning_names, overlay
+from factorize.config import IMPORT_ONLY, STAGES, PathLike, learning_names, overlay
 from factorize.corpus.reading import Corpus
 from factorize.errors import FactorizeError
 from factorize.pipeline import prepare
@@ -93,6 +93,9 @@ def _create_branch(source: Folder, path: PathLike, job: Job) -> None:
     if theirs.pop("dictionary", None) or source.manifest.imported:  # then carry over what that dictionary has
         trained = source.stage("train").settings
         theirs |= {name: trained[name] for name in learning_names() if trained.get(name) is not None}
+    # What only an import can have does not carry over to a dictionary that is trained here.
+    for name in (*IMPORT_ONLY, *["encoder"] * (theirs.get("encoder") == "imported")):
+        theirs.pop(name, None)
     asked, model = overlay(theirs, job.asked), source.manifest.model
     source.require_part("text")
     if "dictionary" in asked:

@@ -48,7 +48,7 @@ def train(writer: Writer, job: Job) -> None:
         if not (summary := folder.stage("train").summary):
             held_out = held_out_fit(store, dictionary)
             if "dictionary" not in asked:
-                check_held_out(held_out, folder.settings("train").sparsity, is_imported=bool(job.imported))
+                check_held_out(held_out, folder.settings("train"), is_imported=bool(job.imported))
             summary = TrainSummary(dictionary.penalty, held_out, time.perf_counter() - started, **history)
         writer.put(DICTIONARY, dictionary.arrays())
         writer.finish("train", [DICTIONARY], summary)

@@ -22,6 +22,8 @@ def _descend(gram: Any, gradient: Any, code: Any) -> None:
     for _ in range(_MAX_SWEEPS):
         worst = 0.0
         for entry in range(len(code)):
+            if gram[entry, entry] == 0:  # an imported encoder may fire an atom that is zero
+                continue
             change = max(gradient[entry] / gram[entry, entry], -code[entry])
             worst = max(worst, abs(change) * gram[entry, entry])
             code[entry] += change

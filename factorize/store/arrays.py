@@ -54,7 +54,7 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 class Strings:
-    """PackedStates strings, each decoded when it is asked for."""
+    """Packed strings, each decoded when it is asked for."""
 
     def __init__(self, file: "ArrayFile", name: str, count: int | None = None) -> None:
         self._content = file.array(name, np.uint8, (None,)).tobytes()
@@ -87,10 +87,15 @@ class ArrayFile:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
+    def names(self) -> list[str]:
+        return [name for name in self._file if isinstance(name, str)]
+
     def fault(self, what: str) -> FactorizeError:
         return FactorizeError(f"{self._path} {what}, so factorize did not write it.")
 
-    def array(self, name: str, dtype: Any, shape: Shape, least: float = -np.inf, most: float = np.inf) -> np.ndarray:
+    def array(
+        self, name: str, dtype: Any, shape: Shape | None, least: float = -np.inf, most: float = np.inf
+    ) -> np.ndarray:
         """It must have `shape`, where None is any length, and finite numbers from `least` to `most`."""
         found = self.dataset(name, shape)
         if (found.dtype.kind == "f") != (np.dtype(dtype).kind == "f"):

@@ -29,7 +29,15 @@ Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Summary = TypeVar("Summary")
 
 
-class ModelIdentity(Struct):
+class WeightHashes(Struct):
+    """Where a model's weights stand, which the hash of their values does not tell."""
+
+    blocks: Hash  # of each block's values, in the order of the blocks
+    names: Hash  # of the weights' names alone
+    by_name: Hash  # of all values, in the order of their names
+
+
+class ModelIdentity(Struct, omit_defaults=True):
     name: Annotated[str, Meta(min_length=1)]
     commit: Annotated[str, Meta(pattern=r"\A[0-9a-f]{40}\Z")] | None
     weights: Hash
@@ -38,6 +46,8 @@ class ModelIdentity(Struct):
     depth: Annotated[int, Meta(ge=1, le=1000)]
     width: Annotated[int, Meta(ge=1, le=1 << 17)]
     causal: bool
+    places: WeightHashes | None = None
+    base: str | None = None  # the model under an adapter, with its commit
 
 
 class CorpusRecord(Struct):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from factorize.corpus.windows import Window
 from factorize.dictionary.dictionary import Dictionary
 from factorize.errors import warn
 from factorize.store.activations import Activations
@@ -94,10 +95,15 @@ class Reader:
         found = {"text": shard.text(window), "window": window, "source": source, "other_sources": others}
         return {**found, "occurrences": shard.occurrences(window)}
 
-    def token_in_window(self, token: int) -> tuple[np.ndarray, int]:
-        """The table (tokens, 3) of a token's window, and the token's row in it."""
+    def token_in_window(self, token: int) -> tuple[Window, int]:
+        """Return a token's window with all the words that the model saw, and the token's number among them."""
         [(_, shard, window, _, _)] = visit_tokens(self.text_shard, self.layout, np.array([token]))
-        return shard.tokens_in(window), token - int(self.layout.token_bounds[window])
+        return shard.window(window).around(token - int(self.layout.token_bounds[window]))
+
+    @property
+    def has_roles(self) -> bool:
+        """Whether the run may hold chats. Only then do its tables have a column of roles."""
+        return self.folder.stage("collect").settings["special_tokens"] == "model"
 
     def peak_layer(self, factor: int) -> int:
         """The first layer, for a factor that never fires."""

@@ -45,13 +45,13 @@ class _ResultFile(msgspec.Struct):
     entries: dict[str, Any]
 
 
-def _cache() -> Path:
+def cache_folder() -> Path:
     return user_cache_path("factorize", appauthor=False)
 
 
 def _stored_headers(folder: Folder, kind: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield the version and settings that each readable file of a kind states. The file may be another run's."""
-    for root in (folder.path, _cache()):
+    for root in (folder.path, cache_folder()):
         for path in sorted((root / RESULTS / kind).glob("*.json")):
             with suppress(OSError, ValueError, TypeError, KeyError):
                 document = read_document(inside(root, f"{RESULTS}/{kind}/{path.name}"))
@@ -76,7 +76,7 @@ class Results(Generic[Entry]):
             header["encoder"] = encoder
         self.key = hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]
         name = f"{RESULTS}/{kind.name}/{self.key}.json"
-        self._own, self._cached = (EntryFile(root, name, header, kind.entry) for root in (folder.path, _cache()))
+        self._own, self._cached = (EntryFile(root, name, header, kind.entry) for root in (folder.path, cache_folder()))
 
     def _files(self) -> list[EntryFile[Entry]]:
         """The one to write to comes first. A run that can be written keeps all its results with it."""
@@ -104,7 +104,9 @@ def results_of_kind(folder: Folder, kind: ResultKind[Entry]) -> list[Results[Ent
 
 def all_results(folder: Folder) -> Iterator[Results[Any]]:
     """Yield the run's results of every kind and version, also of unknown ones. Their entries are plain JSON."""
-    for name in sorted({path.name for root in (folder.path, _cache()) for path in (root / RESULTS).glob("[a-z]*")}):
+    for name in sorted(
+        {path.name for root in (folder.path, cache_folder()) for path in (root / RESULTS).glob("[a-z]*")}
+    ):
         for version, settings in _stored_headers(folder, name):
             if (results := Results(folder, ResultKind(name, version, object), settings)).read():
                 yield results

@@ -54,6 +54,8 @@ def unpack(
     halves: np.ndarray, exponents: np.ndarray, normalization: Normalization | None, layer_indexes: np.ndarray | int
 ) -> np.ndarray:
     """Return stored states in float32. Any `normalization` is applied in the same pass over them."""
+    if normalization and normalization.is_centred:
+        return normalization.apply(unpack(halves, exponents, None, 0), layer_indexes)
     out, powers = np.empty(halves.shape, np.float32), np.exp2(exponents.astype(np.float32))
     if normalization is None:
         zeros, layer_indexes = np.zeros((1, halves.shape[1]), np.float32), 0

@@ -9,9 +9,12 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from factorize.corpus.framed import Ids
+from factorize.corpus.windows import Window
 from factorize.store.arrays import Arrays, Strings, bounds_of, pack_strings
 from factorize.store.documents import Count
 from factorize.store.folder import Folder
+from factorize.store.frames import Frames, frame_arrays
 from factorize.store.layout import Layout, shard_name
 
 MOST_ID = 1 << 24  # of a token; the largest vocabularies have a sixteenth of that
@@ -54,11 +57,12 @@ class Source:
         return f"{name}:{self.line}" if self.line else f"{name}[{self.row}]"
 
 
-def text_arrays(texts: Sequence[str], tokens: Sequence[np.ndarray], sources: Sequence[list[dict[str, Any]]]) -> Arrays:
-    """For each window: its text, its (tokens, 3) table of id, start and end, and its sources."""
+def text_arrays(windows: Sequence[Window], sources: Sequence[list[dict[str, Any]]]) -> Arrays:
+    """Return the arrays of a shard, from its windows and each one's sources."""
     return {
-        **pack_strings("text", texts),
-        "tokens": np.concatenate(tokens).astype(np.int32),
+        **pack_strings("text", (window.text for window in windows)),
+        "tokens": np.concatenate([window.tokens for window in windows]).astype(np.int32),
+        **frame_arrays([window.framed for window in windows]),
         **pack_strings("sources", (json.dumps(source) for window in sources for source in window)),
         "window_sources": bounds_of([len(window) for window in sources]),
     }
@@ -75,6 +79,7 @@ class TextShard:
             self._texts, self._sources = Strings(file, "text", windows), Strings(file, "sources")
             self._window_sources = file.bounds("window_sources", windows, len(self._sources), step=1).tolist()
             self.tokens = file.array("tokens", np.int32, (layout.tokens_in(shard), 3), 0)
+            self._frames = Frames(file, layout.lengths[layout.windows_of(shard)]) if "framed" in file.names() else None
             self._fault = file.fault
 
     def text(self, window: int) -> str:
@@ -83,6 +88,18 @@ class TextShard:
     def tokens_in(self, window: int) -> np.ndarray:
         start, end = self._layout.token_bounds[window : window + 2] - self.first_token
         return self.tokens[start:end]
+
+    def window(self, window: int) -> Window:
+        """Return a window without its offset, which is in its sources."""
+        framed = self._frames[window - self._first_window] if self._frames else None
+        return Window(self.text(window), 0, self.tokens_in(window), framed)
+
+    def about(self, window: int, token: int) -> tuple[str | None, str | None]:
+        """Return the role of a token of the run, and its name if it is a special one that the text does not spell."""
+        if self._frames is None or (framed := self._frames[window - self._first_window]) is None:
+            return None, None
+        position = framed.kept[token - self._layout.token_bounds[window]]
+        return framed.role_at(position), framed.added_at(position)
 
     def occurrences(self, window: int) -> int:
         return self._window_sources[window - self._first_window + 1] - self._window_sources[window - self._first_window]
@@ -101,12 +118,12 @@ def text_shards(folder: Folder, layout: Layout) -> Iterator[tuple[TextShard, np.
     return ((TextShard(folder, layout, shard), layout.windows_of(shard)) for shard in range(layout.shards))
 
 
-def read_token_ids(folder: Folder, layout: Layout, windows: np.ndarray) -> list[np.ndarray]:
+def read_token_ids(folder: Folder, layout: Layout, windows: np.ndarray) -> list[Ids]:
     """Of ascending windows."""
     ids = []
     for shard, places in layout.by_shard(windows):
         text = TextShard(folder, layout, shard)
-        ids += [text.tokens_in(window)[:, 0] for window in windows[places]]
+        ids += [text.window(window).ids for window in windows[places]]
     return ids
 
 

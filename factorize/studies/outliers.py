@@ -216,7 +216,7 @@ def _overall(subject: Subject, layers: list[OutlierLayer], shares: np.ndarray) -
     for dimension in sorted({d for layer in layers for d in layer.outlier_dimensions}, key=lambda d: (-shares[d], d)):
         carriers = None
         if subject.coder:
-            parts = np.square(subject.coder.dictionary.atoms[:, dimension])
+            parts = np.square(subject.coder.dictionary.unit_atoms[:, dimension])
             carriers = [Carrier(f, float(parts[f])) for f in np.argsort(-parts, kind="stable")[:3].tolist()]
         where = [layer.layer for layer in layers if dimension in layer.outlier_dimensions]
         found.append(OutlierDimension(dimension, where, float(shares[dimension]), carriers))

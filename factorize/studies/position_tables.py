@@ -57,7 +57,7 @@ class OtherModel(Displayed):
 
 
 def table_of(model: Transformer) -> np.ndarray | None:
-    table = model.backbone.position_table()
+    table = model.backbone.tower.position_table()
     return None if table is None else table[: min(model.max_window, _MOST_POSITIONS)].numpy()
 
 

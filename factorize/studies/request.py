@@ -14,6 +14,7 @@ from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import SampledWindow
 from factorize.corpus.sentences import Sentence, distinct, read_treebanks
 from factorize.errors import FactorizeError
+from factorize.model.cutting import Cutter
 from factorize.studies.parsed import with_trees
 from factorize.studies.subject import Subject
 
@@ -53,9 +54,8 @@ class Request:
         return bool(self.corpus.files) and all(kind(file) == "conllu" for file in self.corpus.files)
 
     def windows(self, subject: Subject) -> tuple[list[SampledWindow], np.ndarray]:
-        return sample_windows(
-            self.corpus, self.settings, subject.model, subject.window, self.plain_tokens, subject.seed
-        )
+        cutter = Cutter(subject.model, subject.window)
+        return sample_windows(self.corpus, self.settings, cutter, self.plain_tokens, subject.seed)
 
     def sentences(self, corpus: Corpus, column: str, every: bool = False) -> list[Sentence]:
         """Each distinct text once, or else `every` sentence."""

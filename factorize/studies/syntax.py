@@ -117,7 +117,7 @@ def _overlap(subject: Subject, found: list[Predictor]) -> Overlap | None:
         sense := [f for f in subject.reader.results(SENSE_FACTORS).read().get(0, []) if f < subject.reader.factors]
     ):
         subject.note("The overlap with sense factors is left out. `factorize study senses --run` finds those first.")
-    return overlap(subject.reader.dictionary.atoms, syntactic, sense) if sense and syntactic else None
+    return overlap(subject.reader.dictionary.unit_atoms, syntactic, sense) if sense and syntactic else None
 
 
 def _layers(split: Split, chain: Parse, parses: dict[int, Parse]) -> list[SyntaxLayer]:

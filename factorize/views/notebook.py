@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from factorize.analysis.contexts import Context, Located
+from factorize.analysis.contexts import Context, Located, spelled_out
 from factorize.analysis.explanation import ExplainedContext, Explanation
 from factorize.analysis.factors import Factor, WordFactor
-from factorize.analysis.info import RunInfo
+from factorize.analysis.info import RunInfo, codes_text
 from factorize.analysis.search import Match
 from factorize.corpus.words import trim
 from factorize.display import DisplayedList, as_html
@@ -92,15 +92,20 @@ def _weighed(weighed: Weighed) -> str:
 def _line(context: Located) -> str:
     if isinstance(context, ExplainedContext):
         return _weighed(context)
-    text, (start, end) = context.text, trim(context.text, context.start, context.end)
+    text, *span = spelled_out(context)
+    start, end = trim(text, *span)
     before = "…" * (start > 70) + text[max(0, start - 70) : start]
     after = text[end : end + 50] + "…" * (len(text) > end + 50)
     return f'<div dir="auto">{escape(before)}{_shaded(text[start:end], _RAISES, 1, True, "")}{escape(after)}</div>'
 
 
+def _origin(context: Located) -> str:
+    return context.source.place + (f", {context.role}" if context.role else "")
+
+
 def _context_table(contexts: Sequence[Context | Match]) -> str:
     rows = (
-        [f"{c.activation if isinstance(c, Context) else c.score:.2f}", c.layer, _line(c), _dim(_own(c.source.place))]
+        [f"{c.activation if isinstance(c, Context) else c.score:.2f}", c.layer, _line(c), _dim(_own(_origin(c)))]
         for c in contexts
     )
     return _table(["activation" if isinstance(contexts[0], Context) else "cosine", "layer", "context", "source"], rows)
@@ -136,7 +141,7 @@ def run_html(info: RunInfo, highlights: Sequence[Factor]) -> str:
         ["corpus", f"{info.tokens:,} tokens in {info.windows:,} windows"],
     ]
     if info.penalty is not None:
-        rows.append(["dictionary", f"{info.factors:,} factors, penalty {info.penalty:.3g}"])
+        rows.append(["dictionary", f"{info.factors:,} factors, {codes_text(info)}"])
     if (held := info.held_out) and held["fvu"] is not None:
         figures = "{l0:.1f} non-zeros leave {fvu:.3f} of the variance unexplained, or {fvu_refit:.3f} when refitted"
         rows.append(["held out", figures.format(**held)])

@@ -16,6 +16,7 @@ from factorize.store.reader import Reader
 from factorize.studies.pages import stored_studies
 from factorize.version import __version__
 
+_SETTINGS_SHOWN = ("normalize", "encoder", "steps", "contexts", "importance_k")
 _FILES_NAMED = 5
 _IMPORT = re.compile(r'^import (\{[^}]*}) from "\./([\w.]+)";', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async )?\w+ (\w+))", re.MULTILINE)
@@ -64,7 +65,7 @@ def about(reader: Reader) -> dict[str, Any]:
         "causal": manifest.model.causal,
         "files": [PurePath(file).name for file in corpus[:_FILES_NAMED]],
         "file_count": len(corpus),
-        "settings": {name: info.settings.get(name) for name in ("normalize", "steps", "contexts", "importance_k")},
+        "settings": {name: info.settings.get(name) for name in _SETTINGS_SHOWN},
     }
 
 

@@ -43,7 +43,8 @@ class _Excerpts:
             if at.end > first and at.start < last
         ]
         flat = [number for entry in fired for number in entry]
-        return [context.window, context.start, context.end, round(context.activation, 2), flat]
+        about = [context.role, context.added_token] if context.role or context.added_token else []
+        return [context.window, context.start, context.end, round(context.activation, 2), flat, *about]
 
     def windows(self) -> dict[int, list[Any]]:
         return {

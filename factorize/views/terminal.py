@@ -8,9 +8,9 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from factorize.analysis.contexts import Context, Located
+from factorize.analysis.contexts import Context, Located, spelled_out
 from factorize.analysis.factors import Factor, WordFactor
-from factorize.analysis.info import RunInfo
+from factorize.analysis.info import RunInfo, codes_text, import_text
 from factorize.analysis.search import Match
 from factorize.progress import duration_text, size_text
 from factorize.views.tables import activation_text, is_coloured, label_text, number_column, plain_table, position_mark
@@ -21,10 +21,17 @@ if TYPE_CHECKING:
 
 _NARROWEST_COLUMN = 36
 _SHARED_SHOWN = 3
+_ROLE_CELLS = 9
 
 
 def _line(console: Console, context: Located, cells: int) -> Text:
-    return in_context(context.text, context.start, context.end, cells, is_coloured(console))
+    """A token of a chat has its role in front."""
+    role = Text(printable(context.role)[:_ROLE_CELLS], "magenta") if context.role else Text()
+    if role:
+        role.truncate(_ROLE_CELLS if cells > 60 else 4, overflow="crop", pad=True)
+        role.append(" ")
+    line = in_context(*spelled_out(context), cells - role.cell_len, is_coloured(console))
+    return Text.assemble(role, line, no_wrap=True, overflow="crop")
 
 
 def _place(context: Located) -> Text:
@@ -132,11 +139,9 @@ def info_table(info: RunInfo) -> Table:
     }
     if info.penalty is not None:
         dead = "" if info.dead is None else f" ({info.dead:,} dead)"
-        rows["dictionary"] = (
-            f"{info.factors:,} factors{dead}, penalty {info.penalty:.4g}, normalize {info.settings['normalize']}"
-        )
+        rows["dictionary"] = f"{info.factors:,} factors{dead}, {codes_text(info)}"
     if info.imported:
-        rows["atoms"] = f"imported from {info.imported}; the codes are factorize's, not their encoder's"
+        rows["atoms"] = import_text(info)
     if info.held_out and info.held_out["fvu"] is not None:
         rows["held out"] = "{l0:.1f} non-zeros; variance unexplained {fvu:.3f}, refitted {fvu_refit:.3f}".format(
             **info.held_out

@@ -163,7 +163,7 @@ def evaluate(dictionary: Dictionary, sample: Sample, training: Sample, loss_toke
             means = {layer: covariance.mean.astype(np.float32) for layer, covariance in covariances.items()}
             advance = counter(report, "splice", asked.tokens, len(layers))
             losses = splice_sample(model, asked, dictionary, rebuilds, means, advance)
-    atoms = {"ours": dictionary.atoms, "random": random_atoms(*dictionary.atoms.shape)}
+    atoms = {"ours": dictionary.unit_atoms, "random": random_atoms(*dictionary.atoms.shape)}
     repeats = {name: nearest_cosines(rows) >= DUPLICATE for name, rows in atoms.items()}
     findings = _Findings(sums | trained, outliers, repeats, losses)
     return Evaluation(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from factorize.corpus.framed import Ids
 from factorize.dictionary.dictionary import Dictionary
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Losses:
 
 def spliced_losses(
     model: "Transformer",
-    windows: Sequence[np.ndarray],
+    windows: Sequence[Ids],
     dictionary: Dictionary,
     estimates: Estimates,
     advance: Callable[[int], None] = lambda _: None,
@@ -55,6 +56,6 @@ def spliced_losses(
                 rises[batch] = batch_loss.spliced(layer, states) - batch_loss.loss
             advance(int(lengths[batch].sum()))
 
-    for _ in model.in_batches(lengths, work, _BATCH_TOKENS):
+    for _ in model.in_batches(model.sizes(windows), work, _BATCH_TOKENS):
         pass
     return losses

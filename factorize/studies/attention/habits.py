@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from factorize.corpus.framed import kept_ids
 from factorize.model.attention import Attention, Input
 from factorize.model.loss import pose
 from factorize.progress import counter
@@ -113,8 +114,9 @@ class Habits:
         return jensen_shannon(columns, max(1, sum(part.shape[1] for part in parts)))
 
     def _posed(self, given: Input) -> tuple[Input, np.ndarray, np.ndarray]:
-        places, seen = np.delete(np.arange(len(given.ids)), given.between), given.ids.copy()
-        seen[places], asked, answers = pose(self._subject.model, given.ids[places])
+        places, seen = np.delete(np.arange(len(given.ids)), given.between), kept_ids(given.ids).copy()
+        masked, asked, answers = pose(self._subject.model, seen[places])
+        seen[places] = kept_ids(masked)
         return Input(seen, given.between), places[asked], answers
 
     def gradients(self) -> list[Gradients]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain, islice
 
-from factorize.analysis.links import MOST_TOKENS, drawable_tokens
+from factorize.analysis.links import MOST_TOKENS, drawable_window
 from factorize.corpus.sentences import Sentence
 from factorize.errors import FactorizeError
 from factorize.model.attention import Attention, Input
@@ -51,7 +51,7 @@ def conduct_attention(request: Request) -> AttentionStudy:
     subject = replace(subject, limit=attention.longest, window=min(subject.window, attention.longest))
     note_unparsed(subject, unparsed)
     if sentence is not None:
-        drawable_tokens(attention, sentence)  # a sentence that cannot be drawn is refused before the long work
+        drawable_window(attention, sentence)  # a sentence that cannot be drawn is refused before the long work
         if (mask := subject.model.tokenizer.mask_text) and mask in sentence:
             subject.note(f"{mask} in --sentence is read as ordinary text, as it is in a corpus.")
     inputs, texts = list[Input](), [one.text for one in given[:_LOOKED_AT]]

@@ -31,7 +31,7 @@ function line(context, { characters, start, end, draw }, flows) {
 }
 
 function whole(context, { characters, draw }) {
-  return h("p.window", { dir: "auto" }, context.cut?.[0] && "…", draw(0, characters.length), context.cut?.[1] && "…");
+  return h("p.window", { dir: "auto" }, context.cut?.[0] && "…", draw(0, Infinity), context.cut?.[1] && "…");
 }
 
 function weighed(context, tokens) {
@@ -87,7 +87,8 @@ export function contextList(run, contexts, { full = 1, flows = false, none = "No
     const own = { start: context.start, end: context.end, activation: context.score };
     const shading = shader(context, context.fired ?? [own], full);
     const value = h("span.value", fixed(context.activation ?? context.score, context.fired ? 1 : 2));
-    const row = h("details.context", h("summary.stop", value, line(context, shading, flows)));
+    const role = context.role && h("bdi.role", context.role);
+    const row = h("details.context", h("summary.stop", value, role, line(context, shading, flows)));
     row.addEventListener("toggle", () => row.append(opened(run, context, shading)), { once: true });
     return row;
   });

@@ -26,8 +26,10 @@ function tiles(about) {
     tile(
       "Dictionary",
       `${whole(factors)} factors`,
-      `penalty ${Number(penalty.toPrecision(3))}, normalised by ${settings.normalize}` +
-        (imported ? `; atoms from ${imported}, with factorize's codes and not their encoder's` : ""),
+      settings.encoder === "imported"
+        ? `an imported autoencoder${imported ? ` from ${imported}` : ""}, with its own activations`
+        : `penalty ${Number(penalty.toPrecision(3))}, normalised by ${settings.normalize}` +
+            (imported ? `; atoms from ${imported}, with factorize's codes and not their encoder's` : ""),
     ),
     held_out?.fvu == null
       ? tile("Held-out states", "none", "so the fit is not known")

@@ -6,7 +6,7 @@ export async function openSnapshot(encoded) {
   const data = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
   const [before, after] = data.margins;
 
-  function unpack([window, start, end, activation, flat]) {
+  function unpack([window, start, end, activation, flat, role, added_token]) {
     const [excerpt, offset, length, place] = data.windows[window];
     const first = Math.max(0, start - before);
     const fired = [];
@@ -16,7 +16,8 @@ export async function openSnapshot(encoded) {
     }
     const text = [...excerpt].slice(first - offset, end + after - offset).join("");
     const cut = [first > 0, end + after < length];
-    return { text, start: start - first, end: end - first, activation, fired, cut, source: { id: place } };
+    const source = { id: place };
+    return { text, start: start - first, end: end - first, activation, fired, cut, source, role, added_token };
   }
 
   return {

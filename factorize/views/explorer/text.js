@@ -56,5 +56,12 @@ export function shader(context, tokens, full) {
     }
     return nodes;
   }
-  return { characters, start, end, draw };
+
+  /** A special token that was put round the text covers none of it, so its name is drawn in its place. */
+  function drawWithAdded(from, to) {
+    if (start < from || start >= to) return draw(from, to);
+    const name = h("mark.raises", { style: { "--shade": 1 } }, visible(context.added_token));
+    return [...draw(from, start), name, ...draw(start, to)];
+  }
+  return { characters, start, end, draw: context.added_token ? drawWithAdded : draw };
 }

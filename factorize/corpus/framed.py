@@ -1,0 +1,80 @@
+"""A window as the model sees it: with its special tokens, and with a mark on each token whose state is kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+# The columns of a framed window's table. The first three are those of every table of tokens.
+ID, START, END, ROLE, SPECIAL, KEPT = range(6)
+COLUMNS = 6
+NO_ROLE = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Framed:
+    """Its length and its slices count the kept tokens alone, so it can stand where an array of their ids does."""
+
+    table: np.ndarray  # (positions, COLUMNS)
+    roles: tuple[str, ...] = ()  # the names that the column ROLE counts through
+    added: dict[int, str] = field(default_factory=dict)  # by id, the names of special tokens that cover no text
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The id at every position."""
+        return self.table[:, ID]
+
+    @property
+    def special(self) -> np.ndarray:
+        return self.table[:, SPECIAL] != 0
+
+    @property
+    def kept(self) -> np.ndarray:
+        """The positions of the kept tokens."""
+        return np.flatnonzero(self.table[:, KEPT])
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.table[:, KEPT]))
+
+    def positions_with(self, tokens: slice) -> np.ndarray:
+        """Return the positions that remain when all kept tokens but these are taken out."""
+        remaining = self.table[:, KEPT] == 0
+        remaining[self.kept[tokens]] = True
+        return np.flatnonzero(remaining)
+
+    def __getitem__(self, tokens: slice) -> "Framed":
+        return replace(self, table=self.table[self.positions_with(tokens)])
+
+    def changed(self, column: int, values: np.ndarray) -> "Framed":
+        """Return a copy with other values in one column."""
+        table = self.table.copy()
+        table[:, column] = values
+        return replace(self, table=table)
+
+    def role_at(self, position: int) -> str | None:
+        return None if (role := self.table[position, ROLE]) == NO_ROLE else self.roles[role]
+
+    def added_at(self, position: int) -> str | None:
+        """Return the name of a special token that was put round the text, and None for any other token."""
+        id, start, end = self.table[position, :ROLE].tolist()
+        return self.added.get(id) if start == end else None
+
+
+# What the model is given of a window. A bare array of ids gets the tokenizer's usual special tokens round it.
+Ids = np.ndarray | Framed
+
+
+def kept_ids(window: Ids) -> np.ndarray:
+    return window.ids[window.kept] if isinstance(window, Framed) else window
+
+
+def frame(tokens: np.ndarray, prefix: Sequence[int], suffix: Sequence[int]) -> Framed:
+    """Put special tokens round a table of tokens, which has the first columns or all. They cover no text."""
+    table = np.zeros((len(prefix) + len(tokens) + len(suffix), COLUMNS), np.int32)
+    inner = slice(len(prefix), len(prefix) + len(tokens))
+    table[:, ROLE], table[:, SPECIAL] = NO_ROLE, 1
+    table[inner, SPECIAL], table[inner, KEPT] = 0, 1
+    table[inner, : tokens.shape[1]] = tokens
+    table[: inner.start, ID], table[inner.stop :, ID] = prefix, suffix
+    table[inner.stop :, START] = table[inner.stop :, END] = table[:, END].max(initial=0)
+    return Framed(table)

@@ -1,0 +1,123 @@
+"""What the files round an autoencoder's weights say of it, in the layouts of SAELens, sparsify and Gemma Scope."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from factorize.errors import warn
+from factorize.formats.saelens import CONFIG, WEIGHTS
+from factorize.store.documents import read_document
+
+SPARSIFY_WEIGHTS = "sae.safetensors"
+GEMMA_SCOPE_WEIGHTS = ("params.npz", "params.safetensors")
+AVERAGE_NORM = "expected_average_only_in"  # SAELens's name for states that were scaled to a mean length of √width
+
+_BLOCK = re.compile(
+    r"(?:[\w.]+\.)?(?:encoder_blocks|blocks?|layers?|h)[._](?P<number>\d{1,3})"
+    r"(?:\.(?:hook_resid_post|hook_normalized_resid_post|hook_out|output)"
+    r"|(?P<before>\.(?:hook_resid_pre|hook_normalized_resid_pre|hook_in|input)))?"
+)
+_GEMMA_SCOPE = re.compile(r"gemma-scope-(?P<size>\d+b)-(?P<tuning>pt|it)-(?P<site>res|mlp|att|transcoders)")
+
+
+@dataclass(frozen=True)
+class Autoencoder:
+    """What is not said is None."""
+
+    site: str | None = None  # the place in the model that it reads, by its authors' name
+    model: str | None = None
+    architecture: str | None = None  # by SAELens's name, where SAELens has one
+    k: int | None = None
+    is_transcoder: bool = False
+    subtracts_bias: bool = True  # whether the decoder's bias is taken from a state before it is encoded
+    rescales: bool = False  # whether activations count in units of the atoms' lengths
+    normalization: str = "none"
+    norm_factor: float | None = None  # by which AVERAGE_NORM multiplied the states
+    is_centred: bool | None = None  # TransformerLens's center_writing_weights
+    is_early: bool = False  # whether it is from the time when SAELens centred the states and did not say so
+
+    @property
+    def layer(self) -> int | None:
+        """The layer that it reads, or None if its states are not those between blocks."""
+        found = None if self.is_transcoder else _BLOCK.fullmatch(self.site or "")
+        return None if found is None else int(found["number"]) + (found["before"] is None)
+
+
+def _table(path: Path) -> dict[str, Any]:
+    return dict(read_document(path)) if path.is_file() else {}
+
+
+def _count(value: Any) -> int | None:
+    return value if isinstance(value, int) and value > 0 else None
+
+
+def _saelens(path: Path) -> Autoencoder:
+    """Before version 6 the config was flat, and named TopK as an activation function."""
+    config = _table(path.with_name(CONFIG))
+    config |= config.get("metadata") or {}
+    function = config.get("activation_fn_str") or config.get("activation_fn") or "relu"
+    arguments, architecture = dict(config.get("activation_fn_kwargs") or {}), config.get("architecture", "standard")
+    if function != "relu" and architecture in ("standard", "topk"):
+        architecture = "abstopk" if arguments.get("signed") else function
+    normalization = config.get("normalize_activations") or "none"
+    scaler = _table(path.with_name("activation_scaler.json"))  # a checkpoint of its training has one
+    return Autoencoder(
+        site=config.get("hook_name") or config.get("hook_point"),
+        model=config.get("model_name"),
+        architecture=str(architecture),
+        k=_count(config.get("k") or arguments.get("k") or config.get("max_iterations")),
+        is_transcoder="transcoder" in str(architecture),
+        subtracts_bias=bool(config.get("apply_b_dec_to_input", True)),
+        rescales=bool(config.get("rescale_acts_by_decoder_norm")),
+        normalization=AVERAGE_NORM if normalization is True else str(normalization),
+        norm_factor=scaler.get("scaling_factor") or config.get("norm_scaling_factor"),
+        is_centred=dict(config.get("model_from_pretrained_kwargs") or {}).get("center_writing_weights"),
+        is_early="hook_point" in config,
+    )
+
+
+def _sparsify(path: Path) -> Autoencoder:
+    """It names the place that it reads by the folder's name alone, and the model in the folder above."""
+    config, folder = _table(path.with_name(CONFIG)), path.absolute().parent
+    unusual = [name for name in ("signed", "skip_connection") if config.get(name)]
+    return Autoencoder(
+        site=folder.name if re.search(r"\.\d|^layers_\d|^embed_", folder.name) else None,
+        model=_table(folder.with_name("config.json")).get("model"),
+        architecture=unusual[0] if unusual else str(config.get("activation", "topk")),
+        k=_count(config.get("k")),
+        is_transcoder=bool(config.get("transcode")),
+    )
+
+
+def _gemma_scope(path: Path) -> Autoencoder:
+    """Its `layer_N` is the output of the block that is numbered N from 0. The first release has no config."""
+    found = Autoencoder(architecture="jumprelu", subtracts_bias=False)
+    if "hf_hook_point_in" in (config := _table(path.with_name("config.json"))):
+        site, architecture = config["hf_hook_point_in"], str(config.get("architecture", "jump_relu")).replace("_", "")
+        is_transcoder = config.get("hf_hook_point_out") not in (None, site)
+        return replace(
+            found, site=site, model=config.get("model_name"), architecture=architecture, is_transcoder=is_transcoder
+        )
+    folders = path.absolute().parent.parts[-3:]  # such as layer_12/width_16k/average_l0_82
+    place = next((name for name in folders[::-1] if re.fullmatch(r"layer_\d+(_width.*)?|embedding", name)), None)
+    if place is None or place == "embedding":
+        return replace(found, site=place)
+    block, release = f"blocks.{place.split('_')[1]}", _GEMMA_SCOPE.search(str(path.absolute()))
+    if release is None:
+        warn(
+            f"The path {path} does not name its Gemma Scope release, so the autoencoder is taken to be one of the "
+            "residual stream. One of an MLP or of attention would give meaningless factors."
+        )
+        return replace(found, site=f"{block}.hook_resid_post")
+    site = f"{block}.hook_resid_post" if release["site"] == "res" else f"{block}.{release['site']}"
+    return replace(found, site=site, model=f"gemma-2-{release['size']}" + "-it" * (release["tuning"] == "it"))
+
+
+def describe_autoencoder(path: Path) -> Autoencoder:
+    """`path` is the file of weights."""
+    if path.name in GEMMA_SCOPE_WEIGHTS:
+        return _gemma_scope(path)
+    if path.name not in (WEIGHTS, SPARSIFY_WEIGHTS) or not path.with_name(CONFIG).exists():
+        return Autoencoder()
+    return _saelens(path) if path.name == WEIGHTS else _sparsify(path)

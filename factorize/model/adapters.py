@@ -1,0 +1,79 @@
+"""LoRA and other adapters of the peft library: one in a folder, or one on a model that the user has loaded."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from factorize.errors import FactorizeError
+
+_PEFT_PREFIX = "base_model.model."
+
+
+def _check_kind(config: Any, name: str) -> None:
+    if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+        raise FactorizeError(
+            f"The adapter {name} ({config.peft_type.value}) works on the model's input, not on its weights alone, so "
+            "its states cannot be read rightly. Use a LoRA adapter, or the base model."
+        )
+
+
+def read_adapter_config(folder: Path, name: str) -> Any:
+    from peft import PeftConfig
+
+    config = PeftConfig.from_pretrained(str(folder))
+    _check_kind(config, name)
+    if not config.base_model_name_or_path:
+        raise FactorizeError(
+            f"The adapter {name} does not say which model it adapts. Set base_model_name_or_path in its "
+            "adapter_config.json."
+        )
+    return config
+
+
+def apply_adapter(model: Any, config: Any, weights: dict[str, Any], name: str, is_used: Callable[[str], bool]) -> bool:
+    """Put an adapter's `weights` into a model, and return whether all of them had a place.
+
+    peft only warns when weights are left over, as all are if the adapter was trained under another head. Here that is
+    refused for the weights that bear on states, whose names in `model` make `is_used` true.
+    """
+    from peft import get_peft_model, set_peft_model_state_dict
+
+    parts, prefix = dict(model.named_children()), f"{model.base_model_prefix}."
+
+    def renamed(key: str) -> str:
+        """Add or drop the body's name, if only one of the adapter and the model has a head."""
+        key = key.removeprefix(_PEFT_PREFIX)
+        if key.split(".")[0] in parts:
+            return key
+        return (
+            prefix + key if key.split(".")[0] in dict(model.base_model.named_children()) else key.removeprefix(prefix)
+        )
+
+    config.task_type, config.inference_mode = None, True
+    # A classifier that was trained with the adapter has no place in a model without one.
+    saved = [kept for kept in config.modules_to_save or () if any(n.endswith(kept) for n, _ in model.named_modules())]
+    config.modules_to_save = saved or None
+    adapted = get_peft_model(model, config)
+    report: Any = set_peft_model_state_dict(
+        adapted, {_PEFT_PREFIX + renamed(key): value for key, value in weights.items()}
+    )
+    left_over = [key.removeprefix(_PEFT_PREFIX) for key in report.unexpected_keys]
+    unfilled = [key.removeprefix(_PEFT_PREFIX) for key in report.missing_keys if ".default" in key]
+    if faulty := [key for key in (*unfilled, *left_over) if is_used(key)]:
+        raise FactorizeError(
+            f"The adapter {name} does not fit its base model {config.base_model_name_or_path}: {len(faulty)} weights, "
+            f"such as {faulty[0]}, are missing or have no place. Check its adapter_config.json."
+        )
+    # Merging would round quantised weights again, and cannot reach offloaded ones.
+    if not getattr(model, "is_quantized", False) and not any(tensor.is_meta for tensor in model.parameters()):
+        adapted.merge_and_unload()
+    return not (unfilled or left_over)
+
+
+def without_wrapper(model: Any) -> Any:
+    """Return the transformers model inside a compiled model or a `PeftModel`, with any adapters in place."""
+    model = getattr(model, "_orig_mod", model)
+    if not hasattr(type(model), "get_base_model"):
+        return model
+    _check_kind(model.active_peft_config, type(model).__name__)
+    return model.get_base_model()

@@ -1,0 +1,98 @@
+"""A chat as the text that the model's own template makes of it, and the place of each message in that text.
+
+Templates say nothing of where they put a message. So the chat is rendered a second time, with a mark at the end of
+each message. Marks at the start would not do, since some templates drop the reasoning that a message begins with.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from factorize.corpus.chats import Chat
+from factorize.corpus.passages import valid_text
+from factorize.errors import FactorizeError, first_line
+
+_MARK = "QZJ{}XKV"  # of letters and digits alone, so that no filter of a template changes it
+_MARKS = re.compile(_MARK.format(r"(\d+)"))
+
+
+@dataclass(frozen=True)
+class Rendered:
+    text: str
+    spans: list[tuple[int, int, str]]  # start, end and role of each text of a message that was found
+    lost: list[str]  # the roles of the messages that were not
+
+
+def _texts(content: str | list[dict[str, str]]) -> list[str]:
+    return [content] if isinstance(content, str) else [part["text"] for part in content]
+
+
+def _as_string(content: Any) -> str:
+    return "".join(_texts(content))
+
+
+def _as_parts(content: Any) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text} for text in _texts(content)]
+
+
+def _common_end(text: str, other: str) -> int:
+    """Return the length of the longest end that two strings share."""
+    pairs = enumerate(zip(reversed(text), reversed(other), strict=False))
+    return next((length for length, (ours, theirs) in pairs if ours != theirs), min(len(text), len(other)))
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+
+    @property
+    def exists(self) -> bool:
+        return bool(getattr(self._tokenizer, "chat_template", None))
+
+    def _apply(self, chat: Chat, contents: list[Any]) -> str:
+        messages = [{**message, "content": content} for message, content in zip(chat.messages, contents, strict=True)]
+        return self._tokenizer.apply_chat_template(messages, tools=chat.tools, tokenize=False)
+
+    def _render(self, chat: Chat, form: Callable[[Any], Any]) -> Rendered:
+        contents, said = [form(message["content"]) for message in chat.messages], list[tuple[str, str]]()
+
+        def marked(text: str, role: str) -> str:
+            """The mark goes before any space at the end, which a template may trim."""
+            if not text.strip():
+                return text
+            said.append((text.strip(), role))
+            return text.rstrip() + _MARK.format(len(said) - 1) + text[len(text.rstrip()) :]
+
+        with_marks = [
+            marked(content, role)
+            if isinstance(content, str)
+            else [{**part, "text": marked(part["text"], role)} for part in content]
+            for content, role in zip(contents, chat.roles, strict=True)
+        ]
+        text, parts = self._apply(chat, contents), _MARKS.split(self._apply(chat, with_marks))
+        if any(isinstance(content, list) and content and str(content) in text for content in contents):
+            raise TypeError("the template prints a list of parts as Python does")
+        spans, found, end = [], set(), 0
+        for before, number in zip(parts[::2], parts[1::2], strict=False) if "".join(parts[::2]) == text else ():
+            (content, role), end = said[int(number)], end + len(before)
+            spans.append((end - _common_end(before, content), end, role))
+            found.add(int(number))
+        lost = [role for number, (_, role) in enumerate(said) if number not in found]
+        return Rendered(valid_text(text), spans, lost)
+
+    def render(self, chat: Chat, where: str) -> Rendered:
+        """Some templates take only strings and some only lists of parts. A chat is given in the form that works."""
+        results, errors = [], []
+        for form in (lambda content: content, _as_string, _as_parts):
+            try:
+                results.append(self._render(chat, form))
+            except Exception as error:  # a template may raise anything
+                errors.append(error)
+            if results and not results[-1].lost:
+                break
+        if not results:
+            raise FactorizeError(
+                f"The model's chat template refuses {where}: {first_line(errors[1])} Mend that chat, or leave it out."
+            )
+        return min(results, key=lambda rendered: len(rendered.lost))

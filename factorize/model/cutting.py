@@ -1,0 +1,149 @@
+"""Passages to the windows that one model sees: plain text, text with special tokens in it, and chats.
+
+Plain text is cut as text, by `corpus.windows`. The other two are tokenized whole and cut between tokens, so that
+their ids are exactly those of the model's own tokenizer and chat template.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from factorize.config import Settings
+from factorize.corpus.chats import MOST_CHAT_CHARACTERS, TEMPLATE_ROLE
+from factorize.corpus.framed import END, ID, KEPT, ROLE, SPECIAL, START, Framed, frame
+from factorize.corpus.passages import Passage, valid_text
+from factorize.corpus.reading import read_strings
+from factorize.corpus.windows import Window, cut_passages, end_of_window
+from factorize.errors import FactorizeError, warn
+
+if TYPE_CHECKING:
+    from factorize.model.transformer import Transformer
+
+Cut = Iterator[tuple[Passage, Iterable[Window]]]
+
+
+@dataclass(frozen=True)
+class Cutter:
+    model: "Transformer"
+    window: int  # the most tokens that the model sees at once, special ones included
+    obeys_special: bool = False  # whether a special token that a text spells is read as that token
+    roles: list[str] | None = None  # whose tokens are kept of a chat; by default everyone's
+    special_states: bool = False
+
+    @classmethod
+    def under(cls, settings: Settings, model: "Transformer") -> "Cutter":
+        assert settings.window
+        return cls(model, settings.window, settings.special_tokens == "model", settings.roles, settings.special_states)
+
+    @property
+    def room(self) -> int:
+        return self.window - self.model.special_tokens
+
+    def texts(self, texts: Iterable[Any]) -> list[tuple[int, Window]]:
+        """Return the windows of strings or chats, each with its text's number."""
+        passages = (replace(passage, text=valid_text(passage.text)) for passage in read_strings(texts))
+        return [(passage.row, window) for passage, windows in self.passages(passages) for window in windows]
+
+    def passages(self, passages: Iterable[Passage]) -> Cut:
+        """Stream the passages, each with those of its windows that keep a token."""
+        for is_plain, group in groupby(passages, self._is_plain):
+            if is_plain:
+                for passage, windows in cut_passages(group, self.model.tokenizer, self.room):
+                    yield passage, map(self._with_special_states, windows) if self.special_states else windows
+            else:
+                for passage in group:
+                    yield passage, (window for window in self._exact_windows(passage) if len(window.tokens))
+
+    def tokens(self, text: str) -> np.ndarray:
+        """Return the table (tokens, 3) of a whole text, however long it is."""
+        return self.model.tokenizer([text], self.obeys_special)[0]
+
+    def whole(self, text: str, table: np.ndarray) -> Framed:
+        """Frame a table of a text's tokens as one window in which all are kept, the special ones too."""
+        tokenizer = self.model.tokenizer
+        if not self.obeys_special:
+            return frame(table, tokenizer.prefix, tokenizer.suffix)
+        return frame(self._tokens(text, table).table, *tokenizer.frame_for(table))
+
+    def _is_plain(self, passage: Passage) -> bool:
+        return not passage.chat and not (self.obeys_special and self.model.tokenizer.special_in(passage.text))
+
+    def _with_special_states(self, window: Window) -> Window:
+        framed = frame(window.tokens, self.model.tokenizer.prefix, self.model.tokenizer.suffix)
+        return self._window(window.text, window.offset, framed)
+
+    def _window(self, text: str, offset: int, framed: Framed) -> Window:
+        """Choose the tokens to keep, and name the special ones that the text does not spell."""
+        table = framed.table
+        kept = ~framed.special | self.special_states
+        if self.roles and framed.roles:
+            kept &= np.isin(table[:, ROLE], [at for at, role in enumerate(framed.roles) if role in self.roles])
+        added = table[framed.special & (table[:, START] == table[:, END]), ID].tolist()
+        names = {id: self.model.tokenizer.piece(id) for id in added}
+        return Window.of(text, offset, replace(framed.changed(KEPT, kept), added=names))
+
+    def _tokens(self, text: str, table: np.ndarray) -> Framed:
+        return frame(table, [], []).changed(SPECIAL, self.model.tokenizer.are_special(text, table))
+
+    def _exact_windows(self, passage: Passage) -> Iterator[Window]:
+        tokenizer, text = self.model.tokenizer, passage.text
+        if passage.chat:
+            yield from self._slices(*self._chat(passage), is_chat=True)
+        elif len(text) <= MOST_CHAT_CHARACTERS:
+            yield from self._slices(text, self._tokens(text, self.tokens(text)), is_chat=False)
+        else:  # too long to be tokenized whole
+            for part in next(cut_passages([passage], partial(tokenizer, obeying=True), self.room))[1]:
+                yield self._window(part.text, part.offset, self.whole(part.text, part.tokens))
+
+    def _chat(self, passage: Passage) -> tuple[str, Framed]:
+        """Return a chat's text, and its tokens with their roles."""
+        tokenizer, name = self.model.tokenizer, self.model.name
+        assert passage.chat
+        if not tokenizer.template.exists:
+            raise FactorizeError(
+                f"{passage.place} is a chat, and {name} has no chat template. Use a chat model (its name often ends in "
+                "Instruct or it), or choose a column of plain text with --text-column."
+            )
+        rendered = tokenizer.template.render(passage.chat, passage.place)
+        if rendered.lost and not rendered.spans:
+            raise FactorizeError(
+                f"The messages of {passage.place} are not in the text that the chat template of {name} makes of them. "
+                f"Check that the template knows their roles: {', '.join(dict.fromkeys(rendered.lost))}."
+            )
+        for role in dict.fromkeys(rendered.lost):
+            warn(
+                f"The chat template of {name} leaves out some messages of the role {role!r}. The model never sees them."
+            )
+        tokens = self._tokens(rendered.text, tokenizer([rendered.text], obeying=True)[0])
+        names = tuple(dict.fromkeys([TEMPLATE_ROLE, *(role for _, _, role in rendered.spans)]))
+        starts, ends = (np.maximum.accumulate(tokens.table[:, column]) for column in (START, END))
+        roles = np.zeros(len(starts), int)
+        for start, end, role in rendered.spans:
+            roles[np.searchsorted(ends, start, "right") : np.searchsorted(starts, end)] = names.index(role)
+        if (tokens.special & (roles > 0)).any():
+            warn("Some messages spell a special token. The model reads it as that token, as it does in a real chat.")
+        return rendered.text, replace(tokens.changed(ROLE, roles), roles=names)
+
+    def _slices(self, text: str, tokens: Framed, is_chat: bool) -> Iterator[Window]:
+        """A chat's first window has what its template gave it, and no more. Later ones begin as plain text does."""
+        tokenizer, table, first = self.model.tokenizer, tokens.table, 0
+        while first < len(table):
+            rest = table[first:]
+            prefix, suffix = ([], []) if is_chat and not first else tokenizer.frame_for(rest, is_start=not first)
+            count = len(rest)
+            if len(prefix) + count + len(suffix) > self.window:
+                count, suffix = end_of_window(text, rest, self.room), tokenizer.suffix
+                if is_chat:
+                    warn(
+                        f"Some chats have more than {self.window:,} tokens, and are cut into windows. In a later "
+                        "window the model does not see how the chat began; a larger --window avoids that."
+                    )
+            part = rest[:count].copy()
+            start, end = int(part[:, START].min()) if first else 0, int(part[:, END].max())
+            part[:, [START, END]] -= start
+            yield self._window(text[start:end], start, replace(frame(part, prefix, suffix), roles=tokens.roles))
+            first += count

@@ -1,0 +1,45 @@
+"""Watching a new run's passages go by, for what its settings would read otherwise than the user means."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from factorize.config import Settings
+from factorize.corpus.chats import TEMPLATE_ROLE
+from factorize.corpus.passages import Passage
+from factorize.errors import FactorizeError, warn
+
+if TYPE_CHECKING:
+    from factorize.model.tokenizer import Tokenizer
+
+
+def _check_roles(asked: list[str], found: set[str]) -> None:
+    if absent := [role for role in asked if role not in found]:
+        message = (
+            f"--roles names {absent[0]!r}, and no message has that role. The roles are: {', '.join(sorted(found))}."
+        )
+        if len(absent) == len(asked):
+            raise FactorizeError(message)
+        warn(message)
+
+
+def screen(passages: Iterable[Passage], settings: Settings, tokenizer: "Tokenizer") -> Iterator[Passage]:
+    roles, is_hinted = {TEMPLATE_ROLE}, settings.special_tokens == "model"
+    for passage in passages:
+        if passage.chat:
+            if settings.special_tokens != "model":
+                raise FactorizeError(f"{passage.place} is a chat, which needs --special-tokens model.")
+            roles.update(passage.chat.roles)
+        elif settings.roles:
+            raise FactorizeError(
+                f"--roles chooses among the messages of chats, and {passage.place} is plain text. Give rows with "
+                "`messages`, or leave --roles out."
+            )
+        elif not is_hinted and (token := tokenizer.special_in(passage.text)):
+            is_hinted = True
+            warn(
+                f"{passage.place} holds {token}, one of the model's special tokens, and it is read as ordinary "
+                "characters. If the model should see it as that token, as in a chat, add --special-tokens model."
+            )
+        yield passage
+    if len(roles) > 1:
+        _check_roles(settings.roles or [], roles)
