@@ -59,7 +59,7 @@ READ = {
 }
 # And those that are refused, each with words of the cause.
 REFUSED = {
-    "gemma3n_text": "one state for each token",
+    "gemma3n_text": "several streams",
     "albert": "one block for each layer",
     "funnel": "not what it gives as its hidden_states",
     "cpmant": "cannot be read rightly",

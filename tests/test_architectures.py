@@ -120,6 +120,11 @@ def test_a_faded_token_is_the_blank_one_where_embeddings_are_not_all_that_ids_gi
     np.testing.assert_allclose(blended_states(model, ids, 5, presence, 3), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["xlnet", "paligemma", "blip"])
+def test_a_head_that_needs_more_than_the_states_of_a_text_is_not_used(kind):
+    assert not has_head(adopt_model(architectures.make(kind)))
+
+
 def test_a_model_that_sees_masked_tokens_is_not_shown_spans():
     with pytest.raises(FactorizeError, match="masked out still reach"):
         SpanReader(adopt_model(architectures.make("fnet")))

@@ -125,7 +125,10 @@ def test_special_tokens_have_no_states_by_default_and_windows_without_stored_sta
 def test_every_way_to_save_the_same_chats_gives_the_same_run(chat_run, tmp_path):
     names = {"user": "human", "assistant": "GPT"}
     shared = [{"conversations": [{"from": names[m["role"]], "value": m["content"]} for m in chat]} for chat in CHATS]
-    parts = [[{**m, "content": [{"type": "text", "text": m["content"]}]} for m in chat] for chat in CHATS]
+    parts = [
+        [{"Role": m["role"].title(), "content": [{"type": "text", "text": m["content"]}]} for m in chat]
+        for chat in CHATS
+    ]
     table = pd.DataFrame({"prompt": "x", "Messages": [[{**m, "tool_calls": None} for m in chat] for chat in CHATS]})
     table.to_parquet(tmp_path / "a.parquet")
     sources = [

@@ -12,6 +12,7 @@ BESIDE_A_CHAT = ("system", "tools")  # the other columns of a row that its templ
 TEMPLATE_ROLE = "template"  # of the tokens that a chat template puts round the messages
 MOST_CHAT_CHARACTERS = 2_000_000  # a chat is tokenized whole, at hundreds of bytes for each character
 
+_USUAL_ROLES = ("system", "user", "assistant", "tool")
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant"}
 
 
@@ -28,13 +29,22 @@ class Chat:
         return [message["role"].strip().lower() for message in self.messages]
 
     def as_json(self) -> str:
-        return json.dumps([self.messages, self.tools], ensure_ascii=False, default=str)
+        return json.dumps([self.messages, self.tools], ensure_ascii=False, sort_keys=True, default=str)
 
 
 def is_chat(value: Any) -> bool:
     """Say whether a cell holds a list of messages. pandas gives such a list as an array."""
     is_list = isinstance(value, list | tuple) or getattr(value, "ndim", None) == 1
     return is_list and all(isinstance(message, Mapping) for message in value)
+
+
+def _is_text(part: Mapping[str, Any]) -> bool:
+    text = part.get("text")
+    return (
+        isinstance(text, str)
+        if part.get("type") is None
+        else "text" in str(part["type"]) and isinstance(text, str | None)
+    )
 
 
 def _content(content: Any, where: str) -> str | list[dict[str, str]]:
@@ -44,16 +54,17 @@ def _content(content: Any, where: str) -> str | list[dict[str, str]]:
         raise FactorizeError(
             f"{where} has a content of type {type(content).__name__}. Give a string or a list of parts."
         )
-    if others := [part.get("type") for part in content if not isinstance(part.get("text"), str)]:
+    if others := [part.get("type") for part in content if not _is_text(part)]:
         raise FactorizeError(
             f"{where} has a part of the type {others[0]!r}, and only text can be read. The states of the text would "
             "not be right without that part, so leave such chats out."
         )
-    return [{"type": "text", "text": part["text"]} for part in content]
+    return [{"type": "text", "text": part.get("text") or ""} for part in content]
 
 
 def _message(given: Mapping[str, Any], where: str) -> dict[str, Any]:
     # Parquet gives every message the keys of all, and a template takes an empty `tool_calls` for a real one.
+    given = {str(key).lower(): value for key, value in given.items()}
     message = {key: value for key, value in given.items() if value is not None}
     if "role" not in message and isinstance(speaker := message.pop("from", None), str):
         message["role"] = _SHAREGPT_ROLES.get(speaker.lower(), speaker.lower())
@@ -62,6 +73,8 @@ def _message(given: Mapping[str, Any], where: str) -> dict[str, Any]:
         raise FactorizeError(f"{where} needs `role` and `content`, or ShareGPT's `from` and `value`. It has neither.")
     if not isinstance(message.get("role"), str) or not message["role"].strip():
         raise FactorizeError(f"{where} has no `role`, such as user or assistant. Give it one.")
+    if (role := message["role"].strip().lower()) in _USUAL_ROLES:  # which templates know in this spelling alone
+        message["role"] = role
     return {**message, "content": _content(message.get("content"), where)}
 
 

@@ -92,7 +92,8 @@ class Backbone:
         """
         whole = inner.transpose(0, 1) if self.length_first and inner.ndim == 3 else inner
         if whole.ndim != 3 or len(whole) != shape[0] or whole.shape[1] < shape[1]:
-            raise ShapeError(f"the shape {tuple(inner.shape)} for {shape[0]} text(s) of {shape[1]} tokens")
+            kind = "several streams, in " if inner.ndim > 3 else ""
+            raise ShapeError(f"{kind}the shape {tuple(inner.shape)} for {shape[0]} text(s) of {shape[1]} tokens")
         is_padded = whole.shape[1] > shape[1]
         if (changed := hook(whole[:, : shape[1]] if is_padded else whole)) is None:
             return None

@@ -22,9 +22,19 @@ def no_folder(name: str) -> FactorizeError:
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
     """transformers raises an OSError for nearly everything, with the real cause behind it."""
-    while error is not None:
+    seen: list[BaseException] = []
+    while error is not None and error not in seen:
+        seen.append(error)
         yield error
         error = error.__cause__ or error.__context__
+
+
+def _kinds(error: BaseException) -> set[str]:
+    return {kind.__name__ for cause in _chain(error) for kind in type(cause).__mro__}
+
+
+def is_offline(error: BaseException) -> bool:
+    return not _kinds(error).isdisjoint(_NO_NETWORK)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -45,8 +55,7 @@ def too_little_memory(name: str, dtype: str, detail: str = "") -> FactorizeError
 
 
 def explain_failure(error: Exception, name: str, revision: str | None, dtype: str) -> FactorizeError:
-    kinds = {kind.__name__ for cause in _chain(error) for kind in type(cause).__mro__}
-    folder = Path(name)
+    kinds, folder = _kinds(error), Path(name)
     if is_out_of_memory(error):
         return too_little_memory(name, dtype)
     if "GatedRepoError" in kinds:
@@ -64,7 +73,7 @@ def explain_failure(error: Exception, name: str, revision: str | None, dtype: st
             f"Cannot load the model {name!r}: the Hub has none of that name, and there is no such folder. Check the "
             "name (as in google-bert/bert-base-uncased). For a private model, sign in with `hf auth login`."
         )
-    if kinds & set(_NO_NETWORK):
+    if is_offline(error):
         return FactorizeError(
             f"The Hub cannot be reached, and the model {name!r} is not in this machine's cache. Check the network and "
             f"HF_HUB_OFFLINE; or fetch it elsewhere with `hf download {name} --local-dir DIR`, and give --model DIR."

@@ -14,7 +14,7 @@ from factorize.devices import choose_device
 from factorize.errors import FactorizeError, warn
 from factorize.model import adapters
 from factorize.model.hash_cache import files_key
-from factorize.model.load_errors import explain_failure, is_out_of_memory, no_folder, too_little_memory
+from factorize.model.load_errors import explain_failure, is_offline, is_out_of_memory, no_folder, too_little_memory
 from factorize.model.tower import body_of, text_part
 from factorize.model.transformer import Origin, Transformer
 from factorize.store.results import cache_folder
@@ -71,9 +71,14 @@ def _locate(name: str, revision: str | None) -> _Checkpoint:
         return _Checkpoint(str(folder.resolve()), None, folder.resolve(), is_adapter)
     if folder.is_absolute() or folder.is_file() or name.startswith((".", "~")):
         raise no_folder(name)
-    config = cached_file(name, "config.json", revision=revision, _raise_exceptions_for_missing_entries=False)
-    found = Path(config or cached_file(name, _ADAPTER_CONFIG, revision=revision))
-    return _Checkpoint(name, found.parent.name, found.parent, config is None)
+    try:
+        found = Path(cached_file(name, "config.json", revision=revision))
+    except OSError as error:
+        try:
+            found = Path(cached_file(name, _ADAPTER_CONFIG, revision=revision, local_files_only=is_offline(error)))
+        except OSError:
+            raise error from error.__cause__
+    return _Checkpoint(name, found.parent.name, found.parent, found.name == _ADAPTER_CONFIG)
 
 
 def _loader(config: Any) -> Any:

@@ -136,6 +136,17 @@ class Trials:
 
         return "any" if agrees(longest) else "equal lengths" if agrees(short) else "none"
 
+    def runs_in(self, whole: Any) -> bool:
+        """Say whether a model with a head gives its backbone these same states. BLIP's needs an image."""
+        inputs, found = self.inputs(self.length), list[Tensor]()
+        expected, hooks = self.states(inputs)[-1], {self.depth: lambda states: found.append(states.clone())}
+        try:
+            with self.backbone.hooked(hooks, inputs["input_ids"].shape, whole):
+                whole(**self.backbone.on_device(inputs))
+        except (TypeError, ValueError, AttributeError):
+            return False
+        return len(found) == 1 and distance(found[0], expected) <= self.rounding
+
     def can_skip(self, blocks: int) -> bool:
         """Say whether the first blocks' outputs can be used again. Gemma 4's later blocks also need their keys."""
         inputs, outputs = self.inputs(self.length), list[Any]()

@@ -52,7 +52,8 @@ def _predicts_words(model: Any, causal: bool) -> bool:
         return False
     name = type(model).__name__
     # XLNet's head needs a second stream of states, and an embedding model's may be that of the decoder that it was.
-    is_for_next_tokens = name in known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
+    generating = (known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, known.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES)
+    is_for_next_tokens = any(name in names.values() for names in generating)
     return causal or not is_for_next_tokens or name in known.MODEL_FOR_MASKED_LM_MAPPING_NAMES.values()
 
 
@@ -71,8 +72,7 @@ class Transformer:
         tower = self.backbone.tower
         self.depth, self.causal = len(tower.blocks), self.trials.is_causal()
         self.width = self.backbone.states(0, **self.trials.inputs(self.trials.length)).shape[2]
-        # The model with its output head, or None if it has none.
-        self.whole: Any = model if has_head and _predicts_words(model, self.causal) else None
+        self._with_head = model if has_head and _predicts_words(model, self.causal) else None
         self.tokenizer = Tokenizer(tokenizer, self.causal)
         self.special_tokens = len(self.tokenizer.prefix) + len(self.tokenizer.suffix)
         # An unset `model_max_length` is 1e30.
@@ -90,6 +90,11 @@ class Transformer:
         content = weights, self.tokenizer.fingerprint(), material_config(tower)
         sizes = self.depth, self.width, self.causal
         return ModelIdentity(origin.name, origin.commit, *content, *sizes, places, origin.base)
+
+    @cached_property
+    def whole(self) -> Any:
+        """The model with its output head, or None if it has none that predicts words from these states alone."""
+        return self._with_head if self._with_head is not None and self.trials.runs_in(self._with_head) else None
 
     def framed(self, window: Ids) -> Framed:
         """Return all that the model sees of a window."""

@@ -94,6 +94,5 @@ def test_imported_activations_are_those_of_saelens_and_sparsify(python, saved, t
     for name in (name for name in found if " " not in name):
         options = {"model": saved("gpt2"), "encoder": "imported", "norm_scaling_factor": {"scaled": 2.5}.get(name)}
         run = factorize.import_dictionary(tmp_path / name, out=tmp_path / f"run-{name}", texts=texts, **options)
-        print(name, np.abs(run.codes(2).toarray() - found[name]).max())
         np.testing.assert_allclose(run.codes(2).toarray(), found[name], atol=1e-4, rtol=0)
         np.testing.assert_allclose(run.decode(found[name], 2), found[f"{name} decoded"], atol=1e-4)
