@@ -38,7 +38,10 @@ MAX_FACTORS = 1 << 18
 MOST_SETTINGS_CHARACTERS = 20_000  # of a TOML file, whose parser takes quadratic time on a deep key
 PROCESS = ("device", "device_map", "trust_remote_code")  # the settings that say how this process loads a model
 IMPORT_ONLY = ("center_writing_weights",)
-READING = ("text_column", "split", "encoding", "delimiter")  # the settings that say how files become passages
+CORPUS_FORMATS = ("text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx", "conllu")
+# The settings that say how a table is read, and all that say how files become passages.
+TABLE_READING = ("format", "encoding", "delimiter", "quoting", "header_line", "sheet")
+READING = ("text_column", "split", "no_header", *TABLE_READING)
 
 _COUNT = re.compile(r"(\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?(?:e\d\d?)?)([km]?)")  # 5,000 or 1e5 or 1.5M
 
@@ -90,6 +93,10 @@ def _text(value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise ValueError("a string that is not empty")
     return os.fspath(value)
+
+
+def _column(value: Any) -> str:
+    return str(value) if type(value) is int else _text(value)
 
 
 def _switch(value: Any) -> bool:
@@ -171,10 +178,10 @@ class Settings:
         "The layers to use; all by default. 0 is the input of the first block.")
 
     text_column: str | None = _setting(
-        None, _text, "collect", "Corpus", "C",
-        "The column or key with the text; by default the only one, or the one named text.")
+        None, _column, "collect", "Corpus", "C",
+        "The column or key with the text, such as body or post.body; by default the only one, or the one named text.")
     id_column: str | None = _setting(
-        None, _text, "collect", "Corpus", "C", "A column or key whose value goes into each result's source.")
+        None, _column, "collect", "Corpus", "C", "A column or key whose value goes into each result's source.")
     split: str = _setting(
         "paragraph", _choice("paragraph", "line"), "collect", "Corpus", "paragraph|line",
         "What a passage is in plain text.")
@@ -183,6 +190,19 @@ class Settings:
     delimiter: str | None = _setting(
         None, _delimiter, "collect", "Corpus", "D",
         "What separates a table's cells; by default the header shows it.")
+    format: str | None = _setting(
+        None, _choice(*CORPUS_FORMATS), "collect", "Corpus", "F",
+        f"{', '.join(CORPUS_FORMATS)}; by default a file's ending shows it.", since=2)
+    no_header: bool = _setting(
+        False, _switch, "collect", "Corpus", "", "The table has no header. Its columns are numbered from 0.", since=2)
+    header_line: int | None = _setting(
+        None, _whole(1, 1000), "collect", "Corpus", "N",
+        "The line of the table's header, from 1; by default the first that names the text's column.", since=2)
+    quoting: str = _setting(
+        "auto", _choice("auto", "csv", "none"), "collect", "Corpus", "auto|csv|none",
+        "Whether quote marks in a table enclose a cell (csv) or are part of its text (none).", since=2)
+    sheet: str | None = _setting(
+        None, _text, "collect", "Corpus", "NAME", "The sheet of a workbook that has several tables.", since=2)
     window: int | None = _setting(
         None, _whole(2), "collect", "Corpus", "N",
         "The most tokens that the model sees at once, special ones included; 128 by default, and 1,024 for chats.")
@@ -197,6 +217,9 @@ class Settings:
         False, _switch, "collect", "Corpus", "", "Keep the states of special tokens too.", since=2)
     max_tokens: int | None = _setting(
         None, _whole(1), "collect", "Corpus", "N", "Take a seeded sample of the corpus, such as 100k or 2M.")
+    sample: str = _setting(
+        "windows", _choice("windows", "passages"), "collect", "Corpus", "windows|passages",
+        "What --max-tokens draws. With passages, each sampled passage stays whole.", since=2)
     data_seed: int = _setting(
         0, _whole(0), "collect", "Corpus", "S", "Fixes the sample and the held-out split.")
     disk_budget: int = _setting(
@@ -282,6 +305,8 @@ def parse_settings(given: Mapping[str, Any], origin: str = "") -> dict[str, Any]
                 parsed[name] = ABOUT[name]["parse"](value)
             except ValueError as error:
                 raise FactorizeError(f"{flag(name)}{origin} must be {error}; got {reprlib.repr(value)}.") from None
+    if parsed.get("no_header") and "header_line" in parsed:
+        raise FactorizeError(f"Give --no-header or --header-line{origin}, not both.")
     if "sparsity" in parsed and "penalty" in parsed:
         raise FactorizeError(f"Give --sparsity or --penalty{origin}, not both: each determines the other.")
     return parsed

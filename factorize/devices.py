@@ -1,6 +1,6 @@
 """Choosing the device that the work runs on."""
 
-from factorize.errors import FactorizeError, first_line
+from factorize.errors import FactorizeError, first_line, warn
 
 
 def _best_device() -> str:
@@ -13,6 +13,9 @@ def choose_device(name: str) -> str:
     """Return a device's name, after checking that it can be used. `auto` is a GPU if there is one."""
     if name in ("auto", "cpu"):
         return _best_device() if name == "auto" else name
+    if name.partition(":")[0] == "mps":
+        warn("Apple's GPU (mps) has no float64, which the solvers use. The work runs on the CPU.")
+        return "cpu"
     import torch
 
     try:

@@ -22,6 +22,10 @@ class ModelError(FactorizeError):
     """A run's model cannot be loaded, so no question that needs it has an answer."""
 
 
+class RunChangedError(FactorizeError):
+    """The folder of an open run holds another run now, or none."""
+
+
 class FactorizeWarning(UserWarning):
     """The work went on, but its result deserves a second look.
 

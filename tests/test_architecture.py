@@ -17,7 +17,7 @@ ROWS = [
     {"store"},
     {"dictionary"},
     {"sparse", "corpus"},
-    {"config", "devices", "display", "progress", "ranks"},
+    {"config", "devices", "display", "progress", "ranks", "signals"},
     {"errors", "version"},
 ]
 

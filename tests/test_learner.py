@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -6,8 +8,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+import factorize
 from factorize import DictionaryLearner, FactorizeError
 from factorize.sparse.learner import Learner, LearnerState, make_engine, unit_rows
+from factorize.sparse.matching import nearest_cosines
+from factorize.sparse.threads import default_threads
 
 
 def planted(factors=64, width=32, active=3, rows=8000, seed=0):
@@ -104,3 +109,30 @@ def test_it_works_in_a_pipeline_and_a_grid_search():
     assert search.fit(states, kinds).best_params_ == {"dictionarylearner__alpha": 0.5} and search.best_score_ > 0.9
     alone = GridSearchCV(learner.set_params(alpha=0.5), {"n_components": [1, 8]}, cv=2).fit(states)
     assert alone.best_params_ == {"n_components": 8} and 0.7 < alone.best_score_ < 1
+
+
+def test_a_few_huge_rows_are_warned_of_and_can_be_left_out():
+    random = np.random.default_rng(0)
+    atoms = random.standard_normal((32, 24))
+    atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
+    states = (random.uniform(0.5, 1.5, (8000, 32)) * (random.random((8000, 32)) < 0.1)) @ atoms
+    states[::1000] = 200 * random.standard_normal((8, 24))
+
+    def recovered(**options):
+        learner = factorize.DictionaryLearner(40, sparsity=3, random_state=0, **options).fit(states)
+        return np.count_nonzero((atoms @ learner.components_.T).max(axis=1) > 0.95)
+
+    with pytest.warns(factorize.FactorizeWarning, match="8 of 8,000 rows are outliers.*drop_outliers=True"):
+        assert recovered() < 24
+    assert recovered(drop_outliers=True) >= 31
+
+
+def test_duplicates_are_found_across_blocks_in_little_memory():
+    atoms = np.random.default_rng(0).standard_normal((20_000, 64), np.float32)
+    atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
+    atoms[[19_999, 4097]] = atoms[[3, 4096]]
+    tracemalloc.start()
+    repeats = np.flatnonzero(nearest_cosines(atoms) > 0.99)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert repeats.tolist() == [3, 4096, 4097, 19_999] and peak < 10e6 * default_threads()

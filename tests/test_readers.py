@@ -8,7 +8,7 @@ import pytest
 
 from factorize import FactorizeError, FactorizeWarning
 from factorize.config import Settings
-from factorize.corpus import files
+from factorize.corpus import streams
 from factorize.corpus.reading import Corpus
 
 TEXTS = ["One, two; three.", 'She said "no".', "Café 東京 😀"]
@@ -144,7 +144,8 @@ def test_the_fingerprint_follows_content_not_names(tmp_path):
         ("a.jsonl", '{"text": ["a"]}', "type list"),
         ("a.parquet", "not parquet", "as Parquet"),
         ("a.conllu", "just some words\n", "not CoNLL-U"),
-        ("a.xlsx", "PK", "save or unpack"),
+        ("a.xlsx", "PK", "as an Excel workbook"),
+        ("a.xls", "old", "save or unpack"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -159,7 +160,7 @@ def test_another_encoding_by_name(read):
 
 @pytest.mark.parametrize("content", ["x" * 101, "xxxx\n" * 21])
 def test_a_line_or_passage_past_the_limit_is_refused(read, monkeypatch, content):
-    monkeypatch.setattr(files, "MAX_CHARACTERS", 100)
+    monkeypatch.setattr(streams, "MAX_CHARACTERS", 100)
     with pytest.raises(FactorizeError, match="--split line"):
         read("a.txt", content)
 

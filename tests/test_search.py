@@ -1,6 +1,10 @@
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+import factorize
 from factorize import FactorizeError, FactorizeWarning
 from factorize.store import index
 
@@ -68,3 +72,11 @@ def test_a_word_finds_the_factors_that_have_it_among_their_top_contexts(run):
 def test_bad_queries_are_named(run, query, message):
     with pytest.raises(FactorizeError, match=message):
         run.search(**query)
+
+
+def test_on_macos_the_same_contexts_are_found_without_faiss_and_mps_falls_back(run, monkeypatch):
+    expected = run.search("The king left.", "king")
+    monkeypatch.setattr("factorize.store.index.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    with pytest.warns(factorize.FactorizeWarning, match="mps.*runs on the CPU"):
+        assert factorize.open_run(run.path, device="mps").search("The king left.", "king") == expected

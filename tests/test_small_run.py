@@ -96,7 +96,7 @@ def test_overwrite_replaces_an_export_whole_and_nothing_else(run, copy, tmp_path
 COMMIT = "c0ffee" * 6 + "c0de"
 
 
-def hub_of(folder, asked):
+def hub_of(folder, asked, kind="models"):
     """As much of the Hub's protocol as a download takes, for the one repository someone/factors."""
     files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     files["big/other.bin"] = b"no part of the run"
@@ -104,11 +104,12 @@ def hub_of(folder, asked):
     class Hub(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(path := unquote(urlsplit(self.path).path))
+            path = path.removeprefix(f"/{kind}")
             body = files.get(path.split("/", 5)[-1]) if path.startswith("/someone/factors/resolve/") else None
-            if path.startswith("/api/models/someone/factors/tree/"):
+            if path.startswith(f"/api/{kind}/someone/factors/tree/"):
                 entries = [{"type": "file", "path": n, "size": len(c), "oid": etag(c)} for n, c in files.items()]
                 body = json.dumps(entries).encode()
-            elif path.startswith("/api/models/someone/factors"):
+            elif path.startswith(f"/api/{kind}/someone/factors"):
                 about = {"id": "someone/factors", "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
                 body = json.dumps(about).encode()
             self.send_response(404 if body is None else 200)

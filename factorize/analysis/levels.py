@@ -33,7 +33,8 @@ def _measure(reader: Reader, coder: TextCoder, layer: int, missing: dict[int, ra
     entries = [(factor, rank) for factor, ranks in missing.items() for rank in ranks]
     for (factor, _), reach in zip(entries, context_reaches(reader, coder, layer, entries), strict=True):
         reaches[factor].append(reach)
-    reader.results(REACH).add({factor: conclude(found, is_low(reader, factor)) for factor, found in reaches.items()})
+    concluded = {factor: conclude(found, is_low(reader, factor)) for factor, found in reaches.items()}
+    reader.results(REACH).keep(concluded, "The reaches are")
 
 
 def measure_levels(

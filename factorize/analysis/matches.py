@@ -20,6 +20,5 @@ MATCHES = ResultKind("matches", 1, BestMatch)
 def keep_better_matches(reader: Reader, found: dict[int, BestMatch]) -> None:
     """Store each match that is at least as close as the one that its factor has."""
     kept = dict(reader.results(MATCHES).read())
-    reader.results(MATCHES).add(
-        {n: match for n, match in found.items() if n not in kept or match.cosine >= kept[n].cosine}
-    )
+    better = {n: match for n, match in found.items() if n not in kept or match.cosine >= kept[n].cosine}
+    reader.results(MATCHES).keep(better, "The factors' best matches are")

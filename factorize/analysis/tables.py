@@ -1,6 +1,6 @@
 """A run's tokens and windows as Arrow tables, and its codes as a matrix with the same rows as its tokens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,21 +11,33 @@ from factorize.store.codes import stored_codes
 from factorize.store.reader import Reader
 from factorize.store.text import Source, text_shards
 
+# For each of a source's keys that a table has, `id` and perhaps `index`: whether it is given as a whole number.
+KeyTypes = Mapping[str, bool]
 
-def source_array(sources: Sequence[Source], whole_ids: bool) -> pa.Array:
+
+def key_types(sources: Iterable[Source]) -> KeyTypes:
+    """A column has one type, so keys stay numbers only if all of them are."""
+    types: dict[str, bool] = {}
+    for source in sources:
+        for name in ("id", "index"):
+            if (key := getattr(source, name)) is not None:
+                types[name] = types.get(name, True) and type(key) is int and abs(key) < 2**63
+    return {"id": False, **types}
+
+
+def run_key_types(reader: Reader) -> KeyTypes:
+    has_ids, shards = reader.folder.stage("collect").settings["id_column"], text_shards(reader.folder, reader.layout)
+    keyed = ((shard, windows) for shard, windows in shards if has_ids or shard.has_indexes)
+    types = key_types(source for shard, windows in keyed for window in windows for source in shard.sources(window))
+    return types if has_ids else {**types, "id": False}
+
+
+def source_array(sources: Sequence[Source], keys: KeyTypes) -> pa.Array:
     fields = [("file", pa.string()), ("line", pa.int64()), ("row", pa.int64()), ("offset", pa.int64())]
-    kind = pa.struct([*fields, ("id", pa.int64() if whole_ids else pa.string())])
-    rows = [vars(s) if whole_ids or s.id is None else {**vars(s), "id": str(s.id)} for s in sources]
+    kind = pa.struct([*fields, *((name, pa.int64() if is_whole else pa.string()) for name, is_whole in keys.items())])
+    as_text = [name for name, is_whole in keys.items() if not is_whole]
+    rows = [vars(s) | {name: str(key) for name in as_text if (key := getattr(s, name)) is not None} for s in sources]
     return pa.array(rows, kind)
-
-
-def has_whole_ids(reader: Reader) -> bool:
-    """A column has one type, so ids stay numbers only if all of them are."""
-    if not reader.folder.stage("collect").settings["id_column"]:
-        return False
-    shards = text_shards(reader.folder, reader.layout)
-    ids = (source.id for shard, windows in shards for window in windows for source in shard.sources(window))
-    return all(id is None or (type(id) is int and abs(id) < 2**63) for id in ids)
 
 
 def token_table(
@@ -49,19 +61,19 @@ def token_table(
     return pa.table(columns)
 
 
-def token_tables(reader: Reader, whole_ids: bool) -> Iterator[pa.Table]:
+def token_tables(reader: Reader, keys: KeyTypes) -> Iterator[pa.Table]:
     """A shard at a time."""
     for shard, windows in text_shards(reader.folder, reader.layout):
-        sources = source_array([shard.sources(window, 1)[0] for window in windows], whole_ids)
+        sources = source_array([shard.sources(window, 1)[0] for window in windows], keys)
         table = token_table([*map(shard.window, windows)], sources, reader.has_roles, shard.first_token, windows[0])
         held_out = np.repeat(reader.layout.held_out[windows], reader.layout.lengths[windows])
         yield table.append_column("held_out", [held_out])
 
 
-def window_tables(reader: Reader, whole_ids: bool) -> Iterator[pa.Table]:
+def window_tables(reader: Reader, keys: KeyTypes) -> Iterator[pa.Table]:
     for shard, windows in text_shards(reader.folder, reader.layout):
         sources = [*map(shard.sources, windows)]
-        flat = source_array([source for window in sources for source in window], whole_ids)
+        flat = source_array([source for window in sources for source in window], keys)
         yield pa.table(
             {
                 "window": windows,
@@ -75,11 +87,11 @@ def window_tables(reader: Reader, whole_ids: bool) -> Iterator[pa.Table]:
 
 
 def run_tokens(reader: Reader) -> pa.Table:
-    return pa.concat_tables(token_tables(reader, has_whole_ids(reader)))
+    return pa.concat_tables(token_tables(reader, run_key_types(reader)))
 
 
 def run_windows(reader: Reader) -> pa.Table:
-    return pa.concat_tables(window_tables(reader, has_whole_ids(reader)))
+    return pa.concat_tables(window_tables(reader, run_key_types(reader)))
 
 
 def run_codes(reader: Reader, layer: int) -> csr_matrix:

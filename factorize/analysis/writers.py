@@ -61,7 +61,9 @@ class Writers:
     random: float  # and without as many others
 
 
-_WRITERS = ResultKind("writers", 1, Writers, lambda folder: {"top": folder.checksum_of("encode", FACTORS)})
+_WRITERS = ResultKind(
+    "writers", 1, Writers, lambda folder: {"top": folder.checksum_of("encode", FACTORS)}, has_text=True
+)
 
 
 def stored_writers(folder: Folder, layer: int) -> Results[Writers]:

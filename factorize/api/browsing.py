@@ -9,6 +9,7 @@ from factorize.analysis.contexts import Context, contexts_at
 from factorize.analysis.links import Links, links_of
 from factorize.analysis.writers import Writers, find_writers, stored_writers
 from factorize.api.arguments import check_method, check_texts
+from factorize.api.freshness import answering_from_one_run
 from factorize.api.numbers import check_count
 from factorize.api.run import Run, open_run
 from factorize.config import PathLike
@@ -22,11 +23,12 @@ from factorize.views.study_page import Element, elements
 _WARMED_SHARDS = 64
 
 
+@answering_from_one_run("is_writable", "has_model")
 class BrowsedRun(Run):
     def __init__(self, run: PathLike, read_only: bool) -> None:
         """A `Run` brings its model along."""
         opened = run if isinstance(run, Run) else open_run(run)
-        super().__init__(Folder(opened.path, read_only, opened._folder.name), opened._model)
+        super().__init__(Folder(opened._refresh().path, read_only, opened._folder.name), opened._model)
         self._folder.require("encode")
         self.is_warm = False  # whether looking a factor up will never wait for a file to be checked
 
@@ -36,7 +38,7 @@ class BrowsedRun(Run):
 
     @property
     def has_model(self) -> bool:
-        return self._last_coder is not None
+        return self._model.is_loaded
 
     @property
     def factor_count(self) -> int:

@@ -15,7 +15,7 @@ from factorize.analysis.evaluation.result import EVALUATION, Evaluation
 from factorize.analysis.samples import LoadModel, Sample, corpus_sample, run_sample
 from factorize.api.arguments import Paths, check_strings
 from factorize.api.numbers import check_count, check_number
-from factorize.config import READING, PathLike, Settings, flag, parse_count, parse_settings
+from factorize.config import READING, TABLE_READING, PathLike, Settings, flag, parse_count, parse_settings
 from factorize.corpus.examples import Example, read_examples
 from factorize.corpus.files import find_files
 from factorize.corpus.reading import Corpus
@@ -60,7 +60,14 @@ def drawing(out: PathLike | None) -> Callable[[Callable[[Any], Any]], None]:
     from factorize.views import evidence_figures, saving
 
     path = saving.figure_path(out)
-    return lambda make: saving.save_figure(make(evidence_figures), path)
+
+    def draw(make: Callable[[Any], Any]) -> None:
+        try:
+            saving.save_figure(make(evidence_figures), path)
+        except FactorizeError as error:  # the disk has filled meanwhile, and the result is worth more than its figure
+            warn(f"The figure is not kept. {error}")
+
+    return draw
 
 
 def _has_head_now(load_model: LoadModel) -> bool:
@@ -87,7 +94,7 @@ def evaluate(
     if found is None or (asked and found.loss is None and _has_head_now(load_model)):
         training = run_sample(reader, load_model, ~held_out, measure.TRAINING_TOKENS * reader.folder.has("text"))
         found = measure.evaluate(reader.dictionary_on(model.device).at_layers(layers), sample, training, asked, report)
-        stored.add({0: found})
+        stored.keep({0: found}, "The evaluation is")
     return replace(found, warnings=advise(found, tol))
 
 
@@ -103,6 +110,8 @@ def compare(
 
 def examples_in(paths: Paths, column: str | None, word: str | None, reading: dict[str, Any]) -> list[Example]:
     check_strings(column=column, word=word)
+    if unknown := sorted(set(reading) - set(TABLE_READING)):
+        raise FactorizeError(f"There is no argument {unknown[0]!r}. Files are read with: {', '.join(TABLE_READING)}.")
     listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
     if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
         raise FactorizeError("Give labelled spans as the paths of CSV or CoNLL-U files.")

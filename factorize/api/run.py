@@ -4,7 +4,9 @@ Heavy libraries are imported by the methods that need them, so that looking a fa
 """
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -20,6 +22,7 @@ from factorize.analysis.neighbors import Neighbors, find_neighbors
 from factorize.analysis.text_coder import TextCoder
 from factorize.api.arguments import Paths, check_method, check_strings, check_texts, find_position
 from factorize.api.encoded import Encoded
+from factorize.api.freshness import answering_from_one_run
 from factorize.api.numbers import (
     Factors,
     Numbers,
@@ -33,11 +36,12 @@ from factorize.api.numbers import (
 from factorize.config import PathLike, parse_settings
 from factorize.corpus.words import find_word
 from factorize.display import DisplayedList
-from factorize.errors import FactorizeError, ModelError, warn
+from factorize.errors import FactorizeError, ModelError, collecting_warnings, warn
 from factorize.model.cutting import Cutter
 from factorize.model.source import ModelSource
 from factorize.progress import Report, silent
 from factorize.store.codes import stored_outliers
+from factorize.store.disk import write_file
 from factorize.store.folder import Folder
 from factorize.store.hub import find_run
 from factorize.store.reader import Reader
@@ -61,11 +65,15 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
+@answering_from_one_run("path")
 class Run:
     """A run folder, opened: one dictionary, its corpus's codes, and every question that can be asked of them.
 
     `create_run` and `open_run` return one. The model is loaded by the first call that needs it. A `Run` can be used
     wherever a run's path can. It can be pickled, and the copy then opens the same folder.
+
+    If the run is pruned, mended or finished meanwhile, a `Run` follows that. If its folder comes to hold another run,
+    every call raises an error that says so.
 
     Examples
     --------
@@ -537,7 +545,7 @@ class Run:
         progress : callable, optional
             It is called with a `Progress` as the work goes on.
         **reading
-            How files are read: `text_column`, `split`, `encoding` and `delimiter`.
+            How files are read, as in `create_run`: `text_column`, `split`, `format`, `encoding` and the like.
 
         Returns
         -------
@@ -590,7 +598,7 @@ class Run:
         progress : callable, optional
             It is called with a `Progress` as the work goes on.
         **reading
-            How files are read: `text_column`, `split`, `encoding` and `delimiter`.
+            How files are read, as in `create_run`: `text_column`, `split`, `format`, `encoding` and the like.
 
         Returns
         -------
@@ -604,7 +612,7 @@ class Run:
         from factorize.api import evidence
 
         draw, text = evidence.drawing(out), evidence.Text(corpus, texts, max_tokens, reading)
-        theirs = other._reader if isinstance(other, Run) else Reader(find_run(other))
+        theirs = Reader(other._refresh() if isinstance(other, Run) else find_run(other))
         found = evidence.compare(self._reader, theirs, self._model, text, threshold, progress or silent)
         draw(lambda figures: figures.comparison_figure(found))
         return found
@@ -625,6 +633,7 @@ class Run:
         delimiter: str | None = None,
         out: PathLike | None = None,
         progress: Report | None = None,
+        **reading: Any,
     ) -> list["Probe"]:
         """Find the factor that best predicts a label at each layer, and score it on examples that did not choose it.
 
@@ -654,6 +663,8 @@ class Run:
             A PNG, SVG or PDF file, which receives a figure of the result.
         progress : callable, optional
             It is called with a `Progress` as the work goes on.
+        **reading
+            `format`, `quoting`, `header_line` and `sheet`, as in `create_run`.
 
         Returns
         -------
@@ -668,7 +679,7 @@ class Run:
         from factorize.api import evidence
 
         self._folder.require("train")
-        draw, reading = evidence.drawing(out), {"encoding": encoding, "delimiter": delimiter}
+        draw, reading = evidence.drawing(out), {"encoding": encoding, "delimiter": delimiter, **reading}
         request = evidence.probe_request(labels, sorted(self._layers(layers)), piece, max_examples, seed)
         choosing = evidence.examples_in(examples, column, word, reading)
         scoring = [] if test is None else evidence.examples_in(test, column, word, reading)
@@ -854,7 +865,7 @@ class Run:
         chosen, coder = self._layers(layers), self._coder
         cut = coder.cutter.texts(texts)
         windows = [window for _, window in cut]
-        sources = source_array([Source(None, None, row, window.offset, None) for row, window in cut], False)
+        sources = source_array([Source(None, None, row, window.offset, None) for row, window in cut], {"id": False})
         with_roles = coder.cutter.obeys_special or any(window.framed and window.framed.roles for window in windows)
         return Encoded(coder.encode(windows, chosen), token_table(windows, sources, with_roles))
 
@@ -993,7 +1004,9 @@ class Run:
         selection = Selection(self._reader, *limits, progress or silent, lambda: self._coder.model, text, codes)
         return export(selection, format, out, overwrite)
 
-    def report(self, out: PathLike, *, n: int = 10, overwrite: bool = False, progress: Report | None = None) -> Path:
+    def report(
+        self, out: PathLike, *, n: int = 10, text: bool = True, overwrite: bool = False, progress: Report | None = None
+    ) -> Path:
         """Write the explorer as one HTML file that opens offline.
 
         Parameters
@@ -1002,6 +1015,8 @@ class Run:
             A file whose name ends in `.html`.
         n : int
             How many top contexts each factor gets at its peak layer.
+        text : bool
+            Whether the corpus's text is in it. Without that, it has no contexts, top words or studies.
         overwrite : bool
             Whether an existing file may be replaced.
         progress : callable, optional
@@ -1016,13 +1031,25 @@ class Run:
         --------
         >>> run.report("report.html")
         """
-        from factorize.views.report import write_report
+        from factorize.views.report import report_page, report_path
 
-        return write_report(self._reader, out, check_contexts(self._reader, n), overwrite, progress or silent)
+        path, count = report_path(self._reader, out, overwrite), check_contexts(self._reader, n)
+        with nullcontext() if text else TemporaryDirectory(prefix="factorize-") as scratch:
+            reader = self._reader
+            if scratch:  # a report is made of what an export without the text has, so that one rule guards both
+                with collecting_warnings():
+                    reader = Reader(Folder(self.export("run", Path(scratch, self.path.name), text=False)))
+            content = report_page(reader, count if text else 1, progress or silent)
+        self._folder.refresh()
+        write_file(path, content)
+        return path
 
-    def _reopen(self) -> None:
-        self._folder.reload()
-        self._reader = Reader(self._folder)
+    def _refresh(self) -> Folder:
+        """Forget what was read, if the run has changed. Raises if the folder holds another run now."""
+        self._folder.refresh()
+        if self._reader.manifest is not self._folder.manifest:
+            self._reader, self._last_coder = Reader(self._folder), None
+        return self._folder
 
     @property
     def _model_name(self) -> str:

@@ -11,10 +11,11 @@ from factorize.api.numbers import Factors, Numbers, check_count
 from factorize.api.run import Run, open_run
 from factorize.config import PROCESS, READING, PathLike, Settings, flag, parse_count, parse_settings
 from factorize.corpus.reading import Corpus
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, warn
 from factorize.model.source import ModelSource
 from factorize.pipeline.settings import collect_settings
 from factorize.progress import Progress, Report, silent
+from factorize.signals import interruptible
 from factorize.studies.conduct import STUDIES
 from factorize.studies.pages import keep_study
 from factorize.studies.position_tables import table_of
@@ -51,7 +52,7 @@ def _open(run: PathLike | None, model: Any, asked: dict[str, Any]) -> Run | None
         raise FactorizeError(f"A run fixes its model, so {flag(fixed[0])} cannot go with --run.")
     process = {name: asked[name] for name in PROCESS if name in asked}
     opened = run if isinstance(run, Run) and model is None and not process else open_run(run, model=model, **process)
-    opened._folder.require("train")
+    opened._refresh().require("train")
     return opened
 
 
@@ -123,7 +124,8 @@ def conduct(
         load=cache(lambda: _subject(opened, model, asked, seed, progress or silent)),
     )
     request.corpus.check(request.settings)
-    found: Any = work(request)
+    with interruptible():
+        found: Any = work(request)
     namer: Namer = opened.factor if opened and opened._folder.is_finished("encode") else lambda _: None
     table = [table_of(request.load().model)] if name == "positions" else []
     draft = import_module(f"factorize.views.studies.{name}").draft(found, namer, *table)
@@ -134,7 +136,10 @@ def conduct(
         if opened and has_text:
             keep_study(opened._folder, page, [entry.layer for entry in getattr(found, "layers", [])])
         if folder:
-            study_files.write_folder(folder, page, found)
+            try:
+                study_files.write_folder(folder, page, found)
+            except FactorizeError as error:  # the disk has filled meanwhile
+                warn(f"The study's files are not kept. {error}")
     return found, draft
 
 

@@ -1,6 +1,5 @@
 """The calls that look after a run's files."""
 
-from factorize.api.run import Run
 from factorize.config import PathLike
 from factorize.pipeline import upkeep
 from factorize.progress import Progress, Report, silent
@@ -55,6 +54,4 @@ def prune(run: PathLike, *, dry_run: bool = False, progress: Report | None = Non
     (progress or silent)(Progress("prune", message=upkeep.describe_pruning(folder, plan)))
     if not dry_run:
         upkeep.prune(folder)
-        if isinstance(run, Run):
-            run._reopen()
     return plan

@@ -10,7 +10,7 @@ from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.options import Json, Layers, MovedModel, RunPath
 from factorize.cli.output import note, show
 from factorize.cli.progress_bars import showing_progress
-from factorize.config import PROCESS, READING
+from factorize.config import PROCESS, READING, TABLE_READING
 
 if TYPE_CHECKING:
     from factorize.analysis.factors import Factor
@@ -84,7 +84,7 @@ def compare(
         note(f"{found.silent:,} factor(s) do not fire on these tokens, so they cannot recur by activations.")
 
 
-@with_settings("encoding", "delimiter", *PROCESS)
+@with_settings(*TABLE_READING, *PROCESS)
 def probe(
     run: RunPath,
     files: Annotated[

@@ -48,10 +48,11 @@ def report(
     run: RunPath,
     out: Annotated[str, typer.Option(metavar="FILE", help="An .html file.")],
     n: Annotated[int, typer.Option("-n", metavar="N", help="Top contexts for each factor, at its peak layer.")] = 10,
+    no_text: Annotated[bool, typer.Option("--no-text", help="Leave the corpus's text out.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier report.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write the explorer as one file that opens offline."""
     with showing_progress() as progress:
-        factorize.open_run(run).report(out, n=n, overwrite=overwrite, progress=progress)
+        factorize.open_run(run).report(out, n=n, text=not no_text, overwrite=overwrite, progress=progress)
     wrote(out, as_json)

@@ -28,6 +28,12 @@ class Chat:
         """Each message's role, as `--roles` names it."""
         return [message["role"].strip().lower() for message in self.messages]
 
+    def outline(self, length: int) -> str:
+        """Return the start of each message after its role, for a person to check."""
+        contents = (message["content"] for message in self.messages)
+        texts = (said if isinstance(said, str) else "".join(part["text"] for part in said) for said in contents)
+        return " | ".join(f"{role}: {text[: length // 3]}" for role, text in zip(self.roles, texts, strict=True))
+
     def as_json(self) -> str:
         return json.dumps([self.messages, self.tools], ensure_ascii=False, sort_keys=True, default=str)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from factorize.config import Settings
 from factorize.errors import FactorizeError
 
 
@@ -21,17 +20,10 @@ def find_column(names: Sequence[str], wanted: str, flag: str | None, where: str)
     raise FactorizeError(f"{where} has {problem} named {wanted!r}. It has: {listed}. {cure}.")
 
 
-def choose_columns(
-    names: Sequence[str], settings: Settings, where: str, others: Sequence[str] = ()
-) -> tuple[int, int | None]:
-    """The numbers of the text column and of the id column, if one is asked for.
-
-    Where no column is asked for and none is named `text`, the first of `others` that is there is taken.
-    """
+def choose_text_column(names: Sequence[str], asked: str | None, where: str, others: Sequence[str] = ()) -> int:
+    """Return the number of the column that is asked for; or else of the only one, of `text`, or of one of `others`."""
     named = [number for number, name in enumerate(names) if name.strip()]
-    if settings.text_column is None and len(named) == 1:
-        text = named[0]
-    else:
-        usual = next((usual for usual in ("text", *others) if any(same_name(name, usual) for name in names)), "text")
-        text = find_column(names, settings.text_column or usual, "--text-column", where)
-    return text, find_column(names, settings.id_column, "--id-column", where) if settings.id_column else None
+    if asked is None and len(named) == 1:
+        return named[0]
+    usual = next((usual for usual in ("text", *others) if any(same_name(name, usual) for name in names)), "text")
+    return find_column(names, asked or usual, "--text-column", where)

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from factorize.config import Settings
-from factorize.corpus.files import kind, reading
+from factorize.corpus.files import TABLES, format_of
 from factorize.corpus.passages import valid_text
+from factorize.corpus.streams import reading
 from factorize.corpus.tables import read_columns, whole_cell
 from factorize.corpus.treebanks import read_sentences, word_spans
 from factorize.errors import FactorizeError, warn
@@ -88,14 +89,16 @@ def read_examples(paths: list[Path], settings: Settings, column: str | None, wor
     """Each distinct one once. With a `word`, only the spans that are that word, in any case."""
     found: dict[tuple[str, int, int, str], Example] = {}
     for path in paths:
-        if kind(path) == "conllu":
+        if format_of(path, settings.format) == "conllu":
             examples = _from_treebank(path, settings, column or "upos")
-        elif kind(path) in ("table", "text") and column is None:
+        elif format_of(path, settings.format) in (*TABLES, "text") and column is None:
             examples = _from_table(path, settings)
-        elif kind(path) in ("table", "text"):
+        elif format_of(path, settings.format) in (*TABLES, "text"):
             raise FactorizeError(f"--column is for CoNLL-U. In {path}, the labels are in the column named label.")
         else:
-            raise FactorizeError(f"Labelled spans are read from CSV, TSV or CoNLL-U, and {path} is none of those.")
+            raise FactorizeError(
+                f"Labelled spans are read from CSV, TSV, Excel or CoNLL-U, and {path} is none of those."
+            )
         for example in examples:
             if word is None or example.text[example.start : example.end].strip().casefold() == word.strip().casefold():
                 found.setdefault((example.text, example.start, example.end, example.label), example)

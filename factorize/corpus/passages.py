@@ -1,5 +1,6 @@
 """Passages, the unit in which text comes in, and the limits on them."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,6 +15,12 @@ MAX_CHARACTERS = 50_000_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+def _plain(item: Any) -> Any:
+    """An Arrow scalar's value; and None for pandas' two ways to mark a gap."""
+    item = item.as_py() if hasattr(item, "as_py") else item
+    return None if (isinstance(item, float) and math.isnan(item)) or type(item).__name__ == "NAType" else item
+
+
 @dataclass(frozen=True)
 class Passage:
     text: str
@@ -23,6 +30,8 @@ class Passage:
     id: str | int | None = None
     continues: bool = False  # whether it belongs to the same document as the passage before
     chat: Chat | None = None  # its `text` is then the chat as JSON, since only a model's template can spell it out
+    index: str | int | None = None  # its label in the pandas frame that it comes from
+    origin: str = "strings"  # how its file was read, in a few words
 
     @property
     def place(self) -> str:
@@ -33,11 +42,14 @@ class Passage:
 
     def holding(self, value: Any, record: Mapping[Any, Any]) -> "Passage":
         """Return this passage with the text or the chat that a cell of a `record` holds."""
+        value = _plain(value)
         if is_chat(value):
             chat = read_chat(value, record, self.place)
             return replace(self, text=chat.as_json(), chat=chat) if chat.messages else self
         if not isinstance(value, str | None):
-            cure = "Choose a column of strings with --text-column." if self.file else "Give strings or chats."
+            cure = (
+                "Choose a column of strings with --text-column." if self.file else "texts must hold strings or chats."
+            )
             raise FactorizeError(f"{self.place}: the text is of type {type(value).__name__}, not a string. {cure}")
         if len(value or "") > MAX_CHARACTERS:
             raise too_long(f"{self.place},")

@@ -2,50 +2,41 @@
 
 import hashlib
 import json
-import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import tee
+from functools import partial
+from itertools import repeat, tee
 from pathlib import Path
 from typing import Any
 
 from factorize.config import PathLike, Settings
-from factorize.corpus.chats import is_chat
-from factorize.corpus.files import find_files, kind, read_blocks, read_lines, reading
+from factorize.corpus.columnar import read_columnar
+from factorize.corpus.files import TABLES, format_of, named_files
+from factorize.corpus.json_files import read_json
 from factorize.corpus.passages import Passage, valid_text
-from factorize.corpus.records import read_jsonl, read_parquet, text_and_id
+from factorize.corpus.plain import read_text
+from factorize.corpus.records import as_key, from_record, with_text_column
+from factorize.corpus.streams import reading
 from factorize.corpus.tables import read_table
 from factorize.corpus.treebanks import read_conllu
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError
 
-_MANY_LINES = 1000
-
-
-def read_text(path: Path, settings: Settings) -> Iterator[Passage]:
-    if settings.split == "line":
-        lines = enumerate(read_lines(path, settings.encoding), 1)
-        blocks = ((number, line.removesuffix("\n")) for number, line in lines if not line.isspace())
-    else:
-        blocks = (block for block in read_blocks(path, settings.encoding))
-    for row, (line, text) in enumerate(blocks):
-        if row == 0 and text.count("\n") > _MANY_LINES:
-            warn(f"{path} opens with a passage of over {_MANY_LINES:,} lines. If each line is one, use --split line.")
-        yield Passage(text, str(path), row, line)
-
-
-_READERS = {"text": read_text, "table": read_table, "jsonl": read_jsonl, "parquet": read_parquet, "conllu": read_conllu}
+_READERS: dict[str, Callable[[Path, Settings], Iterator[Passage]]] = {
+    "text": read_text,
+    **dict.fromkeys(TABLES, read_table),
+    "json": read_json,
+    "parquet": partial(read_columnar, "Parquet"),
+    "arrow": partial(read_columnar, "Arrow"),
+    "conllu": read_conllu,
+}
+_SHOWN, _SHOWN_CHARACTERS = 3, 100
 
 
 def read_file(path: Path, settings: Settings) -> Iterator[Passage]:
     with reading(path, settings.encoding):
-        yield from _READERS[kind(path)](path, settings)
-
-
-def _plain(item: Any) -> Any:
-    """An Arrow scalar's value; and None for pandas' two ways to mark a gap."""
-    item = item.as_py() if hasattr(item, "as_py") else item
-    return None if (isinstance(item, float) and math.isnan(item)) or type(item).__name__ == "NAType" else item
+        yield from _READERS[format_of(path, settings.format)](path, settings)
 
 
 def _items(texts: Iterable[Any]) -> Iterable[Any]:
@@ -56,17 +47,24 @@ def _items(texts: Iterable[Any]) -> Iterable[Any]:
     return [texts] if isinstance(texts, str) else texts
 
 
+def _labels(texts: Any) -> Iterable[Any]:
+    """Return the index of a pandas Series, unless that is its row numbers."""
+    index = getattr(texts, "index", None)
+    is_plain = not hasattr(index, "nlevels") or (getattr(index, "start", None), getattr(index, "step", None)) == (0, 1)
+    return repeat(None) if is_plain or index is None else map(as_key, index)
+
+
 def read_strings(texts: Iterable[Any], settings: Settings | None = None) -> Iterator[Passage]:
     """Strings, chats, or rows with a text column, as a Hugging Face dataset has. A missing text keeps its row."""
-    for row, item in enumerate(_items(texts)):
-        if isinstance(item, Mapping) and set(item) == {"role", "content"} and not (settings and settings.text_column):
+    settings = settings or Settings()
+    for row, (item, index) in enumerate(zip(_items(texts), _labels(texts), strict=False)):
+        if not isinstance(item, Mapping):
+            yield Passage("", None, row, index=index).holding(item, {})
+            continue
+        if set(item) == {"role", "content"} and not settings.text_column:
             raise FactorizeError(f"Item {row:,} of texts is one message. Give a list of chats, as in [messages].")
-        text, key = item, None
-        if isinstance(item, Mapping):
-            text, key = text_and_id(item, settings or Settings(), f"Item {row:,} of texts")
-        if not isinstance(text := _plain(text), str | None) and not is_chat(text):
-            raise FactorizeError(f"texts must hold strings; item {row:,} is of type {type(text).__name__}.")
-        yield Passage("", None, row, id=key).holding(text, item if isinstance(item, Mapping) else {})
+        own = with_text_column(settings, [*map(str, item)], f"Item {row:,} of texts")
+        yield from_record(Passage("", None, row, index=index, origin=f"rows, column {own.text_column!r}"), item, own)
 
 
 class Corpus:
@@ -81,44 +79,62 @@ class Corpus:
         if (paths is None) == (texts is None):
             raise FactorizeError("Give a corpus either as paths or as texts=[...], and not both.")
         self._texts, self._takes_chats = texts, takes_chats
-        self.files = [] if paths is None else find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
-        self._digest = hashlib.sha256()
+        self.names = {} if paths is None else named_files([paths] if isinstance(paths, str | os.PathLike) else paths)
+        self.files = list(self.names)
+        self._strings: Iterator[Passage] | None = None  # once their start has been looked at
+        self._digest, self._first, self._origins = hashlib.sha256(), list[Passage](), Counter[str]()
 
-    def starts_with_chat(self, settings: Settings) -> bool:
-        """Say whether the strings, or any of the files, begin with a chat."""
-        streams: Iterable[Iterable[Passage]] = (read_file(file, settings) for file in self.files if file.is_file())
+    def _start_of(self, file: Path, settings: Settings) -> Passage | None:
+        return next((passage for passage in read_file(file, settings) if passage.text.strip()), None)
+
+    def check(self, settings: Settings) -> bool:
+        """Read the start of each file, so that a missing column or a wrong encoding shows before long work.
+
+        Returns whether any of the files, or the strings, begin with a chat.
+        """
         if self._texts is not None:
-            self._texts, ahead = tee(_items(self._texts))
-            streams = [read_strings(ahead, settings)]
-        firsts = (next((passage for passage in stream if passage.text), None) for stream in streams)
-        return any(first and first.chat for first in firsts)
-
-    def check(self, settings: Settings) -> None:
-        """Read the start of each file, so that a missing column or a wrong encoding shows before long work."""
-        plain = [file for file in self.files if file.is_file()]
-        starts = [any(passage.text.strip() for passage in read_file(file, settings)) for file in plain]
+            self._strings, ahead = tee(self._strings or read_strings(self._texts, settings))
+            return next((passage.chat is not None for passage in ahead if passage.text.strip()), False)
+        starts = [self._start_of(file, settings) for file in self.files if file.is_file()]
         if self.files and len(starts) == len(self.files) and not any(starts):
             raise self.empty()
+        return any(start and start.chat for start in starts)
 
     def empty(self) -> FactorizeError:
         where = f"in {self.files[0]}" if len(self.files) == 1 else "in any of its files" if self.files else "in texts"
         return FactorizeError(f"The corpus is empty: there is no text {where}. Give one that has some.")
 
+    def _stream(self, settings: Settings) -> Iterator[Passage]:
+        if self._texts is not None:
+            strings, self._strings = self._strings, None
+            yield from strings or read_strings(self._texts, settings)
+        for file, name in self.names.items():
+            passages = read_file(file, settings)
+            yield from passages if name == str(file) else (replace(passage, file=name) for passage in passages)
+
     def passages(self, settings: Settings) -> Iterator[Passage]:
         """The passages that are not blank."""
-        if self._texts is not None:
-            stream = read_strings(self._texts, settings)
-        else:
-            stream = (passage for file in self.files for passage in read_file(file, settings))
-        for passage in stream:
+        for passage in self._stream(settings):
             if passage.chat and not self._takes_chats:
                 raise FactorizeError(f"{passage.place} is a chat, and this command reads plain text alone.")
             if passage.text and not passage.text.isspace():
                 text = valid_text(passage.text)
                 content = text.encode()
                 self._digest.update(json.dumps([len(content), passage.id, passage.continues]).encode() + content)
+                self._origins[passage.origin + ", as chats" * bool(passage.chat)] += 1
+                self._first += [passage] * (len(self._first) < _SHOWN)
                 yield passage if text is passage.text else replace(passage, text=text)
 
     def fingerprint(self) -> str:
         """Of the texts, ids and document bounds read so far. File names take no part, so a corpus may move."""
         return self._digest.hexdigest()
+
+    def summary(self) -> list[str]:
+        """Say in a few lines how the passages so far were understood, with the first of them."""
+        source = f"{len(self.files):,} files" if self.files[1:] else next(iter(self.names.values()), "Python")
+        ways = [f"{count:,} of " * (len(self._origins) > 1) + origin for origin, count in self._origins.most_common(5)]
+        lines = [f"Read {self._origins.total():,} passage(s) from {source}: {'; '.join(ways)}. The first are:"]
+        for passage in self._first:
+            said = passage.chat.outline(_SHOWN_CHARACTERS) if passage.chat else passage.text
+            lines.append(f"  {said[:_SHOWN_CHARACTERS]!r}" + "..." * (len(said) > _SHOWN_CHARACTERS))
+        return lines

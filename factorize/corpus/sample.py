@@ -1,8 +1,8 @@
 """The windows of a run: each distinct one once, with all its sources, and no more tokens than were asked for.
 
-A window's key is a seeded hash of its content. Equal windows share a key, and the windows of lowest key are a
-uniform sample of the whole corpus that one pass can find. Windows wait in a temporary SQLite file, so memory
-does not grow with the corpus, and nothing is left behind after a crash.
+A window's key is a seeded hash of its content. Equal windows share a key. A window's rank is its key, or else the
+hash of its passage, and those of lowest rank are a uniform sample of the whole corpus that one pass can find. Windows
+wait in a temporary SQLite file, so memory does not grow with the corpus, and nothing is left behind after a crash.
 """
 
 import hashlib
@@ -40,19 +40,22 @@ def _unpacked(packed: bytes) -> Framed | None:
 
 
 class WindowSample:
-    def __init__(self, max_tokens: int | None, seed: int) -> None:
-        self._max_tokens = max_tokens
+    """With `whole_passages`, passages are drawn in place of windows."""
+
+    def __init__(self, max_tokens: int | None, seed: int, whole_passages: bool = False) -> None:
+        self._max_tokens, self._whole_passages = max_tokens, whole_passages
         self._seed = seed.to_bytes(8, "little")
-        self._bound = b"\xff" * 17  # no key from here on can be in the sample
+        self._bound = b"\xff" * 17  # no rank from here on can be in the sample
         self._kept_tokens = self._documents = self._occurrences = 0
-        self.seen_tokens = 0
+        self.seen_tokens, self.is_sampled = 0, False
         self._database = sqlite3.connect("")
         self._database.executescript("""
             PRAGMA journal_mode = OFF;
             CREATE TABLE windows (
-                number INTEGER PRIMARY KEY, key BLOB UNIQUE, length INT, document INT, text BLOB, tokens BLOB,
-                framed BLOB);
-            CREATE TABLE sources (key BLOB, number INT, source TEXT, PRIMARY KEY (key, number)) WITHOUT ROWID;
+                number INTEGER PRIMARY KEY, key BLOB UNIQUE, rank BLOB, length INT, document INT, text BLOB,
+                tokens BLOB, framed BLOB);
+            CREATE TABLE sources (
+                key BLOB, number INT, rank BLOB, document INT, source TEXT, PRIMARY KEY (key, number)) WITHOUT ROWID;
         """)
 
     def __enter__(self) -> Self:
@@ -66,44 +69,50 @@ class WindowSample:
                 "on a larger disk, and run the same command again."
             ) from None
 
+    def _hash(self, content: bytes) -> bytes:
+        return hashlib.blake2b(content, digest_size=16, key=self._seed).digest()
+
     def add(self, passage: Passage, windows: Iterable[Window]) -> None:
         self._documents += not passage.continues
+        passage_rank, run = self._hash(passage.text.encode()) if self._whole_passages else None, self._database.execute
+        place = {"file": passage.file, "line": passage.line, "row": passage.row}
+        keys = {"id": passage.id} | ({} if passage.index is None else {"index": passage.index})
         for window in windows:
             length, text, framed = len(window.tokens), window.text.encode(), _packed(window.framed)
             self.seen_tokens += length
             self._occurrences += 1
-            key = hashlib.blake2b(text + framed, digest_size=16, key=self._seed).digest()
-            if key >= self._bound:
+            key = self._hash(text + framed)
+            if (rank := passage_rank or key) >= self._bound:
                 continue
-            row = (self._occurrences, key, length, self._documents, text, window.tokens.astype(np.int32).tobytes())
-            added = self._database.execute("INSERT OR IGNORE INTO windows VALUES (?, ?, ?, ?, ?, ?, ?)", (*row, framed))
-            self._kept_tokens += length * added.rowcount
-            source = {
-                "file": passage.file,
-                "line": passage.line,
-                "row": passage.row,
-                "offset": window.offset,
-                "id": passage.id,
-            }
-            self._database.execute("INSERT INTO sources VALUES (?, ?, ?)", (key, self._occurrences, json.dumps(source)))
+            number, document, tokens = self._occurrences, self._documents, window.tokens.astype(np.int32).tobytes()
+            row = (number, key, rank, length, document, text, tokens, framed)
+            if run("INSERT OR IGNORE INTO windows VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row).rowcount:
+                self._kept_tokens += length
+            elif passage_rank:  # a window stays for as long as any passage that holds it does
+                run("UPDATE windows SET rank = min(rank, ?) WHERE key = ?", (rank, key))
+            source = json.dumps({**place, "offset": window.offset, **keys})
+            run("INSERT INTO sources VALUES (?, ?, ?, ?, ?)", (key, number, rank, document, source))
             if self._max_tokens and self._kept_tokens > 2 * self._max_tokens:
                 self._trim(self._max_tokens)
 
     def _trim(self, max_tokens: int) -> None:
         kept = 0
-        for key, length in self._database.execute("SELECT key, length FROM windows ORDER BY key"):
+        for rank, length in self._database.execute("SELECT rank, sum(length) FROM windows GROUP BY rank ORDER BY rank"):
             if kept + length > max_tokens:
-                self._bound = key
+                self._bound, self.is_sampled = rank, True
                 break
             kept += length
         self._kept_tokens = kept
-        self._database.execute("DELETE FROM windows WHERE key >= ?", (self._bound,))
-        self._database.execute("DELETE FROM sources WHERE key >= ?", (self._bound,))
+        self._database.execute("DELETE FROM windows WHERE rank >= ?", (self._bound,))
+        self._database.execute("DELETE FROM sources WHERE rank >= ?", (self._bound,))
 
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
         """Settle the sample. Returns each window's count of tokens and its document, in the corpus's order."""
         if self._max_tokens:
             self._trim(self._max_tokens)
+        if self._whole_passages:  # the passage in which a window was first seen may have left the sample
+            first = "SELECT number, document FROM sources WHERE sources.key = windows.key ORDER BY number LIMIT 1"
+            self._database.execute(f"UPDATE windows SET (number, document) = ({first})")
         rows = self._database.execute("SELECT length, document FROM windows ORDER BY number")
         table = np.fromiter(rows, np.dtype((np.int64, 2)))
         return table[:, 0], table[:, 1]

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from factorize.config import Settings
-from factorize.corpus.files import kind, reading
+from factorize.corpus.files import format_of
 from factorize.corpus.mentions import Mention, id_field, read_mentions
+from factorize.corpus.streams import reading
 from factorize.corpus.treebanks import read_sentences, starts_document, word_spans
 from factorize.errors import FactorizeError
 
@@ -95,7 +96,7 @@ def read_treebanks(paths: list[Path], settings: Settings, column: str) -> list[S
     """`column` is what the caller is after."""
     found, words = [], 0
     for path in paths:
-        if kind(path) != "conllu":
+        if format_of(path, settings.format) != "conllu":
             raise FactorizeError(f"{path} is not a .conllu file, so it has no {column}. Give a CoNLL-U file that has.")
         for sentence in _read(path, settings):
             found.append(sentence)

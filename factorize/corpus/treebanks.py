@@ -7,8 +7,8 @@ import conllu
 from conllu.exceptions import ParseException
 
 from factorize.config import Settings
-from factorize.corpus.files import read_blocks
 from factorize.corpus.passages import Passage
+from factorize.corpus.streams import read_blocks
 from factorize.errors import FactorizeError, first_line
 
 MOST_LINES = 100_000  # of a sentence
@@ -83,7 +83,8 @@ def read_sentences(path: Path, settings: Settings) -> Iterator[tuple[Passage, co
         if new_document:  # its comment may have stood apart, above a blank line
             sentence.metadata.setdefault("newdoc", None)
         text, continues = sentence.metadata.get("text") or _join_forms(sentence), in_document and not new_document
-        yield Passage(text, str(path), row, line, sentence.metadata.get("sent_id"), continues), sentence
+        key = sentence.metadata.get("sent_id")
+        yield Passage(text, str(path), row, line, key, continues, origin="CoNLL-U, a passage a sentence"), sentence
         row, in_document, new_document = row + 1, in_document or new_document, False
 
 

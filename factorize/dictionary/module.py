@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from factorize.devices import choose_device
 from factorize.dictionary.dictionary import Dictionary
 from factorize.errors import FactorizeError
 
@@ -168,7 +169,8 @@ class FactorModule(torch.nn.Module):
             )
         if name == "states" and not given.isfinite().all():
             raise FactorizeError("The states hold NaN or infinity, so they have no codes. Run the model in float32.")
-        with torch.autocast(given.device.type, enabled=False):
-            rows = given.reshape(-1, size).to(torch.promote_types(given.dtype, torch.float32))
+        device = torch.device(choose_device("mps")) if given.device.type == "mps" else given.device
+        with torch.autocast(device.type, enabled=False):
+            rows = given.reshape(-1, size).to(device, torch.promote_types(given.dtype, torch.float32))
             result = work(self._current_dictionary(), rows)
-        return result.to(given.dtype).reshape(*given.shape[:-1], result.shape[-1])
+        return result.to(given).reshape(*given.shape[:-1], result.shape[-1])

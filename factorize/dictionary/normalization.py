@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-# A state this many times as far out as the median one is an outlier: it has the energy of 36 ordinary states.
-OUTLIER_RATIO = 6.0
+from factorize.sparse.outliers import norm_limit, ordinary_mask, row_norms
+
 _SMALLEST_SCALE = 1e-3  # of the layer's, so that `standardize` does not blow up a constant dimension
 
 
@@ -36,7 +36,7 @@ class Normalization:
             ordinary = states[ordinary_mask(states)] - mean[layer_index]
             spread = np.sqrt(np.square(ordinary).mean(dtype=np.float64)) or 1
             scales.append(np.full(mean.shape[1], spread) if scale is None else scale[layer_index])
-            limits.append(_outlier_norm(_norms(ordinary / scales[-1])))
+            limits.append(norm_limit(row_norms(ordinary / scales[-1])))
         return cls(np.array(mean, np.float32), np.array(scales, np.float32), np.array(limits, np.float32))
 
     def at(self, layer_indexes: list[int]) -> "Normalization":
@@ -54,7 +54,7 @@ class Normalization:
 
     def outliers(self, normalized: Any, layer_indexes: np.ndarray | int) -> Any:
         """Return a mask (states,) of the outliers. Give one layer index for all states, or one for each."""
-        norms = _norms(normalized) if isinstance(normalized, np.ndarray) else normalized.norm(dim=1)
+        norms = row_norms(normalized) if isinstance(normalized, np.ndarray) else normalized.norm(dim=1)
         return norms > _like(norms, self.outlier_norm[layer_indexes])
 
 
@@ -67,21 +67,6 @@ def _like(states: Any, array: np.ndarray) -> Any:
     return array if isinstance(states, np.ndarray) else states.new_tensor(array)
 
 
-def _norms(states: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", states, states))
-
-
-def _outlier_norm(norms: np.ndarray) -> float:
-    """States that sit exactly on the centre, as in a corpus of one repeated word, say nothing of the spread."""
-    return OUTLIER_RATIO * float(np.median(norms[norms > 0])) if norms.any() else 1.0
-
-
-def ordinary_mask(states: np.ndarray) -> np.ndarray:
-    """Of one layer's raw states, all but the outliers."""
-    distances = _norms(states - np.median(states[:: max(1, len(states) // 1000)], axis=0))
-    return distances <= _outlier_norm(distances)
-
-
 def _fit_layer(states: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray, float]:
     width, ordinary = states.shape[1], states[ordinary_mask(states)]
     mean, scale = np.zeros(width, np.float32), np.ones(width, np.float32)
@@ -92,4 +77,4 @@ def _fit_layer(states: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray,
         scale *= np.sqrt(variance.mean()) or 1
         if method == "standardize":
             scale = np.maximum(np.sqrt(variance), _SMALLEST_SCALE * scale).astype(np.float32)
-    return mean, scale, _outlier_norm(_norms(ordinary / scale))
+    return mean, scale, norm_limit(row_norms(ordinary / scale))

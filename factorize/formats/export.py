@@ -8,14 +8,14 @@ from pkgutil import resolve_name
 from factorize.config import EXPORT_FORMATS, PathLike
 from factorize.errors import FactorizeError, warn
 from factorize.formats.selection import Selection
-from factorize.store.disk import replacing
+from factorize.store.disk import replacing, require_place
 from factorize.store.parts import CARD, LABELS, MANIFEST, RESULTS, STAGE_OF
 
 # By name, so that a format does not wait for another's libraries.
 _WRITERS = {
     "npz": "array_formats:write_npz",
     "safetensors": "array_formats:write_safetensors",
-    "hdf5": "array_formats:write_hdf5",
+    "hdf5": "hdf5:write_hdf5",
     "csv": "text_formats:write_csv",
     "jsonl": "text_formats:write_jsonl",
     "parquet": "parquet:write_parquet",
@@ -49,6 +49,7 @@ def export(selection: Selection, format: str, out: PathLike, overwrite: bool) ->
     path, folder, is_folder = Path(out).expanduser(), selection.reader.folder, format in _ENTRIES
     if format != "run" and (selection.with_codes or not selection.with_text):
         raise FactorizeError(f"--with-codes and --no-text go with --format run, not {format}.")
+    require_place(path)
     if path.exists() and path.is_dir() != is_folder:
         kind = "folder" if is_folder else "file"
         raise FactorizeError(f"An export to {format} is a {kind}, and {out} is not. Give another --out.")
@@ -65,4 +66,5 @@ def export(selection: Selection, format: str, out: PathLike, overwrite: bool) ->
     write: Callable[[Selection, Path], None] = resolve_name(f"{__package__}.{_WRITERS[format]}")
     with replacing(path, stale=found if is_folder else ()) as partial:
         write(selection, partial)
+        folder.refresh()  # what was read of another run must not get the final name
     return path

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from factorize.analysis.labels import clean_label, list_labels
 from factorize.config import PathLike, Settings, parse_settings
-from factorize.corpus.files import kind
+from factorize.corpus.files import TABLES, format_of
 from factorize.corpus.tables import read_columns, whole_cell
 from factorize.errors import FactorizeError
 from factorize.formats.text_formats import label_cell, label_of
@@ -17,8 +17,8 @@ from factorize.store.reader import Reader
 def read_labels(check_factor: Callable[[int], int], given: PathLike, encoding: str) -> dict[int, str]:
     """A row without a label is passed over, so that a whole table of factors, partly filled in, will do."""
     path, labels = Path(given).expanduser(), dict[int, str]()
-    if kind(path) not in ("table", "text"):
-        raise FactorizeError(f"Labels are read from CSV or TSV, and {path} is neither.")
+    if format_of(path) not in (*TABLES, "text"):
+        raise FactorizeError(f"Labels are read from CSV, TSV or Excel, and {path} is none of those.")
     settings = Settings(**parse_settings({"encoding": encoding}))
     for line, (cell, text) in read_columns(path, settings, ["factor", "label"]):
         try:

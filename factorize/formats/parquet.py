@@ -71,10 +71,10 @@ def _factors(selection: Selection) -> Iterator[pa.Table]:
         yield pa.Table.from_pylist(rows, _FACTOR)
 
 
-def _context_table(contexts: list[Context], whole_ids: bool, with_roles: bool) -> pa.Table:
+def _context_table(contexts: list[Context], keys: tables.KeyTypes, with_roles: bool) -> pa.Table:
     columns = {name: pa.array([getattr(each, name) for each in contexts], kind) for name, kind in _CONTEXT.items()}
     pieces = pa.array([piece_of(each) for each in contexts], pa.string())
-    sources = tables.source_array([each.source for each in contexts], whole_ids)
+    sources = tables.source_array([each.source for each in contexts], keys)
     roles = {"role": pa.array([each.role for each in contexts], pa.string())} if with_roles else {}
     return pa.table({**columns, "piece": pieces, "source": sources, **roles})
 
@@ -96,10 +96,10 @@ def write_parquet(selection: Selection, folder: Path) -> None:
     folder.mkdir()
     _write(folder / "factors.parquet", _factors(selection))
     if selection.has_text():
-        whole_ids = tables.has_whole_ids(reader)
-        contexts = (_context_table(found, whole_ids, reader.has_roles) for _, found in selection.entries())
+        keys = tables.run_key_types(reader)
+        contexts = (_context_table(found, keys, reader.has_roles) for _, found in selection.entries())
         _write(folder / "contexts.parquet", contexts)
-        _write(folder / "tokens.parquet", tables.token_tables(reader, whole_ids))
-        _write(folder / "windows.parquet", tables.window_tables(reader, whole_ids))
+        _write(folder / "tokens.parquet", tables.token_tables(reader, keys))
+        _write(folder / "windows.parquet", tables.window_tables(reader, keys))
     if selection.has_codes():
         _write(folder / "codes.parquet", _codes(selection))

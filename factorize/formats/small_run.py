@@ -30,7 +30,8 @@ from factorize.store.results import Results, all_results
 from factorize.store.text import text_arrays, text_shards
 from factorize.store.writer import write_manifest
 
-_WITHOUT_TEXT = ("reach", "evaluation", "map", "matches", "positional", "senses", "writers")  # kinds of results
+# The kinds of results that are known to quote nothing of the corpus.
+_WITHOUT_TEXT = ("reach", "evaluation", "map", "matches", "positional", "senses")
 
 
 def check_replaceable(path: Path, selection: Selection, overwrite: bool) -> None:

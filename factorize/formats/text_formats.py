@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from factorize.analysis.contexts import piece_of
+from factorize.analysis.tables import run_key_types
 from factorize.formats.selection import Selection
 
 _FACTOR_COLUMNS = ["factor", "level", "peak_layer", "density", "top_words", "label", "reach", "stability", "positional"]
@@ -38,7 +39,8 @@ def write_csv(selection: Selection, folder: Path) -> None:
         factors, contexts = csv.writer(factor_file), csv.writer(context_file)
         curve = [f"importance_{layer}" for layer in selection.layers]
         factors.writerow([*_FACTOR_COLUMNS, *curve])
-        columns = [*_CONTEXT_COLUMNS, *_SOURCE_COLUMNS, *["role"] * selection.reader.has_roles]
+        has_index = selection.reader.folder.has("text") and "index" in run_key_types(selection.reader)
+        columns = [*_CONTEXT_COLUMNS, *_SOURCE_COLUMNS, *["index"] * has_index, *["role"] * selection.reader.has_roles]
         contexts.writerow(columns)
         for factor, found in selection.entries():
             words, label = spreadsheet_cell(" ".join(factor.top_words)), label_cell(factor.label)

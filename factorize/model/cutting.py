@@ -16,12 +16,13 @@ from factorize.config import Settings
 from factorize.corpus.chats import MOST_CHAT_CHARACTERS, TEMPLATE_ROLE
 from factorize.corpus.framed import END, ID, KEPT, ROLE, SPECIAL, START, Framed, frame
 from factorize.corpus.passages import Passage, valid_text
-from factorize.corpus.reading import read_strings
 from factorize.corpus.windows import Window, cut_passages, end_of_window
 from factorize.errors import FactorizeError, warn
 
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
+
+_MOST_UNKNOWN, _FEW_UNKNOWN = 0.1, 5  # the share and the count of unknown tokens from which a warning is given
 
 Cut = Iterator[tuple[Passage, Iterable[Window]]]
 
@@ -45,11 +46,31 @@ class Cutter:
 
     def texts(self, texts: Iterable[Any]) -> list[tuple[int, Window]]:
         """Return the windows of strings or chats, each with its text's number."""
+        from factorize.corpus.reading import read_strings  # only here, so that `top` does not wait for the readers
+
         passages = (replace(passage, text=valid_text(passage.text)) for passage in read_strings(texts))
         return [(passage.row, window) for passage, windows in self.passages(passages) for window in windows]
 
     def passages(self, passages: Iterable[Passage]) -> Cut:
         """Stream the passages, each with those of its windows that keep a token."""
+        tokenizer, counts = self.model.tokenizer, np.zeros(2, int)
+
+        def counted(window: Window) -> Window:
+            is_unknown = window.tokens[:, ID] == tokenizer.unknown
+            if window.framed is not None:  # it may be the end-of-text token too
+                is_unknown &= ~window.framed.special[window.framed.kept]
+            counts[:] += np.count_nonzero(is_unknown), len(is_unknown)
+            return window
+
+        for passage, windows in self._cut(passages):
+            yield passage, map(counted, windows)
+        if counts[0] >= max(_FEW_UNKNOWN, _MOST_UNKNOWN * counts[1]):
+            warn(
+                f"{counts[0] / counts[1]:.0%} of the tokens are unknown to the tokenizer of {self.model.name}, so the "
+                "model does not see that text. Use a model of its language, and check --encoding."
+            )
+
+    def _cut(self, passages: Iterable[Passage]) -> Cut:
         for is_plain, group in groupby(passages, self._is_plain):
             if is_plain:
                 for passage, windows in cut_passages(group, self.model.tokenizer, self.room):

@@ -40,6 +40,10 @@ class ModelSource:
         """Where states are coded."""
         return choose_device(self._device)
 
+    @property
+    def is_loaded(self) -> bool:
+        return self._model is not None
+
     def load(self, name: str, revision: str | None, dtype: str) -> "Transformer":
         """The given model, or else the one named. One that its owner has changed meanwhile is taken up anew."""
         from factorize.model.identity import stamp_of

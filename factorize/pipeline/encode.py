@@ -12,7 +12,6 @@ from dataclasses import replace
 import numpy as np
 
 from factorize.config import Settings
-from factorize.dictionary.normalization import OUTLIER_RATIO
 from factorize.errors import warn
 from factorize.pipeline import forecast
 from factorize.pipeline.job import Job
@@ -20,6 +19,7 @@ from factorize.pipeline.listing import CodeCounts, Listing, keep_windows
 from factorize.pipeline.settings import asked_of, encode_settings, freeze
 from factorize.pipeline.shard_coder import ShardCoder
 from factorize.ranks import Ranks
+from factorize.sparse.outliers import OUTLIER_RATIO
 from factorize.sparse.problem import report_misses
 from factorize.store.codes import CodeShard
 from factorize.store.layout import Layout, shard_name

@@ -42,6 +42,10 @@ _MOST_SHARDS = 20_000  # of text and of codes, so that the manifest stays quick 
 _FILE_OVERHEAD = 4096
 
 
+def _new_sample(settings: Settings) -> WindowSample:
+    return WindowSample(settings.max_tokens, settings.data_seed, settings.sample == "passages")
+
+
 def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model: "Transformer", job: Job) -> Layout:
     assert settings.window and settings.layers
     numbers, passages = count(), screen(corpus.passages(settings), settings, model.tokenizer)
@@ -58,8 +62,15 @@ def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model
     lengths, documents = sample.finish()
     if sample.seen_tokens == 0:
         raise corpus.empty()
+    for line in corpus.summary():
+        job.say("plan", line)
     if len(lengths) == 0:
-        raise FactorizeError(f"--max-tokens {settings.max_tokens} is less than one window. Raise it.")
+        raise FactorizeError(f"--max-tokens {settings.max_tokens} is less than one {settings.sample[:-1]}. Raise it.")
+    if settings.sample == "passages" and sample.is_sampled and 2 * lengths.sum() < (settings.max_tokens or 0):
+        warn(
+            f"The sample has only {lengths.sum():,} tokens, since the next passage is too long to fit whole. Raise "
+            "--max-tokens, or split such passages."
+        )
     held_out = choose_held_out(lengths, documents, settings.data_seed)
     size = bytes_per_token(len(settings.layers), model.width)
     shard_tokens = int(np.clip(SHARD_BYTES // size, *_SHARD_TOKENS))
@@ -107,8 +118,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
     if source:
         asked = inherited_settings(source, asked, job.model.given is not None)
     settings = Settings(**asked)
-    corpus.check(settings)
-    if corpus.starts_with_chat(settings) or settings.roles:
+    if corpus.check(settings) or settings.roles:
         asked = {"special_tokens": "model", **asked}
     job.report(Progress("load", unit="models", message="the model"))
     model = job.model.load(settings.model, settings.revision, settings.dtype)
@@ -118,7 +128,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
     imported = job.imported and import_settings(job.imported, asked, layers, model.width)
     job.report(Progress("load", 1, 1, "models"))
 
-    with WindowSample(settings.max_tokens, settings.data_seed) as sample:
+    with _new_sample(settings) as sample:
         layout = _read_sample(sample, corpus, settings, model, job)
         later = settings
         if dictionary:
@@ -142,7 +152,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
         seconds = forecast.stage_seconds(layout, len(layers), later, token_seconds, coding, job.ranks.size)
         job.say("plan", forecast.describe(layout, len(layers), seconds, size))
 
-        files = [str(file) for file in corpus.files]
+        files = list(corpus.names.values())
         record = CorpusRecord(corpus.fingerprint(), files, sample.seen_tokens, layout.tokens, len(layout.lengths))
         origin, frozen = job.imported.origin if job.imported else None, stage_values(settings, "collect")
         folder = create_folder(out, Manifest.of_new_run(model.identity, record, origin, frozen, job.asked))
@@ -161,7 +171,7 @@ def resume(corpus: Corpus | None, folder: Folder, job: Job) -> None:
             f"The text of {folder.name} is unfinished or damaged, so its corpus is needed: "
             f"`{folder.command('collect', with_corpus=True)}`."
         )
-    with WindowSample(settings.max_tokens, settings.data_seed) as sample:
+    with _new_sample(settings) as sample:
         layout = None
         if has_text:
             for _ in corpus.passages(settings):

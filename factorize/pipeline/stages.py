@@ -14,6 +14,7 @@ from factorize.pipeline.job import Job
 from factorize.pipeline.reuse import reused_dictionary
 from factorize.pipeline.settings import check_frozen, check_request, train_settings
 from factorize.pipeline.train import train
+from factorize.signals import interruptible
 from factorize.store.folder import Folder
 from factorize.store.hub import find_run
 from factorize.store.layout import Layout
@@ -34,6 +35,7 @@ def _waiting(folder: Folder, job: Job) -> list[str]:
     ]
 
 
+@interruptible()
 def _run_stages(job: Job, open_folder: Callable[[ExitStack], Folder]) -> Folder:
     """The leader opens the folder, and puts its lock on the stack if there is work to do."""
     check_request(job)

@@ -13,12 +13,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from factorize.config import DEFAULT_TOL
 from factorize.devices import choose_device
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, warn
+from factorize.signals import interruptible
 from factorize.sparse.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
 from factorize.sparse.learner import TRIAL_STATES, Learner, first_state, make_engine
+from factorize.sparse.outliers import ordinary_mask, row_norms
 from factorize.sparse.solvers import from_any_library, sparse_encode
 
 _SETTLING_STATES = 2048
+_DOMINANT_SHARE = 0.2
 
 
 @lru_cache(1)
@@ -52,6 +55,9 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
     random_state : int or numpy.random.RandomState, optional
         It fixes the result. Without it, NumPy's global generator gives a seed, and is left as it was.
+    drop_outliers : bool
+        Whether learning leaves out the rows that are over 6 times as far from the centre as the median row is, as a
+        run's does. If it does not, it warns when such rows would dominate.
 
     Attributes
     ----------
@@ -80,6 +86,7 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         tol: float = DEFAULT_TOL,
         device: str = "cpu",
         random_state: Any = None,
+        drop_outliers: bool = False,
     ) -> None:
         self.n_components = n_components
         self.alpha = alpha
@@ -90,7 +97,9 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.tol = tol
         self.device = device
         self.random_state = random_state
+        self.drop_outliers = drop_outliers
 
+    @interruptible()
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Learn the atoms from the start.
 
@@ -110,7 +119,7 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         --------
         >>> factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).components_
         """
-        states = self._states(X, reset=True)
+        states = self._guarded(self._states(X, reset=True))
         random = self._random()
         # As in a run, the penalty is settled on states that the atoms were not fitted to, if some can be spared.
         order = random.permutation(len(states))
@@ -125,6 +134,7 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         learner.settle(states[order[: spared or _SETTLING_STATES]])
         return self._adopt(learner)
 
+    @interruptible()
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
         """Take one step of learning, with `X` as its batch.
 
@@ -147,7 +157,7 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         ...     learner = learner.partial_fit(batch)
         """
         is_first = not hasattr(self, "_learner")
-        states = self._states(X, reset=is_first)
+        states = self._guarded(self._states(X, reset=is_first))
         learner = self._start(states, self._random()) if is_first else self._learner
         learner.learn(states, None)
         return self._adopt(learner)
@@ -229,6 +239,20 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self._check_parameters()
         return validate_data(self, from_any_library(X), reset=reset, dtype=[np.float64, np.float32])
 
+    def _guarded(self, states: np.ndarray) -> np.ndarray:
+        """Return the rows to learn from."""
+        if (ordinary := ordinary_mask(states)).all():
+            return states
+        if self.drop_outliers:
+            return states[ordinary]
+        energy = np.square(row_norms(states), dtype=np.float64)
+        if (share := energy[~ordinary].sum() / energy.sum()) > _DOMINANT_SHARE:
+            warn(
+                f"{np.count_nonzero(~ordinary):,} of {len(states):,} rows are outliers, which hold {share:.0%} of the "
+                "squared length of X. The atoms will follow them, and miss the other rows. Give drop_outliers=True."
+            )
+        return states
+
     def _random(self) -> np.random.Generator:
         source = check_random_state(self.random_state)
         if self.random_state is None:
@@ -253,6 +277,10 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.components_, self.alpha_ = learner.snapshot().atoms, float(learner.penalty)
         self.n_steps_, self._n_features_out = learner.step, len(self.components_)
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A learner that an earlier release has pickled lacks the newer parameters."""
+        super().__setstate__({"drop_outliers": False, **state})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -16,6 +16,7 @@ import numpy as np
 
 from factorize.ranks import ALONE, Ranks
 from factorize.sparse.engine import Array, Engine, Moments
+from factorize.sparse.matching import COLUMN_BLOCK
 from factorize.sparse.penalty import SLOPE, find_penalty, guess_penalty
 from factorize.sparse.problem import Solver
 from factorize.sparse.solvers import takes_fista
@@ -177,8 +178,9 @@ class Learner:
         atoms = self._state.atoms[engine.to_device(order)]
 
         def mark(rows: slice) -> None:
-            near = atoms[rows] @ atoms[: rows.stop].T > _DUPLICATE
-            spare[order[rows]] |= engine.to_host(engine.library.tril(near, rows.start - 1).any(1))
+            for first in range(0, rows.stop, COLUMN_BLOCK):
+                near = atoms[rows] @ atoms[first : min(first + COLUMN_BLOCK, rows.stop)].T > _DUPLICATE
+                spare[order[rows]] |= engine.to_host(engine.library.tril(near, rows.start - first - 1).any(1))
 
         map_blocks(mark, len(atoms), 256, None if engine.library is np else 1)
         return np.flatnonzero(spare)

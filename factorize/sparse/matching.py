@@ -17,18 +17,19 @@ Likeness = Callable[[slice], np.ndarray]
 
 _CANDIDATES = 64
 _BLOCK = 256
+COLUMN_BLOCK = 16 * _BLOCK  # so that what a thread holds does not grow with the dictionary
 
 
 def match(likeness: Likeness, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's partner and their likeness; or -1 and 0."""
-    count = min(_CANDIDATES, columns)
+    count, block = min(_CANDIDATES, columns), int(np.clip(_BLOCK * COLUMN_BLOCK // columns, 16, _BLOCK))
 
     def likeliest(block: slice) -> tuple[np.ndarray, np.ndarray]:
         scores = likeness(block)
         best = np.argpartition(-scores, count - 1, axis=1)[:, :count]
         return best.copy(), np.take_along_axis(scores, best, 1).clip(0, 1)
 
-    best, scores = map(np.concatenate, zip(*map_blocks(likeliest, rows, _BLOCK, None), strict=True))
+    best, scores = map(np.concatenate, zip(*map_blocks(likeliest, rows, block, None), strict=True))
     # Weights of zero would be no edges, so all are raised by one. Each row has a column of its own to be alone in.
     edges = csr_matrix((1 + scores.ravel().astype(float), best.ravel(), count * np.arange(rows + 1)), (rows, columns))
     _, partners = min_weight_full_bipartite_matching(hstack([edges, identity(rows)], "csr"), maximize=True)
@@ -40,9 +41,13 @@ def nearest_cosines(atoms: np.ndarray) -> np.ndarray:
     """Of each unit atom with the nearest other one."""
 
     def nearest(block: slice) -> np.ndarray:
-        cosines = atoms[block] @ atoms.T
-        np.fill_diagonal(cosines[:, block], -1)
-        return cosines.max(axis=1)
+        best = np.full(block.stop - block.start, -1, atoms.dtype)
+        for first in range(0, len(atoms), COLUMN_BLOCK):
+            cosines = atoms[block] @ atoms[first : first + COLUMN_BLOCK].T
+            if first <= block.start < first + COLUMN_BLOCK:
+                np.fill_diagonal(cosines[:, block.start - first :], -1)
+            np.maximum(best, cosines.max(axis=1), out=best)
+        return best
 
     return np.concatenate(map_blocks(nearest, len(atoms), _BLOCK, None))
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from factorize.config import DEFAULT_TOL, SOLVERS
 from factorize.devices import choose_device
 from factorize.errors import FactorizeError
+from factorize.signals import interruptible
 from factorize.sparse.active_set import ActiveSetSolver
 from factorize.sparse.problem import Solver, SparseCodes, checked_codes
 from factorize.sparse.spams_solver import SpamsSolver, require_spams
@@ -65,6 +66,7 @@ def as_matrix(name: str, given: ArrayLike) -> np.ndarray:
     return matrix
 
 
+@interruptible()
 def sparse_encode(
     states: ArrayLike,
     atoms: ArrayLike,

@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from factorize.signals import interruptible
+
 Result = TypeVar("Result")
 
 _lock = threading.Lock()
@@ -72,7 +74,7 @@ def map_blocks(work: Callable[[slice], Result], length: int, block: int, threads
     """`work` on each `block` of `range(length)`, with the results in order."""
     blocks = [slice(start, min(start + block, length)) for start in range(0, length, block)]
     threads = min(threads or default_threads(), len(blocks))
-    with serial_blas():
+    with serial_blas(), interruptible():
         if threads <= 1:
             return [work(rows) for rows in blocks]
         with ThreadPoolExecutor(threads) as pool:

@@ -63,6 +63,9 @@ class Strings:
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
+    def holds(self, part: str) -> bool:
+        return part.encode() in self._content
+
     def __getitem__(self, number: int) -> str:
         return self._content[self._bounds[number] : self._bounds[number + 1]].decode(errors="replace")
 

@@ -3,12 +3,14 @@
 import hashlib
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from factorize.errors import FactorizeError
+from factorize.signals import tidying_on_stop, uninterrupted
 
 PARTIAL = ".partial"
 
@@ -71,18 +73,33 @@ def replacing(path: Path, stale: Sequence[Path] = ()) -> Iterator[Path]:
     is_there = path.is_dir()
     partial = (path if is_there else path.parent) / f".{uuid.uuid4().hex[:12]}{PARTIAL}"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield partial
-            for written in partial.rglob("*") if partial.is_dir() else [partial]:
-                sync(written)
-            if is_there:
-                _move_in(partial, path, stale)
-            else:
-                partial.replace(path)
-            sync(partial.parent)
-        finally:
-            remove(partial)
+        with tidying_on_stop():
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                yield partial
+                for written in partial.rglob("*") if partial.is_dir() else [partial]:
+                    sync(written)
+                with uninterrupted():
+                    if is_there:
+                        _move_in(partial, path, stale)
+                    else:
+                        partial.replace(path)
+                sync(partial.parent)
+            finally:
+                with uninterrupted(), suppress(NotADirectoryError):
+                    remove(partial)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+def require_place(path: Path) -> None:
+    """Refuse a path that cannot be written, before the work that would fill it. Nothing is left behind."""
+    try:
+        folder = next(place for place in (path.absolute(), *path.absolute().parents) if os.path.lexists(place))
+        with suppress(FileNotFoundError):
+            path.lstat()  # which raises for a name that is too long
+        with tempfile.TemporaryFile(dir=folder.parent if folder == path.absolute() and not folder.is_dir() else folder):
+            pass
     except OSError as error:
         raise cannot_write(path, error) from error
 

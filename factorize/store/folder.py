@@ -10,11 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from factorize.config import STAGES, PathLike, Settings
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, RunChangedError
 from factorize.store.arrays import ArrayFile
 from factorize.store.disk import checksum, hub_cache_of, inside
 from factorize.store.documents import read_document
-from factorize.store.manifest import FORMAT, FORMAT_VERSION, FileRecord, Manifest, Stage, parse_manifest
+from factorize.store.manifest import (
+    FORMAT,
+    FORMAT_VERSION,
+    FileRecord,
+    Manifest,
+    Stage,
+    continues,
+    listed_files,
+    parse_manifest,
+)
 from factorize.store.parts import LABELS, MANIFEST, STAGE_OF, part_of
 
 _FILES_NAMED = 10
@@ -30,6 +39,7 @@ class Folder:
         self.path = Path(path).expanduser().absolute()
         self.name = name or os.fspath(path)  # as the user wrote it
         self.verified: set[str] = set()  # files that this process has checked, or has written itself
+        self._stamp = self._manifest_stamp()
         self.manifest = self._read_manifest()
         self._read_only = read_only or hub_cache_of(self.path) is not None
 
@@ -42,8 +52,32 @@ class Folder:
                 f"{self.name} is read-only. Work on a copy: `cp -rL {_argument(str(self.path))} COPY`."
             )
 
+    def _manifest_stamp(self) -> tuple | None:
+        try:
+            found = (self.path / MANIFEST).stat()
+        except OSError:
+            return None
+        return found.st_ino, found.st_mtime_ns, found.st_ctime_ns, found.st_size
+
+    def refresh(self) -> None:
+        """Reload the manifest, if its file has changed."""
+        if self._manifest_stamp() != self._stamp:
+            self.reload()
+
     def reload(self) -> None:
-        self.manifest = self._read_manifest()
+        """Take up what has become of this run. Another run in its folder is refused, since its numbers mean others."""
+        changed = f"The run {self.name} has changed since it was opened"
+        cure = "Open it again, or restart the server that shows it."
+        if (stamp := self._manifest_stamp()) is None:
+            raise RunChangedError(f"{changed}: it was moved or deleted. {cure}")
+        before, manifest = self.manifest, self._read_manifest()
+        if not continues(before, manifest):
+            raise RunChangedError(f"{changed}: it was made again. {cure}")
+        if manifest != before:
+            old, new = listed_files(before), listed_files(manifest)
+            self.verified -= {name for name, record in old.items() if new.get(name) != record}
+            self.manifest = manifest
+        self._stamp = stamp
 
     def _read_manifest(self) -> Manifest:
         path = inside(self.path, MANIFEST)

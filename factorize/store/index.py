@@ -5,6 +5,7 @@ inner products to within about `1 / sqrt(_DIMENSIONS)`. It proposes candidates a
 FAISS index is built on first use and never read from a file, since its reader is not safe on strangers' files.
 """
 
+import sys
 from functools import cached_property
 from typing import Any
 
@@ -42,7 +43,7 @@ class ContextIndex:
 
     @cached_property
     def _faiss(self) -> Any:
-        import faiss  # only here: on macOS its OpenMP runtime can clash with torch's
+        import faiss
 
         index = faiss.IndexScalarQuantizer(
             self._projection.shape[1], faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
@@ -57,6 +58,9 @@ class ContextIndex:
         wanted = min(max(_CANDIDATES, 20 * count), len(self.tokens))
         if wanted == 0 or not code.any():
             return self._rank(np.zeros(0, int), code, count)
+        if sys.platform == "darwin":
+            # There FAISS and torch each bring an OpenMP library, and a process that loads both aborts or crashes.
+            return self._rank(np.arange(len(self.tokens)), code, count)
         # A sparse product, since a dense one would leave BLAS's threads spinning in the way of the model's.
         _, [candidates] = self._faiss.search(csr_matrix(code, dtype=np.float32) @ self._projection, wanted)
         return self._rank(np.sort(candidates[candidates >= 0]), code, count)

@@ -153,6 +153,23 @@ class Manifest(Struct):
         return cls(__version__, model, corpus, imported, [], Stages(*stages))
 
 
+def listed_files(manifest: Manifest) -> dict[str, FileRecord]:
+    return {name: record for stage in STAGES for name, record in getattr(manifest.stages, stage).files.items()}
+
+
+def continues(earlier: Manifest, later: Manifest) -> bool:
+    """Say whether two manifests are of one run, in which each token and each factor has kept its number."""
+
+    def defining(manifest: Manifest, name: str) -> tuple:
+        stage = getattr(manifest.stages, name)
+        is_known = getattr(earlier.stages, name).state == "finished"
+        return (stage.settings, stage.files.get(_NEEDED[name])) if is_known else ()
+
+    is_same = (earlier.model, earlier.corpus.fingerprint) == (later.model, later.corpus.fingerprint)
+    is_same &= earlier.stages.collect.settings == later.stages.collect.settings
+    return is_same and all(defining(earlier, name) == defining(later, name) for name in ("collect", "train"))
+
+
 def _is_valid(name: str, value: Any) -> bool:
     if value is None:
         return getattr(Settings, name) is None

@@ -32,6 +32,7 @@ _OTHER_SOURCES = 20
 class Reader:
     def __init__(self, folder: Folder) -> None:
         self.folder, self.layers = folder, folder.layers
+        self.manifest = folder.manifest  # the one that all which is kept here was read under
         self.top_list, self.index = cache(partial(TopList.load, folder)), cache(self._index)  # each of one layer
         self.text_shard = lru_cache(_CACHED_SHARDS)(lambda shard: TextShard(folder, self.layout, shard))
         self.results = cache(partial(Results, folder))  # of a kind that has no settings of its own

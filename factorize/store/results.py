@@ -38,6 +38,7 @@ class ResultKind(Generic[Entry]):
     version: int
     entry: type[Entry]
     run_settings: Callable[[Folder], dict[str, Any]] = lambda _: {}  # what else of the run its entries depend on
+    has_text: bool = False  # whether its entries quote the corpus
 
 
 class _ResultFile(msgspec.Struct):
@@ -75,6 +76,7 @@ class Results(Generic[Entry]):
         if (encoder := folder.settings("train").encoder) != Settings.encoder:
             header["encoder"] = encoder
         self.key = hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]
+        self._unstored: dict[int, Entry] = {}  # those that the disk had no room for
         name = f"{RESULTS}/{kind.name}/{self.key}.json"
         self._own, self._cached = (EntryFile(root, name, header, kind.entry) for root in (folder.path, cache_folder()))
 
@@ -83,16 +85,20 @@ class Results(Generic[Entry]):
         return [self._own] if self._folder.is_writable() else [self._cached, self._own]
 
     def read(self) -> Mapping[int, Entry]:
-        return ChainMap(*(file.read() for file in self._files()))  # type: ignore[arg-type]
+        if self.kind.has_text and not self._folder.has("text"):  # the cache may have those of the run that it is from
+            return {}
+        return ChainMap(self._unstored, *(file.read() for file in self._files()))  # type: ignore[arg-type]
 
     def add(self, entries: Mapping[int, Entry]) -> None:
         self._files()[0].change(entries)
+        self._unstored = {number: entry for number, entry in self._unstored.items() if number not in entries}
 
     def keep(self, entries: Mapping[int, Entry], what: str) -> None:
         """`add`, for results that are worth showing even where they cannot be stored."""
         try:
             self.add(entries)
         except FactorizeError as error:
+            self._unstored |= entries
             warn(f"{what} not kept. {error}")
 
 

@@ -31,11 +31,13 @@ class Source:
     line : int or None
         The line on which the passage starts, from 1. It is None where there are no lines.
     row : int
-        The passage's position in its file, from 0.
+        The passage's position in its file, from 0. For a pandas frame it goes with `iloc`.
     offset : int
         The window's offset in the passage, in code points.
     id : str, int or None
         The value of the id column.
+    index : str, int or None
+        The row's label in the pandas frame that was saved or passed, if that has an index of its own.
 
     Examples
     --------
@@ -47,6 +49,7 @@ class Source:
     row: Count
     offset: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
     id: str | int | None
+    index: str | int | None = None
 
     @property
     def place(self) -> str:
@@ -57,13 +60,17 @@ class Source:
         return f"{name}:{self.line}" if self.line else f"{name}[{self.row}]"
 
 
+def _as_json(source: dict[str, Any]) -> str:
+    return json.dumps({name: value for name, value in source.items() if value is not None or name != "index"})
+
+
 def text_arrays(windows: Sequence[Window], sources: Sequence[list[dict[str, Any]]]) -> Arrays:
     """Return the arrays of a shard, from its windows and each one's sources."""
     return {
         **pack_strings("text", (window.text for window in windows)),
         "tokens": np.concatenate([window.tokens for window in windows]).astype(np.int32),
         **frame_arrays([window.framed for window in windows]),
-        **pack_strings("sources", (json.dumps(source) for window in sources for source in window)),
+        **pack_strings("sources", (_as_json(source) for window in sources for source in window)),
         "window_sources": bounds_of([len(window) for window in sources]),
     }
 
@@ -80,7 +87,7 @@ class TextShard:
             self._window_sources = file.bounds("window_sources", windows, len(self._sources), step=1).tolist()
             self.tokens = file.array("tokens", np.int32, (layout.tokens_in(shard), 3), 0)
             self._frames = Frames(file, layout.lengths[layout.windows_of(shard)]) if "framed" in file.names() else None
-            self._fault = file.fault
+            self._fault, self.has_indexes = file.fault, self._sources.holds(', "index": ')
 
     def text(self, window: int) -> str:
         return self._texts[window - self._first_window]

@@ -12,11 +12,11 @@ from scipy.sparse import csr_matrix
 
 from factorize.corpus.sample import SampledWindow
 from factorize.corpus.words import word_starts
-from factorize.dictionary.normalization import OUTLIER_RATIO, ordinary_mask
 from factorize.display import Displayed
 from factorize.errors import FactorizeError
 from factorize.pipeline.dominance import dominance, energies, outlying, recommend
 from factorize.sparse.learner import unit_rows
+from factorize.sparse.outliers import OUTLIER_RATIO, ordinary_mask
 from factorize.studies.geometry import standardized
 from factorize.studies.subject import Study, Subject
 

@@ -36,7 +36,7 @@ class Page:
     figures: dict[str, str]  # PNG files in base64, by name
 
 
-STUDY_PAGE = ResultKind("study", 1, Page)  # its one entry has the number 0
+STUDY_PAGE = ResultKind("study", 1, Page, has_text=True)  # its one entry has the number 0
 
 
 def keep_study(folder: Folder, page: Page, layers: list[int]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from factorize.analysis.samples import sample_windows
 from factorize.config import Settings
-from factorize.corpus.files import kind
+from factorize.corpus.files import format_of
 from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import SampledWindow
 from factorize.corpus.sentences import Sentence, distinct, read_treebanks
@@ -51,7 +51,9 @@ class Request:
 
     @property
     def is_treebank(self) -> bool:
-        return bool(self.corpus.files) and all(kind(file) == "conllu" for file in self.corpus.files)
+        return bool(self.corpus.files) and all(
+            format_of(file, self.settings.format) == "conllu" for file in self.corpus.files
+        )
 
     def windows(self, subject: Subject) -> tuple[list[SampledWindow], np.ndarray]:
         cutter = Cutter(subject.model, subject.window)

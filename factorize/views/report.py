@@ -15,7 +15,7 @@ from factorize.analysis.writers import stored_writers
 from factorize.config import PathLike
 from factorize.errors import FactorizeError
 from factorize.progress import Progress, Report
-from factorize.store.disk import write_file
+from factorize.store.disk import require_place
 from factorize.store.reader import Reader
 from factorize.studies.pages import stored_studies
 from factorize.views.pages import about, assets, data_url, overview, page, script, studies
@@ -101,14 +101,20 @@ def _head(data: dict[str, Any]) -> str:
     )
 
 
-def write_report(reader: Reader, out: PathLike, count: int, overwrite: bool, report: Report) -> Path:
+def report_path(reader: Reader, out: PathLike, overwrite: bool) -> Path:
+    """Refuse what can be known to fail, before the work."""
     path = Path(out).expanduser()
     reader.folder.require("encode")
+    require_place(path)
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise FactorizeError(f"Cannot write a report to {out}. Give --out as a file ending in .html.")
     if path.exists() and not overwrite:
         raise FactorizeError(f"{out} exists. Give another --out, or add --overwrite.")
     if reader.factors > _MOST_FACTORS:
         raise FactorizeError(f"A report holds up to {_MOST_FACTORS:,} factors; got {reader.factors:,}. Use `serve`.")
-    write_file(path, page(_head(snapshot(reader, count, report))).encode())
+    reader.folder.refuse_own_file(path)
     return path
+
+
+def report_page(reader: Reader, count: int, report: Report) -> bytes:
+    return page(_head(snapshot(reader, count, report))).encode()

@@ -6,13 +6,14 @@ from matplotlib.figure import Figure
 
 from factorize.config import PathLike
 from factorize.errors import FactorizeError
-from factorize.store.disk import replacing
+from factorize.store.disk import replacing, require_place
 
 _FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 
 
 def figure_path(out: PathLike) -> Path:
     path = Path(out).expanduser()
+    require_place(path)
     if path.suffix[1:].lower() not in _FORMATS or path.is_dir():
         raise FactorizeError(f"Cannot draw to {out}. Give --out as a file ending in .png, .svg, .pdf or .jpg.")
     return path

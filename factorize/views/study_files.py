@@ -7,7 +7,7 @@ from pathlib import Path
 
 from factorize.config import PathLike
 from factorize.errors import FactorizeError
-from factorize.store.disk import replacing
+from factorize.store.disk import replacing, require_place
 from factorize.studies.pages import Page
 from factorize.views.pages import assets, data_url
 from factorize.views.study_page import as_markup, elements
@@ -16,8 +16,9 @@ from factorize.views.study_page import as_markup, elements
 def check_folder(out: PathLike, overwrite: bool) -> Path:
     """Before the long work."""
     path = Path(out).expanduser()
-    if not next(place for place in (path, *path.absolute().parents) if place.exists()).is_dir():
-        raise FactorizeError(f"{out} is a file, or lies under one. Give --out as a folder.")
+    require_place(path)
+    if path.is_file():
+        raise FactorizeError(f"{out} is a file. Give --out as a folder.")
     if path.exists() and any(path.iterdir()) and not overwrite:
         raise FactorizeError(f"{out} is not empty. Give another --out, or add --overwrite.")
     return path

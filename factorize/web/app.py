@@ -6,7 +6,7 @@ from fastapi.responses import RedirectResponse
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp
 
-from factorize.errors import FactorizeError, ModelError
+from factorize.errors import FactorizeError, ModelError, RunChangedError
 from factorize.version import __version__
 from factorize.web.access import Access
 from factorize.web.explorer import explorer_routes
@@ -24,6 +24,7 @@ _REFUSALS = problems(
     http_400="The Host is not allowed, or the body cannot be read.",
     http_401="The service has a token, and `Authorization: Bearer` does not give it.",
     http_403="The request comes from another site's page, or would change a read-only run.",
+    http_409="The folder holds another run than the one that the service was started on.",
     http_422="The request cannot be answered as it stands. `detail` says why.",
 )
 
@@ -35,7 +36,7 @@ async def _mistake(request: Request, error: Exception) -> Response:
         is_json = request.method == "GET" or "json" in request.headers.get("content-type", "")
         error = FactorizeError("; ".join(faults) + ". Send a body as `Content-Type: application/json`." * (not is_json))
     response = as_json(Problem(str(error)))
-    response.status_code = 503 if isinstance(error, ModelError) else 422
+    response.status_code = 503 if isinstance(error, ModelError) else 409 if isinstance(error, RunChangedError) else 422
     return response
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from factorize.dictionary.normalization import OUTLIER_RATIO
 from factorize.pipeline.dominance import HARMFUL, OUTLYING
+from factorize.sparse.outliers import OUTLIER_RATIO
 from factorize.studies.outliers import OutlierStudy, WordState
 from factorize.studies.pages import Section
 from factorize.views.colours import COLOURS

@@ -1,0 +1,99 @@
+"""Parquet and Arrow files: a passage a row, with the index of the pandas frame that was saved."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from factorize.config import Settings
+from factorize.corpus.chats import BESIDE_A_CHAT
+from factorize.corpus.passages import MAX_CHARACTERS, Passage, too_long
+from factorize.corpus.records import as_key, from_record, split_field, with_text_column
+from factorize.corpus.streams import check_inflation, open_seekable
+from factorize.errors import FactorizeError, first_line
+
+_BATCH_BYTES, _BATCH_ROWS = 50_000_000, 256
+_UNNAMED_INDEX = "__index_level_0__"
+
+# Given the names of some columns, it yields batches of rows that have them.
+Batches = Callable[[list[str]], Iterator[Any]]
+
+
+def _parquet(file: IO[bytes], path: Path) -> tuple[Any, Batches]:
+    from pyarrow.parquet import ParquetFile
+
+    # Without a buffer a whole row group is read at once, and pandas puts a million rows in one.
+    table = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+
+    def batches(columns: list[str]) -> Iterator[Any]:
+        """A value that is stored once may fill every row, so a batch is small enough even if one fills its chunk."""
+        starts, unpacked, packed = tuple(f"{name}." for name in columns), 0, file.seek(0, 2)
+        for number in range(table.num_row_groups):
+            group = table.metadata.row_group(number)
+            chunks = (group.column(column) for column in range(group.num_columns))
+            size = sum(
+                chunk.total_uncompressed_size for chunk in chunks if f"{chunk.path_in_schema}.".startswith(starts)
+            )
+            if size > 4 * MAX_CHARACTERS * max(group.num_rows, 1):
+                raise too_long(str(path))
+            check_inflation(unpacked := unpacked + size, packed, path)
+            rows = min(max(1 + _BATCH_BYTES // max(size, 1), 1), _BATCH_ROWS)
+            yield from table.iter_batches(rows, [number], columns, use_threads=False)
+
+    return table.schema_arrow, batches
+
+
+def _arrow(file: IO[bytes], path: Path) -> tuple[Any, Batches]:
+    """Arrow has two layouts: the datasets library writes streams, and Feather files have a mark and a footer."""
+    from pyarrow import ipc
+
+    has_footer, packed = file.read(6) == b"ARROW1", file.seek(0, 2)
+    file.seek(0)
+    reader = ipc.open_file(file) if has_footer else ipc.open_stream(file)
+
+    def batches(columns: list[str]) -> Iterator[Any]:
+        unpacked = 0
+        for batch in map(reader.get_batch, range(reader.num_record_batches)) if has_footer else reader:
+            check_inflation(unpacked := unpacked + batch.nbytes, packed, path)
+            batch.validate(full=True)
+            yield from (batch.select(columns).slice(at, _BATCH_ROWS) for at in range(0, len(batch), _BATCH_ROWS))
+
+    return reader.schema, batches
+
+
+def _index_of(schema: Any) -> tuple[list[str], range | None]:
+    """Return the columns that hold a frame's index, or else the range that it is, unless that is its row numbers."""
+    try:
+        levels = list((schema.pandas_metadata or {}).get("index_columns", [_UNNAMED_INDEX]))
+        span = next((range(at["start"], at["stop"], at["step"]) for at in levels if isinstance(at, dict)), None)
+    except (ValueError, TypeError, KeyError, AttributeError):  # another tool's note under pandas' name
+        return [], None
+    columns = [level for level in levels if isinstance(level, str) and level in schema.names]
+    return columns, None if span is None or (span.start, span.step) == (0, 1) else span
+
+
+def _passages(schema: Any, batches: Batches, path: Path, settings: Settings, layout: str) -> Iterator[Passage]:
+    from pyarrow.types import is_nested
+
+    names, (index, span) = schema.names, _index_of(schema)
+    others = [name for name in names if name not in index]
+    settings = with_text_column(settings, others if len(others) == 1 else names, str(path))
+    fields = {"--text-column": settings.text_column, "--id-column": settings.id_column}
+    wanted = [names[split_field(names, field, flag, str(path))[0]] for flag, field in fields.items() if field]
+    wanted += [*index, *(name for name in BESIDE_A_CHAT if name in names and is_nested(schema.field(wanted[0]).type))]
+    records = (record for batch in batches(list(dict.fromkeys(wanted))) for record in batch.to_pylist())
+    origin = f"{layout}, column {settings.text_column!r}"
+    for row, record in enumerate(records):
+        levels = tuple(record[name] for name in index) or (span and row < len(span) and (span[row],)) or (None,)
+        key = as_key(levels[0] if len(levels) == 1 else levels)
+        yield from_record(Passage("", str(path), row, index=key, origin=origin), record, settings)
+
+
+def read_columnar(layout: str, path: Path, settings: Settings) -> Iterator[Passage]:
+    """`layout` is Parquet or Arrow."""
+    import pyarrow
+
+    try:
+        with open_seekable(path) as file:
+            yield from _passages(*(_parquet if layout == "Parquet" else _arrow)(file, path), path, settings, layout)
+    except pyarrow.ArrowException as error:
+        raise FactorizeError(f"Cannot read {path} as {layout}: {first_line(error)}") from None

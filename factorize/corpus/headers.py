@@ -1,0 +1,125 @@
+"""Finding a table's header and its delimiter among its first lines."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from factorize.corpus.columns import same_name
+from factorize.errors import FactorizeError, warn
+
+HEAD = 30  # the header is among this many first lines
+NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*").fullmatch
+_SENTENCE = re.compile(r"\S+\s+\S.*[.!?…]\W*|(?:\S+\s+){6}.*", re.DOTALL).fullmatch
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int  # from 0. For a table without a header, it is the line above the first row.
+    delimiter: str
+    names: list[str]
+    is_spaced: bool  # whether a space follows each delimiter
+    is_quoted: bool
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(name.strip()) for name in self.names)
+
+    @property
+    def has_names_alone(self) -> bool:
+        return not any(NUMBER(name) or _SENTENCE(name) for name in self.names)
+
+    def rows_below(self, head: list[str]) -> list[list[str]]:
+        rows = csv.reader(head[self.line + 1 :], delimiter=self.delimiter, skipinitialspace=self.is_spaced)
+        return [row for row in rows if any(row)]
+
+
+def _header(head: list[str], line: int, delimiter: str) -> Header:
+    names = next(csv.reader([head[line]], delimiter=delimiter, skipinitialspace=delimiter != " "), [])
+    is_spaced = 0 < head[line].count(delimiter) == head[line].count(delimiter + " ")
+    return Header(line, delimiter, names, is_spaced, head[line].startswith('"'))
+
+
+def _heads_a_table(head: list[str], header: Header) -> bool:
+    """Whether it has several cells, and as many as most rows below it."""
+    widths = Counter(map(len, header.rows_below(head)))
+    return header.filled > 1 and 2 * widths[len(header.names)] > widths.total()
+
+
+def _is_under_a_header(header: Header, candidates: list[Header]) -> bool:
+    """Say whether a line is a row of a table that began above it. A title has fewer cells than its table."""
+    shape = header.delimiter, len(header.names), header.is_spaced
+    alike = [other for other in candidates if (other.delimiter, len(other.names), other.is_spaced) == shape]
+    above = [other for other in alike if other.line < header.line and other.filled >= max(2, shape[1] - 1)]
+    return bool(above) and (
+        not header.has_names_alone
+        or any(other.has_names_alone for other in above if header.line - other.line <= len(above))
+    )
+
+
+def _lines_with_content(head: list[str], delimiters: str) -> list[int]:
+    return [number for number, line in enumerate(head) if line.strip(delimiters + ' "\n') and line[:4] != "sep="]
+
+
+def _likeliest(head: list[str], candidates: list[Header], wanted: str, delimiters: str) -> Header:
+    named = [header for header in candidates if any(same_name(name, wanted) for name in header.names)]
+    if named := [header for header in named if not _is_under_a_header(header, candidates)]:
+        return next((header for header in named if _heads_a_table(head, header)), named[0])
+    # With no such name the table must have one column. A space after each comma marks prose, not a header.
+    tables = (header for header in candidates[: 5 * len(delimiters)] if not header.is_spaced)
+    widest_first = max(candidates[: len(delimiters)], key=lambda header: len(header.names))
+    return next((header for header in tables if _heads_a_table(head, header)), widest_first)
+
+
+def _check_is_no_row(head: list[str], header: Header, lines: list[int], path: Path) -> None:
+    """A row that is taken for the header would be lost, and so would all above it."""
+    place, rows = f"{path}, line {header.line + 1}", header.rows_below(head)
+    columns = [[row[at] for row in rows if at < len(row)] for at in range(len(header.names))]
+    numbers = any(NUMBER(name) and all(map(NUMBER, cells)) for name, cells in zip(header.names, columns, strict=True))
+    if numbers and any(map(_SENTENCE, header.names)):
+        raise FactorizeError(
+            f"{place} looks like a row of the table, not like its header. If the table has no header, add --no-header. "
+            f"If this is the header, add --header-line {header.line + 1}."
+        )
+    if header.filled == 1 and header.line - 1 in lines:
+        message = (
+            f"{place} says {''.join(header.names).strip()[:40]!r}, and has text right above it. If it is the header, "
+            f"add --header-line {header.line + 1}. If it is a row, give the header's line there, or add --no-header."
+        )
+        if header.line - 2 in lines:
+            raise FactorizeError(message)
+        warn(message)
+
+
+def find_header(head: list[str], wanted: str, delimiters: str, line: int | None, path: Path) -> Header | None:
+    """Return the given `line`, from 1; or else the first with a cell named `wanted`, so that a title is passed over.
+
+    It is None for a file with no content.
+    """
+    lines = _lines_with_content(head, delimiters)
+    if line is not None and lines and line - 1 not in lines:
+        raise FactorizeError(f"{path} has nothing on line {line}, so that cannot be its --header-line.")
+    chosen = lines if line is None or not lines else [line - 1]
+    if not (candidates := [_header(head, number, delimiter) for number in chosen for delimiter in delimiters]):
+        return None
+    header = _likeliest(head, candidates, wanted, delimiters)
+    if line is None:
+        _check_is_no_row(head, header, lines, path)
+    return header
+
+
+def numbered_header(head: list[str], delimiters: str) -> Header | None:
+    """Return a header for a table that has none. Its columns are named 0, 1 and so on, as pandas names them."""
+    if not (lines := _lines_with_content(head, delimiters)):
+        return None
+    above = lines[0] - 1 if head[0].startswith("sep=") else -1
+    candidates = [replace(_header(head, lines[0], delimiter), line=above, is_quoted=False) for delimiter in delimiters]
+    for header in candidates:
+        widths = Counter(map(len, rows := header.rows_below(head)))
+        [(width, count)] = widths.most_common(1)
+        # A space after each delimiter marks prose, unless numbers stand before them.
+        is_prose = header.is_spaced and len(delimiters) > 1 and not any(map(NUMBER, rows[0]))
+        if width > 1 and 2 * count > len(rows) and not is_prose:
+            return replace(header, names=[*map(str, range(max(widths)))])
+    return replace(candidates[0], names=["0"], is_spaced=False)

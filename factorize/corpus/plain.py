@@ -1,0 +1,67 @@
+"""Plain text: a passage a paragraph, or a line."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from factorize.config import Settings, flag
+from factorize.corpus.passages import Passage
+from factorize.corpus.streams import read_blocks, read_lines
+from factorize.errors import FactorizeError, warn
+
+_MANY_LINES, _SOME_LINES, _FEW_LINES = 100, 8, 3
+_SENTENCE_LINE = re.compile(r"[.!?…。！？][\"'”’) ]*$", re.MULTILINE)
+_HEAD_CHARACTERS = 4096
+
+
+def _hint_at_lines(path: Path, line: int, text: str) -> None:
+    warn(
+        f"{path}: the {text.count(chr(10)) + 1:,} lines from line {line:,} are read as one passage, since no blank "
+        "line parts them. If each line is a passage, use --split line. If the file is a table, name its --format."
+    )
+
+
+def _has_a_passage_a_line(text: str) -> bool:
+    """Say whether a block seems to be many passages. The lines of a wrapped paragraph seldom end its sentences."""
+    lines = text.count("\n") + 1
+    return lines >= _MANY_LINES or (lines >= _SOME_LINES and len(_SENTENCE_LINE.findall(text)) >= 0.7 * lines)
+
+
+def _paragraphs(path: Path, settings: Settings) -> Iterator[tuple[int, str]]:
+    count, is_hinted = 0, False
+    for line, text in read_blocks(path, settings.encoding):
+        if not is_hinted and (is_hinted := _has_a_passage_a_line(text)):
+            _hint_at_lines(path, line, text)
+        count += 1
+        yield line, text
+    if count == 1 and not is_hinted and text.count("\n") + 1 >= _FEW_LINES:
+        _hint_at_lines(path, line, text)
+
+
+def _check_column_flags(path: Path, start: str, settings: Settings) -> None:
+    """A pipe or an unknown ending does not show that a file is a table, and its raw rows would become the corpus."""
+    given = [name for name in ("text_column", "id_column", "delimiter", "no_header") if getattr(settings, name)]
+    if not given or settings.format == "text":
+        return
+    message = f"{path} is read as plain text, which has no use for {flag(given[0])}. "
+    marks = [column.split(".")[0] for column in (settings.text_column, settings.id_column) if column]
+    first = start[:_HEAD_CHARACTERS].partition("\n")[0].casefold()
+    is_named = any(
+        re.search(rf"(?:^|[\",;|\t]) ?{re.escape(mark.casefold())} ?(?:$|[\",;|\t])", first) for mark in marks
+    )
+    if is_named or settings.no_header or (settings.delimiter and settings.delimiter in first):
+        raise FactorizeError(message + "Name its format, as in --format csv or --format jsonl.")
+    warn(message + "If it is a table, name its --format.")
+
+
+def read_text(path: Path, settings: Settings) -> Iterator[Passage]:
+    if settings.split == "line":
+        lines = enumerate(read_lines(path, settings.encoding), 1)
+        blocks = ((number, line.removesuffix("\n")) for number, line in lines if not line.isspace())
+    else:
+        blocks = (block for block in _paragraphs(path, settings))
+    origin = f"plain text, a passage a {settings.split}"
+    for row, (line, text) in enumerate(blocks):
+        if row == 0:
+            _check_column_flags(path, text, settings)
+        yield Passage(text, str(path), row, line, origin=origin)

@@ -1,0 +1,100 @@
+"""Excel workbooks. A sheet is given as the lines of a TSV file, so that one reader finds the header of any table."""
+
+import csv
+import io
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+from factorize.corpus.columns import same_name
+from factorize.corpus.streams import check_inflation, open_seekable
+from factorize.errors import FactorizeError, first_line, warn
+
+_HEAD = 30  # rows, which show a sheet's header and its width
+_MOST_ROWS = 1 << 20  # as in Excel
+
+
+def _open(file: IO[bytes], with_values: bool) -> Any:
+    from openpyxl import load_workbook
+
+    with warnings.catch_warnings():  # of styles and extensions, which hold no text
+        warnings.simplefilter("ignore")
+        return load_workbook(file, read_only=True, data_only=with_values, keep_links=False)
+
+
+def _cells(sheet: Any) -> Iterator[tuple]:
+    sheet.reset_dimensions()  # some programs state a wrong size
+    for number, row in enumerate(sheet.iter_rows()):
+        if number == _MOST_ROWS:
+            raise ValueError(f"a sheet has over {_MOST_ROWS:,} rows")
+        yield row
+
+
+def _text(value: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return str(int(value))
+    text = unescape(value) if isinstance(value, str) else "" if value is None else str(value)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _rows(sheet: Any, open_values: Callable[[], Any], path: Path) -> Iterator[list[str]]:
+    """Yield each row's texts. The values of formulas are read beside them, once there is one."""
+    values: Iterator[tuple] | None = None
+    for number, row in enumerate(_cells(sheet)):
+        if values is None and any(cell.data_type == "f" for cell in row):
+            values = islice(_cells(open_values()[sheet.title]), number, None)
+        shown = row if values is None else next(values)
+        pairs = list(zip(row, shown, strict=True))
+        # A program that writes a text which starts with = makes a formula of it, and gives that no value.
+        typed = [cell.data_type == "f" and value.value is None and value.data_type != "str" for cell, value in pairs]
+        if any(typed):
+            warn(f"{path} has formulas that were never worked out. They are read as they were typed.")
+        yield [
+            _text(cell.value if is_typed else value.value) for (cell, value), is_typed in zip(pairs, typed, strict=True)
+        ]
+
+
+def _choose_sheet(book: Any, asked: str | None, column: str, path: Path) -> Any:
+    """Without a name, it is the only sheet that has anything in it, or else the only one with the column."""
+    heads = {
+        sheet.title: [_text(c.value) for row in islice(_cells(sheet), _HEAD) for c in row] for sheet in book.worksheets
+    }
+    if asked is not None:
+        found = [title for title in heads if same_name(title, asked)]
+    elif len(found := [title for title, cells in heads.items() if any(cells)] or list(heads)[:1]) > 1:
+        found = [title for title in found if any(same_name(cell, column) for cell in heads[title])]
+    if len(found) != 1:
+        problem = f"no sheet named {asked!r}" if asked else "several sheets"
+        raise FactorizeError(f"{path} has {problem}. Choose one with --sheet: {', '.join(map(repr, heads))[:400]}.")
+    return book[found[0]]
+
+
+def _as_lines(rows: Iterator[list[str]]) -> Iterator[str]:
+    head = list(islice(rows, _HEAD))
+    width = max((at + 1 for row in head for at, cell in enumerate(row) if cell), default=1)
+    for row in chain(head, rows):
+        csv.writer(line := io.StringIO(), delimiter="\t", lineterminator="\n").writerow((row + [""] * width)[:width])
+        yield line.getvalue()
+
+
+def sheet_lines(path: Path, sheet: str | None, column: str) -> Iterator[str]:
+    """Yield a line for each row, with quotes where a cell needs them. A line may hold line breaks in its quotes."""
+    with open_seekable(path) as file:
+        try:
+            sizes = [(entry.file_size, entry.compress_size) for entry in zipfile.ZipFile(file).infolist()]
+            check_inflation(sum(size for size, _ in sizes), file.seek(0, 2), path)
+            with closing(_open(file, False)) as book:
+                yield from _as_lines(_rows(_choose_sheet(book, sheet, column, path), lambda: _open(file, True), path))
+        except (FactorizeError, Warning, MemoryError):
+            raise
+        except Exception as error:  # the zip, the XML and openpyxl each have their own
+            raise FactorizeError(
+                f"Cannot read {path} as an Excel workbook ({first_line(error)[:120]}). Save it again as .xlsx, without "
+                "a password."
+            ) from None
