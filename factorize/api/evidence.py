@@ -105,7 +105,9 @@ def compare(
         raise FactorizeError(f"--threshold is a cosine or a correlation, over 0 and up to 1; got {threshold}.")
     layers = comparison.shared_layers(ours, theirs)
     sample, _ = text.sample(ours, cache(partial(model.load_for, ours.folder)), np.ones_like(ours.layout.held_out))
-    return comparison.compare(ours, theirs, sample, layers, float(threshold), model.device, report)
+    found = comparison.compare(ours, theirs, sample, layers, float(threshold), model.device, report)
+    theirs.folder.refresh()
+    return found
 
 
 def examples_in(paths: Paths, column: str | None, word: str | None, reading: dict[str, Any]) -> list[Example]:

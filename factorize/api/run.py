@@ -612,7 +612,9 @@ class Run:
         from factorize.api import evidence
 
         draw, text = evidence.drawing(out), evidence.Text(corpus, texts, max_tokens, reading)
-        theirs = Reader(other._refresh() if isinstance(other, Run) else find_run(other))
+        other = other if isinstance(other, Run) else Run(find_run(other), self._model)
+        other._refresh()
+        theirs = other._reader
         found = evidence.compare(self._reader, theirs, self._model, text, threshold, progress or silent)
         draw(lambda figures: figures.comparison_figure(found))
         return found
