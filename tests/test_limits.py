@@ -31,7 +31,7 @@ for path in sys.argv[1:]:
 TOO_LONG = "more than 50,000,000 characters"
 FILES = {
     "line.txt.gz": (gzip.compress(b"a" * 10**6) * 100, TOO_LONG),
-    "endless.jsonl.gz": (gzip.compress(b"a" * 10**7) * 1000, TOO_LONG),
+    "endless.jsonl.gz": (gzip.compress(b"a" * 10**7) * 1000, "over 200 times its size"),
     "passage.txt.gz": (gzip.compress((b"a" * 999 + b"\n") * 1000) * 100, TOO_LONG),
     "field.csv.gz": (gzip.compress(b'id,text\n1,"') + gzip.compress((b"a" * 999 + b"\n") * 1000) * 100, "field larger"),
     "cells.tsv.gz": (gzip.compress(b"\t" * 10**6) * 40, "over 1,000,000 delimiters"),

@@ -128,7 +128,11 @@ def test_nothing_is_written_or_deleted_through_a_link(copy, tmp_path, name, writ
     shutil.rmtree(copy.path / name, ignore_errors=True)
     (copy.path / name).unlink(missing_ok=True)
     (copy.path / name).symlink_to(outside / "00000.h5" if name.endswith("lock") else outside)
-    with pytest.raises(FactorizeError, match="outside its folder"):
+    # A result that cannot be stored is still given, with a warning.
+    expecting, kind = (
+        (pytest.warns, factorize.FactorizeWarning) if name == "results" else (pytest.raises, FactorizeError)
+    )
+    with expecting(kind, match="outside its folder"):
         write(copy)
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"00000.h5": "mine"}
 

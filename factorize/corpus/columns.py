@@ -17,7 +17,7 @@ def find_column(names: Sequence[str], wanted: str, flag: str | None, where: str)
     listed = ", ".join(repr(name[:40]) for name in names[:20])
     problem = "several columns" if found else "no column"
     cure = f"Choose one with {flag}" if flag else "It needs a header with exactly one"
-    raise FactorizeError(f"{where} has {problem} named {wanted!r}. It has: {listed}. {cure}.")
+    raise FactorizeError(f"{where} has {problem} named {wanted!r}. It has: {listed or 'none'}. {cure}.")
 
 
 def choose_text_column(names: Sequence[str], asked: str | None, where: str, others: Sequence[str] = ()) -> int:

@@ -34,6 +34,11 @@ class Header:
         rows = csv.reader(head[self.line + 1 :], delimiter=self.delimiter, skipinitialspace=self.is_spaced)
         return [row for row in rows if any(row)]
 
+    def columns_below(self, head: list[str]) -> list[list[str]]:
+        """Return each column's cells that are not blank."""
+        rows = self.rows_below(head)
+        return [[row[at] for row in rows if at < len(row) and row[at].strip()] for at in range(len(self.names))]
+
 
 def _header(head: list[str], line: int, delimiter: str) -> Header:
     names = next(csv.reader([head[line]], delimiter=delimiter, skipinitialspace=delimiter != " "), [])
@@ -47,15 +52,18 @@ def _heads_a_table(head: list[str], header: Header) -> bool:
     return header.filled > 1 and 2 * widths[len(header.names)] > widths.total()
 
 
-def _is_under_a_header(header: Header, candidates: list[Header]) -> bool:
+def _is_under_a_header(head: list[str], header: Header, candidates: list[Header]) -> bool:
     """Say whether a line is a row of a table that began above it. A title has fewer cells than its table."""
     shape = header.delimiter, len(header.names), header.is_spaced
     alike = [other for other in candidates if (other.delimiter, len(other.names), other.is_spaced) == shape]
     above = [other for other in alike if other.line < header.line and other.filled >= max(2, shape[1] - 1)]
-    return bool(above) and (
-        not header.has_names_alone
-        or any(other.has_names_alone for other in above if header.line - other.line <= len(above))
-    )
+    if not above or not header.has_names_alone:
+        return bool(above)
+    # A name over a column of numbers is no row, whatever stands above it.
+    pairs = zip(header.names, header.columns_below(head), strict=True)
+    names_numbers = any(name.strip() and len(cells) > 1 and all(map(NUMBER, cells)) for name, cells in pairs)
+    next_to = [other for other in above if header.line - other.line <= len(above)]
+    return not names_numbers and any(other.has_names_alone for other in next_to)
 
 
 def _lines_with_content(head: list[str], delimiters: str) -> list[int]:
@@ -64,7 +72,7 @@ def _lines_with_content(head: list[str], delimiters: str) -> list[int]:
 
 def _likeliest(head: list[str], candidates: list[Header], wanted: str, delimiters: str) -> Header:
     named = [header for header in candidates if any(same_name(name, wanted) for name in header.names)]
-    if named := [header for header in named if not _is_under_a_header(header, candidates)]:
+    if named := [header for header in named if not _is_under_a_header(head, header, candidates)]:
         return next((header for header in named if _heads_a_table(head, header)), named[0])
     # With no such name the table must have one column. A space after each comma marks prose, not a header.
     tables = (header for header in candidates[: 5 * len(delimiters)] if not header.is_spaced)
@@ -74,8 +82,7 @@ def _likeliest(head: list[str], candidates: list[Header], wanted: str, delimiter
 
 def _check_is_no_row(head: list[str], header: Header, lines: list[int], path: Path) -> None:
     """A row that is taken for the header would be lost, and so would all above it."""
-    place, rows = f"{path}, line {header.line + 1}", header.rows_below(head)
-    columns = [[row[at] for row in rows if at < len(row)] for at in range(len(header.names))]
+    place, columns = f"{path}, line {header.line + 1}", header.columns_below(head)
     numbers = any(NUMBER(name) and all(map(NUMBER, cells)) for name, cells in zip(header.names, columns, strict=True))
     if numbers and any(map(_SENTENCE, header.names)):
         raise FactorizeError(

@@ -47,9 +47,9 @@ class Passage:
             chat = read_chat(value, record, self.place)
             return replace(self, text=chat.as_json(), chat=chat) if chat.messages else self
         if not isinstance(value, str | None):
-            cure = (
-                "Choose a column of strings with --text-column." if self.file else "texts must hold strings or chats."
-            )
+            if self.file is None:
+                raise FactorizeError(f"texts must hold strings; item {self.row:,} is of type {type(value).__name__}.")
+            cure = "Choose a column of strings with --text-column."
             raise FactorizeError(f"{self.place}: the text is of type {type(value).__name__}, not a string. {cure}")
         if len(value or "") > MAX_CHARACTERS:
             raise too_long(f"{self.place},")

@@ -59,8 +59,7 @@ def _open(path: Path, settings: Settings, wanted: str) -> tuple[Header | None, l
 
 def _column_of_words(header: Header, head: list[str], asked: str | None, path: Path) -> int:
     """Return the text column of a table without a header: the one asked for, or else the only one with words."""
-    rows = header.rows_below(head)
-    columns = [[row[at] for row in rows if at < len(row) and row[at].strip()] for at in range(len(header.names))]
+    columns = header.columns_below(head)
     lettered = [at for at, cells in enumerate(columns) if not all(map(NUMBER, cells))]
     spaced = [at for at in lettered if 2 * sum(" " in cell.strip() for cell in columns[at]) > len(columns[at])]
     if asked is None and (found := next((at for at in (lettered, spaced, range(len(columns))) if len(at) == 1), None)):
