@@ -33,7 +33,7 @@ FILES = {
     "line.txt.gz": (gzip.compress(b"a" * 10**6) * 100, TOO_LONG),
     "endless.jsonl.gz": (gzip.compress(b"a" * 10**7) * 1000, "over 200 times its size"),
     "passage.txt.gz": (gzip.compress((b"a" * 999 + b"\n") * 1000) * 100, TOO_LONG),
-    "field.csv.gz": (gzip.compress(b'id,text\n1,"') + gzip.compress((b"a" * 999 + b"\n") * 1000) * 100, "field larger"),
+    "field.csv.gz": (gzip.compress(b'id,text\n1,"') + gzip.compress((b"a" * 999 + b"\n") * 1000) * 60, "field larger"),
     "cells.tsv.gz": (gzip.compress(b"\t" * 10**6) * 40, "over 1,000,000 delimiters"),
     "nested.jsonl": (b"[" * 10**6, "is not JSON"),
     "sentence.conllu": (b"1\ta\n" * 200_000, "over 100,000 lines"),
