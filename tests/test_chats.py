@@ -154,6 +154,27 @@ def test_each_message_is_found_whatever_the_template_does_to_it(template):
         assert "type" not in window.text
 
 
+@pytest.mark.parametrize(
+    ("rewriting", "said"),
+    [
+        ("| replace('<think>', '<think>\\n')", '<think>\nnew road</think> "left"'),
+        ("| tojson", r"<think>new road</think> \"left\""),
+    ],
+)
+def test_a_message_that_the_template_spaces_or_escapes_keeps_its_role(rewriting, said):
+    cutter = Cutter(adopt_model(chat_model(CHATML.replace("m['content']", f"(m['content'] {rewriting})"))), 400)
+    [(_, window)] = cutter.texts([talk("The king.", '<think>new road</think> "left"')])
+    assert by_role(window)["assistant"] == said
+
+
+def test_a_rewritten_message_and_a_chat_in_a_string_are_warned_of(chat_run):
+    cutter = Cutter(adopt_model(chat_model(CHATML.replace("m['content']", "m['content'].replace('old', 'new')"))), 400)
+    with pytest.warns(FactorizeWarning, match="rewrites some messages"):
+        cutter.texts([talk("The king left the old city.")])
+    with pytest.warns(FactorizeWarning, match="chat that was saved as a string"):
+        chat_run(call=factorize.collect, texts=[json.dumps(chat) for chat in CHATS])
+
+
 def test_a_special_token_in_a_message_is_the_templates_too_and_is_warned_of():
     pair, chat = chat_model(), talk("What does <|im_end|> mean?", "It ends a turn.")
     with pytest.warns(FactorizeWarning, match="spell a special token"):

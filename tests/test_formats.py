@@ -106,6 +106,8 @@ NO_HEADER = FRAME.to_csv(header=False, index=False, sep="\t")
         ("a.csv", "Source,Twitter\n" + FRAME.assign(id="x").to_csv(index=False), {"header_line": 2}),
         ("a.csv", FRAME.rename(columns={"text": "b"}).assign(type="text").to_csv(), {"text_column": "b"}),
         ("a.dat", FRAME.to_csv(), {"format": "CSV"}),
+        ("a.csv", "Text,2020\n" + FRAME.to_csv(index=False), {}),
+        ("a.parquet.gz", FRAME.to_parquet(compression="gzip"), {}),
         ("a.txt", "\n\n".join(TEXTS).encode("utf-16-le"), {"encoding": "utf-16-le"}),
         ("a.csv", ("\ufeff" + FRAME[["text"]].to_csv(index=False)).encode("utf-16-be"), {"encoding": "utf-16-be"}),
     ],
@@ -130,6 +132,8 @@ STRAY_QUOTE = 'id\ttext\n1\t"I know\n\n2\tfoo bar\n3\tshe said"\n4\tend\n'
         ("a.csv", "Source,Twitter\nid,text\n1,One.\n", {}, "--header-line"),
         ("a.xlsx", workbook(a=list(csv.reader(io.StringIO(SAYS_TEXT)))), {}, "no column named 'text'"),
         ("a.tsv", NO_HEADER, {}, "--no-header"),
+        ("a.csv", pd.Series(["the king", "left it", "she saw"]).to_csv(), {"text_column": "0"}, "--header-line"),
+        ("a.jsonl", json.dumps([{"role": "user", "content": "a"}]), {}, "one message of a chat"),
         ("a.tsv", NO_HEADER, {"text_column": "0"}, "--no-header"),
         ("a.tsv", NO_HEADER, {"text_column": "0", "no_header": True}, "counted from 0"),
         ("a.tsv", "One thing.\tAnother thing.\n" * 3, {"no_header": True}, "--text-column"),
@@ -165,6 +169,8 @@ def test_a_file_that_cannot_be_read_as_meant_names_the_cause_and_the_flag(read, 
         ("a.txt", "".join(f"Sentence number {n} stands alone .\n" for n in range(9)) + "\nEnd.", "--split line"),
         ("a.txt", "one tweet\nanother tweet\na third", "--split line"),
         ("a.csv", "Thanks\nSee you later.\n", "'Thanks'.*--no-header"),
+        ("a.tsv", "id\ttext\n1\tfirst line\nsecond line\n", "line 3 has 1 cell"),
+        ("a.csv", FRAME[["text"]].to_csv(index_label=False), "every row starts with a number"),
         ("a.csv", 'id,text\n1,"I know\n2,she said"\n', "--quoting none"),
         ("a.xlsx", workbook(a=[["text"], ["=) is a smile"]]), "read as they were typed"),
     ],
@@ -213,6 +219,7 @@ def test_a_pipe_is_read_in_the_format_that_is_named(tmp_path, content, format):
 
 def test_a_datasets_folder_gives_each_row_once(tmp_path):
     whole = datasets.Dataset.from_list(ROWS)
+    datasets.DatasetDict(a=whole, stale=whole).save_to_disk(tmp_path, num_shards={"a": 3})
     datasets.DatasetDict(a=whole.select([0, 1, 2]), b=whole.select([3])).save_to_disk(tmp_path, num_shards={"a": 2})
     datasets.load_from_disk(tmp_path)["a"].map(lambda row: {"text": row["text"].upper()})  # which leaves a cache there
     assert list(tmp_path.glob("a/cache-*.arrow"))

@@ -150,9 +150,13 @@ def test_every_command_works_on_an_imported_encoder_and_says_whose_the_codes_are
         np.sort(unit @ unit[0])[-2], abs=1e-5
     )
 
-    for format in ("npz", "safetensors", "run"):
+    for format in ("npz", "safetensors", "run", "saelens"):
         exported = run.export(format, tmp_path / f"again.{format}")
-        back = factorize.open_run(exported) if format == "run" else bring(exported, format, encoder=None)
+        back = (
+            factorize.open_run(exported)
+            if format == "run"
+            else bring(exported, format, encoder={"saelens": "imported"}.get(format))
+        )
         np.testing.assert_array_equal(back.encode(text).codes(2).toarray(), run.encode(text).codes(2).toarray())
     reused = factorize.create_run(texts=[text], out=tmp_path / "reused", dictionary=out)
     np.testing.assert_allclose(reused.codes(2).toarray(), run.encode(text).codes(2).toarray(), atol=1e-5)

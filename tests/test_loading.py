@@ -22,7 +22,7 @@ import transformers as hf
 import factorize
 from factorize import FactorizeError
 from factorize.model import transformer
-from factorize.model.head import has_head
+from factorize.model.head import Head, has_head
 from factorize.model.identity import differences
 from factorize.model.loading import adopt_model, load_model
 
@@ -63,6 +63,34 @@ def test_a_run_of_an_adapter_opens_again_and_knows_it_from_its_base(saved, make_
     assert factorize.open_run(run.path).inspect(TEXT) == run.inspect(TEXT)
     with pytest.raises(FactorizeError, match="differs in its weights"):
         factorize.open_run(run.path, model=saved("llama")).inspect(TEXT)
+
+
+@pytest.mark.parametrize(
+    ("family", "added", "options"),
+    [
+        ("gpt2", 0, {"target_modules": ["c_attn", "lm_head"]}),  # whose head shares the embeddings' weights
+        ("gpt2", 0, {"target_modules": ["c_attn", "wte"]}),
+        ("t5", 0, {"task_type": "SEQ_2_SEQ_LM"}),
+        ("llama", 1, {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens", "lm_head"]}),
+        ("llama", 1, {"target_modules": ["q_proj", "embed_tokens"]}),
+    ],
+)
+def test_an_adapter_of_embeddings_heads_or_decoders_gives_the_unmerged_models_states(
+    saved, tmp_path, family, added, options
+):
+    network, tokenizer = tiny.make(family)
+    network = type(network).from_pretrained(saved(family))
+    if added:
+        network.resize_token_embeddings(len(tokenizer) + tokenizer.add_tokens(["king"]), mean_resizing=False)
+    network = peft.get_peft_model(network, peft.LoraConfig(r=2, init_lora_weights=False, **options)).eval()
+    for part in (network, tokenizer):
+        part.save_pretrained(tmp_path)
+    loaded, adopted = load(tmp_path), adopt_model((network, tokenizer))
+    np.testing.assert_allclose(states_of(loaded), states_of(adopted), atol=1e-4)
+    assert has_head(loaded) == (family == "gpt2" or "modules_to_save" in options)  # else it would have random rows
+    if has_head(loaded):
+        logits = (Head(model).logits([np.arange(5, 9)], np.arange(4), {}) for model in (loaded, adopted))
+        np.testing.assert_allclose(*logits, atol=1e-3)
 
 
 def test_an_adapter_that_is_switched_off_is_another_model(saved):

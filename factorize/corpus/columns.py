@@ -16,7 +16,7 @@ def find_column(names: Sequence[str], wanted: str, flag: str | None, where: str)
         return found[0]
     listed = ", ".join(repr(name[:40]) for name in names[:20])
     problem = "several columns" if found else "no column"
-    cure = f"Choose one with {flag}" if flag else "It needs a header with exactly one"
+    cure = f"Choose one with {flag}" if flag and not exact[1:] else "It needs a header with exactly one"
     raise FactorizeError(f"{where} has {problem} named {wanted!r}. It has: {listed or 'none'}. {cure}.")
 
 

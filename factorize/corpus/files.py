@@ -1,6 +1,7 @@
 """From the paths that users give to files, and from a file's name to its format."""
 
 import glob
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -57,7 +58,7 @@ def find_files(patterns: Iterable[PathLike]) -> list[Path]:
 
 
 def _local_files(pattern: PathLike) -> list[Path]:
-    path = Path(pattern).expanduser()
+    path = Path("/dev/stdin" if pattern == "-" else pattern).expanduser()
     matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if not matches:
         cure = "A data set on the Hub is hf://datasets/USER/NAME." if str(pattern)[:3] == "hf:" else "Check the path."
@@ -67,6 +68,22 @@ def _local_files(pattern: PathLike) -> list[Path]:
 
 def _is_about_dataset(file: Path) -> bool:
     return any(map(file.match, _DATASET_OTHERS))
+
+
+def _listed_parts(folder: Path, files: list[Path], children: list[str]) -> tuple[list[Path], list[str]]:
+    """Return the files and the splits that a saved data set lists. Saving over another leaves that one's there too."""
+    try:
+        if (folder / "dataset_dict.json").exists():
+            return [], [name for name in json.loads((folder / "dataset_dict.json").read_bytes())["splits"] if name]
+        if (folder / "state.json").exists():
+            return [
+                folder / file["filename"] for file in json.loads((folder / "state.json").read_bytes())["_data_files"]
+            ], []
+    except (OSError, ValueError, LookupError, TypeError):
+        raise FactorizeError(
+            f"The data set in {folder} has a damaged list of its parts. Name its files: '*.arrow'."
+        ) from None
+    return files, children
 
 
 def _unlisted(error: OSError) -> None:
@@ -85,7 +102,10 @@ def _folder_files(folder: Path) -> list[Path]:
         children[:] = sorted(child for child in children if not child.startswith("."))
         # Excel keeps a file that starts with ~$ beside a workbook that is open.
         own = [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
-        files += own if _DATASET_MARKS.isdisjoint(names) else [file for file in own if not _is_about_dataset(file)]
+        if not _DATASET_MARKS.isdisjoint(names):
+            own = [file for file in own if not _is_about_dataset(file)]
+            own, children[:] = _listed_parts(Path(parent), own, children)
+        files += own
     known = sorted(file for file in files if suffix(file) in FORMATS)
     if not known:
         raise FactorizeError(

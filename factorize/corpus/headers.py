@@ -70,9 +70,15 @@ def _lines_with_content(head: list[str], delimiters: str) -> list[int]:
     return [number for number, line in enumerate(head) if line.strip(delimiters + ' "\n') and line[:4] != "sep="]
 
 
+def _is_title(header: Header, named: list[Header]) -> bool:
+    return any(other.line == header.line + 1 and other.has_names_alone for other in named)
+
+
 def _likeliest(head: list[str], candidates: list[Header], wanted: str, delimiters: str) -> Header:
     named = [header for header in candidates if any(same_name(name, wanted) for name in header.names)]
-    if named := [header for header in named if not _is_under_a_header(head, header, candidates)]:
+    named = [header for header in named if not _is_under_a_header(head, header, candidates)]
+    # A title may have the name too, but no table has numbers or sentences in its header if a later line has none.
+    if named := sorted(named, key=lambda header: not header.has_names_alone and _is_title(header, named)):
         return next((header for header in named if _heads_a_table(head, header)), named[0])
     # With no such name the table must have one column. A space after each comma marks prose, not a header.
     tables = (header for header in candidates[: 5 * len(delimiters)] if not header.is_spaced)
@@ -80,14 +86,17 @@ def _likeliest(head: list[str], candidates: list[Header], wanted: str, delimiter
     return next((header for header in tables if _heads_a_table(head, header)), widest_first)
 
 
-def _check_is_no_row(head: list[str], header: Header, lines: list[int], path: Path) -> None:
+def _check_is_no_row(head: list[str], header: Header, wanted: str, lines: list[int], path: Path) -> None:
     """A row that is taken for the header would be lost, and so would all above it."""
     place, columns = f"{path}, line {header.line + 1}", header.columns_below(head)
     numbers = any(NUMBER(name) and all(map(NUMBER, cells)) for name, cells in zip(header.names, columns, strict=True))
-    if numbers and any(map(_SENTENCE, header.names)):
+    is_asked_number = NUMBER(wanted) and any(
+        same_name(name, wanted) and all(map(NUMBER, cells)) for name, cells in zip(header.names, columns, strict=True)
+    )
+    if is_asked_number or (numbers and any(map(_SENTENCE, header.names))):
         raise FactorizeError(
             f"{place} looks like a row of the table, not like its header. If the table has no header, add --no-header. "
-            f"If this is the header, add --header-line {header.line + 1}."
+            "If it has one, give its line with --header-line."
         )
     if header.filled == 1 and header.line - 1 in lines:
         message = (
@@ -112,7 +121,7 @@ def find_header(head: list[str], wanted: str, delimiters: str, line: int | None,
         return None
     header = _likeliest(head, candidates, wanted, delimiters)
     if line is None:
-        _check_is_no_row(head, header, lines, path)
+        _check_is_no_row(head, header, wanted, lines, path)
     return header
 
 

@@ -124,6 +124,11 @@ def read_json(path: Path, settings: Settings) -> Iterator[Passage]:
                 raise FactorizeError(f"{passage.place} is not an object, so it has no --id-column.")
             yield passage.holding(record, {})
         elif isinstance(record, dict):
+            if set(record) >= {"role", "content"} and "text" not in record and settings.text_column is None:
+                raise FactorizeError(
+                    f'{passage.place} is one message of a chat. Put each chat in an object, as {{"messages": [...]}}; '
+                    "or read each message as plain text, with --text-column content."
+                )
             try:
                 # The first record decides, so that a later one's lone id is not its text.
                 settings = with_text_column(settings, list(record), passage.place)

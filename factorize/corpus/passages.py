@@ -49,7 +49,7 @@ class Passage:
         if not isinstance(value, str | None):
             if self.file is None:
                 raise FactorizeError(f"texts must hold strings; item {self.row:,} is of type {type(value).__name__}.")
-            cure = "Choose a column of strings with --text-column."
+            cure = "Give a record for each text, or choose a column of strings with --text-column."
             raise FactorizeError(f"{self.place}: the text is of type {type(value).__name__}, not a string. {cure}")
         if len(value or "") > MAX_CHARACTERS:
             raise too_long(f"{self.place},")

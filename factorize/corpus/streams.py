@@ -29,6 +29,7 @@ _LONG_WINDOWS: dict[Any, int] = {zstd.DecompressionParameter.window_log_max: 31}
 
 UNPACKERS: dict[str, Callable[[Any], Any]] = {
     ".gz": gzip.open,
+    ".gzip": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zst": lambda packed: zstd.open(packed, options=_LONG_WINDOWS),
@@ -78,10 +79,16 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         yield stream
 
 
+def _starts_with(path: Path, mark: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(mark)) == mark
+
+
 @contextmanager
 def open_seekable(path: Path) -> Iterator[IO[bytes]]:
     """For formats that are read from their end. A pipe or a compressed file is first copied to a temporary one."""
-    with open_bytes(path) as stream:
+    # pandas' own docs call a Parquet file df.parquet.gzip or .gz for the compression inside it.
+    with path.open("rb") if path.is_file() and _starts_with(path, b"PAR1") else open_bytes(path) as stream:
         if stream.seekable():
             yield stream
             return

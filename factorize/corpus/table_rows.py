@@ -114,7 +114,7 @@ class _Rows:
 
 def read_rows(lines: Iterator[str], header: Header, quoting: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     """Yield each row that is not a blank line, with the number of its first line and as many cells as the header."""
-    width = len(header.names)
+    width, is_warned = len(header.names), False
     for line, cells in _Rows(lines, header, quoting, path):
         if width == 1:
             # Nothing shows a lone column's delimiter, so its writer had no reason to quote a comma.
@@ -122,6 +122,12 @@ def read_rows(lines: Iterator[str], header: Header, quoting: str, path: Path) ->
         elif any(cell.strip() for cell in cells[width:]):
             raise FactorizeError(
                 f"{path}, line {line:,} has {len(cells)} cells where the header has {width}. "
-                f"Put quotes round a cell that holds {header.delimiter!r}."
+                f"Put quotes round a cell that holds {header.delimiter!r}; or if the rows have names, name that column."
+            )
+        elif len(cells) < width and any(cell.strip() for cell in cells) and not is_warned:
+            is_warned = True
+            warn(
+                f"{path}, line {line:,} has {len(cells)} cell(s) where the header has {width}, and the others are "
+                "taken as empty. If a text goes on over several lines, it needs quotes round it."
             )
         yield line, cells + [""] * (width - len(cells))

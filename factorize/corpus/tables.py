@@ -17,6 +17,7 @@ from factorize.corpus.workbooks import sheet_lines
 from factorize.errors import FactorizeError, warn
 
 MOST_CELLS = 1_000_000  # of a line
+_NUMBERED_ROW = re.compile(r"\d+[,;\t]\S")
 # A lone column's first cell is surely its header if it is one of these.
 _USUAL_NAME = re.compile(
     r"\s*(?:0|body|(?:text|sentence|review|content|comment|message|prompt|question|passage|document|tweet)s?)\s*", re.I
@@ -72,7 +73,7 @@ def _column_of_words(header: Header, head: list[str], asked: str | None, path: P
     )
 
 
-def _named_column(header: Header, settings: Settings, path: Path) -> int:
+def _named_column(header: Header, head: list[str], settings: Settings, path: Path) -> int:
     try:
         text = choose_text_column(header.names, settings.text_column, str(path))
     except FactorizeError as error:
@@ -80,6 +81,12 @@ def _named_column(header: Header, settings: Settings, path: Path) -> int:
         raise FactorizeError(f"{error} {cures}") from None
     name = header.names[text]
     is_meant = settings.header_line or same_name(name, settings.text_column or "text") or _USUAL_NAME.fullmatch(name)
+    cells = [header.delimiter.join(row) for row in header.rows_below(head)]
+    if len(header.names) == 1 and cells[1:] and all(_NUMBERED_ROW.match(cell) for cell in cells):
+        warn(
+            f"{path}: every row starts with a number and a delimiter, though the header has one column. They are read "
+            "as a part of the text. If they are row numbers, put a name for them at the start of the header."
+        )
     if not is_meant:
         warn(
             f"{path}: line {header.line + 1}, {name[:40]!r}, is taken as the header of the only column. If it is text, "
@@ -95,7 +102,7 @@ def read_table(path: Path, settings: Settings) -> Iterator[Passage]:
     if settings.no_header:
         text = _column_of_words(header, head, settings.text_column, path)
     else:
-        text = _named_column(header, settings, path)
+        text = _named_column(header, head, settings, path)
     key = find_column(header.names, settings.id_column, "--id-column", str(path)) if settings.id_column else None
     is_workbook = format_of(path, settings.format) == "xlsx"
     layout = (

@@ -6,12 +6,13 @@ decoder is exact, and its greedy encoder is as near as SAELens comes to our code
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import save
 from scipy.sparse import csr_matrix
 
-from factorize.errors import warn
+from factorize.errors import FactorizeError, warn
 from factorize.formats.difference import Coded, coded_states, describe_difference
 from factorize.formats.selection import Selection
 from factorize.sparse.learner import unit_rows
@@ -51,11 +52,35 @@ def _iterations(selection: Selection, coded: Coded) -> int:
     return max(1, round(coded.codes[:, selection.factors].nnz / max(len(coded.raw), 1)))
 
 
-def _write_layer(selection: Selection, coded: Coded, folder: Path) -> None:
-    model, decoder = selection.reader.folder.manifest.model, _decoder(selection, coded)
+def _write_pursuit(selection: Selection, coded: Coded, folder: Path) -> None:
+    config = {
+        "max_iterations": _iterations(selection, coded),
+        "residual_threshold": 0.0,
+        "stop_on_duplicate_support": False,
+    }
+    weights = {"W_dec": _decoder(selection, coded), "b_dec": coded.mean}
+    _write_layer(selection, coded.layer, {"architecture": "matching_pursuit", **config}, weights, folder)
+
+
+def _write_imported(selection: Selection, folder: Path) -> None:
+    """An imported encoder is one that SAELens runs exactly."""
+    dictionary, chosen = selection.reader.dictionary, selection.factors
+    own, k = dictionary.parameters, int(dictionary.parameters["k"])
+    if k and len(chosen) < len(dictionary.atoms):
+        raise FactorizeError("A TopK encoder chooses among all its factors, so --factor cannot go with this export.")
+    weights = {"W_enc": own["weights"][chosen].T, "b_enc": own["bias"][chosen], "W_dec": dictionary.atoms[chosen]}
+    weights |= {"b_dec": dictionary.mean[0]} | ({} if k else {"threshold": own["threshold"][chosen]})
+    config = {"architecture": "topk", "k": k} if k else {"architecture": "jumprelu"}
+    _write_layer(selection, dictionary.layers[0], config, weights, folder)
+
+
+def _write_layer(
+    selection: Selection, layer: int, encoder: dict[str, Any], weights: dict[str, np.ndarray], folder: Path
+) -> None:
+    model, decoder = selection.reader.folder.manifest.model, weights["W_dec"]
     is_t5 = str(model.config.get("model_type")).endswith("t5")
     config = {
-        "architecture": "matching_pursuit",
+        **encoder,
         "d_in": decoder.shape[1],
         "d_sae": len(decoder),
         "dtype": "float32",
@@ -63,13 +88,10 @@ def _write_layer(selection: Selection, coded: Coded, folder: Path) -> None:
         "apply_b_dec_to_input": True,
         "normalize_activations": "none",
         "reshape_activations": "none",
-        "max_iterations": _iterations(selection, coded),
-        "residual_threshold": 0.0,
-        "stop_on_duplicate_support": False,
         "metadata": {
             "sae_lens_version": _SAELENS_VERSION,
             "model_name": model.name,
-            "hook_name": _hook_name(coded.layer, is_t5),
+            "hook_name": _hook_name(layer, is_t5),
             "context_size": selection.reader.folder.stage("collect").settings["window"],
             "prepend_bos": not is_t5,
             "model_from_pretrained_kwargs": {"center_writing_weights": selection.reader.dictionary.is_centred},
@@ -78,22 +100,23 @@ def _write_layer(selection: Selection, coded: Coded, folder: Path) -> None:
         },
     }
     folder.mkdir(parents=True)
-    (folder / WEIGHTS).write_bytes(save({"W_dec": decoder, "b_dec": coded.mean}))
+    (folder / WEIGHTS).write_bytes(save({name: np.ascontiguousarray(array) for name, array in weights.items()}))
     (folder / CONFIG).write_text(json.dumps(config, indent=1))
 
 
 def write_saelens(selection: Selection, folder: Path) -> None:
+    if selection.reader.dictionary.encoder == "imported":
+        _write_imported(selection, folder)
+        return
+
     def encode(coded: Coded) -> tuple[csr_matrix, np.ndarray]:
         decoder = _decoder(selection, coded)
         codes = pursue(coded.raw - coded.mean, decoder, _iterations(selection, coded))
-        lengths = np.linalg.norm(decoder / coded.scale, axis=1)
-        if selection.reader.dictionary.encoder == "imported":  # its atoms are not of unit length
-            lengths /= np.linalg.norm(selection.reader.dictionary.atoms[selection.factors], axis=1).clip(1e-30)
-        return csr_matrix(codes * lengths), codes @ decoder + coded.mean
+        return csr_matrix(codes * np.linalg.norm(decoder / coded.scale, axis=1)), codes @ decoder + coded.mean
 
     layers = list(coded_states(selection))
     for coded in layers:
-        _write_layer(selection, coded, folder if len(layers) == 1 else folder / layer_folder(coded.layer))
+        _write_pursuit(selection, coded, folder if len(layers) == 1 else folder / layer_folder(coded.layer))
     warn(
         f"SAELens cannot give this run's codes exactly: it encodes by matching pursuit, which this run does not. The "
         f"export is of layer {', '.join(map(str, selection.layers))}. {describe_difference(selection, layers, encode)}"

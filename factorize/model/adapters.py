@@ -1,5 +1,6 @@
 """LoRA and other adapters of the peft library: one in a folder, or one on a model that the user has loaded."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,37 @@ def read_adapter_config(folder: Path, name: str) -> Any:
     return config
 
 
-def apply_adapter(model: Any, config: Any, weights: dict[str, Any], name: str, is_used: Callable[[str], bool]) -> bool:
+def _make_room(model: Any, weights: dict[str, Any], config: Any, vocabulary: int) -> bool:
+    """Give the model the adapter's added tokens, and part its head from its embeddings where they share weights.
+
+    Otherwise a merge would write the change of the one into the other too. Returns false if the head now has rows
+    for which there are no weights.
+    """
+    table, head = model.get_input_embeddings(), model.get_output_embeddings()
+    table_name = next(name for name, part in model.named_modules() if part is table).rpartition(".")[2]
+    whole_tables = [
+        value for key, value in weights.items() if re.search(rf"\b{table_name}(\.base_layer)?\.weight$", key)
+    ]
+    rows = (
+        len(whole_tables[0])
+        if whole_tables
+        else max(len(table.weight), vocabulary * bool(getattr(config, "trainable_token_indices", None)))
+    )
+    if is_resized := rows != len(table.weight):
+        model.resize_token_embeddings(rows, mean_resizing=False)
+        table, head = model.get_input_embeddings(), model.get_output_embeddings()
+    head_name = next((name for name, part in model.named_modules() if part is head), "").rpartition(".")[2]
+    is_merged_into = any(re.search(rf"\b({table_name}|{head_name or table_name})\.lora_", key) for key in weights)
+    is_tied = head is not None and head.weight is table.weight
+    if is_tied and is_merged_into:
+        head.weight = type(head.weight)(head.weight.detach().clone())
+        model.config.tie_word_embeddings = False
+    return not is_resized or is_tied or any(f".{head_name}." in key and key.endswith(".weight") for key in weights)
+
+
+def apply_adapter(
+    model: Any, config: Any, weights: dict[str, Any], vocabulary: int, name: str, is_used: Callable[[str], bool]
+) -> bool:
     """Put an adapter's `weights` into a model, and return whether all of them had a place.
 
     peft only warns when weights are left over, as all are if the adapter was trained under another head. Here that is
@@ -38,6 +69,11 @@ def apply_adapter(model: Any, config: Any, weights: dict[str, Any], name: str, i
     """
     from peft import get_peft_model, set_peft_model_state_dict
 
+    # peft writes a module that was trained whole three times, and reads only the copy under its plain name.
+    weights = {
+        key: value for key, value in weights.items() if not re.search(r"\.(modules_to_save|original_module)\.", key)
+    }
+    is_complete = _make_room(model, weights, config, vocabulary)
     parts, prefix = dict(model.named_children()), f"{model.base_model_prefix}."
 
     def renamed(key: str) -> str:
@@ -59,7 +95,10 @@ def apply_adapter(model: Any, config: Any, weights: dict[str, Any], name: str, i
     )
     left_over = [key.removeprefix(_PEFT_PREFIX) for key in report.unexpected_keys]
     unfilled = [key.removeprefix(_PEFT_PREFIX) for key in report.missing_keys if ".default" in key]
-    if faulty := [key for key in (*unfilled, *left_over) if is_used(key)]:
+    # Of an encoder-decoder, only the encoder may have been loaded.
+    if faulty := [
+        key for key in (*unfilled, *left_over) if is_used(key) and not key.startswith(("decoder.", "lm_head."))
+    ]:
         raise FactorizeError(
             f"The adapter {name} does not fit its base model {config.base_model_name_or_path}: {len(faulty)} weights, "
             f"such as {faulty[0]}, are missing or have no place. Check its adapter_config.json."
@@ -67,7 +106,7 @@ def apply_adapter(model: Any, config: Any, weights: dict[str, Any], name: str, i
     # Merging would round quantised weights again, and cannot reach offloaded ones.
     if not getattr(model, "is_quantized", False) and not any(tensor.is_meta for tensor in model.parameters()):
         adapted.merge_and_unload()
-    return not (unfilled or left_over)
+    return is_complete and not (unfilled or left_over)
 
 
 def without_wrapper(model: Any) -> Any:

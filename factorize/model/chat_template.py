@@ -4,6 +4,7 @@ Templates say nothing of where they put a message. So the chat is rendered a sec
 each message. Marks at the start would not do, since some templates drop the reasoning that a message begins with.
 """
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from factorize.corpus.passages import valid_text
 from factorize.errors import FactorizeError, first_line
 
 _MARK = "QZJ{}XKV"  # of letters and digits alone, so that no filter of a template changes it
+_WORD = re.compile(r"\w+")
 _MARKS = re.compile(_MARK.format(r"(\d+)"))
 
 
@@ -22,6 +24,7 @@ class Rendered:
     text: str
     spans: list[tuple[int, int, str]]  # start, end and role of each text of a message that was found
     lost: list[str]  # the roles of the messages that were not
+    is_changed: bool  # whether the template has rewritten a message, so that a part of it is in no span
 
 
 def _texts(content: str | list[dict[str, str]]) -> list[str]:
@@ -34,6 +37,19 @@ def _as_string(content: Any) -> str:
 
 def _as_parts(content: Any) -> list[dict[str, str]]:
     return [{"type": "text", "text": text} for text in _texts(content)]
+
+
+def _start_in(before: str, content: str) -> int | None:
+    """Return how far back from the end of `before` a message starts, which the template may have spaced or escaped.
+
+    It is None if only the message's end is there.
+    """
+    for form in (content, json.dumps(content, ensure_ascii=False)[1:-1], json.dumps(content)[1:-1]):
+        if before.endswith(form):
+            return len(form)
+    letters = "".join(content.split())
+    places = [at for at, letter in enumerate(before) if not letter.isspace()][-len(letters) :]
+    return len(before) - places[0] if "".join(before[at] for at in places) == letters else None
 
 
 def _common_end(text: str, other: str) -> int:
@@ -73,13 +89,18 @@ class ChatTemplate:
         text, parts = self._apply(chat, contents), _MARKS.split(self._apply(chat, with_marks))
         if any(isinstance(content, list) and content and str(content) in text for content in contents):
             raise TypeError("the template prints a list of parts as Python does")
-        spans, found, end = [], set(), 0
+        spans, found, end, is_changed = [], set(), 0, False
         for before, number in zip(parts[::2], parts[1::2], strict=False) if "".join(parts[::2]) == text else ():
             (content, role), end = said[int(number)], end + len(before)
-            spans.append((end - _common_end(before, content), end, role))
+            if (length := _start_in(before, content)) is None:
+                length = _common_end(before, content)
+                # Where the rest is gone, as earlier turns' reasoning often is, no token has a wrong role.
+                missing = set(_WORD.findall(content[: len(content) - length])) - {"think", role}
+                is_changed |= len(missing & set(_WORD.findall(before[: len(before) - length]))) > len(missing) / 2
+            spans.append((end - length, end, role))
             found.add(int(number))
         lost = [role for number, (_, role) in enumerate(said) if number not in found]
-        return Rendered(valid_text(text), spans, lost)
+        return Rendered(valid_text(text), spans, lost, is_changed)
 
     def render(self, chat: Chat, where: str) -> Rendered:
         """Some templates take only strings and some only lists of parts. A chat is given in the form that works."""

@@ -139,6 +139,8 @@ class Cutter:
             warn(
                 f"The chat template of {name} leaves out some messages of the role {role!r}. The model never sees them."
             )
+        if rendered.is_changed:
+            warn(f"The chat template of {name} rewrites some messages. What it has changed gets the role `template`.")
         tokens = self._tokens(rendered.text, tokenizer([rendered.text], obeying=True)[0])
         names = tuple(dict.fromkeys([TEMPLATE_ROLE, *(role for _, _, role in rendered.spans)]))
         starts, ends = (np.maximum.accumulate(tokens.table[:, column]) for column in (START, END))

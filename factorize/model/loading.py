@@ -81,6 +81,15 @@ def _locate(name: str, revision: str | None) -> _Checkpoint:
     return _Checkpoint(name, found.parent.name, found.parent, found.name == _ADAPTER_CONFIG)
 
 
+def _locate_base(name: str, revision: str | None, adapter: _Checkpoint) -> _Checkpoint:
+    if not Path(name).expanduser().is_dir() and name.startswith(("/", ".", "~")):
+        raise FactorizeError(
+            f"The adapter {adapter.name} is for the model in {name}, and there is no such folder. Put the model's "
+            f"present path or its Hub name into base_model_name_or_path in {adapter.folder / _ADAPTER_CONFIG}."
+        )
+    return _locate(name, revision)
+
+
 def _loader(config: Any) -> Any:
     """Return the class that loads a checkpoint with its output head, if its family has one that reads its states."""
     import transformers as hf
@@ -167,7 +176,7 @@ def load_model(
         adapter = adapters.read_adapter_config(given.folder, name) if given.is_adapter else None
     base_name, base_revision = (adapter.base_model_name_or_path, adapter.revision) if adapter else (name, revision)
     with _explaining(base_name, base_revision, dtype):
-        checkpoints += [_locate(base_name, base_revision)] if adapter else []
+        checkpoints += [_locate_base(base_name, base_revision, given)] if adapter else []
         base, folders = checkpoints[-1], [checkpoint.folder for checkpoint in checkpoints]
         key = files_key(folders, dtype)
         tokenizer = _load_tokenizer(checkpoints, trust_remote_code)
@@ -187,7 +196,7 @@ def load_model(
             from peft import load_peft_weights
 
             weights = load_peft_weights(given.name, device="cpu", revision=given.commit)
-            has_head &= adapters.apply_adapter(model, adapter, weights, name, bears_on_states)
+            has_head &= adapters.apply_adapter(model, adapter, weights, len(tokenizer), name, bears_on_states)
         # Files that changed meanwhile, as those just fetched did, say nothing of the weights that were read.
         unchanged = key if key == files_key(folders, dtype) and not device_map else None
     origin = Origin(given.name, given.commit, "@".join(filter(None, (base.name, base.commit))) if adapter else None)

@@ -1,5 +1,6 @@
 """Watching a new run's passages go by, for what its settings would read otherwise than the user means."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,9 @@ from factorize.errors import FactorizeError, warn
 
 if TYPE_CHECKING:
     from factorize.model.tokenizer import Tokenizer
+
+
+_PRINTED_CHAT = re.compile(r"""\s*\[\s*{\s*["'](?:role|content|from|value)["']\s*:""")
 
 
 def _check_roles(asked: list[str], found: set[str]) -> None:
@@ -24,17 +28,23 @@ def _check_roles(asked: list[str], found: set[str]) -> None:
 
 def screen(passages: Iterable[Passage], settings: Settings, tokenizer: "Tokenizer") -> Iterator[Passage]:
     roles, is_hinted = {TEMPLATE_ROLE}, settings.special_tokens == "model"
+    is_told = False
     for passage in passages:
         if passage.chat:
             if settings.special_tokens != "model":
                 raise FactorizeError(f"{passage.place} is a chat, which needs --special-tokens model.")
             roles.update(passage.chat.roles)
-        elif settings.roles:
+        elif not is_told and (is_told := bool(_PRINTED_CHAT.match(passage.text))):
+            warn(
+                f"{passage.place} looks like a chat that was saved as a string, and it is read as plain text. Save the "
+                "messages as a list, in JSON Lines or Parquet, so that they go through the model's chat template."
+            )
+        if not passage.chat and settings.roles:
             raise FactorizeError(
                 f"--roles chooses among the messages of chats, and {passage.place} is plain text. Give rows with "
                 "`messages`, or leave --roles out."
             )
-        elif not is_hinted and (token := tokenizer.special_in(passage.text)):
+        if not passage.chat and not is_hinted and (token := tokenizer.special_in(passage.text)):
             is_hinted = True
             warn(
                 f"{passage.place} holds {token}, one of the model's special tokens, and it is read as ordinary "

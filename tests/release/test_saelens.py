@@ -86,6 +86,15 @@ np.savez("found.npz", **found)
 """
 
 
+AGAIN = """
+import numpy as np, torch, sae_lens
+states, found = torch.tensor(np.load("states.npy")), np.load("found.npz")
+for name in ("relu", "no-bias", "rescaled", "gated", "layers.1"):
+    codes = sae_lens.SAE.load_from_disk(f"again-{name}").encode(states).detach()
+    np.testing.assert_allclose(codes, found[name], atol=1e-4)
+"""
+
+
 def test_imported_activations_are_those_of_saelens_and_sparsify(python, saved, tmp_path):
     texts, pair = list(dict.fromkeys(tiny.sentences(60))), tiny.make("gpt2")
     np.save(tmp_path / "states.npy", np.concatenate([tiny.direct_states("gpt2", *pair, text)[2] for text in texts]))
@@ -96,3 +105,5 @@ def test_imported_activations_are_those_of_saelens_and_sparsify(python, saved, t
         run = factorize.import_dictionary(tmp_path / name, out=tmp_path / f"run-{name}", texts=texts, **options)
         np.testing.assert_allclose(run.codes(2).toarray(), found[name], atol=1e-4, rtol=0)
         np.testing.assert_allclose(run.decode(found[name], 2), found[f"{name} decoded"], atol=1e-4)
+        run.export("saelens", tmp_path / f"again-{name}")
+    subprocess.run([python, "-c", AGAIN], cwd=tmp_path, check=True)

@@ -1,0 +1,49 @@
+"""A measure of meaning: how well one factor stands for each grammatical concept of a treebank."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from factorize.config import DEFAULT_WINDOW, Settings
+from factorize.corpus.treebanks import read_sentences, word_spans
+from factorize.model.alignment import align
+from factorize.model.transformer import Transformer
+from factorize.sparse.thresholds import best_factors
+
+FEWEST_USES = 150
+
+
+def labelled_states(model: Transformer, treebank: Path, layers: list[int]) -> dict[str, np.ndarray]:
+    """Return each word's raw states, its concepts, and whether it is in the half that is scored.
+
+    The concepts are parts of speech, relations and features. A word is its first piece, or in a causal model its last.
+    """
+    spans, labels, halves = [], [], []
+    for passage, sentence in read_sentences(treebank, Settings()):
+        text, words = word_spans(sentence, passage.text)
+        for word, start, end in words:
+            features = (f"{name}={value}" for name, value in (word["feats"] or {}).items())
+            spans.append((text, start, end))
+            labels.append({word["upos"], word["deprel"], *features})
+            halves.append(text)
+    aligned = align(model, DEFAULT_WINDOW, spans, "last" if model.causal else "first")
+    has_token = aligned.window >= 0
+    names = sorted(name for name, uses in Counter(n for own in labels for n in own).items() if uses >= FEWEST_USES)
+    texts = np.unique(halves, return_inverse=True)[1]  # so that a sentence that occurs twice is in one half
+    return {
+        "states": aligned.states(model, layers, lambda _: None)[:, has_token],
+        "names": np.array(names),
+        "truth": np.array([[name in own for own in labels] for name in names])[:, has_token],
+        "scored": (np.random.default_rng(0).random(texts.max() + 1) < 0.5)[texts][has_token],
+    }
+
+
+def concept_scores(codes: csr_matrix, truth: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """Return each concept's F1 on the scored words, by the factor and the threshold that are best on the others."""
+    cuts, test = best_factors(codes[~scored], truth[:, ~scored]), codes[scored]
+    answers = np.array([cut.answers(test) if cut else np.zeros(test.shape[0], bool) for cut in cuts])
+    return (
+        2 * (answers & truth[:, scored]).sum(axis=1) / np.maximum(answers.sum(axis=1) + truth[:, scored].sum(axis=1), 1)
+    )
