@@ -1,4 +1,4 @@
 """Speed and memory, as ratios within one run: see `python -m benchmarks --help`.
 
-`defaults`, `rival` and `paper` are the experiments on quality, and each is a command of its own.
+`defaults`, `rival`, `paper`, `planted` and `concepts` are the experiments on quality, and each is a command of its own.
 """

@@ -18,6 +18,7 @@ from factorize.analysis.text_coder import TextCoder
 from factorize.config import DEFAULT_WINDOW, Settings
 from factorize.corpus.examples import read_examples
 from factorize.model.alignment import align
+from factorize.model.cutting import Cutter
 from factorize.store.dictionary import load_dictionary
 from factorize.store.folder import Folder
 
@@ -56,7 +57,7 @@ def print_scores(name: str, scores: list[list[float]]) -> None:
 def activations(bench: Bench, run: factorize.Run, factor: int, path: Path, label: str) -> tuple[np.ndarray, np.ndarray]:
     """(layers, examples), and a mask of the examples with the label."""
     examples = read_examples([path], Settings(), None, None)
-    coder = TextCoder(bench.model, load_dictionary(Folder(run.path)), DEFAULT_WINDOW)
+    coder = TextCoder(Cutter(bench.model, DEFAULT_WINDOW), load_dictionary(Folder(run.path)))
     aligned = align(
         coder.model, coder.cutter.window, [(example.text, example.start, example.end) for example in examples], "first"
     )

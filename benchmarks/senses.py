@@ -12,6 +12,7 @@ from factorize.config import DEFAULT_WINDOW, Settings
 from factorize.corpus.examples import Example, read_examples
 from factorize.dictionary.dictionary import Dictionary
 from factorize.model.alignment import align
+from factorize.model.cutting import Cutter
 from factorize.sparse.thresholds import best_factors
 from factorize.store.disk import replacing
 
@@ -34,7 +35,7 @@ def _words(files: list[Path], column: str) -> list[list[Example]]:
 
 
 def _prepare(bench: Bench, dictionary: Dictionary, files: list[Path], column: str) -> dict[str, np.ndarray]:
-    coder, parts = TextCoder(bench.model, dictionary, DEFAULT_WINDOW), defaultdict(list)
+    coder, parts = TextCoder(Cutter(bench.model, DEFAULT_WINDOW), dictionary), defaultdict(list)
     for word, examples in enumerate(_words(files, column)):
         aligned = align(
             coder.model,
