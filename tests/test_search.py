@@ -80,3 +80,17 @@ def test_on_macos_the_same_contexts_are_found_without_faiss_and_mps_falls_back(r
     monkeypatch.setitem(sys.modules, "faiss", None)
     with pytest.warns(factorize.FactorizeWarning, match="mps.*runs on the CPU"):
         assert factorize.open_run(run.path, device="mps").search("The king left.", "king") == expected
+
+
+def test_a_band_of_activation_gives_a_seeded_sample_of_just_its_tokens(run, cli):
+    factor = int(run.codes(2).getnnz(axis=0).argmax())
+    own = run.codes(2)[:, [factor]].toarray()[:, 0] * ~run.outliers(2)
+    inside = np.flatnonzero((own >= 0.25 * own.max()) & (own <= 0.5 * own.max()))
+    every = run.top_contexts(factor, 2, 10_000, between=(0.25, 0.5))
+    assert sorted(context.token for context in every) == inside.tolist() and len(inside) > 40
+    assert [context.activation for context in every] == sorted(own[inside].tolist(), reverse=True)
+    first, other = (run.top_contexts(factor, 2, 20, between=(0.25, 0.5), seed=seed) for seed in (0, 1))
+    assert first != other and len({run._reader.layout.shard_of(context.window) for context in first}) > 1
+    printed = cli("top", run, factor, "--layer", 2, "-n", 20, "--between", 0.25, 0.5, "--json").json
+    assert [context["token"] for context in printed] == [context.token for context in first]
+    assert "from 0 to 1" in cli("top", run, factor, "--between", 2, 5).err

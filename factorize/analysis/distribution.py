@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from factorize.analysis.contexts import Context, Located, contexts_at
+from factorize.errors import warn
 from factorize.store.codes import keeps_all_codes
 from factorize.store.reader import Reader
 
@@ -56,6 +57,26 @@ def shade(reader: Reader, contexts: list[Context]) -> list[ShadedContext]:
     if not reader.folder.has("codes"):
         return [ShadedContext(**vars(c), fired=[Firing(c.start, c.end, c.activation)]) for c in contexts]
     return [ShadedContext(**vars(context), fired=firings(reader, context.factor, context)) for context in contexts]
+
+
+def contexts_between(
+    reader: Reader, factor: int, layer: int, band: tuple[float, float], count: int, seed: int
+) -> list[Context]:
+    """Return a sample of the tokens whose activation is in a band of shares of the largest, strongest first."""
+    reader.folder.require_part("codes")
+    if not keeps_all_codes(reader.folder):
+        warn(f"{reader.folder.name} was made with --codes top, so the sample is of the top contexts' windows alone.")
+    low, high = np.array(band) * reader.top_list(layer).activations[factor, 0]
+    draws, kept = np.random.default_rng([seed, factor, layer]), np.zeros((0, 3))
+    for shard in range(reader.layout.shards):
+        tokens, activations = reader.activations.of(factor, layer, shard)
+        inside = (activations >= low) & (activations <= high) & ~reader.activations.outliers(layer, shard)[tokens]
+        # Each token draws a lot, and those with the lowest are a uniform sample.
+        found = [draws.random(inside.sum()), tokens[inside] + reader.layout.first_token(shard), activations[inside]]
+        kept = np.concatenate([kept, np.stack(found, axis=1)])
+        kept = kept[np.argsort(kept[:, 0])[:count]]
+    strongest_first = kept[np.argsort(-kept[:, 2], stable=True), 1:].tolist()
+    return contexts_at(reader, [(int(token), factor, layer, activation) for token, activation in strongest_first])
 
 
 def distribution(reader: Reader, factor: int, layer: int, samples: int) -> Distribution:

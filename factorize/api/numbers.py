@@ -55,6 +55,16 @@ def check_contexts(reader: Reader, n: int, flag: str = "-n", least: int = 1) -> 
     return min(int(n), kept)
 
 
+def check_band(band: Any) -> tuple[float, float]:
+    """Return the two shares of a factor's largest activation that `--between` gives."""
+    shares = [check_number(share, "--between") for share in band] if isinstance(band, tuple | list) else []
+    if len(shares) != 2 or not 0 <= shares[0] < shares[1] <= 1:
+        raise FactorizeError(
+            f"--between takes two shares of the largest activation, from 0 to 1, such as 0.25 0.5; got {band!r:.60}."
+        )
+    return float(shares[0]), float(shares[1])
+
+
 def check_number(value: object, flag: str) -> float:
     if not (isinstance(value, Real) and math.isfinite(value)):
         raise FactorizeError(f"{flag} must be a finite number; got {value!r}.")

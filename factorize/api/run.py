@@ -14,6 +14,7 @@ import numpy as np
 from factorize.analysis import explanation, inspection, search, steering
 from factorize.analysis.attribution import DEFAULT_METHOD
 from factorize.analysis.contexts import Context, top_contexts
+from factorize.analysis.distribution import contexts_between
 from factorize.analysis.factors import Factor, describe_factor, highlights, list_factors
 from factorize.analysis.info import RunInfo, describe_run
 from factorize.analysis.labels import Label, clean_label, list_labels, set_labels
@@ -26,6 +27,7 @@ from factorize.api.freshness import answering_from_one_run
 from factorize.api.numbers import (
     Factors,
     Numbers,
+    check_band,
     check_contexts,
     check_count,
     check_factor,
@@ -219,6 +221,8 @@ class Run:
         layer: Numbers | None = None,
         n: int = 10,
         *,
+        between: tuple[float, float] | None = None,
+        seed: int = 0,
         explain: bool = False,
         method: str = DEFAULT_METHOD,
         progress: Report | None = None,
@@ -233,6 +237,11 @@ class Run:
             By default, the layer at which the factor is most important.
         n : int
             How many contexts to give for each layer. If the run has kept fewer, a warning says so.
+        between : (float, float), optional
+            Two shares of the factor's largest activation at the layer, such as `(0.25, 0.5)`. The contexts are then a
+            random sample of those in that band, since the top ones alone flatter a factor.
+        seed : int
+            It fixes that sample.
         explain : bool
             Whether each context also gets a weight for every token. That needs the model, and the run keeps the
             weights.
@@ -253,8 +262,12 @@ class Run:
         """
         factor, chosen = self._factor(factor), check_method(method)
         layers = [self._reader.peak_layer(factor)] if layer is None else self._layers(layer)
-        contexts = top_contexts(self._reader, [(factor, layer) for layer in layers], check_contexts(self._reader, n))
-        if not contexts and any(self.importance[factor, self.layers.index(layer)] for layer in layers):
+        if between is None:
+            contexts = top_contexts(self._reader, [(factor, at) for at in layers], check_contexts(self._reader, n))
+        else:
+            asked = check_band(between), check_count(n), check_count(seed, "--seed", 0)
+            contexts = [found for at in layers for found in contexts_between(self._reader, factor, at, *asked)]
+        if not (contexts or between) and any(self.importance[factor, self.layers.index(at)] for at in layers):
             lacking = f"the contexts of factor {factor}" if self._folder.has("text") else "its text"
             warn(f"{self._folder.name} was exported without {lacking}.")
         if explain:

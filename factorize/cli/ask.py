@@ -69,6 +69,11 @@ def top(
     factor: FactorNumber,
     layer: Layers = None,
     n: Count = 10,
+    between: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="A random sample from this band of shares of the largest activation."),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="Fixes that sample.")] = 0,
     explain: Annotated[bool, typer.Option("--explain", help="Shade every token by its weight.")] = False,
     method: MethodName = "shortlist",
     model: MovedModel = None,
@@ -82,13 +87,17 @@ def top(
     opened = factorize.open_run(run, model=model, **given(settings))
     layers, screen = numbers(layer, "--layer"), console()
     with showing_progress() as progress:
-        contexts = opened.top_contexts(factor, layers, n, explain=explain, method=method, progress=progress)
+        contexts = opened.top_contexts(
+            factor, layers, n, between=between, seed=seed, explain=explain, method=method, progress=progress
+        )
     if as_json:
         print_json(contexts)
         return
     about = opened.factor(factor)
     screen.print(factor_heading(about, opened.layers))
-    if explain and contexts:
+    if between and not contexts:
+        note("No token has an activation in that band. Give a wider one.")
+    elif explain and contexts:
         screen.print(explained_contexts(screen, contexts))
     elif about.peak_layer is not None and (contexts or about.top_words):  # an export may have left them out
         screen.print("", context_tables(screen, contexts, list(dict.fromkeys(layers or [about.peak_layer]))))
