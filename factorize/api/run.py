@@ -267,7 +267,8 @@ class Run:
         else:
             asked = check_band(between), check_count(n), check_count(seed, "--seed", 0)
             contexts = [found for at in layers for found in contexts_between(self._reader, factor, at, *asked)]
-        if not (contexts or between) and any(self.importance[factor, self.layers.index(at)] for at in layers):
+        has_top_list = any(self._reader.top_list(at).tokens[factor, 0] >= 0 for at in layers)
+        if not has_top_list and any(self.importance[factor, self.layers.index(at)] for at in layers):
             lacking = f"the contexts of factor {factor}" if self._folder.has("text") else "its text"
             warn(f"{self._folder.name} was exported without {lacking}.")
         if explain:

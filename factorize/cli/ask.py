@@ -95,7 +95,7 @@ def top(
         return
     about = opened.factor(factor)
     screen.print(factor_heading(about, opened.layers))
-    if between and not contexts:
+    if between and about.top_words and not contexts:
         note("No token has an activation in that band. Give a wider one.")
     elif explain and contexts:
         screen.print(explained_contexts(screen, contexts))
