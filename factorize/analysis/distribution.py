@@ -59,6 +59,13 @@ def shade(reader: Reader, contexts: list[Context]) -> list[ShadedContext]:
     return [ShadedContext(**vars(context), fired=firings(reader, context.factor, context)) for context in contexts]
 
 
+def _ordinary_firings(reader: Reader, factor: int, layer: int, shard: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the run's numbers of a shard's tokens that fire a factor and are no outliers, and their activations."""
+    tokens, activations = reader.activations.of(factor, layer, shard)
+    is_ordinary = ~reader.activations.outliers(layer, shard)[tokens]
+    return tokens[is_ordinary] + reader.layout.first_token(shard), activations[is_ordinary]
+
+
 def contexts_between(
     reader: Reader, factor: int, layer: int, band: tuple[float, float], count: int, seed: int
 ) -> list[Context]:
@@ -69,10 +76,10 @@ def contexts_between(
     low, high = np.array(band) * reader.top_list(layer).activations[factor, 0]
     draws, kept = np.random.default_rng([seed, factor, layer]), np.zeros((0, 3))
     for shard in range(reader.layout.shards):
-        tokens, activations = reader.activations.of(factor, layer, shard)
-        inside = (activations >= low) & (activations <= high) & ~reader.activations.outliers(layer, shard)[tokens]
+        tokens, activations = _ordinary_firings(reader, factor, layer, shard)
+        inside = (activations >= low) & (activations <= high)
         # Each token draws a lot, and those with the lowest are a uniform sample.
-        found = [draws.random(inside.sum()), tokens[inside] + reader.layout.first_token(shard), activations[inside]]
+        found = [draws.random(inside.sum()), tokens[inside], activations[inside]]
         kept = np.concatenate([kept, np.stack(found, axis=1)])
         kept = kept[np.argsort(kept[:, 0])[:count]]
     strongest_first = kept[np.argsort(-kept[:, 2], stable=True), 1:].tolist()
@@ -85,10 +92,8 @@ def distribution(reader: Reader, factor: int, layer: int, samples: int) -> Distr
         return Distribution(factor, layer, 0, False, float(reader.top_list(layer).activations[factor, 0]), [], [])
     counted, parts = 0, []
     for shard in reader.layout.spread_shards():
-        tokens, activations = reader.activations.of(factor, layer, shard)
-        ordinary = ~reader.activations.outliers(layer, shard)
-        parts.append((tokens[ordinary[tokens]] + reader.layout.first_token(shard), activations[ordinary[tokens]]))
-        counted += int(np.count_nonzero(ordinary))
+        parts.append(_ordinary_firings(reader, factor, layer, shard))
+        counted += int(np.count_nonzero(~reader.activations.outliers(layer, shard)))
     tokens, activations = map(np.concatenate, zip(*parts, strict=True))
     # The top list covers the whole corpus, which the shards may not.
     largest = float(max(activations.max(initial=0), reader.top_list(layer).activations[factor, 0]))

@@ -89,11 +89,9 @@ def _likeliest(head: list[str], candidates: list[Header], wanted: str, delimiter
 def _check_is_no_row(head: list[str], header: Header, wanted: str, lines: list[int], path: Path) -> None:
     """A row that is taken for the header would be lost, and so would all above it."""
     place, columns = f"{path}, line {header.line + 1}", header.columns_below(head)
-    numbers = any(NUMBER(name) and all(map(NUMBER, cells)) for name, cells in zip(header.names, columns, strict=True))
-    is_asked_number = NUMBER(wanted) and any(
-        same_name(name, wanted) and all(map(NUMBER, cells)) for name, cells in zip(header.names, columns, strict=True)
-    )
-    if is_asked_number or (numbers and any(map(_SENTENCE, header.names))):
+    over_numbers = [name for name, cells in zip(header.names, columns, strict=True) if all(map(NUMBER, cells))]
+    is_asked_number = NUMBER(wanted) and any(same_name(name, wanted) for name in over_numbers)
+    if is_asked_number or (any(map(NUMBER, over_numbers)) and any(map(_SENTENCE, header.names))):
         raise FactorizeError(
             f"{place} looks like a row of the table, not like its header. If the table has no header, add --no-header. "
             "If it has one, give its line with --header-line."

@@ -81,8 +81,8 @@ def _named_column(header: Header, head: list[str], settings: Settings, path: Pat
         raise FactorizeError(f"{error} {cures}") from None
     name = header.names[text]
     is_meant = settings.header_line or same_name(name, settings.text_column or "text") or _USUAL_NAME.fullmatch(name)
-    cells = [header.delimiter.join(row) for row in header.rows_below(head)]
-    if len(header.names) == 1 and cells[1:] and all(_NUMBERED_ROW.match(cell) for cell in cells):
+    cells = [header.delimiter.join(row) for row in header.rows_below(head)] if len(header.names) == 1 else []
+    if cells[1:] and all(_NUMBERED_ROW.match(cell) for cell in cells):
         warn(
             f"{path}: every row starts with a number and a delimiter, though the header has one column. They are read "
             "as a part of the text. If they are row numbers, put a name for them at the start of the header."

@@ -42,11 +42,11 @@ def _make_room(model: Any, weights: dict[str, Any], config: Any, vocabulary: int
     whole_tables = [
         value for key, value in weights.items() if re.search(rf"\b{table_name}(\.base_layer)?\.weight$", key)
     ]
-    rows = (
-        len(whole_tables[0])
-        if whole_tables
-        else max(len(table.weight), vocabulary * bool(getattr(config, "trainable_token_indices", None)))
-    )
+    rows = len(table.weight)
+    if whole_tables:
+        rows = len(whole_tables[0])
+    elif getattr(config, "trainable_token_indices", None):
+        rows = max(rows, vocabulary)
     if is_resized := rows != len(table.weight):
         model.resize_token_embeddings(rows, mean_resizing=False)
         table, head = model.get_input_embeddings(), model.get_output_embeddings()

@@ -28,23 +28,26 @@ def _check_roles(asked: list[str], found: set[str]) -> None:
 
 def screen(passages: Iterable[Passage], settings: Settings, tokenizer: "Tokenizer") -> Iterator[Passage]:
     roles, is_hinted = {TEMPLATE_ROLE}, settings.special_tokens == "model"
-    is_told = False
+    has_seen_printed_chat = False
     for passage in passages:
         if passage.chat:
             if settings.special_tokens != "model":
                 raise FactorizeError(f"{passage.place} is a chat, which needs --special-tokens model.")
             roles.update(passage.chat.roles)
-        elif not is_told and (is_told := bool(_PRINTED_CHAT.match(passage.text))):
+            yield passage
+            continue
+        if not has_seen_printed_chat and _PRINTED_CHAT.match(passage.text):
+            has_seen_printed_chat = True
             warn(
                 f"{passage.place} looks like a chat that was saved as a string, and it is read as plain text. Save the "
                 "messages as a list, in JSON Lines or Parquet, so that they go through the model's chat template."
             )
-        if not passage.chat and settings.roles:
+        if settings.roles:
             raise FactorizeError(
                 f"--roles chooses among the messages of chats, and {passage.place} is plain text. Give rows with "
                 "`messages`, or leave --roles out."
             )
-        if not passage.chat and not is_hinted and (token := tokenizer.special_in(passage.text)):
+        if not is_hinted and (token := tokenizer.special_in(passage.text)):
             is_hinted = True
             warn(
                 f"{passage.place} holds {token}, one of the model's special tokens, and it is read as ordinary "
