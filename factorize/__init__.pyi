@@ -5,6 +5,7 @@ from .analysis.contexts import Context as Context
 from .analysis.evaluation.result import Evaluation as Evaluation
 from .analysis.explanation import Explanation as Explanation
 from .analysis.factors import Factor as Factor
+from .analysis.family import Family as Family
 from .analysis.info import RunInfo as RunInfo
 from .analysis.inspection import InspectedToken as InspectedToken
 from .analysis.labels import Label as Label

@@ -23,11 +23,12 @@ from factorize.errors import FactorizeError
 
 STAGES = ("collect", "train", "encode", "index")
 SOLVERS = ("auto", "active-set", "fista", "spams")
-PRESETS = ("demo", "bert", "gpt2", "paper")
+PRESETS = ("demo", "bert", "gpt2", "paper", "best")
 EXPORT_FORMATS = ("npz", "safetensors", "npy", "hdf5", "jsonl", "csv", "parquet", "projector", "saelens", "run")
 # Each encoder's class is given by name, so that reading a run does not wait for its libraries.
 ENCODERS = {
     "lasso": "factorize.dictionary.lasso:LassoEncoder",
+    "refit": "factorize.dictionary.refit:RefitEncoder",
     "imported": "factorize.dictionary.imported:ImportedEncoder",
 }
 DEFAULT_SPARSITY = 48
@@ -35,6 +36,8 @@ DEFAULT_TOL = 1e-2
 DEFAULT_WINDOW = 128
 DEFAULT_CHAT_WINDOW = 1024  # a chat is not the model's own unless it is seen from its start
 MAX_FACTORS = 1 << 18
+MOST_TIERS = 8  # that can be asked for by their number; a larger number is a tier's size
+MOST_TIER_SIZES = 32
 MOST_SETTINGS_CHARACTERS = 20_000  # of a TOML file, whose parser takes quadratic time on a deep key
 PROCESS = ("device", "device_map", "trust_remote_code")  # the settings that say how this process loads a model
 IMPORT_ONLY = ("center_writing_weights",)
@@ -148,6 +151,23 @@ def _layers(value: Any) -> list[int]:
     raise ValueError("layer numbers such as 0,2,4 or 3-6")
 
 
+def parse_tiers(value: Any) -> str | int | list[int]:
+    """Return `auto`, a number of tiers, or their sizes from the most general. Raises ValueError for anything else."""
+    if isinstance(value, str) and value.strip().lower() in ("auto", "none"):
+        return "auto" if value.strip().lower() == "auto" else 1
+    is_list = isinstance(value, Iterable) and not isinstance(value, str)
+    with suppress(ValueError):
+        parts = value if is_list else value.replace(",", " ").split() if isinstance(value, str) else [value]
+        # The digits after a thousands separator, as in 64,2,048, would be read as a tier of their own.
+        if not any(re.fullmatch(r"0\d+", str(part)) for part in parts):
+            sizes = [*map(_whole(1, MAX_FACTORS), parts)]
+            if len(sizes) == 1 and sizes[0] <= MOST_TIERS and not is_list:
+                return sizes[0]
+            if 0 < len(sizes) <= MOST_TIER_SIZES:
+                return sizes
+    raise ValueError(f"auto, none, a number of tiers up to {MOST_TIERS}, or their sizes, such as 64,256,1680")
+
+
 def _roles(value: Any) -> list[str]:
     names = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple | set) else []
     if not names or not all(isinstance(name, str) and name.strip() for name in names):
@@ -247,7 +267,11 @@ class Settings:
         0, _whole(0), "train", "Training", "S", "Fixes training alone.")
     encoder: str = _setting(
         "lasso", lambda name: _choice(*ENCODERS)(name), "train", "Training", "E",
-        "How a state becomes a code: lasso; or, for `import`, the imported autoencoder's own.", since=2)
+        "lasso; refit, which drops weak activations and refits the rest; or, for `import`, imported.", since=2)
+    tiers: Any = _setting(
+        None, parse_tiers, "train", "Training", "auto|N|64,256",
+        "Learn general factors first, then ever more specific ones. Give auto, the number of tiers, or their sizes; "
+        "the factors that are left make a last tier.", since=2)
     center_writing_weights: bool = _setting(
         False, _switch, "train", "Training", "",
         "The atoms are for states less their own mean, as TransformerLens makes them. Their config may say so too.",

@@ -66,6 +66,13 @@ def run(runs):
     return runs("bert")
 
 
+@pytest.fixture(scope="session")
+def tiered(run, tmp_path_factory):
+    """The shared run's states under the preset `best`, in three tiers. It is shared too."""
+    trained = factorize.train(run, tmp_path_factory.mktemp("tiered"), preset="best", tiers="4,12")
+    return factorize.index(factorize.encode(trained))
+
+
 @pytest.fixture
 def copy(run, tmp_path):
     """The shared run, for a test that adds labels or results."""

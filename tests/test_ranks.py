@@ -88,6 +88,14 @@ def test_two_ranks_give_what_one_gives(launch, run, make_run, saved, corpus, tmp
         assert other.search(factors=0)
 
 
+def test_two_ranks_learn_tiers_as_one_does(launch, run, tiered, tmp_path):
+    outcome = launch(2, "main()", "train", run.path, "--out", tmp_path / "two", "--preset", "best", "--tiers", "4,12")
+    assert outcome.status == 0, outcome.err
+    two = factorize.open_run(tmp_path / "two")
+    assert (two.atoms[:4] * tiered.atoms[:4]).sum(axis=1).min() > 0.95
+    assert two.info().held_out["fvu"] == pytest.approx(tiered.info().held_out["fvu"], rel=0.05)
+
+
 def test_a_killed_job_resumes_with_other_numbers_of_ranks(launch, run, saved, corpus, tmp_path):
     out = tmp_path / "run"
     arguments = ["run", corpus, "--out", out, "--model", saved("bert"), *flags(SMALL), "--json"]

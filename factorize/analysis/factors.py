@@ -1,9 +1,9 @@
 """Factors as a table: where each matters, how often it fires, and on which words."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import total_ordering
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -46,6 +46,10 @@ class Factor(Displayed):
         Its nearest factor in another run, once `Run.compare` has found one: `run`, `factor`, `cosine`, `correlation`.
     positional : bool
         Whether the study of positions has found that it encodes position.
+    tier : int or None
+        In a dictionary with tiers, 0 for the most general factors and higher for more specific ones.
+    parents, children : list of int
+        The factors of earlier tiers that it fires under, and those of later tiers that fire under it; closest first.
 
     Examples
     --------
@@ -64,6 +68,10 @@ class Factor(Displayed):
     reach: float | None
     best_match: BestMatch | None
     positional: bool
+    _: KW_ONLY
+    tier: int | None = None
+    parents: list[int] = field(default_factory=list)
+    children: list[int] = field(default_factory=list)
 
     def __index__(self) -> int:
         """A factor stands for its number, as in `run.atoms[factor]`."""
@@ -109,17 +117,29 @@ def is_low(reader: Reader, factor: int) -> bool:
     return 2 * reader.peak_layer(factor) <= reader.folder.manifest.model.depth
 
 
+def _place_in_hierarchy(reader: Reader, factor: int) -> dict[str, Any]:
+    if (found := reader.hierarchy) is None:
+        return {}
+    return {
+        "tier": int(found.tiers[factor]),
+        "parents": [*found.parents(factor)],
+        "children": [*found.children(factor)],
+    }
+
+
 def describe_factor(reader: Reader, factor: int) -> Factor:
     importance, fired = reader.table.importance[factor].tolist(), int(reader.table.fired[factor].sum())
     density = fired / (reader.layout.tokens * len(reader.layers))
     label, match = reader.labels.read().get(factor), reader.results(MATCHES).read().get(factor)
     marks = match, factor in reader.results(POSITIONAL_FACTORS).read().get(0, ())
+    place = _place_in_hierarchy(reader, factor)
     if not any(importance):
-        return Factor(factor, None, None, importance, density, [], [], label, None, *marks)
+        return Factor(factor, None, None, importance, density, [], [], label, None, *marks, **place)
     peak, measured = reader.peak_layer(factor), reader.results(REACH).read().get(factor)
     level = "low" if is_low(reader, factor) else measured.level if measured else "mid-high"
     reach = measured.reach if measured else None
-    return Factor(factor, level, peak, importance, density, *top_words(reader, factor, peak), label, reach, *marks)
+    words = top_words(reader, factor, peak)
+    return Factor(factor, level, peak, importance, density, *words, label, reach, *marks, **place)
 
 
 def word_factors(reader: Reader, word: str) -> list[WordFactor]:
@@ -143,13 +163,22 @@ def word_factors(reader: Reader, word: str) -> list[WordFactor]:
     return found
 
 
-def list_factors(reader: Reader, level: str | None, word: str | None) -> list[Factor]:
+def _check_tier(reader: Reader, tier: int) -> None:
+    if (sizes := reader.folder.settings("train").tiers) is None:
+        raise FactorizeError(f"{reader.folder.name} has no tiers. Train with --tiers, or with --preset best.")
+    if tier >= len(sizes):
+        raise FactorizeError(f"There is no tier {tier}: this run has 0 to {len(sizes) - 1}.")
+
+
+def list_factors(reader: Reader, level: str | None, word: str | None, tier: int | None = None) -> list[Factor]:
+    if tier is not None:
+        _check_tier(reader, tier)
     if level is not None and level.lower() not in LEVELS:
         raise FactorizeError(f"There is no level {level!r}. Choose one of: {', '.join(LEVELS)}.")
     factors: Iterable[Factor] = (describe_factor(reader, factor) for factor in range(reader.factors))
     if word is not None:
         factors = word_factors(reader, word)
-    return [factor for factor in factors if level is None or factor.level == level.lower()]
+    return [f for f in factors if (level is None or f.level == level.lower()) and tier in (None, f.tier)]
 
 
 def highlights(reader: Reader, count: int) -> list[Factor]:

@@ -66,7 +66,14 @@ def codes_text(info: RunInfo) -> str:
     """Say in a few words how the codes of a trained run are made."""
     if info.settings["encoder"] == "imported":
         return "the imported encoder's own activations"
-    return f"penalty {info.penalty:.4g}, normalize {info.settings['normalize']}"
+    refitted = ", weak activations dropped and the rest refitted" * (info.settings["encoder"] == "refit")
+    return f"penalty {info.penalty:.4g}{refitted}, normalize {info.settings['normalize']}"
+
+
+def tiers_text(info: RunInfo) -> str | None:
+    """Say how large the tiers are, if the run has any."""
+    sizes = info.settings.get("tiers")
+    return sizes and f"{' + '.join(f'{size:,}' for size in sizes)} factors, from general to specific"
 
 
 def import_text(info: RunInfo) -> str:

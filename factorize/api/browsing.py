@@ -82,6 +82,15 @@ class BrowsedRun(Run):
         total = int((self._reader.top_list(layer).tokens[factor] >= 0).sum())
         return [*distribution.shade(self._reader, found)] if shaded else found, total
 
+    def band_page(
+        self, factor: int, layer: int | None, band: list[float], seed: int, offset: int, limit: int, shaded: bool
+    ) -> tuple[list[Context], int]:
+        """Return a sample of `limit` contexts from a band of activation, and its size."""
+        if offset:
+            raise FactorizeError("A sample has no pages, so `offset` cannot go with `between`. Give another `seed`.")
+        found = self.top_contexts(factor, layer, limit, between=tuple(band), seed=seed)  # type: ignore[arg-type]
+        return [*distribution.shade(self._reader, found)] if shaded else found, len(found)
+
     def distribution(self, factor: int, layer: int | None, samples: int) -> distribution.Distribution:
         return distribution.distribution(self._reader, *self._at(factor, layer), samples)
 

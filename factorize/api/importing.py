@@ -109,11 +109,12 @@ def import_dictionary(
     wishes = Wishes(encoder, factor, chosen.center_writing_weights, lambda: _can_centre(identity()))
     atoms = read_atoms(path, tensor, atoms_in, layers, lambda: identity().width, wishes)
     _check_model(atoms.model, identity().name)
-    implied = parse_settings({"layers": layers or atoms.layers, "encoder": "imported" if atoms.parameters else None})
+    own_encoder = "imported" if atoms.parameters else "refit" if atoms.thresholds else None
+    implied = parse_settings({"layers": layers or atoms.layers, "encoder": own_encoder})
     job = replace(job, imported=atoms, asked={**implied, **job.asked})
     codes = (
         "The codes will be the activations of the encoder that they came with."
-        if atoms.parameters
+        if own_encoder
         else "The codes will be factorize's own, by non-negative lasso on these atoms. They are not those of the "
         "encoder that the atoms came with, which --encoder imported gives."
     )

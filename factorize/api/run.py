@@ -16,6 +16,7 @@ from factorize.analysis.attribution import DEFAULT_METHOD
 from factorize.analysis.contexts import Context, top_contexts
 from factorize.analysis.distribution import contexts_between
 from factorize.analysis.factors import Factor, describe_factor, highlights, list_factors
+from factorize.analysis.family import Family, find_family
 from factorize.analysis.info import RunInfo, describe_run
 from factorize.analysis.labels import Label, clean_label, list_labels, set_labels
 from factorize.analysis.levels import DEFAULT_CONTEXTS, FEWEST_CONTEXTS, MeasuredFactor, measure_levels
@@ -132,7 +133,7 @@ class Run:
     def penalty(self) -> float:
         """The lasso's penalty on the sum of a code's activations. A higher one gives fewer non-zeros.
 
-        It is 0 for an imported encoder, which solves no lasso.
+        With the encoder `refit` it is that of the median factor. It is 0 for an imported one, which solves no lasso.
         """
         return self._reader.dictionary.penalty
 
@@ -174,8 +175,8 @@ class Run:
         """
         return describe_factor(self._reader, self._factor(factor))
 
-    def factors(self, level: str | None = None, word: str | None = None) -> list[Factor]:
-        """List the factors, or those of one level or word.
+    def factors(self, level: str | None = None, word: str | None = None, *, tier: int | None = None) -> list[Factor]:
+        """List the factors, or those of one level, word or tier.
 
         Parameters
         ----------
@@ -183,6 +184,8 @@ class Run:
             Keep only the factors of this level: `low`, `mid-high`, `mid` or `high`.
         word : str, optional
             Keep only the factors that have this word among their top contexts.
+        tier : int, optional
+            Keep only the factors of this tier, where 0 is the most general.
 
         Returns
         -------
@@ -194,7 +197,27 @@ class Run:
         >>> run.factors(word="left")[0].factor
         """
         check_strings(level=level, word=word)
-        return DisplayedList(list_factors(self._reader, level, word))
+        tier = None if tier is None else check_count(tier, "--tier", 0)
+        return DisplayedList(list_factors(self._reader, level, word, tier))
+
+    def family(self, factor: SupportsIndex) -> Family:
+        """Describe a factor with the general factors that it fires under, and the specific ones under it.
+
+        Parameters
+        ----------
+        factor : int or Factor
+            The factor, by its number or as a `Factor`.
+
+        Returns
+        -------
+        Family
+            The factor, its parents and its children. Only a run that was trained in tiers has any.
+
+        Examples
+        --------
+        >>> [(parent.factor, parent.share) for parent in run.family(7).parents]
+        """
+        return find_family(self._reader, self._factor(factor))
 
     def highlights(self, n: int = 7) -> list[Factor]:
         """Pick strong factors from every depth, to look at first.

@@ -209,6 +209,8 @@ def index(run: PathLike, *, progress: Report | None = None) -> Run:
 def demo(out: PathLike = "runs/demo", **settings: Any) -> Run:
     """Make a small run of MiniLM on the language reference that comes with Python, in about a minute.
 
+    A new run has the presets `demo` and `best` together.
+
     Parameters
     ----------
     out : path
@@ -227,4 +229,6 @@ def demo(out: PathLike = "runs/demo", **settings: Any) -> Run:
     """
     from factorize.corpus.demo import demo_texts
 
+    if not (holds_run(out) or {"preset", "config", "dictionary"} & set(settings)):  # a run keeps its own recipe
+        settings = gather_settings("best", None, {}) | settings
     return create_run(out=out, texts=demo_texts(), **{"preset": "demo", **settings})

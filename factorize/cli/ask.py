@@ -38,6 +38,7 @@ def factors(
     word: Annotated[
         str | None, typer.Option(metavar="W", help="Those with this word among their top contexts.")
     ] = None,
+    tier: Annotated[int | None, typer.Option(metavar="T", help="Only those of this tier; 0 is most general.")] = None,
     n: Annotated[
         int | None, typer.Option("-n", metavar="N", min=1, help="How many; on a terminal 40, otherwise all.")
     ] = None,
@@ -47,7 +48,7 @@ def factors(
     from factorize.views.terminal import factor_table
 
     opened, screen = factorize.open_run(run), console()
-    found = opened.factors(level, word)
+    found = opened.factors(level, word, tier=tier)
     if as_json:
         print_json(found[:n])
     elif not found:
@@ -61,6 +62,20 @@ def factors(
         screen.print(factor_table(screen, shown))
         if len(shown) < len(found):
             note(f"{len(shown):,} of {len(found):,} factors; -n shows more.")
+
+
+def show_factor(run: RunPath, factor: FactorNumber, n: Count = 8, as_json: Json = False) -> None:
+    """Show a factor with its top contexts, the general factors that it fires under, and the specific ones under it."""
+    from factorize.views.effects import family_view
+    from factorize.views.terminal import factor_sample
+
+    opened, screen = factorize.open_run(run), console()
+    found = opened.family(factor)
+    if as_json:
+        print_json(found)
+        return
+    contexts = opened.top_contexts(factor, n=min(n, opened.info().settings["contexts"]))
+    screen.print(factor_sample(screen, found.factor, contexts, opened.layers), family_view(screen, found, n))
 
 
 @with_settings(*PROCESS)

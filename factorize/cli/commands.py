@@ -15,6 +15,7 @@ COMMANDS = {
     "Read a run": [
         ("info", "ask:info", "Show its model, corpus, quality and stages."),
         ("factors", "ask:factors", "List factors, with their importance and top words."),
+        ("show", "ask:show_factor", "Show one factor: its contexts, its tier and its family."),
         ("top", "ask:top", "Show the contexts that fire a factor most."),
         ("search", "ask:search", "Find contexts by a word in a sentence, or by factors."),
         ("plot", "ask:plot", "Draw importance by layer."),

@@ -13,6 +13,7 @@ import numpy as np
 
 from factorize.config import ENCODERS, Settings
 from factorize.dictionary.normalization import Normalization
+from factorize.sparse.hierarchy import Hierarchy
 
 if TYPE_CHECKING:
     from factorize.dictionary.encoder import Encoder
@@ -36,6 +37,7 @@ class Dictionary:
     is_centred: bool = False  # see `Normalization`
     encoder: str = Settings.encoder  # a name in `ENCODERS`
     parameters: dict[str, np.ndarray] = field(default_factory=dict)  # the encoder's own, in float32
+    hierarchy: Hierarchy | None = None  # if the atoms were learned in tiers
     solver: str = Settings.solver
     tol: float = Settings.tol
     device: str = "cpu"  # where NumPy states are coded; a tensor is coded on its own device
@@ -68,6 +70,7 @@ class Dictionary:
     def arrays(self) -> dict[str, np.ndarray]:
         """Return the arrays that a run stores, by name."""
         own = {PARAMETER + name: array for name, array in self.parameters.items()}
+        own |= self.hierarchy.arrays() if self.hierarchy else {}
         return {name: np.asarray(getattr(self, name)) for name in ARRAYS} | own
 
     def at_layers(self, layers: list[int]) -> "Dictionary":

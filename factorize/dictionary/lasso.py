@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from factorize.dictionary.encoder import Encoder
-from factorize.sparse.problem import SparseCodes, checked_codes
+from factorize.sparse.problem import Solver, SparseCodes, checked_codes
 from factorize.sparse.solvers import make_solver, takes_fista
 
 if TYPE_CHECKING:
@@ -22,8 +22,15 @@ class LassoEncoder(Encoder):
 
     def _solver_for(self, dtype: Any, device: str) -> Any:
         if (key := (np.dtype(dtype), device)) not in self._solvers:
-            self._solvers[key] = make_solver(self.atoms.astype(dtype, copy=False), self.solver, device)
+            self._solvers[key] = self._make_solver(self.atoms.astype(dtype, copy=False), device)
         return self._solvers[key]
+
+    def _make_solver(self, atoms: np.ndarray, device: str) -> Solver:
+        return make_solver(atoms, self.solver, device)
+
+    def _stays_on_device(self, states: "Tensor") -> bool:
+        """FISTA works on the states' device. The other solvers work on the host, where a CPU tensor is already."""
+        return takes_fista(len(self.atoms), self.solver, states.device.type)
 
     def encode_array(self, states: np.ndarray, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
         return self._solver_for(self.atoms.dtype, self.device).solve(states, self.penalty, tol, residual)
@@ -34,10 +41,9 @@ class LassoEncoder(Encoder):
         return CodesOnSupport.apply(states, self.atoms_like(states), lambda given: self._solve_tensor(given, tol))
 
     def _solve_tensor(self, states: "Tensor", tol: float) -> "Tensor":
-        """FISTA works on the states' device. The other solvers work on the host, where a CPU tensor is already."""
         dtype, tol = (np.float64, min(tol, _FLOAT64_TOL)) if states.itemsize == 8 else (np.float32, tol)
         solver = self._solver_for(dtype, str(states.device))
-        if takes_fista(len(self.atoms), self.solver, states.device.type):
+        if self._stays_on_device(states):
             return solver.solve_tensor(states, self.penalty, tol, self.tol)
         found = solver.solve(states.numpy(force=True), self.penalty, tol)
         return states.new_tensor(checked_codes(found, self.tol).toarray())

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from factorize.analysis.labels import clean_label
-from factorize.config import MAX_FACTORS, PathLike
+from factorize.config import MAX_FACTORS, MOST_TIER_SIZES, PathLike
 from factorize.dictionary.dictionary import PARAMETER
 from factorize.errors import FactorizeError, warn
 from factorize.formats.autoencoder_config import (
@@ -113,13 +113,20 @@ def _ours(tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, wishes: Wis
     found = replace(found, layers=layers, mean=mean, labels=named, model=tensors.metadata.get("model"))
     found = replace(found, is_centred="center_writing_weights" in tensors.shapes)
     own = {name: shape for name, shape in tensors.shapes.items() if name.startswith(PARAMETER)}
-    if own and wishes.encoder in (None, "imported"):
-        parameters = {name.removeprefix(PARAMETER): tensors.numbers(name, shape) for name, shape in own.items()}
+    parameters = {name.removeprefix(PARAMETER): tensors.numbers(name, shape) for name, shape in own.items()}
+    encoder = "refit" if "penalty_weights" in parameters else "imported" if parameters else "lasso"
+    if encoder == "imported" and wishes.encoder in (None, "imported"):
         return replace(found, atoms=atoms, parameters=parameters)
     if wishes.encoder == "imported":
         raise FactorizeError(f"{found.file} holds no encoder. Leave out --encoder imported.")
-    penalty = float(tensors.read("penalty"))  # 0 if it was made with an imported encoder
-    return replace(found, scale=scale, penalty=penalty) if penalty else found
+    if "tiers" in tensors.shapes and (np.diff(tiers := tensors.numbers("tiers", (factors,))) >= 0).all():
+        sizes = np.unique(tiers, return_counts=True)[1].tolist()
+        found = replace(found, tiers=sizes if 1 < len(sizes) <= MOST_TIER_SIZES else None)
+    if not (penalty := float(tensors.read("penalty"))):  # it was made with an imported encoder
+        return found
+    if wishes.encoder not in (None, encoder):  # under which its penalty would give another sparsity
+        return replace(found, scale=scale)
+    return replace(found, scale=scale, penalty=penalty, thresholds=parameters)
 
 
 def _own_layers(about: Autoencoder, path: Path, asked: list[int] | None) -> list[int] | None:

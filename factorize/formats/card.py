@@ -4,7 +4,7 @@ import json
 import re
 
 from factorize.analysis.factors import Factor, highlights
-from factorize.analysis.info import RunInfo, codes_text, describe_run, import_text
+from factorize.analysis.info import RunInfo, codes_text, describe_run, import_text, tiers_text
 from factorize.formats.selection import Selection
 from factorize.store.folder import Folder
 from factorize.store.reader import Reader
@@ -34,9 +34,11 @@ def _facts(info: RunInfo, files: list[str]) -> str:
         "model": info.model + (f" at {info.commit[:7]}" if info.commit else ""),
         "layers": f"{', '.join(map(str, info.layers))}, where 0 is the input of the first block",
         "factors": f"{info.factors:,} of width {info.width:,}; {info.dead:,} never fire",
-        "codes": "non-negative lasso at " * (info.settings["encoder"] == "lasso") + codes_text(info),
+        "codes": "non-negative lasso at " * (info.settings["encoder"] in ("lasso", "refit")) + codes_text(info),
         "corpus": f"{info.tokens:,} tokens in {info.windows:,} windows" + (f", from {corpus}" if files else ""),
     }
+    if tiers := tiers_text(info):
+        rows["tiers"] = tiers
     if info.imported:
         rows["atoms"] = import_text(info)
     return _table(("what", "value"), *rows.items())

@@ -28,6 +28,7 @@ _FACTOR = pa.schema(
         "atom": pa.list_(pa.float32()),
     }
 )
+_HIERARCHY = pa.schema({"tier": pa.int32(), "parents": pa.list_(pa.int32()), "children": pa.list_(pa.int32())})
 _CONTEXT = {
     "factor": pa.int32(),
     "layer": pa.int32(),
@@ -68,7 +69,7 @@ def _factors(selection: Selection) -> Iterator[pa.Table]:
             }
             for factor in map(selection.describe, selection.factors[start : start + _FACTORS_AT_ONCE])
         ]
-        yield pa.Table.from_pylist(rows, _FACTOR)
+        yield pa.Table.from_pylist(rows, pa.schema([*_FACTOR, *_HIERARCHY]) if selection.reader.hierarchy else _FACTOR)
 
 
 def _context_table(contexts: list[Context], keys: tables.KeyTypes, with_roles: bool) -> pa.Table:

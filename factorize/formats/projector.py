@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from factorize.formats.selection import Selection
-from factorize.formats.text_formats import spreadsheet_cell
+from factorize.formats.text_formats import hierarchy_cells, hierarchy_columns, spreadsheet_cell
 
 _CONFIG = 'embeddings {\n  tensor_name: "atoms"\n  tensor_path: "vectors.tsv"\n  metadata_path: "metadata.tsv"\n}\n'
 
@@ -14,11 +14,13 @@ def write_projector(selection: Selection, folder: Path) -> None:
     folder.mkdir()
     np.savetxt(folder / "vectors.tsv", selection.reader.dictionary.atoms[selection.factors], "%.9g", "\t")
     with (folder / "metadata.tsv").open("w", encoding="utf-8", newline="") as file:
-        file.write("name\tfactor\tlevel\tpeak_layer\tdensity\ttop_words\tlabel\n")
+        columns = ["name", "factor", "level", "peak_layer", "density", "top_words", "label"]
+        file.write("\t".join(columns + hierarchy_columns(selection)) + "\n")
         for factor in map(selection.describe, selection.factors):
             words = " ".join(factor.top_words)
             name = f"{factor.factor} {factor.label or words}"  # the first column is what the Projector shows
             peak = "" if factor.peak_layer is None else factor.peak_layer
-            cells = (name, factor.factor, factor.level or "dead", peak, factor.density, words, factor.label or "")
+            cells = [name, factor.factor, factor.level or "dead", peak, factor.density, words, factor.label or ""]
+            cells += hierarchy_cells(factor)
             file.write("\t".join(spreadsheet_cell(" ".join(str(cell).split())) for cell in cells) + "\n")
     (folder / "projector_config.pbtxt").write_text(_CONFIG)

@@ -11,6 +11,7 @@ from factorize.analysis.factors import Factor, describe_factor
 from factorize.dictionary.dictionary import PARAMETER
 from factorize.errors import warn
 from factorize.progress import Progress, Report
+from factorize.sparse.hierarchy import Hierarchy
 from factorize.store.codes import keeps_all_codes, shard_outliers, stored_codes
 from factorize.store.reader import Reader
 
@@ -53,6 +54,7 @@ class Selection:
             "scale": dictionary.scale,
             "penalty": dictionary.penalty,
             **self._encoder_arrays(),
+            **self._hierarchy_arrays(),
             # Neither NumPy's strings nor HDF5's keep a NUL.
             "labels": np.array([(factor.label or "").replace("\0", "\ufffd") for factor in about]),
             "levels": np.array([factor.level or "" for factor in about]),
@@ -70,6 +72,13 @@ class Selection:
             return arrays
         parameters = dictionary.parameters.items()
         return arrays | {PARAMETER + name: own[self.factors] if own.ndim else own for name, own in parameters}
+
+    def _hierarchy_arrays(self) -> dict[str, np.ndarray]:
+        """Return the factors' tiers, and each link that one of them has. A link holds the run's numbers of factors."""
+        if (found := self.reader.hierarchy) is None:
+            return {}
+        is_own = np.isin(found.family, self.factors).any(axis=1)
+        return Hierarchy(found.tiers[self.factors], found.family[is_own], found.family_share[is_own]).arrays()
 
     def has_text(self) -> bool:
         """Warns if not."""

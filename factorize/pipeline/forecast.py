@@ -11,6 +11,7 @@ from factorize.dictionary.dictionary import Dictionary
 from factorize.dictionary.normalization import Normalization
 from factorize.errors import FactorizeError
 from factorize.pipeline.memory import total_memory
+from factorize.pipeline.settling import settled
 from factorize.progress import duration_text, size_text
 from factorize.sparse.learner import TRIAL_STATES, first_state, make_engine
 from factorize.store.disk import free_bytes
@@ -19,6 +20,8 @@ from factorize.store.layout import Layout
 _BYTES_PER_NONZERO = 6
 _TEXT_BYTES_PER_TOKEN = 20
 _STEP_OVERHEAD = 1.4  # a training step, over the coding of its batch
+_TIERS_COST = 1.3  # of training in tiers, over training all atoms at once
+_REFIT_COST = 2.5  # of a refitted code, over the lasso code that training takes
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ def time_coding(states: np.ndarray, settings: Settings, dictionary: Dictionary |
         engine = make_engine(settings.factors, settings.solver, device)
         start = first_state(sample, random, settings.factors, settings.penalty, settings.sparsity, engine)
         dictionary = Dictionary(settings.layers or [], start.atoms, start.penalty, **vars(normalization))
+        if settings.encoder == "refit":
+            dictionary = settled(dictionary.set_up(settings, device), sample[:TRIAL_STATES], settings.sparsity, 0.1)
     timed, trial = dictionary.set_up(settings, device), sample[: 4 * TRIAL_STATES]
     timed.certified_codes(trial[:8])  # compiles, the first time
     started = time.perf_counter()
@@ -85,6 +90,9 @@ def stage_seconds(
     if coding:
         if settings.steps and settings.batch_size:
             seconds["train"] = settings.steps * settings.batch_size * coding.seconds * _STEP_OVERHEAD
+            seconds["train"] *= (_TIERS_COST if settings.tiers else 1) / (
+                _REFIT_COST if settings.encoder == "refit" else 1
+            )
         computed = layout.tokens - stored * (settings.encoder != "imported")
         seconds["encode"] = layout.tokens * layers * coding.seconds + computed * token_seconds
     return {stage: time / ranks for stage, time in seconds.items()}

@@ -13,15 +13,15 @@ from factorize.dictionary.dictionary import Dictionary
 from factorize.dictionary.normalization import Normalization, less_own_mean
 from factorize.errors import FactorizeError, warn
 from factorize.pipeline.sampling import TrainingTokens, read_layers
+from factorize.pipeline.settling import settled, with_hierarchy
 from factorize.sparse.defaults import check_sparsity, default_sparsity
-from factorize.sparse.penalty import find_penalty, guess_penalty
-from factorize.sparse.solvers import make_solver
+from factorize.sparse.refit_solver import THRESHOLD_STATES
 from factorize.store.layout import Layout
 from factorize.store.manifest import ImportRecord
 from factorize.store.states import StateStore
 
 _SETTLING_STATES = 2048
-_LEARNING_ONLY = ("factors", "weighting", "steps", "batch_size", "seed", "dictionary")
+_LEARNING_ONLY = ("factors", "weighting", "steps", "batch_size", "seed", "tiers", "dictionary")
 _LASSO_ONLY = ("sparsity", "penalty", "normalize")
 
 
@@ -39,6 +39,8 @@ class ImportedAtoms:
     sparsity: float | None = None  # their encoder's
     labels: dict[int, str] = field(default_factory=dict)
     parameters: dict[str, np.ndarray] = field(default_factory=dict)  # of their encoder, if that is imported too
+    thresholds: dict[str, np.ndarray] = field(default_factory=dict)  # the parameters of our own encoder `refit`
+    tiers: list[int] | None = None  # their sizes
     is_centred: bool = False  # whether they are for states less their own mean
     lacks_norm_factor: bool = False  # whether they are for states that were scaled to a mean length of √width
 
@@ -62,7 +64,7 @@ class ImportedAtoms:
     def origin(self) -> ImportRecord:
         """For the manifest."""
         digest = hashlib.sha256(repr((self.atoms.shape, self.layers, self.penalty)).encode())
-        for array in (self.atoms, self.mean, self.scale, *self.parameters.values()):
+        for array in (self.atoms, self.mean, self.scale, *self.parameters.values(), *self.thresholds.values()):
             digest.update(b"" if array is None else np.ascontiguousarray(array, np.float32).data)
         return ImportRecord(self.file, digest.hexdigest())
 
@@ -90,6 +92,7 @@ def import_settings(given: ImportedAtoms, asked: dict[str, Any], layers: list[in
             "that they were made for" + (", or another --atoms-in." if factors == width else ".")
         )
     chosen: dict[str, Any] = {"factors": factors} | ({"center_writing_weights": True} if given.is_centred else {})
+    chosen["tiers"] = given.tiers
     if given.parameters:
         if layers != given.layers:
             raise FactorizeError(
@@ -167,10 +170,13 @@ def imported_dictionary(
             states, given.mean[rows], None if given.scale is None else given.scale[rows]
         )
     normalization = replace(normalization, is_centred=settings.center_writing_weights)
-    if (penalty := settings.penalty) is None:
-        assert settings.sparsity
-        trial = np.concatenate(read_layers(store, normalization, stored_tokens, _SETTLING_STATES))
-        trial = np.random.default_rng(0).permutation(trial)
-        start = guess_penalty(trial, given.atoms, settings.sparsity)
-        penalty = find_penalty(make_solver(given.atoms, settings.solver, device), trial, settings.sparsity, start, 0.01)
-    return Dictionary(layers, given.atoms, penalty, **vars(normalization)).set_up(settings, device)
+    dictionary = Dictionary(layers, given.atoms, settings.penalty or 0.0, **vars(normalization)).set_up(
+        settings, device
+    )
+    if given.thresholds and settings.penalty:
+        dictionary = replace(dictionary, parameters=given.thresholds)
+    else:
+        count = THRESHOLD_STATES if settings.encoder == "refit" else _SETTLING_STATES
+        trial = np.concatenate(read_layers(store, normalization, stored_tokens, count))
+        dictionary = settled(dictionary, np.random.default_rng(0).permutation(trial), settings.sparsity, 0.01)
+    return with_hierarchy(dictionary, settings.tiers, store)

@@ -10,6 +10,7 @@ from factorize.pipeline.job import Job
 from factorize.progress import size_text
 from factorize.sparse.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
 from factorize.sparse.solvers import check_solver
+from factorize.sparse.tiers import tier_sizes
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.folder import Folder
 from factorize.store.hub import find_run
@@ -67,6 +68,9 @@ def _means_the_same(folder: Folder, name: str, value: Any) -> bool:
         source = find_run(value)
         theirs, summary = source.listing(DICTIONARY), folder.stage("train").summary
         return str(source.path.resolve()) == used or bool(theirs and summary and theirs.sha256 == summary.copied)
+    if name == "tiers":
+        trained = folder.stage("train").settings
+        return tier_sizes(value, trained["factors"]) == trained["tiers"]
     # A model is known by its content, so it may have moved.
     return name == "model" or (name == "revision" and value == folder.manifest.model.commit)
 
@@ -98,6 +102,8 @@ def check_request(job: Job) -> None:
         raise FactorizeError(f"--dictionary brings its own training, so {flag(idle[0])} cannot go with it.")
     factors = len(job.imported.atoms) if job.imported else asked.get("factors", Settings.factors)
     check_solver(factors, asked.get("solver", Settings.solver))
+    if "factors" in asked:  # or else they may be those of a run that exists
+        tier_sizes(asked.get("tiers"), factors)
 
 
 def train_settings(asked: dict[str, Any], layout: Layout, layers: int, width: int) -> Settings:
@@ -121,7 +127,8 @@ def train_settings(asked: dict[str, Any], layout: Layout, layers: int, width: in
         check_sparsity(sparsity, settings.factors, width)
     batch_size = settings.batch_size or default_batch_size(settings.factors)
     steps = settings.steps or default_steps(tokens * layers, batch_size)
-    return replace(settings, sparsity=sparsity, batch_size=batch_size, steps=steps)
+    tiers = tier_sizes(settings.tiers, settings.factors)
+    return replace(settings, sparsity=sparsity, batch_size=batch_size, steps=steps, tiers=tiers)
 
 
 def encode_settings(asked: dict[str, Any], layout: Layout) -> Settings:

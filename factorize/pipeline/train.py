@@ -5,33 +5,40 @@ and several ranks, which share each batch, end as one would but for rounding.
 """
 
 import time
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from factorize.config import Settings
 from factorize.dictionary.dictionary import Dictionary
 from factorize.errors import FactorizeError
+from factorize.pipeline.checkpoint import CHECKPOINT, read_curve, read_state, read_tiered_state, write_checkpoint
 from factorize.pipeline.held_out import check_held_out, curve_point, held_out_fit
 from factorize.pipeline.job import Job
 from factorize.pipeline.sampling import TrainingTokens, fit_normalization, read_layers, read_ordinary
 from factorize.pipeline.settings import asked_of, freeze, train_settings
+from factorize.pipeline.settling import settled, with_hierarchy
 from factorize.pipeline.untrained import Finish, adopt_atoms, copy_dictionary
 from factorize.progress import Progress
 from factorize.ranks import ALONE, Ranks
+from factorize.sparse.defaults import default_sparsity
 from factorize.sparse.engine import Engine
 from factorize.sparse.learner import TRIAL_STATES, Learner, LearnerState, first_state, make_engine
+from factorize.sparse.refit_solver import CUT, Thresholds
 from factorize.sparse.threads import one_ahead
-from factorize.store.arrays import Strings, pack_strings
+from factorize.sparse.tiered_learner import TieredLearner
+from factorize.sparse.tiers import plan_phases, share_done
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.layout import Layout
 from factorize.store.manifest import CurvePoint, TrainSummary
-from factorize.store.parts import SCRATCH
 from factorize.store.states import StateStore
 from factorize.store.writer import Writer
 
-CHECKPOINT = f"{SCRATCH}/learner.h5"
 CHECKPOINT_SECONDS = 20
 _CURVE_POINTS = 10
 _CURVE_STATES = 2048
@@ -66,25 +73,40 @@ def train(writer: Writer, job: Job) -> None:
     settings = writer.lead(
         lambda: freeze(writer, "train", job, train_settings(asked, layout, len(folder.layers), store.width))
     )
-    training = _Training(writer, store, settings, job)
+    training = (_TieredTraining if settings.tiers else _FlatTraining)(writer, store, settings, job)
     training.run()
     writer.lead(lambda: training.conclude(finish))
 
 
-class _Training:
+class _Training(ABC):
+    _learner: Learner | TieredLearner
+
     def __init__(self, writer: Writer, store: StateStore, settings: Settings, job: Job) -> None:
         self._writer, self._store, self._settings, self._job = writer, store, settings, job
-        job.report(Progress("train", 0, settings.steps, "steps"))
+        job.report(self._progress(0, ""))
         data_seed, layers = writer.folder.stage("collect").settings["data_seed"], len(writer.folder.layers)
         self._tokens = TrainingTokens(store, settings.weighting, data_seed, reserve=settings.sparsity is not None)
         self._normalization = job.ranks.lead(
             lambda: fit_normalization(store, self._tokens.sample, layers, settings.normalize)
         )
-        engine = make_engine(settings.factors, settings.solver, job.model.device)
-        state, self._curve = job.ranks.lead(
-            lambda: self._resume() if writer.has(CHECKPOINT) else (self._begin(engine), [])
-        )
-        self._learner = Learner(state, settings.sparsity, engine, job.ranks)
+        self._resumes = job.ranks.lead(lambda: writer.has(CHECKPOINT))
+        self._curve: list[CurvePoint] = job.ranks.lead(lambda: read_curve(writer.folder) if self._resumes else [])
+
+    @abstractmethod
+    def _take_steps(self) -> Iterator[None]:
+        """Take the steps that are left, and yield after each."""
+
+    @abstractmethod
+    def _so_far(self) -> tuple[np.ndarray, float]:
+        """Return the atoms that there are by now, and the penalty of the lasso that training has for them."""
+
+    @abstractmethod
+    def _marks(self) -> set[int]:
+        """Return the steps after which the learning curve gets a point."""
+
+    @abstractmethod
+    def _progress(self, step: int, message: str) -> Progress:
+        """Return the report that follows a step."""
 
     def _draw(self, step: int, count: int, ranks: Ranks) -> tuple[np.ndarray, np.ndarray]:
         """This rank's part of a step's batch, and the weights that undo the draw's bias."""
@@ -97,6 +119,54 @@ class _Training:
         states, kept = read_ordinary(self._store, self._normalization, layer_indexes[mine], stored_tokens[mine])
         return states, 1 / chances[mine][kept]
 
+    def run(self) -> None:
+        learner, job, marks = self._learner, self._job, self._marks()
+        held_out = read_layers(self._store, self._normalization, np.flatnonzero(self._store.held_out()), _CURVE_STATES)
+        saved, message = time.perf_counter(), ""
+        for _ in self._take_steps():
+            if job.ranks.leads and learner.step in marks:
+                message = self._measure(held_out)
+            if job.ranks.leads and time.perf_counter() - saved > CHECKPOINT_SECONDS:
+                write_checkpoint(self._writer, learner.snapshot(), self._curve)
+                saved = time.perf_counter()
+            job.report(self._progress(learner.step, message))
+
+    def _dictionary(self) -> Dictionary:
+        """Return the dictionary as training has it now. Its encoder is not fitted yet."""
+        (atoms, penalty), layers = self._so_far(), self._writer.folder.layers
+        dictionary = Dictionary(layers, atoms, penalty, **vars(self._normalization))
+        if self._settings.encoder == "refit":  # at which an activation must be as strong as the lasso needs it
+            even = Thresholds(penalty / (1 + CUT), np.ones(len(atoms)))
+            dictionary = replace(dictionary, penalty=even.penalty, parameters=even.parameters())
+        return dictionary.set_up(self._settings, self._job.model.device)
+
+    def _measure(self, held_out: list[np.ndarray]) -> str:
+        self._curve.append(point := curve_point(held_out, self._dictionary(), self._learner.step))
+        return "" if point.fvu is None else f"held out: {point.fvu:.3f} unexplained, {point.l0:.0f} non-zeros"
+
+    def conclude(self, finish: Finish) -> None:
+        settings, dictionary = self._settings, self._dictionary()
+        reserved = read_layers(self._store, self._normalization, self._tokens.reserved, _SETTLING_STATES)
+        dictionary = replace(dictionary, penalty=settings.penalty or dictionary.penalty)
+        dictionary = settled(dictionary, np.concatenate(reserved), settings.sparsity)
+        finish(
+            with_hierarchy(dictionary, settings.tiers, self._store), curve=self._curve, revived=self._learner.revived
+        )
+
+
+class _FlatTraining(_Training):
+    """The paper's method: all atoms learn together."""
+
+    _learner: Learner
+
+    def __init__(self, writer: Writer, store: StateStore, settings: Settings, job: Job) -> None:
+        self._steps = settings.steps or 0
+        super().__init__(writer, store, settings, job)
+        engine = make_engine(settings.factors, settings.solver, job.model.device)
+        resume = partial(read_state, writer.folder, settings.factors, self._steps)
+        state = job.ranks.lead(resume if self._resumes else partial(self._begin, engine))
+        self._learner = Learner(state, settings.sparsity, engine, job.ranks)
+
     def _begin(self, engine: Engine) -> LearnerState:
         settings, random = self._settings, np.random.default_rng(self._settings.seed)
         states, _ = self._draw(0, settings.factors + 2 * TRIAL_STATES, ALONE)
@@ -104,50 +174,50 @@ class _Training:
             random.permutation(states), random, settings.factors, settings.penalty, settings.sparsity, engine
         )
 
-    def _resume(self) -> tuple[LearnerState, list[CurvePoint]]:
-        factors, steps = self._settings.factors, self._settings.steps or 0
-        with self._writer.folder.read(CHECKPOINT) as file:
-            curvature, energy = (file.array(name, np.float32, (factors,), 0) for name in ("curvature", "energy"))
-            atoms = file.array("atoms", np.float32, (factors, self._store.width))
-            penalty, step = file.array("penalty", np.float64, (), 1e-30), file.array("step", np.int64, (), 0, steps)
-            revived = file.array("revived", np.int64, (), 0)
-            state = LearnerState(atoms, curvature, energy, float(penalty), int(step), int(revived))
-            try:
-                curve = msgspec.json.decode(Strings(file, "curve", 1)[0], type=list[CurvePoint])
-            except (ValueError, RecursionError):
-                raise file.fault("has a malformed learning curve") from None
-        return state, curve
+    def _take_steps(self) -> Iterator[None]:
+        steps, batch_size = range(self._learner.step, self._steps), self._settings.batch_size or 0
+        for states, weights in one_ahead(self._draw(step + 1, batch_size, self._job.ranks) for step in steps):
+            self._learner.learn(states, self._steps, weights)
+            yield
 
-    def run(self) -> None:
-        learner, job, steps, batch_size = self._learner, self._job, self._settings.steps, self._settings.batch_size
-        assert steps and batch_size
-        held_out = read_layers(self._store, self._normalization, np.flatnonzero(self._store.held_out()), _CURVE_STATES)
-        # Closer together at the start, where the curve is steep.
-        marks = {round(steps * (point / _CURVE_POINTS) ** 2) for point in range(1, _CURVE_POINTS + 1)}
-        saved, message = time.perf_counter(), ""
-        batches = (self._draw(step + 1, batch_size, job.ranks) for step in range(learner.step, steps))
-        for states, weights in one_ahead(batches):
-            learner.learn(states, steps, weights)
-            if job.ranks.leads and learner.step in marks:
-                message = self._measure(held_out)
-            if job.ranks.leads and time.perf_counter() - saved > CHECKPOINT_SECONDS:
-                curve = pack_strings("curve", [msgspec.json.encode(self._curve).decode()])
-                self._writer.put(CHECKPOINT, {**learner.snapshot().arrays(), **curve})
-                saved = time.perf_counter()
-            job.report(Progress("train", learner.step, steps, "steps", message))
+    def _so_far(self) -> tuple[np.ndarray, float]:
+        return self._learner.snapshot().atoms, self._learner.penalty
 
-    def _dictionary(self) -> Dictionary:
-        """Return the dictionary as training has it now."""
-        state, layers, device = self._learner.snapshot(), self._writer.folder.layers, self._job.model.device
-        return Dictionary(layers, state.atoms, state.penalty, **vars(self._normalization)).set_up(
-            self._settings, device
+    def _marks(self) -> set[int]:
+        """They are closer together at the start, where the curve is steep."""
+        return {round(self._steps * (point / _CURVE_POINTS) ** 2) for point in range(1, _CURVE_POINTS + 1)}
+
+    def _progress(self, step: int, message: str) -> Progress:
+        return Progress("train", step, self._steps, "steps", message)
+
+
+class _TieredTraining(_Training):
+    _learner: TieredLearner
+
+    def __init__(self, writer: Writer, store: StateStore, settings: Settings, job: Job) -> None:
+        self._phases = plan_phases(settings.tiers, settings.steps or 0, settings.batch_size or 0)
+        self._ends = np.cumsum([phase.steps for phase in self._phases]).tolist()
+        super().__init__(writer, store, settings, job)
+        state = job.ranks.lead(lambda: read_tiered_state(writer.folder, self._phases) if self._resumes else None)
+        sparsity = settings.sparsity or default_sparsity(settings.factors, store.width)
+        self._learner = TieredLearner(
+            self._phases, sparsity, settings.seed, settings.solver, job.model.device, job.ranks, state
         )
 
-    def _measure(self, held_out: list[np.ndarray]) -> str:
-        self._curve.append(point := curve_point(held_out, self._dictionary(), self._learner.step))
-        return "" if point.fvu is None else f"held out: {point.fvu:.3f} unexplained, {point.l0:.0f} non-zeros"
+    def _take_steps(self) -> Iterator[None]:
+        return self._learner.run(self._draw)
 
-    def conclude(self, finish: Finish) -> None:
-        reserved = read_layers(self._store, self._normalization, self._tokens.reserved, _SETTLING_STATES)
-        self._learner.settle(np.concatenate(reserved))
-        finish(self._dictionary(), curve=self._curve, revived=self._learner.snapshot().revived)
+    def _so_far(self) -> tuple[np.ndarray, float]:
+        return self._learner.so_far()
+
+    def _marks(self) -> set[int]:
+        """They are in the middle and at the end of each phase."""
+        return {*self._ends, *(end - phase.steps // 2 for end, phase in zip(self._ends, self._phases, strict=True))}
+
+    def _progress(self, step: int, message: str) -> Progress:
+        """It counts work and not steps, whose times differ tenfold."""
+        phase = bisect_left(self._ends, step)
+        name = f"tier {phase}" if phase < len(self._settings.tiers) else "all tiers"
+        return Progress(
+            "train", int(100 * share_done(self._phases, step)), 100, "percent", f"{name}, {message}".strip(", ")
+        )

@@ -24,10 +24,10 @@ from factorize.sparse.sparse_engine import SparseEngine
 from factorize.sparse.threads import map_blocks
 
 TRIAL_STATES = 256
+TURN = 0.35  # radians that the typical atom turns in the first step, at most
+TOL = 5e-2  # a batch's noise is far larger than the error that this allows
 
-_TURN = 0.35  # radians that the typical atom turns in the first step, at most
 _MAX_RATE = 2.0
-_TOL = 5e-2  # a batch's noise is far larger than the error that this allows
 _REVIVE_EVERY = 10
 _REVIVE_UNTIL = 0.8  # of training, so that the last atoms revived have time to settle
 _IDLE = 0.05  # an atom is idle below this share of the median atom's energy
@@ -97,6 +97,8 @@ class Learner:
     Each of several `ranks` is given its own part of a batch, and all make the same step.
     """
 
+    _turn = TURN
+
     def __init__(self, state: LearnerState, sparsity: float | None, engine: Engine, ranks: Ranks = ALONE) -> None:
         self._state, self._sparsity, self._engine, self._ranks = state.moved(engine.to_device), sparsity, engine, ranks
 
@@ -107,6 +109,10 @@ class Learner:
     @property
     def penalty(self) -> float:
         return self._state.penalty
+
+    @property
+    def revived(self) -> int:
+        return self._state.revived
 
     def snapshot(self) -> LearnerState:
         return self._state.moved(self._engine.to_host)
@@ -120,13 +126,12 @@ class Learner:
         `weights` undo a biased draw of the batch when its non-zeros are counted, and only then.
         """
         state, weights = self._state, np.ones(len(states)) if weights is None else weights
-        moments, residual = self._engine.moments(state.atoms, states, weights, state.penalty, _TOL)
+        moments, residual = self._moments(states, weights)
         self._ranks.add_up(*vars(moments).values())
         count, nonzeros, weight = moments.counts.tolist()
         if count:
             self._move_atoms(moments, count, 1 - state.step / steps if steps else 1 / math.sqrt(1 + state.step / 10))
-        if count and self._sparsity is not None:
-            state.penalty *= min(max(nonzeros / weight / self._sparsity, 0.5), 2) ** (-0.7 / SLOPE)
+            self._follow(nonzeros / weight, count, residual, steps)
         state.step += 1
         state.energy += moments.energy
         if state.step % _REVIVE_EVERY == 0:
@@ -134,6 +139,14 @@ class Learner:
                 self._revive(residual)
             if self._ranks.size > 1:  # which also undoes any drift between machines that round differently
                 self._state = self._ranks.lead(self.snapshot).moved(self._engine.to_device)
+
+    def _moments(self, states: np.ndarray, weights: np.ndarray) -> tuple[Moments, Array]:
+        return self._engine.moments(self._state.atoms, states, weights, self.penalty, TOL)
+
+    def _follow(self, nonzeros: float, count: float, residual: Array, steps: int | None) -> None:
+        """Set the next penalty, after `count` states had this mean of `nonzeros`. `residual` is this rank's."""
+        if self._sparsity is not None:
+            self._state.penalty *= min(max(nonzeros / self._sparsity, 0.5), 2) ** (-0.7 / SLOPE)
 
     def _move_atoms(self, moments: Moments, count: float, pace: float) -> None:
         state, library = self._state, self._engine.library
@@ -148,7 +161,7 @@ class Learner:
         pull -= moments.total[:, None] * ((1 - 1 / crowding) / count * moments.residual)
         pull -= _dots(pull, state.atoms, library)[:, None] * state.atoms
         turn = library.quantile(_dots(pull, pull, library) ** 0.5 / curvature, 0.5)
-        pull *= (pace * _TURN / turn.clip(min=_TURN / _MAX_RATE) / curvature)[:, None]
+        pull *= (pace * self._turn / turn.clip(min=self._turn / _MAX_RATE) / curvature)[:, None]
         pull += state.atoms
         pull *= (_dots(pull, pull, library) ** -0.5)[:, None]
         state.atoms = pull

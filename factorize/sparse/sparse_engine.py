@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from scipy.sparse import csr_matrix
 
 from factorize.sparse.engine import Moments
 from factorize.sparse.problem import Solver
@@ -20,6 +21,19 @@ def _pull(out: Any, bounds: Any, rows: Any, activations: Any, residual: Any) -> 
             source, activation = residual[rows[entry]], activations[entry]
             for dimension in range(len(target)):
                 target[dimension] += activation * source[dimension]
+
+
+def moments_of(codes: csr_matrix, residual: np.ndarray, weights: np.ndarray) -> Moments:
+    factors, columns = codes.shape[1], codes.tocsc()
+    pull = np.zeros((factors, residual.shape[1]), residual.dtype)
+
+    def fill(block: slice) -> None:
+        _pull(pull[block], columns.indptr[block.start :], columns.indices, columns.data, residual)
+
+    map_blocks(fill, factors, 256, None)
+    total, energy = (np.bincount(codes.indices, codes.data**n, factors).astype(residual.dtype) for n in (1, 2))
+    counts = np.array([len(residual), (np.diff(codes.indptr) * weights).sum(), weights.sum()])
+    return Moments(pull, total, energy, residual.sum(0), counts)
 
 
 @dataclass(frozen=True)
@@ -38,14 +52,5 @@ class SparseEngine:
     def moments(
         self, atoms: np.ndarray, states: np.ndarray, weights: np.ndarray, penalty: float, tol: float
     ) -> tuple[Moments, np.ndarray]:
-        residual, pull = np.empty(states.shape, atoms.dtype), np.zeros_like(atoms)
-        codes = self.solver(atoms).solve(states, penalty, tol, residual).codes
-        columns = codes.tocsc()
-
-        def fill(block: slice) -> None:
-            _pull(pull[block], columns.indptr[block.start :], columns.indices, columns.data, residual)
-
-        map_blocks(fill, len(atoms), 256, None)
-        total, energy = (np.bincount(codes.indices, codes.data**n, len(atoms)).astype(atoms.dtype) for n in (1, 2))
-        counts = np.array([len(states), (np.diff(codes.indptr) * weights).sum(), weights.sum()])
-        return Moments(pull, total, energy, residual.sum(0), counts), residual
+        residual = np.empty(states.shape, atoms.dtype)
+        return moments_of(self.solver(atoms).solve(states, penalty, tol, residual).codes, residual, weights), residual

@@ -1,8 +1,11 @@
 """Reading a run's dictionary."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from factorize.dictionary.dictionary import PARAMETER, Dictionary
+from factorize.sparse.hierarchy import Hierarchy
 from factorize.store.folder import Folder
 
 DICTIONARY = "dictionary.h5"
@@ -24,4 +27,15 @@ def load_dictionary(folder: Folder, device: str = "cpu") -> Dictionary:
         own = {name.removeprefix(PARAMETER): np.asarray(file.array(name, np.float32, None)) for name in names}
     is_centred = settings.center_writing_weights
     dictionary = Dictionary(list(folder.layers), atoms, penalty, mean, scale, outlier_norm, is_centred, parameters=own)
-    return dictionary.set_up(settings, device)
+    return replace(dictionary, hierarchy=load_hierarchy(folder)).set_up(settings, device)
+
+
+def load_hierarchy(folder: Folder) -> Hierarchy | None:
+    """Return the tiers and families, if the dictionary has them, without reading its atoms."""
+    folder.require("train")
+    if folder.settings("train").tiers is None:
+        return None
+    with folder.read(DICTIONARY) as file:
+        tiers = file.array("tiers", np.int64, (folder.factors,), 0, folder.factors)
+        family = file.array("family", np.int64, (None, 2), 0, folder.factors - 1)
+        return Hierarchy(tiers, family, file.array("family_share", np.float32, family.shape[:1], 0, 1))

@@ -207,6 +207,11 @@ def parse_manifest(document: dict[str, Any]) -> Manifest:
     manifest = msgspec.convert(document, Manifest)
     for name in STAGES:
         _check_stage(name, getattr(manifest.stages, name))
+    trained = manifest.stages.train.settings
+    if (tiers := trained.get("tiers")) is not None and not (
+        isinstance(tiers, list) and sum(tiers) == trained["factors"]
+    ):
+        raise ValueError("its tiers do not add up to its factors")
     if manifest.stages.collect.state == "planned":
         raise ValueError("its first stage has not started")
     if "text" in manifest.omitted and not {"states", "codes", "index"} <= set(manifest.omitted):

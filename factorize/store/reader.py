@@ -10,9 +10,10 @@ import numpy as np
 from factorize.corpus.windows import Window
 from factorize.dictionary.dictionary import Dictionary
 from factorize.errors import warn
+from factorize.sparse.hierarchy import Hierarchy
 from factorize.store.activations import Activations
 from factorize.store.arrays import Strings
-from factorize.store.dictionary import load_dictionary
+from factorize.store.dictionary import load_dictionary, load_hierarchy
 from factorize.store.factors import FactorTable, TopList, read_words
 from factorize.store.folder import Folder
 from factorize.store.labels import Labels
@@ -46,6 +47,10 @@ class Reader:
     @cached_property
     def dictionary(self) -> Dictionary:
         return load_dictionary(self.folder)
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy | None:
+        return load_hierarchy(self.folder)
 
     @cached_property
     def table(self) -> FactorTable:

@@ -4,6 +4,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column
 from rich.text import Text
 
+from factorize.analysis.family import Family
 from factorize.analysis.neighbors import Neighbors
 from factorize.analysis.steering import Steering
 from factorize.views.tables import number_column, piece_text, plain_table
@@ -28,6 +29,19 @@ def neighbors_view(console: Console, found: Neighbors) -> Group:
         words = (Text.assemble(piece_text(word.piece), (f" {word.logit:+.1f}", "dim")) for word in found.vocabulary)
         sections["Words that it promotes, with the rise in their logits"] = Text("  ").join(words)
     return Group(*(part for title, body in sections.items() for part in ("", Text(title, "bold"), body or "none")))
+
+
+def family_view(console: Console, found: Family, count: int) -> Group:
+    """Return a table of the factor's parents and one of its children, each of at most `count` rows."""
+    parts: list[RenderableType] = []
+    for title, relatives in (("It fires under", found.parents), ("These fire under it", found.children)):
+        if shown := relatives[:count]:
+            table = factor_table(console, shown, {"share": [f"{other.share:.0%}" for other in shown]})
+            more = f" ({count} of {len(relatives):,}; -n shows more)" * (len(relatives) > count)
+            parts += ["", Text.assemble((title, "bold"), more), table]
+    if not parts and found.factor.tier is not None:
+        parts = ["", Text("It has no parents and no children.", "dim")]
+    return Group(*parts)
 
 
 def steering_view(steering: Steering) -> Group:

@@ -66,7 +66,10 @@ def evaluation_figure(found: Evaluation, model: str) -> Figure:
         _curves(axes, found, *panel)
     names = (f"{found.factors:,} factors", "PCA", "random atoms")
     keys = [Line2D([], [], label=name, markersize=4, **style) for name, style in zip(names, _STYLES, strict=True)]
-    keys += [Line2D([], [], color="0.3", label="refitted"), Line2D([], [], color="0.3", linestyle="--", label="lasso")]
+    keys += [
+        Line2D([], [], color="0.3", label="refitted"),
+        Line2D([], [], color="0.3", linestyle="--", label="as coded"),
+    ]
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
     text = f"{found.tokens:,} {'held-out' if found.held_out else 'given'} tokens"
     figure.suptitle(f"{model}, on {text}", x=0.01, ha="left", parse_math=False)

@@ -6,7 +6,8 @@ from html import escape
 from factorize.analysis.contexts import Context, Located, spelled_out
 from factorize.analysis.explanation import ExplainedContext, Explanation
 from factorize.analysis.factors import Factor, WordFactor
-from factorize.analysis.info import RunInfo, codes_text
+from factorize.analysis.family import Family
+from factorize.analysis.info import RunInfo, codes_text, tiers_text
 from factorize.analysis.search import Match
 from factorize.corpus.words import trim
 from factorize.display import DisplayedList, as_html
@@ -61,6 +62,7 @@ def _factor_table(factors: Sequence[Factor]) -> str:
     rows = (
         [
             f"<b>{factor.factor}</b>",
+            *[factor.tier] * (factor.tier is not None),
             factor.level or "dead",
             "" if factor.peak_layer is None else factor.peak_layer,
             _bars(factor.importance),
@@ -71,7 +73,8 @@ def _factor_table(factors: Sequence[Factor]) -> str:
         ]
         for factor in factors
     )
-    headers = ["factor", "level", "peak layer", "by layer", "fires", "top words", "label"]
+    tier = ["tier"] * (factors[0].tier is not None)
+    headers = ["factor", *tier, "level", "peak layer", "by layer", "fires", "top words", "label"]
     return _table(headers + ["the word's share"] * isinstance(factors[0], WordFactor), rows)
 
 
@@ -128,6 +131,13 @@ def _several(results: DisplayedList) -> str | None:
 
 
 @as_html.register
+def _family(found: Family) -> str:
+    sections = {"It fires under": found.parents[:_ROWS], "These fire under it": found.children[:_ROWS]}
+    relatives = "".join(f"<p>{title}</p>{_factor_table(factors)}" for title, factors in sections.items() if factors)
+    return _block(_factor_table([found.factor]) + relatives)
+
+
+@as_html.register
 def _explanation(found: Explanation) -> str:
     name = f"<b>Factor {found.factor}</b> {_own(found.label or '')}"
     about = f"activation {found.activation:.2f} at layer {found.layer}, weighed by {found.method}:"
@@ -142,6 +152,8 @@ def run_html(info: RunInfo, highlights: Sequence[Factor]) -> str:
     ]
     if info.penalty is not None:
         rows.append(["dictionary", f"{info.factors:,} factors, {codes_text(info)}"])
+    if tiers := tiers_text(info):
+        rows.append(["tiers", tiers])
     if (held := info.held_out) and held["fvu"] is not None:
         figures = "{l0:.1f} non-zeros leave {fvu:.3f} of the variance unexplained, or {fvu_refit:.3f} when refitted"
         rows.append(["held out", figures.format(**held)])

@@ -16,7 +16,7 @@ from factorize.store.reader import Reader
 from factorize.studies.pages import stored_studies
 from factorize.version import __version__
 
-_SETTINGS_SHOWN = ("normalize", "encoder", "steps", "contexts", "importance_k")
+_SETTINGS_SHOWN = ("normalize", "encoder", "tiers", "steps", "contexts", "importance_k")
 _FILES_NAMED = 5
 _IMPORT = re.compile(r'^import (\{[^}]*}) from "\./([\w.]+)";', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async )?\w+ (\w+))", re.MULTILINE)

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from factorize.analysis.contexts import Context, Located, spelled_out
 from factorize.analysis.factors import Factor, WordFactor
-from factorize.analysis.info import RunInfo, codes_text, import_text
+from factorize.analysis.info import RunInfo, codes_text, import_text, tiers_text
 from factorize.analysis.search import Match
 from factorize.progress import duration_text, size_text
 from factorize.views.tables import activation_text, is_coloured, label_text, number_column, plain_table, position_mark
@@ -43,6 +43,8 @@ def factor_heading(factor: Factor, layers: Sequence[int]) -> Text:
     heading = Text.assemble((f"factor {factor.factor}", "bold"), "  ")
     if factor.label:
         heading.append(label_text(factor.label)).append("  ")
+    if factor.tier is not None:
+        heading.append(f"tier {factor.tier}  ")
     if factor.level is None:
         return heading.append("never fires on this corpus", "dim")
     curve = Text.assemble((f"{layers[0]} ", "dim"), sparkline(factor.importance), (f" {layers[-1]}", "dim"))
@@ -58,6 +60,7 @@ def factor_table(console: Console, factors: Sequence[Factor], more: Mapping[str,
     """`more` has the cells of further columns, by their headers."""
     columns: dict[str, Sequence[str | Text]] = {
         "factor": [str(factor.factor) for factor in factors],
+        "tier": ["" if factor.tier is None else str(factor.tier) for factor in factors],
         "level": [factor.level or "dead" for factor in factors],
         "reach": ["" if factor.reach is None else f"{factor.reach:g}" for factor in factors],
         "peak": ["" if factor.peak_layer is None else str(factor.peak_layer) for factor in factors],
@@ -140,12 +143,13 @@ def info_table(info: RunInfo) -> Table:
     if info.penalty is not None:
         dead = "" if info.dead is None else f" ({info.dead:,} dead)"
         rows["dictionary"] = f"{info.factors:,} factors{dead}, {codes_text(info)}"
+    if tiers := tiers_text(info):
+        rows["tiers"] = tiers
     if info.imported:
         rows["atoms"] = import_text(info)
     if info.held_out and info.held_out["fvu"] is not None:
-        rows["held out"] = "{l0:.1f} non-zeros; variance unexplained {fvu:.3f}, refitted {fvu_refit:.3f}".format(
-            **info.held_out
-        )
+        refitted = ", refitted {fvu_refit:.3f}" * (info.settings["encoder"] != "refit")
+        rows["held out"] = ("{l0:.1f} non-zeros; variance unexplained {fvu:.3f}" + refitted).format(**info.held_out)
     elif info.held_out:
         rows["held out"] = "no figures, since no held-out states are stored"
     if info.outliers is not None:

@@ -11,6 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from factorize.analysis.contexts import Context
 from factorize.analysis.explanation import Explanation
 from factorize.analysis.factors import Factor
+from factorize.analysis.family import Family
 from factorize.analysis.info import RunInfo
 from factorize.analysis.inspection import InspectedToken
 from factorize.analysis.labels import Label
@@ -71,24 +72,39 @@ def reading_routes(served: Served) -> APIRouter:
     def factors(
         level: Literal["low", "mid-high", "mid", "high"] | None = None,
         word: Annotated[str | None, Query(max_length=1000)] = None,
+        tier: Annotated[int | None, Query(ge=0)] = None,
         offset: Offset = 0,
         limit: Limit = 100,
     ) -> Response:
         """In order of number; or those with `word` among their top contexts, strongest first."""
-        if level is None and word is None:
+        if level is None and word is None and tier is None:
             numbers = range(opened.factor_count)
             return answer(lambda: Page([*map(opened.factor, numbers[offset:][:limit])], len(numbers), offset, limit))
-        return answer(lambda: page_of(opened.factors(level, word), offset, limit))
+        return answer(lambda: page_of(opened.factors(level, word, tier=tier), offset, limit))
 
     @router.get("/factors/{id}", response_model=Factor, responses=_NO_FACTOR)
     async def factor(id: int) -> Response:
         return await served.look_up(lambda: opened.factor(served.known(id)))
 
+    @router.get("/factors/{id}/family", response_model=Family, responses=_NO_FACTOR)
+    def family(id: int) -> Response:
+        """The factor with its parents and its children, as `show` gives them."""
+        return answer(lambda: opened.family(served.known(id)))
+
     @router.get("/factors/{id}/contexts", response_model=Page[Context], responses=_NO_FACTOR)
     async def contexts(
-        id: int, layer: Layer = None, offset: Offset = 0, limit: Limit = 10, shaded: bool = False
+        id: int,
+        layer: Layer = None,
+        offset: Offset = 0,
+        limit: Limit = 10,
+        shaded: bool = False,
+        between: Annotated[list[float] | None, Query(description="Twice, as for `top --between`.")] = None,
+        seed: Annotated[int, Query(ge=0, description="It fixes the sample that `between` draws.")] = 0,
     ) -> Response:
         """Best first. If `shaded`, each also has `fired`: `start`, `end` and `activation` of every token that does."""
+        if between:
+            sample = partial(opened.band_page, served.known(id), layer, between, seed, offset, limit, shaded)
+            return await run_in_threadpool(answer, lambda: Page(*sample(), offset, limit))
         work = partial(opened.context_page, served.known(id), layer, offset, limit, shaded)
         return await served.look_up(lambda: Page(*work(), offset, limit))
 

@@ -1,9 +1,11 @@
 // One factor: its curve, its contexts from the top down, and its neighbours.
 
 import { factorHref, numberIn, remember } from "./address.js";
+import { bandSampler } from "./band.js";
 import { chart, curve, layerAxis } from "./charts.js";
 import { contextList } from "./contexts.js";
 import { Problem, card, empty, facts, fill, fixed, h, load, percent, reload, svg, whole } from "./dom.js";
+import { family } from "./family.js";
 import { labelEditor } from "./label.js";
 import { levelTag, words } from "./names.js";
 import { neighbors, promoted } from "./neighbors.js";
@@ -88,11 +90,12 @@ function weaker(run, found) {
   ];
 }
 
-function factsOf(factor) {
+function factsOf(factor, tiers) {
   const unknown = (command) => h("span.note", "unknown until ", h("code", command));
   const match = factor.best_match;
   return facts([
     ["level", levelTag(factor), factor.level && ` peak at layer ${factor.peak_layer}`],
+    ...(tiers ? [["tier", `${factor.tier}, from 0 (general) to ${tiers.length - 1} (specific)`]] : []),
     ["density", `fires on ${percent(factor.density)} of states`],
     [
       "reach",
@@ -150,6 +153,7 @@ export async function factorPage(run, params, number) {
     h("div"),
   ];
 
+  const sampler = run.live && !run.about.omitted.includes("codes") && bandSampler(run, number, params);
   const showTop = () => reload(top, () => topContexts(run, factor, chosen, count, showMore));
 
   function showMore(n) {
@@ -176,8 +180,10 @@ export async function factorPage(run, params, number) {
       lower,
       ifAny((found) => weaker(run, found)),
     );
-    // The slowest part goes last, and not at all for a layer that the reader only steps through.
+    // A failure shows in the two parts above.
     const shown = chosen;
+    if (sampler) spread.then(({ largest }) => shown === chosen && sampler.show(layer, largest)).catch(() => {});
+    // The slowest part goes last, and not at all for a layer that the reader only steps through.
     const isStill = () =>
       spread.then(
         () => shown === chosen && near.isConnected,
@@ -229,7 +235,7 @@ export async function factorPage(run, params, number) {
           layers.length > 1 && "click a layer; with Shift, add it",
           curveBox,
           h("p.top-words", words(factor)),
-          factsOf(factor),
+          factsOf(factor, run.about.settings.tiers),
         ),
         card("Activations", "tokens, on a log scale", bins),
         run.live && promoted(run, number),
@@ -242,8 +248,14 @@ export async function factorPage(run, params, number) {
           top,
           !run.live && h("p.note", "A report has a few contexts of each layer, and more of the peak."),
         ),
+        factor.tier != null && family(run, factor),
         written,
-        card("All the way down", "drawn at random from each range, since the top flatters a factor", lower),
+        card(
+          "All the way down",
+          "drawn at random from each range, since the top flatters a factor",
+          sampler && sampler.element,
+          lower,
+        ),
       ),
     ),
     near,

@@ -28,7 +28,9 @@ function tiles(about) {
       `${whole(factors)} factors`,
       settings.encoder === "imported"
         ? `an imported autoencoder${imported ? ` from ${imported}` : ""}, with its own activations`
-        : `penalty ${Number(penalty.toPrecision(3))}, normalised by ${settings.normalize}` +
+        : (settings.tiers ? `in ${settings.tiers.length} tiers; ` : "") +
+            (settings.encoder === "refit" ? "refitted codes, " : "") +
+            `penalty ${Number(penalty.toPrecision(3))}, normalised by ${settings.normalize}` +
             (imported ? `; atoms from ${imported}, with factorize's codes and not their encoder's` : ""),
     ),
     held_out?.fvu == null
@@ -36,7 +38,8 @@ function tiles(about) {
       : tile(
           "Held-out variance",
           `${fixed(held_out.fvu)} unexplained`,
-          `${fixed(held_out.fvu_refit)} refitted, at ${fixed(held_out.l0, 0)} non-zeros`,
+          (settings.encoder === "refit" ? "" : `${fixed(held_out.fvu_refit)} refitted, `) +
+            `at ${fixed(held_out.l0, 0)} non-zeros`,
         ),
   );
 }

@@ -69,6 +69,10 @@ export async function openService() {
 
     live: true,
     working: () => (modelLoaded ? "Asking the model…" : "Loading the model, which takes a while the first time…"),
+    between(factor, layer, [low, high], seed, limit) {
+      const query = Object.entries({ layer, seed, limit, shaded: true, between: low });
+      return call(`${API}/factors/${factor}/contexts`, { query: [...query, ["between", high]] });
+    },
     withWord: (word) => all(`${API}/factors`, { word }),
     label: (factor, label) => call(`${API}/factors/${factor}/label`, { method: "PUT", body: { label } }),
     neighbors: (factor, layer, vocabulary) =>

@@ -16,6 +16,7 @@ const COLUMNS = {
     cell: (factor) => numberLink(factor, factor.word_layer),
     number: true,
   },
+  tier: { heading: "tier", key: ({ tier }) => tier, cell: ({ tier }) => tier, number: true, optional: true },
   level: { heading: "level", key: (factor) => Object.keys(LEVELS).indexOf(levelOf(factor)), cell: levelTag },
   peak: {
     heading: "by layer",
@@ -91,6 +92,7 @@ export async function tablePage(run, params) {
     q: "",
     level: "",
     peak: "",
+    tier: "",
     sort: "",
     ...params,
     page: numberIn(params.page, (page) => Number.isInteger(page) && page > 0, 1),
@@ -109,6 +111,7 @@ export async function tablePage(run, params) {
   function draw() {
     const isKept = (factor) =>
       (state.level === "labelled" ? factor.label : !state.level || levelOf(factor) === state.level) &&
+      (!state.tier || `${factor.tier}` === state.tier) &&
       (!state.peak || `${factor.peak_layer}` === state.peak);
     const kept = sorted(found.filter(isKept), state.sort);
     pages = Math.max(1, Math.ceil(kept.length / ROWS));
@@ -206,6 +209,13 @@ export async function tablePage(run, params) {
       state.peak,
       (peak) => change({ peak }),
     ),
+    run.about.settings.tiers &&
+      select(
+        "Tier",
+        [["", "all tiers"], ...run.about.settings.tiers.map((_, tier) => [tier, `tier ${tier}`])],
+        state.tier,
+        (tier) => change({ tier }),
+      ),
     count,
     run.live &&
       h(

@@ -1,0 +1,74 @@
+"""The plan for learning in tiers: how large each tier is, and how long it is trained."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from factorize.errors import FactorizeError
+
+# The last tier has four fifths of the factors. With fewer, the tiers before it hold mixtures, which differ from seed
+# to seed and make its atoms differ too. With more, its specific atoms absorb general ones.
+_LAST_GROWTH = 5
+_GROWTH = 3.2
+_SMALLEST = 10
+_SMALL_BATCH = 1024
+_FINISHING = 20  # steps of the last tier, for each step of the finish
+_OVERHEAD = 300  # what a state costs in any step, as a number of atoms
+_FINISH_COST = 2  # of a state in the finish, over one in the last tier
+
+
+def tier_sizes(tiers: str | int | list[int] | None, factors: int) -> list[int] | None:
+    """Return each tier's size for a parsed setting `tiers`, or None for a dictionary that has no tiers."""
+    if tiers is None or tiers == 1:
+        return None
+    if isinstance(tiers, list):
+        if (rest := factors - sum(tiers)) < 0:
+            raise FactorizeError(
+                f"The tiers hold {sum(tiers):,} factors, and the dictionary has {factors:,}. Give smaller tiers, or "
+                "that many factors."
+            )
+        sizes = tiers + [rest] * (rest > 0)
+        return sizes if len(sizes) > 1 else None
+    totals = [max(1, factors / _LAST_GROWTH), factors]
+    while len(totals) < tiers if isinstance(tiers, int) else totals[0] / _GROWTH >= _SMALLEST:
+        totals.insert(0, totals[0] / _GROWTH)
+    if min(sizes := np.diff([0, *map(round, totals)]).tolist()) < 1:
+        raise FactorizeError(f"{factors:,} factors are too few for {len(sizes)} tiers. Give fewer, or their sizes.")
+    return sizes
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A stretch of training in which the atoms from `start` to `stop` move, and those before `start` stay."""
+
+    start: int
+    stop: int
+    steps: int
+    batch_size: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
+def share_done(phases: list[Phase], step: int) -> float:
+    """Return the rough share of all the work that the first `step` steps are. A later phase's steps take longer."""
+    costs = np.array([phase.steps * phase.batch_size * (_OVERHEAD + phase.stop) for phase in phases], float)
+    costs[-1] *= _FINISH_COST
+    ends = np.cumsum([0, *(phase.steps for phase in phases)])
+    return float(np.interp(step, ends, (work := np.cumsum([0, *costs])) / work[-1]))
+
+
+def plan_phases(sizes: list[int], steps: int, batch_size: int) -> list[Phase]:
+    """Return a phase for each tier, and then the finish, in which all atoms move.
+
+    The last tier takes `steps`. The others take more, which are cheap, and most of all the one before the last: if it
+    does not recur under another seed, neither does what is learned from its residual.
+    """
+    stops, factors = np.cumsum(sizes).tolist(), sum(sizes)
+    multiples = [*[2] * (len(sizes) - 2), 4, 1]
+    phases = [
+        Phase(stop - size, stop, multiple * steps, min(batch_size, max(_SMALL_BATCH, batch_size * size // factors)))
+        for size, stop, multiple in zip(sizes, stops, multiples, strict=True)
+    ]
+    return [*phases, Phase(0, factors, max(1, steps // _FINISHING), batch_size)]

@@ -1,0 +1,39 @@
+// The general factors that a factor fires under, and the specific ones under it.
+
+import { sparkline } from "./charts.js";
+import { card, empty, h, load, percent, reload, table, whole } from "./dom.js";
+import { name, numberLink } from "./names.js";
+
+const SHOWN = 8;
+
+function relatives(run, numbers, none) {
+  if (!numbers.length) return empty(none);
+  const holder = h("div");
+  const draw = (count) => async () => {
+    const factors = await Promise.all(numbers.slice(0, count).map(run.factor));
+    const rows = factors.map((factor) => [
+      numberLink(factor),
+      factor.tier,
+      percent(factor.density),
+      sparkline(factor.importance),
+      name(factor),
+    ]);
+    const onclick = () => reload(holder, draw(numbers.length));
+    return [
+      table(["#factor", "#tier", "#density", "by layer", "label or top words"], rows),
+      numbers.length > count && h("p.row.centred", h("button", { onclick }, `Show all ${whole(numbers.length)}`)),
+    ];
+  };
+  load(holder, draw(SHOWN));
+  return holder;
+}
+
+export function family(run, factor) {
+  const last = run.about.settings.tiers.length - 1;
+  return card(
+    "Family",
+    "a parent fires on most of its child's states, and far less on others",
+    factor.tier > 0 && [h("h3", "Fires under"), relatives(run, factor.parents, "No more general factor.")],
+    factor.tier < last && [h("h3", "Under it"), relatives(run, factor.children, "No more specific factor.")],
+  );
+}

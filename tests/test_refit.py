@@ -1,0 +1,100 @@
+"""The encoder `refit` gives the codes that its definition says, on every path."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, strategies
+from scipy.optimize import nnls
+from scipy.sparse import csr_matrix
+
+import factorize
+from factorize import FactorizeError
+from factorize.sparse.learner import unit_rows
+from factorize.sparse.refit import refit
+from factorize.sparse.refit_solver import RefitSolver
+
+TEXT = "The king left the old city."
+
+
+def by_definition(states, atoms, penalties, cut):
+    """The lasso by SciPy's NNLS on its dual form, the cut, and NNLS again. Also each code's distance from the cut."""
+    codes, margins = np.zeros((len(states), len(atoms))), []
+    for code, state in zip(codes, states.astype(float), strict=True):
+        system = np.vstack([-atoms.T, atoms @ state - penalties])
+        scaled = nnls(system, np.append(np.zeros(len(state)), 1.0), maxiter=10_000)[0]
+        lasso = scaled / (1 - system[-1] @ scaled)
+        margins.append(np.abs(lasso - cut * penalties).min())
+        if (kept := lasso > cut * penalties).any():
+            code[kept] = nnls(atoms[kept].T, state)[0]
+    return codes, np.array(margins)
+
+
+@given(strategies.integers(0, 10**6), strategies.integers(1, 20), strategies.booleans())
+def test_refitting_reaches_the_least_error_also_on_a_singular_support(seed, size, with_gram):
+    random = np.random.default_rng(seed)
+    atoms, states = unit_rows(random.standard_normal((size, 12))), random.standard_normal((3, 12))
+    atoms[-1] = atoms[0]
+    fitted = refit(states, atoms, csr_matrix(random.random((3, size))), gram=atoms @ atoms.T if with_gram else None)
+    errors = np.square(states - fitted @ atoms).sum(axis=1)
+    assert (fitted.data > 0).all() and errors == pytest.approx([nnls(atoms.T, s)[1] ** 2 for s in states], abs=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["active-set", "fista"])
+def test_codes_follow_the_definition_with_a_penalty_for_each_factor(solver):
+    random = np.random.default_rng(0)
+    atoms, weights = unit_rows(random.standard_normal((60, 24))), random.uniform(0.3, 1.5, 60)
+    states, residual = random.standard_normal((80, 24)), np.empty((80, 24))
+    found = RefitSolver(atoms, weights, solver, "cpu").solve(states, 0.6, 1e-8, residual)
+    expected, _ = by_definition(states, atoms, 0.6 * weights, 0.5)
+    assert found.violation.max() <= 1e-8 and 3 < np.count_nonzero(expected) / 80 < 15
+    np.testing.assert_allclose(found.codes.toarray(), expected, atol=1e-7)
+    np.testing.assert_allclose(residual, states - expected @ atoms, atol=1e-7)
+
+
+@pytest.fixture(scope="module")
+def refitted(run, tmp_path_factory):
+    return factorize.index(factorize.encode(factorize.train(run, tmp_path_factory.mktemp("refit"), encoder="refit")))
+
+
+def test_a_refitted_run_has_the_same_atoms_and_sparsity_and_a_better_fit(refitted, run):
+    ours, theirs = refitted.info().held_out, run.info().held_out
+    assert np.array_equal(refitted.atoms, run.atoms) and ours["l0"] == pytest.approx(6, rel=0.1)
+    assert ours["fvu"] == pytest.approx(ours["fvu_refit"], abs=1e-5) and ours["fvu"] < 0.9 * theirs["fvu"]
+
+
+def test_an_export_holds_all_that_gives_the_codes_and_every_path_gives_them(refitted, tmp_path):
+    stored, states = (
+        np.load(refitted.export("npz", tmp_path / "a.npz")),
+        refitted._reader.states.read(2, np.arange(150)),
+    )
+    normalized = (states - stored["mean"][2]) / stored["scale"][2]
+    penalties = stored["penalty"] * stored["encoder_penalty_weights"]
+    expected, margins = by_definition(normalized, stored["atoms"].astype(float), penalties, stored["encoder_cut"])
+    clear, module = margins > 0.02, refitted.module(2)  # an activation at the cut may fall on either side of it
+    assert clear.mean() > 0.6 and np.ptp(penalties) > 0.2 * stored["penalty"]
+    np.testing.assert_allclose(refitted.codes(2)[:150].toarray()[clear], expected[clear], atol=1e-3)
+    np.testing.assert_allclose(module.encode(torch.tensor(states))[clear], expected[clear], atol=1e-3)
+    assert torch.autograd.gradcheck(module, torch.tensor(states[clear][:2]).double().requires_grad_())
+    first = refitted.inspect(TEXT, "left", layer=2)[0].factors[0]
+    assert refitted.explain(first, TEXT, "left", layer=2).activation == pytest.approx(first.activation, abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
+def test_an_import_keeps_the_thresholds_or_fits_those_of_the_encoder_that_is_asked_for(
+    refitted, run, corpus, saved, tmp_path
+):
+    def imported(name, source, **settings):
+        path = source.export("safetensors", tmp_path / f"{name}.safetensors")
+        return factorize.import_dictionary(path, corpus, tmp_path / name, model=saved("bert"), tol=1e-3, **settings)
+
+    assert (imported("same", refitted).codes(2) != refitted.codes(2)).nnz == 0
+    for name, source, like in (("lasso", refitted, run), ("refit", run, refitted)):
+        found = imported(name, source, encoder=name, sparsity=6).info()
+        assert found.held_out["fvu"] == pytest.approx(like.info().held_out["fvu"], rel=0.05)
+
+
+def test_thresholds_that_do_not_fit_the_atoms_are_refused(refitted, corpus, saved, tmp_path):
+    arrays = dict(np.load(refitted.export("npz", tmp_path / "a.npz")))
+    np.savez(tmp_path / "b.npz", **{**arrays, "encoder_penalty_weights": 0 * arrays["encoder_penalty_weights"]})
+    with pytest.raises(FactorizeError, match="do not fit its atoms"):
+        factorize.import_dictionary(tmp_path / "b.npz", corpus, tmp_path / "b", model=saved("bert"))
