@@ -7,15 +7,12 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from benchmarks.judging import print_row
+from benchmarks.judging import load_dictionaries, print_row
 from factorize.config import DEFAULT_WINDOW, Settings
 from factorize.corpus.treebanks import read_sentences, word_spans
 from factorize.model.alignment import align
-from factorize.model.source import ModelSource
 from factorize.model.transformer import Transformer
 from factorize.sparse.thresholds import best_factors
-from factorize.store.dictionary import load_dictionary
-from factorize.store.folder import Folder
 
 FEWEST_USES = 150
 
@@ -57,17 +54,16 @@ def concept_scores(codes: csr_matrix, truth: np.ndarray, scored: np.ndarray) -> 
 def main() -> None:
     arguments = ArgumentParser("python -m benchmarks.concepts", description=__doc__)
     arguments.add_argument("treebank", type=Path, help="a CoNLL-U file")
-    arguments.add_argument("runs", nargs="+", help="trained runs of one model")
+    arguments.add_argument("runs", nargs="+", help="trained runs of one model, or rivals from benchmarks.recipes")
     arguments.add_argument("--layers", type=int, nargs="+", default=[4, 8])
     options = arguments.parse_args()
-    folders, source = [*map(Folder, options.runs)], ModelSource(device="cpu")
-    [model] = {source.load_for(folder) for folder in folders}  # which refuses a run of another model
+    model, dictionaries = load_dictionaries(options.runs)
     words = labelled_states(model, options.treebank, options.layers)
     print_row([f"{len(words['names'])} concepts", *(f"layer {layer}" for layer in options.layers), "mean F1"])
-    for folder in folders:
-        codes = map(load_dictionary(folder).encode, words["states"], options.layers)
+    for name, dictionary in dictionaries.items():
+        codes = map(dictionary.encode, words["states"], options.layers)
         scores = [float(concept_scores(own, words["truth"], words["scored"]).mean()) for own in codes]
-        print_row([folder.name, *scores, float(np.mean(scores))])
+        print_row([name, *scores, float(np.mean(scores))])
 
 
 if __name__ == "__main__":

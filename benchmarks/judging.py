@@ -15,11 +15,12 @@ import factorize
 from factorize.analysis.evaluation.measure import splice_sample, sum_sample
 from factorize.analysis.evaluation.result import DENSE, DUPLICATE
 from factorize.analysis.samples import run_sample
-from factorize.dictionary.dictionary import Dictionary
+from factorize.dictionary.dictionary import ARRAYS, PARAMETER, Dictionary
 from factorize.dictionary.fit import Rebuild, fit
 from factorize.model.source import ModelSource
 from factorize.sparse.matching import match, nearest_cosines
-from factorize.store.disk import write_file
+from factorize.store.dictionary import load_dictionary
+from factorize.store.disk import replacing, write_file
 from factorize.store.folder import Folder
 from factorize.store.reader import Reader
 
@@ -83,13 +84,32 @@ class Bench:
             "l0_by_layer": [fit([part])["l0"] for part in sums],
             "dead": int(np.sum(fired == 0)),
             "dense": int(np.sum(fired > DENSE * sum(part.states for part in sums))),
-            "duplicates": int(np.sum(nearest_cosines(dictionary.atoms) >= DUPLICATE)),
+            "duplicates": int(np.sum(nearest_cosines(dictionary.unit_atoms) >= DUPLICATE)),
             "predictions": losses.predictions.tolist(),
             **{
                 key: np.mean([losses.rises[layer, name] for layer in self.spliced], axis=0).tolist()
                 for key, name in (("rises", "it"), ("rises_refit", "it refit"), ("rises_mean", "mean"))
             },
         }
+
+
+def load_dictionaries(paths: list[str]) -> tuple[Any, dict[str, Dictionary]]:
+    """Return the model, and a dictionary for each trained run or each rival's file. The first must be a run."""
+    source, folders = ModelSource(device="cpu"), {path: Folder(path) for path in paths if not path.endswith(".npz")}
+    [model] = {source.load_for(folder) for folder in folders.values()}  # which refuses a run of another model
+    return model, {Path(p).name: load_dictionary(folders[p]) if p in folders else load_rival(Path(p)) for p in paths}
+
+
+def save_rival(dictionary: Dictionary, path: Path) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, **dictionary.arrays())
+
+
+def load_rival(path: Path) -> Dictionary:
+    with np.load(path) as file:
+        own = {name.removeprefix(PARAMETER): file[name] for name in file.files if name.startswith(PARAMETER)}
+        layers, *arrays = (file[name] for name in ARRAYS)
+    return Dictionary(layers.tolist(), *arrays, encoder="imported", parameters=own)
 
 
 def rise(figures: dict[str, Any], key: str) -> float:

@@ -11,6 +11,7 @@ from scipy.sparse import csr_matrix, vstack
 import factorize
 from benchmarks.judging import print_row
 from benchmarks.planted_features import Planted
+from factorize.config import gather_settings
 
 _SCORED_STATES = 50_000
 
@@ -22,13 +23,15 @@ def main() -> None:
     arguments.add_argument("--states", type=int, default=800_000, help="to learn from; each takes 3 kB")
     arguments.add_argument("--factors", type=int, default=4096)
     arguments.add_argument("--sparsity", type=float, default=25)
+    arguments.add_argument("--preset", choices=["best"], help="without it, the default recipe")
     arguments.add_argument("--learner", type=json.loads, default={}, help="further arguments of the learner, as JSON")
     options = arguments.parse_args()
     planted = Planted(**{field.name: getattr(options, field.name) for field in fields(Planted)})
 
     states = planted.states(planted.activations(options.states, sample=0))
     states -= (mean := states.mean(axis=0, dtype=np.float64).astype(np.float32))  # as a run centres its states
-    learner = factorize.DictionaryLearner(options.factors, sparsity=options.sparsity, random_state=0, **options.learner)
+    recipe = {"random_state": 0, **gather_settings(options.preset, None, {}), **options.learner}
+    learner = factorize.DictionaryLearner(options.factors, sparsity=options.sparsity, **recipe)
     started = time.perf_counter()
     learner.fit(states)
     seconds, truth = time.perf_counter() - started, planted.activations(_SCORED_STATES, sample=1)

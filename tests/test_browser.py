@@ -165,6 +165,25 @@ def test_a_factor_picks_layers_by_curve_and_key_and_weighs_a_context(site, visit
     expect(page.get_by_role("button", name="Follow factor 5", exact=True)).to_have_attribute("aria-pressed", "true")
 
 
+def test_a_factor_shows_its_family_and_a_sample_of_any_band(tiered, visit, tmp_path):
+    parent = max(tiered.factors(tier=0), key=lambda factor: len(factor.children))
+    with serving(tiered) as client:
+        page = visit(client.url, f"/#/factors/{parent.factor}")
+        links = card(page, "Family").locator("a.factor")
+        expect(links).to_have_text([str(child) for child in parent.children[:8]])
+        page.get_by_label("Lower end").fill("10")
+        for seed in (0, 1):
+            page.get_by_role("button", name="Draw a sample").click()
+            expected = tiered.top_contexts(parent, between=(0.1, 0.5), seed=seed)
+            rows = settled(page).locator(".band-sample summary")
+            assert ["".join(row.locator("mark").all_text_contents()) for row in rows.all()] == [*map(marked, expected)]
+        assert page.url.endswith("low=10&high=50&seed=1") and len(expected) == 10
+        page = visit(client.url, "/#/factors?tier=1")
+        expect(page.locator("tbody tr")).to_have_count(12)
+    report = visit(tiered.report(tmp_path / "report.html").as_uri(), f"#/factors/{parent.children[0]}")
+    expect(card(report, "Family").get_by_role("link", name=str(parent.factor), exact=True)).to_be_visible()
+
+
 def test_a_label_is_saved_and_one_from_elsewhere_is_not_lost_silently(copy, visit):
     with serving(copy) as client:
         page = visit(client.url, "/#/factors/7")

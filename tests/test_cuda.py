@@ -26,6 +26,11 @@ def test_the_learner_recovers_a_planted_dictionary():
     assert recovered(atoms, learner.components_) >= 0.95
 
 
+def test_the_best_recipe_fits_as_well_as_on_the_cpu(make_run):
+    ours, theirs = (make_run(device, preset="best", device=device).info().held_out for device in ("cuda", "cpu"))
+    assert ours["fvu"] == pytest.approx(theirs["fvu"], rel=0.05) and ours["l0"] == pytest.approx(theirs["l0"], rel=0.05)
+
+
 def test_a_run_agrees_with_the_cpu(make_run, corpus, tmp_path):
     ours = make_run(device="cuda", disk_budget="1MB")
     theirs = factorize.create_run(corpus, tmp_path / "cpu", dictionary=ours.path, device="cpu")

@@ -61,6 +61,16 @@ def test_routes_answer_as_the_commands_do(client, run, cli):
         assert (found["items"] if isinstance(expected, list) else found) == expected, command
 
 
+def test_tiers_families_and_bands_answer_as_the_commands_do(tiered, cli):
+    with serving(tiered) as client:
+        assert client.get("factors/2/family").json() == cli("show", tiered, 2, "--json").json
+        assert client.get("factors", tier=1).json()["items"] == cli("factors", tiered, "--tier", 1, "--json").json
+        sample = client.get("factors/2/contexts", between=[0.2, 0.6], seed=3).json()["items"]
+        assert sample == cli("top", tiered, 2, "--between", 0.2, 0.6, "--seed", 3, "--json").json != []
+        assert "two shares" in client.get("factors/2/contexts", between=0.2).json()["detail"]
+        assert "no pages" in client.get("factors/2/contexts", between=[0, 1], offset=5).json()["detail"]
+
+
 def test_a_position_stands_for_a_word(client):
     by_word = client.post("search", text=TEXT, word="left", occurrence=2).json()
     assert client.post("search", text=TEXT, position=TEXT.rindex("left") + 1).json() == by_word
@@ -228,7 +238,7 @@ def test_generated_requests_get_the_documented_answers(copy):
     with serving(copy) as client:
         document = schemathesis.openapi.from_url(f"{client.url}/api/v1/openapi.json")
         operations = [found.ok() for found in document.get_all_operations()]
-        assert len(operations) == 14
+        assert len(operations) == 15
         for operation in operations:
             fuzz(operation, GenerationMode.POSITIVE)
             if operation.body or operation.query:
