@@ -24,7 +24,7 @@ from factorize.sparse.tiers import Phase
 
 _RISING = 0.6  # the share of a tier's steps in which its penalty rises
 _FEWEST_NONZEROS = 0.5
-_FINISH_PACE = 0.35
+_FINISH_PACE = 0.5
 _MOST_COUNTED = 32_768  # states, on which the factors' frequencies are compared
 
 # It takes a batch's number, its size, and the ranks that share it. It returns this rank's states and their weights.

@@ -12,7 +12,9 @@ _LAST_GROWTH = 5
 _GROWTH = 3.2
 _SMALLEST = 10
 _SMALL_BATCH = 1024
-_FINISHING = 20  # steps of the last tier, for each step of the finish
+_FINISHING = 30  # steps of the last tier, for each step of the finish
+# The finish takes few steps with larger batches, because nothing after it averages out their noise.
+_FINISH_BATCHES, _LARGE_BATCH = 3, 32_768
 _OVERHEAD = 300  # what a state costs in any step, as a number of atoms
 _FINISH_COST = 2  # of a state in the finish, over one in the last tier
 
@@ -71,4 +73,5 @@ def plan_phases(sizes: list[int], steps: int, batch_size: int) -> list[Phase]:
         Phase(stop - size, stop, multiple * steps, min(batch_size, max(_SMALL_BATCH, batch_size * size // factors)))
         for size, stop, multiple in zip(sizes, stops, multiples, strict=True)
     ]
-    return [*phases, Phase(0, factors, max(1, steps // _FINISHING), batch_size)]
+    finish_batch = max(batch_size, min(_FINISH_BATCHES * batch_size, _LARGE_BATCH))
+    return [*phases, Phase(0, factors, max(1, steps // _FINISHING), finish_batch)]
