@@ -56,6 +56,15 @@ def test_a_parent_is_of_an_earlier_tier_and_fires_with_its_child_far_more_than_e
     assert found.parents(20) == {2: 1} and [*found.children(2)] == [20, 21, 22, 23] and not found.parents(2)
 
 
+def test_weak_activations_do_not_hide_a_parent_and_a_few_strong_ones_do_not_make_one():
+    codes = np.zeros((2000, 3))
+    codes[:100, 0] = 1
+    codes[:40, 1], codes[1000:1120, 1] = 9, 1
+    codes[:2, 2], codes[1000:1120, 2] = 200, 1
+    found = find_hierarchy([1, 2], [csr_matrix(codes)])
+    assert found.children(0) == {1: 0.75}
+
+
 def test_an_atom_loses_its_part_along_a_more_frequent_one_and_no_other():
     true = np.eye(5, 400)
     absorbed = unit_rows(true + np.outer([0, 1, 1, 0.05, 0], true[0]))
@@ -130,11 +139,11 @@ def test_the_preset_can_be_given_again_and_other_tiers_cannot(make_run, run):
 
 
 def test_families_agree_with_the_stored_codes(tiered):
-    fires = np.vstack([tiered.codes(layer).toarray() > 0 for layer in tiered.layers])
+    codes = np.vstack([tiered.codes(layer).toarray() for layer in tiered.layers])
     factors, links = tiered.factors(), 0
     assert [factor.tier for factor in factors] == [0] * 4 + [1] * 12 + [2] * 48
     for factor in factors:
-        shares = fires[fires[:, factor]].mean(axis=0)
+        shares = codes[:, factor] @ (codes > 0) / codes[:, factor].sum()
         for parent in tiered.family(factor).parents:
             assert parent.share == pytest.approx(shares[parent], abs=0.1) and factor.factor in parent.children
             links += 1

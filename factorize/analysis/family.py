@@ -9,7 +9,7 @@ from factorize.store.reader import Reader
 
 @dataclass(frozen=True)
 class Relative(Factor):
-    share: float  # of the more specific factor's states, those on which the more general one fires too
+    share: float  # of the child's total activation, the part that is on states where the parent fires too
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,11 @@ class Family(Displayed):
     factor : Factor
         The factor itself.
     parents : list of Factor
-        The factors of earlier tiers that it fires under. Each has the `share` of this factor's states that it fires on.
+        The factors of earlier tiers that it fires under. Each has the `share` of this factor's total
+        activation that is on states where it fires too.
     children : list of Factor
-        The factors of later tiers that fire under it. Each has the `share` of its own states that this factor fires on.
+        The factors of later tiers that fire under it. Each has the `share` of its own total activation that is on
+        states where this factor fires too.
 
     Examples
     --------

@@ -10,9 +10,9 @@ import numpy as np
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-_LEAST_SHARE = 0.5  # of a factor's states, on which a parent fires too
+_LEAST_SHARE = 0.5  # of a factor's total activation, that is on states where a parent fires too
 _LEAST_LIFT = 2  # that share, over the share of all states on which the parent fires
-_LEAST_DEVIATIONS = 4  # by which the count of shared states exceeds chance
+_LEAST_DEVIATIONS = 4  # by which that share exceeds chance
 _FEWEST_STATES = 8
 
 
@@ -23,11 +23,15 @@ def family_states(factors: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
-    """A *parent* is a factor of an earlier tier that fires on most of a factor's states, and far less on others."""
+    """A *parent* is a factor of an earlier tier that usually fires when a factor does, and far less otherwise.
+
+    A link's *share* is the part of the child's total activation that is on states where the parent fires. Counted
+    evenly, the child's many weak activations would hide most parents.
+    """
 
     tiers: np.ndarray  # (factors,) 0 is the most general
     family: np.ndarray  # (links, 2): a factor and a parent of it
-    family_share: np.ndarray  # (links,) of the factor's states, those on which the parent fires; in falling order
+    family_share: np.ndarray  # (links,) in falling order
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"tiers": self.tiers, "family": self.family, "family_share": self.family_share}
@@ -41,11 +45,11 @@ class Hierarchy:
         return [parents, children]
 
     def parents(self, factor: int) -> dict[int, float]:
-        """Return the share of the factor's states on which each of its parents fires, the largest first."""
+        """Return the factor's parents with their shares, the largest first."""
         return self._links[0].get(factor, {})
 
     def children(self, factor: int) -> dict[int, float]:
-        """Return the share of each child's states on which the factor fires, the largest first."""
+        """Return the factor's children with their shares, the largest first."""
         return self._links[1].get(factor, {})
 
 
@@ -54,14 +58,17 @@ def find_hierarchy(sizes: list[int], codes: Iterable["csr_matrix"]) -> Hierarchy
     from scipy.sparse import csr_matrix
 
     tiers, general = np.repeat(np.arange(len(sizes)), sizes), sum(sizes[:-1])
-    states, fired, together = 0, np.zeros(len(tiers)), csr_matrix((len(tiers), general), dtype=np.int32)
+    states, (fired, total, energy), together = 0, np.zeros((3, len(tiers))), csr_matrix((len(tiers), general))
     for batch in codes:
-        fires = (batch > 0).astype(np.int32)
+        activations, fires = batch.astype(np.float64), batch > 0
         states, fired = states + fires.shape[0], fired + fires.getnnz(axis=0)
-        together += fires.T.tocsr() @ fires[:, :general]
+        total += np.bincount(activations.indices, activations.data, len(tiers))
+        energy += np.bincount(activations.indices, activations.data**2, len(tiers))
+        together += activations.T.tocsr() @ fires[:, :general]
     pairs = together.tocoo()
-    child, parent, count = pairs.row, pairs.col, fired[pairs.row]
-    share, chance = pairs.data / count, fired[parent] / max(states, 1)
+    child, parent = pairs.row, pairs.col
+    count = total[child] ** 2 / energy[child]  # the number of equal activations that would tell as much
+    share, chance = np.minimum(pairs.data / total[child], 1), fired[parent] / max(states, 1)
     is_link = (tiers[parent] < tiers[child]) & (count >= _FEWEST_STATES)
     is_link &= share >= np.maximum(_LEAST_SHARE, _LEAST_LIFT * chance)
     is_link &= share - chance >= _LEAST_DEVIATIONS * np.sqrt(chance * (1 - chance) / count)

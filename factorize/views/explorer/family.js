@@ -32,8 +32,8 @@ export function family(run, factor) {
   const last = run.about.settings.tiers.length - 1;
   return card(
     "Family",
-    "a parent fires on most of its child's states, and far less on others",
-    factor.tier > 0 && [h("h3", "Fires under"), relatives(run, factor.parents, "No more general factor.")],
-    factor.tier < last && [h("h3", "Under it"), relatives(run, factor.children, "No more specific factor.")],
+    "a parent usually fires when its child does, and far less otherwise",
+    factor.tier > 0 && [h("h3", "Fires under"), relatives(run, factor.parents, "It fires under no general factor.")],
+    factor.tier < last && [h("h3", "Under it"), relatives(run, factor.children, "No specific factor fires under it.")],
   );
 }
