@@ -71,7 +71,7 @@ def main() -> None:
         means = mean_codes(model, dictionaries, table["text"].tolist(), options.layer)
         for count in COUNTS:
             scores = {name: probe_scores(own, table[column].to_numpy(), count) for name, own in means.items()}
-            heading = f"{Path(file).stem}, {count} ({len(scores['raw dimensions'])} classes)"
+            heading = f"{Path(file).stem}, {count} ({len(scores['raw dimensions'])} probes)"
             columns[heading] = {name: float(np.mean(own)) for name, own in scores.items()}
     print_row(["", *columns])
     for name in means:
