@@ -110,7 +110,7 @@ def test_rough_products_keep_their_error_bound_and_give_certified_codes(monkeypa
     rough = kind(atoms)
     errors = np.abs(rough(states, 64) - states.astype(float) @ atoms[64:].T).max(axis=1)
     assert (errors <= rough.error * np.linalg.norm(states, axis=1)).all() and rough.error < 1e-3
-    gram = products.rounded_gram(atoms, rough, 1 / 32000, 2)[:, [products.gram_column(n) for n in range(320)]]
+    gram = products.rounded_gram(atoms, rough, 2)[:, :320]
     np.testing.assert_allclose(gram / 32000, atoms @ atoms.T, atol=rough.error + 1 / 32000)
     monkeypatch.setattr(active_set, "prepare_products", kind)
     assert violation(states[2:], atoms, sparse_encode(states[2:], atoms, 0.7).codes, 0.7).max() <= 1e-2

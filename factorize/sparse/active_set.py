@@ -7,14 +7,14 @@ import numpy as np
 from factorize.sparse.active_set_kernel import Tables, WorkingSet, solve_block
 from factorize.sparse.pivoting import finish_misses
 from factorize.sparse.problem import SparseCodes, stack_rows
-from factorize.sparse.products import LENGTH, prepare_products, rounded_gram
+from factorize.sparse.products import prepare_products, rounded_gram
 from factorize.sparse.simd import LANES, TILE, aligned_zeros, padded
 from factorize.sparse.threads import map_blocks
 
 
 def _block_rows(states: int) -> int:
     """Large blocks read the atoms less often; a small job needs small ones to keep the threads busy."""
-    return 384 if states >= 3000 else 96
+    return 192 if states >= 1500 else 96
 
 
 def _pad(matrix: np.ndarray, rows: int, dtype: np.typing.DTypeLike) -> np.ndarray:
@@ -27,11 +27,12 @@ class ActiveSetSolver:
     def __init__(self, atoms: np.ndarray, threads: int | None = None) -> None:
         self._atoms, self._threads = atoms, threads
         whole = _pad(atoms, padded(len(atoms)), atoms.dtype)
-        squared_norms = np.einsum("ij,ij->i", whole, whole)
-        longest = float(np.sqrt(squared_norms.max())) or 1.0
-        self._products, unit = prepare_products(whole), longest**2 / LENGTH
-        gram = rounded_gram(whole, self._products, unit, threads)
-        self._tables = Tables(whole, squared_norms, gram, gram.view(np.int32), unit, longest, self._products.error)
+        norms = np.sqrt(np.einsum("ij,ij->i", whole, whole))
+        whole /= np.where(norms > 0, norms, 1)[:, None]
+        shares = np.divide(1, norms, out=np.full_like(norms, np.inf), where=norms > 0)
+        self._products = prepare_products(whole)
+        gram = rounded_gram(whole, self._products, threads)
+        self._tables = Tables(whole, shares, gram, float(shares.min()), self._products.error)
 
     def solve(self, states: np.ndarray, penalty: float, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
         local, (factors, width) = threading.local(), self._atoms.shape
@@ -40,7 +41,7 @@ class ActiveSetSolver:
             if not hasattr(local, "work"):
                 local.work = self._working_set()
             block = _pad(states[rows], rows.stop - rows.start, self._atoms.dtype)
-            found = solve_block(self._tables, local.work, block, self._products(block), factors, penalty, tol)
+            found = solve_block(self._tables, local.work, block, self._products(block), penalty, tol)
             if residual is not None:
                 residual[rows] = block[:, :width]
             return found
@@ -61,14 +62,15 @@ class ActiveSetSolver:
             start=aligned_zeros((factors,), real),
             outside=aligned_zeros((factors,), real),
             dense=aligned_zeros((factors,), real),
+            doubted=np.zeros(factors + LANES, np.uint32),
+            exact=np.zeros(factors + LANES, real),
             members=np.zeros(capacity, np.uint32),
-            columns=np.zeros(capacity, np.uint32),
             code=aligned_zeros((capacity,), real),
             gradient=aligned_zeros((capacity,), real),
-            inverse=aligned_zeros((capacity,), real),
+            shares=aligned_zeros((capacity,), real),
             gram=aligned_zeros((capacity, capacity), np.int16),
             support=np.zeros(capacity + LANES, np.uint32),
             weights=aligned_zeros((capacity + LANES,), real),
-            whole=np.zeros(capacity + LANES, np.int32),
+            fractions=np.zeros(LANES, np.int16),
             residual=aligned_zeros((width,), real),
         )

@@ -1,4 +1,4 @@
-"""Vectors of 16 numbers for numba kernels.
+"""Vectors of numbers for numba kernels.
 
 The solver's loops are a few vectors long, and the set-up and remainder code that the compiler wraps round an
 ordinary loop costs more than their arithmetic. These are LLVM's portable vector operations, so they compile
@@ -6,17 +6,21 @@ for any CPU. Offsets count elements from the start of a C-contiguous array, and 
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
 LANES = 16
 TILE = 4 * LANES  # rows are padded with zeros to a multiple of this
+
+# For the parts of a kernel that allocate nothing. They do without the reference counts that numba keeps at every call.
+helper = njit(nogil=True, cache=True, error_model="numpy", _nrt=False, forceinline=True)
 
 
 def padded(length: int, multiple: int = TILE) -> int:
@@ -32,27 +36,28 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndar
 
 
 class Vector(types.Type):
-    def __init__(self, element: Any) -> None:
-        self.element = element
-        super().__init__(name=f"Vector({element})")
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(name=f"Vector({element}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.element).get_value_type(), LANES))
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, lanes: int) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    vector = context.get_value_type(Vector(array_type.dtype))
+    vector = context.get_value_type(Vector(array_type.dtype, lanes))
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
-def _repeat(builder: Any, scalar: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(scalar.type, LANES), None)
+def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, lanes), None)
     first = builder.insert_element(empty, scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), lanes), None))
 
 
 def _call(builder: Any, name: str, returns: Any, arguments: list[Any], **options: Any) -> Any:
@@ -60,28 +65,37 @@ def _call(builder: Any, name: str, returns: Any, arguments: list[Any], **options
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, **options)
 
 
-@intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, *arguments), align=1)
+def vectors_of(lanes: int) -> tuple[Any, Any]:
+    """Return `load(array, offset)` and `repeat(scalar)` for vectors of this many numbers."""
 
-    return Vector(array.dtype)(array, types.intp), generate
+    @intrinsic
+    def load(_: Any, array: Any, offset: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            return builder.load(_address(context, builder, array, arguments[0], arguments[1], lanes), align=1)
+
+        return Vector(array.dtype, lanes)(array, types.intp), generate
+
+    @intrinsic
+    def repeat(_: Any, scalar: Any) -> Any:
+        def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+            return _repeat(builder, arguments[0], lanes)
+
+        return Vector(scalar, lanes)(scalar), generate
+
+    return load, repeat
+
+
+load, repeat = vectors_of(LANES)
+load_double, repeat_double = vectors_of(2 * LANES)
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=1)
+        address = _address(context, builder, array, arguments[0], arguments[1], vector.lanes)
+        builder.store(arguments[2], address, align=1)
 
-    return types.void(array, types.intp, Vector(array.dtype)), generate
-
-
-@intrinsic
-def repeat(_: Any, scalar: Any) -> Any:
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return _repeat(builder, arguments[0])
-
-    return Vector(scalar)(scalar), generate
+    return types.void(array, types.intp, Vector(array.dtype, vector.lanes)), generate
 
 
 @intrinsic
@@ -91,10 +105,10 @@ def add_scaled(_: Any, total: Any, weight: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         base, factor, values = arguments
         if not isinstance(weight, Vector):
-            factor = _repeat(builder, context.cast(builder, factor, weight, total.element))
+            factor = _repeat(builder, context.cast(builder, factor, weight, total.element), total.lanes)
         if isinstance(vector.element, types.Integer):
             values = builder.sitofp(values, base.type)
-        name = f"llvm.fmuladd.v{LANES}f{total.element.bitwidth}"
+        name = f"llvm.fmuladd.v{total.lanes}f{total.element.bitwidth}"
         return _call(builder, name, base.type, [factor, values, base])
 
     return total(total, weight, vector), generate
@@ -104,7 +118,7 @@ def add_scaled(_: Any, total: Any, weight: Any, vector: Any) -> Any:
 def add_up(_: Any, vector: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         element = arguments[0].type.element
-        name = f"llvm.vector.reduce.fadd.v{LANES}f{vector.element.bitwidth}"
+        name = f"llvm.vector.reduce.fadd.v{vector.lanes}f{vector.element.bitwidth}"
         return _call(builder, name, element, [element(0.0), arguments[0]], fastmath=("reassoc",))
 
     return vector.element(vector), generate
@@ -115,8 +129,8 @@ def above(_: Any, vector: Any, bound: Any) -> Any:
     """An integer whose bit `i` says whether lane `i` exceeds `bound`."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        limit = _repeat(builder, context.cast(builder, arguments[1], bound, vector.element))
-        bits = builder.bitcast(builder.fcmp_ordered(">", arguments[0], limit), ir.IntType(LANES))
+        limit = _repeat(builder, context.cast(builder, arguments[1], bound, vector.element), vector.lanes)
+        bits = builder.bitcast(builder.fcmp_ordered(">", arguments[0], limit), ir.IntType(vector.lanes))
         return builder.zext(bits, ir.IntType(64))
 
     return types.int64(vector, bound), generate
@@ -143,44 +157,107 @@ def cpu_has(feature: str) -> bool:
     return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
-def _pick(builder: Any, left: Any, right: Any, lanes: range) -> Any:
+def _pick(builder: Any, left: Any, right: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes)))
 
 
-def _multiply_pairs(builder: Any, name: str, pairs: list[Any]) -> Any:
-    narrow = ir.VectorType(ir.IntType(16), 2 * pairs[0].type.count)
-    return _call(builder, name, pairs[0].type, [builder.bitcast(vector, narrow) for vector in pairs])
+def _by_register(builder: Any, name: str, bits: int, operands: list[Any], returns: Any) -> Any:
+    """Call an instruction on int16 for each `bits` of the operands, and join the results, of the type `returns`."""
+    lanes, whole = bits // 16, returns.count * returns.element.width // 16
+    narrow = [builder.bitcast(operand, ir.VectorType(ir.IntType(16), whole)) for operand in operands]
+    part = ir.VectorType(returns.element, bits // returns.element.width)
+    parts = [
+        _call(builder, name, part, [_pick(builder, vector, vector, range(at, at + lanes)) for vector in narrow])
+        for at in range(0, whole, lanes)
+    ]
+    while len(parts) > 1:
+        parts = [_pick(builder, a, b, range(2 * a.type.count)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def _wide_products(builder: Any, operands: list[Any], count: int) -> Any:
+    narrow, wide = (ir.VectorType(ir.IntType(bits), count) for bits in (16, 32))
+    return builder.mul(*(builder.sext(builder.bitcast(vector, narrow), wide) for vector in operands))
+
+
+# CPUs have instructions for the next two, which LLVM does not reliably find in the portable form. So they are named:
+# a feature, the bits of its registers, and its instruction.
+_PAIR_PRODUCTS = (("avx512bw", 512, "llvm.x86.avx512.pmaddw.d.512"), ("avx2", 256, "llvm.x86.avx2.pmadd.wd"))
+_FRACTIONS = (
+    ("avx512bw", 512, "llvm.x86.avx512.pmul.hr.sw.512"),
+    ("avx2", 256, "llvm.x86.avx2.pmul.hr.sw"),
+    ("neon", 128, "llvm.aarch64.neon.sqrdmulh.v8i16"),
+)
 
 
 @intrinsic
 def add_pair_products(_: Any, total: Any, left: Any, right: Any) -> Any:
-    """Each int32 lane of `left` and `right` holds two int16: `total + low * low + high * high`, lane by lane.
-
-    x86 has an instruction for this, which LLVM does not reliably find in the portable form, so it is named.
-    """
+    """Each int32 lane of `left` and `right` holds two int16: `total + low * low + high * high`, lane by lane."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         base, *pairs = arguments
-        if cpu_has("avx512bw"):
-            return builder.add(base, _multiply_pairs(builder, "llvm.x86.avx512.pmaddw.d.512", pairs))
-        if cpu_has("avx2"):
-            halves = ([_pick(builder, p, p, range(at, at + LANES // 2)) for p in pairs] for at in (0, LANES // 2))
-            first, second = (_multiply_pairs(builder, "llvm.x86.avx2.pmadd.wd", half) for half in halves)
-            return builder.add(base, _pick(builder, first, second, range(LANES)))
-        narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
-        products = builder.mul(*(builder.sext(builder.bitcast(vector, narrow), wide) for vector in pairs))
-        low, high = (_pick(builder, products, products, range(first, 2 * LANES, 2)) for first in (0, 1))
+        for feature, bits, name in _PAIR_PRODUCTS:
+            if cpu_has(feature):
+                return builder.add(base, _by_register(builder, name, bits, pairs, base.type))
+        products = _wide_products(builder, pairs, 2 * total.lanes)
+        low, high = (_pick(builder, products, products, range(first, 2 * total.lanes, 2)) for first in (0, 1))
         return builder.add(base, builder.add(low, high))
 
     return total(total, left, right), generate
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Start to fetch a cache line into the second-level cache."""
+def add_fractions(_: Any, total: Any, fractions: Any, vector: Any) -> Any:
+    """`total + round(fractions / 2 ** 15 * vector)`, all in int16. No fraction may be negative."""
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        options = [ir.IntType(32)(value) for value in (0, 2, 1)]  # for reading; locality; data
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [_address(context, builder, array, *arguments), *options])
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        base, *operands = arguments
+        for feature, bits, name in _FRACTIONS:
+            if cpu_has(feature):
+                return builder.add(base, _by_register(builder, name, bits, operands, base.type))
+        products = _wide_products(builder, operands, total.lanes)
+        half, shift = (_repeat(builder, ir.IntType(32)(value), total.lanes) for value in (2**14, 15))
+        return builder.add(base, builder.trunc(builder.ashr(builder.add(products, half), shift), base.type))
 
-    return types.void(array, types.intp), generate
+    return total(total, fractions, vector), generate
+
+
+@intrinsic
+def gather(_: Any, array: Any, rows: Any, columns: Any) -> Any:
+    """Return a square of numbers as a vector for each column. `rows` and `columns` are tuples of offsets."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        data, vectors = context.make_array(array)(context, builder, arguments[0]).data, []
+        starts, places = (cgutils.unpack_tuple(builder, offsets) for offsets in arguments[1:])
+        for place in places:
+            vector = ir.Constant(context.get_value_type(column), None)
+            for lane, start in enumerate(starts):
+                number = builder.load(builder.gep(builder.gep(data, [start]), [place]))
+                vector = builder.insert_element(vector, number, ir.IntType(32)(lane))
+            vectors.append(vector)
+        return cgutils.pack_array(builder, vectors)
+
+    column = Vector(array.dtype, rows.count)
+    return types.UniTuple(column, columns.count)(array, rows, columns), generate
+
+
+@intrinsic
+def transposed(_: Any, square: Any) -> Any:
+    """Return the transpose of a tuple of vectors. Their number is their length, and a power of two."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        vectors, size = cgutils.unpack_tuple(builder, arguments[0]), square.count
+        woven = [lane // 2 + lane % 2 * size for lane in range(2 * size)]
+        for _ in range(size.bit_length() - 1):
+            pairs = zip(vectors[: size // 2], vectors[size // 2 :], strict=True)
+            vectors = [_pick(builder, a, b, half) for a, b in pairs for half in (woven[:size], woven[size:])]
+        return cgutils.pack_array(builder, vectors)
+
+    return square(square), generate
+
+
+@helper
+def eight(values: Any, at: int, scale: Any) -> Any:
+    """Return eight values times `scale` as a tuple, which stays in registers while arrays are written."""
+    v, s = values[np.uintp(at) :], scale
+    return s * v[0], s * v[1], s * v[2], s * v[3], s * v[4], s * v[5], s * v[6], s * v[7]

@@ -1,0 +1,109 @@
+"""Compiled steps on one state or one gradient, which both CPU solvers use. Rows are padded to whole tiles."""
+
+from typing import Any
+
+import numpy as np
+
+from factorize.sparse.simd import (
+    LANES,
+    TILE,
+    above,
+    add_scaled,
+    add_up,
+    count_bits,
+    eight,
+    helper,
+    load,
+    load_double,
+    lowest_bit,
+    repeat,
+    store,
+)
+
+# Memory delivers this many rows at once twice as fast as one after another. A list of rows has room for so many more.
+STREAMS = 8
+
+
+@helper
+def fill_up(factors: Any, weights: Any, count: int) -> None:
+    """Follow a list of `count` factors with `STREAMS` entries that weigh nothing."""
+    for entry in range(count, count + STREAMS):
+        factors[entry], weights[entry] = factors[max(count - 1, 0)], 0
+
+
+@helper
+def form_residual(residual: Any, state: Any, atoms: Any, factors: Any, activations: Any, count: int) -> None:
+    """Write the state less its code's atoms. The list of `count` factors must be filled up."""
+    length = len(state)
+    for first in range(0, max(count, 1), STREAMS):
+        source = residual if first else state
+        rows, weights = eight(factors, first, length), eight(activations, first, np.float32(-1))
+        for at in range(0, length, 2 * LANES):
+            total = load_double(source, at)
+            for entry in range(STREAMS):
+                total = add_scaled(total, weights[entry], load_double(atoms, rows[entry] + at))
+            store(residual, at, total)
+
+
+@helper
+def dot(vector: Any, matrix: Any, row: int) -> Any:
+    length = len(vector)
+    a = b = repeat(vector.dtype.type(0))
+    for at in range(0, length, 2 * LANES):
+        a = add_scaled(a, load(vector, at), load(matrix, row * length + at))
+        b = add_scaled(b, load(vector, at + LANES), load(matrix, row * length + at + LANES))
+    return add_up(add_scaled(a, 1.0, b))
+
+
+@helper
+def dots(out: Any, vector: Any, atoms: Any, factors: Any, count: int) -> None:
+    """Write the products of `vector` with the first `count` of `factors`."""
+    length = len(vector)
+    fill_up(factors, out, count)
+    for first in range(0, count, 4):
+        rows = eight(factors, first, length)
+        a = b = c = d = repeat(vector.dtype.type(0))
+        for at in range(0, length, LANES):
+            part = load(vector, at)
+            a, b = add_scaled(a, part, load(atoms, rows[0] + at)), add_scaled(b, part, load(atoms, rows[1] + at))
+            c, d = add_scaled(c, part, load(atoms, rows[2] + at)), add_scaled(d, part, load(atoms, rows[3] + at))
+        out[first], out[first + 1], out[first + 2], out[first + 3] = add_up(a), add_up(b), add_up(c), add_up(d)
+
+
+@helper
+def count_above(values: Any, bound: float) -> int:
+    count = 0
+    for at in range(0, len(values), LANES):
+        count += count_bits(above(load(values, at), bound))
+    return count
+
+
+@helper
+def list_above(places: Any, count: int, values: Any, bound: float) -> int:
+    """Extend a list of `count` places by those of the values over `bound`. Return its length, or -1 if it is full."""
+    for at in range(0, len(values), TILE):
+        bits = 0
+        for part in range(0, TILE, LANES):
+            bits |= above(load(values, at + part), bound) << part
+        while bits:
+            if count == len(places) - LANES:
+                return -1
+            places[np.uintp(count)] = at + lowest_bit(bits)
+            bits &= bits - 1
+            count += 1
+    return count
+
+
+@helper
+def bound_for(values: Any, low: float, high: float, wanted: int) -> float:
+    """Return a bound between `low` and `high` that about `wanted` of the values exceed, by bisection."""
+    for _ in range(24):
+        middle = low + (high - low) / 3
+        count = count_above(values, middle)
+        if count > wanted + wanted // 4:
+            low = middle
+        elif count < wanted - wanted // 4:
+            high = middle
+        else:
+            return middle
+    return low
