@@ -15,6 +15,7 @@ from pathlib import Path
 MODULES = {"cpu": "solvers", "fista": "solvers", "stages": "stages", "learning": "learning"}
 MODULES |= dict.fromkeys(["whole", "search", "growth", "large"], "whole")
 MODULES |= dict.fromkeys(["explain", "reach"], "why") | {"serve": "serving"}
+MODULES |= dict.fromkeys(["coding", "runs"], "release")
 
 
 def processor() -> str:
@@ -33,6 +34,10 @@ def main() -> None:
     parser.add_argument("--preset", default="bert")
     parser.add_argument("--tokens", type=int, default=100_000)
     parser.add_argument("--seconds", type=int, default=150, help="that spams.trainDL gets")
+    parser.add_argument("--release", default="b27c5f5", help="the commit that `coding` and `runs` compare with")
+    parser.add_argument("--states", type=int, default=4096, help="that `coding` codes")
+    parser.add_argument("--solvers", nargs="+", default=["auto", "fista"], help="that `coding` times")
+    parser.add_argument("--flags", default="", help="more flags for the runs of `runs`, as one text")
     parser.add_argument("--work", default="runs/benchmarks", help="where runs are made, and made again")
     options = parser.parse_args()
 

@@ -50,11 +50,16 @@ class RefittingEngine(SparseEngine):
 
     first: float = 0
     steps: Iterator[int] = field(default_factory=count)
+    latest: list[np.ndarray] = field(default_factory=list)  # the atoms of the last solver
 
-    def moments(self, atoms, states, weights, penalty, tol) -> tuple[Moments, np.ndarray]:
+    def solver(self, atoms):
+        self.latest[:] = [atoms]
+        return super().solver(atoms)
+
+    def moments(self, solver, states, weights, penalty, tol) -> tuple[Moments, np.ndarray]:
         if next(self.steps) < self.first:
-            return super().moments(atoms, states, weights, penalty, tol)
-        lasso = self.solver(atoms).solve(states, penalty, tol).codes
+            return super().moments(solver, states, weights, penalty, tol)
+        lasso, [atoms] = solver.solve(states, penalty, tol).codes, self.latest
         codes = refit(states, atoms, lasso)
         residual = states - codes @ atoms
         total, energy = (np.bincount(codes.indices, codes.data**n, len(atoms)).astype(atoms.dtype) for n in (1, 2))

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -39,10 +40,11 @@ class Cost:
     peak_bytes: int
 
 
-def run_command(*arguments: object) -> Cost:
-    """`factorize`, as a whole process."""
+def run_command(*arguments: object, source: Path | None = None) -> Cost:
+    """`factorize`, as a whole process. With a `source`, it is the package in that folder, and paths must be whole."""
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "factorize", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    command = [sys.executable, "-m", "factorize", *map(str, arguments)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=source)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"factorize {arguments[0]} failed")

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from factorize.errors import FactorizeError, first_line
 
@@ -31,6 +32,32 @@ def launched_rank() -> tuple[int, int]:
     return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 
+_groups: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # for each process group of the program
+
+
+def _group(tensor: Any = None) -> Any:
+    """Return the process group that carries a tensor on its own device, or else objects. All ranks must ask together.
+
+    They are groups of our own. A program's may have NCCL alone, which takes no tensor from the host, and which by
+    default ends the job when one rank has waited ten minutes.
+    """
+    import torch
+    from torch import distributed
+
+    groups = _groups.setdefault(distributed.group.WORLD, {})
+    if "cpu" not in groups:
+        groups["cpu"] = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    if tensor is None or not tensor.is_cuda:
+        return groups["cpu"]
+    if "cuda" not in groups:
+        gpus, own = [None] * distributed.get_world_size(), str(torch.cuda.get_device_properties(tensor.device).uuid)
+        distributed.all_gather_object(gpus, own, group=groups["cpu"])
+        # NCCL refuses two ranks on one GPU. Gloo takes them, and copies through the host.
+        is_shared = len(set(gpus)) < len(gpus)
+        groups["cuda"] = groups["cpu"] if is_shared else distributed.new_group(backend="nccl", timeout=_PATIENCE)
+    return groups["cuda"]
+
+
 @dataclass(frozen=True)
 class Ranks:
     rank: int = 0
@@ -38,19 +65,21 @@ class Ranks:
 
     @classmethod
     def join(cls) -> "Ranks":
-        """The launcher's ranks. A process group that the program has started itself is used as it is."""
+        """The launcher's ranks. A process group that the program has started itself is used too."""
         ranks = cls(*launched_rank())
         if ranks.size > 1:
             import torch
             from torch import distributed
 
+            # NCCL needs each rank's GPU to be set before its first call. A program may have chosen one already.
+            if torch.cuda.is_available() and not (distributed.is_initialized() and torch.cuda.current_device()):
+                torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
             if not distributed.is_initialized():
-                if torch.cuda.is_available():
-                    torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
                 distributed.init_process_group(
                     "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE
                 )
                 atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+            _group()
         return ranks
 
     @property
@@ -70,7 +99,7 @@ class Ranks:
                 outcome = [True, work()]
         finally:
             with self._talking() as distributed:
-                distributed.broadcast_object_list(outcome, src=0)
+                distributed.broadcast_object_list(outcome, src=0, group=_group())
         if not outcome[0]:
             raise PeerError("Rank 0 stopped; its output has the cause.")
         return outcome[1]
@@ -81,7 +110,7 @@ class Ranks:
             return [item]
         items: list[Any] = [None] * self.size if self.leads else []
         with self._talking() as distributed:
-            distributed.gather_object(item, items or None, dst=0)
+            distributed.gather_object(item, items or None, dst=0, group=_group())
         return items
 
     def add_up(self, *arrays: Any) -> None:
@@ -90,8 +119,16 @@ class Ranks:
             import torch
 
             with self._talking() as distributed:
-                for array in arrays:
-                    distributed.all_reduce(torch.as_tensor(array))
+                for tensor in map(torch.as_tensor, arrays):
+                    distributed.all_reduce(tensor, group=_group(tensor))
+
+    def copy_from_leader(self, *arrays: Any) -> None:
+        """Overwrite each NumPy array or tensor with the leader's."""
+        import torch
+
+        with self._talking() as distributed:
+            for tensor in map(torch.as_tensor, arrays):
+                distributed.broadcast(tensor, src=0, group=_group(tensor))
 
     @contextmanager
     def _talking(self) -> Iterator[Any]:

@@ -58,7 +58,7 @@ def test_unused_and_duplicate_atoms_are_revived(solver):
     states = np.pad(states, ((0, 0), (0, 1)))
     start = np.pad(atoms, ((0, 0), (0, 1))).astype(np.float32)
     start[0], start[1] = np.eye(33)[32], start[2]  # no state has a part along the first
-    learner = Learner(LearnerState(start, np.zeros(64, "f4"), np.zeros(64, "f4"), 0.2), None, make_engine(64, solver))
+    learner = Learner(LearnerState(start, np.zeros(64, "f4"), np.zeros(64, "f4"), 0.2), None, make_engine(solver))
     for batch in np.split(states, 16) * 5:
         learner.learn(batch, 80)
     assert learner.snapshot().revived >= 1 and recovered(atoms, learner.snapshot().atoms[:, :32]) == 1

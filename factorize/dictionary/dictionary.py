@@ -106,8 +106,13 @@ class Dictionary:
             return self._encoder.encode_tensor(normalized, tol)
         return checked_codes(self._encoder.encode_array(normalized, tol), self.tol)
 
-    def certified_codes(self, normalized: np.ndarray) -> "SparseCodes":
-        """Return the codes of normalised states with each one's violation, which the caller must report."""
+    def certified_codes(self, normalized: Any) -> "SparseCodes":
+        """Return the codes of normalised states with each one's violation, which the caller must report.
+
+        The states are an array, or a float32 tensor on the dictionary's device. The codes are on the host.
+        """
+        if not isinstance(normalized, np.ndarray):
+            return self._encoder.encode_to_host(normalized, self.tol)
         return self._encoder.encode_array(normalized, self.tol)
 
     def decode(self, codes: Any, layer: int) -> Any:

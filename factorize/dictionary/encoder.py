@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.sparse import csr_matrix, vstack
 
-from factorize.sparse.problem import SparseCodes
+from factorize.sparse.problem import SparseCodes, joined
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _ROWS_AT_ONCE = 1024  # whose codes are dense in memory
+_DEVICE_NUMBERS = 1 << 27  # of dense codes on a GPU
 
 
 @dataclass
@@ -40,14 +40,20 @@ class Encoder(ABC):
 
     def encode_array(self, states: np.ndarray, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
         """Return the same codes as a sparse matrix. If `residual` is given, it receives `states - codes @ atoms`."""
-        import torch
+        from factorize.sparse.transfers import upload
 
-        parts = torch.tensor(np.ascontiguousarray(states)).split(_ROWS_AT_ONCE)
-        dense = (self.encode_tensor(part.to(self.device), tol).numpy(force=True) for part in parts)
-        codes = vstack([csr_matrix(part) for part in dense], format="csr")
+        found = self.encode_to_host(upload(states, self.device), tol)
         if residual is not None:
-            residual[:] = states - codes @ self.atoms
-        return SparseCodes(codes, np.zeros(len(states)))
+            residual[:] = states - found.codes @ self.atoms
+        return found
+
+    def encode_to_host(self, states: "Tensor", tol: float) -> SparseCodes:
+        """Return the same for states that are on the encoder's device already."""
+        from factorize.sparse.padded_codes import PaddedCodes
+
+        rows = _ROWS_AT_ONCE if states.is_cpu else max(_ROWS_AT_ONCE, _DEVICE_NUMBERS // len(self.atoms))
+        dense = (self.encode_tensor(part, tol).detach() for part in states.split(rows))
+        return joined([PaddedCodes.from_dense(codes).to_host(len(self.atoms)) for codes in dense])
 
     def tensor_like(self, name: str, like: "Tensor") -> "Tensor":
         """Return a parameter in the type and on the device of `like`. It is copied there only once."""

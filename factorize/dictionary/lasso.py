@@ -30,10 +30,15 @@ class LassoEncoder(Encoder):
 
     def _stays_on_device(self, states: "Tensor") -> bool:
         """FISTA works on the states' device. The other solvers work on the host, where a CPU tensor is already."""
-        return takes_fista(len(self.atoms), self.solver, states.device.type)
+        return takes_fista(self.solver, states.device.type)
 
     def encode_array(self, states: np.ndarray, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
         return self._solver_for(self.atoms.dtype, self.device).solve(states, self.penalty, tol, residual)
+
+    def encode_to_host(self, states: "Tensor", tol: float) -> SparseCodes:
+        if not self._stays_on_device(states):
+            return self.encode_array(states.numpy(force=True), tol)
+        return self._solver_for(self.atoms.dtype, self.device).code(states, self.penalty, tol).to_host(len(self.atoms))
 
     def encode_tensor(self, states: "Tensor", tol: float) -> "Tensor":
         from factorize.dictionary.derivative import CodesOnSupport
@@ -44,6 +49,9 @@ class LassoEncoder(Encoder):
         dtype, tol = (np.float64, min(tol, _FLOAT64_TOL)) if states.itemsize == 8 else (np.float32, tol)
         solver = self._solver_for(dtype, str(states.device))
         if self._stays_on_device(states):
-            return solver.solve_tensor(states, self.penalty, tol, self.tol)
+            padded = solver.code(states, self.penalty, tol)
+            if not (padded.violation <= self.tol).all():
+                checked_codes(padded.to_host(len(self.atoms)), self.tol)
+            return padded.dense(len(self.atoms))
         found = solver.solve(states.numpy(force=True), self.penalty, tol)
         return states.new_tensor(checked_codes(found, self.tol).toarray())

@@ -1,20 +1,16 @@
-"""The encoder `refit`: a lasso code less its weak activations, refitted, as `sparse.refit_solver` defines it.
+"""The encoder `refit`: a lasso code, refitted and less its weak activations, as `sparse.refit_solver` defines it.
 
 Its `parameters` are `penalty_weights` (factors,) and `cut`.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from factorize.dictionary.lasso import LassoEncoder
 from factorize.errors import FactorizeError
+from factorize.sparse.encoder_fitting import make_refit_solver
 from factorize.sparse.problem import Solver
-from factorize.sparse.refit_solver import RefitSolver
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 _WEIGHTS = (1e-3, 1e3)  # fitted ones lie far inside these limits
 
@@ -32,8 +28,4 @@ class RefitEncoder(LassoEncoder):
 
     def _make_solver(self, atoms: np.ndarray, device: str) -> Solver:
         own = self.parameters
-        return RefitSolver(atoms, own["penalty_weights"], self.solver, device, float(own["cut"]))
-
-    def _stays_on_device(self, states: "Tensor") -> bool:
-        """Refitting is done on the host, whichever device solves the lasso."""
-        return False
+        return make_refit_solver(atoms, own["penalty_weights"], self.solver, device, float(own["cut"]))

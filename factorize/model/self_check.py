@@ -18,6 +18,7 @@ from torch import Tensor
 from factorize.errors import FactorizeError, first_line, warn
 from factorize.model.blocks import Backbone, Hook, ShapeError
 from factorize.model.tower import Tower, UnreadableError, body_of
+from factorize.sparse.precision import rounds_to_tf32
 
 # Which windows may share a batch and still get the states that each has alone.
 Batching = Literal["any", "equal lengths", "none"]
@@ -66,7 +67,7 @@ class Trials:
     @property
     def rounding(self) -> float:
         """How far rounding alone may move a state, when its batch changes."""
-        is_rough = self.backbone.device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32
+        is_rough = rounds_to_tf32(self.backbone.device)
         return 0.1 if self.backbone.tower.dtype.itemsize < 4 else 1e-2 if is_rough else _ROUNDING
 
     def inputs(self, *lengths: int) -> dict[str, Tensor]:

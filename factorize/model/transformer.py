@@ -14,10 +14,12 @@ from factorize.model.hash_cache import Hashes, cached_hashes
 from factorize.model.identity import hash_weights, material_config
 from factorize.model.self_check import TRIAL_LENGTH, Batching, check_model
 from factorize.model.tokenizer import Tokenizer
+from factorize.sparse.transfers import batch_bytes, upload
 from factorize.store.manifest import ModelIdentity
 
 _CPU_BATCH_TOKENS = 1536
-_GPU_BATCH_TOKENS = 16_384
+_GPU_BATCH_TOKENS = (1024, 65_536)  # the least and the most
+_BYTES_A_DIMENSION = 128  # that a token needs in a pass, roughly: a block holds some thirty vectors of its width
 _BATCH_OVERHEAD = 48  # what another batch costs, in tokens: a pass reads all the weights, however short it is
 
 Result = TypeVar("Result")
@@ -78,7 +80,10 @@ class Transformer:
         # An unset `model_max_length` is 1e30.
         self.max_window = int(tower.positions() or min(tokenizer.model_max_length, 1 << 20))
         self.dtype = str(tower.dtype).removeprefix("torch.")
-        self.batch_tokens = _CPU_BATCH_TOKENS if self.backbone.device.type == "cpu" else _GPU_BATCH_TOKENS
+        self.batch_tokens = _CPU_BATCH_TOKENS
+        if self.backbone.device.type != "cpu":
+            fitting = batch_bytes(self.backbone.device) // (_BYTES_A_DIMENSION * self.width)
+            self.batch_tokens = int(np.clip(fitting, *_GPU_BATCH_TOKENS))
         self._embedded = len(tower.embeddings.weight)
         self.can_skip, self._batching = cache(self.trials.can_skip), cache(self.trials.batching)
 
@@ -188,13 +193,20 @@ class Transformer:
         def work(batch: list[int]) -> int:
             ids, mask, real = self.pad([windows[number] for number in batch])
             tokens = torch.from_numpy(np.concatenate([firsts[number] + np.arange(counts[number]) for number in batch]))
-            real = (mask.flatten().nonzero()[:, 0] if framed else real).to(self.backbone.device)
+            real = upload((mask.flatten().nonzero()[:, 0] if framed else real).numpy(), self.backbone.device)
+            sums: dict[int, torch.Tensor] = {}
 
             def deliver(layer_index: int, states: torch.Tensor) -> None:
                 rows = states.flatten(0, 1).index_select(0, real.to(states.device)).float()
-                take(layer_index, tokens, self.finite(rows, layers[layer_index]))
+                if rows.is_cpu:
+                    self.finite(rows, layers[layer_index])
+                else:  # a check at each layer would make the host wait for the device each time
+                    sums[layers[layer_index]] = rows.sum().to(real.device)
+                take(layer_index, tokens, rows)
 
             self.backbone.read(layers, deliver, input_ids=ids, attention_mask=mask)
+            for layer, total in zip(sums, torch.stack([*sums.values()]).cpu(), strict=True) if sums else ():
+                self.finite(total, layer)
             return len(tokens)
 
         for _, done in self.in_batches(sizes, work):
@@ -202,11 +214,17 @@ class Transformer:
 
     def states(self, windows: Sequence[Ids], layers: Sequence[int]) -> np.ndarray:
         """float32 (layers, tokens, width), for the windows' tokens in order."""
-        out = torch.empty(len(layers), sum(map(len, windows)), self.width, dtype=torch.float32)
-        self.read(
-            windows, layers, lambda layer_index, tokens, states: out[layer_index].index_copy_(0, tokens, states.cpu())
-        )
-        return out.numpy()
+        return self.states_on("cpu", windows, layers).numpy()
+
+    def states_on(self, device: str | torch.device, windows: Sequence[Ids], layers: Sequence[int]) -> torch.Tensor:
+        """Return the same as a tensor on a device."""
+        out = torch.empty(len(layers), sum(map(len, windows)), self.width, dtype=torch.float32, device=device)
+
+        def take(layer_index: int, tokens: torch.Tensor, states: torch.Tensor) -> None:
+            out[layer_index].index_copy_(0, upload(tokens.numpy(), device), states.to(device))
+
+        self.read(windows, layers, take)
+        return out
 
     def finite(self, states: torch.Tensor, layer: int) -> torch.Tensor:
         if not states.sum().isfinite():  # a sum is finite only if all its terms are

@@ -1,57 +1,83 @@
 """The stage `collect`: states of the stored windows, shard by shard."""
 
 import time
-from collections.abc import Callable
-from itertools import cycle
+from collections.abc import Callable, Sequence
+from itertools import cycle, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from factorize.corpus.framed import Ids, kept_ids
 from factorize.pipeline.job import Job
+from factorize.pipeline.on_device import group_tokens, in_groups
+from factorize.sparse.threads import one_behind
 from factorize.store.arrays import Arrays, bounds_of
 from factorize.store.layout import LAYOUT, Layout, shard_name
 from factorize.store.manifest import CollectSummary
-from factorize.store.states import LARGEST_EXPONENT
+from factorize.store.states import LARGEST_EXPONENT, bytes_per_token
 from factorize.store.text import read_token_ids
 from factorize.store.writer import Writer
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from factorize.model.transformer import Transformer
+
+_HOST_BYTES = 2 << 30  # of a group of shards. One waits to be written while the next arrives.
 
 
 def state_arrays(
-    model: "Transformer", ids: list[Ids], layers: list[int], room: np.ndarray, advance: Callable[[int], None]
+    model: "Transformer", ids: list[Ids], layers: list[int], room: "Tensor", advance: Callable[[int], None]
 ) -> Arrays:
-    """The states are written into `room`, a float16 buffer of (states, width) that is large enough."""
+    """The states are packed in `room`, a large enough float16 buffer (states, width), and leave its device at once."""
     import torch
 
-    shape = (len(layers), sum(map(len, ids)))
-    halves, exponents = room[: shape[0] * shape[1]].reshape(*shape, -1), np.empty(shape, np.int8)
+    from factorize.sparse.transfers import upload
 
-    def take(layer_index: int, tokens: torch.Tensor, states: torch.Tensor) -> None:
+    shape = (len(layers), sum(map(len, ids)))
+    halves, exponents = room[: shape[0] * shape[1]].view(*shape, -1), room.new_empty(shape, dtype=torch.int8)
+
+    def take(layer_index: int, tokens: "Tensor", states: "Tensor") -> None:
+        states, places = states.to(room.device), upload(tokens.numpy(), room.device)
         largest = torch.maximum(states.amax(1), -states.amin(1))
         exponent = (torch.frexp(largest).exponent - LARGEST_EXPONENT).clamp_min(-120)
-        states.mul_(torch.exp2(-exponent.float())[:, None])
-        halves[layer_index, tokens.numpy()] = states.half().cpu().numpy()
-        exponents[layer_index, tokens.numpy()] = exponent.cpu().numpy()
+        halves[layer_index].index_copy_(0, places, states.mul_(torch.exp2(-exponent.float())[:, None]).half())
+        exponents[layer_index].index_copy_(0, places, exponent.to(torch.int8))
 
     model.read(ids, layers, take, advance)
-    return {"states": halves, "exponents": exponents, "ids": np.concatenate([*map(kept_ids, ids)])}
+    kept = np.concatenate([*map(kept_ids, ids)])
+    return {"states": halves.cpu().numpy(), "exponents": exponents.cpu().numpy(), "ids": kept}
 
 
 def collect(writer: Writer, job: Job) -> None:
+    import torch
+
     folder, started = writer.folder, time.perf_counter()
     layout = Layout.load(folder, as_planned=True)
     names = [shard_name("states", shard) for shard in range(layout.state_shards)]
     sizes, waiting = np.diff(bounds_of(layout.lengths[layout.stored])[layout.state_bounds]), writer.missing(names)
     mine, model = job.ranks.portion(waiting), job.model.load_for(folder)
     advance = job.counter("collect", sizes, waiting)
-    # One is filled while the other is written. Fresh memory for each shard would cost a twentieth of the time.
-    rooms = np.empty((2, len(folder.layers) * sizes.max(initial=0), model.width), np.float16)
-    for shard, room in zip(mine, cycle(rooms)):
-        ids = read_token_ids(folder, layout, layout.stored_in(shard))
-        writer.put(names[shard], state_arrays(model, ids, folder.layers, room, advance))
+    layers, device = folder.layers, job.model.device
+
+    def new_room(tokens: int) -> "Tensor":
+        return torch.empty(len(layers) * tokens, model.width, dtype=torch.float16, device=device)
+
+    # On a CPU two rooms take turns, since fresh memory for each shard would cost a twentieth of the time.
+    rooms = cycle([new_room(sizes.max(initial=0)) for _ in range(2)]) if device == "cpu" else None
+
+    def read(shards: Sequence[int]) -> Arrays:
+        ids = read_token_ids(folder, layout, np.concatenate([*map(layout.stored_in, shards)]))
+        return state_arrays(model, ids, layers, next(rooms) if rooms else new_room(sum(map(len, ids))), advance)
+
+    def write(shards: Sequence[int], arrays: Arrays) -> None:
+        for shard, (start, stop) in zip(shards, pairwise(bounds_of(sizes[list(shards)])), strict=True):
+            own = {name: array[:, start:stop] for name, array in arrays.items() if name != "ids"}
+            writer.put(names[shard], {**own, "ids": arrays["ids"][start:stop]})
+        writer.wait()
+
+    token_bytes = bytes_per_token(len(layers), model.width)
+    one_behind(write, in_groups(mine, sizes, min(group_tokens(device, token_bytes), _HOST_BYTES // token_bytes), read))
     writer.meet()
     held_out = int(layout.lengths[layout.held_out].sum())
     summary = CollectSummary(int(sizes.sum()), held_out, time.perf_counter() - started)

@@ -6,8 +6,9 @@ lists' windows at the end.
 """
 
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,11 +17,13 @@ from factorize.errors import warn
 from factorize.pipeline import forecast
 from factorize.pipeline.job import Job
 from factorize.pipeline.listing import CodeCounts, Listing, keep_windows
+from factorize.pipeline.on_device import in_groups
 from factorize.pipeline.settings import asked_of, encode_settings, freeze
 from factorize.pipeline.shard_coder import ShardCoder
 from factorize.ranks import Ranks
 from factorize.sparse.outliers import OUTLIER_RATIO
 from factorize.sparse.problem import report_misses
+from factorize.sparse.threads import one_behind
 from factorize.store.codes import CodeShard
 from factorize.store.layout import Layout, shard_name
 from factorize.store.manifest import EncodeSummary
@@ -49,21 +52,18 @@ def _code_shards(writer: Writer, layout: Layout, settings: Settings, job: Job) -
     waiting, coder = writer.missing(names), ShardCoder(folder, layout, job.model)
     for number in job.ranks.portion(sorted(set(range(layout.shards)) - set(waiting))):
         listing.add(number, CodeShard.load(folder, names[number], layout.tokens_in(number)))
-    advance = job.counter("encode", np.diff(layout.token_bounds[layout.shard_bounds]), waiting, passes=layers)
+    sizes = np.diff(layout.token_bounds[layout.shard_bounds])
+    advance = job.counter("encode", sizes, waiting, passes=layers)
 
-    def keep(number: int, shard: CodeShard) -> None:
-        entered = listing.add(number, shard)
-        if not keeps_all:
-            shard = keep_windows(shard, layout.lengths[layout.windows_of(number)], entered)
-        writer.put(names[number], shard.arrays(folder.layers))
+    def keep(numbers: Sequence[int], shards: list[Callable[[], CodeShard]]) -> None:
+        for number, assemble in zip(numbers, shards, strict=True):
+            entered = listing.add(number, shard := assemble())
+            if not keeps_all:
+                shard = keep_windows(shard, layout.lengths[layout.windows_of(number)], entered)
+            writer.put(names[number], shard.arrays(folder.layers))
 
-    with ThreadPoolExecutor(1) as keeper:  # lists one shard while the solver codes the next
-        kept = keeper.submit(lambda: None)
-        for number in job.ranks.portion(waiting):
-            shard = coder.encode(number, advance)
-            kept.result()
-            kept = keeper.submit(keep, number, shard)
-        kept.result()
+    groups = in_groups(job.ranks.portion(waiting), sizes, coder.group_tokens, partial(coder.encode, advance=advance))
+    one_behind(keep, groups)
     writer.meet()
     listing.merge(job.ranks)
     return listing

@@ -36,7 +36,7 @@ def time_coding(states: np.ndarray, settings: Settings, dictionary: Dictionary |
     random = np.random.default_rng(0)
     sample = random.permutation(np.concatenate([normalization.apply(layer, at) for at, layer in enumerate(states)]))
     if dictionary is None:
-        engine = make_engine(settings.factors, settings.solver, device)
+        engine = make_engine(settings.solver, device)
         start = first_state(sample, random, settings.factors, settings.penalty, settings.sparsity, engine)
         dictionary = Dictionary(settings.layers or [], start.atoms, start.penalty, **vars(normalization))
         if settings.encoder == "refit":

@@ -15,7 +15,7 @@ from factorize.errors import FactorizeError, warn
 from factorize.pipeline.sampling import TrainingTokens, read_layers
 from factorize.pipeline.settling import settled, with_hierarchy
 from factorize.sparse.defaults import check_sparsity, default_sparsity
-from factorize.sparse.refit_solver import THRESHOLD_STATES
+from factorize.sparse.encoder_fitting import THRESHOLD_STATES
 from factorize.store.layout import Layout
 from factorize.store.manifest import ImportRecord
 from factorize.store.states import StateStore

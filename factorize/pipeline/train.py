@@ -20,6 +20,7 @@ from factorize.errors import FactorizeError
 from factorize.pipeline.checkpoint import CHECKPOINT, read_curve, read_state, read_tiered_state, write_checkpoint
 from factorize.pipeline.held_out import check_held_out, curve_point, held_out_fit
 from factorize.pipeline.job import Job
+from factorize.pipeline.on_device import DeviceNormalization
 from factorize.pipeline.sampling import TrainingTokens, fit_normalization, read_layers, read_ordinary
 from factorize.pipeline.settings import asked_of, freeze, train_settings
 from factorize.pipeline.settling import settled, with_hierarchy
@@ -27,10 +28,11 @@ from factorize.pipeline.untrained import Finish, adopt_atoms, copy_dictionary
 from factorize.progress import Progress
 from factorize.ranks import ALONE, Ranks
 from factorize.sparse.defaults import default_sparsity
-from factorize.sparse.engine import Engine
+from factorize.sparse.encoder_fitting import Thresholds
+from factorize.sparse.engine import Array, Engine, on_host
 from factorize.sparse.learner import TRIAL_STATES, Learner, LearnerState, first_state, make_engine
-from factorize.sparse.refit_solver import CUT, Thresholds
-from factorize.sparse.threads import one_ahead
+from factorize.sparse.solvers import takes_fista
+from factorize.sparse.threads import one_ahead, serial_blas
 from factorize.sparse.tiered_learner import TieredLearner
 from factorize.sparse.tiers import plan_phases, share_done
 from factorize.store.dictionary import DICTIONARY
@@ -74,7 +76,8 @@ def train(writer: Writer, job: Job) -> None:
         lambda: freeze(writer, "train", job, train_settings(asked, layout, len(folder.layers), store.width))
     )
     training = (_TieredTraining if settings.tiers else _FlatTraining)(writer, store, settings, job)
-    training.run()
+    with serial_blas():  # once, and not in each of a step's many calls
+        training.run()
     writer.lead(lambda: training.conclude(finish))
 
 
@@ -89,6 +92,8 @@ class _Training(ABC):
         self._normalization = job.ranks.lead(
             lambda: fit_normalization(store, self._tokens.sample, layers, settings.normalize)
         )
+        is_on_gpu = job.model.device != "cpu" and takes_fista(settings.solver, job.model.device)
+        self._on_device = DeviceNormalization(self._normalization, job.model.device) if is_on_gpu else None
         self._resumes = job.ranks.lead(lambda: writer.has(CHECKPOINT))
         self._curve: list[CurvePoint] = job.ranks.lead(lambda: read_curve(writer.folder) if self._resumes else [])
 
@@ -108,7 +113,7 @@ class _Training(ABC):
     def _progress(self, step: int, message: str) -> Progress:
         """Return the report that follows a step."""
 
-    def _draw(self, step: int, count: int, ranks: Ranks) -> tuple[np.ndarray, np.ndarray]:
+    def _draw(self, step: int, count: int, ranks: Ranks) -> tuple[Array, Array]:
         """This rank's part of a step's batch, and the weights that undo the draw's bias."""
         random = np.random.default_rng([self._settings.seed, step])
         stored_tokens, chances = self._tokens.draw(random, count)
@@ -116,8 +121,13 @@ class _Training(ABC):
             random.integers(len(self._normalization.mean), size=count),
             slice(ranks.rank, None, ranks.size),
         )
-        states, kept = read_ordinary(self._store, self._normalization, layer_indexes[mine], stored_tokens[mine])
-        return states, 1 / chances[mine][kept]
+        rows, weights = (layer_indexes[mine], stored_tokens[mine]), 1 / chances[mine]
+        if not (device := self._on_device):
+            states, kept = read_ordinary(self._store, self._normalization, *rows)
+            return states, weights[kept]
+        normalized, outliers = device.apply(device.unpack(*self._store.read_packed(*rows)), rows[0])
+        ordinary = (~outliers).nonzero()[:, 0]
+        return normalized[ordinary], device.upload(weights)[ordinary]
 
     def run(self) -> None:
         learner, job, marks = self._learner, self._job, self._marks()
@@ -135,9 +145,8 @@ class _Training(ABC):
         """Return the dictionary as training has it now. Its encoder is not fitted yet."""
         (atoms, penalty), layers = self._so_far(), self._writer.folder.layers
         dictionary = Dictionary(layers, atoms, penalty, **vars(self._normalization))
-        if self._settings.encoder == "refit":  # at which an activation must be as strong as the lasso needs it
-            even = Thresholds(penalty / (1 + CUT), np.ones(len(atoms)))
-            dictionary = replace(dictionary, penalty=even.penalty, parameters=even.parameters())
+        if self._settings.encoder == "refit":
+            dictionary = replace(dictionary, parameters=Thresholds(penalty, np.ones(len(atoms))).parameters())
         return dictionary.set_up(self._settings, self._job.model.device)
 
     def _measure(self, held_out: list[np.ndarray]) -> str:
@@ -162,14 +171,14 @@ class _FlatTraining(_Training):
     def __init__(self, writer: Writer, store: StateStore, settings: Settings, job: Job) -> None:
         self._steps = settings.steps or 0
         super().__init__(writer, store, settings, job)
-        engine = make_engine(settings.factors, settings.solver, job.model.device)
+        engine = make_engine(settings.solver, job.model.device)
         resume = partial(read_state, writer.folder, settings.factors, self._steps)
         state = job.ranks.lead(resume if self._resumes else partial(self._begin, engine))
         self._learner = Learner(state, settings.sparsity, engine, job.ranks)
 
     def _begin(self, engine: Engine) -> LearnerState:
         settings, random = self._settings, np.random.default_rng(self._settings.seed)
-        states, _ = self._draw(0, settings.factors + 2 * TRIAL_STATES, ALONE)
+        states = on_host(self._draw(0, settings.factors + 2 * TRIAL_STATES, ALONE)[0])
         return first_state(
             random.permutation(states), random, settings.factors, settings.penalty, settings.sparsity, engine
         )

@@ -15,19 +15,28 @@ import numpy as np
 from numba import njit
 
 from factorize.sparse.products import LENGTH
-from factorize.sparse.row_kernels import STREAMS, bound_for, count_above, dot, dots, fill_up, form_residual, list_above
+from factorize.sparse.row_kernels import (
+    STREAMS,
+    bound_for,
+    count_above,
+    dot,
+    dots,
+    extend_gram,
+    fill_up,
+    form_residual,
+    list_above,
+    write_code,
+)
 from factorize.sparse.simd import (
     LANES,
     add_fractions,
     add_scaled,
     eight,
-    gather,
     helper,
     load,
     load_double,
     repeat_double,
     store,
-    transposed,
 )
 
 _FEWEST_ADMITTED = 34
@@ -53,8 +62,8 @@ class WorkingSet(NamedTuple):
     start: np.ndarray  # (padded factors,) the gradient at a zero code; -inf for members and padding
     outside: np.ndarray  # (padded factors,) the gradient now; -inf likewise
     dense: np.ndarray  # (padded factors,) zeros, except while a code is put in order
-    doubted: np.ndarray  # (padded factors + LANES,) factors whose gradient is taken from the true residual
-    exact: np.ndarray  # (padded factors + LANES,) their products with it
+    doubted: np.ndarray  # (over padded factors,) factors whose gradient is taken from the true residual
+    exact: np.ndarray  # (over padded factors,) their products with it
     members: np.ndarray  # (capacity,) factors
     code: np.ndarray  # (capacity,)
     gradient: np.ndarray  # (capacity,)
@@ -95,20 +104,6 @@ def _admit(tables: Any, work: Any, old_size: int, bound: float) -> int:
         work.code[member], work.gradient[member], work.shares[member] = 0, work.outside[factor], tables.shares[factor]
         work.start[factor] = work.outside[factor] = -np.inf
     return size
-
-
-@helper
-def _gather(tables: Any, work: Any, old_size: int, size: int) -> None:
-    """Extend the sub-Gram matrix from the new members' rows alone, which symmetry allows."""
-    length, stride = tables.gram.shape[1], work.gram.shape[1]
-    for first in range(old_size, size, STREAMS):
-        rows = eight(work.members, first, length)
-        for other in range(0, min(first + STREAMS, size), STREAMS):
-            square = gather(tables.gram, rows, eight(work.members, other, 1))
-            mirrored = transposed(square)
-            for entry in range(STREAMS):
-                store(work.gram, (other + entry) * stride + first, square[entry])
-                store(work.gram, (first + entry) * stride + other, mirrored[entry])
 
 
 @helper
@@ -188,10 +183,15 @@ def _solve(tables: Any, work: Any, state: Any, penalty: float, tol: float) -> tu
         wanted = max(_FEWEST_ADMITTED, 2 * count // 3)
         crowded = violators > wanted + wanted // 2
         old_size = size
-        size = _admit(tables, work, size, bound_for(work.outside, 0.0, reach, wanted) if crowded else -_NEAR * penalty * tables.least_share)
+        size = _admit(
+            tables,
+            work,
+            size,
+            bound_for(work.outside, 0.0, reach, wanted) if crowded else -_NEAR * penalty * tables.least_share,
+        )
         if size < 0:
             break
-        _gather(tables, work, old_size, size)
+        extend_gram(work.gram, tables.gram, work.members, old_size, size)
         # While many atoms still wait outside, an accurate answer on the working set would be wasted.
         settled = violators <= wanted
         if not _descend(tables, work, size, aim if settled else max(goal, 0.2 * penalty)):
@@ -224,12 +224,7 @@ def solve_block(
         count, violation[row] = _solve(tables, work, state, penalty, tol)
         for at in range(0, len(state), LANES):
             store(state, at, load(work.residual, at))
-        counts[row] = count
         for entry in range(count):
-            dense[work.support[entry]] = work.weights[entry]
-        for entry in range(list_above(work.doubted, 0, dense, 0.0)):
-            factor = work.doubted[entry]
-            indices[filled], values[filled] = factor, dense[factor] * tables.shares[factor]
-            dense[factor] = 0
-            filled += 1
+            dense[work.support[entry]] = work.weights[entry] * tables.shares[work.support[entry]]
+        filled = write_code(counts, indices, values, row, filled, dense, work.doubted)
     return counts, indices[:filled].copy(), values[:filled].copy(), violation

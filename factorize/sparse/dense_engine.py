@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from factorize.sparse.engine import Moments
+from factorize.sparse.engine import Array, Moments
 from factorize.sparse.fista import FistaSolver
+from factorize.sparse.fista_refit import FistaRefitSolver
+from factorize.sparse.transfers import upload
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class DenseEngine:
     library = torch
 
     def to_device(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(np.ascontiguousarray(array), device=self.device)
+        return upload(array, self.device)
 
     def to_host(self, array: Tensor) -> np.ndarray:
         return array.to("cpu", copy=True).numpy()
@@ -24,17 +26,23 @@ class DenseEngine:
     def solver(self, atoms: Tensor) -> FistaSolver:
         return FistaSolver(atoms)
 
+    def refit_solver(self, atoms: Tensor, weights: np.ndarray | None, cut: float) -> FistaSolver:
+        own = atoms.new_ones(len(atoms)) if weights is None else self._like(weights, atoms)
+        return FistaRefitSolver(atoms, own, cut)
+
+    def _like(self, given: Array, atoms: Tensor) -> Tensor:
+        return (self.to_device(given) if isinstance(given, np.ndarray) else given).to(atoms.dtype)
+
+    def residual(self, solver: FistaSolver, states: Array, penalty: float, tol: float) -> Tensor:
+        states = self._like(states, solver.atoms)
+        solver.code(states, penalty, tol, residual := torch.empty_like(states))
+        return residual
+
     def moments(
-        self, atoms: Tensor, states: np.ndarray, weights: np.ndarray, penalty: float, tol: float
+        self, solver: FistaSolver, states: Array, weights: Array, penalty: float, tol: float
     ) -> tuple[Moments, Tensor]:
-        residual, weight = self.to_device(states).to(atoms.dtype), self.to_device(weights).to(atoms.dtype)
-        pull, total, energy = torch.zeros_like(atoms), atoms.new_zeros(len(atoms)), atoms.new_zeros(len(atoms))
-        nonzeros = torch.zeros_like(weight)
-        for rows, found in self.solver(atoms).batches(residual, penalty, tol):
-            residual[rows].addmm_(found.codes, atoms, alpha=-1)
-            pull.addmm_(found.codes.T, residual[rows])
-            total += found.codes.sum(0)
-            energy += found.codes.square().sum(0)
-            nonzeros[rows] = found.codes.sign().sum(1)
-        counts = torch.stack([weight.new_tensor(len(states)), nonzeros @ weight, weight.sum()])
-        return Moments(pull, total, energy, residual.sum(0), counts), residual
+        states, weights = (self._like(given, solver.atoms) for given in (states, weights))
+        codes = solver.code(states, penalty, tol, residual := torch.empty_like(states))
+        nonzeros = ((codes.activations > 0).sum(1) * weights).sum()
+        counts = torch.stack([weights.new_full((), len(states)), nonzeros, weights.sum()])
+        return Moments(*codes.by_factor(len(solver.atoms), residual), residual.sum(0), counts), residual

@@ -11,6 +11,10 @@ from factorize.sparse.problem import Solver
 Array = Any  # of the engine's library
 
 
+def on_host(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+
+
 @dataclass(frozen=True)
 class Moments:
     """All are sums over states, so those of several ranks add up."""
@@ -33,7 +37,11 @@ class Engine(Protocol):
 
     def solver(self, atoms: Array) -> Solver: ...
 
-    def moments(
-        self, atoms: Array, states: np.ndarray, weights: np.ndarray, penalty: float, tol: float
-    ) -> tuple[Moments, Array]:
-        """Code the states. Returns their sums, and their residuals."""
+    def refit_solver(self, atoms: Array, weights: np.ndarray | None, cut: float) -> Solver:
+        """Return a solver for the codes that `refit_solver` defines. No `weights` means that all are 1."""
+
+    def residual(self, solver: Any, states: Array, penalty: float, tol: float) -> Array:
+        """Return what the codes of one of this engine's solvers leave of the states, which may be NumPy's."""
+
+    def moments(self, solver: Any, states: Array, weights: Array, penalty: float, tol: float) -> tuple[Moments, Array]:
+        """Code the states likewise. Returns their sums, and their residuals."""

@@ -17,11 +17,11 @@ from factorize.devices import choose_device
 from factorize.errors import FactorizeError, warn
 from factorize.signals import interruptible
 from factorize.sparse.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
+from factorize.sparse.encoder_fitting import THRESHOLD_STATES, fit_encoder, make_refit_solver
 from factorize.sparse.hierarchy import family_states, find_hierarchy
 from factorize.sparse.learner import TRIAL_STATES, Learner, first_state, make_engine
 from factorize.sparse.outliers import ordinary_mask, row_norms
 from factorize.sparse.problem import checked_codes
-from factorize.sparse.refit_solver import THRESHOLD_STATES, RefitSolver, fit_encoder
 from factorize.sparse.solvers import from_any_library, sparse_encode
 from factorize.sparse.tiered_learner import TieredLearner
 from factorize.sparse.tiers import Phase, plan_phases, tier_sizes
@@ -286,7 +286,7 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         if self.penalty_weights_ is None:
             return sparse_encode(states, self.components_, self.alpha_, self.solver, self.tol, device=self.device).codes
         atoms, device = self.components_.astype(states.dtype, copy=False), choose_device(self.device)
-        solver = RefitSolver(atoms, self.penalty_weights_, self.solver, device)
+        solver = make_refit_solver(atoms, self.penalty_weights_, self.solver, device)
         return checked_codes(solver.solve(states, self.alpha_, self.tol), self.tol)
 
     def _states(self, X: ArrayLike, reset: bool) -> np.ndarray:
@@ -325,7 +325,7 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     def _start(self, states: np.ndarray, random: np.random.Generator) -> Learner:
         factors = self.n_components or states.shape[1]
         sparsity = self._sparsity(factors, states.shape[1])
-        engine = make_engine(factors, self.solver, choose_device(self.device))
+        engine = make_engine(self.solver, choose_device(self.device))
         return Learner(
             first_state(states.astype(np.float32), random, factors, self.alpha, sparsity, engine), sparsity, engine
         )

@@ -1,177 +1,182 @@
-"""Batched FISTA in PyTorch, for any device, with a step and a restart for each row.
+"""The solver for any torch device: FISTA on working sets.
 
-The textbook step `1 / L` suits the whole dictionary, but a row moves only on its support, which is far better
-conditioned. So each row fits its step to the curvature along its last move, and rejects a move that overshoots.
-The gradient is affine in the code, so the one at the extrapolated point is a blend of two already known: an
-iteration takes one gradient, at the new code, and that is also the row's certificate.
+A round takes one full product, of the residuals with all atoms. It gives each row's gradient, and so its certificate.
+A row that fails gets a working set, of its support and the atoms of largest gradient, and some iterations on those
+alone. The host waits for the device once a round, to learn how many rows go on and how large their sets must be.
 """
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.sparse import csr_matrix
 from torch import Tensor
 
+from factorize.sparse.fista_steps import FIRST_STEP, take_steps
+from factorize.sparse.padded_codes import PaddedCodes
 from factorize.sparse.pivoting import finish_misses
-from factorize.sparse.problem import SparseCodes, checked_codes, stack_rows
+from factorize.sparse.precision import true_products
+from factorize.sparse.problem import SparseCodes, joined
+from factorize.sparse.transfers import batch_bytes, download, upload
 
-_SAFETY = 0.8  # the share of `1 / curvature` that a row takes as its next step
-_GROWTH = 2.0  # the most that a step grows in one iteration
-_OVERSHOOT = 1.7  # of `step * curvature`; descent along the move ends at 2
-_MAX_ITERATIONS = 2000
-_CPU_ROWS = 256  # so that a batch's arrays stay in cache
-_LIVE_ARRAYS = 16  # of a batch's size, at the peak of an iteration
-
-
-@dataclass
-class _Rows:
-    """The rows still being solved. Codes and gradients are (rows, factors), scalars (rows, 1)."""
-
-    number: Tensor
-    given: Tensor  # what the gradient is taken from: the states, or in the Gram form the gradient at zero
-    code: Tensor
-    gradient: Tensor
-    last_code: Tensor
-    last_gradient: Tensor
-    step: Tensor
-    age: Tensor  # accepted moves since the last restart
-    violation: Tensor
-    iterations: Tensor
-
-    def select(self, rows: Tensor) -> "_Rows":
-        return _Rows(*(getattr(self, field.name)[rows] for field in fields(self)))
-
-
-@dataclass(frozen=True)
-class DenseCodes:
-    codes: Tensor  # (states, factors)
-    violation: Tensor  # (states,)
-    iterations: Tensor  # (states,)
+_USUAL_SET = 96
+_ITERATIONS = (7, 16, 16, 20, 30, 45, 70, 100, 150, *[200] * 10)  # in each round, with a dictionary of the usual size
+_USUAL_NUMBERS = 2000 * 768
+_MOST_TABLE_FACTORS = 8192  # whose Gram matrix takes 256 MiB
+_CPU_ROWS, _CPU_SET_BYTES = 1024, 8 << 20  # so that the sets' Gram matrices stay in the cache
+_MOST_ROWS = 1 << 17
 
 
 class FistaSolver:
     def __init__(self, atoms: Tensor) -> None:
-        self.atoms = atoms
-        factors, width = atoms.shape
-        # A gradient costs `factors ** 2` by the Gram matrix, and `2 * factors * width` through the residual.
-        self._gram = atoms @ atoms.T if factors < 2 * width else None
-        self._first_step = 0.2 / (float(atoms.square().sum(1).max()) or 1)
-        # Dropping finished rows makes the host wait for the device, so a GPU does it less often.
-        self.burst = 1 if atoms.device.type == "cpu" else 4
-        self._batch_rows = _CPU_ROWS
-        if atoms.is_cuda:
-            cached = torch.cuda.memory_reserved(atoms.device) - torch.cuda.memory_allocated(atoms.device)
-            free = torch.cuda.mem_get_info(atoms.device)[0] + cached
-            self._batch_rows = max(1, free // (2 * _LIVE_ARRAYS * factors * atoms.element_size()))
+        self.atoms, self.products = atoms, 0  # the number of full products, of one state each, so far
+        norms = atoms.norm(dim=1)
+        self._norms = torch.where(norms > 0, norms, 1)
+        # The dearer a full product is, the more iterations are worth taking to save one.
+        effort = min(max(atoms.numel() / _USUAL_NUMBERS, 1) ** (2 / 3), 6)
+        self._iterations = [min(round(effort * count), _ITERATIONS[-1]) for count in _ITERATIONS]
+        self._is_on_host = atoms.device.type == "cpu"
+        self._batch_rows, self.set_bytes = _CPU_ROWS, _CPU_SET_BYTES
+        if not self._is_on_host:
+            room, (factors, width) = batch_bytes(atoms.device), atoms.shape
+            self.set_bytes = room // 2
+            self._batch_rows = min(max(1, room // 2 // (atoms.itemsize * (3 * factors + 4 * width))), _MOST_ROWS)
 
     def solve(self, states: np.ndarray, penalty: float, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
         parts = []
-        for rows, found in self.batches(torch.tensor(np.ascontiguousarray(states)), penalty, tol):
+        for start in range(0, max(len(states), 1), self._batch_rows):
+            rows = slice(start, start + self._batch_rows)
+            given = upload(states[rows], self.atoms.device).to(self.atoms.dtype)
+            found = self.code(given, penalty, tol, None if residual is None else given)
+            parts.append(found.to_host(len(self.atoms)))
             if residual is not None:
-                residual[rows] = states[rows] - (found.codes @ self.atoms).cpu().numpy()
-            at, factors = found.codes.nonzero(as_tuple=True)
-            sparse = (found.codes.count_nonzero(1), factors.int(), found.codes[at, factors], found.violation.double())
-            parts.append([part.cpu().numpy() for part in sparse])
-        counts, indices, activations, violation = (np.concatenate(part) for part in zip(*parts, strict=True))
-        result = SparseCodes(stack_rows(counts, indices, activations, len(self.atoms)), violation)
-        if (violation <= tol).all():
-            return result
-        return finish_misses(result, states, self.atoms.cpu().numpy(), penalty, tol, residual)
+                residual[rows] = given.cpu().numpy()
+        return joined(parts)
 
-    def solve_tensor(self, states: Tensor, penalty: float, tol: float, warn_above: float) -> Tensor:
-        """Return dense codes on the device. Only the rows that miss `tol` go to the host, to be solved exactly."""
-        parts = [(found.codes, found.violation) for _, found in self.batches(states, penalty, tol)]
-        codes, violation = map(torch.cat, zip(*parts, strict=True))
-        if (missed := ~(violation <= tol)).any():
-            start, worst, rows = (part[missed].numpy(force=True) for part in (codes, violation, states))
-            exact = finish_misses(
-                SparseCodes(csr_matrix(start), worst), rows, self.atoms.numpy(force=True), penalty, tol, None
-            )
-            codes[missed] = codes.new_tensor(checked_codes(exact, warn_above).toarray())
-        return codes
-
-    def batches(self, states: Tensor, penalty: float, tol: float) -> Iterator[tuple[slice, DenseCodes]]:
-        """At least one batch, each as large as memory allows."""
+    def code(self, states: Tensor, penalty: float, tol: float, residual: Tensor | None = None) -> PaddedCodes:
+        """Code states on the device, in batches as large as its memory allows. `residual` may be `states` itself."""
+        parts: list[PaddedCodes] = []
         start = 0
-        while True:
-            rows = slice(start, min(start + self._batch_rows, len(states)))
-            try:
-                found = self.iterate(states[rows].to(self.atoms), penalty, tol)
-            except torch.OutOfMemoryError:
-                if rows.stop - start <= 1:
-                    raise
-                self._batch_rows = (rows.stop - start) // 2
-                continue
-            yield rows, found
-            if (start := rows.stop) == len(states):
-                return
+        with true_products(states.device), torch.no_grad():
+            while start < len(states):
+                rows = slice(start, min(start + self._batch_rows, len(states)))
+                try:
+                    found = self.code_batch(states[rows], penalty, tol)
+                    if residual is not None:
+                        residual[rows] = states[rows] - found.rebuilt(self.atoms)
+                except torch.OutOfMemoryError:
+                    if rows.stop - start == 1:
+                        raise
+                    self._batch_rows, self.set_bytes = (rows.stop - start) // 2, self.set_bytes // 2
+                    continue
+                parts.append(found)
+                start = rows.stop
+        return PaddedCodes.joined(parts or [_zero_codes(states)])
 
-    def iterate(self, states: Tensor, penalty: float, tol: float) -> DenseCodes:
-        """Code one batch on the device."""
-        at_zero = states @ self.atoms.T - penalty
-        column = at_zero.new_zeros(len(states), 1)
-        rows = _Rows(
-            number=torch.arange(len(states), device=states.device),
-            given=states if self._gram is None else at_zero,
-            code=torch.zeros_like(at_zero),
-            gradient=at_zero,
-            last_code=torch.zeros_like(at_zero),
-            last_gradient=at_zero,
-            step=column + self._first_step,
-            age=column,
-            violation=at_zero.amax(1, keepdim=True).relu() / penalty,
-            iterations=column.long(),
-        )
-        found = DenseCodes(torch.zeros_like(at_zero), column[:, 0].clone(), column[:, 0].long())
-        # The margin keeps a row within `tol` when its violation is computed again in another precision.
-        goal = 0.9 * tol
-        for done in range(self.burst, _MAX_ITERATIONS + 1, self.burst):
-            for _ in range(self.burst):
-                self._advance(rows, penalty, goal)
-            going = (rows.violation[:, 0] > goal) & (done < _MAX_ITERATIONS)
-            if not going.all():
-                number = rows.number[~going]
-                found.codes[number] = rows.code[~going]
-                found.violation[number] = rows.violation[~going, 0]
-                found.iterations[number] = rows.iterations[~going, 0]
-                rows = rows.select(going)
-            if len(rows.number) == 0:
+    def code_batch(self, states: Tensor, penalty: float, tol: float) -> PaddedCodes:
+        """Return codes that have no more entries than the largest of their supports."""
+        codes, residual, numbers = _zero_codes(states), states, torch.arange(len(states), device=states.device)
+        step, finished, finished_numbers = states.new_full((len(states),), FIRST_STEP), [], []
+        for iterations in (*self._iterations, 0):
+            correlations = residual @ self.atoms.T
+            self.products += len(residual)
+            own, is_active = correlations.gather(1, codes.factors), codes.activations > 0
+            tops = self._group_tops(correlations.scatter_(1, codes.factors, -math.inf))
+            inside = torch.where(is_active, (own - penalty).abs(), own - penalty).amax(1)
+            violation = torch.maximum(inside, tops.amax(1) - penalty).relu() / penalty
+            codes = PaddedCodes(codes.factors, codes.activations, violation)
+            # The margin keeps a row within `tol` when its violation is computed again in another precision.
+            is_done, supports = violation <= 0.9 * tol, is_active.sum(1)
+            sums = torch.stack([torch.ones_like(supports), supports, (tops > penalty).sum(1)]) * ~is_done
+            going, support, violators, largest = torch.cat([sums.sum(1), supports.amax(0, True)]).tolist()
+            if going < len(numbers):
+                order = is_done.to(torch.uint8).argsort(stable=True)
+                finished.append(codes[order[going:]].narrowed(max(largest, 1)))
+                finished_numbers.append(numbers[order[going:]])
+                kept = order[:going]
+                codes, numbers, states, step = codes[kept], numbers[kept], states[kept], step[kept]
+                correlations, tops, own = correlations[kept], tops[kept], own[kept]
+            if not going or not iterations:
                 break
-        return found
+            size = self._set_size(support / going, violators / going, largest)
+            codes, own = _working_sets(codes, own, correlations, tops, size)
+            del correlations
+            self._improve(codes, own - penalty, step, iterations)
+            residual = states - codes.rebuilt(self.atoms)
+        if going:
+            finished.append(self._finished_on_host(codes, states, penalty, tol))
+            finished_numbers.append(numbers)
+        return PaddedCodes.joined(finished)[torch.cat(finished_numbers).argsort()]
 
-    def _gradient(self, given: Tensor, code: Tensor, penalty: float) -> Tensor:
-        if self._gram is not None:
-            return torch.addmm(given, code, self._gram, alpha=-1)
-        return (torch.addmm(given, code, self.atoms, alpha=-1) @ self.atoms.T).sub_(penalty)
+    def _group_tops(self, correlations: Tensor) -> Tensor:
+        """Return the largest correlation of each group of atoms. The largest of all are in the groups that lead."""
+        factors = len(self.atoms)
+        size = math.gcd(factors, 1 << max(0, (factors // _USUAL_SET).bit_length() // 2))
+        return correlations.view(-1, size, factors // size).amax(1)
 
-    def _advance(self, rows: _Rows, penalty: float, goal: float) -> None:
-        """One iteration, with no host sync. A row that has reached `goal` stays as it is."""
-        momentum = rows.age / (rows.age + 4)
-        ahead = torch.lerp(rows.code, rows.last_code, -momentum)
-        ahead_gradient = torch.lerp(rows.gradient, rows.last_gradient, -momentum)
-        code = torch.addcmul(ahead, rows.step, ahead_gradient).relu_()
-        gradient = self._gradient(rows.given, code, penalty)
+    def _set_size(self, support: float, violators: float, largest_support: int) -> int:
+        """Return the size of the next working sets, from the rows' mean support and mean number of violators."""
+        wanted = support + min(32 + 2 * violators, max(support, _USUAL_SET - support))
+        return min(16 * math.ceil(max(wanted, largest_support + 8) / 16), len(self.atoms))
 
-        move = ahead.sub_(code)  # points backwards, as does the change in the gradient below
-        tiny = torch.finfo(move.dtype).tiny
-        curvature = (_dot(move, gradient - ahead_gradient) / _dot(move, move).clamp_min(tiny)).clamp_min(tiny)
-        going = rows.violation > goal
-        accepted = going & (rows.step * curvature <= _OVERSHOOT)
-        uphill = _dot(move, code - rows.code) > 0
-        # Off the support `-gradient * sign(code)` is zero, so only a positive gradient counts there.
-        violation = torch.maximum(gradient.amax(1, True), -(gradient * code.sign()).amin(1, True)) / penalty
+    @cached_property
+    def _table(self) -> Tensor:
+        units = self.atoms / self._norms[:, None]
+        return units @ units.T
 
-        rows.last_code = torch.where(accepted, rows.code, rows.last_code)
-        rows.last_gradient = torch.where(accepted, rows.gradient, rows.last_gradient)
-        rows.code = torch.where(accepted, code, rows.code)
-        rows.gradient = torch.where(accepted, gradient, rows.gradient)
-        rows.violation = torch.where(accepted, violation.relu(), rows.violation)
-        rows.age = torch.where(accepted, (rows.age + 1) * ~uphill, rows.age)
-        rows.step = torch.minimum(_SAFETY / curvature, _GROWTH * rows.step)
-        rows.iterations = rows.iterations + going
+    def set_grams(self, factors: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """Yield the Gram matrices of the rows' sets of atoms, as if those had unit length, for some rows at a time."""
+        (rows, size), (count, width) = factors.shape, self.atoms.shape
+        has_table = count <= _MOST_TABLE_FACTORS and count**2 <= 16 * rows * size**2
+        row_bytes = self.atoms.itemsize * size * (size if self._is_on_host else 4 * size + width * (not has_table))
+        at_once = max(1, self.set_bytes // row_bytes)
+        for start in range(0, rows, at_once):
+            own = factors[start : start + at_once]
+            if has_table:
+                gram = self._table[own[:, :, None], own[:, None, :]]
+            else:
+                parts = own.split(max(1, (1 << 20) // (size * width))) if self._is_on_host else [own]
+                gram = torch.cat([chosen @ chosen.mT for chosen in (torch.embedding(self.atoms, p) for p in parts)])
+                gram /= self._norms[own][:, :, None] * self._norms[own][:, None, :]
+            yield slice(start, start + at_once), gram
+
+    def _improve(self, codes: PaddedCodes, gradient: Tensor, step: Tensor, iterations: int) -> None:
+        """Change the activations of `codes`, and each row's `step`, in place."""
+        for rows, gram in self.set_grams(codes.factors):
+            norms = self._norms[codes.factors[rows]]
+            code, step[rows] = take_steps(
+                gram, codes.activations[rows] * norms, gradient[rows] / norms, step[rows], iterations
+            )
+            codes.activations[rows] = code / norms
+
+    def _finished_on_host(self, codes: PaddedCodes, states: Tensor, penalty: float, tol: float) -> PaddedCodes:
+        """Return the codes of rows on which FISTA has given up, solved exactly."""
+        given, atoms = download(states, self.atoms)
+        found = finish_misses(codes.to_host(len(self.atoms)), given, atoms, penalty, tol, None)
+        return PaddedCodes.from_host(found, states.device)
 
 
-def _dot(left: Tensor, right: Tensor) -> Tensor:
-    return (left * right).sum(1, keepdim=True)
+def _zero_codes(states: Tensor) -> PaddedCodes:
+    zeros = states.new_zeros(len(states), 1)
+    return PaddedCodes(zeros.long(), zeros, zeros[:, 0])
+
+
+def _working_sets(
+    codes: PaddedCodes, own: Tensor, correlations: Tensor, tops: Tensor, size: int
+) -> tuple[PaddedCodes, Tensor]:
+    """Return the codes on new sets of atoms, and those atoms' correlations.
+
+    `own` has the correlations of the codes' present entries, which are minus infinity among the others.
+    """
+    groups = tops.shape[1]
+    leading = tops.topk(min(size, groups), sorted=False).indices
+    others = (leading[:, None] + torch.arange(0, correlations.shape[1], groups, device=tops.device)[:, None]).flatten(1)
+    theirs = correlations.gather(1, others)
+    ranked = torch.cat([own.masked_fill(codes.activations > 0, math.inf), theirs], 1)
+    chosen = ranked.topk(size, sorted=False).indices
+    # In rising order, a set's Gram matrix is read from the whole one four times as fast.
+    factors, order = torch.cat([codes.factors, others], 1).gather(1, chosen).sort(1)
+    chosen = chosen.gather(1, order)
+    activations = torch.cat([codes.activations, torch.zeros_like(theirs)], 1).gather(1, chosen)
+    return PaddedCodes(factors, activations, codes.violation), torch.cat([own, theirs], 1).gather(1, chosen)

@@ -34,8 +34,8 @@ _IDLE = 0.05  # an atom is idle below this share of the median atom's energy
 _DUPLICATE = 0.95  # cosine
 
 
-def make_engine(factors: int, solver: str = "auto", device: str = "cpu") -> Engine:
-    if takes_fista(factors, solver, device):
+def make_engine(solver: str = "auto", device: str = "cpu") -> Engine:
+    if takes_fista(solver, device):
         from factorize.sparse.dense_engine import DenseEngine
 
         return DenseEngine(device)
@@ -120,13 +120,13 @@ class Learner:
     def solver(self) -> Solver:
         return self._engine.solver(self._state.atoms)
 
-    def learn(self, states: np.ndarray, steps: int | None, weights: np.ndarray | None = None) -> None:
-        """One of `steps` steps, or of an unknown number.
+    def learn(self, states: Array, steps: int | None, weights: Array | None = None) -> None:
+        """One of `steps` steps, or of an unknown number. The batch may be on the host, or on the engine's device.
 
         `weights` undo a biased draw of the batch when its non-zeros are counted, and only then.
         """
         state, weights = self._state, np.ones(len(states)) if weights is None else weights
-        moments, residual = self._moments(states, weights)
+        moments, residual = self._engine.moments(self.solver(), states, weights, self.penalty, TOL)
         self._ranks.add_up(*vars(moments).values())
         count, nonzeros, weight = moments.counts.tolist()
         if count:
@@ -138,10 +138,8 @@ class Learner:
             if not steps or state.step <= _REVIVE_UNTIL * steps:
                 self._revive(residual)
             if self._ranks.size > 1:  # which also undoes any drift between machines that round differently
-                self._state = self._ranks.lead(self.snapshot).moved(self._engine.to_device)
-
-    def _moments(self, states: np.ndarray, weights: np.ndarray) -> tuple[Moments, Array]:
-        return self._engine.moments(self._state.atoms, states, weights, self.penalty, TOL)
+                self._ranks.copy_from_leader(state.atoms, state.curvature)
+                state.penalty, state.revived = self._ranks.lead(lambda: (state.penalty, state.revived))
 
     def _follow(self, nonzeros: float, count: float, residual: Array, steps: int | None) -> None:
         """Set the next penalty, after `count` states had this mean of `nonzeros`. `residual` is this rank's."""
@@ -180,7 +178,8 @@ class Learner:
                 errors = _dots(lacking, lacking, np)
                 lacking = lacking[np.argsort(-errors, stable=True)[: min(len(spare), np.count_nonzero(errors))]]
                 chosen = engine.to_device(spare[: len(lacking)])
-                state.atoms[chosen], state.curvature[chosen] = engine.to_device(unit_rows(lacking)), 0
+                state.atoms[chosen] = engine.to_device(unit_rows(lacking))
+                state.curvature[chosen] *= 0
                 state.revived += len(lacking)
         state.energy *= 0
 
@@ -190,12 +189,15 @@ class Learner:
         spare, order = energy <= _IDLE * np.median(energy), np.argsort(-energy, stable=True)
         atoms = self._state.atoms[engine.to_device(order)]
 
-        def mark(rows: slice) -> None:
+        def repeats(rows: slice) -> Array:
+            found = engine.library.zeros_like(atoms[rows, 0], dtype=bool)
             for first in range(0, rows.stop, COLUMN_BLOCK):
                 near = atoms[rows] @ atoms[first : min(first + COLUMN_BLOCK, rows.stop)].T > _DUPLICATE
-                spare[order[rows]] |= engine.to_host(engine.library.tril(near, rows.start - first - 1).any(1))
+                found |= engine.library.tril(near, rows.start - first - 1).any(1)
+            return found
 
-        map_blocks(mark, len(atoms), 256, None if engine.library is np else 1)
+        blocks = map_blocks(repeats, len(atoms), *((256, None) if engine.library is np else (4096, 1)))
+        spare[order] |= engine.to_host(engine.library.concatenate(blocks))
         return np.flatnonzero(spare)
 
     def settle(self, states: np.ndarray) -> None:

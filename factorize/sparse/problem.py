@@ -6,11 +6,12 @@ With `g = (state - code @ atoms) @ atoms.T - penalty`, a code is optimal when `g
 positive off it. Its *violation* is the largest departure from that, divided by the penalty.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_matrix, vstack
 
 from factorize.errors import warn
 
@@ -33,6 +34,13 @@ class SparseCodes:
 
     codes: csr_matrix
     violation: np.ndarray
+
+
+def joined(parts: Sequence[SparseCodes]) -> SparseCodes:
+    if len(parts) == 1:
+        return parts[0]
+    codes = vstack([part.codes for part in parts], format="csr")
+    return SparseCodes(codes, np.concatenate([part.violation for part in parts]))
 
 
 def checked_codes(found: SparseCodes, tol: float) -> csr_matrix:

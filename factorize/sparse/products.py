@@ -10,7 +10,18 @@ from typing import Any, Protocol
 import numpy as np
 from numba import njit
 
-from factorize.sparse.simd import TILE, add_pair_products, add_scaled, aligned_zeros, cpu_has, eight, gather, padded, store, vectors_of
+from factorize.sparse.simd import (
+    TILE,
+    add_pair_products,
+    add_scaled,
+    aligned_zeros,
+    cpu_has,
+    eight,
+    gather,
+    padded,
+    store,
+    vectors_of,
+)
 from factorize.sparse.threads import map_blocks
 
 # Vectors are scaled to this length before rounding: no coordinate overflows 16 bits, and no product 32.

@@ -72,7 +72,7 @@ def _descend(gram: Any, gradient: Any, code: Any, goal: float) -> None:
 
 
 @njit(nogil=True, cache=True, fastmath=True)
-def _refit_rows(states: Any, atoms: Any, table: Any, bounds: Any, factors: Any, activations: Any, tol: float) -> None:
+def _refit_rows(states: Any, atoms: Any, bounds: Any, factors: Any, activations: Any, tol: float) -> None:
     width, most = atoms.shape[1], np.diff(bounds).max()
     gram, lower, room = np.zeros((most, most)), np.zeros((most, most)), np.zeros((4, most))
     for row in range(len(states)):
@@ -86,9 +86,7 @@ def _refit_rows(states: Any, atoms: Any, table: Any, bounds: Any, factors: Any, 
             atom = atoms[support[entry]]
             products[entry] = _dot(atom, states[row], width)
             for other in range(entry + 1):
-                gram[entry, other] = gram[other, entry] = (
-                    table[support[entry], support[other]] if len(table) else _dot(atom, atoms[support[other]], width)
-                )
+                gram[entry, other] = gram[other, entry] = _dot(atom, atoms[support[other]], width)
         code[:] = activations[entries]
         if _least_squares(gram, products, lower, solution):
             np.maximum(solution, 0, solution)
@@ -99,16 +97,14 @@ def _refit_rows(states: Any, atoms: Any, table: Any, bounds: Any, factors: Any, 
         activations[entries] = code
 
 
-def refit(
-    states: np.ndarray, atoms: np.ndarray, codes: csr_matrix, threads: int | None = None, gram: np.ndarray | None = None
-) -> csr_matrix:
-    """Return the refitted codes, in the type of the atoms. Giving `gram`, which is `atoms @ atoms.T`, saves time."""
+def refit(states: np.ndarray, atoms: np.ndarray, codes: csr_matrix, threads: int | None = None) -> csr_matrix:
+    """Return the refitted codes, in the type of the atoms."""
     fitted, atoms = codes.astype(atoms.dtype), np.ascontiguousarray(atoms)
-    table, tol = np.zeros((0, 0), atoms.dtype) if gram is None else gram, _TOLERANCE * float(np.finfo(atoms.dtype).eps)
+    tol = _TOLERANCE * float(np.finfo(atoms.dtype).eps)
 
     def refit_rows(rows: slice) -> None:
         block, bounds = np.ascontiguousarray(states[rows], atoms.dtype), fitted.indptr[rows.start : rows.stop + 1]
-        _refit_rows(block, atoms, table, bounds, fitted.indices, fitted.data, tol)
+        _refit_rows(block, atoms, bounds, fitted.indices, fitted.data, tol)
 
     map_blocks(refit_rows, len(states), 256, threads)
     fitted.eliminate_zeros()

@@ -1,4 +1,4 @@
-"""Compiled steps on one state or one gradient, which both CPU solvers use. Rows are padded to whole tiles."""
+"""Compiled steps on one state or one gradient, which the CPU's kernels share. Rows are padded to whole tiles."""
 
 from typing import Any
 
@@ -12,12 +12,14 @@ from factorize.sparse.simd import (
     add_up,
     count_bits,
     eight,
+    gather,
     helper,
     load,
     load_double,
     lowest_bit,
     repeat,
     store,
+    transposed,
 )
 
 # Memory delivers this many rows at once twice as fast as one after another. A list of rows has room for so many more.
@@ -107,3 +109,30 @@ def bound_for(values: Any, low: float, high: float, wanted: int) -> float:
         else:
             return middle
     return low
+
+
+@helper
+def extend_gram(gram: Any, table: Any, members: Any, old_size: int, size: int) -> None:
+    """Extend a sub-Gram matrix from the new members' rows of the whole one alone, which symmetry allows.
+
+    It works in squares of `STREAMS`, so `gram` and `members` need room for that many more.
+    """
+    length, stride = table.shape[1], gram.shape[1]
+    for first in range(old_size, size, STREAMS):
+        rows = eight(members, first, length)
+        for other in range(0, min(first + STREAMS, size), STREAMS):
+            square = gather(table, rows, eight(members, other, 1))
+            mirrored = transposed(square)
+            for entry in range(STREAMS):
+                store(gram, (other + entry) * stride + first, square[entry])
+                store(gram, (first + entry) * stride + other, mirrored[entry])
+
+
+@helper
+def write_code(counts: Any, indices: Any, values: Any, row: int, filled: int, dense: Any, places: Any) -> int:
+    """Move a code from `dense`, which is left all zero, to the end of a block's lists. Return their new length."""
+    counts[row] = list_above(places, 0, dense, 0.0)
+    for entry in range(counts[row]):
+        indices[filled + entry], values[filled + entry] = places[entry], dense[places[entry]]
+        dense[places[entry]] = 0
+    return filled + counts[row]

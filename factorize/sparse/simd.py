@@ -35,6 +35,13 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndar
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def pad(matrix: np.ndarray, rows: int | None = None, dtype: Any = None) -> np.ndarray:
+    """Return an aligned copy, with zeros up to a whole tile of columns and up to `rows`."""
+    out = aligned_zeros((rows or len(matrix), padded(matrix.shape[1])), dtype or matrix.dtype)
+    out[: len(matrix), : matrix.shape[1]] = matrix
+    return out
+
+
 class Vector(types.Type):
     def __init__(self, element: Any, lanes: int) -> None:
         self.element, self.lanes = element, lanes

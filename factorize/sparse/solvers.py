@@ -13,35 +13,33 @@ from factorize.sparse.active_set import ActiveSetSolver
 from factorize.sparse.problem import Solver, SparseCodes, checked_codes
 from factorize.sparse.spams_solver import SpamsSolver, require_spams
 
-# The active-set solver's Gram matrix takes 2 GiB at this size. Beyond it `auto` takes FISTA, which needs none.
-MAX_GRAM_FACTORS = 32_768
+MOST_SPAMS_FACTORS = 32_768  # whose Gram matrix takes 4 GiB
 
 
-def takes_fista(factors: int, name: str, device: str) -> bool:
-    return name == "fista" or (name == "auto" and (device != "cpu" or factors > MAX_GRAM_FACTORS))
+def takes_fista(name: str, device: str) -> bool:
+    return name == "fista" or (name == "auto" and device != "cpu")
 
 
 def check_solver(factors: int, name: str) -> None:
     if name not in SOLVERS:
         raise FactorizeError(f"There is no solver {name!r}. Choose one of: {', '.join(SOLVERS)}.")
-    if name in ("active-set", "spams") and factors > MAX_GRAM_FACTORS:
-        raise FactorizeError(
-            f"The solver {name!r} keeps a Gram matrix, which for {factors:,} factors takes at least "
-            f"{2 * factors**2 / 1e9:.1f} GB; it takes up to {MAX_GRAM_FACTORS:,} factors. Use 'fista'."
-        )
     if name == "spams":
+        if factors > MOST_SPAMS_FACTORS:
+            raise FactorizeError(
+                f"The solver 'spams' keeps a Gram matrix, which for {factors:,} factors takes "
+                f"{4 * factors**2 / 1e9:.1f} GB; it takes up to {MOST_SPAMS_FACTORS:,} factors. Use the solver 'auto'."
+            )
         require_spams()
 
 
 def make_solver(atoms: np.ndarray, name: str = "auto", device: str = "cpu", threads: int | None = None) -> Solver:
     """Prepare `atoms` (factors, width), float32 or float64. Only FISTA uses `device`."""
     check_solver(len(atoms), name)
-    if takes_fista(len(atoms), name, device):
-        import torch
-
+    if takes_fista(name, device):
         from factorize.sparse.fista import FistaSolver
+        from factorize.sparse.transfers import upload
 
-        return FistaSolver(torch.tensor(np.ascontiguousarray(atoms), device=device))
+        return FistaSolver(upload(atoms, device))
     return SpamsSolver(atoms, threads) if name == "spams" else ActiveSetSolver(atoms, threads)
 
 

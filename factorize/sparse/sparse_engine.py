@@ -9,6 +9,7 @@ from scipy.sparse import csr_matrix
 
 from factorize.sparse.engine import Moments
 from factorize.sparse.problem import Solver
+from factorize.sparse.refit_solver import RefitSolver
 from factorize.sparse.solvers import make_solver
 from factorize.sparse.threads import map_blocks
 
@@ -49,8 +50,15 @@ class SparseEngine:
     def solver(self, atoms: np.ndarray) -> Solver:
         return make_solver(atoms, self.solver_name)
 
+    def refit_solver(self, atoms: np.ndarray, weights: np.ndarray | None, cut: float) -> Solver:
+        return RefitSolver(atoms, np.ones(len(atoms)) if weights is None else weights, cut, self.solver_name)
+
+    def residual(self, solver: Solver, states: np.ndarray, penalty: float, tol: float) -> np.ndarray:
+        solver.solve(states, penalty, tol, residual := np.empty(states.shape, np.float32))
+        return residual
+
     def moments(
-        self, atoms: np.ndarray, states: np.ndarray, weights: np.ndarray, penalty: float, tol: float
+        self, solver: Solver, states: np.ndarray, weights: np.ndarray, penalty: float, tol: float
     ) -> tuple[Moments, np.ndarray]:
-        residual = np.empty(states.shape, atoms.dtype)
-        return moments_of(self.solver(atoms).solve(states, penalty, tol, residual).codes, residual, weights), residual
+        residual = np.empty(states.shape, np.float32)
+        return moments_of(solver.solve(states, penalty, tol, residual).codes, residual, weights), residual

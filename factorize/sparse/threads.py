@@ -8,21 +8,17 @@ one thread, so that a result does not depend on the number of threads.
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from factorize.signals import interruptible
 
 Result = TypeVar("Result")
-
-_lock = threading.Lock()
-_holders = 0
-_limit: Any = None
 
 
 def default_threads() -> int:
@@ -44,21 +40,37 @@ def _on_a_passing_thread(change: Callable[[], Result]) -> Result:
         return pool.submit(change).result()
 
 
+class SharedSetting:
+    """A change to a setting of the whole process. The first holder makes it, and the last one to leave undoes it."""
+
+    def __init__(self, change: Callable[[], AbstractContextManager]) -> None:
+        self._change, self._lock, self._holders, self._undo = change, threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if self._holders == 0:
+                self._undo.enter_context(self._change())
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if self._holders == 0:
+                    self._undo.close()
+
+
 @contextmanager
-def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread. The limit is the whole process's, so the last holder to leave lifts it."""
-    global _holders, _limit
-    with _lock:
-        if _holders == 0:
-            _limit = _on_a_passing_thread(lambda: _blas().limit(limits=1))
-        _holders += 1
+def _one_blas_thread() -> Iterator[None]:
+    limit = _on_a_passing_thread(lambda: _blas().limit(limits=1))
     try:
         yield
     finally:
-        with _lock:
-            _holders -= 1
-            if _holders == 0:
-                _on_a_passing_thread(_limit.restore_original_limits)
+        _on_a_passing_thread(limit.restore_original_limits)
+
+
+serial_blas = SharedSetting(_one_blas_thread).held
 
 
 def one_ahead(items: Iterator[Result]) -> Iterator[Result]:
@@ -68,6 +80,16 @@ def one_ahead(items: Iterator[Result]) -> Iterator[Result]:
         while found := coming.result():
             coming = pool.submit(list, islice(items, 1))
             yield found[0]
+
+
+def one_behind(work: Callable[..., object], items: Iterator[tuple]) -> None:
+    """Call `work(*item)` for each item on another thread, while this one makes the next item."""
+    with ThreadPoolExecutor(1) as pool:
+        done: Future = pool.submit(lambda: None)
+        for item in items:
+            done.result()
+            done = pool.submit(work, *item)
+        done.result()
 
 
 def map_blocks(work: Callable[[slice], Result], length: int, block: int, threads: int | None) -> list[Result]:

@@ -15,20 +15,26 @@ import numpy as np
 
 from factorize.ranks import ALONE, Ranks
 from factorize.sparse.absorption import without_absorbed
-from factorize.sparse.engine import Array, Engine, Moments
+from factorize.sparse.encoder_fitting import THRESHOLD_STATES, fit_encoder
+from factorize.sparse.engine import Array, Engine, Moments, on_host
 from factorize.sparse.learner import TOL, TRIAL_STATES, TURN, Learner, LearnerState, first_state, make_engine
-from factorize.sparse.refit_solver import CUT, THRESHOLD_STATES, RefitSolver, fit_encoder
-from factorize.sparse.sparse_engine import SparseEngine, moments_of
+from factorize.sparse.problem import Solver
+from factorize.sparse.refit_solver import CUT
+from factorize.sparse.sparse_engine import SparseEngine
 from factorize.sparse.threads import one_ahead
 from factorize.sparse.tiers import Phase
 
 _RISING = 0.6  # the share of a tier's steps in which its penalty rises
 _FEWEST_NONZEROS = 0.5
+_FROZEN_PENALTY = (
+    0.8  # of that with which the tier before was learned, so that its weaker activations are taken out too
+)
 _FINISH_PACE = 0.5
 _MOST_COUNTED = 32_768  # states, on which the factors' frequencies are compared
 
 # It takes a batch's number, its size, and the ranks that share it. It returns this rank's states and their weights.
-Draw = Callable[[int, int, Ranks], tuple[np.ndarray, np.ndarray]]
+# Both may be on the host or on the engine's device.
+Draw = Callable[[int, int, Ranks], tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class _Schedule:
 
 
 # A small tier has many cheap steps. Larger ones, and a low penalty at first, let it leave a poor start.
-_EARLIER_TIERS, _LAST_TIER = _Schedule((2.0, 3.0), 2 * TURN), _Schedule((3.2, 3.2), TURN)
+_EARLIER_TIERS, _LAST_TIER = _Schedule((2.0, 2.4), 2 * TURN), _Schedule((3.2, 3.2), TURN)
 
 
 @dataclass
@@ -76,16 +82,14 @@ class _TierLearner(Learner):
 
 
 class _Finisher(Learner):
-    """All atoms move a little, from the codes of a `RefitSolver`. None is replaced."""
+    """All atoms move a little, from refitted codes. None is replaced."""
 
-    def __init__(self, state: LearnerState, sparsity: float, ranks: Ranks, solver: Callable[[np.ndarray], RefitSolver]):
-        super().__init__(state, sparsity, SparseEngine(), ranks)
-        self._solver = solver
+    def __init__(self, state: LearnerState, sparsity: float, engine: Engine, ranks: Ranks, weights: np.ndarray) -> None:
+        super().__init__(state, sparsity, engine, ranks)
+        self._weights = weights
 
-    def _moments(self, states: np.ndarray, weights: np.ndarray) -> tuple[Moments, Array]:
-        residual = np.empty(states.shape, self._state.atoms.dtype)
-        codes = self._solver(self._state.atoms).solve(states, self.penalty, TOL, residual).codes
-        return moments_of(codes, residual, weights), residual
+    def solver(self) -> Solver:
+        return self._engine.refit_solver(self._state.atoms, self._weights, CUT)
 
     def _move_atoms(self, moments: Moments, count: float, pace: float) -> None:
         super()._move_atoms(moments, count, _FINISH_PACE * pace)
@@ -109,6 +113,7 @@ class TieredLearner:
     ) -> None:
         self._phases, self._sparsity, self._seed, self._ranks = phases, sparsity, seed, ranks
         self._solver, self._device, self._has_begun = solver, device, False
+        self._engine = make_engine(solver, device)
         if state is not None:
             self._enter(state)
 
@@ -131,9 +136,9 @@ class TieredLearner:
         return replace(self._state, learning=self._learner.snapshot())
 
     def so_far(self) -> tuple[np.ndarray, float]:
-        """Return the atoms that there are by now, and the least product with the residual at which one fires."""
+        """Return the atoms that there are by now, and the penalty of those that move."""
         atoms = np.concatenate([self._state.frozen, self._learner.snapshot().atoms])
-        return atoms, self._learner.penalty * (1 + CUT * self._is_finishing)
+        return atoms, self._learner.penalty
 
     def run(self, draw: Draw) -> Iterator[None]:
         """Take the steps that are left, and yield after each. A batch's number tells its phase and its step."""
@@ -144,35 +149,35 @@ class TieredLearner:
             steps = range(first + 1 + self._learner.step, first + 1 + phase.steps)
             for states, weights in one_ahead(draw(step, phase.batch_size, self._ranks) for step in steps):
                 if self._frozen:
-                    self._frozen.solve(states, self._state.frozen_penalty, TOL, left := np.empty_like(states))
-                self._learner.learn(left if self._frozen else states, phase.steps, weights)
+                    states = self._engine.residual(self._frozen, states, self._state.frozen_penalty, TOL)
+                self._learner.learn(states, phase.steps, weights)
                 yield
 
-    def _refit_solver(self, atoms: np.ndarray, weights: np.ndarray | None = None) -> RefitSolver:
-        return RefitSolver(atoms, weights, self._solver, self._device)
+    def _refit_solver(self, atoms: np.ndarray, weights: np.ndarray | None = None) -> Solver:
+        return self._engine.refit_solver(self._engine.to_device(atoms), weights, CUT)
 
     def _schedule(self, phase: Phase) -> _Schedule:
         return _LAST_TIER if phase.stop == self._phases[-1].stop else _EARLIER_TIERS
 
-    def _begin(self, number: int, draw: Callable[[int, Ranks], tuple[np.ndarray, np.ndarray]]) -> TieredState:
+    def _begin(self, number: int, draw: Callable[[int, Ranks], tuple[Array, Array]]) -> TieredState:
         """Return the state in which a phase starts. New atoms are residuals that the earlier tiers leave."""
         phase, random = self._phases[number], np.random.default_rng([self._seed, 0, number])
         if number == len(self._phases) - 1:
             count = int(np.clip(8 * phase.size, THRESHOLD_STATES, _MOST_COUNTED))
-            return self._begin_finish(random.permutation(draw(count, ALONE)[0]))
-        states = random.permutation(draw(phase.size + 2 * TRIAL_STATES, ALONE)[0])
-        frozen, threshold = self.so_far() if number else (states[:0].copy(), 1.0)
+            return self._begin_finish(random.permutation(on_host(draw(count, ALONE)[0])))
+        states = random.permutation(on_host(draw(phase.size + 2 * TRIAL_STATES, ALONE)[0]))
+        frozen, last_penalty = self.so_far() if number else (states[:0].copy(), 1.0)
         if number:
-            self._refit_solver(frozen).solve(states.copy(), threshold / (1 + CUT), TOL, residual=states)
+            self._refit_solver(frozen).solve(states.copy(), _FROZEN_PENALTY * last_penalty, TOL, residual=states)
         noise = float(np.sqrt(np.square(states).mean(dtype=np.float64))) or 1.0
         penalty = self._schedule(phase).deviations[0] * noise
         learning = first_state(states, random, phase.size, penalty, None, SparseEngine())
         learning.revived = self.revived if number else 0
-        return TieredState(number, learning, frozen, threshold / (1 + CUT), np.ones(phase.size, np.float32))
+        return TieredState(number, learning, frozen, _FROZEN_PENALTY * last_penalty, np.ones(phase.size, np.float32))
 
     def _begin_finish(self, states: np.ndarray) -> TieredState:
-        (atoms, threshold), sizes = self.so_far(), [phase.size for phase in self._phases[:-1]]
-        sample, start = states[:THRESHOLD_STATES], threshold / (1 + CUT)
+        (atoms, penalty), sizes = self.so_far(), [phase.size for phase in self._phases[:-1]]
+        sample, start = states[:THRESHOLD_STATES], _FROZEN_PENALTY * penalty
         found = fit_encoder("refit", atoms, sample, self._sparsity, start, self._solver, self._device, within=0.05)
         assert found.weights is not None
         fired = self._refit_solver(atoms, found.weights).solve(states, found.penalty, TOL).codes.getnnz(axis=0)
@@ -184,12 +189,12 @@ class TieredLearner:
     def _enter(self, state: TieredState) -> None:
         self._state, self._has_begun = state, True
         self._frozen = self._refit_solver(state.frozen) if len(state.frozen) else None
+        engine = self._engine
         if self._is_finishing:
-            solver = partial(self._refit_solver, weights=state.weights)
-            self._learner: Learner = _Finisher(state.learning, self._sparsity, self._ranks, solver)
+            self._learner: Learner = _Finisher(state.learning, self._sparsity, engine, self._ranks, state.weights)
             return
         phase, factors = self._phases[state.phase], self._phases[-1].stop
-        size, engine = phase.size, make_engine(factors, self._solver, self._device)
+        size = phase.size
         # A tier takes at most the whole sparsity, and at least a third of its even share.
         least = min(max(self._sparsity * size / factors / 3, _FEWEST_NONZEROS), self._sparsity, size / 4)
         self._learner = _TierLearner(state.learning, engine, self._ranks, least, self._sparsity, self._schedule(phase))

@@ -68,7 +68,7 @@ def plan_phases(sizes: list[int], steps: int, batch_size: int) -> list[Phase]:
     does not recur under another seed, neither does what is learned from its residual.
     """
     stops, factors = np.cumsum(sizes).tolist(), sum(sizes)
-    multiples = [*[2] * (len(sizes) - 2), 4, 1]
+    multiples = [*[1] * len(sizes), 2, 4, 1][-len(sizes) :]
     phases = [
         Phase(stop - size, stop, multiple * steps, min(batch_size, max(_SMALL_BATCH, batch_size * size // factors)))
         for size, stop, multiple in zip(sizes, stops, multiples, strict=True)

@@ -1,9 +1,11 @@
 """State shards: `state = states[layer, token] * 2 ** exponents[layer, token]`, in float16.
 
 Each state has its own power of two, so float16 neither overflows (T5 passes 65,504) nor loses small states.
-Rows are read with plain reads rather than a memory map, whose pages would count as the process's memory.
+A shard is mapped into memory only while rows are copied from it, because its pages count as the process's memory.
 """
 
+import mmap
+import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,12 +16,15 @@ from numba import njit
 
 from factorize.dictionary.normalization import Normalization
 from factorize.errors import FactorizeError
+from factorize.sparse.threads import map_blocks
 from factorize.store.arrays import bounds_of
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout, group, shard_name
 from factorize.store.text import MOST_ID
 
 LARGEST_EXPONENT = 14  # a stored state's largest coordinate is just under 2 ** this
+_SCATTERED = 16  # rows apart, at which reading ahead from the disk would mostly be wasted
+_THREADED_ROWS = 8192
 
 
 def bytes_per_token(layers: int, width: int) -> int:
@@ -32,6 +37,26 @@ class _Shard:
     offset: int  # of the states in the file
     exponents: np.ndarray  # (layers, tokens)
     ids: np.ndarray  # (tokens,)
+
+    def copy_rows(self, positions: np.ndarray, halves: np.ndarray, rows: np.ndarray) -> None:
+        """Copy the states at `positions`, which count through all layers, into those `rows` of `halves`."""
+        size = self.offset + self.exponents.size * halves[0].nbytes
+        with self.path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size < size:
+                raise FactorizeError(f"{self.path} has been cut short. `factorize verify` says how to rebuild it.")
+            mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)  # it is closed with its last reference
+        if np.ptp(positions) > _SCATTERED * len(positions) and hasattr(mmap, "MADV_RANDOM"):
+            mapped.madvise(mmap.MADV_RANDOM)
+        states = np.frombuffer(mapped, np.int16, offset=self.offset).reshape(-1, halves.shape[1])
+        _copy_rows(states, positions, halves.view(np.int16), rows)
+
+
+@njit(nogil=True, cache=True)
+def _copy_rows(source: Any, positions: Any, target: Any, rows: Any) -> None:
+    for number in range(len(rows)):
+        own, theirs = target[rows[number]], source[positions[number]]
+        for dimension in range(len(own)):
+            own[dimension] = theirs[dimension]
 
 
 @njit(nogil=True, cache=True)
@@ -93,24 +118,21 @@ class StateStore:
     def read(
         self, layer_indexes: np.ndarray | int, stored_tokens: np.ndarray, normalization: Normalization | None = None
     ) -> np.ndarray:
-        """Return each stored token's state at the layer of that index, raw or normalised. Neighbours take one read."""
+        """Return each stored token's state at the layer of that index, raw or normalised."""
         layer_indexes = np.broadcast_to(layer_indexes, stored_tokens.shape)
-        halves, exponents = (
-            np.empty((len(stored_tokens), self.width), np.float16),
-            np.empty(len(stored_tokens), np.int8),
-        )
-        size, buffer = 2 * self.width, halves.ravel().view(np.uint8).data
-        for number, rows in group(np.searchsorted(self._shard_bounds, stored_tokens, "right") - 1):
-            shard, local = self._shard(number), stored_tokens[rows] - self._shard_bounds[number]
-            exponents[rows] = shard.exponents[layer_indexes[rows], local]
-            positions = layer_indexes[rows].astype(np.int64) * len(shard.ids) + local
-            firsts = np.flatnonzero(np.r_[True, (np.diff(positions) != 1) | (np.diff(rows) != 1)])
-            runs = np.stack([positions[firsts], rows[firsts], np.diff(firsts, append=len(rows))], 1) * size
-            with shard.path.open("rb", buffering=0) as stream:
-                for position, start, length in runs.tolist():
-                    stream.seek(shard.offset + position)
-                    if stream.readinto(buffer[start : start + length]) != length:
-                        raise FactorizeError(
-                            f"{shard.path} has been cut short. `factorize verify` says how to rebuild it."
-                        )
-        return unpack(halves, exponents, normalization, layer_indexes)
+        return unpack(*self.read_packed(layer_indexes, stored_tokens), normalization, layer_indexes)
+
+    def read_packed(self, layer_indexes: np.ndarray, stored_tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return those states as they are stored, with their exponents. Several threads read, a shard each."""
+        halves, exponents = np.empty((len(stored_tokens), self.width), "<f2"), np.empty(len(stored_tokens), np.int8)
+        numbers = np.searchsorted(self._shard_bounds, stored_tokens, "right") - 1
+        groups = [(self._shard(number), rows, self._shard_bounds[number]) for number, rows in group(numbers)]
+
+        def read_shards(some: slice) -> None:
+            for shard, rows, first in groups[some]:
+                places = layer_indexes[rows], stored_tokens[rows] - first
+                exponents[rows] = shard.exponents[places]
+                shard.copy_rows(np.ravel_multi_index(places, shard.exponents.shape), halves, rows)
+
+        map_blocks(read_shards, len(groups), 1, None if len(stored_tokens) > _THREADED_ROWS else 1)
+        return halves, exponents

@@ -1,0 +1,76 @@
+"""Today's code beside an earlier commit's, each in processes of its own and in turn."""
+
+import shutil
+import subprocess
+import sys
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import factorize
+from benchmarks.timing import alternate, run_command, spread
+
+ROOT = Path(__file__).parent.parent
+
+# It uses only what every release has. It prints the states coded in a second, and the worst violation.
+_CODING = """
+import sys, time, numpy as np, factorize
+fixture, solver, count = np.load(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+states, atoms, penalty = fixture["states"].astype(np.float32), fixture["atoms"], float(fixture["penalty"])
+states = states[np.arange(count) * max(1, len(states) // count) % len(states)]
+factorize.sparse_encode(states[:8], atoms[:64] if len(atoms) < 10_000 else atoms, penalty, solver)  # compiles
+started = time.perf_counter()
+found = factorize.sparse_encode(states, atoms, penalty, solver)
+print(count / (time.perf_counter() - started), found.violation.max())
+"""
+
+
+def _sources(options: Namespace) -> dict[str, Path]:
+    """Return the folder that holds each version's package."""
+    earlier = Path(options.work, f"source-{options.release}").resolve()
+    if not (earlier / "factorize").exists():
+        earlier.mkdir(parents=True, exist_ok=True)
+        archive = subprocess.run(["git", "archive", options.release], cwd=ROOT, check=True, stdout=subprocess.PIPE)
+        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=earlier, check=True)
+    return {"today": ROOT, options.release: earlier}
+
+
+def coding(options: Namespace) -> None:
+    """Each solver on `--states` states of a fixture, which are repeated if it has fewer."""
+    fixture = Path(options.input).resolve()
+
+    def rate(source: Path, solver: str) -> float:
+        command = [sys.executable, "-c", _CODING, str(fixture), solver, str(options.states)]
+        printed = subprocess.run(command, cwd=source, check=True, stdout=subprocess.PIPE).stdout
+        per_second, worst = map(float, printed.split())
+        if worst > 1e-2:
+            raise SystemExit("Some codes missed the tolerance, so these times do not count.")
+        return per_second
+
+    print(f"\n{options.states:,} states on {len(np.load(fixture)['atoms']):,} atoms, a second")
+    for solver in options.solvers:
+        rivals = {name: partial(rate, source, solver) for name, source in _sources(options).items()}
+        ours, theirs = alternate(rivals, options.rounds).values()
+        print(f"{solver}: today {spread(ours)}; {options.release} {spread(theirs)}; ratio {spread(ours / theirs)}")
+
+
+def runs(options: Namespace) -> None:
+    """The whole run, with the earlier commit, with today's code, and with today's best recipe."""
+    sources, corpus = _sources(options), Path(options.input).resolve()
+
+    def seconds(name: str, source: Path, preset: str) -> float:
+        if (path := Path(options.work, f"timed-{name}").resolve()).exists():
+            shutil.rmtree(path)
+        flags = ["--preset", preset, "--max-tokens", options.tokens, "--device", options.device, *options.flags.split()]
+        cost = run_command("run", corpus, "--out", path, *flags, source=source)
+        info = factorize.open_run(path).info()
+        stages = ", ".join(f"{stage} {figures['seconds']:.0f}" for stage, figures in info.stages.items())
+        fit = "{l0:.1f} non-zeros, unexplained {fvu:.4f}".format(**info.held_out)
+        print(f"{name}: {cost.seconds:.0f} s ({stages}); {cost.peak_bytes / 1e9:.1f} GB; {fit}")
+        return cost.seconds
+
+    rivals = {name: partial(seconds, name, source, options.preset) for name, source in sources.items()}
+    ours, theirs, best = alternate({**rivals, "best": partial(seconds, "best", ROOT, "best")}, options.rounds).values()
+    print(f"today over {options.release}: {spread(ours / theirs)}; best over today: {spread(best / ours)}")
