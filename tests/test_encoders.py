@@ -91,7 +91,7 @@ def test_a_run_with_another_encoder_has_a_later_format_and_keeps_it(third, run, 
 
 @pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
 def test_every_question_uses_the_runs_solver(make_run, corpus, tmp_path, monkeypatch):
-    run, calls, iterate = make_run(solver="fista", max_tokens=2000, layers="1,3"), Counter(), FistaSolver.iterate
+    run, calls, code_batch = make_run(solver="fista", max_tokens=2000, layers="1,3"), Counter(), FistaSolver.code_batch
     monkeypatch.setattr(ActiveSetSolver, "solve", None)
     questions = {
         "inspect": lambda: run.inspect(TEXT),
@@ -103,7 +103,9 @@ def test_every_question_uses_the_runs_solver(make_run, corpus, tmp_path, monkeyp
         "module": lambda: run.module(1)(torch.ones(32)),
     }
     for name, ask in questions.items():
-        monkeypatch.setattr(FistaSolver, "iterate", lambda *given, name=name: calls.update([name]) or iterate(*given))
+        monkeypatch.setattr(
+            FistaSolver, "code_batch", lambda *given, name=name: calls.update([name]) or code_batch(*given)
+        )
         ask()
     assert set(calls) == set(questions)
 

@@ -9,46 +9,70 @@ from scipy.sparse import csr_matrix
 
 import factorize
 from factorize import FactorizeError
+from factorize.sparse import fista, pruning
+from factorize.sparse.encoder_fitting import make_refit_solver
 from factorize.sparse.learner import unit_rows
 from factorize.sparse.refit import refit
-from factorize.sparse.refit_solver import RefitSolver
 
 TEXT = "The king left the old city."
 
 
 def by_definition(states, atoms, penalties, cut):
-    """The lasso by SciPy's NNLS on its dual form, the cut, and NNLS again. Also each code's distance from the cut."""
+    """The lasso by SciPy's NNLS on its dual form, then least squares and the cut in turn.
+
+    Also return each code's distance from a choice that could go either way.
+    """
     codes, margins = np.zeros((len(states), len(atoms))), []
     for code, state in zip(codes, states.astype(float), strict=True):
         system = np.vstack([-atoms.T, atoms @ state - penalties])
         scaled = nnls(system, np.append(np.zeros(len(state)), 1.0), maxiter=10_000)[0]
         lasso = scaled / (1 - system[-1] @ scaled)
-        margins.append(np.abs(lasso - cut * penalties).min())
-        if (kept := lasso > cut * penalties).any():
-            code[kept] = nnls(atoms[kept].T, state)[0]
+        kept, fitted = lasso > 1e-10, None
+        margin = np.where(kept, lasso, penalties - atoms @ (state - lasso @ atoms)).min()
+        while not np.array_equal(kept, fitted):
+            fitted, code[:] = kept, 0
+            code[fitted] = np.linalg.lstsq(atoms[fitted].T, state)[0]
+            kept, margin = code > cut * penalties, min(margin, np.abs(code - cut * penalties).min())
+        margins.append(margin)
     return codes, np.array(margins)
 
 
-@given(strategies.integers(0, 10**6), strategies.integers(1, 20), strategies.booleans())
-def test_refitting_reaches_the_least_error_also_on_a_singular_support(seed, size, with_gram):
+@given(strategies.integers(0, 10**6), strategies.integers(1, 20))
+def test_refitting_reaches_the_least_error_also_on_a_singular_support(seed, size):
     random = np.random.default_rng(seed)
     atoms, states = unit_rows(random.standard_normal((size, 12))), random.standard_normal((3, 12))
     atoms[-1] = atoms[0]
-    fitted = refit(states, atoms, csr_matrix(random.random((3, size))), gram=atoms @ atoms.T if with_gram else None)
+    fitted = refit(states, atoms, csr_matrix(random.random((3, size))))
     errors = np.square(states - fitted @ atoms).sum(axis=1)
     assert (fitted.data > 0).all() and errors == pytest.approx([nnls(atoms.T, s)[1] ** 2 for s in states], abs=1e-4)
 
 
 @pytest.mark.parametrize("solver", ["active-set", "fista"])
-def test_codes_follow_the_definition_with_a_penalty_for_each_factor(solver):
+@pytest.mark.parametrize("table_factors", [0, 60])
+def test_codes_follow_the_definition_with_a_penalty_for_each_factor(solver, table_factors, monkeypatch):
+    for module in (fista, pruning):
+        monkeypatch.setattr(module, "_MOST_TABLE_FACTORS", table_factors)
     random = np.random.default_rng(0)
     atoms, weights = unit_rows(random.standard_normal((60, 24))), random.uniform(0.3, 1.5, 60)
     states, residual = random.standard_normal((80, 24)), np.empty((80, 24))
-    found = RefitSolver(atoms, weights, solver, "cpu").solve(states, 0.6, 1e-8, residual)
-    expected, _ = by_definition(states, atoms, 0.6 * weights, 0.5)
+    found = make_refit_solver(atoms, weights, solver, "cpu", 0.9).solve(states, 0.6, 1e-8, residual)
+    expected, _ = by_definition(states, atoms, 0.6 * weights, 0.9)
     assert found.violation.max() <= 1e-8 and 3 < np.count_nonzero(expected) / 80 < 15
     np.testing.assert_allclose(found.codes.toarray(), expected, atol=1e-7)
     np.testing.assert_allclose(residual, states - expected @ atoms, atol=1e-7)
+
+
+@pytest.mark.parametrize("solver", ["active-set", "fista"])
+@given(strategies.integers(1, 150), strategies.integers(1, 70), strategies.sampled_from([0.01, 0.3, 9.0]))
+def test_a_refitted_code_is_a_least_squares_fit_over_its_floor_also_with_repeated_atoms(
+    solver, factors, width, penalty
+):
+    random = np.random.default_rng(factors)
+    atoms, states = (random.standard_normal((rows, width), np.float32) for rows in (factors, 4))
+    atoms, residual = unit_rows(atoms[np.arange(factors) % max(1, factors - 2)]), np.empty_like(states)
+    codes = make_refit_solver(atoms, None, solver, "cpu", 0.7).solve(states, penalty, 1e-2, residual).codes
+    np.testing.assert_allclose(residual, states - codes @ atoms, atol=1e-3)
+    assert (codes.data > 0.69 * penalty).all() and np.abs((residual @ atoms.T)[codes.nonzero()]).max(initial=0) < 5e-3
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +94,7 @@ def test_an_export_holds_all_that_gives_the_codes_and_every_path_gives_them(refi
     normalized = (states - stored["mean"][2]) / stored["scale"][2]
     penalties = stored["penalty"] * stored["encoder_penalty_weights"]
     expected, margins = by_definition(normalized, stored["atoms"].astype(float), penalties, stored["encoder_cut"])
-    clear, module = margins > 0.02, refitted.module(2)  # an activation at the cut may fall on either side of it
+    clear, module = margins > 0.005, refitted.module(2)  # an activation at the cut may fall on either side of it
     assert clear.mean() > 0.6 and np.ptp(penalties) > 0.2 * stored["penalty"]
     np.testing.assert_allclose(refitted.codes(2)[:150].toarray()[clear], expected[clear], atol=1e-3)
     np.testing.assert_allclose(module.encode(torch.tensor(states))[clear], expected[clear], atol=1e-3)

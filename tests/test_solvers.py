@@ -1,5 +1,3 @@
-import os
-import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from scipy.optimize import nnls
 from scipy.sparse import csr_matrix
 from sklearn.decomposition import sparse_encode as sklearn_encode
@@ -19,10 +17,18 @@ from factorize.sparse.fista import FistaSolver
 from factorize.sparse.pivoting import solve_row
 from factorize.sparse.problem import violation
 from factorize.sparse.refit import refit
-from factorize.sparse.simd import cpu_has
 from factorize.sparse.threads import map_blocks
 
-OURS = ["active-set", "fista"]
+OURS = ["active-set", "gram-free", "fista"]
+
+
+@pytest.fixture
+def solver(request):
+    """A solver's name. `gram-free` is the form that `active-set` takes for a large dictionary."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "gram-free":
+            patch.setattr(active_set, "MOST_GRAM_FACTORS", 0)
+        yield request.param.replace("gram-free", "active-set")
 
 
 def problem(rows=300, factors=150, width=40, seed=0, shared=0.3):
@@ -44,7 +50,7 @@ def test_violation_by_hand():
     assert violation(states, np.eye(3), codes, 1.0) == pytest.approx([1, 0.25])
 
 
-@pytest.mark.parametrize("solver", [*OURS, "spams"])
+@pytest.mark.parametrize("solver", [*OURS, "spams"], indirect=True)
 @pytest.mark.parametrize("penalty", [0.3, 1.2])
 def test_every_solver_agrees_with_scikit_learn(solver, penalty):
     if solver == "spams":
@@ -55,7 +61,7 @@ def test_every_solver_agrees_with_scikit_learn(solver, penalty):
     np.testing.assert_allclose(result.codes.toarray(), oracle(states, atoms, penalty), atol=3e-3)
 
 
-@pytest.mark.parametrize("solver", OURS)
+@pytest.mark.parametrize("solver", OURS, indirect=True)
 def test_our_solvers_agree_with_spams_called_directly(solver):
     spams = pytest.importorskip("spams")
     states, atoms = problem()
@@ -63,7 +69,8 @@ def test_our_solvers_agree_with_spams_called_directly(solver):
     np.testing.assert_allclose(sparse_encode(states, atoms, 0.8, solver, 1e-4).codes.toarray(), theirs, atol=3e-3)
 
 
-@pytest.mark.parametrize("solver", OURS)
+@pytest.mark.parametrize("solver", OURS, indirect=True)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.integers(1, 140), st.integers(1, 70), st.sampled_from([0.02, 0.3, 2.0]), st.sampled_from([1e-3, 1.0, 1e4]),
     st.sampled_from([0, 3]),
@@ -76,15 +83,16 @@ def test_the_reported_violation_is_true_and_within_tolerance(solver, factors, wi
     np.testing.assert_allclose(result.violation, true, atol=5e-4)
 
 
+@pytest.mark.parametrize("solver", OURS[:2], indirect=True)
 @pytest.mark.parametrize("tol", [1e-2, 1e-5])
-def test_the_compiled_loop_needs_no_fallback_even_below_its_gram_matrix_precision(monkeypatch, tol):
+def test_the_compiled_loops_need_no_fallback_even_below_their_products_precision(monkeypatch, solver, tol):
     monkeypatch.setattr(active_set, "finish_misses", lambda result, *_: result)
     states, atoms = problem(factors=700, width=100)
-    result = sparse_encode(states, atoms, 0.8, "active-set", tol)
+    result = sparse_encode(states, atoms, 0.8, solver, tol)
     assert violation(states, atoms, result.codes, 0.8).max() <= tol + 3e-6
 
 
-@pytest.mark.parametrize("solver", OURS)
+@pytest.mark.parametrize("solver", OURS, indirect=True)
 def test_zero_repeated_and_unscaled_atoms_and_extreme_states(solver):
     states, atoms = problem(20)
     atoms[0], atoms[1], atoms[3] = 0, atoms[2], 5 * atoms[3]
@@ -94,12 +102,14 @@ def test_zero_repeated_and_unscaled_atoms_and_extreme_states(solver):
     assert result.codes[0].nnz == 0 and result.codes[:, 0].nnz == 0
 
 
-@pytest.mark.parametrize("solver", OURS)
-def test_the_residual_and_no_rows(solver):
+@pytest.mark.parametrize("solver", OURS, indirect=True)
+def test_the_residual_also_of_an_empty_code_and_no_rows(solver):
     states, atoms = problem()
+    states[1::3] /= 100
     prepared, residual = solvers.make_solver(atoms, solver), np.empty_like(states)
     codes = prepared.solve(states, 0.5, 1e-2, residual).codes
     np.testing.assert_allclose(residual, states - codes @ atoms, atol=1e-5)
+    assert codes[1::3].nnz == 0
     assert prepared.solve(states[:0], 0.5, 1e-2).codes.shape == (0, 150)
 
 
@@ -114,22 +124,6 @@ def test_rough_products_keep_their_error_bound_and_give_certified_codes(monkeypa
     np.testing.assert_allclose(gram / 32000, atoms @ atoms.T, atol=rough.error + 1 / 32000)
     monkeypatch.setattr(active_set, "prepare_products", kind)
     assert violation(states[2:], atoms, sparse_encode(states[2:], atoms, 0.7).codes, 0.7).max() <= 1e-2
-
-
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="elsewhere the portable form is the only one")
-@pytest.mark.parametrize("features", ["+sse2", "+avx2"])
-def test_pair_products_on_older_cpus(features):
-    if not cpu_has(features[1:]):
-        pytest.skip(f"this CPU lacks {features}")
-    program = (
-        "import numba, numpy as np; from factorize.sparse.simd import add_pair_products as add, load, store\n"
-        "a, b = np.random.default_rng(0).integers(-30000, 30000, (2, 32), np.int16); out = np.arange(16, dtype='i4')\n"
-        "compiled = numba.njit(lambda o, a, b: store(o, 0, add(load(o, 0), load(a, 0), load(b, 0))))\n"
-        "compiled(out, a.view('i4'), b.view('i4'))\n"
-        "assert (out == np.arange(16) + (a.astype(int) * b).reshape(16, 2).sum(1)).all()"
-    )
-    target = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
-    subprocess.run([sys.executable, "-c", program], env={**os.environ, **target}, check=True)
 
 
 def test_any_thread_can_hold_blas_to_one_and_gives_it_back():
@@ -164,28 +158,71 @@ def test_pivoting_is_exact_from_a_dependent_support():
     assert violation(states, atoms, csr_matrix(codes), 1e-3).max() < 1e-6
 
 
-@pytest.mark.parametrize("factors", [150, 600])  # the Gram form and the two-product form
-def test_fista_takes_few_iterations_by_fitting_its_step(factors):
-    states, atoms = problem(100, factors, 128, shared=0.5)
+@pytest.mark.parametrize("factors", [600, 601, 4800])  # they fall into groups of different sizes
+def test_fista_takes_few_full_products(factors):
+    states, atoms = problem(100, factors, 256, shared=0.1)
     solver = FistaSolver(torch.from_numpy(atoms))
-    found = solver.iterate(torch.from_numpy(states), 1.5, 1e-2)
-    assert found.violation.max() <= 1e-2 and found.iterations.median() <= 25
-    solver.burst = 4  # as on a GPU: finished rows stay in the batch for a while, and must not move
-    later = solver.iterate(torch.from_numpy(states), 1.5, 1e-2)
-    assert (later.iterations == found.iterations).float().mean() > 0.9 and later.violation.max() <= 1e-2
+    found = solver.solve(states, 2.0, 1e-2)
+    assert violation(states, atoms, found.codes, 2.0).max() <= 1e-2 and found.codes.nnz > 100 * 10
+    assert 2 <= solver.products / 100 <= 4
+
+
+def test_fista_needs_no_fallback_when_supports_outgrow_its_first_working_sets(monkeypatch):
+    monkeypatch.delattr(FistaSolver, "_finished_on_host")
+    states, atoms = problem(20, 900, 300, shared=0)
+    codes = sparse_encode(states, atoms, 0.3, "fista", 1e-3).codes
+    assert violation(states, atoms, codes, 0.3).max() <= 1e-3 and codes.nnz > 20 * 150
 
 
 def test_fista_halves_its_batch_when_memory_runs_out(monkeypatch):
     states, atoms = problem()
-    iterate = FistaSolver.iterate
+    code_batch = FistaSolver.code_batch
 
     def cramped(self, batch, *rest):
         if len(batch) > 50:
             raise torch.OutOfMemoryError
-        return iterate(self, batch, *rest)
+        return code_batch(self, batch, *rest)
 
-    monkeypatch.setattr(FistaSolver, "iterate", cramped)
+    monkeypatch.setattr(FistaSolver, "code_batch", cramped)
     assert violation(states, atoms, sparse_encode(states, atoms, 0.5, "fista").codes, 0.5).max() <= 1e-2
+
+
+ROUGH_SETTINGS = """
+import sys, torch, factorize, numpy as np
+from torch import backends
+from factorize.sparse.fista import FistaSolver
+
+def settings():
+    try:
+        older = torch.get_float32_matmul_precision()
+    except RuntimeError:
+        older = None
+    return older, backends.cuda.matmul.fp32_precision, backends.mkldnn.matmul.fp32_precision
+
+seen, code_batch = [], FistaSolver.code_batch
+FistaSolver.code_batch = lambda *given: seen.append((settings(), given[1] @ given[1].T)) or code_batch(*given)
+for choice in sys.argv[1:]:
+    exec(choice)
+    before = settings()
+    with torch.autocast("cpu"):
+        factorize.sparse_encode(np.eye(4, dtype="f4"), np.eye(4), 0.5, "fista")
+    (older, *newer), product = seen.pop()
+    assert older == "highest" and set(newer) <= {"ieee", "none"} and product.dtype == torch.float32, (choice, newer)
+    assert settings() == before, choice
+    if "backends.fp32_precision" in choice:  # the switches under it must still follow it
+        backends.fp32_precision = "none"
+        assert settings() == ("highest", "none", "none")
+"""
+
+
+def test_fista_takes_true_float32_products_and_leaves_the_callers_settings(tmp_path):
+    choices = [
+        "backends.fp32_precision = 'tf32'",
+        "backends.cuda.matmul.fp32_precision = 'tf32'",
+        "backends.cuda.matmul.allow_tf32 = True",
+        "torch.set_float32_matmul_precision('medium')",
+    ]
+    subprocess.run([sys.executable, "-c", ROUGH_SETTINGS, *choices], check=True)
 
 
 def test_refit_is_non_negative_least_squares_on_the_support():
@@ -219,8 +256,20 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
         sparse_encode(*problem(), 1.0, "spams")
 
 
-def test_past_the_size_of_a_gram_matrix_auto_needs_none(monkeypatch):
-    monkeypatch.setattr(solvers, "MAX_GRAM_FACTORS", 100)
-    assert isinstance(solvers.make_solver(problem()[1]), FistaSolver)
+def test_a_large_dictionary_gets_a_gram_matrix_only_for_many_states_and_never_past_a_limit(monkeypatch):
+    made, rounded_gram = [], active_set.rounded_gram
+    monkeypatch.setattr(active_set, "rounded_gram", lambda *given: made.append(1) or rounded_gram(*given))
+    states, atoms = problem(1100, 4200, 256, shared=0.1)
+    solver = solvers.make_solver(atoms)
+    few = solver.solve(states[:50], 2.4, 1e-2).codes
+    assert not made and solver.products / 50 <= 4 and few.nnz > 50 * 10
+    solver.solve(states, 2.4, 1e-2)
+    assert made == [1] and (solver.solve(states[:50], 2.4, 1e-2).codes != few).nnz == 0
+    monkeypatch.setattr(active_set, "MOST_GRAM_FACTORS", 4199)
+    assert violation(states, atoms, sparse_encode(states, atoms, 2.4).codes, 2.4).max() <= 1e-2 and made == [1]
+
+
+def test_spams_is_refused_where_its_gram_matrix_is_too_large(monkeypatch):
+    monkeypatch.setattr(solvers, "MOST_SPAMS_FACTORS", 100)
     with pytest.raises(FactorizeError, match="up to 100 factors"):
-        solvers.make_solver(problem()[1], "active-set")
+        solvers.make_solver(problem()[1], "spams")

@@ -8,7 +8,6 @@ lists' windows at the end.
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -62,7 +61,7 @@ def _code_shards(writer: Writer, layout: Layout, settings: Settings, job: Job) -
                 shard = keep_windows(shard, layout.lengths[layout.windows_of(number)], entered)
             writer.put(names[number], shard.arrays(folder.layers))
 
-    groups = in_groups(job.ranks.portion(waiting), sizes, coder.group_tokens, partial(coder.encode, advance=advance))
+    groups = in_groups(job.ranks.portion(waiting), sizes, coder.group_tokens, lambda some: coder.encode(some, advance))
     one_behind(keep, groups)
     writer.meet()
     listing.merge(job.ranks)

@@ -20,19 +20,18 @@ from factorize.errors import FactorizeError
 from factorize.pipeline.checkpoint import CHECKPOINT, read_curve, read_state, read_tiered_state, write_checkpoint
 from factorize.pipeline.held_out import check_held_out, curve_point, held_out_fit
 from factorize.pipeline.job import Job
-from factorize.pipeline.on_device import DeviceNormalization
-from factorize.pipeline.sampling import TrainingTokens, fit_normalization, read_layers, read_ordinary
+from factorize.pipeline.sampling import Batches, TrainingTokens, fit_normalization, read_layers
 from factorize.pipeline.settings import asked_of, freeze, train_settings
 from factorize.pipeline.settling import settled, with_hierarchy
 from factorize.pipeline.untrained import Finish, adopt_atoms, copy_dictionary
 from factorize.progress import Progress
-from factorize.ranks import ALONE, Ranks
+from factorize.ranks import ALONE
 from factorize.sparse.defaults import default_sparsity
 from factorize.sparse.encoder_fitting import Thresholds
-from factorize.sparse.engine import Array, Engine, on_host
+from factorize.sparse.engine import Engine, on_host
 from factorize.sparse.learner import TRIAL_STATES, Learner, LearnerState, first_state, make_engine
 from factorize.sparse.solvers import takes_fista
-from factorize.sparse.threads import one_ahead, serial_blas
+from factorize.sparse.threads import serial_blas
 from factorize.sparse.tiered_learner import TieredLearner
 from factorize.sparse.tiers import plan_phases, share_done
 from factorize.store.dictionary import DICTIONARY
@@ -92,8 +91,8 @@ class _Training(ABC):
         self._normalization = job.ranks.lead(
             lambda: fit_normalization(store, self._tokens.sample, layers, settings.normalize)
         )
-        is_on_gpu = job.model.device != "cpu" and takes_fista(settings.solver, job.model.device)
-        self._on_device = DeviceNormalization(self._normalization, job.model.device) if is_on_gpu else None
+        device = job.model.device if takes_fista(settings.solver, job.model.device) else "cpu"
+        self._batches = Batches(store, self._tokens, self._normalization, settings.seed, device)
         self._resumes = job.ranks.lead(lambda: writer.has(CHECKPOINT))
         self._curve: list[CurvePoint] = job.ranks.lead(lambda: read_curve(writer.folder) if self._resumes else [])
 
@@ -112,22 +111,6 @@ class _Training(ABC):
     @abstractmethod
     def _progress(self, step: int, message: str) -> Progress:
         """Return the report that follows a step."""
-
-    def _draw(self, step: int, count: int, ranks: Ranks) -> tuple[Array, Array]:
-        """This rank's part of a step's batch, and the weights that undo the draw's bias."""
-        random = np.random.default_rng([self._settings.seed, step])
-        stored_tokens, chances = self._tokens.draw(random, count)
-        layer_indexes, mine = (
-            random.integers(len(self._normalization.mean), size=count),
-            slice(ranks.rank, None, ranks.size),
-        )
-        rows, weights = (layer_indexes[mine], stored_tokens[mine]), 1 / chances[mine]
-        if not (device := self._on_device):
-            states, kept = read_ordinary(self._store, self._normalization, *rows)
-            return states, weights[kept]
-        normalized, outliers = device.apply(device.unpack(*self._store.read_packed(*rows)), rows[0])
-        ordinary = (~outliers).nonzero()[:, 0]
-        return normalized[ordinary], device.upload(weights)[ordinary]
 
     def run(self) -> None:
         learner, job, marks = self._learner, self._job, self._marks()
@@ -178,14 +161,14 @@ class _FlatTraining(_Training):
 
     def _begin(self, engine: Engine) -> LearnerState:
         settings, random = self._settings, np.random.default_rng(self._settings.seed)
-        states = on_host(self._draw(0, settings.factors + 2 * TRIAL_STATES, ALONE)[0])
+        [(states, _)] = self._batches(range(1), settings.factors + 2 * TRIAL_STATES, ALONE)
         return first_state(
-            random.permutation(states), random, settings.factors, settings.penalty, settings.sparsity, engine
+            random.permutation(on_host(states)), random, settings.factors, settings.penalty, settings.sparsity, engine
         )
 
     def _take_steps(self) -> Iterator[None]:
-        steps, batch_size = range(self._learner.step, self._steps), self._settings.batch_size or 0
-        for states, weights in one_ahead(self._draw(step + 1, batch_size, self._job.ranks) for step in steps):
+        steps, batch_size = range(self._learner.step + 1, self._steps + 1), self._settings.batch_size or 0
+        for states, weights in self._batches(steps, batch_size, self._job.ranks):
             self._learner.learn(states, self._steps, weights)
             yield
 
@@ -214,7 +197,7 @@ class _TieredTraining(_Training):
         )
 
     def _take_steps(self) -> Iterator[None]:
-        return self._learner.run(self._draw)
+        return self._learner.run(self._batches)
 
     def _so_far(self) -> tuple[np.ndarray, float]:
         return self._learner.so_far()

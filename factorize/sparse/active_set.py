@@ -22,9 +22,9 @@ _STATES_A_FACTOR = 0.25
 _MAX_ROUNDS = 100
 
 
-def _block_rows(states: int) -> int:
-    """Large blocks read the atoms less often; a small job needs small ones to keep the threads busy."""
-    return 192 if states >= 1500 else 96
+def _block_rows(states: int, factors: int) -> int:
+    """Large blocks read the atoms less often, and take fewer calls. A small job needs small ones for its threads."""
+    return 258 if factors <= 512 else 192 if states >= 1500 else 96
 
 
 class ActiveSetSolver:
@@ -61,7 +61,7 @@ class ActiveSetSolver:
                 residual[rows] = block[:, :width]
             return found
 
-        blocks = map_blocks(solve_rows, len(states), _block_rows(len(states)), self._threads) or [
+        blocks = map_blocks(solve_rows, len(states), _block_rows(len(states), factors), self._threads) or [
             solve_rows(slice(0, 0))
         ]
         counts, indices, activations, violation = (np.concatenate(part) for part in zip(*blocks, strict=True))

@@ -173,7 +173,8 @@ def _solve(tables: Any, work: Any, state: Any, penalty: float, tol: float) -> tu
     reach = np.sqrt(dot(state, state, 0))  # no correlation is larger
     # For each unit of activation: the error of a Gram entry, of its rounding, and of rounding the activations.
     drift = tables.error + (1 + STREAMS) / LENGTH
-    size, count, total, settled = 0, 0, 0.0, True
+    size, settled = 0, True
+    count, total = _list_support(work, size)
     for _ in range(_MAX_ROUNDS):
         violators = count_above(work.outside, aim * tables.least_share)
         if violators == 0 and settled:

@@ -1,6 +1,7 @@
 """The learner on arrays, as a scikit-learn transformer."""
 
 import pickle
+from collections.abc import Iterator
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, Self
@@ -23,6 +24,7 @@ from factorize.sparse.learner import TRIAL_STATES, Learner, first_state, make_en
 from factorize.sparse.outliers import ordinary_mask, row_norms
 from factorize.sparse.problem import checked_codes
 from factorize.sparse.solvers import from_any_library, sparse_encode
+from factorize.sparse.threads import serial_blas
 from factorize.sparse.tiered_learner import TieredLearner
 from factorize.sparse.tiers import Phase, plan_phases, tier_sizes
 
@@ -335,14 +337,16 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     ) -> None:
         shape, seed = (phases[-1].stop, states.shape[1]), int(random.integers(2**31))
 
-        def draw(number: int, count: int, _: object) -> tuple[np.ndarray, np.ndarray]:
-            rows = np.random.default_rng([seed, number]).choice(training, min(count, len(training)), replace=False)
-            return states[rows].astype(np.float32, copy=False), np.ones(len(rows))
+        def draw(numbers: range, count: int, _: object) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for number in numbers:
+                rows = np.random.default_rng([seed, number]).choice(training, min(count, len(training)), replace=False)
+                yield states[rows].astype(np.float32, copy=False), np.ones(len(rows))
 
         sparsity = self._sparsity(*shape) or default_sparsity(*shape)
         learner = TieredLearner(phases, sparsity, seed, self.solver, choose_device(self.device))
-        for _ in learner.run(draw):
-            pass
+        with serial_blas():
+            for _ in learner.run(draw):
+                pass
         self._learner = None
         self.components_, self.alpha_ = learner.so_far()
         self.n_steps_, self._n_features_out = learner.step, len(self.components_)

@@ -137,5 +137,5 @@ class Pruner:
             if residual is not None:
                 residual[rows] = block[:, : states.shape[1]]
 
-        map_blocks(prune_rows, len(states), 128, None)
+        map_blocks(prune_rows, len(states), 256, None)
         codes.eliminate_zeros()

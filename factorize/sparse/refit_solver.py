@@ -11,7 +11,7 @@ from factorize.sparse.problem import SparseCodes
 from factorize.sparse.pruning import Pruner
 from factorize.sparse.solvers import make_solver
 
-CUT = 0.9
+CUT = 0.8
 
 
 class RefitSolver:

@@ -59,9 +59,8 @@ def dot(vector: Any, matrix: Any, row: int) -> Any:
 
 @helper
 def dots(out: Any, vector: Any, atoms: Any, factors: Any, count: int) -> None:
-    """Write the products of `vector` with the first `count` of `factors`."""
+    """Write the products of `vector` with the first `count` of `factors`, and up to three more."""
     length = len(vector)
-    fill_up(factors, out, count)
     for first in range(0, count, 4):
         rows = eight(factors, first, length)
         a = b = c = d = repeat(vector.dtype.type(0))

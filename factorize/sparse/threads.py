@@ -7,8 +7,9 @@ one thread, so that a result does not depend on the number of threads.
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from itertools import islice
@@ -19,6 +20,8 @@ from threadpoolctl import ThreadpoolController
 from factorize.signals import interruptible
 
 Result = TypeVar("Result")
+
+_MOST_THREADS = 1024
 
 
 def default_threads() -> int:
@@ -92,12 +95,37 @@ def one_behind(work: Callable[..., object], items: Iterator[tuple]) -> None:
         done.result()
 
 
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Threads start as they are needed, and stay: a step of learning would spend a tenth of its time on new ones.
+
+    A forked process has none of its parent's threads, and so gets a pool of its own.
+    """
+    return ThreadPoolExecutor(_MOST_THREADS, "factorize")
+
+
 def map_blocks(work: Callable[[slice], Result], length: int, block: int, threads: int | None) -> list[Result]:
-    """`work` on each `block` of `range(length)`, with the results in order."""
-    blocks = [slice(start, min(start + block, length)) for start in range(0, length, block)]
-    threads = min(threads or default_threads(), len(blocks))
+    """`work` on each `block` of `range(length)`, with the results in order. The calling thread takes part."""
+    waiting, results = deque(range(0, length, block)), {}
+
+    def take_blocks() -> None:
+        try:
+            while True:
+                try:
+                    start = waiting.popleft()
+                except IndexError:
+                    return
+                results[start] = work(slice(start, min(start + block, length)))
+        finally:
+            waiting.clear()  # after an error, the other threads take no more
+
+    others = min(threads or default_threads(), len(waiting)) - 1
     with serial_blas(), interruptible():
-        if threads <= 1:
-            return [work(rows) for rows in blocks]
-        with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(work, blocks))
+        helping = [_helpers(os.getpid()).submit(take_blocks) for _ in range(others)]
+        try:
+            take_blocks()
+        finally:
+            wait(begun := [future for future in helping if not future.cancel()])
+    for future in begun:
+        future.result()
+    return [results[start] for start in sorted(results)]

@@ -21,20 +21,16 @@ from factorize.sparse.learner import TOL, TRIAL_STATES, TURN, Learner, LearnerSt
 from factorize.sparse.problem import Solver
 from factorize.sparse.refit_solver import CUT
 from factorize.sparse.sparse_engine import SparseEngine
-from factorize.sparse.threads import one_ahead
 from factorize.sparse.tiers import Phase
 
 _RISING = 0.6  # the share of a tier's steps in which its penalty rises
 _FEWEST_NONZEROS = 0.5
-_FROZEN_PENALTY = (
-    0.8  # of that with which the tier before was learned, so that its weaker activations are taken out too
-)
 _FINISH_PACE = 0.5
 _MOST_COUNTED = 32_768  # states, on which the factors' frequencies are compared
 
-# It takes a batch's number, its size, and the ranks that share it. It returns this rank's states and their weights.
-# Both may be on the host or on the engine's device.
-Draw = Callable[[int, int, Ranks], tuple[Array, Array]]
+# It takes the numbers of some batches, their size, and the ranks that share them. It yields this rank's states of
+# each, and their weights, on the host or on the engine's device.
+Draw = Callable[[range, int, Ranks], Iterator[tuple[Array, Array]]]
 
 
 @dataclass(frozen=True)
@@ -145,9 +141,9 @@ class TieredLearner:
         for number in range(self._state.phase if self._has_begun else 0, len(self._phases)):
             phase, first = self._phases[number], sum(phase.steps + 1 for phase in self._phases[:number])
             if not self._has_begun or self._state.phase < number:
-                self._enter(self._ranks.lead(partial(self._begin, number, partial(draw, first))))
+                self._enter(self._ranks.lead(partial(self._begin, number, draw, first)))
             steps = range(first + 1 + self._learner.step, first + 1 + phase.steps)
-            for states, weights in one_ahead(draw(step, phase.batch_size, self._ranks) for step in steps):
+            for states, weights in draw(steps, phase.batch_size, self._ranks):
                 if self._frozen:
                     states = self._engine.residual(self._frozen, states, self._state.frozen_penalty, TOL)
                 self._learner.learn(states, phase.steps, weights)
@@ -159,32 +155,37 @@ class TieredLearner:
     def _schedule(self, phase: Phase) -> _Schedule:
         return _LAST_TIER if phase.stop == self._phases[-1].stop else _EARLIER_TIERS
 
-    def _begin(self, number: int, draw: Callable[[int, Ranks], tuple[Array, Array]]) -> TieredState:
+    def _begin(self, number: int, draw: Draw, batch: int) -> TieredState:
         """Return the state in which a phase starts. New atoms are residuals that the earlier tiers leave."""
         phase, random = self._phases[number], np.random.default_rng([self._seed, 0, number])
+
+        def sample(count: int) -> np.ndarray:
+            [(drawn, _)] = draw(range(batch, batch + 1), count, ALONE)
+            return random.permutation(on_host(drawn))
+
         if number == len(self._phases) - 1:
             count = int(np.clip(8 * phase.size, THRESHOLD_STATES, _MOST_COUNTED))
-            return self._begin_finish(random.permutation(on_host(draw(count, ALONE)[0])))
-        states = random.permutation(on_host(draw(phase.size + 2 * TRIAL_STATES, ALONE)[0]))
+            return self._begin_finish(sample(count))
+        states = sample(phase.size + 2 * TRIAL_STATES)
         frozen, last_penalty = self.so_far() if number else (states[:0].copy(), 1.0)
         if number:
-            self._refit_solver(frozen).solve(states.copy(), _FROZEN_PENALTY * last_penalty, TOL, residual=states)
+            self._refit_solver(frozen).solve(states.copy(), last_penalty, TOL, residual=states)
         noise = float(np.sqrt(np.square(states).mean(dtype=np.float64))) or 1.0
         penalty = self._schedule(phase).deviations[0] * noise
         learning = first_state(states, random, phase.size, penalty, None, SparseEngine())
         learning.revived = self.revived if number else 0
-        return TieredState(number, learning, frozen, _FROZEN_PENALTY * last_penalty, np.ones(phase.size, np.float32))
+        return TieredState(number, learning, frozen, last_penalty, np.ones(phase.size, np.float32))
 
     def _begin_finish(self, states: np.ndarray) -> TieredState:
         (atoms, penalty), sizes = self.so_far(), [phase.size for phase in self._phases[:-1]]
-        sample, start = states[:THRESHOLD_STATES], _FROZEN_PENALTY * penalty
-        found = fit_encoder("refit", atoms, sample, self._sparsity, start, self._solver, self._device, within=0.05)
+        sample = states[:THRESHOLD_STATES]
+        found = fit_encoder("refit", atoms, sample, self._sparsity, penalty, self._solver, self._device, within=0.05)
         assert found.weights is not None
         fired = self._refit_solver(atoms, found.weights).solve(states, found.penalty, TOL).codes.getnnz(axis=0)
         atoms = without_absorbed(atoms, np.repeat(np.arange(len(sizes)), sizes), fired)
         curvature, energy = np.zeros((2, len(atoms)), atoms.dtype)
         learning = LearnerState(atoms, curvature, energy, found.penalty, revived=self.revived)
-        return TieredState(len(sizes), learning, atoms[:0], start, found.weights)
+        return TieredState(len(sizes), learning, atoms[:0], penalty, found.weights)
 
     def _enter(self, state: TieredState) -> None:
         self._state, self._has_begun = state, True

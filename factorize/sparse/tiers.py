@@ -12,7 +12,7 @@ _LAST_GROWTH = 5
 _GROWTH = 3.2
 _SMALLEST = 10
 _SMALL_BATCH = 1024
-_FINISHING = 30  # steps of the last tier, for each step of the finish
+_FINISHING = 20  # steps of the last tier, for each step of the finish
 # The finish takes few steps with larger batches, because nothing after it averages out their noise.
 _FINISH_BATCHES, _LARGE_BATCH = 3, 32_768
 _OVERHEAD = 300  # what a state costs in any step, as a number of atoms
@@ -68,7 +68,7 @@ def plan_phases(sizes: list[int], steps: int, batch_size: int) -> list[Phase]:
     does not recur under another seed, neither does what is learned from its residual.
     """
     stops, factors = np.cumsum(sizes).tolist(), sum(sizes)
-    multiples = [*[1] * len(sizes), 2, 4, 1][-len(sizes) :]
+    multiples = [*[2] * (len(sizes) - 2), 4, 1]
     phases = [
         Phase(stop - size, stop, multiple * steps, min(batch_size, max(_SMALL_BATCH, batch_size * size // factors)))
         for size, stop, multiple in zip(sizes, stops, multiples, strict=True)
