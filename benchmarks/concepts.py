@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser
 from collections import Counter
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +11,19 @@ from scipy.sparse import csr_matrix
 from benchmarks.judging import load_dictionaries, print_row
 from factorize.config import DEFAULT_WINDOW, Settings
 from factorize.corpus.treebanks import read_sentences, word_spans
-from factorize.model.alignment import align
+from factorize.model.alignment import PIECES, align
 from factorize.model.transformer import Transformer
 from factorize.sparse.thresholds import best_factors
 
 FEWEST_USES = 150
 
 
-def labelled_states(model: Transformer, treebank: Path, layers: list[int]) -> dict[str, np.ndarray]:
+def labelled_states(model: Transformer, treebank: Path, layers: list[int], fine: bool = False) -> dict[str, np.ndarray]:
     """Return each word's raw states, its concepts, and whether it is in the half that is scored.
 
     The concepts are parts of speech, relations and features. A word is its first piece, or in a causal model its last.
+    With `fine`, the treebank's own finer parts of speech count too, relations lose their subtypes, and only words of
+    one piece are taken.
     """
     spans, labels, halves = [], [], []
     for passage, sentence in read_sentences(treebank, Settings()):
@@ -28,11 +31,16 @@ def labelled_states(model: Transformer, treebank: Path, layers: list[int]) -> di
         for word, start, end in words:
             features = (f"{name}={value}" for name, value in (word["feats"] or {}).items())
             spans.append((text, start, end))
-            labels.append({word["upos"], word["deprel"], *features})
+            tags = (f"xpos={word['xpos']}", word["deprel"].partition(":")[0]) if fine else (word["deprel"],)
+            labels.append({word["upos"], *tags, *features})
             halves.append(text)
     aligned = align(model, DEFAULT_WINDOW, spans, "last" if model.causal else "first")
     has_token = aligned.window >= 0
-    names = sorted(name for name, uses in Counter(n for own in labels for n in own).items() if uses >= FEWEST_USES)
+    if fine:
+        first, last = (align(model, DEFAULT_WINDOW, spans, piece).token for piece in PIECES)
+        has_token &= first == last
+    counts = Counter(name for own in compress(labels, has_token) for name in own)
+    names = sorted(name for name, uses in counts.items() if uses >= FEWEST_USES)
     texts = np.unique(halves, return_inverse=True)[1]  # so that a sentence that occurs twice is in one half
     return {
         "states": aligned.states(model, layers, lambda _: None)[:, has_token],
@@ -56,9 +64,10 @@ def main() -> None:
     arguments.add_argument("treebank", type=Path, help="a CoNLL-U file")
     arguments.add_argument("runs", nargs="+", help="trained runs of one model, or rivals from benchmarks.recipes")
     arguments.add_argument("--layers", type=int, nargs="+", default=[4, 8])
+    arguments.add_argument("--fine", action="store_true", help="another set of labels, on words of one piece")
     options = arguments.parse_args()
     model, dictionaries = load_dictionaries(options.runs)
-    words = labelled_states(model, options.treebank, options.layers)
+    words = labelled_states(model, options.treebank, options.layers, options.fine)
     print_row([f"{len(words['names'])} concepts", *(f"layer {layer}" for layer in options.layers), "mean F1"])
     for name, dictionary in dictionaries.items():
         codes = map(dictionary.encode, words["states"], options.layers)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import factorize
-from benchmarks.timing import alternate, run_command, spread
+from benchmarks.timing import Cost, alternate, run_command, spread
 
 ROOT = Path(__file__).parent.parent
 
@@ -60,11 +60,17 @@ def runs(options: Namespace) -> None:
     """The whole run, with the earlier commit, with today's code, and with today's best recipe."""
     sources, corpus = _sources(options), Path(options.input).resolve()
 
-    def seconds(name: str, source: Path, preset: str) -> float:
-        if (path := Path(options.work, f"timed-{name}").resolve()).exists():
+    def run(name: str, source: Path, *flags: object) -> tuple[Path, Cost]:
+        if (path := Path(options.work, name).resolve()).exists():
             shutil.rmtree(path)
-        flags = ["--preset", preset, "--max-tokens", options.tokens, "--device", options.device, *options.flags.split()]
-        cost = run_command("run", corpus, "--out", path, *flags, source=source)
+        flags += ("--device", options.device, *options.flags.split())
+        return path, run_command("run", corpus, "--out", path, *flags, source=source)
+
+    for source, preset in zip(sources.values(), ("best", options.preset), strict=True):  # so that kernels are compiled
+        run("warming", source, "--preset", preset, "--max-tokens", 1000, "--factors", 64, "--steps", 2)
+
+    def seconds(name: str, source: Path, preset: str) -> float:
+        path, cost = run(f"timed-{name}", source, "--preset", preset, "--max-tokens", options.tokens)
         info = factorize.open_run(path).info()
         stages = ", ".join(f"{stage} {figures['seconds']:.0f}" for stage, figures in info.stages.items())
         fit = "{l0:.1f} non-zeros, unexplained {fvu:.4f}".format(**info.held_out)

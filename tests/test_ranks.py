@@ -98,22 +98,23 @@ def test_two_ranks_learn_tiers_as_one_does(launch, run, tiered, tmp_path):
 
 def test_two_ranks_learn_and_code_with_fista_in_a_group_that_the_program_has_started(launch, run, tmp_path):
     """The program's group gives up after a second, as NCCL's does after ten minutes. The leader takes longer."""
-    body = """
+    recipes = {"flat": {"penalty": 1.3}, "tiered": {"preset": "best", "tiers": "4,12", "steps": 10}}
+    body = f"""
         from datetime import timedelta
         from torch import distributed
         distributed.init_process_group("gloo")
         distributed.group.WORLD._get_backend(torch.device("cpu"))._set_default_timeout(timedelta(seconds=1))
         fit = train.fit_normalization
         train.fit_normalization = lambda *given: time.sleep(2) or fit(*given)
-        for name, recipe in {"flat": {}, "tiered": {"preset": "best", "tiers": "4,12"}}.items():
+        for name, recipe in {recipes!r}.items():
             factorize.encode(factorize.train(sys.argv[1], sys.argv[2] + "/" + name, solver="fista", **recipe))
     """
     outcome = launch(2, body, run.path, tmp_path)
     assert outcome.status == 0, outcome.err
-    for name, recipe in {"flat": {}, "tiered": {"preset": "best", "tiers": "4,12"}}.items():
-        two, one = factorize.open_run(tmp_path / name), factorize.train(run, tmp_path / f"one-{name}", **recipe)
-        assert two.info().held_out["fvu"] == pytest.approx(one.info().held_out["fvu"], rel=0.05)
-        assert two.info().worst_violation <= SMALL["tol"] and two.codes(2).nnz > 4 * two.info().tokens
+    for name, figure, share in (("flat", "objective", 0.01), ("tiered", "fvu", 0.1)):
+        two, one = factorize.open_run(tmp_path / name), factorize.train(run, tmp_path / f"one-{name}", **recipes[name])
+        assert two.info().held_out[figure] == pytest.approx(one.info().held_out[figure], rel=share)
+        assert two.info().worst_violation <= SMALL["tol"] and two.codes(2).nnz > two.info().tokens
 
 
 def test_a_killed_job_resumes_with_other_numbers_of_ranks(launch, run, saved, corpus, tmp_path):

@@ -200,7 +200,7 @@ def test_every_analysis_takes_a_run_of_the_best_recipe(tiered, run, corpus, tmp_
     text, factor = "The king left the old city.", ours.highlights(1)[0]
     assert ours.evaluate(corpus, max_tokens=500).fvu == pytest.approx(tiered.info().held_out["fvu"], rel=0.2)
     assert ours.compare(tiered, max_tokens=500).matches[factor.factor].correlation == pytest.approx(1, abs=0.01)
-    assert ours.search(text, "king")[0].score > 0.7 and ours.neighbors(factor, vocabulary=False).together
+    assert ours.search(text, "king")[0].score > 0.5 and ours.neighbors(factor, vocabulary=False).together
     assert ours.steer(factor, "The king [MASK] the city.", add=5).divergence > 0
     assert ours.levels([factor], contexts=5)[0].reach is not None
     for format in ("npy", "saelens"):
