@@ -14,7 +14,7 @@ from pathlib import Path
 
 MODULES = {"cpu": "solvers", "fista": "solvers", "stages": "stages", "learning": "learning"}
 MODULES |= dict.fromkeys(["whole", "search", "growth", "large"], "whole")
-MODULES |= dict.fromkeys(["explain", "reach"], "why") | {"serve": "serving"}
+MODULES |= dict.fromkeys(["explain", "reach"], "why") | {"serve": "serving", "device": "device"}
 MODULES |= dict.fromkeys(["coding", "runs"], "release")
 
 
@@ -45,7 +45,7 @@ def main() -> None:
     os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(options.threads)))
     sys.stdout.reconfigure(line_buffering=True)
     print(f"{processor()}, {options.threads} threads. Figures are medians (least to most) of {options.rounds} rounds.")
-    if options.device != "cpu":
+    if options.device.startswith("cuda"):
         import torch
 
         if not torch.cuda.is_available():

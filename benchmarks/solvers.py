@@ -64,13 +64,13 @@ def _compare(
     return rates
 
 
-def _load(options: Namespace) -> tuple[np.ndarray, np.ndarray, float]:
+def load_fixture(options: Namespace) -> tuple[np.ndarray, np.ndarray, float]:
     with np.load(options.input) as file:
         return file["states"].astype(np.float32), file["atoms"].astype(np.float32), float(file["penalty"])
 
 
 def cpu(options: Namespace) -> None:
-    fixture = states, atoms, penalty = _load(options)
+    fixture = states, atoms, penalty = load_fixture(options)
     lasso = partial(require_spams(), D=atoms.T, lambda1=penalty, pos=True, mode=2, numThreads=options.threads)
     descent = partial(sklearn_encode, dictionary=atoms, algorithm="lasso_cd", alpha=penalty, positive=True)
     warnings.simplefilter("ignore", ConvergenceWarning)  # the table gives its violation
@@ -85,7 +85,7 @@ def cpu(options: Namespace) -> None:
 
 
 def fista(options: Namespace) -> None:
-    fixture = states, atoms, penalty = _load(options)
+    fixture = states, atoms, penalty = load_fixture(options)
     on_device = partial(torch.tensor, device=options.device)
     dictionary = on_device(atoms)
 
@@ -94,7 +94,7 @@ def fista(options: Namespace) -> None:
         return codes
 
     def ours(rows: np.ndarray) -> torch.Tensor:
-        return torch.cat([found.codes for _, found in FistaSolver(dictionary).batches(on_device(rows), penalty, 1e-2)])
+        return FistaSolver(dictionary).code(on_device(rows), penalty, 1e-2).dense(len(atoms))
 
     rows = 256 if options.device == "cpu" else 32_768
     coders = {
@@ -102,6 +102,5 @@ def fista(options: Namespace) -> None:
         "500 fixed steps": (lambda rows: finished(fixed_fista(on_device(rows), dictionary, penalty)), rows),
     }
     _compare(f"FISTA on {options.device}", coders, fixture, options.rounds)
-    batches = FistaSolver(dictionary).batches(on_device(states), penalty, 1e-2)
-    iterations = torch.cat([found.iterations for _, found in batches])
-    print(f"iterations over all {len(states):,} states: median {iterations.median()}, worst {iterations.max()}")
+    (solver := FistaSolver(dictionary)).solve(states, penalty, 1e-2)
+    print(f"full products a state, over all {len(states):,} states: {solver.products / len(states):.2f}")
