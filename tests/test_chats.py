@@ -9,6 +9,7 @@ import pytest
 import tiny
 import torch
 from conftest import SMALL, all_contexts, checksums, flip_a_bit
+from test_report import assert_packed_as_asked_one_by_one
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
@@ -239,6 +240,10 @@ def test_contexts_and_exports_show_the_role(answers, cli, tmp_path):
     }
     shared = factorize.open_run(answers.export("run", tmp_path / "small"))
     assert {context.role for context in shared.top_contexts(factor)} == {"assistant"}
+
+
+def test_a_report_of_chats_has_each_contexts_role(answers):
+    assert_packed_as_asked_one_by_one(answers)
 
 
 def test_questions_about_a_chat_run_give_the_model_the_whole_chat(answers, folder):

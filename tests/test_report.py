@@ -8,6 +8,47 @@ import pytest
 
 import factorize
 from factorize.analysis.atom_map import embed
+from factorize.analysis.contexts import top_contexts
+from factorize.analysis.distribution import distribution, shade
+from factorize.views.report_contexts import packed_contexts
+
+
+def assert_packed_as_asked_one_by_one(run, count=5):
+    """The explorer asks for one factor at a time, and a report gathers all at once."""
+    reader = run._reader
+    snapshot = packed_contexts(reader, count, lambda _: None)
+    before, after = snapshot["margins"]
+
+    def assert_same(packed, contexts):
+        assert len(packed) == len(contexts)
+        for (window, start, end, activation, flat, *about), context in zip(packed, contexts, strict=True):
+            assert (window, start, end) == (context.window, context.start, context.end)
+            assert activation == pytest.approx(context.activation, abs=0.00501)
+            assert (about or [None, None]) == [context.role, context.added_token]
+            first, last = max(0, start - before), end + after
+            shown = [at for at in context.fired if at.end > first and at.start < last]
+            expected = [number for at in shown for number in (at.start - start, at.end - at.start, at.activation)]
+            assert flat == pytest.approx(expected, abs=0.00501)
+            excerpt, offset, length, place = snapshot["windows"][window]
+            assert excerpt[first - offset : last - offset] == context.text[first:last]
+            assert (length, place) == (len(context.text), context.source.place)
+
+    for factor, details in enumerate(snapshot["details"]):
+        peak = reader.peak_layer(factor)
+        for layer in reader.layers:
+            wanted = count if layer == peak else 3
+            assert_same(details["contexts"][layer], shade(reader, top_contexts(reader, [(factor, layer)], wanted)))
+        alone = distribution(reader, factor, peak, 2)
+        assert {**details["distribution"], "bands": None} == {**vars(alone), "bands": None}
+        for packed, band in zip(details["distribution"]["bands"], alone.bands, strict=True):
+            assert {**packed, "contexts": None} == {**vars(band), "contexts": None}
+            assert_same(packed["contexts"], band.contexts)
+    assert len(snapshot["details"]) == reader.factors and snapshot["windows"]
+
+
+def test_a_report_has_the_contexts_that_the_explorer_has(run, make_run):
+    assert_packed_as_asked_one_by_one(run)
+    assert_packed_as_asked_one_by_one(make_run(codes="top"))
 
 
 def test_a_report_has_the_stored_evaluation_and_no_path(copy, tmp_path):

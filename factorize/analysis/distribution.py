@@ -1,12 +1,15 @@
 """A factor beyond its top contexts: all the tokens of a window on which it fires, and its weaker activations."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from factorize.analysis.contexts import Context, Located, contexts_at
 from factorize.errors import warn
 from factorize.store.codes import keeps_all_codes
+from factorize.store.layout import group
 from factorize.store.reader import Reader
 
 _BANDS, _BINS = 4, 32
@@ -43,6 +46,15 @@ class Distribution:
     bands: list[Band]  # strongest first
 
 
+@dataclass(frozen=True)
+class Histogram:
+    """A distribution whose bands have no contexts yet, and the samples for those, band after band."""
+
+    whole: Distribution
+    tokens: np.ndarray
+    activations: np.ndarray
+
+
 def firings(reader: Reader, factor: int, context: Located) -> list[Firing]:
     shard = reader.layout.shard_of(context.window)
     text = reader.text_shard(shard)
@@ -59,11 +71,11 @@ def shade(reader: Reader, contexts: list[Context]) -> list[ShadedContext]:
     return [ShadedContext(**vars(context), fired=firings(reader, context.factor, context)) for context in contexts]
 
 
-def _ordinary_firings(reader: Reader, factor: int, layer: int, shard: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the run's numbers of a shard's tokens that fire a factor and are no outliers, and their activations."""
-    tokens, activations = reader.activations.of(factor, layer, shard)
+def _ordinary_firings(reader: Reader, factors: np.ndarray, layer: int, shard: int) -> tuple[np.ndarray, ...]:
+    """Return the tokens, by the run's numbers, the factors and the activations of a shard's firings, less outliers."""
+    tokens, owners, activations = reader.activations.of_many(factors, layer, shard)
     is_ordinary = ~reader.activations.outliers(layer, shard)[tokens]
-    return tokens[is_ordinary] + reader.layout.first_token(shard), activations[is_ordinary]
+    return tokens[is_ordinary] + reader.layout.first_token(shard), owners[is_ordinary], activations[is_ordinary]
 
 
 def contexts_between(
@@ -76,7 +88,7 @@ def contexts_between(
     low, high = np.array(band) * reader.top_list(layer).activations[factor, 0]
     draws, kept = np.random.default_rng([seed, factor, layer]), np.zeros((0, 3))
     for shard in range(reader.layout.shards):
-        tokens, activations = _ordinary_firings(reader, factor, layer, shard)
+        tokens, _, activations = _ordinary_firings(reader, np.array([factor]), layer, shard)
         inside = (activations >= low) & (activations <= high)
         # Each token draws a lot, and those with the lowest are a uniform sample.
         found = [draws.random(inside.sum()), tokens[inside], activations[inside]]
@@ -86,23 +98,48 @@ def contexts_between(
     return contexts_at(reader, [(int(token), factor, layer, activation) for token, activation in strongest_first])
 
 
-def distribution(reader: Reader, factor: int, layer: int, samples: int) -> Distribution:
-    """Outliers are left out, as they are of top contexts. Samples are the same each time."""
-    if not reader.folder.has("codes"):
-        return Distribution(factor, layer, 0, False, float(reader.top_list(layer).activations[factor, 0]), [], [])
-    counted, parts = 0, []
-    for shard in reader.layout.spread_shards():
-        parts.append(_ordinary_firings(reader, factor, layer, shard))
-        counted += int(np.count_nonzero(~reader.activations.outliers(layer, shard)))
-    tokens, activations = map(np.concatenate, zip(*parts, strict=True))
+def _histogram(
+    reader: Reader, factor: int, layer: int, counted: int, tokens: np.ndarray, activations: np.ndarray, samples: int
+) -> Histogram:
     # The top list covers the whole corpus, which the shards may not.
     largest = float(max(activations.max(initial=0), reader.top_list(layer).activations[factor, 0]))
+    if not reader.folder.has("codes"):
+        return Histogram(Distribution(factor, layer, 0, False, largest, [], []), tokens, activations)
     bins = np.minimum(activations / (largest or 1) * _BINS, _BINS - 1).astype(int)
-    rng, bands = np.random.default_rng([factor, layer]), []
+    rng, bands, drawn = np.random.default_rng([factor, layer]), [], []
     for band in reversed(range(_BANDS if largest else 0)):
         inside = np.flatnonzero(bins * _BANDS // _BINS == band)
-        drawn = sorted(rng.choice(inside, min(samples, len(inside)), replace=False), key=lambda at: -activations[at])
-        contexts = contexts_at(reader, [(int(tokens[at]), factor, layer, float(activations[at])) for at in drawn])
-        bands.append(Band(largest * band / _BANDS, largest * (band + 1) / _BANDS, len(inside), shade(reader, contexts)))
+        drawn += sorted(rng.choice(inside, min(samples, len(inside)), replace=False), key=lambda at: -activations[at])
+        bands.append(Band(largest * band / _BANDS, largest * (band + 1) / _BANDS, len(inside), []))
     counts = np.bincount(bins, minlength=_BINS).tolist()
-    return Distribution(factor, layer, counted, keeps_all_codes(reader.folder), largest, counts, bands)
+    whole = Distribution(factor, layer, counted, keeps_all_codes(reader.folder), largest, counts, bands)
+    return Histogram(whole, tokens[drawn], activations[drawn])
+
+
+def _histograms(reader: Reader, factors: np.ndarray, layer: int, samples: int) -> Iterator[Histogram]:
+    """Yield one for each of some ascending factors. Outliers are left out, as they are of top contexts."""
+    counted = 0
+    parts: list[tuple[np.ndarray, ...]] = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32))]
+    for shard in reader.layout.spread_shards() if reader.folder.has("codes") else ():
+        parts.append(_ordinary_firings(reader, factors, layer, shard))
+        counted += int(np.count_nonzero(~reader.activations.outliers(layer, shard)))
+    tokens, owners, activations = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(owners, stable=True)
+    for factor, own in zip(factors.tolist(), np.split(order, owners[order].searchsorted(factors[1:])), strict=True):
+        yield _histogram(reader, factor, layer, counted, tokens[own], activations[own], samples)
+
+
+def all_histograms(reader: Reader, samples: int) -> Iterator[Histogram]:
+    """Yield every factor's, at its peak layer. The codes of each layer are read once."""
+    for layer_index, factors in group(reader.table.importance.argmax(axis=1)):
+        yield from _histograms(reader, factors, reader.layers[layer_index], samples)
+
+
+def distribution(reader: Reader, factor: int, layer: int, samples: int) -> Distribution:
+    """Return a factor's histogram with its samples as contexts. They are the same each time."""
+    [found] = _histograms(reader, np.array([factor]), layer, samples)
+    drawn = zip(found.tokens.tolist(), found.activations.tolist(), strict=True)
+    entries = [(token, factor, layer, activation) for token, activation in drawn]
+    contexts = iter(shade(reader, contexts_at(reader, entries)))
+    bands = [replace(band, contexts=[*islice(contexts, min(samples, band.count))]) for band in found.whole.bands]
+    return replace(found.whole, bands=bands)

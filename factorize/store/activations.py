@@ -1,10 +1,11 @@
-"""One factor's stored activations, read from memory-mapped code shards without loading the others' codes."""
+"""Some factors' stored activations, read from memory-mapped code shards without loading the others' codes."""
 
 import mmap
 from functools import cache, lru_cache
 
 import numpy as np
 
+from factorize.store.arrays import spans
 from factorize.store.codes import CODE_PARTS, code_bounds
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout, shard_name
@@ -37,14 +38,23 @@ class Activations:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return {layer: [np.frombuffer(content, *extent) for extent in parts] for layer, parts in extents.items()}
 
-    def of(
-        self, factor: int, layer: int, shard: int, start: int = 0, end: int | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The tokens from `start` to `end` on which it fires, and how much."""
+    def of(self, factor: int, layer: int, shard: int, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the tokens from `start` to `end` on which a factor fires, and how much."""
         bounds, factors, activations, _ = self._mapped(shard)[layer]
-        first, last = bounds[start], bounds[-1 if end is None else end]
+        first, last = bounds[start], bounds[end]
         entries = (factors[first:last] == factor).nonzero()[0].astype(bounds.dtype) + first
         return bounds.searchsorted(entries, "right") - 1, activations[entries]
+
+    def of_many(
+        self, wanted: np.ndarray, layer: int, shard: int, tokens: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the token, factor and activation of each firing of the `wanted` factors, on some tokens or on all."""
+        bounds, factors, activations, _ = self._mapped(shard)[layer]
+        among = slice(None) if tokens is None else spans(bounds[tokens], bounds[tokens + 1] - bounds[tokens])
+        # One factor, as a page asks for, is found sooner by a plain comparison.
+        is_wanted = factors[among] == int(wanted[0]) if len(wanted) == 1 else np.isin(factors[among], wanted)
+        entries = (is_wanted.nonzero()[0] if isinstance(among, slice) else among[is_wanted]).astype(bounds.dtype)
+        return bounds.searchsorted(entries, "right") - 1, factors[entries], activations[entries]
 
     def outliers(self, layer: int, shard: int) -> np.ndarray:
         """A mask (tokens,)."""

@@ -8,60 +8,19 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from factorize.analysis.atom_map import atom_map
-from factorize.analysis.contexts import top_contexts
-from factorize.analysis.distribution import ShadedContext, distribution, shade
 from factorize.analysis.factors import Factor, describe_factor
 from factorize.analysis.writers import stored_writers
 from factorize.config import PathLike
 from factorize.errors import FactorizeError
-from factorize.progress import Progress, Report
+from factorize.progress import Report
 from factorize.store.disk import require_place
 from factorize.store.reader import Reader
 from factorize.studies.pages import stored_studies
 from factorize.views.pages import about, assets, data_url, overview, page, script, studies
+from factorize.views.report_contexts import packed_contexts
 from factorize.views.study_page import elements
 
-# These bound the size by the number of factors, however large the corpus is.
-_OFF_PEAK, _SAMPLES = 3, 2  # contexts at each other layer, and of each band of activations at the peak
-_BEFORE, _AFTER = 120, 90  # characters
 _MOST_FACTORS = 32_768  # more would pass the longest string that a browser holds
-
-
-class _Excerpts:
-    """Each window's text is kept once, and only as far as its contexts need."""
-
-    def __init__(self) -> None:
-        self._windows: dict[int, tuple[ShadedContext, int, int]] = {}
-
-    def pack(self, context: ShadedContext) -> list[Any]:
-        first, last = max(0, context.start - _BEFORE), context.end + _AFTER
-        kept, low, high = self._windows.get(context.window, (context, first, last))
-        self._windows[context.window] = (kept, min(low, first), max(high, last))
-        fired = [
-            (at.start - context.start, at.end - at.start, round(at.activation, 2))
-            for at in context.fired
-            if at.end > first and at.start < last
-        ]
-        flat = [number for entry in fired for number in entry]
-        about = [context.role, context.added_token] if context.role or context.added_token else []
-        return [context.window, context.start, context.end, round(context.activation, 2), flat, *about]
-
-    def windows(self) -> dict[int, list[Any]]:
-        return {
-            window: [context.text[low:high], low, len(context.text), context.source.place]
-            for window, (context, low, high) in self._windows.items()
-        }
-
-
-def _details(reader: Reader, factor: int, count: int, excerpts: _Excerpts) -> dict[str, Any]:
-    peak = reader.peak_layer(factor)
-    found = top_contexts(reader, [(factor, layer) for layer in reader.layers if layer != peak], min(count, _OFF_PEAK))
-    lists: dict[int, list[Any]] = {layer: [] for layer in reader.layers}
-    for context in shade(reader, found + top_contexts(reader, [(factor, peak)], count)):
-        lists[context.layer].append(excerpts.pack(context))
-    spread = distribution(reader, factor, peak, _SAMPLES)
-    bands = [{**vars(band), "contexts": [*map(excerpts.pack, band.contexts)]} for band in spread.bands]
-    return {"contexts": lists, "distribution": {**vars(spread), "bands": bands}}
 
 
 def _without_paths(factor: Factor) -> Factor:
@@ -70,10 +29,6 @@ def _without_paths(factor: Factor) -> Factor:
 
 
 def snapshot(reader: Reader, count: int, report: Report) -> dict[str, Any]:
-    excerpts, details = _Excerpts(), []
-    for factor in range(reader.factors):
-        details.append(_details(reader, factor, count, excerpts))
-        report(Progress("report", factor + 1, reader.factors, "factors"))
     return {
         "about": about(reader),
         "overview": overview(reader),
@@ -82,9 +37,7 @@ def snapshot(reader: Reader, count: int, report: Report) -> dict[str, Any]:
         "studies": studies(reader),
         "pages": {name: elements(found, links=True) for name, found in stored_studies(reader.folder).items()},
         "writers": {layer: dict(stored_writers(reader.folder, layer).read()) for layer in reader.layers},
-        "margins": [_BEFORE, _AFTER],
-        "windows": excerpts.windows(),
-        "details": details,
+        **packed_contexts(reader, count, report),
     }
 
 

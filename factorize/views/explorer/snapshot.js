@@ -1,4 +1,4 @@
-// A run, as `report.py` packs it into a report.
+// A run, as `report.py` and `report_contexts.py` pack it into a report.
 
 export async function openSnapshot(encoded) {
   const text = atob(encoded);
