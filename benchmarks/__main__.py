@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 
 MODULES = {"cpu": "solvers", "fista": "solvers", "stages": "stages", "learning": "learning"}
-MODULES |= dict.fromkeys(["whole", "search", "growth", "large"], "whole")
+MODULES |= dict.fromkeys(["whole", "search", "growth"], "whole") | {"large": "large"}
 MODULES |= dict.fromkeys(["explain", "reach"], "why") | {"serve": "serving", "device": "device"}
 MODULES |= dict.fromkeys(["coding", "runs"], "release")
 
@@ -37,7 +37,8 @@ def main() -> None:
     parser.add_argument("--release", default="b27c5f5", help="the commit that `coding` and `runs` compare with")
     parser.add_argument("--states", type=int, default=4096, help="that `coding` codes")
     parser.add_argument("--solvers", nargs="+", default=["auto", "fista"], help="that `coding` times")
-    parser.add_argument("--flags", default="", help="more flags for the runs of `runs`, as one text")
+    parser.add_argument("--factors", type=int, default=16_384, help="that `large` learns")
+    parser.add_argument("--flags", default="", help="more flags for `runs` and `large`, as one text")
     parser.add_argument("--work", default="runs/benchmarks", help="where runs are made, and made again")
     options = parser.parse_args()
 

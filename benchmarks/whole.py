@@ -75,7 +75,3 @@ def growth(options: Namespace) -> None:
     flags = ["--model", SMALL_MODEL, "--factors", 1000, "--sparsity", 24, "--disk-budget", options.tokens * 20_000]
     small, large = (make_run(options, f"growth-{n}", *flags, "--max-tokens", n * options.tokens)[1] for n in (1, 10))
     print(f"\ntime grew {large.seconds / small.seconds:.1f} times, memory {large.peak_bytes / small.peak_bytes:.2f}")
-
-
-def large(options: Namespace) -> None:
-    make_run(options, "large", *main_flags(options), "--factors", 16_384, "--steps", 20)

@@ -20,23 +20,28 @@ from factorize.store.manifest import ModelIdentity
 _CPU_BATCH_TOKENS = 1536
 _GPU_BATCH_TOKENS = (1024, 65_536)  # the least and the most
 _BYTES_A_DIMENSION = 128  # that a token needs in a pass, roughly: a block holds some thirty vectors of its width
-_BATCH_OVERHEAD = 48  # what another batch costs, in tokens: a pass reads all the weights, however short it is
+_BATCH_OVERHEAD = 32  # what another batch costs, in tokens: a pass reads all the weights, however short it is
 
 Result = TypeVar("Result")
 
 
 def plan_batches(lengths: np.ndarray, batch_tokens: int, padded: bool = True) -> list[np.ndarray]:
-    """Numbers of windows, longest first. A batch ends when it is full, or its padding outweighs another batch."""
+    """Return batches of numbers of windows, longest first, whose padding and overhead together cost the least."""
     order = np.argsort(-lengths, kind="stable")
-    batches, first, padding = [], 0, 0
-    most_padding = max(_BATCH_OVERHEAD, batch_tokens // 32) if padded else 0
-    for at in range(1, len(order)):
-        longest = lengths[order[first]]
-        padding += longest - lengths[order[at]]
-        if (at - first + 1) * longest > batch_tokens or padding > most_padding:
-            batches.append(order[first:at])
-            first, padding = at, 0
-    return [*batches, order[first:]] if len(order) else []
+    descending, overhead = lengths[order], max(_BATCH_OVERHEAD, batch_tokens // 64)
+    limits = np.full(len(order), len(order)) if padded else np.searchsorted(-descending, -descending, "right")
+    # For each place in the order: the least cost of the windows from there on, and where their first batch then ends.
+    costs, ends = np.zeros(len(order) + 1, np.int64), np.zeros(len(order), np.int64)
+    for first in reversed(range(len(order))):
+        longest = int(descending[first])
+        stops = np.arange(min(limits[first], first + max(1, batch_tokens // max(longest, 1))), first, -1)
+        choices = overhead + (stops - first) * longest + costs[stops]
+        costs[first], ends[first] = choices.min(), stops[choices.argmin()]
+    batches, first = [], 0
+    while first < len(order):
+        batches.append(order[first : ends[first]])
+        first = ends[first]
+    return batches
 
 
 @dataclass(frozen=True)

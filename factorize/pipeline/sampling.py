@@ -14,7 +14,7 @@ from factorize.store.states import StateStore, unpack
 
 _NORMALIZATION_TOKENS = 16_384
 _RESERVED_TOKENS = 4096
-_READ_BYTES = 48 << 20
+_READ_BYTES = 128 << 20  # a reading maps most pages of the stored states, however few rows it takes from them
 
 
 class TrainingTokens:

@@ -35,10 +35,8 @@ class ActiveSetSolver:
         norms = np.sqrt(np.einsum("ij,ij->i", whole, whole))
         whole /= np.where(norms > 0, norms, 1)[:, None]
         shares = np.divide(1, norms, out=np.full_like(norms, np.inf), where=norms > 0)
-        self._products, self.products = (
-            prepare_products(whole),
-            0,
-        )  # the number of full products so far, of a state each
+        self._products = prepare_products(whole)
+        self.products = 0  # the number of full products so far, of a state each
         self._tables = Tables(whole, shares, np.zeros((0, 0), np.int16), float(shares.min()), self._products.error)
         # A support has at most `width` atoms. An odd number of cache lines a row spreads rows over the cache's sets.
         self._capacity = min(len(whole), 3 * whole.shape[1] + 4 * TILE) + 2 * LANES
