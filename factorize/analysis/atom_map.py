@@ -9,6 +9,8 @@ from factorize.store.results import ResultKind
 
 _MOST_POINTS = 20_000
 _PERPLEXITY = 20
+# Above this many points, t-SNE takes half its usual steps, with rougher forces between far points.
+_MANY_POINTS, _QUICKER = 5000, {"max_iter": 500, "angle": 0.8}
 _MAP = ResultKind("map", 1, tuple[float, float], lambda _: {"perplexity": _PERPLEXITY})
 
 
@@ -26,7 +28,8 @@ def embed(atoms: np.ndarray) -> np.ndarray:
     if len(atoms) < 4 or atoms.shape[1] < 2:
         points = np.stack([np.arange(len(atoms)), np.zeros(len(atoms))], axis=1)
     else:
-        points = TSNE(perplexity=min(_PERPLEXITY, (len(atoms) - 1) / 3), random_state=0).fit_transform(atoms)
+        effort = _QUICKER if len(atoms) > _MANY_POINTS else {}
+        points = TSNE(perplexity=min(_PERPLEXITY, (len(atoms) - 1) / 3), random_state=0, **effort).fit_transform(atoms)
     low, high = points.min(axis=0, initial=0), points.max(axis=0, initial=0)
     return 0.5 + (points - (low + high) / 2) / np.maximum(high - low, 1e-30)
 
