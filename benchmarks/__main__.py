@@ -17,6 +17,16 @@ MODULES |= dict.fromkeys(["whole", "search", "growth"], "whole") | {"large": "la
 MODULES |= dict.fromkeys(["explain", "reach"], "why") | {"serve": "serving", "device": "device"}
 MODULES |= dict.fromkeys(["coding", "runs"], "release")
 
+# With these, numba, torch, MKL, oneDNN and OpenBLAS (NumPy's and SPAMS's) use nothing wider than AVX2.
+ONLY_AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+popcnt",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
+
 
 def processor() -> str:
     info = Path("/proc/cpuinfo")
@@ -31,6 +41,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2, on a wider processor")
     parser.add_argument("--preset", default="bert")
     parser.add_argument("--tokens", type=int, default=100_000)
     parser.add_argument("--seconds", type=int, default=150, help="that spams.trainDL gets")
@@ -44,8 +55,10 @@ def main() -> None:
 
     # Before any library starts its threads.
     os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(options.threads)))
+    os.environ.update(ONLY_AVX2 if options.avx2 else {})
     sys.stdout.reconfigure(line_buffering=True)
-    print(f"{processor()}, {options.threads} threads. Figures are medians (least to most) of {options.rounds} rounds.")
+    machine = processor() + (", held to AVX2" if options.avx2 else "")
+    print(f"{machine}, {options.threads} threads. Figures are medians (least to most) of {options.rounds} rounds.")
     if options.device.startswith("cuda"):
         import torch
 

@@ -13,7 +13,7 @@ from factorize.analysis.distribution import distribution, shade
 from factorize.views.report_contexts import packed_contexts
 
 
-def assert_packed_as_asked_one_by_one(run, count=5):
+def assert_packed_as_asked_one_by_one(run, count=5, off_peak=3):
     """The explorer asks for one factor at a time, and a report gathers all at once."""
     reader = run._reader
     snapshot = packed_contexts(reader, count, lambda _: None)
@@ -36,7 +36,7 @@ def assert_packed_as_asked_one_by_one(run, count=5):
     for factor, details in enumerate(snapshot["details"]):
         peak = reader.peak_layer(factor)
         for layer in reader.layers:
-            wanted = count if layer == peak else 3
+            wanted = count if layer == peak else off_peak
             assert_same(details["contexts"][layer], shade(reader, top_contexts(reader, [(factor, layer)], wanted)))
         alone = distribution(reader, factor, peak, 2)
         assert {**details["distribution"], "bands": None} == {**vars(alone), "bands": None}
@@ -60,6 +60,18 @@ def test_a_report_has_the_stored_evaluation_and_no_path(copy, tmp_path):
     assert json.loads(content)["overview"]["evaluation"]["fvu"] == held_out.fvu
     assert json.loads(content)["factors"][0]["best_match"]["run"] == "other"
     assert str(tmp_path.parent) not in content
+
+
+def test_a_report_of_very_many_factors_keeps_one_context_at_each_other_layer(run, monkeypatch):
+    monkeypatch.setattr("factorize.views.report_contexts._MANY_FACTORS", run.info().factors - 1)
+    assert_packed_as_asked_one_by_one(run, off_peak=1)
+
+
+def test_a_report_that_no_browser_could_open_is_refused(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("factorize.views.report._MOST_CHARACTERS", 1000)
+    with pytest.raises(factorize.FactorizeError, match="too large for a browser"):
+        run.report(tmp_path / "report.html")
+    assert not (tmp_path / "report.html").exists()
 
 
 def test_a_report_replaces_nothing_unasked(copy, tmp_path):

@@ -22,6 +22,8 @@ _TEXT_BYTES_PER_TOKEN = 20
 _STEP_OVERHEAD = 1.4  # a training step, over the coding of its batch
 _TIERS_COST = 1.3  # of training in tiers, over training all atoms at once
 _REFIT_COST = 2.5  # of a refitted code, over the lasso code that training takes
+# More first atoms than this would repeat the states of the one batch, and be ten times as slow as learned atoms.
+_TIMED_FACTORS = 2048
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,12 @@ def time_coding(states: np.ndarray, settings: Settings, dictionary: Dictionary |
     normalization = dictionary.normalization if dictionary else Normalization.fit(states, settings.normalize)
     random = np.random.default_rng(0)
     sample = random.permutation(np.concatenate([normalization.apply(layer, at) for at, layer in enumerate(states)]))
+    factors = settings.factors
     if dictionary is None:
+        if device == "cpu":  # there, the time of a state grows in proportion to the number of factors
+            factors = min(factors, max(_TIMED_FACTORS, sample.shape[1]))
         engine = make_engine(settings.solver, device)
-        start = first_state(sample, random, settings.factors, settings.penalty, settings.sparsity, engine)
+        start = first_state(sample, random, factors, settings.penalty, settings.sparsity, engine)
         dictionary = Dictionary(settings.layers or [], start.atoms, start.penalty, **vars(normalization))
         if settings.encoder == "refit":
             dictionary = settled(dictionary.set_up(settings, device), sample[:TRIAL_STATES], settings.sparsity, 0.1)
@@ -45,7 +50,8 @@ def time_coding(states: np.ndarray, settings: Settings, dictionary: Dictionary |
     timed.certified_codes(trial[:8])  # compiles, the first time
     started = time.perf_counter()
     codes = timed.certified_codes(trial).codes
-    return CodingCost((time.perf_counter() - started) / len(trial), settings.sparsity or codes.nnz / len(trial))
+    seconds = (time.perf_counter() - started) * settings.factors / factors
+    return CodingCost(seconds / len(trial), settings.sparsity or codes.nnz / len(trial))
 
 
 def code_bytes(layout: Layout, layers: int, settings: Settings, nonzeros: float | None) -> float:

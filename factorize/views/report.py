@@ -20,7 +20,8 @@ from factorize.views.pages import about, assets, data_url, overview, page, scrip
 from factorize.views.report_contexts import packed_contexts
 from factorize.views.study_page import elements
 
-_MOST_FACTORS = 32_768  # more would pass the longest string that a browser holds
+_MOST_FACTORS = 131_072
+_MOST_CHARACTERS = 500_000_000  # of the snapshot: Chromium holds no string of 2 ** 29
 
 
 def _without_paths(factor: Factor) -> Factor:
@@ -44,7 +45,9 @@ def snapshot(reader: Reader, count: int, report: Report) -> dict[str, Any]:
 def _head(data: dict[str, Any]) -> str:
     """Users' text is in the compressed snapshot alone, where it cannot end a tag."""
     policy = "default-src 'none'; script-src data:; style-src data:; img-src data:; base-uri 'none'; form-action 'none'"
-    packed = gzip.compress(json.dumps(data, default=vars, separators=(",", ":")).encode(), 6, mtime=0)
+    if len(text := json.dumps(data, default=vars, separators=(",", ":"))) > _MOST_CHARACTERS:
+        raise FactorizeError("This report would be too large for a browser to open. Lower -n, or use `serve`.")
+    packed = gzip.compress(text.encode(), 6, mtime=0)
     return (
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
         f'<link rel="icon" href="{data_url("image/svg+xml", assets()["icon.svg"])}">\n'

@@ -17,6 +17,7 @@ from factorize.store.reader import Reader
 
 # These bound the size by the number of factors, however large the corpus is.
 _OFF_PEAK, _SAMPLES = 3, 2  # contexts at each other layer, and of each band of activations at the peak
+_MANY_FACTORS = 32_768  # above this, a factor has one context at each other layer
 _BEFORE, _AFTER = 120, 90  # characters
 
 _CONTEXT = np.dtype([("token", np.int64), ("factor", np.int64), ("layer", np.int64), ("activation", np.float32)])
@@ -95,9 +96,10 @@ def _pack(reader: Reader, contexts: np.ndarray, report: Report) -> tuple[list[An
 def packed_contexts(reader: Reader, count: int, report: Report) -> dict[str, Any]:
     """Return the parts of a snapshot that hold each factor's top contexts, and its distribution at its peak layer."""
     peaks, bounds = reader.table.importance.argmax(axis=1), {}
+    off_peak = min(count, _OFF_PEAK if reader.factors <= _MANY_FACTORS else 1)
     chosen: list[np.ndarray] = []
     for layer_index, layer in enumerate(reader.layers):
-        top, wanted = reader.top_list(layer), np.where(peaks == layer_index, count, min(count, _OFF_PEAK))
+        top, wanted = reader.top_list(layer), np.where(peaks == layer_index, count, off_peak)
         is_taken = (top.tokens >= 0) & (np.arange(top.tokens.shape[1]) < wanted[:, None])
         bounds[layer] = sum(map(len, chosen)) + bounds_of(is_taken.sum(axis=1))
         chosen.append(_contexts(top.tokens[is_taken], is_taken.nonzero()[0], layer, top.activations[is_taken]))
