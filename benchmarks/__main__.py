@@ -15,7 +15,7 @@ from pathlib import Path
 MODULES = {"cpu": "solvers", "fista": "solvers", "stages": "stages", "learning": "learning"}
 MODULES |= dict.fromkeys(["whole", "search", "growth"], "whole") | {"large": "large"}
 MODULES |= dict.fromkeys(["explain", "reach"], "why") | {"serve": "serving", "device": "device"}
-MODULES |= dict.fromkeys(["coding", "runs"], "release")
+MODULES |= dict.fromkeys(["coding", "runs", "best"], "release")
 
 # With these, numba, torch, MKL, oneDNN and OpenBLAS (NumPy's and SPAMS's) use nothing wider than AVX2.
 ONLY_AVX2 = {
@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--states", type=int, default=4096, help="that `coding` codes")
     parser.add_argument("--solvers", nargs="+", default=["auto", "fista"], help="that `coding` times")
     parser.add_argument("--factors", type=int, default=16_384, help="that `large` learns")
-    parser.add_argument("--flags", default="", help="more flags for `runs` and `large`, as one text")
+    parser.add_argument("--flags", default="", help="more flags for `runs`, `best` and `large`, as one text")
     parser.add_argument("--work", default="runs/benchmarks", help="where runs are made, and made again")
     options = parser.parse_args()
 

@@ -56,9 +56,9 @@ def coding(options: Namespace) -> None:
         print(f"{solver}: today {spread(ours)}; {options.release} {spread(theirs)}; ratio {spread(ours / theirs)}")
 
 
-def runs(options: Namespace) -> None:
-    """The whole run, with the earlier commit, with today's code, and with today's best recipe."""
-    sources, corpus = _sources(options), Path(options.input).resolve()
+def _compare_runs(options: Namespace, rivals: dict[str, tuple[Path, str]]) -> None:
+    """Time the whole runs of two rivals, each of which is a package's folder and a preset."""
+    corpus = Path(options.input).resolve()
 
     def run(name: str, source: Path, *flags: object) -> tuple[Path, Cost]:
         if (path := Path(options.work, name).resolve()).exists():
@@ -66,7 +66,7 @@ def runs(options: Namespace) -> None:
         flags += ("--device", options.device, *options.flags.split())
         return path, run_command("run", corpus, "--out", path, *flags, source=source)
 
-    for source, preset in zip(sources.values(), ("best", options.preset), strict=True):  # so that kernels are compiled
+    for source, preset in rivals.values():  # so that kernels are compiled
         run("warming", source, "--preset", preset, "--max-tokens", 1000, "--factors", 64, "--steps", 2)
 
     def seconds(name: str, source: Path, preset: str) -> float:
@@ -77,6 +77,16 @@ def runs(options: Namespace) -> None:
         print(f"{name}: {cost.seconds:.0f} s ({stages}); {cost.peak_bytes / 1e9:.1f} GB; {fit}")
         return cost.seconds
 
-    rivals = {name: partial(seconds, name, source, options.preset) for name, source in sources.items()}
-    ours, theirs, best = alternate({**rivals, "best": partial(seconds, "best", ROOT, "best")}, options.rounds).values()
-    print(f"today over {options.release}: {spread(ours / theirs)}; best over today: {spread(best / ours)}")
+    timers = {name: partial(seconds, name, *rival) for name, rival in rivals.items()}
+    first, second = alternate(timers, options.rounds).values()
+    print(f"{' over '.join(rivals)}: {spread(first / second)}")
+
+
+def runs(options: Namespace) -> None:
+    """The whole run, with today's code and with the earlier commit's."""
+    _compare_runs(options, {name: (source, options.preset) for name, source in _sources(options).items()})
+
+
+def best(options: Namespace) -> None:
+    """The whole run, with the best recipe and with `--preset`."""
+    _compare_runs(options, {"best": (ROOT, "best"), "today": (ROOT, options.preset)})
