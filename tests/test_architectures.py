@@ -1,6 +1,8 @@
 """Every architecture gives the model's own states, or is refused. None is wrong in silence."""
 
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import architectures
@@ -35,6 +37,28 @@ def check_states(network, model):
         first += len(window)
 
 
+def check_two_passes(model):
+    windows, layers = windows_for(model), list(range(model.depth + 1))
+    expected = model.states(windows, layers)
+    found, threads = np.full_like(expected, np.nan), set()
+
+    def take(layer_index, tokens, states):
+        found[layer_index, tokens] = states.numpy()
+        threads.add(threading.current_thread())
+
+    model.read(windows, layers, take, at_once=True)
+    np.testing.assert_allclose(found, expected, atol=1e-4 * max(1, np.abs(expected).max()))
+    assert threading.current_thread() not in threads
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
 def check_loss(network, model):
     """The loss is the model's own, and putting a layer's states back leaves it so."""
     window = windows_for(model)[4]
@@ -50,7 +74,7 @@ def check_loss(network, model):
 
 
 @pytest.mark.parametrize("kind", READ)
-def test_an_architecture_gives_its_own_states_and_loss_when_adopted_and_when_loaded(kind, tmp_path):
+def test_an_architecture_gives_its_own_states_and_loss_when_adopted_and_when_loaded(kind, tmp_path, two_threads):
     network, tokenizer = architectures.make(kind)
     for part in (network, tokenizer):
         part.save_pretrained(tmp_path)
@@ -62,6 +86,23 @@ def test_an_architecture_gives_its_own_states_and_loss_when_adopted_and_when_loa
     if has_head(loaded):
         check_loss(network, loaded)
     check_blending(loaded)
+    check_two_passes(loaded)
+
+
+def test_a_pass_that_fails_beside_another_raises_its_error_and_leaves_the_threads_as_they_were(tmp_path, two_threads):
+    for part in architectures.make("bert"):
+        part.save_pretrained(tmp_path)
+    model = load_model(str(tmp_path), None, "float32", "cpu", False)
+    with pytest.raises(ZeroDivisionError):
+        model.read(windows_for(model), [1], lambda *_: 1 / 0, at_once=True)
+    with ThreadPoolExecutor(1) as later:
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
+
+
+def test_a_users_own_model_is_never_copied_for_a_second_pass(two_threads):
+    model, threads = adopt_model(architectures.make("bert")), set()
+    model.read(windows_for(model), [1], lambda *_: threads.add(threading.current_thread()), at_once=True)
+    assert threads == {threading.current_thread()}
 
 
 @pytest.mark.parametrize(("kind", "cause"), architectures.REFUSED.items())

@@ -200,9 +200,10 @@ def load_model(
         # Files that changed meanwhile, as those just fetched did, say nothing of the weights that were read.
         unchanged = key if key == files_key(folders, dtype) and not device_map else None
     origin = Origin(given.name, given.commit, "@".join(filter(None, (base.name, base.commit))) if adapter else None)
+    is_plain = not (adapter or device_map or trust_remote_code or getattr(model.config, "quantization_config", None))
     try:
         with _unobtrusive():
-            return Transformer(model, tokenizer, origin, has_head, unchanged)
+            return Transformer(model, tokenizer, origin, has_head, unchanged, is_plain)
     except (MemoryError, RuntimeError) as error:
         if is_out_of_memory(error):
             raise too_little_memory(name, dtype) from None

@@ -1,6 +1,7 @@
 """A model and its tokenizer: windows of token ids in, states out."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any, TypeVar
@@ -10,9 +11,11 @@ import torch
 
 from factorize.corpus.framed import Framed, Ids, frame
 from factorize.errors import FactorizeError
+from factorize.model.blocks import Backbone
 from factorize.model.hash_cache import Hashes, cached_hashes
 from factorize.model.identity import hash_weights, material_config
 from factorize.model.self_check import TRIAL_LENGTH, Batching, check_model
+from factorize.model.side_by_side import can_run_side_by_side, side_by_side
 from factorize.model.tokenizer import Tokenizer
 from factorize.sparse.transfers import batch_bytes, upload
 from factorize.store.manifest import ModelIdentity
@@ -68,12 +71,19 @@ class Transformer:
     """A model that has passed its check of itself.
 
     `has_head` is false if the weights of its head are random. `files_key` stands for the files that it was read from.
+    A model `is_plain` if it is all transformers' own code, with nobody's hooks, so that a copy does just the same.
     """
 
     def __init__(
-        self, model: Any, tokenizer: Any, origin: Origin, has_head: bool = True, files_key: str | None = None
+        self,
+        model: Any,
+        tokenizer: Any,
+        origin: Origin,
+        has_head: bool = True,
+        files_key: str | None = None,
+        is_plain: bool = False,
     ) -> None:
-        self.origin, self.name, self._files_key = origin, origin.name, files_key
+        self.origin, self.name, self._files_key, self._is_plain = origin, origin.name, files_key, is_plain
         self.trials = check_model(model, tokenizer, self.name)
         self.backbone = self.trials.backbone
         tower = self.backbone.tower
@@ -185,17 +195,18 @@ class Transformer:
         take: Callable[[int, torch.Tensor, torch.Tensor], object],
         advance: Callable[[int], None] = lambda _: None,
         framed: bool = False,
+        at_once: bool = False,
     ) -> None:
         """Call `take(layer_index, tokens, states)` for each batch and layer, while the states are in the cache.
 
         Tokens count through `windows`; if `framed`, with the special ones round each. The states are float32
-        (tokens, width), and the callee's to change.
+        (tokens, width), and the callee's to change. If `at_once`, two threads may call it at the same time.
         """
         sizes = self.sizes(windows)
         counts = sizes if framed else np.array([len(window) for window in windows], np.int64)
         firsts = np.cumsum(counts) - counts
 
-        def work(batch: list[int]) -> int:
+        def work(batch: list[int], backbone: Backbone = self.backbone) -> int:
             ids, mask, real = self.pad([windows[number] for number in batch])
             tokens = torch.from_numpy(np.concatenate([firsts[number] + np.arange(counts[number]) for number in batch]))
             real = upload((mask.flatten().nonzero()[:, 0] if framed else real).numpy(), self.backbone.device)
@@ -209,13 +220,20 @@ class Transformer:
                     sums[layers[layer_index]] = rows.sum().to(real.device)
                 take(layer_index, tokens, rows)
 
-            self.backbone.read(layers, deliver, input_ids=ids, attention_mask=mask)
+            backbone.read(layers, deliver, input_ids=ids, attention_mask=mask)
             for layer, total in zip(sums, torch.stack([*sums.values()]).cpu(), strict=True) if sums else ():
                 self.finite(total, layer)
             return len(tokens)
 
-        for _, done in self.in_batches(sizes, work):
-            advance(done)
+        if at_once and self._is_plain and can_run_side_by_side(self.backbone):
+            # The smallest come last, so that neither pass waits long for the other to end.
+            batches = sorted(self.plan(sizes, self.batch_tokens // 2), key=lambda batch: -sizes[batch].sum())
+            finished = side_by_side(self.backbone, [batch.tolist() for batch in batches], work)
+        else:
+            finished = (done for _, done in self.in_batches(sizes, work))
+        with closing(finished):
+            for done in finished:
+                advance(done)
 
     def states(self, windows: Sequence[Ids], layers: Sequence[int]) -> np.ndarray:
         """float32 (layers, tokens, width), for the windows' tokens in order."""
