@@ -67,7 +67,7 @@ def _compare_runs(options: Namespace, rivals: dict[str, tuple[Path, str]]) -> No
         return path, run_command("run", corpus, "--out", path, *flags, source=source)
 
     for source, preset in rivals.values():  # so that kernels are compiled
-        run("warming", source, "--preset", preset, "--max-tokens", 1000, "--factors", 64, "--steps", 2)
+        run("warming", source, "--preset", preset, "--max-tokens", 1000, "--factors", 256, "--steps", 2)
 
     def seconds(name: str, source: Path, preset: str) -> float:
         path, cost = run(f"timed-{name}", source, "--preset", preset, "--max-tokens", options.tokens)

@@ -55,14 +55,15 @@ def _round_rows(rows: Any, out: Any, steps: Any) -> float:
     worst = 0.0
     for number in range(len(rows)):
         row, target, squares, errors = rows[number], out[number], 0.0, np.float32(0)
-        for value in row:
-            squares += np.float64(value) * value
+        for at in range(np.uintp(len(row))):  # with an unsigned index, the compiler uses vectors
+            squares += np.float64(row[at]) * np.float64(row[at])
         steps[number] = np.sqrt(squares) / LENGTH
         scale = np.float32(1 / steps[number] if steps[number] > 1e-37 else 0)
-        for at in range(len(row)):
-            whole = np.rint(row[at] * scale)
+        for at in range(np.uintp(len(row))):
+            scaled = row[at] * scale
+            whole = np.rint(scaled)
             target[at] = np.int32(whole)
-            errors += (whole - row[at] * scale) ** 2
+            errors += (whole - scaled) * (whole - scaled)
         worst = max(worst, np.sqrt(errors) / LENGTH)
     return worst
 

@@ -16,12 +16,19 @@ from factorize.sparse.threads import map_blocks
 
 @njit(nogil=True, cache=True, fastmath=True)
 def _pull(out: Any, bounds: Any, rows: Any, activations: Any, residual: Any) -> None:
+    """Write `codes.T @ residual`. It reads four rows at once, which memory delivers sooner than one by one."""
     for factor in range(len(out)):
-        target = out[factor]
-        for entry in range(bounds[factor], bounds[factor + 1]):
+        target, first, stop = out[factor], bounds[factor], bounds[factor + 1]
+        for entry in range(first, stop - 3, 4):
+            a, b = residual[rows[entry]], residual[rows[entry + 1]]
+            c, d = residual[rows[entry + 2]], residual[rows[entry + 3]]
+            of_a, of_b, of_c, of_d = activations[entry : entry + 4]
+            for at in range(np.uintp(len(target))):
+                target[at] += of_a * a[at] + of_b * b[at] + of_c * c[at] + of_d * d[at]
+        for entry in range(stop - (stop - first) % 4, stop):
             source, activation = residual[rows[entry]], activations[entry]
-            for dimension in range(len(target)):
-                target[dimension] += activation * source[dimension]
+            for at in range(np.uintp(len(target))):
+                target[at] += activation * source[at]
 
 
 def moments_of(codes: csr_matrix, residual: np.ndarray, weights: np.ndarray) -> Moments:
