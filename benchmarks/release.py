@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import factorize
-from benchmarks.timing import Cost, alternate, run_command, spread
+from benchmarks.timing import alternate, run_command, run_in_slices, spread
 
 ROOT = Path(__file__).parent.parent
 
@@ -60,26 +60,24 @@ def _compare_runs(options: Namespace, rivals: dict[str, tuple[Path, str]]) -> No
     """Time the whole runs of two rivals, each of which is a package's folder and a preset."""
     corpus = Path(options.input).resolve()
 
-    def run(name: str, source: Path, *flags: object) -> tuple[Path, Cost]:
+    def fresh(name: str, preset: str, *flags: object) -> list[object]:
         if (path := Path(options.work, name).resolve()).exists():
             shutil.rmtree(path)
         flags += ("--device", options.device, *options.flags.split())
-        return path, run_command("run", corpus, "--out", path, *flags, source=source)
+        return ["run", corpus, "--out", path, "--preset", preset, *flags]
 
     for source, preset in rivals.values():  # so that kernels are compiled
-        run("warming", source, "--preset", preset, "--max-tokens", 1000, "--factors", 256, "--steps", 2)
-
-    def seconds(name: str, source: Path, preset: str) -> float:
-        path, cost = run(f"timed-{name}", source, "--preset", preset, "--max-tokens", options.tokens)
-        info = factorize.open_run(path).info()
-        stages = ", ".join(f"{stage} {figures['seconds']:.0f}" for stage, figures in info.stages.items())
-        fit = "{l0:.1f} non-zeros, unexplained {fvu:.4f}".format(**info.held_out)
-        print(f"{name}: {cost.seconds:.0f} s ({stages}); {cost.peak_bytes / 1e9:.1f} GB; {fit}")
-        return cost.seconds
-
-    timers = {name: partial(seconds, name, *rival) for name, rival in rivals.items()}
-    first, second = alternate(timers, options.rounds).values()
-    print(f"{' over '.join(rivals)}: {spread(first / second)}")
+        run_command(*fresh("warming", preset, "--max-tokens", 1000, "--factors", 256, "--steps", 2), source=source)
+    ratios = []
+    for _ in range(options.rounds):
+        size = "--max-tokens", options.tokens
+        costs = run_in_slices([(fresh(f"timed-{name}", preset, *size), at) for name, (at, preset) in rivals.items()])
+        for name, cost in zip(rivals, costs, strict=True):
+            held_out = factorize.open_run(Path(options.work, f"timed-{name}")).info().held_out
+            fit = "{l0:.1f} non-zeros, unexplained {fvu:.4f}".format(**held_out)
+            print(f"{name}: {cost.seconds:.0f} s; {cost.peak_bytes / 1e9:.1f} GB; {fit}")
+        ratios.append(costs[0].seconds / costs[1].seconds)
+    print(f"{' over '.join(rivals)}: {spread(np.array(ratios))}")
 
 
 def runs(options: Namespace) -> None:
