@@ -2,6 +2,7 @@
 
 from .analysis.comparison import Comparison as Comparison
 from .analysis.contexts import Context as Context
+from .analysis.descriptions import Description as Description
 from .analysis.evaluation.result import Evaluation as Evaluation
 from .analysis.explanation import Explanation as Explanation
 from .analysis.factors import Factor as Factor
@@ -28,6 +29,7 @@ from .api.studies import study as study
 from .api.upkeep import prune as prune, verify as verify
 from .dictionary.module import FactorModule as FactorModule
 from .errors import FactorizeError as FactorizeError, FactorizeWarning as FactorizeWarning
+from .meaning.results import RuleMatch as RuleMatch
 from .pipeline.upkeep import Pruning as Pruning, Verification as Verification
 from .progress import Progress as Progress
 from .sparse.estimator import DictionaryLearner as DictionaryLearner

@@ -22,13 +22,18 @@ SMALL = {"factors": 64, "sparsity": 6, "steps": 20, "contexts": 12, "tol": 1e-3}
 def several_shards_on_the_cpu(tmp_path_factory):
     """Even these small runs have shard bounds to get wrong, and only tests that name a GPU use one.
 
-    No test cuts the power, so none waits for the disk. None writes into the cache of whoever runs the tests.
+    No test cuts the power, so none waits for the disk. None writes into the cache of whoever runs the tests, and
+    none downloads a sentence model.
     """
+    sentence_model = tmp_path_factory.mktemp("sentences")
+    for part in tiny.sentence_model():
+        part.save_pretrained(sentence_model)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(prepare, "SHARD_BYTES", 400_000)
         patch.setattr("os.fsync", lambda _: None)
         patch.setattr("factorize.devices._best_device", lambda: "cpu")
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("FACTORIZE_EMBEDDING_MODEL", str(sentence_model))
         yield
 
 
@@ -71,6 +76,14 @@ def tiered(run, tmp_path_factory):
     """The shared run's states under the preset `best`, in three tiers. It is shared too."""
     trained = factorize.train(run, tmp_path_factory.mktemp("tiered"), preset="best", tiers="4,12")
     return factorize.index(factorize.encode(trained))
+
+
+@pytest.fixture(scope="session")
+def described(run, tmp_path_factory):
+    """A copy of the shared run in which `describe` has found rules. It is shared too."""
+    made = factorize.open_run(shutil.copytree(run.path, tmp_path_factory.mktemp("described") / "run"))
+    made.describe()
+    return made
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ ROWS = [
     {"web"},
     {"api"},
     {"views"},
-    {"formats", "studies"},
+    {"formats", "meaning", "studies"},
     {"pipeline", "analysis"},
     {"model"},
     {"store"},

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from serving import serving
 
 import factorize
+from factorize.analysis.descriptions import LLM_DESCRIPTIONS, Description
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the browser's tests need Chromium, which is not installed")
@@ -182,6 +183,24 @@ def test_a_factor_shows_its_family_and_a_sample_of_any_band(tiered, visit, tmp_p
         expect(page.locator("tbody tr")).to_have_count(12)
     report = visit(tiered.report(tmp_path / "report.html").as_uri(), f"#/factors/{parent.children[0]}")
     expect(card(report, "Family").get_by_role("link", name=str(parent.factor), exact=True)).to_be_visible()
+
+
+def test_descriptions_show_as_text_and_the_search_box_finds_by_meaning(copy, visit, tmp_path):
+    best = max(copy.describe(), key=lambda factor: factor.description.score)
+    written = Description(NASTY, 0.9, 0.5, "<i>model</i>", 1)
+    copy._reader.results(LLM_DESCRIPTIONS).add({(other := (best.factor + 1) % 64): {written.by: written}})
+    report = copy.report(tmp_path / "report.html").as_uri()
+    with serving(copy) as client:
+        for home in (f"{client.url}/", report):
+            for factor, found in ((best.factor, best.description), (other, written)):
+                shown = visit(home, f"#/factors/{factor}").locator(".described")
+                for part in (found.text, found.by, f"{found.score:.2f}", f"{found.control:.2f}"):
+                    expect(shown).to_contain_text(part)
+        page = visit(f"{client.url}/", "#/factors")
+        page.get_by_label("Search factors").fill("colours")
+        first = page.locator("table.factors tbody tr").first
+        expect(first).to_contain_text("by meaning")
+        expect(first.locator("a.stop")).to_have_text(str(copy.find("colours")[0].factor))
 
 
 def test_a_label_is_saved_and_one_from_elsewhere_is_not_lost_silently(copy, visit):

@@ -39,8 +39,15 @@ def studied(saved, tmp_path_factory):
     for factor in factors:
         browsed.writers(factor, 2)
         run.top_contexts(factor, 2, 1, explain=True)
-    run.levels(factors), run.evaluate(), browsed.atom_map(), run.compare(factorize.train(run, folder / "b", seed=1))
+    (
+        run.describe(),
+        run.levels(factors),
+        run.evaluate(),
+        browsed.atom_map(),
+        run.compare(factorize.train(run, folder / "b", seed=1)),
+    )
     factorize.study("outliers", corpus, run=run, word=SECRET, max_tokens=1000)
+    assert tells(run.path / "results/descriptions")
     assert tells(run.path / "results/writers") and tells(run.report(folder / "full.html"))
     return run
 

@@ -145,7 +145,7 @@ def test_every_result_fits_a_screen(results):
     for result in (part for whole in results[0] for part in with_parts(whole)):
         assert sum(1 + len(line) // 120 for line in repr(result).splitlines()) <= 24, type(result)
     factors = results[0][2]
-    assert "factor=4," in repr(factors) and "and 59 more" in repr(factors) and "children=[])" in repr(factors[0])
+    assert "factor=4," in repr(factors) and "and 59 more" in repr(factors) and "description=None)" in repr(factors[0])
 
 
 def test_probes_and_other_results_become_data_frames(results):

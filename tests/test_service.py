@@ -44,6 +44,11 @@ def test_routes_answer_as_the_commands_do(client, run, cli):
             ["search", run, TEXT, "--word", "left", "--occurrence", 2],
         ),
         (client.post("search", factors=[factor]), ["search", run, "--factor", factor]),
+        (client.post("find", query="colours"), ["find", run, "colours"]),
+        (
+            client.post("find", like=[TEXT], unlike=["The king."]),
+            ["find", run, "--like", TEXT, "--unlike", "The king."],
+        ),
         (client.post("inspect", text=TEXT), ["inspect", run, TEXT]),
         (
             client.post("inspect", texts=[TEXT, "He left."], word="left"),
@@ -238,7 +243,7 @@ def test_generated_requests_get_the_documented_answers(copy):
     with serving(copy) as client:
         document = schemathesis.openapi.from_url(f"{client.url}/api/v1/openapi.json")
         operations = [found.ok() for found in document.get_all_operations()]
-        assert len(operations) == 15
+        assert len(operations) == 16
         for operation in operations:
             fuzz(operation, GenerationMode.POSITIVE)
             if operation.body or operation.query:

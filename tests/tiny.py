@@ -97,3 +97,16 @@ def direct_states(family, model, tokenizer, text):
         hook.remove()
         states[-1] = before_norm[0]
     return np.stack([layer[0, real].float().numpy() for layer in states])
+
+
+def sentence_model():
+    """A model and tokenizer for `find`. Its words are unrelated, except that "colours" is near "red" and "green"."""
+    torch.manual_seed(0)
+    (tokenizer := wordpiece()).add_tokens(["colours"])
+    config = hf.BertConfig(vocab_size=len(tokenizer), hidden_size=128, num_hidden_layers=0, num_attention_heads=1)
+    model, number = hf.BertModel(config), tokenizer.convert_tokens_to_ids
+    with torch.no_grad():
+        model.embeddings.position_embeddings.weight.zero_(), model.embeddings.token_type_embeddings.weight.zero_()
+        words = model.embeddings.word_embeddings.weight
+        words[number(["[CLS]", "[SEP]"])], words[number("colours")] = 0, words[number(["red", "green"])].sum(0)
+    return model, tokenizer

@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+from factorize.analysis.descriptions import Description, description_of
 from factorize.analysis.matches import MATCHES, BestMatch
 from factorize.analysis.reach import REACH
 from factorize.corpus.words import word_around
@@ -50,6 +51,8 @@ class Factor(Displayed):
         In a dictionary with tiers, 0 for the most general factors and higher for more specific ones.
     parents, children : list of int
         The factors of earlier tiers that it fires under, and those of later tiers that fire under it; closest first.
+    description : Description or None
+        What it responds to, with a score, once `Run.describe` has described it.
 
     Examples
     --------
@@ -72,6 +75,7 @@ class Factor(Displayed):
     tier: int | None = None
     parents: list[int] = field(default_factory=list)
     children: list[int] = field(default_factory=list)
+    description: Description | None = None
 
     def __index__(self) -> int:
         """A factor stands for its number, as in `run.atoms[factor]`."""
@@ -132,14 +136,14 @@ def describe_factor(reader: Reader, factor: int) -> Factor:
     density = fired / (reader.layout.tokens * len(reader.layers))
     label, match = reader.labels.read().get(factor), reader.results(MATCHES).read().get(factor)
     marks = match, factor in reader.results(POSITIONAL_FACTORS).read().get(0, ())
-    place = _place_in_hierarchy(reader, factor)
+    more = {**_place_in_hierarchy(reader, factor), "description": description_of(reader, factor)}
     if not any(importance):
-        return Factor(factor, None, None, importance, density, [], [], label, None, *marks, **place)
+        return Factor(factor, None, None, importance, density, [], [], label, None, *marks, **more)
     peak, measured = reader.peak_layer(factor), reader.results(REACH).read().get(factor)
     level = "low" if is_low(reader, factor) else measured.level if measured else "mid-high"
     reach = measured.reach if measured else None
     words = top_words(reader, factor, peak)
-    return Factor(factor, level, peak, importance, density, *words, label, reach, *marks, **place)
+    return Factor(factor, level, peak, importance, density, *words, label, reach, *marks, **more)
 
 
 def word_factors(reader: Reader, word: str) -> list[WordFactor]:

@@ -22,6 +22,7 @@ from factorize.analysis.labels import Label, clean_label, list_labels, set_label
 from factorize.analysis.levels import DEFAULT_CONTEXTS, FEWEST_CONTEXTS, MeasuredFactor, measure_levels
 from factorize.analysis.neighbors import Neighbors, find_neighbors
 from factorize.analysis.text_coder import TextCoder
+from factorize.api import meaning
 from factorize.api.arguments import Paths, check_method, check_strings, check_texts, find_position
 from factorize.api.encoded import Encoded
 from factorize.api.freshness import answering_from_one_run
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from factorize.analysis.evaluation.result import Evaluation
     from factorize.analysis.probing import Probe
     from factorize.dictionary.module import FactorModule
+    from factorize.meaning.finder import Finder
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -87,6 +89,7 @@ class Run:
     def __init__(self, folder: Folder, model: ModelSource) -> None:
         self._folder, self._reader, self._model = folder, Reader(folder), model
         self._last_coder: TextCoder | None = None
+        self._finder: Finder | None = None
 
     def __repr__(self) -> str:
         return f"<Run {self._folder.name!r} of {self._folder.manifest.model.name}>"
@@ -298,6 +301,10 @@ class Run:
             report = progress or silent
             contexts = [*explanation.explain_contexts(self._reader, lambda: self._coder, contexts, chosen, report)]
         return DisplayedList(contexts)
+
+    describe = meaning.describe
+    apply_rule = meaning.apply_rule
+    find = meaning.find
 
     def search(
         self,

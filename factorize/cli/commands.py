@@ -15,6 +15,8 @@ COMMANDS = {
     "Read a run": [
         ("info", "ask:info", "Show its model, corpus, quality and stages."),
         ("factors", "ask:factors", "List factors, with their importance and top words."),
+        ("describe", "meaning:describe", "Describe every factor in plain words, with a score."),
+        ("find", "meaning:find", "Find factors by what they mean, or by example texts."),
         ("show", "ask:show_factor", "Show one factor: its contexts, its tier and its family."),
         ("top", "ask:top", "Show the contexts that fire a factor most."),
         ("search", "ask:search", "Find contexts by a word in a sentence, or by factors."),

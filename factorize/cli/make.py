@@ -105,13 +105,15 @@ def demo(out: NewRun = "runs/demo", as_json: Json = False, **settings: Any) -> N
     from factorize.views.terminal import factor_sample
 
     made, screen = fill(factorize.demo, as_json, out, **settings), console()
-    shown = made.highlights(6)
+    with showing_progress() as progress:
+        shown = made.describe(made.highlights(6), progress=progress)
     if not as_json:
         for factor in shown:
             screen.print("", factor_sample(screen, factor, made.top_contexts(factor.factor, n=4), made.layers))
     suggest(
         command("serve", out),
-        command("factors", out, "--word", "class"),
+        command("describe", out),
+        command("find", out, "something goes wrong"),
         command("show", out, 0),
         command("top", out, shown[-1].factor, "--layer", made.layers[0], "--layer", made.layers[-1]),
         command("search", out, "Dividing by zero raises an error.", "--word", "raises"),

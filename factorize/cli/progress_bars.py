@@ -63,7 +63,7 @@ def showing_progress() -> Iterator[Report]:
         display.update(task.bar, completed=event.done, total=event.total, text=text, visible=not finished)
         if finished or (not screen.is_terminal and now - task.logged > _LOG_SECONDS):
             task.logged = now
-            note(text, f"{event.task:<8}", "bold")
+            note(text, f"{event.task:<7} ", "bold")
 
     with display if screen.is_terminal else nullcontext():
         yield report

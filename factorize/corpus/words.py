@@ -11,6 +11,7 @@ _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900
 _LONGEST = 40
 _IS_LETTER = re.compile(_LETTER).match
 _LETTERS = re.compile(f"{_LETTER}{{0,{_LONGEST}}}").match
+_WORDS = re.compile(rf"{_LETTER}+|\S|\n+").finditer
 _MARKED = re.compile(r"([^][]*)\[([^][]+)]([^][]*)").fullmatch
 
 
@@ -29,6 +30,11 @@ def word_around(text: str, start: int, end: int) -> tuple[str, str]:
     if _IS_LETTER(text, start) and (rest := _LETTERS(text[max(0, start - _LONGEST) : start][::-1])):
         start -= rest.end()
     return text[start:end][: 2 * _LONGEST], piece
+
+
+def split_words(text: str) -> list[tuple[int, int]]:
+    """Return the span of each word. A punctuation mark stands for itself, and so does a run of line breaks."""
+    return [match.span() for match in _WORDS(text)]
 
 
 def word_starts(text: str, word: str) -> list[int]:

@@ -3,6 +3,7 @@
 import json
 import re
 
+from factorize.analysis.descriptions import NO_RULE, credit
 from factorize.analysis.factors import Factor, highlights
 from factorize.analysis.info import RunInfo, codes_text, describe_run, import_text, tiers_text
 from factorize.formats.selection import Selection
@@ -59,7 +60,11 @@ def _quality(info: RunInfo) -> str:
 
 def _some_factors(factors: list[Factor]) -> str:
     rows = [(f.factor, f.peak_layer, " ".join(f.top_words), f.label or "") for f in factors]
-    return _table(("factor", "peak layer", "top words", "label"), *rows)
+    headers = ("factor", "peak layer", "top words", "label")
+    if not any(factor.description for factor in factors):
+        return _table(headers, *rows)
+    described = (f"{found.text or NO_RULE} ({credit(found)})" if (found := f.description) else "" for f in factors)
+    return _table((*headers, "description"), *((*row, cell) for row, cell in zip(rows, described, strict=True)))
 
 
 def card(export: Folder, selection: Selection) -> str:

@@ -9,6 +9,7 @@ from pyarrow.parquet import ParquetWriter
 
 from factorize.analysis import tables
 from factorize.analysis.contexts import Context, piece_of
+from factorize.formats.optional_columns import DESCRIPTION_COLUMNS, optional_columns, optional_values
 from factorize.formats.selection import Selection
 from factorize.progress import Progress
 
@@ -28,7 +29,8 @@ _FACTOR = pa.schema(
         "atom": pa.list_(pa.float32()),
     }
 )
-_HIERARCHY = pa.schema({"tier": pa.int32(), "parents": pa.list_(pa.int32()), "children": pa.list_(pa.int32())})
+_OPTIONAL = {"tier": pa.int32(), "parents": pa.list_(pa.int32()), "children": pa.list_(pa.int32())}
+_OPTIONAL |= zip(DESCRIPTION_COLUMNS, (pa.string(), pa.float64(), pa.float64(), pa.string()), strict=True)
 _CONTEXT = {
     "factor": pa.int32(),
     "layer": pa.int32(),
@@ -59,17 +61,19 @@ def _write(path: Path, parts: Iterator[pa.Table]) -> None:
 
 
 def _factors(selection: Selection) -> Iterator[pa.Table]:
+    schema = pa.schema([*_FACTOR, *((name, _OPTIONAL[name]) for name in optional_columns(selection.reader))])
     for start in range(0, len(selection.factors), _FACTORS_AT_ONCE):
         rows = [
             {
                 **vars(factor),
+                **optional_values(factor),
                 "stability": factor.best_match and factor.best_match.cosine,
                 "layers": selection.layers,
                 "atom": selection.reader.dictionary.atoms[factor.factor],
             }
             for factor in map(selection.describe, selection.factors[start : start + _FACTORS_AT_ONCE])
         ]
-        yield pa.Table.from_pylist(rows, pa.schema([*_FACTOR, *_HIERARCHY]) if selection.reader.hierarchy else _FACTOR)
+        yield pa.Table.from_pylist(rows, schema)
 
 
 def _context_table(contexts: list[Context], keys: tables.KeyTypes, with_roles: bool) -> pa.Table:

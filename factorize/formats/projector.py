@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from factorize.formats.optional_columns import optional_cells, optional_columns
 from factorize.formats.selection import Selection
-from factorize.formats.text_formats import hierarchy_cells, hierarchy_columns, spreadsheet_cell
+from factorize.formats.text_formats import spreadsheet_cell
 
 _CONFIG = 'embeddings {\n  tensor_name: "atoms"\n  tensor_path: "vectors.tsv"\n  metadata_path: "metadata.tsv"\n}\n'
 
@@ -15,12 +16,13 @@ def write_projector(selection: Selection, folder: Path) -> None:
     np.savetxt(folder / "vectors.tsv", selection.reader.dictionary.atoms[selection.factors], "%.9g", "\t")
     with (folder / "metadata.tsv").open("w", encoding="utf-8", newline="") as file:
         columns = ["name", "factor", "level", "peak_layer", "density", "top_words", "label"]
-        file.write("\t".join(columns + hierarchy_columns(selection)) + "\n")
+        file.write("\t".join(columns + (optional := optional_columns(selection.reader))) + "\n")
         for factor in map(selection.describe, selection.factors):
             words = " ".join(factor.top_words)
-            name = f"{factor.factor} {factor.label or words}"  # the first column is what the Projector shows
+            described = factor.description and factor.description.text
+            name = f"{factor.factor} {factor.label or described or words}"  # the Projector shows the first column
             peak = "" if factor.peak_layer is None else factor.peak_layer
             cells = [name, factor.factor, factor.level or "dead", peak, factor.density, words, factor.label or ""]
-            cells += hierarchy_cells(factor)
+            cells += optional_cells(factor, optional)
             file.write("\t".join(spreadsheet_cell(" ".join(str(cell).split())) for cell in cells) + "\n")
     (folder / "projector_config.pbtxt").write_text(_CONFIG)

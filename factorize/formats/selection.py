@@ -1,6 +1,6 @@
 """What goes into an export."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,22 @@ if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
 
 _CONTEXTS_AT_ONCE = 100_000
+
+
+def _strings(texts: Iterable[str | None]) -> np.ndarray:
+    """Neither NumPy's strings nor HDF5's keep a NUL."""
+    return np.array([(text or "").replace("\0", "\ufffd") for text in texts])
+
+
+def _description_arrays(factors: list[Factor]) -> dict[str, np.ndarray]:
+    if not any(found := [factor.description for factor in factors]):
+        return {}
+    return {
+        "descriptions": _strings(own.text if own else None for own in found),
+        "description_score": np.array([own and own.score for own in found], np.float32),
+        "description_control": np.array([own and own.control for own in found], np.float32),
+        "description_by": _strings(own.by if own else None for own in found),
+    }
 
 
 @dataclass(frozen=True)
@@ -55,8 +71,8 @@ class Selection:
             "penalty": dictionary.penalty,
             **self._encoder_arrays(),
             **self._hierarchy_arrays(),
-            # Neither NumPy's strings nor HDF5's keep a NUL.
-            "labels": np.array([(factor.label or "").replace("\0", "\ufffd") for factor in about]),
+            **_description_arrays(about),
+            "labels": _strings(factor.label for factor in about),
             "levels": np.array([factor.level or "" for factor in about]),
             "positional": np.array([factor.positional for factor in about], bool),
             "reach": np.array([factor.reach for factor in about], np.float32),

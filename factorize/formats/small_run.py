@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
+from factorize.analysis.descriptions import KINDS as DESCRIPTION_KINDS, copy_descriptions
 from factorize.analysis.matches import MATCHES
 from factorize.errors import FactorizeError, warn
 from factorize.formats.card import card
@@ -148,6 +149,8 @@ class _Export:
         """Those that state a file's checksum get that of the exported file."""
         old, new = (folder.checksum_of("encode", FACTORS) for folder in (self._source, export))
         for results in all_results(self._source):
+            if results.kind.name in DESCRIPTION_KINDS:
+                continue
             if export.has("text") or results.kind.name in _WITHOUT_TEXT:
                 entries = results.read()
                 if results.kind.name == MATCHES.name:
@@ -172,6 +175,7 @@ class _Export:
             Labels(export).change(labels)
         if selection.layers == self._reader.layers:  # with fewer, peaks and totals are other ones
             self._write_results(export)
+        copy_descriptions(self._reader, export)
         for lock in list(self._path.rglob(".*.lock")):
             lock.unlink()
         (self._path / CARD).write_text(card(export, selection), "utf-8")

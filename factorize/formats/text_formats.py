@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from factorize.analysis.contexts import piece_of
-from factorize.analysis.factors import Factor
 from factorize.analysis.tables import run_key_types
+from factorize.formats.optional_columns import optional_cells, optional_columns
 from factorize.formats.selection import Selection
 
 _FACTOR_COLUMNS = ["factor", "level", "peak_layer", "density", "top_words", "label", "reach", "stability", "positional"]
@@ -31,19 +31,6 @@ def label_of(cell: str) -> str:
     return cell[1:] if _GUARDED.match(cell) else cell
 
 
-def hierarchy_columns(selection: Selection) -> list[str]:
-    """Return the columns that only a run with tiers has."""
-    return ["tier", "parents", "children"] if selection.reader.hierarchy else []
-
-
-def hierarchy_cells(factor: Factor) -> list[object]:
-    return (
-        []
-        if factor.tier is None
-        else [factor.tier, *(" ".join(map(str, n)) for n in (factor.parents, factor.children))]
-    )
-
-
 def write_csv(selection: Selection, folder: Path) -> None:
     folder.mkdir()
     with (
@@ -51,8 +38,8 @@ def write_csv(selection: Selection, folder: Path) -> None:
         (folder / "contexts.csv").open("w", encoding="utf-8", newline="") as context_file,
     ):
         factors, contexts = csv.writer(factor_file), csv.writer(context_file)
-        curve = [f"importance_{layer}" for layer in selection.layers]
-        factors.writerow([*_FACTOR_COLUMNS, *curve, *hierarchy_columns(selection)])
+        curve, optional = [f"importance_{layer}" for layer in selection.layers], optional_columns(selection.reader)
+        factors.writerow([*_FACTOR_COLUMNS, *curve, *optional])
         has_index = selection.reader.folder.has("text") and "index" in run_key_types(selection.reader)
         columns = [*_CONTEXT_COLUMNS, *_SOURCE_COLUMNS, *["index"] * has_index, *["role"] * selection.reader.has_roles]
         contexts.writerow(columns)
@@ -60,7 +47,7 @@ def write_csv(selection: Selection, folder: Path) -> None:
             words, label = spreadsheet_cell(" ".join(factor.top_words)), label_cell(factor.label)
             row = [factor.factor, factor.level, factor.peak_layer, factor.density, words, label, factor.reach]
             row += [factor.best_match and factor.best_match.cosine, factor.positional, *factor.importance]
-            factors.writerow([*row, *hierarchy_cells(factor)])
+            factors.writerow([*row, *map(spreadsheet_cell, optional_cells(factor, optional))])
             for context in found:
                 cells = {**vars(context), **vars(context.source), "piece": piece_of(context)}
                 contexts.writerow([spreadsheet_cell(cells[column]) for column in columns])

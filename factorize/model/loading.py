@@ -23,7 +23,7 @@ _ADAPTER_CONFIG = "adapter_config.json"
 
 
 @contextmanager
-def _unobtrusive() -> Iterator[None]:
+def unobtrusive() -> Iterator[None]:
     """Load without progress bars or reports, and leave torch's random state as it is, though some weights are drawn."""
     from transformers.utils import logging
 
@@ -42,7 +42,7 @@ def _unobtrusive() -> Iterator[None]:
 @contextmanager
 def _explaining(name: str, revision: str | None, dtype: str) -> Iterator[None]:
     try:
-        with _unobtrusive():
+        with unobtrusive():
             yield
     except FactorizeError:
         raise
@@ -202,7 +202,7 @@ def load_model(
     origin = Origin(given.name, given.commit, "@".join(filter(None, (base.name, base.commit))) if adapter else None)
     is_plain = not (adapter or device_map or trust_remote_code or getattr(model.config, "quantization_config", None))
     try:
-        with _unobtrusive():
+        with unobtrusive():
             return Transformer(model, tokenizer, origin, has_head, unchanged, is_plain)
     except (MemoryError, RuntimeError) as error:
         if is_out_of_memory(error):
@@ -219,5 +219,5 @@ def adopt_model(pair: Any) -> Transformer:
     model, tokenizer = adapters.without_wrapper(pair[0]), getattr(pair[1], "tokenizer", pair[1])  # or a processor
     name = model.name_or_path
     name = str(Path(name).resolve()) if name and Path(name).is_dir() else name
-    with _unobtrusive():
+    with unobtrusive():
         return Transformer(model, tokenizer, Origin(name or f"<a loaded {type(model).__name__}>"))

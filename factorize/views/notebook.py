@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from factorize.analysis.contexts import Context, Located, spelled_out
+from factorize.analysis.descriptions import NO_RULE, Description, credit
 from factorize.analysis.explanation import ExplainedContext, Explanation
 from factorize.analysis.factors import Factor, WordFactor
 from factorize.analysis.family import Family
@@ -11,6 +12,7 @@ from factorize.analysis.info import RunInfo, codes_text, tiers_text
 from factorize.analysis.search import Match
 from factorize.corpus.words import trim
 from factorize.display import DisplayedList, as_html
+from factorize.meaning.results import FoundFactor
 from factorize.views.shading import Weighed, stretches
 
 _ROWS = 50
@@ -58,7 +60,18 @@ def _word(word: str, piece: str) -> str:
     return f"<bdi>{before and _dim(before)}{piece}{after and _dim(after)}</bdi>"
 
 
+@as_html.register
+def _description(found: Description) -> str:
+    return _block(f"{_own(found.text or NO_RULE)} {_dim(_own(f'({credit(found)})'))}")
+
+
+def _found_cell(factor: FoundFactor) -> str:
+    fired = (_shaded(span.text[span.start : span.end], _RAISES, 1, True, "") for span in factor.spans)
+    return " ".join([f"{factor.score:.2f}", *fired])
+
+
 def _factor_table(factors: Sequence[Factor]) -> str:
+    is_described = any(factor.description for factor in factors)
     rows = (
         [
             f"<b>{factor.factor}</b>",
@@ -69,12 +82,15 @@ def _factor_table(factors: Sequence[Factor]) -> str:
             f"{factor.density:.2%}",
             _dim("(position) ") * factor.positional + " · ".join(map(_word, factor.top_words, factor.top_pieces)),
             _own(factor.label or ""),
+            *[_description(factor.description) if factor.description else ""] * is_described,
+            *([_found_cell(factor)] if isinstance(factor, FoundFactor) else []),
             *([f"{factor.word_share:.0%} at layer {factor.word_layer}"] if isinstance(factor, WordFactor) else []),
         ]
         for factor in factors
     )
     tier = ["tier"] * (factors[0].tier is not None)
     headers = ["factor", *tier, "level", "peak layer", "by layer", "fires", "top words", "label"]
+    headers += ["description"] * is_described + ["match"] * isinstance(factors[0], FoundFactor)
     return _table(headers + ["the word's share"] * isinstance(factors[0], WordFactor), rows)
 
 

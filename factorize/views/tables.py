@@ -5,6 +5,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from factorize.analysis.descriptions import NO_RULE, Description
 from factorize.analysis.factors import Factor
 from factorize.views.text import printable, words_text
 
@@ -34,9 +35,21 @@ def position_mark(factor: Factor) -> Text:
     return Text("(position) " * factor.positional, "dim")
 
 
+def description_text(found: Description) -> Text:
+    """The score comes first, so that it stays when a line is cut."""
+    if found.text is None:
+        return Text(NO_RULE, "dim")
+    return Text.assemble((f"{printable(found.by)[-16:]} {found.score:.2f}: ", "dim"), printable(found.text))
+
+
 def factor_name(factor: Factor, cells: int, words: int = 5) -> Text:
-    """Its label, or else its top words."""
-    name = label_text(factor.label) if factor.label else words_text(factor.top_words[:words], factor.top_pieces[:words])
+    """Return a factor's label, or else its description, or else its top words."""
+    if factor.label:
+        name = label_text(factor.label)
+    elif factor.description and factor.description.text:
+        name = description_text(factor.description)
+    else:
+        name = words_text(factor.top_words[:words], factor.top_pieces[:words])
     name = Text.assemble(position_mark(factor), name)
     name.truncate(cells, overflow="ellipsis")
     return name

@@ -9,11 +9,20 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from factorize.analysis.contexts import Context, Located, spelled_out
+from factorize.analysis.descriptions import NO_RULE, credit
 from factorize.analysis.factors import Factor, WordFactor
 from factorize.analysis.info import RunInfo, codes_text, import_text, tiers_text
 from factorize.analysis.search import Match
 from factorize.progress import duration_text, size_text
-from factorize.views.tables import activation_text, is_coloured, label_text, number_column, plain_table, position_mark
+from factorize.views.tables import (
+    activation_text,
+    description_text,
+    is_coloured,
+    label_text,
+    number_column,
+    plain_table,
+    position_mark,
+)
 from factorize.views.text import in_context, printable, sparkline, words_text
 
 if TYPE_CHECKING:
@@ -53,7 +62,10 @@ def factor_heading(factor: Factor, layers: Sequence[int]) -> Text:
     about += ", encodes position" * factor.positional
     if match := factor.best_match:
         about += f", stability {match.cosine:.2f}"
-    return Text.assemble(heading, curve, about)
+    heading = Text.assemble(heading, curve, about)
+    if found := factor.description:
+        heading.append(f"\n{printable(found.text or NO_RULE)}").append(f"  ({printable(credit(found))})", "dim")
+    return heading
 
 
 def factor_table(console: Console, factors: Sequence[Factor], more: Mapping[str, list[str]] | None = None) -> Table:
@@ -72,17 +84,21 @@ def factor_table(console: Console, factors: Sequence[Factor], more: Mapping[str,
     }
     columns = {header: cells for header, cells in columns.items() if any(cells)}
     room = max(12, console.width - sum(2 + max(map(len, [header, *cells])) for header, cells in columns.items()))
+    is_described = any(factor.description for factor in factors)
     table = plain_table(
         *(
             Column(header, no_wrap=True) if header in ("level", "by layer") else number_column(header)
             for header in columns
         ),
-        Column("top words"),
+        Column("top words, and description" if is_described else "top words"),
     )
     for factor, *cells in zip(factors, *columns.values(), strict=True):
         words = Text.assemble(position_mark(factor), words_text(factor.top_words, factor.top_pieces))
         words = Text.assemble(label_text(factor.label), " ", words) if factor.label else words
         words.truncate(room, overflow="ellipsis")
+        if factor.description:
+            (below := description_text(factor.description)).truncate(room, overflow="ellipsis")
+            words = Text.assemble(words, "\n", below)
         table.add_row(*cells, words)
     return table
 

@@ -19,6 +19,7 @@ from factorize.analysis.neighbors import Neighbors
 from factorize.analysis.search import Match
 from factorize.analysis.steering import Steering
 from factorize.api.browsing import BrowsedRun
+from factorize.meaning.results import FoundFactor
 from factorize.version import __version__
 from factorize.web import shapes
 from factorize.web.downloads import Download
@@ -152,6 +153,11 @@ def model_routes(served: Served) -> APIRouter:
         """The contexts nearest a token of `text`; or, without the model, those that fire all of `factors`."""
         work = partial(run.search, **vars(body))
         return await ask(request, body.factors is None, lambda: page_of(work(), offset, limit))
+
+    @router.post("/find", response_model=Page[FoundFactor])
+    async def find(request: Request, body: shapes.Find, offset: Offset = 0, limit: Limit = 1000) -> Response:
+        """Factors by meaning: from a `query` in plain words, from texts that they fire on or not, or from both."""
+        return await model.answer(request, lambda: page_of(run.find(**vars(body)), offset, limit))
 
     @router.post("/inspect", response_model=Page[InspectedToken])
     async def inspect(request: Request, body: shapes.Inspect, offset: Offset = 0, limit: Limit = 2000) -> Response:

@@ -52,6 +52,11 @@ class Health:
     read_only: bool
 
 
+def _check_length(texts: list[str]) -> None:
+    if sum(map(len, texts)) > MOST_CHARACTERS:
+        raise ValueError(f"the texts may have {MOST_CHARACTERS:,} characters in all")
+
+
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -73,6 +78,18 @@ class Search(_AtToken):
     n: int = Field(10, ge=1, le=1000, description="How many to find. `offset` and `limit` page through those.")
 
 
+class Find(Body):
+    query: _Word | None = None
+    like: Annotated[list[Text], Field(max_length=100)] = []
+    unlike: Annotated[list[Text], Field(max_length=100)] = []
+    n: int = Field(10, ge=1, le=1000, description="How many to find. `offset` and `limit` page through those.")
+
+    @model_validator(mode="after")
+    def _check_texts(self) -> Self:
+        _check_length(self.like + self.unlike)
+        return self
+
+
 class Inspect(Body):
     text: Text | None = None
     texts: Annotated[list[Text], Field(max_length=100)] | None = Field(None, description="Instead of one text.")
@@ -84,8 +101,7 @@ class Inspect(Body):
     def _check_texts(self) -> Self:
         if (self.text is None) == (self.texts is None):
             raise ValueError("give either text or texts")
-        if sum(map(len, self.texts or [])) > MOST_CHARACTERS:
-            raise ValueError(f"the texts may have {MOST_CHARACTERS:,} characters in all")
+        _check_length(self.texts or [])
         return self
 
 

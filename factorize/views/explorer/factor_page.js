@@ -7,7 +7,7 @@ import { contextList } from "./contexts.js";
 import { Problem, card, empty, facts, fill, fixed, h, load, percent, reload, svg, whole } from "./dom.js";
 import { family } from "./family.js";
 import { labelEditor } from "./label.js";
-import { levelTag, words } from "./names.js";
+import { description, levelTag, words } from "./names.js";
 import { neighbors, promoted } from "./neighbors.js";
 import { writers } from "./writers.js";
 
@@ -226,6 +226,7 @@ export async function factorPage(run, params, number) {
   const [previous, next] = [turn(-1, "‹", "Previous factor"), turn(1, "›", "Next factor")];
   const content = [
     h(".row.title", h("h1", `Factor ${number}`), labelEditor(run, factor), h("span.row.last", previous, next)),
+    factor.description && h("p.described", description(factor, true)),
     h(
       ".sided",
       h(

@@ -20,7 +20,7 @@ function relatives(run, numbers, none) {
     ]);
     const onclick = () => reload(holder, draw(numbers.length));
     return [
-      table(["#factor", "#tier", "#density", "by layer", "label or top words"], rows),
+      table(["#factor", "#tier", "#density", "by layer", "name"], rows),
       numbers.length > count && h("p.row.centred", h("button", { onclick }, `Show all ${whole(numbers.length)}`)),
     ];
   };

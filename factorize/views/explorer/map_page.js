@@ -2,17 +2,24 @@
 
 import { factorHref, numberIn, remember } from "./address.js";
 import { colour, colourKey, sized, tooltip } from "./charts.js";
-import { empty, fill, h, load, svg, warnings, whole } from "./dom.js";
+import { empty, fill, fixed, h, load, svg, warnings, whole } from "./dom.js";
 import { matches, summary } from "./names.js";
 
 const LIGHTEST = 0.94; // of the scale: its very end is lost on white
 const MOST_ZOOM = 40;
+const LONGEST = 30; // characters of a name
+
+/** A description names a dot only if it fits whole, with its score. Pointing at the dot shows any other. */
+function shortDescription({ description: found }) {
+  const text = found?.text && `${found.text} ${fixed(found.score)}`;
+  return text && text.length <= LONGEST ? text : null;
+}
 
 /** Important factors first, each where its name covers no other's. Larger maps and closer views have room for more. */
 function names(visible) {
   const placed = [];
   for (const { factor, left, top } of visible) {
-    const text = [...(factor.label ?? factor.top_words[0] ?? "")].slice(0, 22).join("");
+    const text = [...(factor.label ?? shortDescription(factor) ?? factor.top_words[0] ?? "")].slice(0, LONGEST).join("");
     const half = 3.4 * text.length + 16;
     if (
       text.trim() &&

@@ -2,7 +2,7 @@
 
 import { factorHref } from "./address.js";
 import { sparkline } from "./charts.js";
-import { h } from "./dom.js";
+import { fixed, h } from "./dom.js";
 import { piece } from "./text.js";
 
 export const LEVELS = {
@@ -36,7 +36,26 @@ export function words({ top_words, top_pieces, positional }) {
   );
 }
 
-export const name = (factor) => (factor.label ? h("bdi.label", factor.label) : words(factor));
+const measure = ({ by }) => (by === "rule" ? "F1" : "accuracy");
+
+/** A description never stands without its score and who made it. In `full`, its control is written out too. */
+export function description({ description: found }, full = false) {
+  if (!found) return null;
+  const control = `control ${fixed(found.control)}`;
+  const title = `Scored on held-out passages. The ${control} is the score of another factor's description.`;
+  if (found.text == null) return h("span.note", { title }, "no rule was found");
+  const score = [h("bdi", found.by), `, ${measure(found)} ${fixed(found.score)}`, full && `, ${control}`];
+  return h("span.description", h("bdi", found.text), " ", h("span.note", { title }, score));
+}
+
+/** A person's label comes first, then a description, then the top words. */
+export const name = (factor) =>
+  factor.label ? h("bdi.label", factor.label) : factor.description?.text ? description(factor) : words(factor);
+
+/** The same as plain text. */
+export const plainName = ({ label, description: found, top_words }) =>
+  label ?? (found?.text ? `${found.text} (${found.by}, ${measure(found)} ${fixed(found.score)})` : top_words.join(" "));
+
 export const numberLink = (factor, layer) => h("a.factor", { href: factorHref(factor.factor, layer) }, factor.factor);
 
 export const summary = (factor) => [
@@ -47,15 +66,17 @@ export const summary = (factor) => [
     factor.level && `peak at ${factor.peak_layer}`,
   ),
   factor.label && h("div", name(factor)),
+  factor.description && h("div", description(factor)),
   h("div", words(factor)),
 ];
 
-/** By number, label or top word. */
+/** By number, label, description or top word. */
 export function matches(factor, query) {
   const wanted = query.trim().toLowerCase();
   const isNamed =
     (factor.positional && wanted === "position") ||
     factor.label?.toLowerCase().includes(wanted) ||
+    factor.description?.text?.toLowerCase().includes(wanted) ||
     factor.top_words.some((word) => word.toLowerCase().startsWith(wanted));
   return !wanted || `${factor.factor}` === wanted || isNamed;
 }

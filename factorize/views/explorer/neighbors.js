@@ -12,7 +12,7 @@ function list(factors, heading, key) {
     sparkline(factor.importance),
     name(factor),
   ]);
-  return rows.length ? table(["#factor", heading, "by layer", "label or top words"], rows) : empty("None.");
+  return rows.length ? table(["#factor", heading, "by layer", "name"], rows) : empty("None.");
 }
 
 export async function neighbors(run, factor, layer) {

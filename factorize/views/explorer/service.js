@@ -74,6 +74,7 @@ export async function openService() {
       return call(`${API}/factors/${factor}/contexts`, { query: [...query, ["between", high]] });
     },
     withWord: (word) => all(`${API}/factors`, { word }),
+    find: async (query) => (await call(`${API}/find`, { body: { query } })).items,
     label: (factor, label) => call(`${API}/factors/${factor}/label`, { method: "PUT", body: { label } }),
     neighbors: (factor, layer, vocabulary) =>
       call(`${API}/factors/${factor}/neighbors`, { query: { layer, n: 8, vocabulary } }),

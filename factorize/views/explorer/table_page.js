@@ -2,10 +2,11 @@
 
 import { numberIn, remember } from "./address.js";
 import { sparkline } from "./charts.js";
-import { empty, fill, fixed, h, percent, select, whole } from "./dom.js";
-import { LEVELS, levelOf, levelTag, matches, numberLink, words } from "./names.js";
+import { empty, fill, fixed, h, load, percent, select, whole } from "./dom.js";
+import { description, LEVELS, levelOf, levelTag, matches, numberLink, words } from "./names.js";
 
 const ROWS = 50;
+const FIRST_BY_LETTERS = 10;
 const peak = (factor) => Math.max(...factor.importance);
 const stability = (factor) => factor.best_match?.cosine;
 // `order` is that of the first click. An `optional` column is there once some factor has a value.
@@ -52,6 +53,13 @@ const COLUMNS = {
     key: ({ top_words }) => top_words[0]?.toLowerCase(),
     cell: (factor) => [words(factor), alsoHas(factor)],
   },
+  description: {
+    heading: "description",
+    key: ({ description: found }) => found && (found.text == null ? 0 : found.score),
+    cell: description,
+    order: "-",
+    optional: true,
+  },
   label: {
     heading: "label",
     key: ({ label }) => label?.toLowerCase(),
@@ -59,8 +67,10 @@ const COLUMNS = {
   },
 };
 
-const alsoHas = ({ word_share, word_layer }) =>
-  word_share && h("span.note", `the word: ${percent(word_share)} at layer ${word_layer}`);
+const alsoHas = ({ word_share, word_layer, spans }) => [
+  word_share && h("span.note", `the word: ${percent(word_share)} at layer ${word_layer}`),
+  spans && h("span.chip", "by meaning"),
+];
 
 /** Those without a value come last, either way. */
 function sorted(factors, sort) {
@@ -82,9 +92,16 @@ async function searched(run, factors, query) {
   );
   const listed =
     run.live && /^([\p{L}\p{M}\p{N}]{1,80}|\S)$/u.test(word) ? await run.withWord(word).catch(() => []) : [];
-  const seen = new Set();
-  return [...(word ? first : []), ...listed, ...named].filter(({ factor }) => !seen.has(factor) && seen.add(factor));
+  return distinct([...(word ? first : []), ...listed, ...named]);
 }
+
+function distinct(factors) {
+  const seen = new Set();
+  return factors.filter(({ factor }) => !seen.has(factor) && seen.add(factor));
+}
+
+/** The factors that are nearest in meaning come after the first few that have the query's very letters. */
+const withMeaning = (found, near) => distinct([...found.slice(0, FIRST_BY_LETTERS), ...near, ...found]);
 
 export async function tablePage(run, params) {
   const factors = await run.factors();
@@ -101,6 +118,7 @@ export async function tablePage(run, params) {
     ([, { optional, key }]) => !optional || factors.some((factor) => key(factor) != null),
   );
   const [body, count, pager] = [h("tbody"), h("span.note.grow", { role: "status" }), h("p.row.centred")];
+  const meaning = h("div.note");
   let [found, pages, typing] = [await searched(run, factors, state.q), 1, null];
 
   const headings = columns.map(([name, { heading, number, order = "" }]) => {
@@ -174,17 +192,33 @@ export async function tablePage(run, params) {
     found = factors.filter((factor) => matches(factor, q));
     change({ q });
     clearTimeout(typing);
+    load(meaning, () => null, null);
     typing = setTimeout(async () => {
       const more = await searched(run, factors, q);
       if (state.q !== q) return;
-      const focused = body.querySelector("a:focus")?.hash;
-      found = more;
-      draw();
-      [...body.querySelectorAll("a.stop")].find(({ hash }) => hash === focused)?.focus();
+      redraw(more);
+      addByMeaning(q);
     }, 200);
   }
 
+  function redraw(more) {
+    const focused = body.querySelector("a:focus")?.hash;
+    found = more;
+    draw();
+    [...body.querySelectorAll("a.stop")].find(({ hash }) => hash === focused)?.focus();
+  }
+
+  function addByMeaning(q) {
+    if (!run.live || !/\p{L}.*\p{L}/u.test(q)) return;
+    const add = async () => {
+      const near = await run.find(q);
+      if (state.q === q) redraw(withMeaning(found, near));
+    };
+    load(meaning, add, "Searching by meaning, which takes a minute the first time…");
+  }
+
   draw();
+  addByMeaning(state.q);
   const levels = Object.keys(LEVELS).filter(
     (level) => level === state.level || factors.some((factor) => levelOf(factor) === level),
   );
@@ -192,7 +226,7 @@ export async function tablePage(run, params) {
     ".row.tools",
     h("input", {
       type: "search",
-      placeholder: run.live ? "Word, label or number" : "Top word, label or number",
+      placeholder: run.live ? "Meaning, word or number" : "Top word, label or number",
       "aria-label": "Search factors",
       value: state.q,
       oninput: search,
@@ -232,6 +266,7 @@ export async function tablePage(run, params) {
   const content = h(
     "section.card",
     tools,
+    meaning,
     h(".scrolls", h("table.factors", h("thead", h("tr", headings)), body)),
     pager,
   );

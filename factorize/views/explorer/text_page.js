@@ -41,7 +41,7 @@ function factorList(entry, factors, followed, follow) {
     );
     return [fixed(activation, 1), numberLink(factors[factor], entry.layer), name(factors[factor]), button];
   });
-  const list = (count) => table(["#activation", "#factor", "label or top words", ""], rows.slice(0, count));
+  const list = (count) => table(["#activation", "#factor", "name", ""], rows.slice(0, count));
   const showAll = ({ target }) => {
     fill(holder, list());
     target.remove();

@@ -1,0 +1,67 @@
+"""A small sentence model, which turns texts into unit vectors: the mean of its last layer's states."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from factorize.config import PathLike
+from factorize.errors import ModelError, first_line
+from factorize.model.hash_cache import files_key
+from factorize.model.loading import unobtrusive
+
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MODEL_VARIABLE = "FACTORIZE_EMBEDDING_MODEL"
+_LONGEST = 128  # tokens of a text
+_TOKENS_AT_ONCE = 2048
+
+
+def model_name(given: PathLike | None) -> str:
+    return os.fspath(given or os.environ.get(MODEL_VARIABLE) or DEFAULT_MODEL)
+
+
+class Embedder:
+    def __init__(self, name: str, device: str) -> None:
+        from transformers import AutoModel, AutoTokenizer
+        from transformers.utils import cached_file
+
+        place = str(Path(name).expanduser()) if name.startswith("~") else name
+        try:
+            with unobtrusive():
+                folder = Path(cached_file(place, "config.json")).parent
+                self._tokenizer = AutoTokenizer.from_pretrained(place, trust_remote_code=False)
+                self._model = AutoModel.from_pretrained(place, dtype=torch.float32, trust_remote_code=False)
+            self._longest = min(_LONGEST, self._model.config.max_position_embeddings - 2)
+            self._model.to(device).eval()
+            self.width = self._pooled([self._tokenizer("A text.")["input_ids"]]).shape[1]
+        except Exception as error:  # the Hub client, the config, the tokenizer and the weights each have their own
+            is_missing = name.startswith(("/", ".", "~")) and not Path(place).exists()
+            cause = "there is no such folder." if is_missing else first_line(error)[:200]
+            raise ModelError(
+                f"`find` needs the sentence model {name!r}, which cannot be loaded: {cause} Check the name and "
+                f"the network; or fetch one elsewhere with `hf download {DEFAULT_MODEL} --local-dir DIR`, and name "
+                f"that folder in --embedding-model or in the variable {MODEL_VARIABLE}."
+            ) from None
+        self.key = f"{name} {files_key([folder], 'float32')}"  # it changes with the model's files
+
+    @torch.inference_mode()
+    def _pooled(self, ids: list[list[int]]) -> np.ndarray:
+        """All rows have one length, so none is padded."""
+        states = self._model(torch.tensor(ids, device=self._model.device)).last_hidden_state
+        return torch.nn.functional.normalize(states.mean(dim=1)).cpu().numpy()
+
+    def __call__(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> np.ndarray:
+        """Return a vector for each text (texts, width). `advance` gets the number of texts in each batch."""
+        vectors, by_length = np.zeros((len(texts), self.width), np.float32), dict[int, list[int]]()
+        cut = {"truncation": True, "max_length": self._longest, "split_special_tokens": True}
+        ids = self._tokenizer(list(texts), **cut)["input_ids"] if texts else []
+        for row, own in enumerate(ids):
+            by_length.setdefault(len(own), []).append(row)
+        for length, rows in by_length.items():
+            for first in range(0, len(rows), step := _TOKENS_AT_ONCE // max(length, 1)):
+                batch = rows[first : first + step]
+                vectors[batch] = self._pooled([ids[row] for row in batch]) if length else 0
+                advance(len(batch))
+        return vectors

@@ -1,0 +1,125 @@
+"""A language model behind an OpenAI-compatible server. The `openai` client does the timeouts and the retries."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from factorize.errors import FactorizeError
+
+KEY_VARIABLE = "OPENAI_API_KEY"
+_RETRIES = 4
+_REPLY_TOKENS = 1000  # room for a model that reasons before it answers
+_QUOTED = 200
+
+
+class BadReply(Exception):
+    """One request has no usable answer. That costs its factor alone."""
+
+
+class NoService(BadReply):
+    """The server was busy, failing or silent through all retries."""
+
+
+@dataclass(frozen=True)
+class LlmSettings:
+    url: str
+    model: str
+    timeout: float  # in seconds, for one request
+    concurrency: int
+
+    @property
+    def host(self) -> str:
+        """Where requests go, without any password that the address holds."""
+        address = urlsplit(self.url)
+        return f"{address.scheme}://{address.netloc.rpartition('@')[2]}"
+
+
+class _Message(msgspec.Struct):
+    content: str | None = None
+
+
+class _Choice(msgspec.Struct):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Completion(msgspec.Struct):
+    choices: list[_Choice]
+
+
+class LlmServer:
+    def __init__(self, settings: LlmSettings) -> None:
+        import openai
+
+        self.settings, self._key = settings, os.environ.get(KEY_VARIABLE, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise FactorizeError(f"{KEY_VARIABLE} holds characters that no key has. Set it again.")
+        self._has_answered, self._takes_options = False, True
+        self._client = openai.OpenAI(
+            base_url=settings.url.rstrip("/").removesuffix("/chat/completions"),
+            api_key=self._key or "none",  # a local server needs none, but the client insists
+            timeout=openai.Timeout(settings.timeout, connect=min(10, settings.timeout)),
+            max_retries=_RETRIES,
+            http_client=openai.DefaultHttpxClient(follow_redirects=False),  # text goes to the named host alone
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _without_key(self, text: str) -> str:
+        """A server may repeat the key. One of a few letters, such as `x`, is a stand-in and no secret."""
+        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+
+    def _failure(self, error: Any) -> Exception:
+        host, status = self.settings.host, getattr(error, "status_code", None)
+        if status is None:
+            if "Read" in type(error.__cause__).__name__ or self._has_answered:
+                return NoService(f"no answer came from the server within {self.settings.timeout:g} s")
+            return FactorizeError(
+                f"The server at {host} cannot be reached. Start it, or check --llm: an address looks like "
+                "http://127.0.0.1:8080/v1. Stored descriptions are as they were."
+            )
+        said = f"{status} ({self._without_key(error.response.text)[:_QUOTED].strip()})"
+        if status in (401, 403):
+            return FactorizeError(f"The server at {host} answered {said}. Put its key into {KEY_VARIABLE}.")
+        if status in (404, 405) or status < 400:
+            return FactorizeError(
+                f"The server at {host} answered {said}. Check --llm-model, and --llm, which mostly ends in /v1."
+            )
+        return (NoService if status in (408, 429) or status >= 500 else BadReply)(f"the server answered {said}")
+
+    def _post(self, messages: list[Any], schema: dict[str, Any] | None) -> bytes:
+        import openai
+
+        form: Any = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": schema}}
+        extras: dict[str, Any] = {"temperature": 0, "max_tokens": _REPLY_TOKENS}
+        extras |= {"response_format": form} if schema else {}
+        send = self._client.chat.completions.with_raw_response.create
+        try:
+            if self._takes_options:
+                try:
+                    return send(model=self.settings.model, messages=messages, **extras).content
+                except (openai.BadRequestError, openai.UnprocessableEntityError):
+                    pass  # servers differ in the options that they take, so the bare request gets its turn
+            reply = send(model=self.settings.model, messages=messages).content
+            self._takes_options = False
+            return reply
+        except (openai.APIStatusError, openai.APIConnectionError) as error:
+            raise self._failure(error) from None
+
+    def ask(self, instruction: str, question: str, schema: dict[str, Any] | None = None) -> str:
+        """Return the model's reply, without any reasoning in front. A server may hold it to a JSON `schema`."""
+        body = self._post([{"role": "system", "content": instruction}, {"role": "user", "content": question}], schema)
+        self._has_answered = True
+        try:
+            choice = msgspec.json.decode(body, type=_Completion).choices[0]
+        except (ValueError, IndexError, RecursionError):
+            raise BadReply("the reply was not a chat completion") from None
+        if choice.finish_reason in ("length", "content_filter"):
+            raise BadReply("the reply was cut off")
+        if not (text := (choice.message.content or "").rpartition("</think>")[2].strip()):
+            raise BadReply("the reply was empty")
+        return self._without_key(text)

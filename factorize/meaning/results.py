@@ -1,0 +1,47 @@
+"""What `Run.find` and `Run.apply_rule` return."""
+
+from dataclasses import dataclass
+
+from factorize.analysis.factors import Factor
+from factorize.display import Displayed
+
+
+@dataclass(frozen=True)
+class RuleMatch(Displayed):
+    """A token of a new text of which a factor's rule is true. `Run.apply_rule` returns a list of these.
+
+    Attributes
+    ----------
+    row : int
+        The text's position among those that were given.
+    start, end, piece : int, int, str
+        The token's span in that text, in code points, and the text of that span.
+
+    Examples
+    --------
+    >>> best = max(run.describe(), key=lambda factor: factor.description.score)
+    >>> [(match.start, match.end) for match in run.apply_rule(best, "The king left the city.")]
+    """
+
+    row: int
+    start: int
+    end: int
+    piece: str
+
+
+@dataclass(frozen=True)
+class Span:
+    """The token of an example text on which a factor fires most, at the factor's peak layer."""
+
+    text: str
+    start: int
+    end: int
+    activation: float
+
+
+@dataclass(frozen=True)
+class FoundFactor(Factor):
+    """A factor that `Run.find` has found."""
+
+    score: float  # higher is better; it compares the factors of one search
+    spans: list[Span]  # one for each `like` text in which it fires
