@@ -113,7 +113,7 @@ def demo(out: NewRun = "runs/demo", as_json: Json = False, **settings: Any) -> N
     suggest(
         command("serve", out),
         command("describe", out),
-        command("find", out, "something goes wrong"),
+        command("find", out, "throwing an error"),
         command("show", out, 0),
         command("top", out, shown[-1].factor, "--layer", made.layers[0], "--layer", made.layers[-1]),
         command("search", out, "Dividing by zero raises an error.", "--word", "raises"),

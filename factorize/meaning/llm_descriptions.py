@@ -69,6 +69,8 @@ class _Job:
             except BadReply as failure:
                 return factor, failure
 
+        if factors:
+            self._report(Progress(task, 0, len(factors), "factors"))
         try:
             with ThreadPool(self._server.settings.concurrency) as pool:
                 for done, (factor, answer) in enumerate(pool.imap_unordered(attempt, factors), 1):

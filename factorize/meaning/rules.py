@@ -49,6 +49,7 @@ class RuleMaker:
         def search_one(place: slice) -> Rule | None:
             return self._search.best_rule(self._searched.firings(columns[len(rules) + place.start]))
 
+        report(Progress("describe", 0, len(columns), "factors"))
         while len(rules) < len(columns):
             rules += map_blocks(search_one, min(_FACTORS_AT_ONCE, len(columns) - len(rules)), 1, None)
             report(Progress("describe", len(rules), len(columns), "factors"))
