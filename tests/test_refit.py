@@ -99,8 +99,13 @@ def test_an_export_holds_all_that_gives_the_codes_and_every_path_gives_them(refi
     np.testing.assert_allclose(refitted.codes(2)[:150].toarray()[clear], expected[clear], atol=1e-3)
     np.testing.assert_allclose(module.encode(torch.tensor(states))[clear], expected[clear], atol=1e-3)
     assert torch.autograd.gradcheck(module, torch.tensor(states[clear][:2]).double().requires_grad_())
-    first = refitted.inspect(TEXT, "left", layer=2)[0].factors[0]
-    assert refitted.explain(first, TEXT, "left", layer=2).activation == pytest.approx(first.activation, abs=1e-3)
+    [(_, window)] = refitted._coder.cutter.texts([TEXT])
+    [(_, normalized)] = refitted._coder.normalized_states([window], [2])
+    expected, margins = by_definition(normalized, stored["atoms"].astype(float), penalties, stored["encoder_cut"])
+    token = refitted.inspect(TEXT, layer=2)[margins.argmax()]  # the one that is furthest from such a choice
+    first = token.factors[0]
+    explained = refitted.explain(first, TEXT, position=token.start, layer=2)
+    assert [first.activation, explained.activation] == pytest.approx([expected[margins.argmax()].max()] * 2, abs=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")

@@ -27,6 +27,7 @@ _REFUSALS = problems(
     http_409="The folder holds another run than the one that the service was started on.",
     http_422="The request cannot be answered as it stands. `detail` says why.",
 )
+_REFUSALS["413"] = {"description": "The body is too large. This answer is plain text."}
 
 
 async def _mistake(request: Request, error: Exception) -> Response:
