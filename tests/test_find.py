@@ -27,7 +27,7 @@ def test_a_query_finds_a_factor_that_shares_no_word_with_it(run):
 
 def test_faiss_and_the_plain_search_of_macos_agree(run, monkeypatch):
     expected = run.find("old king", 5)
-    monkeypatch.setattr("factorize.meaning.finder.sys", type("sys", (), {"platform": "darwin"}))
+    monkeypatch.setattr("factorize.store.index.sys", type("sys", (), {"platform": "darwin"}))
     found = factorize.open_run(run.path).find("old king", 5)
     assert numbers(found) == numbers(expected)
     assert [factor.score for factor in found] == pytest.approx([factor.score for factor in expected], rel=1e-3)

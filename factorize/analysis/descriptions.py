@@ -64,6 +64,16 @@ def quotes_corpus(description: Description) -> bool:
     return any(trait.startswith(QUOTING_TRAITS) for traits in (description.rule or {}).values() for trait in traits)
 
 
+def _may_hold(folder: Folder, rule: Description) -> bool:
+    """A run without its text has no rule that quotes it, though the cache may have those of the run that it is from."""
+    return folder.has("text") or not quotes_corpus(rule)
+
+
+def _rules(reader: Reader) -> dict[int, Description]:
+    stored = reader.results(RULE_DESCRIPTIONS).read()
+    return {factor: found for factor, found in stored.items() if _may_hold(reader.folder, found)}
+
+
 def _shown(rule: Description | None, written: Mapping[str, Description]) -> Description | None:
     """Scores of the two kinds cannot be compared. A language model's words are shown once they clearly do better
     than guessing, or where there is no rule."""
@@ -75,8 +85,7 @@ def _shown(rule: Description | None, written: Mapping[str, Description]) -> Desc
 
 def rule_description(reader: Reader, factor: int) -> Description | None:
     found = reader.results(RULE_DESCRIPTIONS).read().get(factor)
-    # For a run without its text, the cache may have the descriptions of the run that it is from.
-    return None if found and not reader.folder.has("text") and quotes_corpus(found) else found
+    return found if found and _may_hold(reader.folder, found) else None
 
 
 def description_of(reader: Reader, factor: int) -> Description | None:
@@ -85,9 +94,7 @@ def description_of(reader: Reader, factor: int) -> Description | None:
 
 def shown_descriptions(reader: Reader) -> dict[int, Description]:
     """Return `description_of` each factor that has one."""
-    rules, written = (dict(reader.results(kind).read()) for kind in (RULE_DESCRIPTIONS, LLM_DESCRIPTIONS))
-    if not reader.folder.has("text"):
-        rules = {factor: found for factor, found in rules.items() if not quotes_corpus(found)}
+    rules, written = _rules(reader), reader.results(LLM_DESCRIPTIONS).read()
     shown = {factor: _shown(rules.get(factor), written.get(factor, {})) for factor in sorted({*rules, *written})}
     return {factor: found for factor, found in shown.items() if found and factor < reader.factors}
 
@@ -96,9 +103,8 @@ def copy_descriptions(reader: Reader, export: Folder) -> None:
     """Give an exported run the descriptions of its layers. Any words of a language model might quote the corpus."""
     rules = {
         factor: found
-        for factor in reader.results(RULE_DESCRIPTIONS).read()
-        if (found := rule_description(reader, factor)) and found.layer in export.layers
-        if export.has("text") or not quotes_corpus(found)
+        for factor, found in _rules(reader).items()
+        if found.layer in export.layers and _may_hold(export, found)
     }
     written = {
         factor: by_model

@@ -9,6 +9,7 @@ from scipy.sparse import csc_matrix
 from factorize.analysis.descriptions import shown_descriptions
 from factorize.corpus.words import split_words, trim
 from factorize.meaning.word_kinds import kinds_of
+from factorize.store.layout import group
 from factorize.store.reader import Reader
 from factorize.store.text import visit_tokens
 
@@ -33,11 +34,10 @@ class Evidence:
 
 def _top_tokens(reader: Reader) -> np.ndarray:
     """Return (factors, contexts) tokens at the peak layers. A short list ends in -1."""
-    peaks = reader.table.importance.argmax(axis=1)
     tokens = np.full((reader.factors, _WORD_CONTEXTS), -1)
-    for layer_index in np.unique(peaks).tolist():
-        listed = reader.top_list(reader.layers[layer_index]).tokens[peaks == layer_index, :_WORD_CONTEXTS]
-        tokens[peaks == layer_index, : listed.shape[1]] = listed
+    for layer_index, factors in group(reader.table.importance.argmax(axis=1)):
+        listed = reader.top_list(reader.layers[layer_index]).tokens[factors, :_WORD_CONTEXTS]
+        tokens[factors, : listed.shape[1]] = listed
     return tokens
 
 

@@ -4,8 +4,7 @@ Each factor has texts that stand for it (see `evidence`). FAISS finds the texts 
 of those votes for its factors: the more, the nearer it is and the more of a factor's contexts it stands for.
 """
 
-import sys
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from factorize.meaning.evidence import Evidence, context_evidence, name_evidence
 from factorize.meaning.results import FoundFactor
 from factorize.meaning.vector_cache import cached_vectors
 from factorize.progress import Report
+from factorize.store.index import can_load_faiss, new_faiss_index
 from factorize.store.reader import Reader
 
 _NEAREST = 2000  # texts of each sort that may vote
@@ -43,13 +43,8 @@ _VOTES = {
 class _Index:
     def __init__(self, evidence: Evidence, vectors: np.ndarray) -> None:
         self.shares, self._vectors = evidence.shares, vectors
-        self._faiss: Any = None
-        if sys.platform != "darwin":  # there FAISS cannot be loaded beside torch, as `store/index.py` explains
-            import faiss
-
-            self._faiss = faiss.IndexScalarQuantizer(
-                vectors.shape[1], faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
-            )
+        self._faiss = new_faiss_index(vectors.shape[1]) if can_load_faiss() else None
+        if self._faiss:
             self._faiss.add(vectors.astype(np.float32))
             self._vectors = vectors[:0].copy()
 

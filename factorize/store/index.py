@@ -31,6 +31,18 @@ def index_arrays(tokens: np.ndarray, codes: csr_matrix, layer: int) -> Arrays:
     return {"tokens": tokens, **code_arrays(codes, layer)}
 
 
+def can_load_faiss() -> bool:
+    """On macOS, FAISS and torch each bring an OpenMP library, and a process that loads both aborts or crashes."""
+    return sys.platform != "darwin"
+
+
+def new_faiss_index(width: int) -> Any:
+    """Return an empty index that keeps vectors in 16 bits, and searches all of them by inner product."""
+    import faiss
+
+    return faiss.IndexScalarQuantizer(width, faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT)
+
+
 class ContextIndex:
     def __init__(self, folder: Folder, layer: int) -> None:
         folder.require("index")
@@ -43,11 +55,7 @@ class ContextIndex:
 
     @cached_property
     def _faiss(self) -> Any:
-        import faiss
-
-        index = faiss.IndexScalarQuantizer(
-            self._projection.shape[1], faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
-        )
+        index = new_faiss_index(self._projection.shape[1])
         for start in range(0, len(self.tokens), _BLOCK):
             rows = slice(start, start + _BLOCK)
             index.add(self.codes[rows] @ self._projection / self._norms[rows, None])
@@ -58,8 +66,7 @@ class ContextIndex:
         wanted = min(max(_CANDIDATES, 20 * count), len(self.tokens))
         if wanted == 0 or not code.any():
             return self._rank(np.zeros(0, int), code, count)
-        if sys.platform == "darwin":
-            # There FAISS and torch each bring an OpenMP library, and a process that loads both aborts or crashes.
+        if not can_load_faiss():
             return self._rank(np.arange(len(self.tokens)), code, count)
         # A sparse product, since a dense one would leave BLAS's threads spinning in the way of the model's.
         _, [candidates] = self._faiss.search(csr_matrix(code, dtype=np.float32) @ self._projection, wanted)
