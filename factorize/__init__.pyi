@@ -11,6 +11,7 @@ from .analysis.info import RunInfo as RunInfo
 from .analysis.inspection import InspectedToken as InspectedToken
 from .analysis.labels import Label as Label
 from .analysis.neighbors import Neighbors as Neighbors
+from .analysis.pooling import Pooled as Pooled
 from .analysis.probing import Probe as Probe
 from .analysis.search import Match as Match
 from .analysis.steering import Steering as Steering
@@ -32,6 +33,7 @@ from .errors import FactorizeError as FactorizeError, FactorizeWarning as Factor
 from .meaning.results import RuleMatch as RuleMatch
 from .pipeline.upkeep import Pruning as Pruning, Verification as Verification
 from .progress import Progress as Progress
+from .relating.result import Finding as Finding, Relation as Relation
 from .sparse.estimator import DictionaryLearner as DictionaryLearner
 from .sparse.problem import SparseCodes as SparseCodes
 from .sparse.solvers import sparse_encode as sparse_encode

@@ -6,8 +6,6 @@ from dataclasses import asdict, is_dataclass
 from functools import singledispatch
 from typing import Any, TypeVar
 
-from factorize.errors import FactorizeError
-
 Item = TypeVar("Item")
 
 _COLUMNS, _LINES, _ITEMS = 100, 20, 5
@@ -56,7 +54,7 @@ class Displayed:
         return as_html(self)
 
     def to_pandas(self) -> Any:
-        """Convert a result, or a list of results, to a table. This needs pandas.
+        """Convert a result, or a list of results, to a table.
 
         Returns
         -------
@@ -69,15 +67,13 @@ class Displayed:
         >>> table = run.probe("senses.csv").to_pandas()
         >>> table.pivot(index="layer", columns="label", values="f1")
         """
-        try:
-            from pandas import json_normalize
-        except ImportError:
-            raise FactorizeError("A DataFrame needs pandas, which is not installed: pip install pandas") from None
+        import pandas
+
         rows: list[dict[str, Any]] = []
         for row in map(asdict, self if isinstance(self, list) else [self]):  # type: ignore[arg-type]
             by_layer = any(isinstance(layer, dict) for layer in row.get("layers", ()))
             rows += [{**row, **layer} for layer in row.pop("layers")] if by_layer else [row]
-        return json_normalize(rows, sep="_")
+        return pandas.json_normalize(rows, sep="_")
 
 
 class DisplayedList(Displayed, list[Item]):

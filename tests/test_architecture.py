@@ -11,7 +11,7 @@ ROWS = [
     {"web"},
     {"api"},
     {"views"},
-    {"formats", "meaning", "studies"},
+    {"formats", "meaning", "relating", "studies"},
     {"pipeline", "analysis"},
     {"model"},
     {"store"},

@@ -326,3 +326,17 @@ def test_the_explorer_and_a_report_list_a_runs_studies(copy, corpus, visit, tmp_
             page.locator("a.factor").first.click()
             expect(page.locator(".top-words .chip")).to_have_text("position")
             page.close()
+
+
+def test_findings_link_to_their_factors_at_their_layer(copy, visit, tmp_path):
+    rows = [{**row, "text": f"{row['text']} {NASTY[:20]}"} for row in tiny.reviews()]
+    first = copy.relate(rows, "stars", layers=1, out=tmp_path / "findings.html").findings[0]
+    expect(visit((tmp_path / "findings.html").as_uri()).locator(".examples").first).to_contain_text(NASTY[:20])
+    with serving(copy) as client:
+        for home in (client.url + "/", copy.report(tmp_path / "report.html").as_uri()):
+            page = visit(home, "#/findings")
+            page.get_by_role("link", name="What goes with stars").click()
+            expect(page.locator(".examples mark").first).to_have_text("money")
+            page.locator("a.factor").first.click()
+            expect(page.locator("h1")).to_contain_text(f"Factor {first.factor}")
+            assert page.url.endswith("layers=1")

@@ -56,6 +56,7 @@ def workplace(run, corpus, tmp_path_factory):
     factorize.train(run, folder / "runs/again", seed=1)
     rows = [f"{text},0,1,{'verb' if text < 'M' else 'noun'}" for text in tiny.sentences(80)]
     (folder / "senses.csv").write_text("\n".join(["text,start,end,label", *rows]))
+    tiny.write_reviews(folder / "reviews.csv")
     return folder
 
 

@@ -1,5 +1,6 @@
 """Tiny random models of every family, with tokenizers and text to match. Nothing is downloaded."""
 
+import csv
 import random
 import string
 
@@ -25,6 +26,23 @@ def sentences(count, seed=0):
 def passages(count, seed=0):
     rng, stream = random.Random(seed), iter(sentences(5 * count, seed))
     return [" ".join(next(stream) for _ in range(rng.randint(1, 5))) for _ in range(count)]
+
+
+def reviews(count=400, seed=0, effect=2.0):
+    """Rows whose stars are higher by `effect` if the text has the word "money", and owe nothing else to it."""
+    rng, texts = random.Random(seed), sentences(count, seed)
+    texts = [text.replace("money", "water").replace("Money", "Water") for text in texts]
+    texts = [text.replace(" ", " money ", 1) if rng.random() < 0.3 else text for text in texts]
+    return [{"text": text, "stars": round(2 + effect * ("money" in text) + rng.gauss(0, 1), 2)} for text in texts]
+
+
+def write_reviews(path, rows=None, delimiter=","):
+    rows = rows or reviews()
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]), delimiter=delimiter)
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
 
 
 def _numbered(pieces):

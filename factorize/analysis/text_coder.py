@@ -78,9 +78,18 @@ class TextCoder:
 
     def encode(self, windows: list[Window], layers: list[int]) -> dict[int, "csr_matrix"]:
         """For each layer, codes (tokens, factors)."""
+        return self.encode_with_outliers(windows, layers)[0]
+
+    def encode_with_outliers(
+        self, windows: list[Window], layers: list[int]
+    ) -> tuple[dict[int, "csr_matrix"], dict[int, np.ndarray]]:
+        """Return each layer's codes (tokens, factors), and each layer's mask (tokens,) of outliers."""
         from scipy.sparse import csr_matrix, vstack
 
         parts = {layer: [csr_matrix((0, len(self.dictionary.atoms)), dtype=np.float32)] for layer in layers}
+        masks = {layer: [np.zeros(0, bool)] for layer in layers}
         for layer, states in self.normalized_states(windows, layers):
+            masks[layer].append(self.dictionary.outliers(states, layer))
             parts[layer].append(self.dictionary.encode_normalized(states))
-        return {layer: vstack(codes, format="csr") for layer, codes in parts.items()}
+        codes = {layer: vstack(own, format="csr") for layer, own in parts.items()}
+        return codes, {layer: np.concatenate(own) for layer, own in masks.items()}

@@ -1,5 +1,6 @@
 """Checks on the texts, positions and methods that callers pass, which may be anything."""
 
+import os
 from collections.abc import Iterable
 
 from factorize.analysis.attribution import SAMPLES, Method
@@ -19,6 +20,13 @@ def check_strings(**given: object) -> None:
     for name, value in given.items():
         if not isinstance(value, str | None):
             raise FactorizeError(f"{name} must be a string; got {type(value).__name__}.")
+
+
+def listed_paths(paths: Paths, name: str) -> list[PathLike]:
+    listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
+        raise FactorizeError(f"Give {name} as the path of a file, or as a list of paths.")
+    return listed
 
 
 def check_texts(given: str | Iterable[str]) -> list[str]:

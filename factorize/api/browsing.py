@@ -15,10 +15,14 @@ from factorize.api.run import Run, open_run
 from factorize.config import PathLike
 from factorize.errors import FactorizeError
 from factorize.progress import silent
+from factorize.relating.naming import with_names
+from factorize.relating.result import Relation, stored_relations
 from factorize.store.folder import Folder
 from factorize.studies.pages import stored_studies
 from factorize.views import pages
-from factorize.views.study_page import Element, elements
+from factorize.views.answers import kept_answers
+from factorize.views.elements import Element
+from factorize.views.study_page import elements
 
 _WARMED_SHARDS = 64
 
@@ -69,6 +73,17 @@ class BrowsedRun(Run):
         if (found := stored_studies(self._folder).get(name)) is None:
             raise FactorizeError("This run has no such study.")
         return elements(found, links=True)
+
+    def answers(self) -> list[dict[str, str]]:
+        return [answer.listing() for answer in kept_answers(self._reader)]
+
+    def answer_page(self, name: str) -> Element:
+        if (found := next((answer for answer in kept_answers(self._reader) if answer.name == name), None)) is None:
+            raise FactorizeError("This run keeps no such answer.")
+        return found.page()
+
+    def relations(self) -> list[Relation]:
+        return [with_names(found, self._reader) for found in stored_relations(self._folder).values()]
 
     def atom_map(self) -> list[Point]:
         return atom_map(self._reader)

@@ -22,9 +22,9 @@ from factorize.analysis.labels import Label, clean_label, list_labels, set_label
 from factorize.analysis.levels import DEFAULT_CONTEXTS, FEWEST_CONTEXTS, MeasuredFactor, measure_levels
 from factorize.analysis.neighbors import Neighbors, find_neighbors
 from factorize.analysis.text_coder import TextCoder
-from factorize.api import meaning
+from factorize.api import meaning, relating
 from factorize.api.arguments import Paths, check_method, check_strings, check_texts, find_position
-from factorize.api.encoded import Encoded
+from factorize.api.encoded import Encoded, encode_texts
 from factorize.api.freshness import answering_from_one_run
 from factorize.api.numbers import (
     Factors,
@@ -49,7 +49,6 @@ from factorize.store.disk import write_file
 from factorize.store.folder import Folder
 from factorize.store.hub import find_run
 from factorize.store.reader import Reader
-from factorize.store.text import Source
 from factorize.views.notebook import run_html
 
 if TYPE_CHECKING:
@@ -906,14 +905,11 @@ class Run:
         --------
         >>> run.encode(["The king left.", "She saw a bird."]).codes(2)
         """
-        from factorize.analysis.tables import source_array, token_table
+        chosen = self._layers(layers)
+        return encode_texts(self._coder, texts, chosen)
 
-        chosen, coder = self._layers(layers), self._coder
-        cut = coder.cutter.texts(texts)
-        windows = [window for _, window in cut]
-        sources = source_array([Source(None, None, row, window.offset, None) for row, window in cut], {"id": False})
-        with_roles = coder.cutter.obeys_special or any(window.framed and window.framed.roles for window in windows)
-        return Encoded(coder.encode(windows, chosen), token_table(windows, sources, with_roles))
+    pooled = relating.pooled
+    relate = relating.relate
 
     def decode(self, codes: Any, layer: int) -> np.ndarray:
         """Find the states that some codes stand for.

@@ -32,6 +32,9 @@ COMMANDS = {
         ("neighbors", "why:neighbors", "List the factors and words near a factor."),
         ("steer", "why:steer", "Change a factor, and see the prediction move."),
     ],
+    "Explain a data set or a prediction": [
+        ("relate", "relate:relate", "Find which factors go with a column of a table."),
+    ],
     "Weigh the evidence": [
         ("evaluate", "evidence:evaluate", "Measure the dictionary beside random atoms and PCA."),
         ("compare", "evidence:compare", "Find which factors recur in another run."),

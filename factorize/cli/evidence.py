@@ -7,6 +7,7 @@ import typer
 
 import factorize
 from factorize.cli.flags import given, numbers, with_settings
+from factorize.cli.opening import open_with
 from factorize.cli.options import Json, Layers, MovedModel, RunPath
 from factorize.cli.output import note, show
 from factorize.cli.progress_bars import showing_progress
@@ -18,11 +19,6 @@ if TYPE_CHECKING:
 
 Plot = Annotated[str | None, typer.Option("--out", metavar="FILE", help="Also draw it, to a .png, .svg or .pdf.")]
 MaxTokens = Annotated[str, typer.Option(metavar="N", help="The size of the seeded sample of the text.")]
-
-
-def _open(run: str, model: str | None, settings: dict[str, Any]) -> "Run":
-    """Takes the process's own out of `settings`."""
-    return factorize.open_run(run, model=model, **given({name: settings.pop(name) for name in PROCESS}))
 
 
 def _namer(run: "Run") -> Callable[[int], "Factor | None"]:
@@ -48,7 +44,7 @@ def evaluate(
     """Measure the dictionary at each layer, beside random atoms and PCA, and say what to change."""
     from factorize.views.evidence import evaluation_view
 
-    opened = _open(run, model, settings)
+    opened = open_with(run, model, settings)
     options = {"layers": numbers(layer, "--layer"), "max_tokens": max_tokens, "loss_tokens": loss_tokens, "out": out}
     with showing_progress() as progress:
         found = opened.evaluate(corpus or None, progress=progress, **given(options | settings))
@@ -75,7 +71,7 @@ def compare(
     """Match the factors of two runs one to one, and give the share that recurs. Each keeps its best match."""
     from factorize.views.evidence import comparison_view
 
-    opened, second = _open(run, model, settings), factorize.open_run(other)
+    opened, second = open_with(run, model, settings), factorize.open_run(other)
     options = {"threshold": threshold, "max_tokens": max_tokens, "out": out}
     with showing_progress() as progress:
         found = opened.compare(second, corpus or None, progress=progress, **given(options | settings))
@@ -113,7 +109,7 @@ def probe(
     """Find the one factor that best predicts a label at each layer, and score it beside baselines."""
     from factorize.views.evidence import probes_view
 
-    opened = _open(run, model, settings)
+    opened = open_with(run, model, settings)
     options = {"column": column, "word": word, "test": test, "layers": numbers(layer, "--layer"), "piece": piece}
     options |= {"max_examples": max_examples, "out": out}
     with showing_progress() as progress:

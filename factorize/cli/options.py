@@ -14,6 +14,7 @@ Corpus = Annotated[list[str], typer.Argument(metavar="CORPUS...", help=_CORPUS, 
 OptionalCorpus = Annotated[list[str] | None, typer.Argument(metavar="[CORPUS]...", help=_CORPUS, show_default=False)]
 NewRun = Annotated[str, typer.Option("--out", metavar="RUN", help="The run folder to make or resume.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
 Count = Annotated[int, typer.Option("-n", metavar="N", help="How many to show.")]
 Preset = Annotated[str | None, typer.Option(metavar="NAME", help=f"Settings to start from: {', '.join(PRESETS)}.")]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of settings, named as the flags are.")]

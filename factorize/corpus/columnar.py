@@ -1,11 +1,12 @@
 """Parquet and Arrow files: a passage a row, with the index of the pandas frame that was saved."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from factorize.config import Settings
 from factorize.corpus.chats import BESIDE_A_CHAT
+from factorize.corpus.columns import Column
 from factorize.corpus.passages import MAX_CHARACTERS, Passage, too_long
 from factorize.corpus.records import as_key, from_record, split_field, with_text_column
 from factorize.corpus.streams import check_inflation, open_seekable
@@ -71,29 +72,32 @@ def _index_of(schema: Any) -> tuple[list[str], range | None]:
     return columns, None if span is None or (span.start, span.step) == (0, 1) else span
 
 
-def _passages(schema: Any, batches: Batches, path: Path, settings: Settings, layout: str) -> Iterator[Passage]:
+def _passages(
+    schema: Any, batches: Batches, path: Path, settings: Settings, layout: str, beside: Sequence[Column]
+) -> Iterator[Passage]:
     from pyarrow.types import is_nested
 
     names, (index, span) = schema.names, _index_of(schema)
     others = [name for name in names if name not in index]
-    settings = with_text_column(settings, others if len(others) == 1 else names, str(path))
-    fields = {"--text-column": settings.text_column, "--id-column": settings.id_column}
-    wanted = [names[split_field(names, field, flag, str(path))[0]] for flag, field in fields.items() if field]
+    settings = with_text_column(settings, others if len(others) == 1 + len(beside) else names, str(path), beside)
+    fields = [(settings.text_column, "--text-column"), (settings.id_column, "--id-column"), *beside]
+    wanted = [names[split_field(names, field, flag, str(path))[0]] for field, flag in fields if field]
     wanted += [*index, *(name for name in BESIDE_A_CHAT if name in names and is_nested(schema.field(wanted[0]).type))]
     records = (record for batch in batches(list(dict.fromkeys(wanted))) for record in batch.to_pylist())
     origin = f"{layout}, column {settings.text_column!r}"
     for row, record in enumerate(records):
         levels = tuple(record[name] for name in index) or (span and row < len(span) and (span[row],)) or (None,)
         key = as_key(levels[0] if len(levels) == 1 else levels)
-        yield from_record(Passage("", str(path), row, index=key, origin=origin), record, settings)
+        yield from_record(Passage("", str(path), row, index=key, origin=origin), record, settings, beside)
 
 
-def read_columnar(layout: str, path: Path, settings: Settings) -> Iterator[Passage]:
+def read_columnar(layout: str, path: Path, settings: Settings, beside: Sequence[Column] = ()) -> Iterator[Passage]:
     """`layout` is Parquet or Arrow."""
     import pyarrow
 
     try:
         with open_seekable(path) as file:
-            yield from _passages(*(_parquet if layout == "Parquet" else _arrow)(file, path), path, settings, layout)
+            schema, batches = (_parquet if layout == "Parquet" else _arrow)(file, path)
+            yield from _passages(schema, batches, path, settings, layout, beside)
     except pyarrow.ArrowException as error:
         raise FactorizeError(f"Cannot read {path} as {layout}: {first_line(error)}") from None

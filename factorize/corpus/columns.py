@@ -1,8 +1,20 @@
 """Finding the text and id columns among a table's or a record's names."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from factorize.errors import FactorizeError
+
+
+class Column(NamedTuple):
+    """A column that is read beside the text, with the flag that has named it."""
+
+    name: str
+    flag: str
+
+
+class MissingColumnError(FactorizeError):
+    """A table or a record has no column of some name."""
 
 
 def same_name(name: str, wanted: str) -> bool:
@@ -17,12 +29,18 @@ def find_column(names: Sequence[str], wanted: str, flag: str | None, where: str)
     listed = ", ".join(repr(name[:40]) for name in names[:20])
     problem = "several columns" if found else "no column"
     cure = f"Choose one with {flag}" if flag and not exact[1:] else "It needs a header with exactly one"
-    raise FactorizeError(f"{where} has {problem} named {wanted!r}. It has: {listed or 'none'}. {cure}.")
+    kind = FactorizeError if found else MissingColumnError
+    raise kind(f"{where} has {problem} named {wanted!r}. It has: {listed or 'none'}. {cure}.")
 
 
-def choose_text_column(names: Sequence[str], asked: str | None, where: str, others: Sequence[str] = ()) -> int:
-    """Return the number of the column that is asked for; or else of the only one, of `text`, or of one of `others`."""
-    named = [number for number, name in enumerate(names) if name.strip()]
+def choose_text_column(
+    names: Sequence[str], asked: str | None, where: str, others: Sequence[str] = (), beside: Sequence[Column] = ()
+) -> int:
+    """Return the number of the column that is asked for; or else of the only one, of `text`, or of one of `others`.
+
+    The columns that are read `beside` the text do not count, so a table of reviews and stars needs no flag.
+    """
+    named = [at for at, name in enumerate(names) if name.strip() and not any(same_name(name, c.name) for c in beside)]
     if asked is None and len(named) == 1:
         return named[0]
     usual = next((usual for usual in ("text", *others) if any(same_name(name, usual) for name in names)), "text")

@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from factorize.config import Settings
+from factorize.corpus.columns import Column
 from factorize.corpus.passages import MAX_CHARACTERS, Passage, too_long
 from factorize.corpus.records import from_record, with_text_column
 from factorize.corpus.streams import read_parts, whole_lines
@@ -115,7 +116,7 @@ def _refuse_wrapped(record: dict[str, Any], error: FactorizeError) -> FactorizeE
     return FactorizeError(f"{error} If the records are the items of {name[:40]!r}, save that list alone.")
 
 
-def read_json(path: Path, settings: Settings) -> Iterator[Passage]:
+def read_json(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> Iterator[Passage]:
     layout, records = _records(path, settings.encoding)
     for row, (line, record) in enumerate(records):
         passage = Passage("", str(path), row, line, origin=layout)
@@ -131,9 +132,9 @@ def read_json(path: Path, settings: Settings) -> Iterator[Passage]:
                 )
             try:
                 # The first record decides, so that a later one's lone id is not its text.
-                settings = with_text_column(settings, list(record), passage.place)
+                settings = with_text_column(settings, list(record), passage.place, beside)
                 passage = Passage("", str(path), row, line, origin=f"{layout}, field {settings.text_column!r}")
-                passage = from_record(passage, record, settings)
+                passage = from_record(passage, record, settings, beside)
             except FactorizeError as error:
                 raise (error if row else _refuse_wrapped(record, error)) from None
             yield passage

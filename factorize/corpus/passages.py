@@ -15,7 +15,7 @@ MAX_CHARACTERS = 50_000_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def _plain(item: Any) -> Any:
+def plain_value(item: Any) -> Any:
     """An Arrow scalar's value; and None for pandas' two ways to mark a gap."""
     item = item.as_py() if hasattr(item, "as_py") else item
     return None if (isinstance(item, float) and math.isnan(item)) or type(item).__name__ == "NAType" else item
@@ -32,6 +32,7 @@ class Passage:
     chat: Chat | None = None  # its `text` is then the chat as JSON, since only a model's template can spell it out
     index: str | int | None = None  # its label in the pandas frame that it comes from
     origin: str = "strings"  # how its file was read, in a few words
+    cells: tuple[Any, ...] = ()  # its values in the other columns that were asked for
 
     @property
     def place(self) -> str:
@@ -42,7 +43,7 @@ class Passage:
 
     def holding(self, value: Any, record: Mapping[Any, Any]) -> "Passage":
         """Return this passage with the text or the chat that a cell of a `record` holds."""
-        value = _plain(value)
+        value = plain_value(value)
         if is_chat(value):
             chat = read_chat(value, record, self.place)
             return replace(self, text=chat.as_json(), chat=chat) if chat.messages else self

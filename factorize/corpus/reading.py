@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import repeat, tee
@@ -13,6 +13,7 @@ from typing import Any
 
 from factorize.config import PathLike, Settings
 from factorize.corpus.columnar import read_columnar
+from factorize.corpus.columns import Column
 from factorize.corpus.files import TABLES, format_of, named_files
 from factorize.corpus.json_files import read_json
 from factorize.corpus.passages import Passage, valid_text
@@ -23,20 +24,28 @@ from factorize.corpus.tables import read_table
 from factorize.corpus.treebanks import read_conllu
 from factorize.errors import FactorizeError
 
-_READERS: dict[str, Callable[[Path, Settings], Iterator[Passage]]] = {
-    "text": read_text,
+_WITHOUT_COLUMNS = {"text": read_text, "conllu": read_conllu}
+_WITH_COLUMNS: dict[str, Callable[[Path, Settings, Sequence[Column]], Iterator[Passage]]] = {
     **dict.fromkeys(TABLES, read_table),
     "json": read_json,
     "parquet": partial(read_columnar, "Parquet"),
     "arrow": partial(read_columnar, "Arrow"),
-    "conllu": read_conllu,
 }
 _SHOWN, _SHOWN_CHARACTERS = 3, 100
 
 
-def read_file(path: Path, settings: Settings) -> Iterator[Passage]:
+def read_file(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> Iterator[Passage]:
+    """Yield a file's passages, blank ones too, each with its cells in the columns `beside` the text."""
     with reading(path, settings.encoding):
-        yield from _READERS[format_of(path, settings.format)](path, settings)
+        if (format := format_of(path, settings.format)) in _WITH_COLUMNS:
+            yield from _WITH_COLUMNS[format](path, settings, beside)
+        elif beside:
+            raise FactorizeError(
+                f"{path} is not read as a table, so it has no column for {beside[0].flag}. If it is one, add "
+                "--format csv, tsv or jsonl."
+            )
+        else:
+            yield from _WITHOUT_COLUMNS[format](path, settings)
 
 
 def _items(texts: Iterable[Any]) -> Iterable[Any]:
@@ -54,7 +63,9 @@ def _labels(texts: Any) -> Iterable[Any]:
     return repeat(None) if is_plain or index is None else map(as_key, index)
 
 
-def read_strings(texts: Iterable[Any], settings: Settings | None = None) -> Iterator[Passage]:
+def read_strings(
+    texts: Iterable[Any], settings: Settings | None = None, beside: Sequence[Column] = ()
+) -> Iterator[Passage]:
     """Strings, chats, or rows with a text column, as a Hugging Face dataset has. A missing text keeps its row."""
     settings = settings or Settings()
     for row, (item, index) in enumerate(zip(_items(texts), _labels(texts), strict=False)):
@@ -63,8 +74,9 @@ def read_strings(texts: Iterable[Any], settings: Settings | None = None) -> Iter
             continue
         if set(item) == {"role", "content"} and not settings.text_column:
             raise FactorizeError(f"Item {row:,} of texts is one message. Give a list of chats, as in [messages].")
-        own = with_text_column(settings, [*map(str, item)], f"Item {row:,} of texts")
-        yield from_record(Passage("", None, row, index=index, origin=f"rows, column {own.text_column!r}"), item, own)
+        own = with_text_column(settings, [*map(str, item)], f"Item {row:,} of texts", beside)
+        passage = Passage("", None, row, index=index, origin=f"rows, column {own.text_column!r}")
+        yield from_record(passage, item, own, beside)
 
 
 class Corpus:

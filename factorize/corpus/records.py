@@ -7,8 +7,8 @@ from typing import Any
 
 from factorize.config import Settings
 from factorize.corpus.chats import CHAT_COLUMNS
-from factorize.corpus.columns import choose_text_column, find_column, same_name
-from factorize.corpus.passages import Passage, valid_text
+from factorize.corpus.columns import Column, MissingColumnError, choose_text_column, find_column, same_name
+from factorize.corpus.passages import Passage, plain_value, valid_text
 from factorize.errors import FactorizeError
 
 
@@ -47,15 +47,25 @@ def field_of(record: Mapping[Any, Any], wanted: str, flag: str, where: str) -> A
     return value
 
 
-def with_text_column(settings: Settings, names: Sequence[str], where: str) -> Settings:
+def with_text_column(settings: Settings, names: Sequence[str], where: str, beside: Sequence[Column] = ()) -> Settings:
     """Return the settings with the column that the text is in, if none was asked for."""
     if settings.text_column is not None:
         return settings
-    return replace(settings, text_column=names[choose_text_column(names, None, where, CHAT_COLUMNS)])
+    return replace(settings, text_column=names[choose_text_column(names, None, where, CHAT_COLUMNS, beside)])
 
 
-def from_record(passage: Passage, record: Mapping[Any, Any], settings: Settings) -> Passage:
-    """Return `passage` with a record's text and id. `settings` has a text column."""
+def _cell_of(record: Mapping[Any, Any], column: Column, where: str) -> Any:
+    """A record may leave out a field that has no value. The cell is then the error to raise if all records do."""
+    try:
+        return plain_value(field_of(record, *column, where))
+    except MissingColumnError as error:
+        return MissingColumnError(*error.args)  # without its traceback, which would keep the record in memory
+
+
+def from_record(
+    passage: Passage, record: Mapping[Any, Any], settings: Settings, beside: Sequence[Column] = ()
+) -> Passage:
+    """Return `passage` with a record's text, its id and its cells `beside` those. `settings` has a text column."""
     assert settings.text_column is not None
     where = passage.place
     text = field_of(record, settings.text_column, "--text-column", where)
@@ -67,4 +77,6 @@ def from_record(passage: Passage, record: Mapping[Any, Any], settings: Settings)
         raise FactorizeError(f"{where}: {settings.text_column!r} holds fields of its own, not a string. {cure}")
     if settings.id_column:
         passage = replace(passage, id=as_key(field_of(record, settings.id_column, "--id-column", where)))
+    if beside:
+        passage = replace(passage, cells=tuple(_cell_of(record, column, where) for column in beside))
     return passage.holding(text, record)

@@ -46,7 +46,7 @@ class WindowSample:
         self._max_tokens, self._whole_passages = max_tokens, whole_passages
         self._seed = seed.to_bytes(8, "little")
         self._bound = b"\xff" * 17  # no rank from here on can be in the sample
-        self._kept_tokens = self._documents = self._occurrences = 0
+        self._kept_tokens = self._documents = self._passages = self._occurrences = 0
         self.seen_tokens, self.is_sampled = 0, False
         self._database = sqlite3.connect("")
         self._database.executescript("""
@@ -55,7 +55,9 @@ class WindowSample:
                 number INTEGER PRIMARY KEY, key BLOB UNIQUE, rank BLOB, length INT, document INT, text BLOB,
                 tokens BLOB, framed BLOB);
             CREATE TABLE sources (
-                key BLOB, number INT, rank BLOB, document INT, source TEXT, PRIMARY KEY (key, number)) WITHOUT ROWID;
+                key BLOB, number INT, rank BLOB, document INT, passage INT, source TEXT, PRIMARY KEY (key, number))
+                WITHOUT ROWID;
+            CREATE TABLE cut_passages (passage INTEGER PRIMARY KEY, windows INT);
         """)
 
     def __enter__(self) -> Self:
@@ -74,6 +76,8 @@ class WindowSample:
 
     def add(self, passage: Passage, windows: Iterable[Window]) -> None:
         self._documents += not passage.continues
+        self._passages += 1
+        before, has_kept_any = self._occurrences, False
         passage_rank, run = self._hash(passage.text.encode()) if self._whole_passages else None, self._database.execute
         place = {"file": passage.file, "line": passage.line, "row": passage.row}
         keys = {"id": passage.id} | ({} if passage.index is None else {"index": passage.index})
@@ -91,9 +95,12 @@ class WindowSample:
             elif passage_rank:  # a window stays for as long as any passage that holds it does
                 run("UPDATE windows SET rank = min(rank, ?) WHERE key = ?", (rank, key))
             source = json.dumps({**place, "offset": window.offset, **keys})
-            run("INSERT INTO sources VALUES (?, ?, ?, ?, ?)", (key, number, rank, document, source))
+            run("INSERT INTO sources VALUES (?, ?, ?, ?, ?, ?)", (key, number, rank, document, self._passages, source))
+            has_kept_any = True
             if self._max_tokens and self._kept_tokens > 2 * self._max_tokens:
                 self._trim(self._max_tokens)
+        if has_kept_any and self._occurrences - before > 1:
+            run("INSERT INTO cut_passages VALUES (?, ?)", (self._passages, self._occurrences - before))
 
     def _trim(self, max_tokens: int) -> None:
         kept = 0
@@ -116,6 +123,14 @@ class WindowSample:
         rows = self._database.execute("SELECT length, document FROM windows ORDER BY number")
         table = np.fromiter(rows, np.dtype((np.int64, 2)))
         return table[:, 0], table[:, 1]
+
+    def partial_marks(self) -> np.ndarray:
+        """For each source of each window, in order, say whether the sample lacks another window of its passage."""
+        kept = "SELECT passage, count(*) AS kept FROM sources GROUP BY passage"
+        partial = f"SELECT passage FROM ({kept}) JOIN cut_passages USING (passage) WHERE kept < windows"
+        uses = "windows JOIN sources USING (key) ORDER BY windows.number, sources.number"
+        marks = self._database.execute(f"SELECT passage IN ({partial}) FROM {uses}")
+        return np.fromiter((mark for (mark,) in marks), bool)
 
     def __iter__(self) -> Iterator[SampledWindow]:
         query = "SELECT key, text, tokens, framed FROM windows ORDER BY number"

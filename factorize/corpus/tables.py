@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from factorize.config import Settings
-from factorize.corpus.columns import choose_text_column, find_column, same_name
+from factorize.corpus.columns import Column, choose_text_column, find_column, same_name
 from factorize.corpus.files import format_of
 from factorize.corpus.headers import HEAD, NUMBER, Header, find_header, numbered_header
 from factorize.corpus.passages import MAX_CHARACTERS, Passage
@@ -73,9 +73,9 @@ def _column_of_words(header: Header, head: list[str], asked: str | None, path: P
     )
 
 
-def _named_column(header: Header, head: list[str], settings: Settings, path: Path) -> int:
+def _named_column(header: Header, head: list[str], settings: Settings, path: Path, beside: Sequence[Column]) -> int:
     try:
-        text = choose_text_column(header.names, settings.text_column, str(path))
+        text = choose_text_column(header.names, settings.text_column, str(path), beside=beside)
     except FactorizeError as error:
         cures = f"If line {header.line + 1} is not its header, add --no-header or give --header-line."
         raise FactorizeError(f"{error} {cures}") from None
@@ -87,7 +87,7 @@ def _named_column(header: Header, head: list[str], settings: Settings, path: Pat
             f"{path}: every row starts with a number and a delimiter, though the header has one column. They are read "
             "as a part of the text. If they are row numbers, put a name for them at the start of the header."
         )
-    if not is_meant:
+    if not is_meant and not beside:
         warn(
             f"{path}: line {header.line + 1}, {name[:40]!r}, is taken as the header of the only column. If it is text, "
             "add --no-header. If it is a title, name the header below it with --text-column."
@@ -95,14 +95,15 @@ def _named_column(header: Header, head: list[str], settings: Settings, path: Pat
     return text
 
 
-def read_table(path: Path, settings: Settings) -> Iterator[Passage]:
-    header, head, rows = _open(path, settings, settings.text_column or "text")
+def read_table(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> Iterator[Passage]:
+    header, head, rows = _open(path, settings, settings.text_column or (beside[0].name if beside else "text"))
     if header is None:
         return
+    others = [find_column(header.names, *column, str(path)) for column in beside]
     if settings.no_header:
         text = _column_of_words(header, head, settings.text_column, path)
     else:
-        text = _named_column(header, head, settings, path)
+        text = _named_column(header, head, settings, path, beside)
     key = find_column(header.names, settings.id_column, "--id-column", str(path)) if settings.id_column else None
     is_workbook = format_of(path, settings.format) == "xlsx"
     layout = (
@@ -115,7 +116,8 @@ def read_table(path: Path, settings: Settings) -> Iterator[Passage]:
         index = cells[0].strip() if has_index and cells[0].strip() else None
         number = whole_cell(index) if index else None
         keys = None if key is None else cells[key].strip()
-        yield Passage(cells[text], str(path), row, line, keys, index=index if number is None else number, origin=origin)
+        label, own = index if number is None else number, tuple(cells[at] for at in others)
+        yield Passage(cells[text], str(path), row, line, keys, index=label, origin=origin, cells=own)
 
 
 def read_columns(path: Path, settings: Settings, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:

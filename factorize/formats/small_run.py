@@ -26,6 +26,7 @@ from factorize.store.index import PROJECTION, ContextIndex, index_arrays
 from factorize.store.labels import Labels
 from factorize.store.layout import LAYOUT, layer_name, shard_name
 from factorize.store.manifest import FileRecord
+from factorize.store.partial_passages import copy_partial_marks
 from factorize.store.parts import CARD, LABELS, MANIFEST, RESULTS, STAGE_OF, part_of
 from factorize.store.results import Results, all_results
 from factorize.store.text import text_arrays, text_shards
@@ -33,6 +34,8 @@ from factorize.store.writer import write_manifest
 
 # The kinds of results that are known to quote nothing of the corpus.
 _WITHOUT_TEXT = ("reach", "evaluation", "map", "matches", "positional", "senses")
+# These quote other texts than the corpus, such as a table that whoever shares the run may not mean to share.
+_OF_OTHER_TEXTS = ("findings", "attributions", "differences")
 
 
 def check_replaceable(path: Path, selection: Selection, overwrite: bool) -> None:
@@ -149,7 +152,7 @@ class _Export:
         """Those that state a file's checksum get that of the exported file."""
         old, new = (folder.checksum_of("encode", FACTORS) for folder in (self._source, export))
         for results in all_results(self._source):
-            if results.kind.name in DESCRIPTION_KINDS:
+            if results.kind.name in (*DESCRIPTION_KINDS, *_OF_OTHER_TEXTS):
                 continue
             if export.has("text") or results.kind.name in _WITHOUT_TEXT:
                 entries = results.read()
@@ -176,6 +179,8 @@ class _Export:
         if selection.layers == self._reader.layers:  # with fewer, peaks and totals are other ones
             self._write_results(export)
         copy_descriptions(self._reader, export)
+        if has["text"]:
+            copy_partial_marks(source, export)
         for lock in list(self._path.rglob(".*.lock")):
             lock.unlink()
         (self._path / CARD).write_text(card(export, selection), "utf-8")

@@ -239,14 +239,16 @@ class Transformer:
         """float32 (layers, tokens, width), for the windows' tokens in order."""
         return self.states_on("cpu", windows, layers).numpy()
 
-    def states_on(self, device: str | torch.device, windows: Sequence[Ids], layers: Sequence[int]) -> torch.Tensor:
-        """Return the same as a tensor on a device."""
+    def states_on(
+        self, device: str | torch.device, windows: Sequence[Ids], layers: Sequence[int], **options: Any
+    ) -> torch.Tensor:
+        """Return the same as a tensor on a device. `options` are those of `read`."""
         out = torch.empty(len(layers), sum(map(len, windows)), self.width, dtype=torch.float32, device=device)
 
         def take(layer_index: int, tokens: torch.Tensor, states: torch.Tensor) -> None:
             out[layer_index].index_copy_(0, upload(tokens.numpy(), device), states.to(device))
 
-        self.read(windows, layers, take)
+        self.read(windows, layers, take, **options)
         return out
 
     def finite(self, states: torch.Tensor, layer: int) -> torch.Tensor:

@@ -27,6 +27,7 @@ from factorize.store.folder import Folder
 from factorize.store.hub import find_run
 from factorize.store.layout import LAYOUT, Layout, count_shards, cut_shards, shard_name
 from factorize.store.manifest import CorpusRecord, Manifest
+from factorize.store.partial_passages import write_partial_marks
 from factorize.store.parts import part_of
 from factorize.store.states import bytes_per_token
 from factorize.store.text import text_arrays
@@ -82,6 +83,8 @@ def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model
 
 def _write_text(folder: Folder, sample: WindowSample, layout: Layout) -> None:
     windows = iter(sample)
+    if sample.is_sampled and folder.settings("collect").sample == "windows":
+        write_partial_marks(folder, sample.partial_marks())
     with Writer(folder) as writer:
         writer.put(LAYOUT, layout.arrays())  # first, since it is refused if the run has another
         for shard, size in enumerate(np.diff(layout.shard_bounds)):

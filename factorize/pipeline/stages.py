@@ -19,6 +19,7 @@ from factorize.store.folder import Folder
 from factorize.store.hub import find_run
 from factorize.store.layout import Layout
 from factorize.store.manifest import Manifest
+from factorize.store.partial_passages import copy_partial_marks
 from factorize.store.parts import STAGE_OF
 from factorize.store.writer import Writer, create_folder, has_leftovers, holds_run, locked
 
@@ -132,6 +133,7 @@ def branch(run: PathLike, path: PathLike, job: Job) -> Folder:
             with Writer(folder) as writer:
                 for name in collected.files:
                     writer.link(source, name)
+                copy_partial_marks(source, folder)
                 omitted = [] if source.has("states") else ["states"]
                 writer.update("collect", omitted, state="finished", summary=collected.summary, files=collected.files)
         return folder

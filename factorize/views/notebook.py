@@ -13,6 +13,8 @@ from factorize.analysis.search import Match
 from factorize.corpus.words import trim
 from factorize.display import DisplayedList, as_html
 from factorize.meaning.results import FoundFactor
+from factorize.relating.result import Finding, Relation, bracketed
+from factorize.views.findings import wording
 from factorize.views.shading import Weighed, stretches
 
 _ROWS = 50
@@ -159,6 +161,29 @@ def _explanation(found: Explanation) -> str:
     about = f"activation {found.activation:.2f} at layer {found.layer}, weighed by {found.method}:"
     key = f"{_shaded('raises', _RAISES, 1, False, '')} {_shaded('lowers', _LOWERS, 1, False, '')}"
     return _block(f"<p>{name} {_dim(about)} {key}</p>{_weighed(found)}")
+
+
+@as_html.register
+def _relation(found: Relation) -> str:
+    def example(finding: Finding) -> str:
+        return _own(bracketed(finding.examples[0])) if finding.examples else ""
+
+    rows = (
+        [
+            f"<b>{finding.factor}</b>",
+            _own(wording.name(finding)),
+            _own(finding.outcome or ""),
+            f"{wording.effect_text(found, finding.effect)} {_dim(f'({wording.interval_text(found, finding)})')}",
+            escape(wording.p_text(finding.p)),
+            example(finding),
+        ]
+        for finding in found.findings
+    )
+    scores = "; ".join(f"{name} {score:.3f}" for name, score in wording.baselines(found))
+    said = [wording.method(found), f"{wording.METRIC_NAMES[found.metric]}: {scores}.", *wording.remarks(found)]
+    lines = "".join(f"<p>{_own(line)}</p>" for line in [*said, wording.verdict(found)])
+    listed = _table(["factor", "fires on", "class", "effect", "p", "example"], rows) + _dim(wording.CAUTION)
+    return _block(f"<p><b>{_own(wording.title(found))}</b></p>{lines}{listed * bool(found.findings)}")
 
 
 def run_html(info: RunInfo, highlights: Sequence[Factor]) -> str:

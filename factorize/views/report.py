@@ -16,6 +16,7 @@ from factorize.progress import Report
 from factorize.store.disk import require_place
 from factorize.store.reader import Reader
 from factorize.studies.pages import stored_studies
+from factorize.views.answers import kept_answers
 from factorize.views.pages import about, assets, data_url, overview, page, script, studies
 from factorize.views.report_contexts import packed_contexts
 from factorize.views.study_page import elements
@@ -30,13 +31,16 @@ def _without_paths(factor: Factor) -> Factor:
 
 
 def snapshot(reader: Reader, count: int, report: Report) -> dict[str, Any]:
+    answers = kept_answers(reader)
+    pages = {name: elements(found, links=True) for name, found in stored_studies(reader.folder).items()}
     return {
         "about": about(reader),
         "overview": overview(reader),
         "factors": [_without_paths(describe_factor(reader, factor)) for factor in range(reader.factors)],
         "map": atom_map(reader),
         "studies": studies(reader),
-        "pages": {name: elements(found, links=True) for name, found in stored_studies(reader.folder).items()},
+        "answers": [answer.listing() for answer in answers],
+        "pages": pages | {answer.name: answer.page() for answer in answers},
         "writers": {layer: dict(stored_writers(reader.folder, layer).read()) for layer in reader.layers},
         **packed_contexts(reader, count, report),
     }

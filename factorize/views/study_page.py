@@ -1,13 +1,10 @@
-"""A study's page, as a tree of elements. The explorer builds it in the browser, and `as_markup` writes it out."""
+"""A study's page, as a tree of elements."""
 
 import re
-from html import escape
-from typing import Any
 
 from factorize.studies.pages import Page, Scatter, Section
 from factorize.views.colours import COLOURS
-
-Element = list[Any]  # its tag, its attributes, and then its children, which are elements or text
+from factorize.views.elements import Element
 
 NUMBERS = re.compile(r"[-+\d.,%*/ e]*(?: to [-+\d.]+)?|table|chain")
 
@@ -61,11 +58,3 @@ def elements(page: Page, links: bool) -> Element:
         *(["p", {"class": "warning"}, note] for note in page.notes),
         *(_section(section, page.figures, links) for section in page.sections),
     ]
-
-
-def as_markup(node: Element | str) -> str:
-    if isinstance(node, str):
-        return escape(node)
-    tag, attributes, *children = node
-    opening = "".join(f' {name}="{escape(value)}"' for name, value in attributes.items())
-    return f"<{tag}{opening}>" + f"{''.join(map(as_markup, children))}</{tag}>" * (tag != "img")

@@ -59,6 +59,14 @@ def explorer_routes(served: Served) -> APIRouter:
     def study(name: str) -> Response:
         return answer(partial(run.study_page, name))
 
+    @router.get("/explorer/answers")
+    def answers() -> Response:
+        return answer(run.answers)
+
+    @router.get("/explorer/answer")
+    def answer_page(name: str) -> Response:
+        return answer(partial(run.answer_page, name))
+
     @router.get("/explorer/map")
     async def atom_map(request: Request) -> Response:
         return await served.slow.answer(request, run.atom_map)

@@ -20,6 +20,7 @@ from factorize.analysis.search import Match
 from factorize.analysis.steering import Steering
 from factorize.api.browsing import BrowsedRun
 from factorize.meaning.results import FoundFactor
+from factorize.relating.result import Relation
 from factorize.version import __version__
 from factorize.web import shapes
 from factorize.web.downloads import Download
@@ -109,6 +110,11 @@ def reading_routes(served: Served) -> APIRouter:
         work = partial(opened.context_page, served.known(id), layer, offset, limit, shaded)
         return await served.look_up(lambda: Page(*work(), offset, limit))
 
+    @router.get("/findings", response_model=Page[Relation])
+    def findings(offset: Offset = 0, limit: Limit = 100) -> Response:
+        """The answers of `relate` that the run keeps."""
+        return answer(lambda: page_of(opened.relations(), offset, limit))
+
     @router.get("/export", response_class=Response, responses=_BUSY | _FILE)
     async def export(
         request: Request,
@@ -175,6 +181,12 @@ def model_routes(served: Served) -> APIRouter:
     async def steer(request: Request, body: shapes.Steer) -> Response:
         """How the prediction moves when the factor's activations become `scale * activation + add`."""
         return await model.answer(request, partial(run.steer, **vars(body)))
+
+    @router.post("/relate", response_model=Relation)
+    async def relate(request: Request, body: shapes.Relate) -> Response:
+        """Which factors go with a column of a small table. Nothing of the table is kept."""
+        options = {name: value for name, value in vars(body).items() if name != "rows"}
+        return await model.answer(request, partial(run.relate, iter(body.rows), keep=False, **options))
 
     @router.get("/factors/{id}/neighbors", response_model=Neighbors, responses=_NO_FACTOR)
     async def neighbors(

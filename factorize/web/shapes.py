@@ -113,6 +113,19 @@ class Explain(_AtToken):
     seed: int = Field(0, ge=0)
 
 
+class Relate(Body):
+    rows: list[dict[str, str | bool | int | float | None]] = Field(description="The table, as an object for each row.")
+    target: _Word
+    text_column: _Word | None = None
+    controls: Annotated[list[_Word], Field(max_length=20)] = []
+    group: _Word | None = None
+    kind: Literal["classes", "number"] | None = None
+    positive: _Word | None = None
+    layers: int | Annotated[list[int], Field(max_length=1000)] | None = None
+    n: int = Field(20, ge=1, le=200)
+    seed: int = Field(0, ge=0)
+
+
 class Steer(_AtToken):
     factor: int
     text: Text

@@ -3,11 +3,11 @@
 import { current, href } from "./address.js";
 import { Problem, facts, fill, h, load } from "./dom.js";
 import { factorPage } from "./factor_page.js";
+import { findingsPage, studiesPage } from "./kept_pages.js";
 import { mapPage } from "./map_page.js";
 import { overviewPage } from "./overview_page.js";
 import { openService } from "./service.js";
 import { openSnapshot } from "./snapshot.js";
-import { studiesPage } from "./studies_page.js";
 import { tablePage } from "./table_page.js";
 import { textPage } from "./text_page.js";
 
@@ -16,6 +16,7 @@ const PAGES = [
   { path: "factors", name: "Factors", key: "f", make: tablePage },
   { path: "text", name: "Try a text", key: "t", make: textPage, needsModel: true },
   { path: "map", name: "Map", key: "m", make: mapPage },
+  { path: "findings", name: "Findings", key: "i", make: findingsPage },
   { path: "studies", name: "Studies", key: "s", make: studiesPage },
 ];
 const keyList = (run, pages) =>

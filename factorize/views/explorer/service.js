@@ -65,6 +65,8 @@ export async function openService() {
     storedWriters: async (factor, layer) => (await call("explorer/writers", { query: { factor, layer } })).stored,
     studies: () => call("explorer/studies"),
     study: (name) => call("explorer/study", { query: { name } }),
+    answers: () => call("explorer/answers"),
+    answer: (name) => call("explorer/answer", { query: { name } }),
     map: once(() => call("explorer/map")),
 
     live: true,

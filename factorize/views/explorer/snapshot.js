@@ -37,6 +37,8 @@ export async function openSnapshot(encoded) {
     overview: async () => data.overview,
     studies: async () => data.studies,
     study: async (name) => data.pages[name],
+    answers: async () => data.answers,
+    answer: async (name) => data.pages[name],
     map: async () => data.map,
     live: false,
   };

@@ -1,0 +1,1 @@
+"""Which factors go with a column of a table."""

@@ -1,0 +1,51 @@
+// Pages that Python has laid out as trees of elements: a run's studies, and the answers that it keeps.
+
+import { href } from "./address.js";
+import { Problem, card, empty, h, svg } from "./dom.js";
+
+/** Makes the elements of a tree that `elements.py` has made. */
+export function fromTree(node, make = h) {
+  if (typeof node === "string") return node;
+  const [tag, attributes, ...children] = node;
+  const maker = tag === "svg" ? svg : make;
+  return maker(
+    tag,
+    attributes,
+    children.map((child) => fromTree(child, maker)),
+  );
+}
+
+/** Shows the page of the entry that is `named`, or else a card for each of the `entries`. */
+async function listOrPage({ path, title, entries, named, open, none }) {
+  if (named) {
+    const entry = entries.find(({ name }) => name === named);
+    if (!entry) throw new Problem(`This run has no such page among its ${path}.`);
+    return { title: entry.title, content: fromTree(await open(named)) };
+  }
+  const cards = entries.map(({ name, title, about, finding }) =>
+    card(h("a.stop", { href: href(path, { name }) }, h("bdi", title)), h("bdi", about), h("p", finding)),
+  );
+  return { title, content: cards.length ? cards : none };
+}
+
+export async function studiesPage(run, { name }) {
+  const none = empty(
+    "This run has no studies yet. In a terminal, ",
+    h("code", "factorize study --help"),
+    " lists them; give one ",
+    h("code", "--run RUN"),
+    ".",
+  );
+  const entries = await run.studies();
+  return listOrPage({ path: "studies", title: "Studies", entries, named: name, open: run.study, none });
+}
+
+export async function findingsPage(run, { name }) {
+  const none = empty(
+    "This run has no findings yet. To see which factors go with a column of your table, run ",
+    h("code", "factorize relate RUN TABLE.csv --target COLUMN"),
+    " in a terminal, and reload this page.",
+  );
+  const entries = await run.answers();
+  return listOrPage({ path: "findings", title: "Findings", entries, named: name, open: run.answer, none });
+}
