@@ -32,6 +32,8 @@ from .dictionary.module import FactorModule as FactorModule
 from .errors import FactorizeError as FactorizeError, FactorizeWarning as FactorizeWarning
 from .meaning.results import RuleMatch as RuleMatch
 from .pipeline.upkeep import Pruning as Pruning, Verification as Verification
+from .predicting.difference import ModelDifference as ModelDifference
+from .predicting.results import Attribution as Attribution, Circuit as Circuit
 from .progress import Progress as Progress
 from .relating.result import Finding as Finding, Relation as Relation
 from .sparse.estimator import DictionaryLearner as DictionaryLearner

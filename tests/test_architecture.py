@@ -11,7 +11,7 @@ ROWS = [
     {"web"},
     {"api"},
     {"views"},
-    {"formats", "meaning", "relating", "studies"},
+    {"formats", "meaning", "predicting", "relating", "studies"},
     {"pipeline", "analysis"},
     {"model"},
     {"store"},

@@ -340,3 +340,18 @@ def test_findings_link_to_their_factors_at_their_layer(copy, visit, tmp_path):
             page.locator("a.factor").first.click()
             expect(page.locator("h1")).to_contain_text(f"Factor {first.factor}")
             assert page.url.endswith("layers=1")
+
+
+def test_a_predictions_graph_opens_its_factors_and_steering_generates(site, visit):
+    page = visit(site.url, "#/predict")
+    page.get_by_label("Text", exact=True).fill("😀 The <b> king")
+    page.get_by_label("Answer").fill("left")
+    page.get_by_role("button", name="Explain").click()
+    node = site.run.attribute("😀 The <b> king", "left").nodes[0]
+    expect(page.locator(".finding")).to_have_text("😀 The <b> king")
+    page.locator("svg.graph a circle").first.click()
+    expect(page.locator("h1")).to_contain_text(f"Factor {node.factor}")
+
+    page = visit(site.url, "#/text?text=The+king&factor=3&layer=1&token=3&add=2")
+    page.get_by_role("button", name="Generate 40 tokens").click()
+    expect(page.locator(".continuation")).to_have_count(2)

@@ -57,6 +57,10 @@ def workplace(run, corpus, tmp_path_factory):
     rows = [f"{text},0,1,{'verb' if text < 'M' else 'noun'}" for text in tiny.sentences(80)]
     (folder / "senses.csv").write_text("\n".join(["text,start,end,label", *rows]))
     tiny.write_reviews(folder / "reviews.csv")
+    pairs = [
+        {"text": f"The {word} [MASK].", "instead": "The bank [MASK].", "target": "left"} for word in tiny.WORDS[20:]
+    ]
+    tiny.write_reviews(folder / "pairs.csv", pairs)
     return folder
 
 

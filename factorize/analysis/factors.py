@@ -131,6 +131,18 @@ def _place_in_hierarchy(reader: Reader, factor: int) -> dict[str, Any]:
     }
 
 
+def short_name(reader: Reader, factor: int) -> str:
+    """Return a factor's label, or else its top words. It is empty in a run that is not encoded yet."""
+    if (label := reader.labels.read().get(factor)) or not reader.folder.is_finished("encode"):
+        return label or ""
+    words, pieces = top_words(reader, factor, reader.peak_layer(factor))
+    shown = (
+        word if word == piece else word.replace(piece, f"[{piece}]", 1)
+        for word, piece in zip(words, pieces, strict=True)
+    )
+    return " ".join(word if word.strip() else repr(word) for word in shown)
+
+
 def describe_factor(reader: Reader, factor: int) -> Factor:
     importance, fired = reader.table.importance[factor].tolist(), int(reader.table.fired[factor].sum())
     density = fired / (reader.layout.tokens * len(reader.layers))

@@ -11,6 +11,7 @@ from factorize.config import Settings
 from factorize.corpus.framed import Ids
 from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import SampledWindow, WindowSample
+from factorize.corpus.windows import Window
 from factorize.dictionary.dictionary import Dictionary
 from factorize.model.cutting import Cutter
 from factorize.store.arrays import spans
@@ -79,6 +80,21 @@ def run_sample(reader: Reader, load_model: LoadModel, among: np.ndarray, tokens:
     ids = dict(zip(np.sort(windows).tolist(), read_token_ids(reader.folder, layout, np.sort(windows)), strict=True))
     stored = np.searchsorted(layout.stored, windows[np.isin(windows, layout.stored)])
     return Sample([ids[window] for window in windows], stored, reader.states, reader.layers, load_model)
+
+
+def own_windows(reader: Reader, tokens: int) -> tuple[list[Window], np.ndarray]:
+    """Return a seeded sample of a run's windows, with the number of each one's passage."""
+    reader.folder.require_part("text")
+    layout, windows, passages = reader.layout, [], dict[tuple[str | None, int], int]()
+    drawn = np.random.default_rng(0).permutation(len(layout.lengths))
+    drawn, numbers = np.sort(drawn[: _leading(layout.lengths[drawn], tokens)]), []
+    for shard, places in layout.by_shard(drawn):
+        text = reader.text_shard(shard)
+        for window in drawn[places].tolist():
+            [source] = text.sources(window, 1)
+            windows.append(text.window(window))
+            numbers.append(passages.setdefault((source.file, source.row), len(passages)))
+    return windows, np.array(numbers)
 
 
 def sample_windows(

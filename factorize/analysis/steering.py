@@ -4,16 +4,15 @@ The change in activation, times the atom, is added to the true state. So the oth
 remainder stay as they were.
 """
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from factorize.analysis.prompts import Prompt
 from factorize.analysis.text_coder import TextCoder, token_at
 from factorize.display import Displayed
 from factorize.errors import FactorizeError, warn
-from factorize.model.cutting import Cutter
 
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
@@ -36,6 +35,35 @@ class Prediction:
 
 
 @dataclass(frozen=True)
+class Generation:
+    """Two continuations of a text, drawn with the same random numbers."""
+
+    plain: str
+    steered: str
+    plain_ids: list[int]
+    steered_ids: list[int]
+    temperature: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class SweepScore:
+    """Some steered continuations, as the unchanged model reads them."""
+
+    effect: float  # the factor's mean activation on their tokens
+    loss: float | None  # in nats a token; None if all were empty
+    repeats: float | None  # the share of pairs of tokens that a continuation has had before
+    example: str
+
+
+@dataclass(frozen=True)
+class SweepPoint:
+    add: float
+    factor: SweepScore
+    random: SweepScore  # for random directions of the same length
+
+
+@dataclass(frozen=True)
 class Steering(Displayed):
     """What a change to one factor does to the model's prediction, as `Run.steer` finds.
 
@@ -53,6 +81,12 @@ class Steering(Displayed):
         The likeliest tokens, each with `piece`, `token_id`, and the probability `before` and `after`.
     divergence, logit_change : float
         KL(before || after) over the vocabulary in nats, and the largest change of any logit.
+    generation : object or None
+        If text was generated: the continuations `plain` and `steered`, their `plain_ids` and `steered_ids`, and the
+        `temperature` and the `seed`.
+    sweep : list
+        If strengths were swept: for each `add`, a score of the `factor` and of `random` directions. A score has the
+        `effect`, the `loss`, the share of `repeats` and an `example`.
 
     Examples
     --------
@@ -68,24 +102,8 @@ class Steering(Displayed):
     predictions: list[Prediction]
     divergence: float
     logit_change: float
-
-
-def _tokenize(cutter: Cutter, text: str) -> tuple[np.ndarray, int]:
-    """The table (tokens, 3) of a text, and the row at which the prediction is read."""
-    model, tokenizer = cutter.model, cutter.model.tokenizer
-    if model.causal:
-        if not len(table := cutter.tokens(text)):
-            raise FactorizeError("The text has no tokens. Give the words that come before the one to predict.")
-        return table, len(table) - 1
-    marks = list(re.finditer(rf"\[MASK]|{re.escape(tokenizer.mask_text or '[MASK]')}", text, re.IGNORECASE))
-    if len(marks) != 1:
-        raise FactorizeError(
-            f"{model.name} predicts a masked word, so the text needs one [MASK], as in 'She [MASK] early.' "
-            f"It has {len(marks)}."
-        )
-    start, end = marks[0].span()
-    left, right = map(cutter.tokens, (text[:start].rstrip(), text[end:]))  # the space before belongs to the mask
-    return np.concatenate([left, [[tokenizer.mask, start, end]], right + np.array([0, end, end])]), len(left)
+    generation: Generation | None = None
+    sweep: list[SweepPoint] = field(default_factory=list)
 
 
 def _fit(table: np.ndarray, target: int, room: int) -> tuple[np.ndarray, int]:
@@ -119,13 +137,13 @@ class Change:
     position: int | None
 
 
-def steer(coder: TextCoder, text: str, change: Change, label: str | None, count: int) -> Steering:
+def steer(coder: TextCoder, prompt: Prompt, change: Change, label: str | None, count: int) -> Steering:
     from factorize.model.head import Head
 
-    model, factor, layer = coder.model, change.factor, change.layer
+    model, text, factor, layer = coder.model, prompt.text, change.factor, change.layer
     head = Head(model)
-    table, target = _fit(*_tokenize(coder.cutter, text), coder.cutter.room)
-    ids, chosen = coder.cutter.whole(text, table), slice(None)
+    table, target = _fit(*prompt.tokens(is_masked=not model.causal), coder.cutter.room)
+    ids, chosen = prompt.framed(table), slice(None)
     if change.position is not None:
         if (token := token_at(text, table, change.position)) is None:
             raise FactorizeError("That word is not among the tokens that the model sees. Choose another --word.")

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from typing import Any
 
 from factorize.analysis.attribution import SAMPLES, Method
 from factorize.api.numbers import check_count
-from factorize.config import PathLike
+from factorize.config import PathLike, Settings, parse_settings
+from factorize.corpus.chats import is_chat
 from factorize.corpus.passages import valid_text
 from factorize.corpus.words import find_word
 from factorize.errors import FactorizeError
@@ -20,6 +22,13 @@ def check_strings(**given: object) -> None:
     for name, value in given.items():
         if not isinstance(value, str | None):
             raise FactorizeError(f"{name} must be a string; got {type(value).__name__}.")
+
+
+def check_reading(reading: dict[str, Any], allowed: tuple[str, ...]) -> Settings:
+    """Return the settings that some keywords give for reading files."""
+    if unknown := sorted(set(reading) - set(allowed)):
+        raise FactorizeError(f"There is no argument {unknown[0]!r}. Files are read with: {', '.join(allowed)}.")
+    return Settings(**parse_settings(reading))
 
 
 def listed_paths(paths: Paths, name: str) -> list[PathLike]:
@@ -40,6 +49,15 @@ def check_texts(given: str | Iterable[str]) -> list[str]:
     if not texts:
         raise FactorizeError("Give at least one text.")
     return texts
+
+
+def check_prompt(given: Any, chat: bool = False) -> str | list[Any]:
+    """Return a text, or a list of messages. With `chat`, a text becomes the user's message."""
+    if isinstance(given, str):
+        return [{"role": "user", "content": check_texts(given)[0]}] if chat else check_texts(given)[0]
+    if not (is_chat(given) and len(given)):
+        raise FactorizeError(f"text must be a string, or a chat as a list of messages; got {type(given).__name__}.")
+    return list(given)
 
 
 def find_position(text: str, word: str | None, occurrence: int, position: int | None) -> int:

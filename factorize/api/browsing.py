@@ -14,14 +14,18 @@ from factorize.api.numbers import check_count
 from factorize.api.run import Run, open_run
 from factorize.config import PathLike
 from factorize.errors import FactorizeError
+from factorize.predicting.difference import DIFFERENCES, ModelDifference
+from factorize.predicting.results import CIRCUITS, Circuit
 from factorize.progress import silent
 from factorize.relating.naming import with_names
-from factorize.relating.result import Relation, stored_relations
+from factorize.relating.result import FINDINGS, Relation
 from factorize.store.folder import Folder
+from factorize.store.results import stored_answers
 from factorize.studies.pages import stored_studies
 from factorize.views import pages
 from factorize.views.answers import kept_answers
 from factorize.views.elements import Element
+from factorize.views.predictions.attribution import attribution_page
 from factorize.views.study_page import elements
 
 _WARMED_SHARDS = 64
@@ -80,10 +84,19 @@ class BrowsedRun(Run):
     def answer_page(self, name: str) -> Element:
         if (found := next((answer for answer in kept_answers(self._reader) if answer.name == name), None)) is None:
             raise FactorizeError("This run keeps no such answer.")
-        return found.page()
+        return found.page(links=True)
 
     def relations(self) -> list[Relation]:
-        return [with_names(found, self._reader) for found in stored_relations(self._folder).values()]
+        return [with_names(found, self._reader) for found in stored_answers(self._folder, FINDINGS).values()]
+
+    def circuits(self) -> list[Circuit]:
+        return [*stored_answers(self._folder, CIRCUITS).values()]
+
+    def differences(self) -> list[ModelDifference]:
+        return [*stored_answers(self._folder, DIFFERENCES).values()]
+
+    def attribution_page(self, **asked: Any) -> Element:
+        return attribution_page(self.attribute(**asked), links=True)
 
     def atom_map(self) -> list[Point]:
         return atom_map(self._reader)

@@ -1,6 +1,5 @@
 """The steps of `Run.evaluate`, `Run.compare` and `Run.probe`: check what was passed, find the text, and measure."""
 
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -13,7 +12,7 @@ from factorize.analysis.evaluation import measure
 from factorize.analysis.evaluation.advice import advise
 from factorize.analysis.evaluation.result import EVALUATION, Evaluation
 from factorize.analysis.samples import LoadModel, Sample, corpus_sample, run_sample
-from factorize.api.arguments import Paths, check_strings
+from factorize.api.arguments import Paths, check_reading, check_strings, listed_paths
 from factorize.api.numbers import check_count, check_number
 from factorize.config import READING, TABLE_READING, PathLike, Settings, flag, parse_count, parse_settings
 from factorize.corpus.examples import Example, read_examples
@@ -112,12 +111,8 @@ def compare(
 
 def examples_in(paths: Paths, column: str | None, word: str | None, reading: dict[str, Any]) -> list[Example]:
     check_strings(column=column, word=word)
-    if unknown := sorted(set(reading) - set(TABLE_READING)):
-        raise FactorizeError(f"There is no argument {unknown[0]!r}. Files are read with: {', '.join(TABLE_READING)}.")
-    listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
-    if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
-        raise FactorizeError("Give labelled spans as the paths of CSV or CoNLL-U files.")
-    return read_examples(find_files(listed), Settings(**parse_settings(reading)), column, word)
+    settings = check_reading(reading, TABLE_READING)
+    return read_examples(find_files(listed_paths(paths, "labelled spans")), settings, column, word)
 
 
 def probe_request(

@@ -8,21 +8,20 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from factorize.analysis.pooling import Pooled, check_pool, pool_run
-from factorize.api.arguments import Paths, check_strings, listed_paths
+from factorize.api.arguments import Paths, check_reading, check_strings, listed_paths
 from factorize.api.numbers import Numbers, check_count
-from factorize.config import READING, Settings, parse_settings
+from factorize.config import READING
 from factorize.errors import FactorizeError, warn
 from factorize.progress import Report, silent
 from factorize.store.codes import keeps_all_codes
 from factorize.store.disk import require_place
-from factorize.store.results import cache_folder
+from factorize.store.results import cache_folder, keep_answer
 
 if TYPE_CHECKING:
     from factorize.api.run import Run
     from factorize.relating.outcome import Question
     from factorize.relating.result import Relation
 
-RELATE_READING = (*READING, "id_column")
 _MOST_FACTORS, _MOST_CONTROLS = 200, 20
 _SHALLOW = 6  # blocks: the last layer of such a model costs little more
 
@@ -159,16 +158,15 @@ def relate(
     from factorize.relating.naming import with_names
     from factorize.relating.outcome import usable_rows
     from factorize.relating.relate import Request, find_relation
-    from factorize.relating.result import keep_relation
+    from factorize.relating.result import FINDINGS
     from factorize.relating.table import read_files, read_rows
     from factorize.relating.units import split_table
     from factorize.views.findings.files import WRITERS
     from factorize.views.outputs import check_outputs, write_outputs
 
     self._folder.require("train")
-    if unknown := sorted(set(reading) - set(RELATE_READING)):
-        raise FactorizeError(f"There is no argument {unknown[0]!r}. A table is read with: {', '.join(RELATE_READING)}.")
-    settings, question = Settings(**parse_settings(reading)), _question(target, controls, group, kind, positive)
+    settings = check_reading(reading, (*READING, "id_column"))
+    question = _question(target, controls, group, kind, positive)
     tried = usual_layers(self.layers, self._folder.manifest.model.depth) if layers is None else self._layers(layers)
     request = Request(sorted(tried), check_count(n, "-n", 1, _MOST_FACTORS), check_count(seed, "--seed", 0))
     is_path = isinstance(table, str | os.PathLike)
@@ -188,6 +186,7 @@ def relate(
             self.describe([finding.factor for finding in found.findings], progress=report)
     found = with_names(found, self._reader)
     if keep:
-        keep_relation(self._folder, found, [str(file.resolve()) for file in files] or coded.keys)
+        about = [found.target, found.classes, found.controls, found.group, found.layers_tried]
+        keep_answer(self._folder, FINDINGS, [[str(file.resolve()) for file in files] or coded.keys, *about], found)
     write_outputs(outputs, WRITERS, found)
     return found

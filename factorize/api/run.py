@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
-from factorize.analysis import explanation, inspection, search, steering
+from factorize.analysis import explanation, inspection, search
 from factorize.analysis.attribution import DEFAULT_METHOD
 from factorize.analysis.contexts import Context, top_contexts
 from factorize.analysis.distribution import contexts_between
@@ -22,7 +22,7 @@ from factorize.analysis.labels import Label, clean_label, list_labels, set_label
 from factorize.analysis.levels import DEFAULT_CONTEXTS, FEWEST_CONTEXTS, MeasuredFactor, measure_levels
 from factorize.analysis.neighbors import Neighbors, find_neighbors
 from factorize.analysis.text_coder import TextCoder
-from factorize.api import meaning, relating
+from factorize.api import meaning, predicting, relating, steering
 from factorize.api.arguments import Paths, check_method, check_strings, check_texts, find_position
 from factorize.api.encoded import Encoded, encode_texts
 from factorize.api.freshness import answering_from_one_run
@@ -34,7 +34,6 @@ from factorize.api.numbers import (
     check_count,
     check_factor,
     check_layer,
-    check_number,
     distinct_numbers,
 )
 from factorize.config import PathLike, parse_settings
@@ -499,61 +498,11 @@ class Run:
         load_model = (lambda: self._coder.model) if vocabulary else None
         return find_neighbors(self._reader, load_model, *self._at(factor, layer), check_count(n))
 
-    def steer(
-        self,
-        factor: SupportsIndex,
-        text: str,
-        word: str | None = None,
-        *,
-        occurrence: int = 1,
-        position: int | None = None,
-        scale: float | None = None,
-        add: float | None = None,
-        layer: int | None = None,
-        n: int = 10,
-    ) -> steering.Steering:
-        """Change a factor's activations to `scale * activation + add`, and see how the model's prediction moves.
-
-        Parameters
-        ----------
-        factor : int or Factor
-            The factor, by its number or as a `Factor`.
-        text : str
-            For a masked model, a text with one `[MASK]`. For a causal model, the words before the one to predict.
-        word : str, optional
-            A whole word of the text, in any letter case. Its first token is meant; brackets choose a later one, as in
-            `Nish[ap]ur`.
-        occurrence : int
-            Which use of that word is meant, counted from 1.
-        position : int, optional
-            In place of `word`: the offset of one of the token's characters. Without either, all tokens are changed.
-        scale, add : float, optional
-            Give at least one of them. `scale=0` removes the factor.
-        layer : int, optional
-            By default, the layer at which the factor is most important.
-        n : int
-            How many of the likeliest tokens to give, before the change and after it.
-
-        Returns
-        -------
-        Steering
-            The activations and the predictions, before and after.
-
-        Examples
-        --------
-        >>> run.steer(7, "The king [MASK] the city.", add=5).predictions
-        """
-        check_strings(text=text or "", word=word)
-        if scale is None and add is None:
-            raise FactorizeError("Say how to change the factor: --scale S, which at 0 removes it, or --add A.")
-        [text], n = check_texts(text), check_count(n)
-        change = steering.Change(
-            *self._at(factor, layer),
-            scale=1.0 if scale is None else check_number(scale, "--scale"),
-            add=0.0 if add is None else check_number(add, "--add"),
-            position=None if word is None and position is None else find_position(text, word, occurrence, position),
-        )
-        return steering.steer(self._coder, text, change, self._reader.labels.read().get(change.factor), n)
+    steer = steering.steer
+    attribute = predicting.attribute
+    attribute_examples = predicting.attribute_examples
+    diff = predicting.diff
+    steering = steering.steering
 
     def evaluate(
         self,

@@ -30,10 +30,12 @@ COMMANDS = {
         ("explain", "why:explain", "Weigh the tokens that make a factor fire on a word."),
         ("levels", "why:levels", "Measure how much context factors need."),
         ("neighbors", "why:neighbors", "List the factors and words near a factor."),
-        ("steer", "why:steer", "Change a factor, and see the prediction move."),
     ],
     "Explain a data set or a prediction": [
         ("relate", "relate:relate", "Find which factors go with a column of a table."),
+        ("attribute", "predictions:attribute", "Find the factors behind a prediction."),
+        ("steer", "why:steer", "Change a factor, and see the prediction or the generated text move."),
+        ("diff", "predictions:diff", "Find the factors that fine-tuning has changed."),
     ],
     "Weigh the evidence": [
         ("evaluate", "evidence:evaluate", "Measure the dictionary beside random atoms and PCA."),

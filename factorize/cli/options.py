@@ -15,6 +15,7 @@ OptionalCorpus = Annotated[list[str] | None, typer.Argument(metavar="[CORPUS]...
 NewRun = Annotated[str, typer.Option("--out", metavar="RUN", help="The run folder to make or resume.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
+Chat = Annotated[bool, typer.Option("--chat", help="Give the text to a chat model as the user's message.")]
 Count = Annotated[int, typer.Option("-n", metavar="N", help="How many to show.")]
 Preset = Annotated[str | None, typer.Option(metavar="NAME", help=f"Settings to start from: {', '.join(PRESETS)}.")]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of settings, named as the flags are.")]

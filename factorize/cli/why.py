@@ -11,6 +11,7 @@ import factorize
 from factorize.cli.ask import ROWS_ON_A_TERMINAL
 from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.options import (
+    Chat,
     Count,
     FactorNumber,
     Factors,
@@ -150,17 +151,29 @@ def steer(
     occurrence: Occurrence = 1,
     layer: PeakLayer = None,
     n: Count = 10,
+    generate: Annotated[
+        int | None, typer.Option(metavar="N", help="Also generate so many tokens, with the change and without.")
+    ] = None,
+    chat: Chat = False,
+    temperature: Annotated[float, typer.Option(metavar="T", help="Of generation; 0 takes the likeliest token.")] = 0.7,
+    seed: Annotated[int, typer.Option(metavar="S", help="Fixes what is generated.")] = 0,
+    sweep: Annotated[
+        bool, typer.Option("--sweep", help="Try multiples of --add, beside random directions, and measure fluency.")
+    ] = False,
     model: MovedModel = None,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
-    """Scale, remove or add a factor at a layer, and show how the model's prediction changes."""
+    """Scale, remove or add a factor at a layer, and show how the model's prediction or its generated text changes."""
     from factorize.views.effects import steering_view
+    from factorize.views.predictions.generation import generation_view
 
     if remove and scale is not None:
         raise FactorizeError("Give --remove or --scale, not both: --remove is a scale of 0.")
     opened = factorize.open_run(run, model=model, **given(settings))
-    found = opened.steer(
-        factor, text, word, occurrence=occurrence, scale=0 if remove else scale, add=add, layer=layer, n=n
-    )
-    show(found, as_json, _heading(opened, factor), lambda _: steering_view(found))
+    options: dict[str, Any] = {"scale": 0 if remove else scale, "add": add, "layer": layer, "n": n, "chat": chat}
+    options |= {"generate": generate, "temperature": temperature, "seed": seed, "sweep": sweep}
+    with showing_progress() as progress:
+        found = opened.steer(factor, text, word, occurrence=occurrence, progress=progress, **options)
+    views = [lambda _: steering_view(found), *[lambda _: generation_view(found)] * bool(generate)]
+    show(found, as_json, _heading(opened, factor), *views)

@@ -11,6 +11,7 @@ class Column(NamedTuple):
 
     name: str
     flag: str
+    is_optional: bool = False  # whether a table may lack it; its cells are then None
 
 
 class MissingColumnError(FactorizeError):
@@ -31,6 +32,13 @@ def find_column(names: Sequence[str], wanted: str, flag: str | None, where: str)
     cure = f"Choose one with {flag}" if flag and not exact[1:] else "It needs a header with exactly one"
     kind = FactorizeError if found else MissingColumnError
     raise kind(f"{where} has {problem} named {wanted!r}. It has: {listed or 'none'}. {cure}.")
+
+
+def find_beside(names: Sequence[str], column: Column, where: str) -> int | None:
+    """Return the number of a column that is read beside the text, or None for an optional one that is not there."""
+    if column.is_optional and not any(same_name(name, column.name) for name in names):
+        return None
+    return find_column(names, column.name, column.flag, where)
 
 
 def choose_text_column(

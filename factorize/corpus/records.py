@@ -57,7 +57,7 @@ def with_text_column(settings: Settings, names: Sequence[str], where: str, besid
 def _cell_of(record: Mapping[Any, Any], column: Column, where: str) -> Any:
     """A record may leave out a field that has no value. The cell is then the error to raise if all records do."""
     try:
-        return plain_value(field_of(record, *column, where))
+        return plain_value(field_of(record, column.name, column.flag, where))
     except MissingColumnError as error:
         return MissingColumnError(*error.args)  # without its traceback, which would keep the record in memory
 

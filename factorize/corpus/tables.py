@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from factorize.config import Settings
-from factorize.corpus.columns import Column, choose_text_column, find_column, same_name
+from factorize.corpus.columns import Column, choose_text_column, find_beside, find_column, same_name
 from factorize.corpus.files import format_of
 from factorize.corpus.headers import HEAD, NUMBER, Header, find_header, numbered_header
 from factorize.corpus.passages import MAX_CHARACTERS, Passage
@@ -99,7 +99,7 @@ def read_table(path: Path, settings: Settings, beside: Sequence[Column] = ()) ->
     header, head, rows = _open(path, settings, settings.text_column or (beside[0].name if beside else "text"))
     if header is None:
         return
-    others = [find_column(header.names, *column, str(path)) for column in beside]
+    others = [find_beside(header.names, column, str(path)) for column in beside]
     if settings.no_header:
         text = _column_of_words(header, head, settings.text_column, path)
     else:
@@ -116,7 +116,7 @@ def read_table(path: Path, settings: Settings, beside: Sequence[Column] = ()) ->
         index = cells[0].strip() if has_index and cells[0].strip() else None
         number = whole_cell(index) if index else None
         keys = None if key is None else cells[key].strip()
-        label, own = index if number is None else number, tuple(cells[at] for at in others)
+        label, own = index if number is None else number, tuple(None if at is None else cells[at] for at in others)
         yield Passage(cells[text], str(path), row, line, keys, index=label, origin=origin, cells=own)
 
 

@@ -32,6 +32,11 @@ def word_around(text: str, start: int, end: int) -> tuple[str, str]:
     return text[start:end][: 2 * _LONGEST], piece
 
 
+def is_unspaced(character: str) -> bool:
+    """Say whether a character is of a script that is written without spaces, as Chinese is."""
+    return re.match(f"[{_UNSPACED}]", character) is not None
+
+
 def split_words(text: str) -> list[tuple[int, int]]:
     """Return the span of each word. A punctuation mark stands for itself, and so does a run of line breaks."""
     return [match.span() for match in _WORDS(text)]

@@ -7,6 +7,7 @@ for some families the last of `hidden_states` comes after a final norm. The last
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -24,6 +25,7 @@ Hook = Callable[[Tensor], Tensor | None]
 
 # Hooks and modes belong to the model object, so all who share one object share its lock.
 _LOCKS: WeakKeyDictionary[nn.Module, threading.Lock] = WeakKeyDictionary()
+_IS_OUR_PASS = ContextVar("is_our_pass", default=False)
 
 
 class ShapeError(FactorizeError):
@@ -42,6 +44,10 @@ def in_this_thread(hook: Callable[..., Any]) -> Callable[..., Any]:
     """Return a torch hook that does nothing in other threads, where the model's owner may be using it."""
     owner = threading.get_ident()
     return lambda *arguments: hook(*arguments) if threading.get_ident() == owner else None
+
+
+def _outside_our_passes(hook: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments: None if _IS_OUR_PASS.get() else hook(*arguments)
 
 
 @contextmanager
@@ -85,12 +91,14 @@ class Backbone:
     def device(self) -> torch.device:
         return self.tower.device
 
-    def through_view(self, hook: Hook, shape: Sequence[int], inner: Tensor) -> Tensor | None:
+    def through_view(self, hook: Hook, shape: Sequence[int] | None, inner: Tensor) -> Tensor | None:
         """Call `hook` on a tensor from inside the model, as (windows, positions, width) for an input of `shape`.
 
         The model may have added padding of its own on the right, as Longformer does. The hook does not see that.
+        Without a shape, as in generation, the hook sees all that there is.
         """
         whole = inner.transpose(0, 1) if self.length_first and inner.ndim == 3 else inner
+        shape = whole.shape[:2] if shape is None else shape
         if whole.ndim != 3 or len(whole) != shape[0] or whole.shape[1] < shape[1]:
             kind = "several streams, in " if inner.ndim > 3 else ""
             raise ShapeError(f"{kind}the shape {tuple(inner.shape)} for {shape[0]} text(s) of {shape[1]} tokens")
@@ -100,7 +108,7 @@ class Backbone:
         changed = torch.cat([changed, whole[:, shape[1] :]], dim=1) if is_padded else changed
         return changed.transpose(0, 1).contiguous() if self.length_first else changed
 
-    def _attach(self, layer: int, hook: Hook) -> Any:
+    def _attach(self, layer: int, hook: Hook, guard: Callable[[Any], Any] = in_this_thread) -> Any:
         def before(_: nn.Module, arguments: tuple, keywords: dict) -> Any:
             name = next((name for name in ("hidden_states", "x") if name in keywords), "hidden_states")
             if (changed := hook(arguments[0] if arguments else keywords[name])) is None:
@@ -114,14 +122,18 @@ class Backbone:
         # Ahead of any other hook, so that those see what the next block sees.
         following = self.blocks[layer] if layer < len(self.blocks) else self.final_norm
         if following is not None and (layer == 0 or self.at_inputs):
-            return following.register_forward_pre_hook(in_this_thread(before), prepend=True, with_kwargs=True)
-        return self.blocks[layer - 1].register_forward_hook(in_this_thread(after), prepend=True)
+            return following.register_forward_pre_hook(guard(before), prepend=True, with_kwargs=True)
+        return self.blocks[layer - 1].register_forward_hook(guard(after), prepend=True)
+
+    def attach_for_owner(self, layer: int, hook: Hook) -> AbstractContextManager:
+        """Hook the passes that the model's owner makes, in any thread, until the result is left. Ours are spared."""
+        return self._attach(layer, partial(self.through_view, hook, None), _outside_our_passes)
 
     @contextmanager
     def hooked(
         self,
         hooks: Mapping[int, Hook],
-        shape: Sequence[int],
+        shape: Sequence[int] | None,
         whole: Any = None,
         gradients: bool = False,
         outputs: list[Any] | None = None,
@@ -133,6 +145,7 @@ class Backbone:
         """
         lock = _LOCKS.setdefault(self.blocks, threading.Lock())
         with lock, ExitStack() as undo, torch.inference_mode(not gradients), torch.set_grad_enabled(gradients):
+            undo.callback(_IS_OUR_PASS.reset, _IS_OUR_PASS.set(True))
             for part in (self.module if whole is None else whole).modules():
                 if part.training:
                     part.training = False

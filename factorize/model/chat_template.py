@@ -66,6 +66,16 @@ class ChatTemplate:
     def exists(self) -> bool:
         return bool(getattr(self._tokenizer, "chat_template", None))
 
+    def prompt(self, chat: Chat) -> str:
+        """Return a chat's text up to where the assistant speaks; or, if the last message is its own, goes on."""
+        messages = [{**message, "content": _as_string(message["content"])} for message in chat.messages]
+        goes_on = chat.roles[-1] == "assistant"
+        options = {"add_generation_prompt": not goes_on, "continue_final_message": goes_on}
+        try:
+            return valid_text(self._tokenizer.apply_chat_template(messages, tokenize=False, **options))
+        except Exception as error:  # a template may raise anything
+            raise FactorizeError(f"The model's chat template refuses this chat: {first_line(error)}") from None
+
     def _apply(self, chat: Chat, contents: list[Any]) -> str:
         messages = [{**message, "content": content} for message, content in zip(chat.messages, contents, strict=True)]
         return self._tokenizer.apply_chat_template(messages, tools=chat.tools, tokenize=False)

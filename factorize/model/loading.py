@@ -1,5 +1,6 @@
 """Loading a model by Hub name or folder, or adopting one that the user has loaded."""
 
+import json
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from factorize.model import adapters
 from factorize.model.hash_cache import files_key
 from factorize.model.load_errors import explain_failure, is_offline, is_out_of_memory, no_folder, too_little_memory
 from factorize.model.tower import body_of, text_part
-from factorize.model.transformer import Origin, Transformer
+from factorize.model.transformer import CLASSIFIER, Origin, Transformer
 from factorize.store.results import cache_folder
 
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -121,15 +122,24 @@ def _check_room(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str, t
             raise too_little_memory(checkpoint.name, dtype, detail)
 
 
+def is_classifier(name: str, revision: str | None, dtype: str) -> bool:
+    """Say whether a checkpoint was saved with a head that gives a text a label. Only its config is read."""
+    with _explaining(name, revision, dtype):
+        if (checkpoint := _locate(name, revision)).is_adapter:
+            return False
+        config = json.loads((checkpoint.folder / "config.json").read_bytes())
+        return any(kind.endswith(CLASSIFIER) for kind in config.get("architectures") or ())
+
+
 def _load_weights(
-    checkpoint: _Checkpoint, dtype: str, device: str, device_map: str | None, trust_remote_code: bool
+    checkpoint: _Checkpoint, dtype: str, device: str, device_map: str | None, trust_remote_code: bool, classifies: bool
 ) -> tuple[Any, list[str]]:
     """Return the model, and the names of the weights that the checkpoint lacks."""
     import transformers
 
     options: dict[str, Any] = {"revision": checkpoint.commit, "trust_remote_code": trust_remote_code}
     config = transformers.AutoConfig.from_pretrained(checkpoint.name, **options)
-    loader, offloaded = _loader(config), None
+    loader, offloaded = transformers.AutoModelForSequenceClassification if classifies else _loader(config), None
     if device_map:
         cache_folder().mkdir(parents=True, exist_ok=True)  # not the system's temporary folder, which may be in memory
         offloaded = tempfile.TemporaryDirectory(prefix="offloaded-", dir=cache_folder())
@@ -168,8 +178,15 @@ def _tower_prefix(model: Any) -> str:
 
 
 def load_model(
-    name: str, revision: str | None, dtype: str, device: str, trust_remote_code: bool, device_map: str | None = None
+    name: str,
+    revision: str | None,
+    dtype: str,
+    device: str,
+    trust_remote_code: bool,
+    device_map: str | None = None,
+    classifies: bool = False,
 ) -> Transformer:
+    """Load a model with the head that predicts words, if it has one; or, if it `classifies`, with that for labels."""
     device = choose_device(device)
     with _explaining(name, revision, dtype):
         checkpoints = [given := _locate(name, revision)]
@@ -180,7 +197,7 @@ def load_model(
         base, folders = checkpoints[-1], [checkpoint.folder for checkpoint in checkpoints]
         key = files_key(folders, dtype)
         tokenizer = _load_tokenizer(checkpoints, trust_remote_code)
-        model, missing = _load_weights(base, dtype, device, device_map, trust_remote_code)
+        model, missing = _load_weights(base, dtype, device, device_map, trust_remote_code, classifies)
         prefix = _tower_prefix(model)
 
         def bears_on_states(key: str) -> bool:
@@ -191,7 +208,7 @@ def load_model(
                 f"The model {base.name!r} lacks {len(lacking)} of its weights, such as {lacking[0]}, so they would be "
                 "random. Use a complete checkpoint."
             )
-        has_head = not [key for key in missing if not key.startswith(prefix)]
+        has_head = not [key for key in missing if classifies or not key.startswith(prefix)]
         if adapter:
             from peft import load_peft_weights
 

@@ -226,9 +226,11 @@ def _cause(error: Exception) -> str:
 
 
 def _ordinary_ids(tower: Tower, tokenizer: Any) -> np.ndarray:
-    control = {*tokenizer.all_special_ids, *tokenizer.get_added_vocab().values()}
-    control.add(getattr(tower.config, "pad_token_id", None))
-    ids = np.arange(min(len(tokenizer), len(tower.embeddings.weight)))
+    """Without a tokenizer, the first half of the vocabulary is taken: added tokens come at its end."""
+    control, size = {getattr(tower.config, "pad_token_id", None)}, len(tower.embeddings.weight)
+    if tokenizer is not None:
+        control |= {*tokenizer.all_special_ids, *tokenizer.get_added_vocab().values()}
+    ids = np.arange(size // 2 if tokenizer is None else min(len(tokenizer), size))
     return np.setdiff1d(ids, [id for id in control if id is not None])
 
 

@@ -24,6 +24,8 @@ class ModelSource:
         self._device, self._trust_remote_code, self._device_map = device, trust_remote_code, device_map
         self._model: Transformer | None = None
         self._stamp: Any = None
+        self._classifies = False
+        self._predicting: ModelSource | None = None
         self._lock = threading.Lock()
 
     @classmethod
@@ -51,16 +53,19 @@ class ModelSource:
 
         with self._lock:
             if isinstance(self.given, str | None):
-                options = (dtype, self._device, self._trust_remote_code, self._device_map)
+                options = (dtype, self._device, self._trust_remote_code, self._device_map, self._classifies)
                 self._model = self._model or load_model(self.given or name, revision, *options)
             elif self._model is None or self._stamp != stamp_of(self._model.backbone.tower):
                 self._model = adopt_model(self.given)
                 self._stamp = stamp_of(self._model.backbone.tower)
             return self._model
 
-    def load_for(self, folder: Folder) -> "Transformer":
-        from factorize.model.identity import differences, is_same_commit
+    def for_another(self, given: Any) -> "ModelSource":
+        """Return the source of another model, which is loaded in the same way."""
+        return ModelSource(given, self._device, self._trust_remote_code, self._device_map)
 
+    def _named(self, folder: Folder) -> tuple[str, str | None, str]:
+        """Return the name, the commit and the dtype by which a run's model is loaded."""
         stored = folder.manifest.model
         if self.given is None and stored.name.startswith("<"):
             raise FactorizeError(
@@ -68,7 +73,32 @@ class ModelSource:
                 "in Python, or --model with a folder that it is saved in."
             )
         commit = stored.commit if self.given in (None, stored.name) else None
-        model = self.load(stored.name, commit, folder.stage("collect").settings["dtype"])
+        return stored.name, commit, folder.stage("collect").settings["dtype"]
+
+    def predicting(self, folder: Folder) -> "ModelSource":
+        """Return the source of the same model with the head that it was saved with. A classifier's is another copy."""
+        from factorize.model.loading import is_classifier
+
+        if not isinstance(self.given, str | None):
+            return self
+        if self._predicting is None:
+            name, commit, dtype = self._named(folder)
+            if not is_classifier(self.given or name, commit, dtype):
+                return self
+            self._predicting = self.for_another(self.given)
+            self._predicting._classifies = True
+        return self._predicting
+
+    def load_relative(self, folder: Folder) -> "Transformer":
+        """Load a model that may differ from the run's in its weights."""
+        from factorize.model.relative import check_relative
+
+        return check_relative(folder, self.load(*self._named(folder)))
+
+    def load_for(self, folder: Folder) -> "Transformer":
+        from factorize.model.identity import differences, is_same_commit
+
+        stored, model = folder.manifest.model, self.load(*self._named(folder))
         different = [size for size in ("depth", "width") if getattr(stored, size) != getattr(model, size)]
         if not different and not is_same_commit(stored, model.name, model.origin.commit, model.origin.base):
             different = differences(stored, model.identity)

@@ -48,6 +48,9 @@ class Tokenizer:
         self._control[[id for id in given.all_special_ids if id is not None and id < self.size]] = True
         added = self._backend.get_added_tokens_decoder().items()
         self._special = {id: token.content for id, token in added if token.special or self._control[id]}
+        # A mask or an unknown token stands for a word, unless it is also the one that ends a text, as in GPT-2.
+        wordlike = {self.mask, self.unknown} - {given.eos_token_id}
+        self.special_ids: list[int] = sorted(set(self._special) - wordlike)
         self._space_marks = [id for id in map(self._backend.token_to_id, _SPACE_MARKS) if id is not None]
 
     @cached_property
@@ -118,7 +121,10 @@ class Tokenizer:
 
     def piece(self, id: int) -> str:
         """An entry of the vocabulary as text, for a token that stands in no text: a prediction."""
-        return self._backend.decode([id], skip_special_tokens=False)
+        return self.text_of([id])
+
+    def text_of(self, ids: list[int]) -> str:
+        return self._backend.decode(ids, skip_special_tokens=False)
 
     def ordinary(self) -> np.ndarray:
         """The ids of all but the control tokens."""

@@ -20,6 +20,8 @@ from factorize.model.tokenizer import Tokenizer
 from factorize.sparse.transfers import batch_bytes, upload
 from factorize.store.manifest import ModelIdentity
 
+CLASSIFIER = "ForSequenceClassification"  # how the names of such models' classes end
+
 _CPU_BATCH_TOKENS = 1536
 _GPU_BATCH_TOKENS = (1024, 65_536)  # the least and the most
 _BYTES_A_DIMENSION = 128  # that a token needs in a pass, roughly: a block holds some thirty vectors of its width
@@ -90,6 +92,8 @@ class Transformer:
         self.depth, self.causal = len(tower.blocks), self.trials.is_causal()
         self.width = self.backbone.states(0, **self.trials.inputs(self.trials.length)).shape[2]
         self._with_head = model if has_head and _predicts_words(model, self.causal) else None
+        is_classifier = has_head and type(model).__name__.endswith(CLASSIFIER) and not model.config.is_encoder_decoder
+        self.classifier: Any = model if is_classifier else None  # the model with a head that gives a text a label
         self.tokenizer = Tokenizer(tokenizer, self.causal)
         self.special_tokens = len(self.tokenizer.prefix) + len(self.tokenizer.suffix)
         # An unset `model_max_length` is 1e30.

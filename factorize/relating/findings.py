@@ -12,7 +12,7 @@ from factorize.relating.table import Table
 from factorize.relating.variables import Variable
 
 _MOST_NUMBERS = 30_000_000  # in the regression's matrix, of which statsmodels makes several copies
-_THRESHOLDS = np.linspace(0, 0.95, 20)  # as quantiles of the activations other than zero
+_THRESHOLDS = np.linspace(0, 0.99, 100)  # as quantiles of the activations other than zero
 
 
 def choose_presence(halves: Halves, strongest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -20,15 +20,20 @@ def choose_presence(halves: Halves, strongest: np.ndarray) -> tuple[np.ndarray, 
 
     `strongest` (units, factors) has the largest activation in each unit that chooses.
     """
-    basis, outcome, clusters = halves.basis, standardized(halves.outcome), halves.choosing.clusters
+    basis, outcome, firsts = (
+        halves.basis,
+        standardized(halves.outcome),
+        np.unique(halves.choosing.clusters, return_index=True)[1],
+    )
     residual, thresholds, columns = outcome - basis @ (basis.T @ outcome), [], []
     for activations in strongest.T:
-        tried = np.quantile(activations[activations > 0], _THRESHOLDS, method="lower")
+        tried = np.unique(np.quantile(activations[activations > 0], _THRESHOLDS, method="lower"))
         present = (activations[:, None] >= tried).astype(float)
         variance = present.sum(axis=0) - np.square(basis.T @ present).sum(axis=0)
         gains = np.square(present.T @ residual) / np.maximum(variance, 1)[:, None]
         # With twice the least count here, the other part is likely to have enough for a test.
-        gains[[len(np.unique(clusters[own > 0])) < 2 * FEWEST_CLUSTERS for own in present.T]] *= 1e-6
+        by_cluster = np.sort(np.maximum.reduceat(activations, firsts))
+        gains[tried > by_cluster[-2 * FEWEST_CLUSTERS :][0]] *= 1e-6
         best, column = np.unravel_index(gains.argmax(), gains.shape)
         thresholds.append(tried[best])
         columns.append(column)

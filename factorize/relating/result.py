@@ -1,14 +1,11 @@
 """What `relate` finds, and how a run keeps it."""
 
-import hashlib
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from factorize.analysis.descriptions import Description
 from factorize.display import Displayed
-from factorize.store.folder import Folder
-from factorize.store.results import ResultKind, Results, results_of_kind
+from factorize.store.results import ResultKind
 from factorize.store.text import Source
 
 YES_NO, CLASSES, NUMBER = "yes/no", "classes", "number"  # the kinds of a column
@@ -192,18 +189,3 @@ def as_row(finding: Finding) -> dict[str, Any]:
 
 
 FINDINGS = ResultKind("findings", 1, Relation, has_text=True)  # its one entry has the number 0
-
-
-def keep_relation(folder: Folder, found: Relation, files: list[str]) -> None:
-    """The answer to the same question about the same files replaces the earlier one."""
-    question = [files, found.target, found.classes, found.controls, found.group, found.layers_tried]
-    settings = {"question": hashlib.sha256(json.dumps(question).encode()).hexdigest()}
-    Results(folder, FINDINGS, settings).keep({0: found}, "The findings are")
-
-
-def stored_relations(folder: Folder) -> dict[str, Relation]:
-    """Return the kept answers by a name that stays the same, in the order of their tables and targets."""
-    kept = [
-        (results.key[:8], found) for results in results_of_kind(folder, FINDINGS) if (found := results.read().get(0))
-    ]
-    return dict(sorted(kept, key=lambda entry: (entry[1].table, entry[1].target, entry[0])))

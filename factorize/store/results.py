@@ -108,6 +108,17 @@ def results_of_kind(folder: Folder, kind: ResultKind[Entry]) -> list[Results[Ent
     return [results for results in found if results.read()]
 
 
+def keep_answer(folder: Folder, kind: ResultKind[Entry], question: list[Any], answer: Entry) -> None:
+    """Keep the answer to a question, in place of any earlier answer to it. The question itself is not stored."""
+    settings = {"question": hashlib.sha256(json.dumps(question).encode()).hexdigest()}
+    Results(folder, kind, settings).keep({0: answer}, "The answer is")
+
+
+def stored_answers(folder: Folder, kind: ResultKind[Entry]) -> dict[str, Entry]:
+    """Return the answers that are kept, each by a name that stays the same."""
+    return {f"{kind.name}-{own.key[:8]}": own.read()[0] for own in results_of_kind(folder, kind) if 0 in own.read()}
+
+
 def all_results(folder: Folder) -> Iterator[Results[Any]]:
     """Yield the run's results of every kind and version, also of unknown ones. Their entries are plain JSON."""
     for name in sorted(

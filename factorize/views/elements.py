@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
+from factorize.views.text import printable
+
 Element = list[Any]  # its tag, its attributes, and then its children, which are elements or text
 
 
@@ -12,6 +14,11 @@ def element(selector: str, *children: Any, **attributes: object) -> Element:
     tag, *classes = selector.split(".")
     named = {name.replace("_", "-"): str(value) for name, value in attributes.items() if value is not None}
     return [tag or "div", ({"class": " ".join(classes)} if classes else {}) | named, *filter(None, children)]
+
+
+def own_text(text: str) -> Element:
+    """Return users' text, whose direction does not spill into what stands beside it."""
+    return element("bdi", printable(text))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Element:

@@ -13,6 +13,7 @@ from factorize.analysis.search import Match
 from factorize.corpus.words import trim
 from factorize.display import DisplayedList, as_html
 from factorize.meaning.results import FoundFactor
+from factorize.predicting.results import Attribution
 from factorize.relating.result import Finding, Relation, bracketed
 from factorize.views.findings import wording
 from factorize.views.shading import Weighed, stretches
@@ -184,6 +185,16 @@ def _relation(found: Relation) -> str:
     lines = "".join(f"<p>{_own(line)}</p>" for line in [*said, wording.verdict(found)])
     listed = _table(["factor", "fires on", "class", "effect", "p", "example"], rows) + _dim(wording.CAUTION)
     return _block(f"<p><b>{_own(wording.title(found))}</b></p>{lines}{listed * bool(found.findings)}")
+
+
+@as_html.register
+def _attribution(found: Attribution) -> str:
+    from factorize.views.elements import as_markup
+    from factorize.views.predictions.attribution import summary, title
+    from factorize.views.predictions.graph import graph
+
+    heading = f"<p><b>{_own(title(found))}</b> {_own(found.text)}</p><p>{_dim(_own(summary(found)))}</p>"
+    return _block(f'{heading}<div style="overflow-x:auto">{as_markup(graph(found, links=False))}</div>')
 
 
 def run_html(info: RunInfo, highlights: Sequence[Factor]) -> str:

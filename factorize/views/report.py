@@ -40,7 +40,7 @@ def snapshot(reader: Reader, count: int, report: Report) -> dict[str, Any]:
         "map": atom_map(reader),
         "studies": studies(reader),
         "answers": [answer.listing() for answer in answers],
-        "pages": pages | {answer.name: answer.page() for answer in answers},
+        "pages": pages | {answer.name: answer.page(links=True) for answer in answers},
         "writers": {layer: dict(stored_writers(reader.folder, layer).read()) for layer in reader.layers},
         **packed_contexts(reader, count, report),
     }

@@ -1,5 +1,7 @@
 """What the terminal's tables have in common."""
 
+from collections.abc import Iterable, Sequence
+
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -20,6 +22,14 @@ def plain_table(*columns: Column) -> Table:
 
 def number_column(header: str) -> Column:
     return Column(header, justify="right", no_wrap=True)
+
+
+def table_of(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    """Return a table of plain text. A heading that starts with `#` is that of a column of numbers."""
+    table = plain_table(*(number_column(name[1:]) if name.startswith("#") else Column(name) for name in headings))
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    return table
 
 
 def is_coloured(console: Console) -> bool:

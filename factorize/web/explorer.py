@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse
 from factorize.views.pages import assets, page, script
 from factorize.web.queues import answer
 from factorize.web.service import Served
-from factorize.web.shapes import Body, Text
+from factorize.web.shapes import Attribute, Body, Text
 
 _TYPES = {"explorer.js": "text/javascript", "style.css": "text/css", "icon.svg": "image/svg+xml"}
 # Every address is relative, so the page works under any prefix.
@@ -86,6 +86,10 @@ def explorer_routes(served: Served) -> APIRouter:
     @router.post("/explorer/attention")
     async def attention(request: Request, body: Attend) -> Response:
         return await served.model.answer(request, partial(run.attention, **vars(body)))
+
+    @router.post("/explorer/attribution")
+    async def attribution(request: Request, body: Attribute) -> Response:
+        return await served.model.answer(request, partial(run.attribution_page, **vars(body)))
 
     @router.post("/explorer/evaluate")
     async def evaluate(request: Request) -> Response:

@@ -20,6 +20,8 @@ from factorize.analysis.search import Match
 from factorize.analysis.steering import Steering
 from factorize.api.browsing import BrowsedRun
 from factorize.meaning.results import FoundFactor
+from factorize.predicting.difference import ModelDifference
+from factorize.predicting.results import Attribution, Circuit
 from factorize.relating.result import Relation
 from factorize.version import __version__
 from factorize.web import shapes
@@ -115,6 +117,16 @@ def reading_routes(served: Served) -> APIRouter:
         """The answers of `relate` that the run keeps."""
         return answer(lambda: page_of(opened.relations(), offset, limit))
 
+    @router.get("/circuits", response_model=Page[Circuit])
+    def circuits(offset: Offset = 0, limit: Limit = 100) -> Response:
+        """The answers of `attribute --examples` that the run keeps."""
+        return answer(lambda: page_of(opened.circuits(), offset, limit))
+
+    @router.get("/differences", response_model=Page[ModelDifference])
+    def differences(offset: Offset = 0, limit: Limit = 100) -> Response:
+        """The answers of `diff` that the run keeps."""
+        return answer(lambda: page_of(opened.differences(), offset, limit))
+
     @router.get("/export", response_class=Response, responses=_BUSY | _FILE)
     async def export(
         request: Request,
@@ -181,6 +193,11 @@ def model_routes(served: Served) -> APIRouter:
     async def steer(request: Request, body: shapes.Steer) -> Response:
         """How the prediction moves when the factor's activations become `scale * activation + add`."""
         return await model.answer(request, partial(run.steer, **vars(body)))
+
+    @router.post("/attribute", response_model=Attribution)
+    async def attribute(request: Request, body: shapes.Attribute) -> Response:
+        """Each factor's part in a prediction, at each token and layer."""
+        return await model.answer(request, partial(run.attribute, **vars(body)))
 
     @router.post("/relate", response_model=Relation)
     async def relate(request: Request, body: shapes.Relate) -> Response:

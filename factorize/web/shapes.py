@@ -132,3 +132,18 @@ class Steer(_AtToken):
     scale: float | None = Field(None, ge=-1e6, le=1e6)
     add: float | None = Field(None, ge=-1e6, le=1e6)
     n: int = Field(10, ge=1, le=1000)
+    chat: bool = Field(False, description="Whether the text is a user's message to a chat model.")
+    generate: int | None = Field(None, ge=1, le=200, description="How many tokens to generate, with and without.")
+    temperature: float = Field(0.7, ge=0, le=100)
+    seed: int = Field(0, ge=0)
+    sweep: bool = False
+
+
+class Attribute(Body):
+    text: Annotated[str, Field(max_length=2000)]
+    target: _Word | None = None
+    against: _Word | None = None
+    instead: Annotated[str, Field(max_length=2000)] | None = None
+    layers: int | Annotated[list[int], Field(max_length=1000)] | None = None
+    n: int = Field(15, ge=1, le=200)
+    chat: bool = False

@@ -6,6 +6,7 @@ import { factorPage } from "./factor_page.js";
 import { findingsPage, studiesPage } from "./kept_pages.js";
 import { mapPage } from "./map_page.js";
 import { overviewPage } from "./overview_page.js";
+import { predictionPage } from "./prediction_page.js";
 import { openService } from "./service.js";
 import { openSnapshot } from "./snapshot.js";
 import { tablePage } from "./table_page.js";
@@ -15,6 +16,7 @@ const PAGES = [
   { path: "", name: "Overview", key: "o", make: overviewPage },
   { path: "factors", name: "Factors", key: "f", make: tablePage },
   { path: "text", name: "Try a text", key: "t", make: textPage, needsModel: true },
+  { path: "predict", name: "Explain a prediction", key: "x", make: predictionPage, needsModel: true },
   { path: "map", name: "Map", key: "m", make: mapPage },
   { path: "findings", name: "Findings", key: "i", make: findingsPage },
   { path: "studies", name: "Studies", key: "s", make: studiesPage },

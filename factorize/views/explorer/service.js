@@ -87,6 +87,7 @@ export async function openService() {
     inspect: (text) => ask(`${API}/inspect`, { query: { limit: PAGE }, body: { text } }),
     search: (body) => ask(`${API}/search`, { body }),
     steer: (body) => ask(`${API}/steer`, { body }),
+    attribution: (body) => ask("explorer/attribution", { body }),
     exportHref: (query) => `${API}/export?${new URLSearchParams(query)}`,
   };
 }

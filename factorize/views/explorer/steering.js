@@ -1,8 +1,10 @@
 // Changing a factor in a text, and how the model's prediction moves.
 
 import { numberIn, remember } from "./address.js";
-import { fill, fixed, h, isSubmit, percent, reload, table, warnings } from "./dom.js";
+import { fill, fixed, h, isSubmit, load, percent, reload, table, warnings } from "./dom.js";
 import { piece } from "./text.js";
+
+const GENERATED = 40;
 
 function predictions(found) {
   const most = Math.max(...found.predictions.flatMap(({ before, after }) => [before, after]));
@@ -22,6 +24,19 @@ function predictions(found) {
   ];
 }
 
+/** Two continuations from one seed. Each press draws another pair. */
+function generation(run, body) {
+  const shown = h("div");
+  let seed = 0;
+  const write = async () => {
+    const { generation: said, notes } = await run.steer({ ...body(), generate: GENERATED, seed: seed++ });
+    const part = (title, text) => h("div", h("h3", title), h("p.continuation", { dir: "auto" }, text.trim() || "–"));
+    return [h(".beside", part("Without steering", said.plain), part("With steering", said.steered)), warnings(notes)];
+  };
+  const button = h("button", { onclick: () => load(shown, write, run.working()) }, `Generate ${GENERATED} tokens`);
+  return { element: h("div", h("p", button), shown), clear: () => load(shown, () => null, null) };
+}
+
 /** `given` has the address's `prompt`, `scale` and `add`. */
 export function steering(run, factor, layer, prompt, given) {
   const strength = Math.ceil(Math.max(...factor.importance, 1));
@@ -32,10 +47,12 @@ export function steering(run, factor, layer, prompt, given) {
   };
   const result = h("div");
   let asking = Promise.resolve();
+  const request = () => ({ factor: factor.factor, layer, text: state.prompt, scale: state.scale, add: state.add });
+  const generated = run.about.causal && generation(run, request);
 
   // One request at a time, and none for a setting that has been left again in the meantime.
   function ask() {
-    const body = { factor: factor.factor, layer, text: state.prompt, scale: state.scale, add: state.add, n: 6 };
+    const body = { ...request(), n: 6 };
     const isStill = () => body.text === state.prompt && body.scale === state.scale && body.add === state.add;
     const work = async () => isStill() && predictions(await run.steer(body));
     reload(result, () => (asking = asking.then(work, work)), run.working());
@@ -44,6 +61,7 @@ export function steering(run, factor, layer, prompt, given) {
   function change(changes) {
     Object.assign(state, changes);
     remember(changes);
+    if (generated) generated.clear();
     ask();
   }
 
@@ -66,9 +84,6 @@ export function steering(run, factor, layer, prompt, given) {
     "p.note",
     `At layer ${layer}, every token's activation is scaled and then added to. The model predicts ${target}.`,
   );
-  return h(
-    ".columns",
-    h("div", text, slider("scale", "scale", 0, 5, 0.5), slider("add", "add", -2 * strength, 2 * strength, 0.5), how),
-    result,
-  );
+  const sliders = [slider("scale", "scale", 0, 5, 0.5), slider("add", "add", -2 * strength, 2 * strength, 0.5)];
+  return [h(".columns", h("div", text, sliders, how), result), generated && generated.element];
 }

@@ -1,13 +1,9 @@
 """Findings as a page: in the explorer, and in a file of its own."""
 
 from factorize.relating.result import CLASSES, Example, Finding, Relation
-from factorize.views.elements import Element, card, element, factor_link, table
+from factorize.views.elements import Element, card, element, factor_link, own_text, table
 from factorize.views.findings import wording
 from factorize.views.text import printable
-
-
-def _own(text: str) -> Element:
-    return element("bdi", printable(text))
 
 
 def _interval(finding: Finding, low: float, high: float) -> Element:
@@ -31,8 +27,8 @@ def _forest(found: Relation, findings: list[Finding], links: bool) -> Element:
     rows = (
         [
             factor_link(finding.factor, finding.layer, links),
-            _own(wording.name(finding)),
-            *[_own(finding.outcome or "")] * has_classes,
+            own_text(wording.name(finding)),
+            *[own_text(finding.outcome or "")] * has_classes,
             _interval(finding, min(ends), max(ends)),
             wording.effect_text(found, finding.effect),
             wording.interval_text(found, finding),
@@ -57,20 +53,25 @@ def marked(example: Example) -> Element:
 def _finding(found: Relation, finding: Finding, links: bool) -> Element:
     def rows(is_counter: bool) -> list[Element]:
         return [
-            element("li", element("span.chip", _own(e.outcome)), marked(e), element("span.note", _own(e.source.place)))
+            element(
+                "li",
+                element("span.chip", own_text(e.outcome)),
+                marked(e),
+                element("span.note", own_text(e.source.place)),
+            )
             for e in finding.examples
             if e.is_counter == is_counter
         ]
 
     effect = f"{wording.effect_text(found, finding.effect)} ({wording.interval_text(found, finding)})"
     heading = element(
-        "h2", "Factor ", factor_link(finding.factor, finding.layer, links), ": ", _own(wording.name(finding))
+        "h2", "Factor ", factor_link(finding.factor, finding.layer, links), ": ", own_text(wording.name(finding))
     )
     return element(
         "section.card",
-        element("header", heading, element("b", finding.outcome and _own(f"{finding.outcome} "), effect)),
-        (text := wording.description(finding)) and element("p.note", _own(text)),
-        element("p", _own(wording.plain_means(found, finding))),
+        element("header", heading, element("b", finding.outcome and own_text(f"{finding.outcome} "), effect)),
+        (text := wording.description(finding)) and element("p.note", own_text(text)),
+        element("p", own_text(wording.plain_means(found, finding))),
         element("ul.examples", *rows(False)),
         element("h3", "Counter-examples" if rows(True) else "No testing row with this factor goes against it."),
         element("ul.examples", *rows(True)),
@@ -85,15 +86,15 @@ def relation_page(found: Relation, links: bool) -> Element:
     )
     scores = table(
         ["predicted from", f"#{wording.METRIC_NAMES[found.metric]}"],
-        ([_own(name), f"{score:.3f}"] for name, score in wording.baselines(found)),
+        ([own_text(name), f"{score:.3f}"] for name, score in wording.baselines(found)),
     )
-    words = found.words and element("p.note", "The words: ", _own(", ".join(found.words)))
+    words = found.words and element("p.note", "The words: ", own_text(", ".join(found.words)))
     return element(
         "article.answer",
-        element("h1", _own(wording.title(found))),
-        element("p.note", _own(wording.method(found))),
-        element("p.finding", _own(f"{wording.verdict(found)} {wording.CAUTION * bool(found.findings)}")),
-        *(element("p.warning", _own(remark)) for remark in wording.remarks(found)),
+        element("h1", own_text(wording.title(found))),
+        element("p.note", own_text(wording.method(found))),
+        element("p.finding", own_text(f"{wording.verdict(found)} {wording.CAUTION * bool(found.findings)}")),
+        *(element("p.warning", own_text(remark)) for remark in wording.remarks(found)),
         found.findings and card("Findings", printable(about_effects), _forest(found, found.findings, links)),
         card("Beside baselines", "Each is fitted to the rows that chose, and scored on the others.", scores, words),
         *(_finding(found, finding, links) for finding in found.findings),

@@ -1,0 +1,70 @@
+"""Steering as a hook on a model's pass. It looks at each token alone, so a key-value cache changes nothing."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from factorize.dictionary.dictionary import Dictionary
+from factorize.model.blocks import Backbone
+
+_TOL = 1e-4  # finer than a run's, so that rounding in a cached pass hardly changes a code
+
+
+class SteeringHook:
+    """Each activation of a factor in `scales` is multiplied, and then `shift` is added to the state.
+
+    `shift` is (width,), or (rows, 1, width) to treat the rows of a batch differently. The tokens in `special` and
+    outliers are left alone: the dictionary is not made for them, and a model relies on them to park its attention.
+    """
+
+    def __init__(
+        self, dictionary: Dictionary, layer: int, shift: np.ndarray, scales: Mapping[int, float], special: Sequence[int]
+    ) -> None:
+        self._dictionary, self._layer, self._scaled = dictionary, layer, list(scales)
+        self._shift, self._special = torch.tensor(shift, dtype=torch.float32), torch.tensor(special, dtype=torch.long)
+        steps = [(scale - 1) * dictionary.direction(factor, layer) for factor, scale in scales.items()]
+        self._steps = torch.tensor(np.array(steps), dtype=torch.float32)  # for one unit of each factor's activation
+        self._seen = threading.local()
+
+    @contextmanager
+    def watching(self, backbone: Backbone) -> Iterator[None]:
+        """Note the ids of each pass, to know its special tokens."""
+
+        def note(_: Any, arguments: tuple) -> None:
+            self._seen.ids = arguments[0] if arguments else None
+
+        with backbone.tower.embeddings.register_forward_pre_hook(note):
+            yield
+
+    def __call__(self, states: Tensor) -> Tensor:
+        dictionary, ids, self._seen.ids = self._dictionary, getattr(self._seen, "ids", None), None
+        with torch.autocast(states.device.type, enabled=False):
+            normalized = dictionary.normalize(states.float().flatten(0, 1), self._layer)
+            is_steered = ~dictionary.outliers(normalized, self._layer).view(states.shape[:2])
+            if ids is not None and ids.shape == is_steered.shape:
+                is_steered &= ~torch.isin(ids, self._special.to(ids.device)).to(states.device)
+            shift = self._shift.to(states.device) * is_steered[..., None]
+            if self._scaled and is_steered.any():
+                codes = dictionary.encode_normalized(normalized[is_steered.flatten()], _TOL)
+                shift[is_steered] += codes[:, self._scaled] @ self._steps.to(states.device)
+        return states + shift.to(states.dtype)
+
+
+def shift_of(dictionary: Dictionary, layer: int, adds: Mapping[int, float]) -> np.ndarray:
+    """Return what some activation of each factor adds to a raw state."""
+    return sum((add * dictionary.direction(f, layer) for f, add in adds.items()), np.zeros(dictionary.atoms.shape[1]))
+
+
+@contextmanager
+def steering_in(backbone: Backbone, hooks: Mapping[int, SteeringHook]) -> Iterator[None]:
+    """Steer the passes that a model's owner makes, in any thread. `hooks` has one for each layer."""
+    with ExitStack() as undo:
+        for layer, hook in hooks.items():
+            undo.enter_context(hook.watching(backbone))
+            undo.enter_context(backbone.attach_for_owner(layer, hook))
+        yield

@@ -1,0 +1,67 @@
+"""Continuing a text with a causal model, from a seed of our own."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from factorize.model.blocks import Hook
+from factorize.model.loading import unobtrusive
+from factorize.model.transformer import Transformer
+
+
+@dataclass(frozen=True)
+class Sampling:
+    tokens: int
+    temperature: float
+    seed: int
+
+
+def _stop_ids(model: Transformer) -> list[int]:
+    stops = model.whole.generation_config.eos_token_id
+    return [] if stops is None else [stops] if isinstance(stops, int) else list(stops)
+
+
+def generate(
+    model: Transformer,
+    prompt: np.ndarray,
+    draws: np.ndarray,
+    sampling: Sampling,
+    hooks: Mapping[int, Hook],
+    watch: AbstractContextManager,
+) -> list[np.ndarray]:
+    """Return the new ids of a continuation for each of `draws`, without any token that ends it.
+
+    The likeliest token after Gumbel noise is a sample. Rows with the same number in `draws` get the same noise, so
+    they differ only where the hooks make them differ. The model runs inside `watch`.
+    """
+    from transformers import LogitsProcessorList
+
+    randoms = {draw: np.random.default_rng([sampling.seed, draw]) for draw in np.unique(draws).tolist()}
+
+    def with_noise(_: Tensor, logits: Tensor) -> Tensor:
+        noise = {draw: random.gumbel(size=logits.shape[1]) for draw, random in randoms.items()}
+        return logits + sampling.temperature * logits.new_tensor(np.stack([noise[draw] for draw in draws.tolist()]))
+
+    ids, stops = torch.from_numpy(prompt).long().repeat(len(draws), 1), _stop_ids(model)
+    inputs = model.backbone.on_device({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+    options = {"do_sample": False, "num_beams": 1, "use_cache": True, "return_dict_in_generate": False}
+    options |= {"max_new_tokens": sampling.tokens, "pad_token_id": next(iter(stops), 0)}  # type: ignore[dict-item]
+    with unobtrusive(), model.backbone.hooked(hooks, None, model.whole), watch:
+        found = model.whole.generate(**inputs, **options, logits_processor=LogitsProcessorList([with_noise]))
+    rows = found[:, len(prompt) :].cpu().numpy()
+    return [row[: np.append(np.isin(row, stops), True).argmax()] for row in rows]
+
+
+def surprise(model: Transformer, prompt: np.ndarray, continuation: np.ndarray) -> float:
+    """Return the unchanged model's loss on a continuation, in nats, summed over its tokens."""
+    from factorize.model.head import Head
+
+    ids = torch.from_numpy(np.concatenate([prompt, continuation])).long()[None]
+    with model.backbone.hooked({}, ids.shape, model.whole):
+        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        logits = Head(model).project(inputs, torch.arange(len(prompt) - 1, ids.shape[1] - 1))
+        return float(torch.nn.functional.cross_entropy(logits.cpu(), ids[0, len(prompt) :], reduction="sum"))

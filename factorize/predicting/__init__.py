@@ -1,0 +1,1 @@
+"""Which factors a prediction rests on, and what fine-tuning has changed."""

@@ -1,0 +1,142 @@
+"""The factors behind one prediction: estimated by integrated gradients, and the leading ones really taken away."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from factorize.analysis.text_coder import TextCoder
+from factorize.corpus.framed import END, START
+from factorize.corpus.words import trim
+from factorize.errors import warn
+from factorize.model.predictor import LABEL, Predictor
+from factorize.predicting.cases import NONE, Case, measure_name
+from factorize.predicting.graph import Key, key_of, leading_parts, make_graph
+from factorize.predicting.integration import ROUNDING, Integral, integrate
+from factorize.predicting.paths import TOL, Batch, Path
+from factorize.predicting.results import Attribution, LayerSum, Part, Unexplained
+from factorize.progress import Progress, Report
+
+_MOST_ERROR = 0.05  # of a layer's change in output, from which a warning is given
+
+
+def _integrate(batch: Batch, path: Path) -> Integral:
+    def evaluate(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        found = batch.rerun(path.layer, path.states - (1 - shares)[:, None, None] * path.step, gradients=True)
+        return found.values, found.gradients
+
+    return integrate(evaluate, path.step[0])
+
+
+def _parts(case: Case, path: Path, gradient: np.ndarray) -> list[Part]:
+    found = path.estimates(gradient).tocoo()
+    spans = [trim(case.text, *span) for span in case.window.table[:, [START, END]].tolist()]
+    activations = path.codes.toarray()[found.row, found.col]
+    entries = zip(found.col.tolist(), found.row.tolist(), activations.tolist(), found.data.tolist(), strict=True)
+    return [
+        Part(factor, path.layer, *spans[at], at, own, estimate) for factor, at, own, estimate in entries if estimate
+    ]
+
+
+def _left_over(path: Path) -> dict[str, np.ndarray]:
+    """Return the parts of the path's step that belong to no factor, each as (positions, width)."""
+    rest = (path.step - path.rebuilt(path.code_step))[0]
+    masks = {"remainder": path.is_coded[0], "special": path.special[0], "outliers": path.outliers[0]}
+    return {kind: rest * mask[:, None] for kind, mask in masks.items() if kind != "outliers" or mask.any()}
+
+
+class _Checks:
+    """It takes parts away, one at a time, and sees what becomes of the output and of the next layer's parts."""
+
+    def __init__(self, coder: TextCoder, batch: Batch, paths: dict[int, Path]) -> None:
+        self._dictionary, self._batch, self._paths = coder.dictionary, batch, paths
+        self.effects: dict[Key, float] = {}
+        self.links: dict[tuple[Key, Key], float] = {}
+
+    def _step(self, part: Part) -> float:
+        return float(self._paths[part.layer].code_step[part.position, part.factor])
+
+    def run(self, layer: int, parts: list[Part], others: list[np.ndarray], later: list[Part]) -> list[float]:
+        """Return the effects of taking away `others`, which are steps of the states."""
+        path = self._paths[layer]
+        steps = np.zeros((1 + len(parts), *path.states.shape[1:]), np.float32)  # the first row changes nothing
+        for row, part in enumerate(parts, 1):
+            steps[row, part.position] = self._step(part) * self._dictionary.direction(part.factor, layer)
+        states = path.states - np.concatenate([steps, others])
+        found = self._batch.rerun(layer, states, later=later[0].layer if later else None)
+        effects = (found.values[0] - found.values[1:]).tolist()
+        self.effects |= dict(zip(map(key_of, parts), effects, strict=False))
+        for position in {part.position for part in later}:
+            codes = self._dictionary.encode(found.later[: len(steps), position], later[0].layer, TOL)
+            for target in (part for part in later if part.position == position):
+                activations = codes[:, [target.factor]].toarray()[:, 0]
+                lost = (activations[0] - activations[1:]) / self._step(target) * target.estimate
+                self.links |= {(key_of(part), key_of(target)): w for part, w in zip(parts, lost.tolist(), strict=True)}
+        return effects[len(parts) :]
+
+
+def _warn_of_errors(sums: list[LayerSum], dtype: str) -> None:
+    errors = {own.layer: abs(own.factors + own.unexplained - own.change) for own in sums}
+    if missed := [own.layer for own in sums if errors[own.layer] > _MOST_ERROR * abs(own.change) + ROUNDING]:
+        cause = "the output hardly changes there" if dtype == "float32" else f"{dtype} rounds too coarsely"
+        warn(
+            f"At layer {', '.join(map(str, missed))}, the estimates miss the change in output by over 5%, at most by "
+            f"{max(map(errors.__getitem__, missed)):.2g}. The likely cause is that {cause}. Trust the effects."
+        )
+
+
+def attribute_text(
+    predictor: Predictor,
+    coder: TextCoder,
+    case: Case,
+    layers: list[int],
+    count: int,
+    name: Callable[[int], str],
+    report: Report,
+) -> Attribution:
+    """Besides those of the graph, the first `count` parts are checked. `name` gives a factor's name."""
+    batch, paths, integrals, parts = Batch(predictor, coder, [case], layers), {}, {}, list[Part]()
+    for done, layer in enumerate(layers):
+        report(Progress("explain", done, len(layers), "layers"))
+        paths[layer] = batch.path(layer)
+        integrals[layer] = _integrate(batch, paths[layer])
+        parts += _parts(case, paths[layer], integrals[layer].gradient)
+    parts.sort(key=lambda part: -abs(part.estimate))
+    shown = leading_parts(parts, layers)
+    checked, checks, unexplained, sums = (
+        list(dict.fromkeys([*shown, *parts[:count]])),
+        _Checks(coder, batch, paths),
+        [],
+        [],
+    )
+    for layer, following in zip(layers, [*layers[1:], None], strict=True):
+        rest, integral = _left_over(paths[layer]), integrals[layer]
+        own, later = [p for p in checked if p.layer == layer], [p for p in shown if p.layer == following]
+        effects = checks.run(layer, own, list(rest.values()), later)
+        estimates = [float(np.sum(integral.gradient * step)) for step in rest.values()]
+        unexplained += [Unexplained(layer, *row) for row in zip(rest, estimates, effects, strict=True)]
+        total = sum(part.estimate for part in parts if part.layer == layer)
+        sums.append(LayerSum(layer, float(integral.end - integral.start), total, sum(estimates), integral.points))
+    report(Progress("explain", len(layers), len(layers), "layers"))
+    _warn_of_errors(sums, predictor.model.dtype)
+
+    def with_effect(part: Part) -> Part:
+        return replace(part, effect=checks.effects[key]) if (key := key_of(part)) in checks.effects else part
+
+    keys, [case] = {key_of(part) for part in shown}, batch.cases
+    links = {pair: weight for pair, weight in checks.links.items() if pair[0] in keys}
+    spell = predictor.labels.__getitem__ if predictor.kind == LABEL else predictor.model.tokenizer.piece
+    return Attribution(
+        case.text,
+        case.instead_text,
+        predictor.kind,
+        spell(case.target),
+        None if case.against == NONE else spell(case.against),
+        measure_name(predictor, case),
+        float(batch.outputs[0]),
+        None if predictor.has_scores else float(batch.logits[0].softmax(0)[case.target]),
+        [*map(with_effect, parts)],
+        unexplained,
+        sums,
+        *make_graph([*map(with_effect, shown)], links, layers, name),
+    )

@@ -1,0 +1,1 @@
+"""Attributions, circuits, generations and differences of models: in the terminal, and as pages."""

@@ -1,0 +1,187 @@
+"""The factors behind a prediction, against the model itself and against a circuit that is planted in one."""
+
+import re
+import xml.etree.ElementTree as ET
+
+import numpy as np
+import pytest
+import tiny
+import torch
+import transformers as hf
+from conftest import SMALL
+from serving import serving
+
+import factorize
+from factorize.predicting.integration import integrate
+
+MASKED, OTHER = "The old king [MASK] the city.", "The old bird [MASK] the road."
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    """Dimension 0 is on at "king". Attention copies it to dimension 1, an MLP makes dimension 2 of that, and the head
+    reads that as "left". The first three atoms are those dimensions. All else in the model is noise."""
+    model, tokenizer = tiny.make("llama")
+    (king, left), blocks = (
+        (tokenizer.convert_tokens_to_ids(f"Ġ{word}") for word in ("king", "left")),
+        model.model.layers,
+    )
+    with torch.no_grad():
+        (table := model.model.embed_tokens.weight).normal_()[:, :3] = 0
+        for weights in (own for name, own in model.named_parameters() if "proj" in name or "lm_head" in name):
+            weights *= 0.02
+        table[king, 0], table[:, -1] = 6, 4  # real states share a part too, so their mean is not near zero
+        blocks[0].self_attn.v_proj.weight[0, 0], blocks[0].self_attn.o_proj.weight[1, 0] = 1, 6
+        mlp = blocks[1].mlp
+        mlp.gate_proj.weight[0, 1], mlp.up_proj.weight[0, 1], mlp.down_proj.weight[2, 0] = 1, 1, 0.5
+        model.lm_head.weight[left, 2] = 2
+    folder = tmp_path_factory.mktemp("planted")
+    np.save(folder / "atoms.npy", np.vstack([np.eye(32), -np.eye(32)[3:]]).astype(np.float32))
+    pair, texts = (model, tokenizer), tiny.passages(100)
+    return factorize.import_dictionary(folder / "atoms.npy", out=folder / "run", texts=texts, model=pair, penalty=0.05)
+
+
+@pytest.mark.parametrize("instead", ["The old bird saw the", None])
+def test_a_planted_circuit_is_found(planted, instead):
+    found = planted.attribute("The old king saw the", "left", against="right", instead=instead)
+    leading = {layer: next(part for part in found.factors if part.layer == layer) for layer in range(4)}
+    steps = [(part.factor, found.text[part.start : part.end]) for part in leading.values()]
+    assert steps == [(0, "king"), (1, "the"), (2, "the"), (2, "the")]
+    for part, layer in zip(leading.values(), found.layers, strict=True):
+        assert min(part.estimate, part.effect) > 0.8 * layer.change > 1
+    assert [node.layers for node in found.nodes if node.factor == 2] == [[2, 3]]
+    edges = {(found.nodes[edge.source].factor, found.nodes[edge.target].factor) for edge in found.edges[:2]}
+    assert edges == {(0, 1), (1, 2)}
+
+
+def pairs(count=60):
+    starts = [sentence.lower()[:-1].replace("king", "bird").split()[:4] for sentence in tiny.sentences(count)]
+    return [
+        {"text": f"The {' '.join(words)} king saw", "instead": f"The {' '.join(words)} city saw", "target": "left"}
+        | {"against": "right"}
+        for words in starts
+    ]
+
+
+def test_examples_rank_the_planted_factor_first_and_count_what_is_left_out(planted, tmp_path):
+    odd = [{"instead": "The king"}, {"target": "zzzz"}, {"instead": ""}]
+    rows = [*pairs(), *({**pairs()[at], **change} for at, change in enumerate(odd))]
+    with pytest.warns(factorize.FactorizeWarning, match="Left out 1 example"):
+        found = planted.attribute_examples(tiny.write_reviews(tmp_path / "pairs.tsv", rows, "\t"), layers=[1, 2])
+    assert found.left_out == {"a pair of unequal lengths": 1, "a target of several tokens": 1, "no `instead`": 1}
+    assert found.factors[0].factor == found.layer and found.ranking + found.held_out == len({*map(str, pairs())})
+    first = found.curve[0]
+    assert first.k == 1 and first.interval[0] <= first.factors <= first.interval[1]
+    assert first.factors == pytest.approx(1, abs=0.1) == first.dimensions and abs(first.random) < 0.5
+    assert [point.k for point in found.curve] == [1, 2, 5, 10, 20, 50]
+
+
+def logits_of(family, text):
+    model, tokenizer = tiny.make(family)
+    ids = tokenizer(text)["input_ids"] if family == "bert" else [tokenizer.eos_token_id, *tokenizer(text)["input_ids"]]
+    at = ids.index(tokenizer.mask_token_id) if family == "bert" else -1
+    return model(torch.tensor([ids])).logits[0, at].detach(), tokenizer.convert_tokens_to_ids
+
+
+@pytest.mark.parametrize("has_instead", [True, False])
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_every_layers_rows_add_up_to_the_change_in_the_models_own_output(runs, family, has_instead):
+    text, instead = (MASKED, OTHER) if family == "bert" else ("The old king", "The new bird")
+    found = runs(family).attribute(text, "left", against="saw", instead=instead if has_instead else None)
+    (logits, number), space = logits_of(family, text), "Ġ" * (family == "gpt2")
+    ids = number([f"{space}left", f"{space}saw"])
+    assert found.output == pytest.approx(-logits[ids].diff().item(), abs=1e-4)
+    assert found.probability == pytest.approx(logits.softmax(0)[ids[0]].item(), rel=1e-3)
+    for layer in found.layers:
+        rows = [row for row in (*found.factors, *found.unexplained) if row.layer == layer.layer]
+        assert sum(row.estimate for row in rows) == pytest.approx(layer.change, rel=0.05)
+        assert {row.kind for row in found.unexplained if row.layer == layer.layer} >= {"remainder", "special"}
+        if has_instead:
+            assert layer.change == pytest.approx(
+                found.output + logits_of(family, instead)[0][ids].diff().item(), abs=1e-4
+            )
+    assert all(part.effect is not None for part in found.factors[:15]) and found.factors[-1].effect is None
+
+
+def test_an_effect_is_what_removing_the_factor_does(run):
+    found = run.attribute(MASKED, layers=1)
+    part = found.factors[0]
+    steered = run.steer(part.factor, MASKED, position=part.start, scale=0, layer=1, n=200)
+    best = max(steered.predictions, key=lambda prediction: prediction.before)
+    assert found.target == best.piece and found.measure == "log-probability"
+    assert part.effect == pytest.approx(np.log(best.before / best.after), rel=0.02)
+
+
+def test_a_sharp_step_on_the_path_gets_the_points_that_it_needs():
+    def evaluate(shares):
+        return np.tanh(200 * (shares - 0.33)), (200 / np.cosh(200 * (shares - 0.33)) ** 2)[:, None]
+
+    found = integrate(evaluate, np.ones(1))
+    assert found.gradient[0] == pytest.approx(2, rel=0.03) and found.points < 50
+
+
+@pytest.mark.parametrize("family", ["distilbert", "gpt2"])
+def test_a_classifiers_label_is_explained_also_through_its_parents_run(family, runs, saved, tmp_path):
+    torch.manual_seed(0)
+    names = {"id2label": {0: "BAD", 1: "GOOD"}}
+    model = hf.AutoModelForSequenceClassification.from_pretrained(saved(family), **names).eval()
+    for part in (model, tokenizer := tiny.make(family)[1]):
+        part.save_pretrained(tmp_path / "classifier")
+    own = factorize.create_run(texts=tiny.passages(60), out=tmp_path / "run", model=tmp_path / "classifier", **SMALL)
+    ids = [tokenizer.eos_token_id] * (family == "gpt2") + tokenizer("The king left.")["input_ids"]
+    expected = model(torch.tensor([ids])).logits.diff().item()
+    for run, other in ((own, None), (runs(family), tmp_path / "classifier"), (runs(family), (model, tokenizer))):
+        found = run.attribute("The king left.", "good", other_model=other)
+        assert (found.kind, found.target, found.against) == ("label", "GOOD", "BAD")
+        assert found.output == pytest.approx(expected, abs=1e-5)
+        assert all(
+            own.factors + own.unexplained == pytest.approx(own.change, rel=0.05, abs=2e-4) for own in found.layers
+        )
+    assert model.config.pad_token_id == tiny.make(family)[0].config.pad_token_id
+    with pytest.raises(factorize.FactorizeError, match="It has: BAD, GOOD"):
+        own.attribute("The king left.", "fine")
+
+
+@pytest.mark.parametrize(
+    ("family", "arguments", "cause"),
+    [
+        ("bert", [MASKED, "--target", "kingdom"], "is 4 tokens"),
+        ("bert", [MASKED, "--target", "猫"], "not in the vocabulary"),
+        ("bert", [MASKED, "--target", "left", "--against", "LEFT"], "are the same"),
+        ("bert", [MASKED, "--instead", "The king [MASK] the city."], "has 7 tokens and --instead has 6"),
+        ("bert", [MASKED, "--instead", "The old [MASK] king the city."], "must be the same token"),
+        ("bert", [MASKED, "--instead", MASKED.lower()], "the same tokens"),
+        ("bert", ["The king left."], "needs one [MASK]"),
+        ("bert", ["a " * 60 + "[MASK]"], "up to 48 can be explained"),
+        ("bert", [MASKED, "--chat"], "no chat template"),
+        ("bert", [MASKED, "--seed", "1"], "--seed goes with --examples"),
+        ("bert", [], "either a text"),
+        ("gpt2", [""], "no tokens"),
+        ("t5", ["The king left."], "no head"),
+    ],
+)
+def test_what_cannot_be_explained_is_refused_with_its_cause(runs, cli, family, arguments, cause):
+    outcome = cli("attribute", runs(family), *arguments)
+    assert outcome.status == 2 and cause in " ".join(outcome.err.split())
+
+
+def test_the_command_the_route_and_the_files_agree_and_keep_text_as_text(copy, cli, tmp_path):
+    text, outs = "<b> $x$ king [MASK] it.", [tmp_path / "graph.html", tmp_path / "graph.svg"]
+    found = copy.attribute(text, "left")
+    copy.label(found.nodes[0].factor, "<script>&")
+    shown = cli("attribute", copy, text, "--target", "left", "-n", 99, "--out", outs[0], "--out", outs[1])
+    assert "<script>&" in shown.out and re.search(r"remainder \(effect\) +special", shown.out)
+    for markup in (outs[0].read_text(), copy.attribute(text, "left")._repr_html_()):
+        assert "<svg" in markup and "&lt;script&gt;&amp;" in markup and "<script" not in markup
+    assert "what the dictionary leaves out" in [*ET.parse(outs[1]).getroot().itertext()]
+
+    rows = [{key: value.replace(" saw", "") for key, value in row.items()} for row in pairs(20)]
+    file = tiny.write_reviews(tmp_path / "pairs.csv", rows)
+    circuit = cli("attribute", copy, "--examples", file, "--json", "--out", tmp_path / "curve.png")
+    assert "each text gets ' [MASK] .'" in " ".join(circuit.err.split()) and (tmp_path / "curve.png").exists()
+    with serving(copy) as client:
+        expected = cli("attribute", copy, text, "--target", "left", "--json").json
+        assert client.post("attribute", text=text, target="left").json() == expected
+        assert client.get("circuits").json()["items"] == [circuit.json]
+        [listed] = client.get("/explorer/answers").json()
+        assert "Beside baselines" in client.get("/explorer/answer", name=listed["name"]).text
