@@ -79,15 +79,22 @@ def chance(trials: Trials, rounds: int) -> None:
 def planted(trials: Trials, rounds: int) -> None:
     """The target is noise of variance one, and one more in the fifth of the rows in which a factor is strongest."""
     random, strongest = np.random.default_rng(0), trials.coded.pooled(trials.texts, trials.layer, "max").toarray()
-    found = covered = 0
+    found = covered = covered_as_defined = 0
     for seed in range(rounds):
         factor = random.choice(np.flatnonzero((strongest > 0).mean(axis=0) > 0.2))
         truth = 1.0 * (strongest[:, factor] >= np.quantile(strongest[:, factor], 0.8))
         result = trials.ask(trials.texts, truth + random.normal(size=len(truth)), seed)
-        own = next((f for f in (*result.findings, *result.unconfirmed) if f.factor == factor), None)
-        found += bool(own and own.p < 0.05)
-        covered += bool(own and own.interval[0] < 1 < own.interval[1])
-    print(f"planted: found in {found} of {rounds}; its interval covers the planted size in {covered}", flush=True)
+        tested = sorted([*result.findings, *result.unconfirmed], key=lambda finding: finding.factor != factor)
+        if tested[0].factor == factor:
+            # A threshold that is a little off lets in some rows without the effect. This is what presence then means.
+            present = np.column_stack([*(strongest[:, f.factor] >= f.threshold for f in tested), np.ones(len(truth))])
+            (low, high), size = tested[0].interval, np.linalg.lstsq(present, truth)[0][0]
+            found, covered = found + (tested[0].p < 0.05), covered + (low < 1 < high)
+            covered_as_defined += low < size < high
+    print(f"planted: found in {found} of {rounds}. Its interval covers the planted size in {covered}, and in")
+    print(
+        f"{covered_as_defined} the true effect of the factor's presence at the threshold that was chosen.", flush=True
+    )
 
 
 def million(trials: Trials, _: int) -> None:

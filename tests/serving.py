@@ -2,6 +2,8 @@
 
 import threading
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import requests
 
@@ -45,3 +47,38 @@ def serving(run, token=None, read_only=False, root_path="", allow_host=()):
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def proxying(client, prefix):
+    """A reverse proxy that takes `prefix` off. It answers 502 for any path that holds `failing`, and makes one that
+    holds `slow` wait until `go_on` is set."""
+    state = SimpleNamespace(failing=None, slow=None, go_on=threading.Event())
+
+    class Handler(BaseHTTPRequestHandler):
+        def forward(self):
+            body, path = self.rfile.read(int(self.headers.get("Content-Length", 0))), self.path.removeprefix(prefix)
+            if state.slow and state.slow in path:
+                state.go_on.wait(60)
+            if not self.path.startswith(prefix) or (state.failing and state.failing in path):
+                return self.send_error(502)
+            answer = client.send(self.command, path, data=body, headers=dict(self.headers))
+            self.send_response_only(answer.status_code)
+            for header in answer.headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(answer.content)
+
+        do_GET = do_POST = do_PUT = forward
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        state.url = f"http://127.0.0.1:{server.server_port}{prefix}/"
+        try:
+            yield state
+        finally:
+            state.go_on.set()
+            server.shutdown()

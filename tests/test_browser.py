@@ -1,77 +1,16 @@
-"""The explorer, the report and a notebook's HTML in real Chromium. A console error or an outside request fails."""
-
-import shutil
-from types import SimpleNamespace
+"""The explorer, the report and a notebook's HTML in real Chromium."""
 
 import pytest
 import tiny
-from conftest import SMALL, leading
-from playwright.sync_api import expect, sync_playwright
+from browsing import NASTY, PREFIX, browser, card, settled, site, visit
+from conftest import leading
+from playwright.sync_api import expect
 from serving import serving
 
 import factorize
 from factorize.analysis.descriptions import LLM_DESCRIPTIONS, Description
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the browser's tests need Chromium, which is not installed")
-expect.set_options(timeout=60_000)
-
-NASTY = "</script><b>bold</b> 😀👍🏽 $x$ שלום עולם"
-PREFIX = "/user/me/proxy"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
-
-
-@pytest.fixture(scope="module")
-def site(saved, tmp_path_factory):
-    """A byte-level tokenizer, and text in which code points and UTF-16 units part ways from the first character."""
-    texts = [f"😀 {word} {part} {word}" for word in tiny.WORDS for part in NASTY.split(" ", 3)]
-    run = factorize.create_run(texts=texts, out=tmp_path_factory.mktemp("site"), model=saved("gpt2"), **SMALL)
-    run.label(3, NASTY)
-    with serving(run, root_path=PREFIX) as client:
-        yield SimpleNamespace(run=run, url=f"{client.url}{PREFIX}/")
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens an address. Requests to anywhere but under `home` are stopped, and fail the test."""
-    faults, context = [], browser.new_context(viewport={"width": 1300, "height": 900})
-
-    def visit(home, address="", refusals=()):
-        def route(found):
-            if found.request.url.startswith(home):
-                return found.continue_()
-            faults.append(found.request.url)
-            found.abort()
-
-        def on_console(message):
-            if message.type == "error" and not any(f"status of {status}" in message.text for status in refusals):
-                faults.append(message.text)
-
-        page = context.new_page()
-        page.route("**/*", route)
-        page.on("console", on_console)
-        page.on("pageerror", lambda error: faults.append(error.message))
-        page.goto(home + address)
-        return settled(page)
-
-    yield visit
-    context.close()
-    assert faults == []
-
-
-def settled(page):
-    expect(page.locator("[aria-busy], .loading")).to_have_count(0)
-    return page
-
-
-def card(page, title):
-    return page.locator(".card", has=page.get_by_role("heading", name=title))
+__all__ = ["browser", "site", "visit"]  # fixtures
 
 
 def marked(context):
@@ -325,6 +264,7 @@ def test_the_explorer_and_a_report_list_a_runs_studies(copy, corpus, visit, tmp_
             expect(page.get_by_role("img", name="Probes")).not_to_have_js_property("naturalWidth", 0)
             page.locator("a.factor").first.click()
             expect(page.locator(".top-words .chip")).to_have_text("position")
+            assert page.url.endswith("?layers=0")
             page.close()
 
 

@@ -167,8 +167,13 @@ def word_factors(reader: Reader, word: str) -> list[WordFactor]:
         word = first
     wanted = word.strip().casefold()
     numbers = [number for number in range(len(reader.words)) if reader.words[number].casefold() == wanted]
+    return factors_with(reader, [np.isin(reader.top_list(layer).words, numbers) for layer in reader.layers])
+
+
+def factors_with(reader: Reader, masks: list[np.ndarray]) -> list[WordFactor]:
+    """Return the factors that have some top contexts, strongest first. A layer's mask is (factors, contexts)."""
     lists = [reader.top_list(layer) for layer in reader.layers]
-    weights = np.stack([(top.activations * np.isin(top.words, numbers)).sum(axis=1) for top in lists], axis=1)
+    weights = np.stack([(top.activations * mask).sum(axis=1) for top, mask in zip(lists, masks, strict=True)], axis=1)
     found = []
     for factor in np.argsort(-weights.max(axis=1), kind="stable")[: np.count_nonzero(weights.any(axis=1))].tolist():
         layer_index = int(weights[factor].argmax())

@@ -6,14 +6,19 @@ from factorize.analysis import distribution, explanation
 from factorize.analysis.atom_map import Point, atom_map
 from factorize.analysis.attribution import DEFAULT_METHOD
 from factorize.analysis.contexts import Context, contexts_at
+from factorize.analysis.factors import WordFactor
+from factorize.analysis.inspection import InspectedToken
 from factorize.analysis.links import Links, links_of
+from factorize.analysis.phrases import phrase_factors
+from factorize.analysis.prompts import Prompt
+from factorize.analysis.search import Match, near_code
 from factorize.analysis.writers import Writers, find_writers, stored_writers
-from factorize.api.arguments import check_method, check_texts
+from factorize.api.arguments import check_method, check_prompt, check_texts
 from factorize.api.freshness import answering_from_one_run
 from factorize.api.numbers import check_count
 from factorize.api.run import Run, open_run
 from factorize.config import PathLike
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, warn
 from factorize.predicting.difference import DIFFERENCES, ModelDifference
 from factorize.predicting.results import CIRCUITS, Circuit
 from factorize.progress import silent
@@ -29,6 +34,7 @@ from factorize.views.predictions.attribution import attribution_page
 from factorize.views.study_page import elements
 
 _WARMED_SHARDS = 64
+_NEAREST = 8
 
 
 @answering_from_one_run("is_writable", "has_model")
@@ -137,6 +143,41 @@ class BrowsedRun(Run):
 
     def writers(self, factor: int, layer: int) -> Writers:
         return find_writers(self._reader, lambda: self._coder, *self._at(factor, layer))
+
+    def with_words(self, words: str) -> list[WordFactor]:
+        """Return the factors whose top contexts are on a word, or on a part of a longer expression such as "U.S."."""
+        return phrase_factors(self._reader, words) if self._folder.has("text") else []
+
+    def abilities(self) -> dict[str, bool]:
+        from factorize.model.head import has_head
+
+        return {"steer": has_head(model := self._coder.model), "chat": model.tokenizer.template.exists}
+
+    def as_chat(self, message: str) -> str:
+        return Prompt.of(self._coder.cutter, check_prompt(message, chat=True)).text
+
+    def inspect_with_notes(self, texts: list[str], word: str | None, **options: Any) -> list[InspectedToken]:
+        """Inspect some texts, and warn if one of them is too long for the model to see at once."""
+        found, cutter = self.inspect(texts, word, **options), self._coder.cutter
+        cut = cutter.texts(texts)
+        if later := [window for (row, window), (before, _) in zip(cut[1:], cut, strict=False) if row == before]:
+            starts = ", ".join(f"“{window.text[:20]}…”" for window in later[:3])
+            warn(
+                f"The text is longer than this run's window of {cutter.window} tokens, so it is cut into parts, and "
+                f"a token sees only its own. There are {len(later)} more, which begin {starts}."
+            )
+        return found
+
+    def nearest(self, text: str, token: int, layer: int) -> list[Match]:
+        """Return the contexts nearest a token of a text. It goes by its number, since tokens may share a character."""
+        self._folder.require("index")
+        layer, rest = self._layer(layer), check_count(token, "token", 0)
+        for _, window in self._coder.cutter.texts(check_texts(text)):
+            if rest < len(window.tokens):
+                code = self._coder.encode([window], [layer])[layer][rest].toarray()[0]
+                return near_code(self._reader, code, layer, _NEAREST)
+            rest -= len(window.tokens)
+        raise FactorizeError(f"The text has no token {token}.")
 
     def attention(self, text: str, layer: int) -> Links:
         """Of all heads of a layer."""

@@ -49,7 +49,7 @@ def generate(
     ids, stops = torch.from_numpy(prompt).long().repeat(len(draws), 1), _stop_ids(model)
     inputs = model.backbone.on_device({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
     options = {"do_sample": False, "num_beams": 1, "use_cache": True, "return_dict_in_generate": False}
-    options |= {"max_new_tokens": sampling.tokens, "pad_token_id": next(iter(stops), 0)}  # type: ignore[dict-item]
+    options |= {"max_new_tokens": sampling.tokens, "pad_token_id": next(iter(stops), 0)}
     with unobtrusive(), model.backbone.hooked(hooks, None, model.whole), watch:
         found = model.whole.generate(**inputs, **options, logits_processor=LogitsProcessorList([with_noise]))
     rows = found[:, len(prompt) :].cpu().numpy()

@@ -100,8 +100,9 @@ def _changed_factors(moments: _Moments, layer: int, is_reliable: bool) -> list[C
         interval = np.clip([change - margins[0], change + margins[0]], -2, 2).tolist()
         around = np.clip([correlation - margins[1], correlation + margins[1]], -1, 1).tolist()
         kind = "moved" if not has_resized[at] else "grew" if change > 0 else "shrank"
-        figures = change, interval, correlation, around, *means[:, factor].tolist()
-        changed.append(ChangedFactor(int(factor), layer, kind, *figures, is_reliable))  # type: ignore[call-arg, arg-type]
+        mean, other_mean = means[:, factor].tolist()
+        figures = change, interval, correlation, around, mean, other_mean
+        changed.append(ChangedFactor(int(factor), layer, kind, *figures, is_reliable))
     return changed
 
 

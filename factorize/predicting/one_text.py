@@ -30,11 +30,13 @@ def _integrate(batch: Batch, path: Path) -> Integral:
 
 def _parts(case: Case, path: Path, gradient: np.ndarray) -> list[Part]:
     found = path.estimates(gradient).tocoo()
-    spans = [trim(case.text, *span) for span in case.window.table[:, [START, END]].tolist()]
+    spans = [trim(case.text, start, end) for start, end in case.window.table[:, [START, END]].tolist()]
     activations = path.codes.toarray()[found.row, found.col]
     entries = zip(found.col.tolist(), found.row.tolist(), activations.tolist(), found.data.tolist(), strict=True)
     return [
-        Part(factor, path.layer, *spans[at], at, own, estimate) for factor, at, own, estimate in entries if estimate
+        Part(factor, path.layer, spans[at][0], spans[at][1], at, own, estimate)
+        for factor, at, own, estimate in entries
+        if estimate
     ]
 
 

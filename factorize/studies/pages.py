@@ -24,6 +24,7 @@ class Section:
     figure: str = ""  # the name of one of the page's figures
     scatters: list[Scatter] = field(default_factory=list)
     hovers: list[str] = field(default_factory=list)  # one for each point of every scatter
+    layers: list[int] = field(default_factory=list)  # that of each row's factor, if no column is headed "layer"
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,12 @@ from factorize.analysis.evaluation.advice import advise
 from factorize.analysis.evaluation.result import fullest_evaluation
 from factorize.analysis.factors import highlights
 from factorize.analysis.info import describe_run
+from factorize.store.dictionary import DICTIONARY
 from factorize.store.reader import Reader
 from factorize.studies.pages import stored_studies
 from factorize.version import __version__
+
+SIGN_IN = "sign_in.js"  # the one script that is not a part of the explorer's
 
 _SETTINGS_SHOWN = ("normalize", "encoder", "tiers", "steps", "contexts", "importance_k")
 _FILES_NAMED = 5
@@ -31,7 +34,7 @@ def assets() -> dict[str, str]:
 @cache
 def script() -> str:
     """The modules as one, each in a scope of its own: a report is one file, and a page opens sooner by one request."""
-    modules = {name: code for name, code in assets().items() if name.endswith(".js")}
+    modules = {name: code for name, code in assets().items() if name.endswith(".js") and name != SIGN_IN}
     needs = {name: [source for _, source in _IMPORT.findall(code)] for name, code in modules.items()}
     parts = ["const modules = {};"]
     for name in TopologicalSorter(needs).static_order():
@@ -61,6 +64,8 @@ def about(reader: Reader) -> dict[str, Any]:
         "name": reader.folder.path.name,
         "model": info.model if info.commit else PurePath(info.model).name,
         "imported": info.imported and PurePath(info.imported).name,
+        "key": reader.folder.checksum_of("train", DICTIONARY)[:12],  # what a browser keeps is for this dictionary alone
+        "chats": reader.has_roles,
         "depth": manifest.model.depth,
         "causal": manifest.model.causal,
         "files": [PurePath(file).name for file in corpus[:_FILES_NAMED]],

@@ -1,6 +1,7 @@
 """A study's page, as a tree of elements."""
 
 import re
+from collections.abc import Iterator
 
 from factorize.studies.pages import Page, Scatter, Section
 from factorize.views.colours import COLOURS
@@ -16,13 +17,17 @@ def numeric_columns(section: Section) -> list[bool]:
 def _table(section: Section, links: bool) -> Element:
     kinds = [{"class": "number"} if is_numeric else {} for is_numeric in numeric_columns(section)]
 
-    def content(header: str, text: str) -> Element:
-        is_link = links and header == "factor" and text.isdecimal()
-        return ["a", {"class": "factor", "href": f"#/factors/{text}"}, text] if is_link else ["bdi", {}, text]
+    def cells(number: int, row: list[str]) -> Iterator[Element]:
+        layer = (
+            section.layers[number] if section.layers else dict(zip(section.headers, row, strict=False)).get("layer", "")
+        )
+        for kind, header, text in zip(kinds, section.headers, row, strict=False):
+            is_link = links and header == "factor" and text.isdecimal()
+            address = f"#/factors/{text}" + f"?layers={layer}" * str(layer).isdecimal()
+            yield ["td", kind, ["a", {"class": "factor", "href": address}, text] if is_link else ["bdi", {}, text]]
 
     head = ["tr", {}, *(["th", kind, header] for kind, header in zip(kinds, section.headers, strict=False))]
-    rows = (zip(kinds, section.headers, row, strict=False) for row in section.rows)
-    body = (["tr", {}, *(["td", kind, content(header, text)] for kind, header, text in row)] for row in rows)
+    body = (["tr", {}, *cells(number, row)] for number, row in enumerate(section.rows))
     return ["div", {"class": "scrolls"}, ["table", {}, ["thead", {}, head], ["tbody", {}, *body]]]
 
 

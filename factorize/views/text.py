@@ -38,7 +38,7 @@ def sparkline(values: Sequence[float]) -> Text:
     return line
 
 
-def _clip(text: str, cells: int) -> str:
+def shortened(text: str, cells: int) -> str:
     """The start of `text`, ending in an ellipsis if it does not fit."""
     if cell_len(text) <= cells:
         return text
@@ -52,11 +52,11 @@ def in_context(text: str, start: int, end: int, cells: int, coloured: bool) -> T
     """One line with the token at a fixed column, so that a list reads as a concordance."""
     text = printable(text)
     start, end = trim(text, start, end)
-    token = _clip(text[start:end] or " ", max(cells // 2, 1))
+    token = shortened(text[start:end] or " ", max(cells // 2, 1))
     token = token if coloured else f"[{token}]"
     column = max(0, (cells - 6) * 11 // 20)
-    before = _clip(text[:start][::-1], column)[::-1]
-    after = _clip(text[end:], cells - column - cell_len(token))
+    before = shortened(text[:start][::-1], column)[::-1]
+    after = shortened(text[end:], cells - column - cell_len(token))
     return Text.assemble(
         " " * (column - cell_len(before)), before, (token, TOKEN_STYLE), after, no_wrap=True, overflow="crop"
     )

@@ -1,16 +1,26 @@
 """The explorer's files, and the routes that only its pages use. These may change between releases."""
 
+from base64 import b64decode
 from functools import partial
+from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Request, Response
+import numpy as np
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
-from factorize.views.pages import assets, page, script
+from factorize.errors import FactorizeError
+from factorize.views.pages import SIGN_IN, assets, page, script
+from factorize.web.downloads import Download
 from factorize.web.queues import answer
 from factorize.web.service import Served
-from factorize.web.shapes import Attribute, Body, Text
+from factorize.web.shapes import Attribute, Body, ExportFormat, Text
 
-_TYPES = {"explorer.js": "text/javascript", "style.css": "text/css", "icon.svg": "image/svg+xml"}
+_TYPES = {
+    "explorer.js": "text/javascript",
+    SIGN_IN: "text/javascript",
+    "style.css": "text/css",
+    "icon.svg": "image/svg+xml",
+}
 # Every address is relative, so the page works under any prefix.
 _HEAD = """<link rel="icon" href="explorer/icon.svg">
 <link rel="stylesheet" href="explorer/style.css">
@@ -32,6 +42,21 @@ class Attend(Body):
     layer: int
 
 
+class Near(Attend):
+    token: int
+
+
+class Message(Body):
+    text: Text
+
+
+def _numbers_in(bits: str) -> list[int]:
+    try:
+        return np.flatnonzero(np.unpackbits(np.frombuffer(b64decode(bits, validate=True), np.uint8))).tolist()
+    except ValueError:
+        raise FactorizeError("This link to an export is damaged. Take it from the table of factors again.") from None
+
+
 def explorer_routes(served: Served) -> APIRouter:
     router, run = APIRouter(include_in_schema=False), served.run
 
@@ -50,6 +75,27 @@ def explorer_routes(served: Served) -> APIRouter:
     @router.get("/explorer/distribution")
     def distribution(factor: int, layer: int) -> Response:
         return answer(partial(run.distribution, factor, layer, _SAMPLES))
+
+    @router.get("/explorer/words")
+    def with_words(words: Annotated[str, Query(max_length=1000)]) -> Response:
+        return answer(partial(run.with_words, words))
+
+    @router.get("/explorer/export")
+    async def export(request: Request, format: ExportFormat, bits: str, n: int | None = None) -> Response:
+        write = partial(run.export, format, factors=_numbers_in(bits), n=n)
+        return await served.slow.answer(request, partial(Download, f"factors.{format}", write))
+
+    @router.get("/explorer/abilities")
+    async def abilities(request: Request) -> Response:
+        return await served.model.answer(request, run.abilities)
+
+    @router.post("/explorer/chat")
+    async def chat(request: Request, body: Message) -> Response:
+        return await served.model.answer(request, lambda: {"text": run.as_chat(body.text)})
+
+    @router.post("/explorer/nearest")
+    async def nearest(request: Request, body: Near) -> Response:
+        return await served.model.answer(request, partial(run.nearest, **vars(body)))
 
     @router.get("/explorer/studies")
     def studies() -> Response:

@@ -18,7 +18,7 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-cache",
 }
-_FOR_THE_TOKEN_FORM = ("/explorer/style.css", "/explorer/icon.svg")
+_FOR_THE_TOKEN_FORM = ("/explorer/style.css", "/explorer/icon.svg", "/explorer/sign_in.js")
 
 
 def _refusal(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:

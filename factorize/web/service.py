@@ -130,7 +130,7 @@ def reading_routes(served: Served) -> APIRouter:
     @router.get("/export", response_class=Response, responses=_BUSY | _FILE)
     async def export(
         request: Request,
-        format: Literal["npz", "safetensors", "hdf5", "jsonl", "csv", "parquet", "projector"],
+        format: shapes.ExportFormat,
         factor: Annotated[list[int] | None, Query()] = None,
         layer: Annotated[list[int] | None, Query()] = None,
         n: Annotated[int | None, Query(ge=1, le=10**6, description="Contexts for each factor and layer.")] = None,
@@ -181,7 +181,7 @@ def model_routes(served: Served) -> APIRouter:
     async def inspect(request: Request, body: shapes.Inspect, offset: Offset = 0, limit: Limit = 2000) -> Response:
         """Each token at each layer, with all the factors that fire on it."""
         texts = [body.text or ""] if body.texts is None else body.texts
-        work = partial(run.inspect, texts, body.word, occurrence=body.occurrence, layer=body.layer)
+        work = partial(run.inspect_with_notes, texts, body.word, occurrence=body.occurrence, layer=body.layer)
         return await model.answer(request, lambda: page_of(work(), offset, limit))
 
     @router.post("/explain", response_model=Explanation)

@@ -18,6 +18,7 @@ Offset = Annotated[int, Query(ge=0, le=10**9)]
 Limit = Annotated[int, Query(ge=1, le=MOST_ITEMS)]
 Layer = Annotated[int | None, Query(description="By default the factor's peak.")]
 Text = Annotated[str, Field(max_length=MOST_CHARACTERS)]
+ExportFormat = Literal["npz", "safetensors", "hdf5", "jsonl", "csv", "parquet", "projector"]
 _Word = Annotated[str, Field(max_length=1000)]
 
 

@@ -16,7 +16,7 @@ export function current() {
 /** Notes a change within a page, without drawing it again or adding a step to the history. */
 export function remember(changes) {
   const { path, params } = current();
-  history.replaceState(null, "", href(path, { ...params, ...changes }));
+  history.replaceState(history.state, "", href(path, { ...params, ...changes }));
 }
 
 /** A number from the address, which may hold anything. */

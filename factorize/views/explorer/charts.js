@@ -113,17 +113,3 @@ export function legend(series) {
     series.map(([kind, name]) => h("span", sample(kind), name)),
   );
 }
-
-/** A note that follows the pointer over `holder`, which is positioned. */
-export function tooltip(holder) {
-  const tip = h(".tooltip", { hidden: true });
-  holder.addEventListener("pointerleave", () => (tip.hidden = true));
-  holder.append(tip);
-  return (content, x, y) => {
-    tip.hidden = !content;
-    if (!content) return;
-    fill(tip, content);
-    tip.style.left = `${Math.max(0, x + 14 + tip.offsetWidth > holder.clientWidth ? x - 14 - tip.offsetWidth : x + 14)}px`;
-    tip.style.top = `${y + 14}px`;
-  };
-}

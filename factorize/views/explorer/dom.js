@@ -1,5 +1,7 @@
 // Building elements. Strings only ever become text nodes, so users' text is never markup.
 
+import { forPage } from "./messages.js";
+
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
@@ -36,7 +38,7 @@ export const facts = (rows) =>
     "dl.facts",
     rows.filter(Boolean).map(([name, ...value]) => [h("dt", name), h("dd", value)]),
   );
-export const warnings = (found) => (found ?? []).map((warning) => h("p.warning", warning));
+export const warnings = (found) => (found ?? []).map((warning) => h("p.warning", forPage(warning)));
 
 /** A heading that starts with "#" is that of a column of numbers. */
 export function table(headings, rows) {
@@ -58,7 +60,20 @@ export function select(label, options, value, onchange) {
 
 export const isSubmit = ({ key, shiftKey, isComposing }) => key === "Enter" && !shiftKey && !isComposing;
 
-const turns = new WeakMap();
+const [turns, retries] = [new WeakMap(), new WeakMap()];
+
+/** Parts that have failed together, as when the service was down, are tried again together. */
+const retryAll = () => document.querySelectorAll("button.retry").forEach((button) => retries.get(button)());
+
+/** Gives a function that makes its promise once. A failure is not kept, so the next call tries again. */
+export function once(make) {
+  let promise;
+  const forget = (error) => {
+    promise = null;
+    throw error;
+  };
+  return () => (promise ??= make().catch(forget));
+}
 
 /** Fills `element` with what `make` resolves to, or with why it failed. Of several calls, the last one wins. */
 export function load(element, make, waiting = "Loading…") {
@@ -68,8 +83,9 @@ export function load(element, make, waiting = "Loading…") {
   if (waiting) fill(element, h("p.state.loading", waiting));
   const failure = (error) => {
     if (!(error instanceof Problem)) console.error(error);
-    const retry = error.passing && h("button", { onclick: () => load(element, make, waiting) }, "Try again");
-    return h("p.state.problem", { role: "alert" }, error.message, " ", retry);
+    const retry = error.passing && h("button.retry", { onclick: retryAll }, "Try again");
+    if (retry) retries.set(retry, () => load(element, make, waiting));
+    return h("p.state.problem", { role: "alert" }, forPage(error.message), " ", retry);
   };
   (async () => make())()
     .catch(failure)
@@ -89,6 +105,11 @@ export class Problem extends Error {
     this.passing = passing;
   }
 }
+
+/** For `catch`: says first what has failed, so that the cause is not read as the answer. */
+export const failing = (what) => (error) => {
+  throw Object.assign(error, { message: `${what} ${error.message}` });
+};
 
 export const whole = (number) => number.toLocaleString("en");
 export const fixed = (number, digits = 2) => (number == null ? "–" : number.toFixed(digits).replace("-", "−"));

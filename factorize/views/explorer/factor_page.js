@@ -4,10 +4,10 @@ import { factorHref, numberIn, remember } from "./address.js";
 import { bandSampler } from "./band.js";
 import { chart, curve, layerAxis } from "./charts.js";
 import { contextList } from "./contexts.js";
-import { Problem, card, empty, facts, fill, fixed, h, load, percent, reload, svg, whole } from "./dom.js";
+import { Problem, card, empty, facts, fill, fixed, h, load, once, percent, reload, svg, whole } from "./dom.js";
 import { family } from "./family.js";
 import { labelEditor } from "./label.js";
-import { description, levelTag, words } from "./names.js";
+import { description, levelTag, shortName, words } from "./names.js";
 import { neighbors, promoted } from "./neighbors.js";
 import { writers } from "./writers.js";
 
@@ -169,27 +169,24 @@ export async function factorPage(run, params, number) {
     fill(curveBox, importanceChart(factor, layers, chosen, pick));
     for (const button of picker.querySelectorAll("[value]")) button.ariaPressed = chosen.includes(Number(button.value));
     showTop();
-    const spread = run.distribution(number, layer);
+    const shown = chosen;
+    const spread = once(() => run.distribution(number, layer));
     const ifAny = (draw) => async () => {
-      const found = await spread;
+      const found = await spread();
       if (run.about.omitted.includes("codes")) return empty("This run was exported without its codes.");
       return found.largest ? draw(found) : empty(`It does not fire at layer ${found.layer}.`);
     };
     reload(bins, ifAny(histogram));
     reload(
       lower,
-      ifAny((found) => weaker(run, found)),
+      ifAny((found) => {
+        if (sampler && shown === chosen) sampler.show(layer, found.largest);
+        return weaker(run, found);
+      }),
     );
-    // A failure shows in the two parts above.
-    const shown = chosen;
-    if (sampler) spread.then(({ largest }) => shown === chosen && sampler.show(layer, largest)).catch(() => {});
     // The slowest part goes last, and not at all for a layer that the reader only steps through.
-    const isStill = () =>
-      spread.then(
-        () => shown === chosen && near.isConnected,
-        () => false,
-      );
-    const isTraceable = async () => !run.live || ((await isStill()) && (await spread).largest > 0);
+    const isStill = async () => (await spread()) && shown === chosen && near.isConnected;
+    const isTraceable = async () => !run.live || ((await isStill()) && (await spread()).largest > 0);
     load(written, async () => (await isTraceable()) && writers(run, number, layer), null);
     if (run.live) load(near, async () => (await isStill()) && neighbors(run, number, layer));
   }
@@ -268,5 +265,5 @@ export async function factorPage(run, params, number) {
     n: () => next.click(),
     e: () => document.querySelector("input.label")?.select(),
   };
-  return { title: `Factor ${number}`, content, keys };
+  return { title: `Factor ${number} ${shortName(factor)}`, content, keys };
 }

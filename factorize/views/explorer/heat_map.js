@@ -1,9 +1,8 @@
 // Every live factor's importance curve as one column of a heat map, sorted by peak.
 
-import { factorHref } from "./address.js";
-import { colourKey, tooltip, viridis } from "./charts.js";
+import { colourKey, viridis } from "./charts.js";
 import { empty, h, whole } from "./dom.js";
-import { summary } from "./names.js";
+import { pointing } from "./pointing.js";
 
 const MOST_COLUMNS = 16384; // of a canvas, in every browser
 
@@ -32,15 +31,26 @@ export function heatMap(factors, layers) {
   const canvas = h("canvas", { width, height, role: "img", "aria-label": "Importance of every factor by layer" });
   canvas.getContext("2d").putImageData(image, 0, 0);
   const holder = h(".picture", canvas);
-  const tip = tooltip(holder);
-  const under = (event) => entryAt(event.offsetX / canvas.clientWidth).factor;
-  canvas.onpointermove = (event) => tip(summary(under(event)), event.offsetX, event.offsetY);
-  canvas.onclick = (event) => (location.hash = factorHref(under(event).factor));
+  const spot = (index, top) => {
+    const left = ((index + 0.5) / entries.length) * canvas.getBoundingClientRect().width;
+    return entries[index] && { factor: entries[index].factor, index, left, top };
+  };
+  pointing(holder, canvas, {
+    at(left, top) {
+      const index = Math.floor((left / canvas.getBoundingClientRect().width) * entries.length);
+      return spot(Math.max(0, Math.min(entries.length - 1, index)), top);
+    },
+    step({ key, shiftKey }, from) {
+      const by = { ArrowLeft: -1, ArrowRight: 1 }[key] * (shiftKey ? Math.ceil(entries.length / 20) : 1);
+      return by && spot(from ? Math.max(0, Math.min(entries.length - 1, from.index + by)) : 0, 20);
+    },
+    hint: "The arrow keys go from factor to factor, with Shift in long steps. Enter opens one.",
+  });
   const every = Math.ceil(height / 17);
   const ticks = layers.map((layer, at) => h("span", at % every ? "" : layer)).reverse();
   const below = h(
     ".below.row",
-    h("span.grow", `${whole(entries.length)} factors, sorted by peak layer`),
+    h("span.grow", `${whole(entries.length)} factors, sorted by peak layer; point at one, or tap it`),
     colourKey("share of its peak", "0", "1"),
   );
   return h(".heat", h(".upright", "layer"), h(".ticks", ticks), holder, below);

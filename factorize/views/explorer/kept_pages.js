@@ -1,18 +1,19 @@
 // Pages that Python has laid out as trees of elements: a run's studies, and the answers that it keeps.
 
 import { href } from "./address.js";
-import { Problem, card, empty, h, svg } from "./dom.js";
+import { Problem, card, empty, h, svg, warnings } from "./dom.js";
 
 /** Makes the elements of a tree that `elements.py` has made. */
 export function fromTree(node, make = h) {
   if (typeof node === "string") return node;
   const [tag, attributes, ...children] = node;
   const maker = tag === "svg" ? svg : make;
-  return maker(
+  const element = maker(
     tag,
     attributes,
     children.map((child) => fromTree(child, maker)),
   );
+  return element.matches(".warning") ? warnings([element.textContent]) : element;
 }
 
 /** Shows the page of the entry that is `named`, or else a card for each of the `entries`. */
@@ -44,7 +45,11 @@ export async function findingsPage(run, { name }) {
   const none = empty(
     "This run has no findings yet. To see which factors go with a column of your table, run ",
     h("code", "factorize relate RUN TABLE.csv --target COLUMN"),
-    " in a terminal, and reload this page.",
+    " in a terminal, and reload this page. The answers of ",
+    h("code", "factorize diff"),
+    ", and of ",
+    h("code", "factorize attribute"),
+    " for a file of examples, come here too.",
   );
   const entries = await run.answers();
   return listOrPage({ path: "findings", title: "Findings", entries, named: name, open: run.answer, none });

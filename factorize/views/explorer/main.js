@@ -7,6 +7,7 @@ import { findingsPage, studiesPage } from "./kept_pages.js";
 import { mapPage } from "./map_page.js";
 import { overviewPage } from "./overview_page.js";
 import { predictionPage } from "./prediction_page.js";
+import { changePage, restoreScrolling } from "./scrolling.js";
 import { openService } from "./service.js";
 import { openSnapshot } from "./snapshot.js";
 import { tablePage } from "./table_page.js";
@@ -25,7 +26,7 @@ const keyList = (run, pages) =>
   [
     [pages.map(({ key }) => key).join(" "), pages.map(({ name }) => name.toLowerCase()).join(", ")],
     ["/", "search the factors"],
-    ["j k", "next or previous row; Enter opens it"],
+    ["j k", "next or previous row, or dot of the map; Enter opens it"],
     ["← →", "a factor's layer (with Shift, add one); the table's page"],
     ["← → ↑ ↓", run.live ? "move in a text's grid, or on the map" : "move on the map"],
     ["+ -", "zoom the map"],
@@ -57,13 +58,19 @@ function switchTheme() {
   document.documentElement.dataset.theme = storedTheme(isDark ? "light" : "dark");
 }
 
+/** The link to a page with the reader's own text leads back to that text. */
+function leadBackTo(address) {
+  const page = PAGES.find(({ path, needsModel }) => needsModel && `${address}?`.startsWith(`${href(path)}?`));
+  if (page) bar.querySelector(`[data-path="${page.path}"]`)?.setAttribute("href", address);
+}
+
 function show(run) {
   const [{ path, params }, address] = [current(), location.hash];
   const [, number] = path.match(/^factors\/(\d+)$/) ?? [];
   for (const link of bar.querySelectorAll("nav a"))
-    link.ariaCurrent = link.hash === href(path.split("/")[0]) ? "page" : null;
+    link.ariaCurrent = link.dataset.path === path.split("/")[0] ? "page" : null;
   pageKeys = {};
-  scrollTo(0, 0);
+  changePage();
   load(main, async () => {
     const make = number ? factorPage : PAGES.find((page) => page.path === path)?.make;
     if (!make) throw new Problem("There is no such page.");
@@ -77,7 +84,7 @@ function show(run) {
 /** Coming back to a list, the row that was opened has the focus again. */
 function arrive() {
   const opened = [...main.querySelectorAll("a.stop")].find(({ hash }) => hash === history.state?.opened);
-  opened?.focus();
+  opened?.focus({ preventScroll: true });
   const input = main.querySelector("[type=search]");
   if (input && typedAhead !== null) {
     input.value = typedAhead;
@@ -107,15 +114,16 @@ function listen(pages) {
     d: switchTheme,
     "?": () => help.showModal(),
   };
-  for (const { key, path } of pages) everywhere[key] = () => (location.hash = href(path));
+  for (const { key, path } of pages) everywhere[key] = () => bar.querySelector(`[data-path="${path}"]`).click();
   main.addEventListener("click", ({ target }) => {
-    if (target.matches("a.stop")) history.replaceState({ opened: target.hash }, "");
+    if (target.matches("a.stop")) history.replaceState({ ...history.state, opened: target.hash }, "");
   });
   addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || help.open) return;
     if (event.target.closest("input, textarea, select")) {
-      if (event.key === "Escape") event.target.blur();
-      return;
+      if (event.key !== "Escape") return;
+      event.preventDefault(); // a search box would empty itself, and leave its rows filtered
+      return event.target.blur();
     }
     const isTyping = typedAhead !== null && [...event.key].length === 1;
     if (event.key === "Escape") typedAhead = null;
@@ -134,7 +142,7 @@ async function start() {
     h("a.brand", { href: href("") }, "factorize"),
     h(
       "nav",
-      pages.map(({ path, name }) => h("a", { href: href(path) }, name)),
+      pages.map(({ path, name }) => h("a", { href: href(path), "data-path": path }, name)),
     ),
     h("span.note.grow.run", h("bdi", run.about.name), run.live ? !run.about.writable && " · read-only" : " · report"),
     h("button.plain", { onclick: switchTheme, "aria-label": "Dark or light", title: "Dark or light" }, "◐"),
@@ -143,9 +151,15 @@ async function start() {
   const keys = keyList(run, pages).map(([keys, what]) => [keys.split(" ").map((key) => h("kbd", key)), what]);
   document.body.append(fill(help, h("h2", "Keys"), facts(keys), h("form", { method: "dialog" }, h("button", "Close"))));
   listen(pages);
-  addEventListener("hashchange", () => show(run));
+  restoreScrolling(main);
+  addEventListener("hashchange", ({ oldURL }) => {
+    leadBackTo(new URL(oldURL).hash);
+    show(run);
+  });
   show(run);
 }
 
+if (new URLSearchParams(location.search).has("token"))
+  history.replaceState(null, "", location.pathname + location.hash);
 if (storedTheme()) document.documentElement.dataset.theme = storedTheme();
 load(main, start);

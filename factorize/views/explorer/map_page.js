@@ -1,13 +1,15 @@
 // The atoms in two dimensions, coloured by peak layer.
 
-import { factorHref, numberIn, remember } from "./address.js";
-import { colour, colourKey, sized, tooltip } from "./charts.js";
+import { numberIn, remember } from "./address.js";
+import { colour, colourKey, sized } from "./charts.js";
 import { empty, fill, fixed, h, load, svg, warnings, whole } from "./dom.js";
-import { matches, summary } from "./names.js";
+import { matches } from "./names.js";
+import { MOST_SLIP, pointing } from "./pointing.js";
 
 const LIGHTEST = 0.94; // of the scale: its very end is lost on white
 const MOST_ZOOM = 40;
 const LONGEST = 30; // characters of a name
+const [NAME_SIZE, NAME_RISE] = [12, 8]; // in pixels: the letters' size, and their baseline's height over the dot
 
 /** A description names a dot only if it fits whole, with its score. Pointing at the dot shows any other. */
 function shortDescription({ description: found }) {
@@ -16,18 +18,26 @@ function shortDescription({ description: found }) {
 }
 
 /** Important factors first, each where its name covers no other's. Larger maps and closer views have room for more. */
-function names(visible) {
-  const placed = [];
-  for (const { factor, left, top } of visible) {
-    const text = [...(factor.label ?? shortDescription(factor) ?? factor.top_words[0] ?? "")].slice(0, LONGEST).join("");
-    const half = 3.4 * text.length + 16;
+function placeNames(visible, width) {
+  const [placed, ruler] = [[], document.createElement("canvas").getContext("2d")];
+  ruler.font = `${NAME_SIZE}px ${getComputedStyle(document.body).fontFamily}`;
+  for (const spot of visible) {
+    const { factor, left, top } = spot;
+    const text = [...(factor.label ?? shortDescription(factor) ?? factor.top_words[0] ?? "")]
+      .slice(0, LONGEST)
+      .join("");
+    const near = placed.filter((other) => Math.abs(other.spot.top - top) <= 30);
     if (
-      text.trim() &&
-      placed.every((other) => Math.abs(other.left - left) > other.half + half || Math.abs(other.top - top) > 30)
+      !text.trim() ||
+      top < NAME_RISE + NAME_SIZE ||
+      near.some((other) => Math.abs(other.spot.left - left) < other.half + 32)
     )
-      placed.push({ text, left, top, half });
+      continue;
+    const half = ruler.measureText(text).width / 2 + 2;
+    const isFree = near.every((other) => Math.abs(other.spot.left - left) > other.half + half + 28);
+    if (isFree && left > half && left < width - half) placed.push({ text, half, spot });
   }
-  return placed.map(({ text, left, top }) => svg("text.name", { x: left, y: top - 8 }, text));
+  return placed;
 }
 
 function atomMap(found, factors, layers, params) {
@@ -46,7 +56,7 @@ function atomMap(found, factors, layers, params) {
   const height = Math.max(420, innerHeight - 210);
   const picture = svg("svg", { height, role: "img", "aria-label": "Map of the atoms" });
   const [holder, count] = [h(".picture.map"), h("span.note.grow", { role: "status" })];
-  let [query, width, visible, drag, saving] = [params.q ?? "", 0, [], null, null];
+  let [query, width, visible, names, drag, saving] = [params.q ?? "", 0, [], [], null, null];
   const unit = () => [view.zoom * (Math.min(width, 1.8 * height) - 60), view.zoom * (height - 50)];
 
   function draw() {
@@ -67,7 +77,11 @@ function atomMap(found, factors, layers, params) {
         fill: colour((LIGHTEST * layers.indexOf(factor.peak_layer)) / (layers.length - 1 || 1)),
       });
     const others = inside.filter(({ factor }) => !matches(factor, query));
-    fill(picture, svg("g.faded", others.map(dot)), svg("g", visible.map(dot).reverse()), names(visible));
+    names = placeNames(visible, width);
+    const name = ({ text, spot }) =>
+      svg("text.name", { x: spot.left, y: spot.top - NAME_RISE, "data-factor": spot.factor.factor }, text);
+    fill(picture, svg("g.faded", others.map(dot)), svg("g", visible.map(dot).reverse()), names.map(name));
+    point(null);
     fill(count, `${whole(visible.length)} of ${whole(points.length)} factors in view`);
   }
 
@@ -98,10 +112,22 @@ function atomMap(found, factors, layers, params) {
   }
 
   const pan = (right, down) => change({ x: view.x + right / unit()[0], y: view.y + down / unit()[1] });
-  const under = ({ offsetX, offsetY }) => {
-    const distance = ({ left, top }) => Math.hypot(left - offsetX, top - offsetY);
-    return visible.filter((point) => distance(point) < 12).sort((a, b) => distance(a) - distance(b))[0]?.factor;
-  };
+  /** A name is drawn over other factors' dots, so it comes first. */
+  function at(left, top) {
+    const isOnName = ({ spot, half }) =>
+      Math.abs(spot.left - left) <= half && Math.abs(spot.top - NAME_RISE - NAME_SIZE / 3 - top) <= 0.7 * NAME_SIZE;
+    const distance = (spot) => Math.hypot(spot.left - left, spot.top - top);
+    return (
+      names.find(isOnName)?.spot ??
+      visible.filter((spot) => distance(spot) < 12).sort((a, b) => distance(a) - distance(b))[0]
+    );
+  }
+
+  function step({ key }, from) {
+    const by = { j: 1, k: -1 }[key];
+    return by && visible.at(from ? (visible.indexOf(from) + by) % visible.length : 0);
+  }
+
   const resized = (room) => {
     width = room;
     picture.setAttribute("width", width);
@@ -109,7 +135,7 @@ function atomMap(found, factors, layers, params) {
     return picture;
   };
   holder.append(sized(height, resized));
-  const tip = tooltip(holder);
+  const point = pointing(holder, picture, { at, step, hint: "j and k go from factor to factor. Enter opens one." });
   picture.onwheel = (event) => {
     event.preventDefault();
     zoom(Math.exp(-event.deltaY / 400), event.offsetX, event.offsetY);
@@ -117,18 +143,15 @@ function atomMap(found, factors, layers, params) {
   picture.onpointerdown = (event) => {
     if (event.button) return;
     picture.setPointerCapture(event.pointerId);
-    drag = { x: event.clientX, y: event.clientY, moved: 0 };
+    drag = { x: event.clientX, y: event.clientY, isMoving: false };
   };
   picture.onpointermove = (event) => {
-    if (!drag) return tip(under(event) && summary(under(event)), event.offsetX, event.offsetY);
-    const [right, down] = [drag.x - event.clientX, drag.y - event.clientY];
-    drag = { x: event.clientX, y: event.clientY, moved: drag.moved + Math.hypot(right, down) };
+    const [right, down] = drag ? [drag.x - event.clientX, drag.y - event.clientY] : [0, 0];
+    if (!drag?.isMoving && Math.hypot(right, down) <= MOST_SLIP) return;
+    drag = { x: event.clientX, y: event.clientY, isMoving: true };
     pan(right, down);
   };
-  picture.onpointerup = (event) => {
-    if (drag?.moved < 4 && under(event)) location.hash = factorHref(under(event).factor);
-    drag = null;
-  };
+  picture.onpointerup = picture.onpointercancel = () => (drag = null);
 
   const oninput = ({ target }) => {
     query = target.value;
@@ -152,7 +175,13 @@ function atomMap(found, factors, layers, params) {
     count,
     colourKey("peak layer", layers[0], layers.at(-1), LIGHTEST),
   );
+  const enter = (event) => {
+    picture.focus();
+    point(step(event, null), true);
+  };
   const keys = {
+    j: enter,
+    k: enter,
     "+": () => zoom(1.6),
     "-": () => zoom(1 / 1.6),
     ArrowLeft: () => pan(-80, 0),
@@ -167,7 +196,7 @@ function atomMap(found, factors, layers, params) {
       holder,
       h(
         "p.note",
-        "t-SNE of the atoms. Neighbours are alike; larger distances mean little. Scroll to zoom, and drag to move.",
+        "t-SNE of the atoms. Neighbours are alike; larger distances mean little. Scroll to zoom, and drag to move. Point at a dot, tap it, or press j.",
       ),
     ],
   };

@@ -56,6 +56,9 @@ export const name = (factor) =>
 export const plainName = ({ label, description: found, top_words }) =>
   label ?? (found?.text ? `${found.text} (${found.by}, ${measure(found)} ${fixed(found.score)})` : top_words.join(" "));
 
+/** For a narrow place: a person's label, or else the first top word. */
+export const shortName = ({ label, top_words }) => label ?? top_words.find((word) => word.trim()) ?? "";
+
 export const numberLink = (factor, layer) => h("a.factor", { href: factorHref(factor.factor, layer) }, factor.factor);
 
 export const summary = (factor) => [
@@ -70,13 +73,14 @@ export const summary = (factor) => [
   h("div", words(factor)),
 ];
 
-/** By number, label, description or top word. */
+/** By number, label, description or top word. Top words are single, so "U.S." also finds those with "U". */
 export function matches(factor, query) {
   const wanted = query.trim().toLowerCase();
+  const [firstPart] = wanted.match(/^[\p{L}\p{N}]+(?=[^\p{L}\p{M}\p{N}\s]\S*$)/u) ?? [];
   const isNamed =
     (factor.positional && wanted === "position") ||
     factor.label?.toLowerCase().includes(wanted) ||
     factor.description?.text?.toLowerCase().includes(wanted) ||
-    factor.top_words.some((word) => word.toLowerCase().startsWith(wanted));
+    factor.top_words.some((word) => word.toLowerCase().startsWith(wanted) || word.toLowerCase() === firstPart);
   return !wanted || `${factor.factor}` === wanted || isNamed;
 }

@@ -2,10 +2,11 @@
 
 import { href } from "./address.js";
 import { chart, curve, sparkline } from "./charts.js";
-import { card, empty, fixed, h, load, table, whole } from "./dom.js";
+import { card, empty, fixed, h, load, once, table, whole } from "./dom.js";
 import { heatMap } from "./heat_map.js";
 import { LEVELS, levelOf, levelTag, name, numberLink } from "./names.js";
 import { quality } from "./quality.js";
+import { start } from "./start.js";
 
 function tiles(about) {
   const { model, layers, width, tokens, files, file_count, factors, penalty, held_out, settings, imported } = about;
@@ -74,28 +75,29 @@ function levelCounts(factors) {
 }
 
 export function overviewPage(run) {
-  const [factors, overview] = [run.factors(), run.overview()];
+  const [factors, overview] = [once(run.factors), once(run.overview)];
   const later = (make) => load(h("div"), make);
   const examples = async () => {
-    const [all, { highlights }] = await Promise.all([factors, overview]);
+    const [all, { highlights }] = await Promise.all([factors(), overview()]);
     const rows = highlights
       .map((number) => all[number])
       .map((factor) => [numberLink(factor), sparkline(factor.importance), levelTag(factor), name(factor)]);
     return rows.length
-      ? table(["#factor", "by layer", "level", "top words"], rows)
+      ? table(["#factor", "by layer", "level", "name"], rows)
       : empty("No factor fires on this corpus.");
   };
   const content = [
+    start(run),
     tiles(run.about),
     card(
       "Where each factor matters",
-      load(h("div"), async () => levelCounts(await factors), null),
-      later(async () => heatMap(await factors, run.about.layers)),
+      load(h("div"), async () => levelCounts(await factors()), null),
+      later(async () => heatMap(await factors(), run.about.layers)),
     ),
     card(
       "Quality, beside controls",
       "at the same number of non-zeros; in the charts, lower is better",
-      later(async () => quality(run, (await overview).evaluation)),
+      later(async () => quality(run, (await overview()).evaluation)),
     ),
     h(
       ".columns",

@@ -1,7 +1,8 @@
 // The factors behind one prediction. `attribution.py` lays the answer out.
 
 import { href } from "./address.js";
-import { Problem, empty, h, load, warnings } from "./dom.js";
+import { Problem, empty, h, isSubmit, load, warnings } from "./dom.js";
+import { kept, withDraft } from "./drafts.js";
 import { fromTree } from "./kept_pages.js";
 
 const FIELDS = [
@@ -16,29 +17,44 @@ function examples(causal) {
   return [{ text, instead, target: "are", against: "is" }, { text: `The capital of France is${end}` }];
 }
 
-function form(params) {
-  const text = h("textarea", { name: "text", rows: 2, dir: "auto", required: true }, params.text ?? "");
-  const fields = FIELDS.map(([name, label, placeholder]) =>
-    h(`label.field.${name}`, label, h("input", { name, placeholder, dir: "auto", value: params[name] ?? "" })),
+function form(run, params) {
+  const draft = (name) => `predict ${name} ${JSON.stringify(params)}`;
+  const area = h(
+    "textarea",
+    { name: "text", rows: 2, dir: "auto", required: true, "aria-label": "Text" },
+    params.text ?? "",
   );
+  const fields = FIELDS.map(([name, label, placeholder]) => {
+    const input = h("input", { name, placeholder, dir: "auto", value: params[name] ?? "" });
+    return h(`label.field.${name}`, label, withDraft(input, draft(name)));
+  });
+  const box = h("input", { type: "checkbox", name: "chat", checked: Boolean(params.chat) });
   const onsubmit = (event) => {
     event.preventDefault();
-    location.hash = href("predict", Object.fromEntries(new FormData(event.target)));
+    const typed = Object.fromEntries(new FormData(event.target));
+    for (const name in typed) kept(draft(name), null);
+    location.hash = href("predict", typed);
+  };
+  area.onkeydown = (event) => {
+    if (!isSubmit(event)) return;
+    event.preventDefault();
+    area.form.requestSubmit();
   };
   return h(
     "form.card.fields",
     { onsubmit },
-    h("label.field.whole", "Text", text),
+    h("label.field.whole", h("span", "Text"), withDraft(area, draft("text"))),
     fields,
+    run.about.causal && h("label.note", box, " as a chat message"),
     h("button.primary", "Explain"),
   );
 }
 
 export function predictionPage(run, params) {
   if (!run.live) throw new Problem("A report has no model, so it cannot explain a prediction.");
-  const { text, instead, target, against } = params;
+  const { text, instead, target, against, chat } = params;
   const explain = async () => {
-    const found = await run.attribution({ text, instead, target, against });
+    const found = await run.attribution({ text, instead, target, against, chat: Boolean(chat) });
     return [warnings(found.notes), fromTree(found)];
   };
   const offered = examples(run.about.causal).map((example) => [
@@ -48,5 +64,5 @@ export function predictionPage(run, params) {
   const below = text
     ? load(h("div"), explain, run.working())
     : empty("See which factors a prediction rests on. For example:", offered);
-  return { title: "Explain a prediction", content: [form(params), below] };
+  return { title: "Explain a prediction", content: [form(run, params), below] };
 }

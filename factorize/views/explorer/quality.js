@@ -20,7 +20,10 @@ function byLayer(found, figure, title, yFormat) {
   );
 }
 
-function figures(found) {
+function figures(run, found) {
+  const layers = found.layers.map(({ layer }) => layer);
+  const heading =
+    layers.length === run.about.layers.length ? "all layers" : `layer${layers[1] ? "s" : ""} ${layers.join(", ")}`;
   const hasLoss = found.loss != null;
   const rows = [
     ["atoms", ({ factors }) => whole(factors)],
@@ -40,7 +43,7 @@ function figures(found) {
   return [
     h(
       ".columns",
-      h("div", table(["all layers", "#factors", "#PCA", "#random"], cells), h("p.note", `On ${text}${loss}.`)),
+      h("div", table([heading, "#factors", "#PCA", "#random"], cells), h("p.note", `On ${text}${loss}.`)),
       byLayer(found, "fvu_refit", "Unexplained variance, refitted"),
       hasLoss
         ? byLayer(found, "loss_rise_refit", "Rise in the model's loss, refitted (nats)")
@@ -48,13 +51,14 @@ function figures(found) {
     ),
     legend(RIVALS),
     warnings(found.warnings),
+    found.warnings.length > 0 && h("p.note", h("code", "factorize evaluate RUN"), " says which settings to change."),
   ];
 }
 
 export function quality(run, found) {
-  if (found) return figures(found);
+  if (found) return figures(run, found);
   const measure = () =>
-    load(holder, async () => figures(await run.evaluate()), "Measuring, which may take a minute or two…");
+    load(holder, async () => figures(run, await run.evaluate()), "Measuring, which may take a minute or two…");
   const holder = h(
     "div",
     empty(

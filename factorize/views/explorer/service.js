@@ -1,6 +1,6 @@
 // A run, as the service gives it. `snapshot.js` has the same calls for a report, as far as `live`.
 
-import { Problem } from "./dom.js";
+import { Problem, once } from "./dom.js";
 
 const API = "api/v1";
 const PAGE = 10000;
@@ -13,7 +13,8 @@ async function call(path, { query = {}, body, method = body ? "POST" : "GET" } =
   const result = await response.json().catch(() => null);
   if (!response.ok || result === null) {
     const message = result?.detail ?? `The service answered ${response.status} ${response.statusText}.`;
-    throw new Problem(message, response.status === 429 || response.status >= 500);
+    const where = response.status === 503 && result?.detail ? " That can be mended where the service was started." : "";
+    throw new Problem(message + where, response.status === 429 || response.status >= 500);
   }
   return Object.assign(result, { notes: JSON.parse(response.headers.get("Factorize-Warnings") ?? "[]") });
 }
@@ -22,20 +23,9 @@ async function all(path, query = {}) {
   let [items, total] = [[], 1];
   while (items.length < total) {
     const page = await call(path, { query: { ...query, offset: items.length, limit: PAGE } });
-    if (page.notes.length) return []; // it has looked up another word than was asked for
     [items, total] = [items.concat(page.items), page.items.length ? page.total : 0];
   }
   return items;
-}
-
-/** A failure is not kept. */
-function once(make) {
-  let kept;
-  const forget = (error) => {
-    kept = null;
-    throw error;
-  };
-  return () => (kept ??= make().catch(forget));
 }
 
 export async function openService() {
@@ -75,7 +65,7 @@ export async function openService() {
       const query = Object.entries({ layer, seed, limit, shaded: true, between: low });
       return call(`${API}/factors/${factor}/contexts`, { query: [...query, ["between", high]] });
     },
-    withWord: (word) => all(`${API}/factors`, { word }),
+    withWords: (words) => call("explorer/words", { query: { words } }),
     find: async (query) => (await call(`${API}/find`, { body: { query } })).items,
     label: (factor, label) => call(`${API}/factors/${factor}/label`, { method: "PUT", body: { label } }),
     neighbors: (factor, layer, vocabulary) =>
@@ -85,9 +75,17 @@ export async function openService() {
     writers: (factor, layer) => ask("explorer/writers", { body: { factor, layer } }),
     attention: (body) => ask("explorer/attention", { body }),
     inspect: (text) => ask(`${API}/inspect`, { query: { limit: PAGE }, body: { text } }),
-    search: (body) => ask(`${API}/search`, { body }),
+    nearest: (body) => ask("explorer/nearest", { body }),
+    abilities: once(() => ask("explorer/abilities")),
+    asChat: (text) => ask("explorer/chat", { body: { text } }),
     steer: (body) => ask(`${API}/steer`, { body }),
     attribution: (body) => ask("explorer/attribution", { body }),
-    exportHref: (query) => `${API}/export?${new URLSearchParams(query)}`,
+    /** Some `factors` go as a bit each, since a list of thousands would be too long for an address. */
+    exportHref(query, factors) {
+      if (!factors) return `${API}/export?${new URLSearchParams(query)}`;
+      const bits = new Uint8Array(Math.ceil(about.factors / 8));
+      for (const { factor } of factors) bits[factor >> 3] |= 128 >> (factor & 7);
+      return `explorer/export?${new URLSearchParams({ ...query, bits: btoa(String.fromCharCode(...bits)) })}`;
+    },
   };
 }

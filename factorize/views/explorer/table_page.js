@@ -2,11 +2,14 @@
 
 import { numberIn, remember } from "./address.js";
 import { sparkline } from "./charts.js";
-import { empty, fill, fixed, h, load, percent, select, whole } from "./dom.js";
+import { empty, failing, fill, fixed, h, load, percent, select, whole } from "./dom.js";
 import { description, LEVELS, levelOf, levelTag, matches, numberLink, words } from "./names.js";
 
 const ROWS = 50;
 const FIRST_BY_LETTERS = 10;
+const EXPORTS = Object.entries({ npz: {}, safetensors: {}, csv: { n: 3 }, projector: {} });
+// A phone has room for these columns, and for the one that the table is sorted by.
+const ON_A_PHONE = ["factor", "density", "words", "label"];
 const peak = (factor) => Math.max(...factor.importance);
 const stability = (factor) => factor.best_match?.cosine;
 // `order` is that of the first click. An `optional` column is there once some factor has a value.
@@ -80,18 +83,13 @@ function sorted(factors, sort) {
   return keyed.sort(([a], [b]) => (a == null) - (b == null) || sign * ((a > b) - (a < b))).map(([, factor]) => factor);
 }
 
-/**
- * After a factor of that number and those with that label come those that have the word among their top contexts at
- * any layer. Only the service knows those, and only of a single word.
- */
-async function searched(run, factors, query) {
+/** After a factor of that number and those with that label come those that the service has `listed`. */
+function byLetters(factors, query, listed = []) {
   const word = query.trim();
   const named = factors.filter((factor) => matches(factor, query));
   const first = named.filter(
     ({ factor, label }) => `${factor}` === word || label?.toLowerCase().includes(word.toLowerCase()),
   );
-  const listed =
-    run.live && /^([\p{L}\p{M}\p{N}]{1,80}|\S)$/u.test(word) ? await run.withWord(word).catch(() => []) : [];
   return distinct([...(word ? first : []), ...listed, ...named]);
 }
 
@@ -118,13 +116,18 @@ export async function tablePage(run, params) {
     ([, { optional, key }]) => !optional || factors.some((factor) => key(factor) != null),
   );
   const [body, count, pager] = [h("tbody"), h("span.note.grow", { role: "status" }), h("p.row.centred")];
-  const meaning = h("div.note");
-  let [found, pages, typing] = [await searched(run, factors, state.q), 1, null];
+  const [meaning, exports] = [h("div.note"), h("span.note")];
+  let [found, pages, typing] = [byLetters(factors, state.q), 1, null];
 
   const headings = columns.map(([name, { heading, number, order = "" }]) => {
     const onclick = () => change({ sort: state.sort === order + name ? (order ? "" : "-") + name : order + name });
     return h(number ? "th.number" : "th", h("button.plain", { onclick }, heading));
   });
+
+  const isShown = (name) => (ON_A_PHONE.includes(name) || state.sort.replace("-", "") === name ? "always" : "wide");
+  const orders = [["", "by number"], ...columns.slice(1).map(([name, { heading }]) => [name, `sort: ${heading}`])];
+  const sorter = select("Sort by", orders, "", (name) => change({ sort: name && (COLUMNS[name].order ?? "") + name }));
+  sorter.classList.add("on-a-phone");
 
   function draw() {
     const isKept = (factor) =>
@@ -137,7 +140,9 @@ export async function tablePage(run, params) {
     const rows = kept.slice((state.page - 1) * ROWS, state.page * ROWS).map((factor) => {
       const row = h(
         "tr.link",
-        columns.map(([, { cell, number }]) => h(number ? "td.number" : "td", cell(factor))),
+        columns.map(([name, { cell, number }]) =>
+          h(number ? "td.number" : "td", { "data-shown": isShown(name) }, cell(factor)),
+        ),
       );
       row.querySelector("a").classList.add("stop");
       row.onclick = ({ target }) => {
@@ -164,6 +169,17 @@ export async function tablePage(run, params) {
         ? `${whole(kept.length)} factors`
         : `${whole(kept.length)} of ${whole(factors.length)} factors`,
     );
+    const some = kept.length < factors.length ? kept : null;
+    const link = ([format, more]) => [
+      " ",
+      h("a", { href: run.exportHref({ format, ...more }, some), download: true }, format),
+    ];
+    fill(
+      exports,
+      run.live && kept.length > 0 && [some ? `Export these ${whole(kept.length)}` : "Export all", EXPORTS.map(link)],
+    );
+    sorter.value = columns.some(([name]) => state.sort.endsWith(name)) ? state.sort.replace("-", "") : "";
+    columns.forEach(([name], at) => (headings[at].dataset.shown = isShown(name)));
     columns.forEach(
       ([name], at) =>
         (headings[at].ariaSort = state.sort === name ? "ascending" : state.sort === `-${name}` ? "descending" : null),
@@ -189,16 +205,11 @@ export async function tablePage(run, params) {
   }
 
   function search({ target: { value: q } }) {
-    found = factors.filter((factor) => matches(factor, q));
+    found = byLetters(factors, q);
     change({ q });
     clearTimeout(typing);
     load(meaning, () => null, null);
-    typing = setTimeout(async () => {
-      const more = await searched(run, factors, q);
-      if (state.q !== q) return;
-      redraw(more);
-      addByMeaning(q);
-    }, 200);
+    typing = setTimeout(() => askService(q), 200);
   }
 
   function redraw(more) {
@@ -208,17 +219,22 @@ export async function tablePage(run, params) {
     [...body.querySelectorAll("a.stop")].find(({ hash }) => hash === focused)?.focus();
   }
 
-  function addByMeaning(q) {
-    if (!run.live || !/\p{L}.*\p{L}/u.test(q)) return;
+  /** Only the service knows all top contexts, and what factors mean. If it fails, the page says so. */
+  function askService(q) {
+    if (!run.live || !q.trim()) return;
+    const hasMeaning = /\p{L}.*\p{L}/u.test(q);
     const add = async () => {
-      const near = await run.find(q);
-      if (state.q === q) redraw(withMeaning(found, near));
+      const listed = byLetters(factors, q, await run.withWords(q));
+      if (state.q === q) redraw(listed);
+      const near = hasMeaning && state.q === q ? await run.find(q) : [];
+      if (state.q === q) redraw(withMeaning(listed, near));
     };
-    load(meaning, add, "Searching by meaning, which takes a minute the first time…");
+    const explained = () => add().catch(failing("The search is not complete."));
+    load(meaning, explained, hasMeaning && "Searching by meaning, which takes a minute the first time…");
   }
 
   draw();
-  addByMeaning(state.q);
+  askService(state.q);
   const levels = Object.keys(LEVELS).filter(
     (level) => level === state.level || factors.some((factor) => levelOf(factor) === level),
   );
@@ -250,18 +266,9 @@ export async function tablePage(run, params) {
         state.tier,
         (tier) => change({ tier }),
       ),
+    sorter,
     count,
-    run.live &&
-      h(
-        "span.note",
-        "Export ",
-        [
-          ["npz", {}],
-          ["safetensors", {}],
-          ["csv", { n: 3 }],
-          ["projector", {}],
-        ].map(([format, more]) => [" ", h("a", { href: run.exportHref({ format, ...more }), download: true }, format)]),
-      ),
+    exports,
   );
   const content = h(
     "section.card",

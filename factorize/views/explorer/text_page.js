@@ -3,8 +3,23 @@
 import { current, href, numberIn, remember } from "./address.js";
 import { attention } from "./attention.js";
 import { contextList } from "./contexts.js";
-import { Problem, card, empty, fill, fixed, h, isSubmit, load, percent, table, warnings, whole } from "./dom.js";
-import { name, numberLink } from "./names.js";
+import {
+  Problem,
+  card,
+  empty,
+  failing,
+  fill,
+  fixed,
+  h,
+  isSubmit,
+  load,
+  percent,
+  table,
+  warnings,
+  whole,
+} from "./dom.js";
+import { kept, withDraft } from "./drafts.js";
+import { name, numberLink, shortName } from "./names.js";
 import { steering } from "./steering.js";
 import { piece, trim } from "./text.js";
 import { tokenGrid } from "./token_grid.js";
@@ -12,22 +27,32 @@ import { tokenGrid } from "./token_grid.js";
 const EXAMPLES = ["She left the room, and he turned left.", "The bank raised its rates in March 1998."];
 const LITERAL_MASK =
   "The grid reads [MASK] as ordinary text, as a corpus is read. Only steering takes it for the mask.";
+const MOST_CHARACTERS = 2000; // that are read of a text
 const FACTORS_SHOWN = 8;
 const SETTLE_MS = 150; // so that stepping through the grid does not ask the model at every cell
 
-function form(text) {
-  const area = h(
-    "textarea.grow",
-    { rows: 2, dir: "auto", maxlength: 2000, placeholder: "A sentence or a short paragraph", "aria-label": "Text" },
-    text,
-  );
-  const submit = () => area.value.trim() && (location.hash = href("text", { text: area.value }));
+function form(run, text) {
+  const field = { rows: 2, dir: "auto", placeholder: "A sentence or a short paragraph", "aria-label": "Text" };
+  const [draft, status] = [`text ${text}`, h("div.whole")];
+  const area = withDraft(h("textarea.grow", field, text), draft);
+  function open(typed) {
+    if (!area.value.trim()) return;
+    kept(draft, null);
+    location.hash = href("text", { text: typed });
+  }
   area.onkeydown = (event) => {
     if (!isSubmit(event)) return;
     event.preventDefault();
-    submit();
+    open(area.value);
   };
-  return h("section.card.row", area, h("button.primary", { onclick: submit }, "Inspect"));
+  const asChat = () => load(status, async () => open((await run.asChat(area.value)).text), run.working());
+  return h(
+    "section.card.row",
+    area,
+    h("button.primary", { onclick: () => open(area.value) }, "Inspect"),
+    run.about.chats && h("button", { onclick: asChat }, "Inspect as a chat message"),
+    status,
+  );
 }
 
 function factorList(entry, factors, followed, follow) {
@@ -55,9 +80,10 @@ function factorList(entry, factors, followed, follow) {
   return [holder, h("p.row", h("span.note.grow", left, entry.outlier && " It is an outlier."), all)];
 }
 
-async function analysis(run, text, params) {
-  const [found, factors] = await Promise.all([run.inspect(text), run.factors()]);
-  const [{ layers, causal }, characters] = [run.about, [...text]];
+async function analysis(run, typed, params) {
+  const characters = [...typed].slice(0, MOST_CHARACTERS);
+  const [{ layers, causal }, text] = [run.about, characters.join("")];
+  const [found, factors, able] = await Promise.all([run.inspect(text), run.factors(), run.abilities()]);
   const count = Math.floor(found.items.length / layers.length);
   const tokens = Array.from({ length: count }, (_, row) =>
     found.items.slice(row * layers.length, (row + 1) * layers.length),
@@ -86,14 +112,14 @@ async function analysis(run, text, params) {
       listed,
       card(
         ["“", piece(entry.piece), `” at layer ${entry.layer}`],
-        "follow a factor to see it in every cell, and to steer with it",
+        `follow a factor to see it in every cell${able.steer ? ", and to steer with it" : ""}`,
         factorList(entry, factors, followed, follow),
       ),
     );
   }
 
   function showSteering() {
-    if (followed == null) return fill(steered);
+    if (followed == null || !able.steer) return fill(steered);
     const [start, end] = spanOf(tokens[row]);
     const masked = /\[MASK]/i.test(text)
       ? text
@@ -104,6 +130,7 @@ async function analysis(run, text, params) {
       layers[column],
       causal ? characters.slice(0, end).join("") : masked,
       current().params,
+      able.chat && !run.about.chats,
     );
     fill(
       steered,
@@ -114,7 +141,12 @@ async function analysis(run, text, params) {
   function showFollowed() {
     grid.follow(followed);
     const stop = h("button.small", { onclick: () => follow(null) }, "Stop following");
-    fill(legend, followed == null ? "each cell's strongest factor" : [`activations of factor ${followed} `, stop]);
+    const named = followed != null && [
+      `activations of factor ${followed}, `,
+      h("bdi", shortName(factors[followed])),
+      " ",
+    ];
+    fill(legend, named ? [named, stop] : "each cell's strongest factor, by its label or its top word");
     showFactors();
   }
 
@@ -128,7 +160,7 @@ async function analysis(run, text, params) {
 
   function show() {
     const entry = tokens[row][column];
-    const body = { text, position: spanOf(tokens[row])[0], layer: entry.layer, n: 8 };
+    const body = { text, token: row, layer: entry.layer };
     grid.mark(row, column);
     heads.mark(row);
     showFactors();
@@ -138,9 +170,9 @@ async function analysis(run, text, params) {
         await new Promise((resolve) => setTimeout(resolve, SETTLE_MS));
         if (entry !== tokens[row][column]) return null;
         showSteering();
-        return contextList(run, (await run.search(body)).items, {
-          none: "No indexed context shares a factor with it.",
-        });
+        const matches = await run.nearest(body).catch(failing("The search has failed."));
+        const none = entry.factors.length ? "No indexed context shares a factor with it." : "No factor fires here.";
+        return [contextList(run, matches, { none }), warnings(matches.notes)];
       },
       "Searching…",
     );
@@ -152,8 +184,11 @@ async function analysis(run, text, params) {
   const cut =
     found.total > found.items.length &&
     `Only the first ${whole(count)} of ${whole(found.total / layers.length)} tokens are shown.`;
+  const long =
+    text !== typed &&
+    `The text has ${whole([...typed].length)} characters, and only the first ${whole(MOST_CHARACTERS)} are read.`;
   return [
-    warnings([...found.notes, cut, /\[MASK]/i.test(text) && !causal && LITERAL_MASK].filter(Boolean)),
+    warnings([long, ...found.notes, cut, /\[MASK]/i.test(text) && !causal && LITERAL_MASK].filter(Boolean)),
     h(".columns.wide-first", card("Tokens by layers", legend, grid.element), listed),
     steered,
     heads.element,
@@ -168,5 +203,5 @@ export function textPage(run, params) {
   const below = text
     ? load(h("div"), () => analysis(run, text, params), run.working())
     : empty("See any text as sums of factors. For example:", examples);
-  return { title: "Try a text", content: [form(text), below] };
+  return { title: "Try a text", content: [form(run, text), below] };
 }

@@ -1,7 +1,7 @@
 // A text's tokens by layers. A cell names its strongest factor, or is shaded by the one that is followed.
 
-import { fixed, h } from "./dom.js";
-import { plainName } from "./names.js";
+import { fill, fixed, h } from "./dom.js";
+import { plainName, shortName } from "./names.js";
 import { piece } from "./text.js";
 
 const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
@@ -41,7 +41,8 @@ export function tokenGrid(tokens, layers, factors, pick) {
         const [cell, factor] = [cells[row][column], factors[entry?.factor]];
         cell.className = number == null ? "strongest" : "raises";
         cell.style.setProperty("--shade", Math.min(1, (entry?.activation ?? 0) / full).toFixed(3));
-        cell.textContent = !entry ? "" : number == null ? entry.factor : fixed(entry.activation, 1);
+        const shown = entry && (number == null ? shortName(factor) || entry.factor : fixed(entry.activation, 1));
+        fill(cell, entry && h("bdi", shown));
         cell.title = entry ? `factor ${entry.factor}, ${fixed(entry.activation)}: ${plainName(factor)}` : "";
       }),
     );

@@ -13,7 +13,7 @@ from factorize.views.colours import COLOURS
 from factorize.views.document import document
 from factorize.views.findings import wording
 from factorize.views.findings.page import relation_page
-from factorize.views.text import printable
+from factorize.views.text import printable, shortened
 
 
 def write_page(found: Relation, path: Path) -> None:
@@ -41,8 +41,8 @@ def write_forest(found: Relation, path: Path) -> None:
         axes.plot(
             wording.scale(found) * finding.effect, row, "o", color=colour, mfc="white" if colour == "0.6" else colour
         )
-        outcome = f"{(finding.outcome or '')[:30]} ← " * (found.kind == CLASSES)
-        names.append(printable(f"{outcome}{wording.name(finding)[:45]} ({finding.factor})"))
+        outcome = f"{shortened(finding.outcome or '', 28)}: " * (found.kind == CLASSES)
+        names.append(printable(f"{outcome}{shortened(wording.name(finding), 36)} ({finding.factor})"))
     axes.set_yticks(range(len(findings)), names, fontsize=9, parse_math=False)
     axes.set_ylim(-0.7, max(len(findings), 1) - 0.3)
     axes.axvline(0, color="0.3", linewidth=1)
@@ -50,7 +50,13 @@ def write_forest(found: Relation, path: Path) -> None:
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(axis="y", length=0)
     hollow = "\nHollow marks were not confirmed." * bool(found.unconfirmed)
-    axes.set_xlabel(printable(f"difference in {wording.unit(found)[:70]}; 95% intervals") + hollow, parse_math=False)
+    figure.supxlabel(
+        printable(f"difference in {wording.unit(found)[:70]}; 95% intervals") + hollow,
+        x=0.98,
+        ha="right",
+        fontsize=10,
+        parse_math=False,
+    )
     figure.suptitle(printable(wording.title(found)[:90]), x=0.01, ha="left", parse_math=False)
     save_figure(figure, path)
 

@@ -81,8 +81,8 @@ def _finding(found: Relation, finding: Finding, links: bool) -> Element:
 def relation_page(found: Relation, links: bool) -> Element:
     """With `links`, each factor opens in the explorer."""
     about_effects = (
-        f"An effect is the difference in {wording.unit(found)} between rows with the factor and rows without it, with "
-        "the controls and the other chosen factors held fixed. Each interval is for one effect, and p is corrected."
+        f"An effect is a difference in {wording.unit(found)}. It compares rows with the factor and rows without it, "
+        "with the controls and the other chosen factors held fixed. An interval is for one effect, and p is corrected."
     )
     scores = table(
         ["predicted from", f"#{wording.METRIC_NAMES[found.metric]}"],

@@ -91,9 +91,8 @@ def _write_plot(found: Circuit, path: Path) -> None:
     axes = figure.add_subplot(xscale="log", xlabel="first k", ylabel="share of the effect, held out")
     for name, colour, marker in zip(("factors", "dimensions", "random"), COLOURS, "os^", strict=False):
         axes.plot(counts, [getattr(point, name) for point in found.curve], color=colour, marker=marker, label=name)
-    axes.fill_between(
-        counts, *zip(*(point.interval for point in found.curve), strict=True), color=COLOURS[0], alpha=0.2
-    )
+    low, high = zip(*(point.interval for point in found.curve), strict=True)
+    axes.fill_between(counts, low, high, color=COLOURS[0], alpha=0.2)
     axes.set_xticks(counts, map(str, counts))
     axes.set_title(f"{title(found)[:60]}, layer {found.layer}", loc="left", fontsize=10, parse_math=False)
     axes.legend(edgecolor="none")

@@ -5,7 +5,7 @@ Styles are attributes and text takes the page's colour, so the same drawing serv
 
 from factorize.predicting.results import Attribution, Edge, Node
 from factorize.views.elements import Element, element
-from factorize.views.text import printable
+from factorize.views.text import printable, shortened
 
 _RAISES, _LOWERS = "#e08400", "#3d8fd6"
 _ROW, _TOP, _TOKEN, _NAMES, _WIDTH = 24, 44, 96, 380, 1000  # the left edges are those of a name and of the first layer
@@ -14,10 +14,6 @@ _LEFT_OVER = {"remainder": "what the dictionary leaves out", "special": "special
 
 def token_text(found: Attribution, start: int, end: int) -> str:
     return printable(found.text[start:end]).strip() or "␣"
-
-
-def _short(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def _colour(value: float) -> str:
@@ -51,7 +47,7 @@ class _Drawing:
         parts = [
             element("title", printable(f"Factor {node.factor}: {node.name}")),
             self._text(str(node.factor), _TOKEN + 40, y, "end", font_weight=600),
-            self._text(_short(printable(node.name), 34), _TOKEN + 48, y),
+            self._text(shortened(printable(node.name), 34), _TOKEN + 48, y),
             element("line", stroke=_colour(peak[0]), stroke_width=20, stroke_linecap="round", opacity=0.18, **ends),
             *(
                 self._dot(layer, row, *rest)
@@ -70,7 +66,10 @@ class _Drawing:
             (self._x(edge.target_layer), self._y(edge.target)),
         )
         middle, width = round((x + to_x) / 2, 1), 0.6 + 5 * min(abs(edge.weight) / self._largest, 1)
-        first, second = (self._found.nodes[at].factor for at in (edge.source, edge.target))
+        first, second = (
+            f"{node.factor} ({printable(node.name)})"
+            for node in map(self._found.nodes.__getitem__, (edge.source, edge.target))
+        )
         about = element("title", f"{edge.weight:+.2f} of the estimate of factor {second} is owed to factor {first}")
         curve = f"M{x} {y}C{middle} {y} {middle} {to_y} {to_x} {to_y}"
         return element(
@@ -91,7 +90,7 @@ class _Drawing:
         parts += [self._text(str(at), self._x(at), _TOP - 14, "middle", opacity=0.65) for at in self._layers[::every]]
         for row, node in enumerate(found.nodes):
             if not row or node.position != found.nodes[row - 1].position:
-                token = _short(token_text(found, node.start, node.end), 12)
+                token = shortened(token_text(found, node.start, node.end), 12)
                 parts += [self._rule(row, right), self._text(token, 0, self._y(row), font_weight=600)]
         parts += [*map(self._edge, found.edges), *(self._node(row, node) for row, node in enumerate(found.nodes))]
         kinds = [kind for kind in _LEFT_OVER if any(own.kind == kind for own in found.unexplained)]

@@ -140,7 +140,7 @@ def _writer_sections(found: list[Writers], name: Namer) -> list[Section]:
         for at in found
     ]
     note = "The share of the activation that is lost without three heads, on contexts that did not choose them."
-    each = []
+    each, layers = [], []
     for at in found:
         listed: list[tuple[Any, str, str]] = [
             (
@@ -152,6 +152,7 @@ def _writer_sections(found: list[Writers], name: Namer) -> list[Section]:
             for head in at.heads
         ]
         listed += [(block, f"feed-forward {block.layer}", "") for block in at.feed_forward]
+        layers += [at.layer] * len(listed)
         each += [
             [str(at.factor), part, cell(one.estimate, "z.0%"), cell(one.ablation, "z.0%"), reads]
             for one, part, reads in listed
@@ -165,7 +166,7 @@ def _writer_sections(found: list[Writers], name: Namer) -> list[Section]:
             rows,
             "writers",
         ),
-        Section("Each writer", about, ["factor", "writer", "estimate", "ablation", "reads"], each),
+        Section("Each writer", about, ["factor", "writer", "estimate", "ablation", "reads"], each, layers=layers),
     ]
 
 

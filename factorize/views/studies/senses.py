@@ -97,7 +97,13 @@ def _word_sections(word: WordMap, name: Namer) -> list[Section]:
             scatters=scatters,
             hovers=hovers,
         ),
-        Section(f"Its clusters at layer {shown.layer}", "", columns, [row[:count] for row in examples]),
+        Section(
+            f"Its clusters at layer {shown.layer}",
+            "",
+            columns,
+            [row[:count] for row in examples],
+            layers=[shown.layer] * len(examples),
+        ),
     ]
 
 
