@@ -1,3 +1,3 @@
 """The version of the package."""
 
-__version__ = "1.1.0.dev0"
+__version__ = "1.1.0"

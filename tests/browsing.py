@@ -19,12 +19,17 @@ PREFIX = "/user/me/proxy"
 
 
 @pytest.fixture(scope="module")
-def browser():
+def driver():
+    with sync_playwright() as playwright:
+        yield playwright
+
+
+@pytest.fixture(scope="module")
+def browser(driver):
     if not CHROMIUM:
         pytest.skip("the browser's tests need Chromium, which is not installed")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
+    return driver.chromium.launch(executable_path=CHROMIUM, args=quiet)
 
 
 @pytest.fixture(scope="session")

@@ -47,6 +47,8 @@ def contents(path):
         "studies": [(study["title"], study["finding"]) for study in run.studies()],
         "senses": run._reader.results(SENSE_FACTORS).read()[0],
         "map": run.atom_map(),
+        "answers": [run.relations(), run.circuits(), run.differences()],
+        "partial": run.pooled(LAYER).partial.tolist(),
     }
     return json.loads(json.dumps(found, default=vars))
 
@@ -62,7 +64,16 @@ def make(folder):
     texts = [*tiny.passages(40), "Café 😀 =1+1", "Café 😀 =1+1"]
     Path("corpus.jsonl").write_text("\n".join(json.dumps({"text": t, "key": n}) for n, t in enumerate(texts)))
     settings = {"factors": 12, "sparsity": 3, "steps": 20, "contexts": 6, "id_column": "key", "layers": "0,1,3"}
+    settings |= {"preset": "best", "tiers": "2,4", "special_tokens": "model", "window": 32, "max_tokens": 1200}
     run = factorize.create_run("corpus.jsonl", "run", model=model, **settings)
+    run.describe()
+    run.relate(tiny.reviews(effect=4), "stars", n=2)
+    pairs = [
+        {"text": f"The {word} [MASK].", "instead": "The bank [MASK].", "target": "left"} for word in tiny.WORDS[20:]
+    ]
+    run.attribute_examples(tiny.write_reviews(Path("pairs.csv"), pairs))
+    (other := tiny.make("bert", width=8))[0].get_input_embeddings().weight.data[5:9] *= -1
+    run.diff(other, layers=0, n=1)
     run.label(FACTOR, "a läbel")
     run.levels(range(12), contexts=5)
     run.evaluate()
@@ -74,7 +85,7 @@ def make(folder):
     factorize.study("positions", "corpus.jsonl", run=run)
     Path("contents.json").write_text(json.dumps(contents("run"), ensure_ascii=False), "utf-8")
     shutil.rmtree("other")
-    for path in [Path("tagged.conllu"), *Path("run").rglob(".*lock")]:
+    for path in [Path("tagged.conllu"), Path("pairs.csv"), *Path("run").rglob(".*lock")]:
         path.unlink()
 
 

@@ -70,6 +70,7 @@ def test_examples_rank_the_planted_factor_first_and_count_what_is_left_out(plant
         found = planted.attribute_examples(tiny.write_reviews(tmp_path / "pairs.tsv", rows, "\t"), layers=[1, 2])
     assert found.left_out == {"a pair of unequal lengths": 1, "a target of several tokens": 1, "no `instead`": 1}
     assert found.factors[0].factor == found.layer and found.ranking + found.held_out == len({*map(str, pairs())})
+    assert found.factors[0].estimate == pytest.approx(found.effect, rel=0.1)
     first = found.curve[0]
     assert first.k == 1 and first.interval[0] <= first.factors <= first.interval[1]
     assert first.factors == pytest.approx(1, abs=0.1) == first.dimensions and abs(first.random) < 0.5

@@ -2,7 +2,7 @@
 
 import pytest
 import tiny
-from browsing import NASTY, PREFIX, browser, card, settled, site, visit
+from browsing import NASTY, PREFIX, browser, card, driver, settled, site, visit
 from conftest import leading
 from playwright.sync_api import expect
 from serving import serving
@@ -10,7 +10,7 @@ from serving import serving
 import factorize
 from factorize.analysis.descriptions import LLM_DESCRIPTIONS, Description
 
-__all__ = ["browser", "site", "visit"]  # fixtures
+__all__ = ["browser", "driver", "site", "visit"]  # fixtures
 
 
 def marked(context):

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 import tiny
-from browsing import PREFIX, browser, card, settled, site, visit
+from browsing import PREFIX, browser, card, driver, settled, site, visit
 from conftest import SMALL, leading
 from playwright.sync_api import expect
 from serving import proxying, serving
@@ -14,7 +14,7 @@ from test_chats import CHATS, chat_model
 
 import factorize
 
-__all__ = ["browser", "site", "visit"]  # fixtures
+__all__ = ["browser", "driver", "site", "visit"]  # fixtures
 
 
 @pytest.fixture

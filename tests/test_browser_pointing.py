@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pytest
 import tiny
-from browsing import NASTY, browser, settled, visit
+from browsing import NASTY, browser, driver, settled, visit
 from playwright.sync_api import expect
 
 import factorize
 
-__all__ = ["browser", "visit"]  # fixtures
+__all__ = ["browser", "driver", "visit"]  # fixtures
 
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 

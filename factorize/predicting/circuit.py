@@ -17,7 +17,8 @@ from factorize.store.layout import group
 
 COUNTS = (1, 2, 5, 10, 20, 50)
 _CHOOSING_COUNT, _CHOOSING_CASES = 20, 100  # a layer is chosen by so many factors, swapped in so many cases
-_POINTS = 2  # of Gauss's rule along a path: enough to rank by, and the curve does not rest on the estimates
+_POINTS, _POINTS_A_CASE = 400, (2, 16)  # at which gradients are taken: in all; and the least and the most of a case
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass
@@ -29,11 +30,12 @@ class _Sums:
     fired: np.ndarray  # whether a factor differs from the baseline anywhere
     change: float = 0
 
-    def add(self, batch: Batch, path: Path) -> None:
-        shares, weights = np.polynomial.legendre.leggauss(_POINTS)
-        states = np.concatenate([path.states - (1 - share) / 2 * path.step for share in shares])
-        gradients = batch.rerun(path.layer, states, gradients=True).gradients.reshape(_POINTS, *path.states.shape)
-        gradient = np.tensordot(weights / 2, gradients, 1)
+    def add(self, batch: Batch, path: Path, shares: np.ndarray) -> None:
+        """`shares` (points, cases) says where on each case's path gradients are taken."""
+        states = np.concatenate([path.states - (1 - own[:, None, None]) * path.step for own in shares])
+        gradient = (
+            batch.rerun(path.layer, states, gradients=True).gradients.reshape(-1, *path.states.shape).mean(axis=0)
+        )
         self.factors += path.estimates(gradient).sum(axis=0).A1
         self.dimensions += (gradient * path.step)[path.is_coded].sum(axis=0)
         self.fired[path.code_step.indices] = True
@@ -88,9 +90,13 @@ class CircuitSearch:
     def _rank(self, cases: list[Case], layers: list[int]) -> dict[int, _Sums]:
         factors, width = self._coder.dictionary.atoms.shape
         sums = {layer: _Sums(np.zeros(factors), np.zeros(width), np.zeros(factors, bool)) for layer in layers}
+        # An output may change all at once, somewhere on its path. The same few points in every case would miss that,
+        # so each case has its own, and together they cover the path evenly.
+        points, done = int(np.clip(_POINTS // len(cases), *_POINTS_A_CASE)), 0
         for batch in self._batches("rank", cases, layers):
+            offsets = np.arange(done, done := done + len(batch.cases)) * _GOLDEN % 1
             for layer in layers:
-                sums[layer].add(batch, batch.path(layer))
+                sums[layer].add(batch, batch.path(layer), (np.arange(points)[:, None] + offsets) / points)
         return sums
 
     def _layer_shares(self, cases: list[Case], sums: dict[int, _Sums]) -> list[LayerShare]:
