@@ -74,3 +74,11 @@ def test_a_model_that_is_no_relative_and_too_little_text_are_refused(run):
     ]:
         with pytest.raises(factorize.FactorizeError, match=cause):
             run.diff(other, **options)
+
+
+def test_states_that_grow_as_a_whole_do_not_make_every_factor_one_that_grew(copy):
+    model, tokenizer = tiny.make("bert")
+    with torch.no_grad():
+        model.bert.embeddings.LayerNorm.weight *= 1.4
+    found = copy.diff((model, tokenizer), layers=0)
+    assert found.layers[0].typical_change > 0.4 and len(found.factors) < 20

@@ -15,6 +15,7 @@ class LayerFit:
     other_l0: float | None
     is_reliable: bool  # whether the dictionary fits the other model well enough to tell what has changed
     changed: int  # factors
+    typical_change: float  # the median factor's, which is not zero if the states have grown or shrunk as a whole
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class ModelDifference(Displayed):
         The text that both have read, and its size.
     layers : list
         For each `layer`: the fit `fvu` and `other_fvu`, the non-zeros `l0` and `other_l0`, whether the dictionary
-        `is_reliable` for the other model there, and how many factors have `changed`.
+        `is_reliable` for the other model there, how many factors have `changed`, and the `typical_change` of one.
     factors : list
         Each factor that has changed at a layer, with `factor`, `layer`, `kind`, `change` and its `interval`,
         `correlation` and its `correlation_interval`, `mean`, `other_mean` and `is_reliable`. Those of reliable layers

@@ -31,6 +31,7 @@ _FEWEST_FIRING = 5  # folds in which a factor must fire, in one model or the oth
 _LEAST_CHANGE = 0.4  # which is a growth by half, or a fall by a third
 _MOST_CORRELATION = 0.5  # of a factor that has moved
 _LEAST_EXPLAINED = 0.6  # of the other model's variance, as a share of what is explained of the run's own model's
+_MOST_NON_ZEROS = 2  # in the other model's codes, as a multiple of those in the own model's
 _FALSE_DISCOVERIES = 0.05
 _CONTEXTS, _MARGIN = 3, 100
 
@@ -88,12 +89,16 @@ def _estimate(moments: _Moments) -> _Estimates:
     return _Estimates(values, student.isf(0.025) * errors, np.array(p), is_tested)
 
 
-def _changed_factors(moments: _Moments, layer: int, is_reliable: bool) -> list[ChangedFactor]:
+def _changed_factors(moments: _Moments, layer: int, is_reliable: bool) -> tuple[list[ChangedFactor], float]:
+    """Return them with the median change. A factor has not grown if it has only kept pace with all the others."""
     found = _estimate(moments)
     if not len(tested := np.flatnonzero(found.is_tested)):
-        return []
+        return [], 0.0
     is_clear = stats.false_discovery_control(found.p[:, tested], axis=1) < _FALSE_DISCOVERIES
-    has_resized = is_clear[0] & (np.abs(found.values[0, tested]) >= _LEAST_CHANGE)
+    typical = float(np.median(changes := found.values[0, tested]))
+    has_resized = is_clear[0] & (
+        (changes >= max(typical, 0) + _LEAST_CHANGE) | (changes <= min(typical, 0) - _LEAST_CHANGE)
+    )
     means, changed = moments.sums[:, :2].sum(axis=0) / moments.tokens.sum(), []
     for at in np.flatnonzero(has_resized | is_clear[1]):
         (change, correlation), margins = found.values[:, factor := tested[at]].tolist(), found.margins[:, factor]
@@ -103,7 +108,7 @@ def _changed_factors(moments: _Moments, layer: int, is_reliable: bool) -> list[C
         mean, other_mean = means[:, factor].tolist()
         figures = change, interval, correlation, around, mean, other_mean
         changed.append(ChangedFactor(int(factor), layer, kind, *figures, is_reliable))
-    return changed
+    return changed, typical
 
 
 class Diffing:
@@ -164,8 +169,13 @@ class Diffing:
             ours, theirs = (fit([sums]) for sums in own.fits)
             explained = [0 if found["fvu"] is None else 1 - found["fvu"] for found in (ours, theirs)]
             is_reliable = explained[1] >= _LEAST_EXPLAINED * explained[0] > 0
-            changed += (found := _changed_factors(own, layer, is_reliable))
-            fits.append(LayerFit(layer, ours["fvu"], theirs["fvu"], ours["l0"], theirs["l0"], is_reliable, len(found)))
+            # A lasso fits any state if it may use enough atoms, so a fit by far more of them is a bad one too.
+            is_reliable &= (theirs["l0"] or 0) <= _MOST_NON_ZEROS * (ours["l0"] or 0)
+            found, typical = _changed_factors(own, layer, is_reliable)
+            changed += found
+            fits.append(
+                LayerFit(layer, ours["fvu"], theirs["fvu"], ours["l0"], theirs["l0"], is_reliable, len(found), typical)
+            )
         if poor := [str(own.layer) for own in fits if not own.is_reliable]:
             warn(
                 f"At layer {', '.join(poor)}, the dictionary fits {self._other.name} too badly to tell which factors "

@@ -12,7 +12,16 @@ from factorize.views.elements import Element, card, element, factor_link, own_te
 from factorize.views.tables import is_coloured, table_of
 from factorize.views.text import in_context, printable
 
-_LAYER_HEADINGS = ["#layer", "#unexplained", "#in the other", "#non-zeros", "#in the other", "#changed", ""]
+_LAYER_HEADINGS = [
+    "#layer",
+    "#unexplained",
+    "#in the other",
+    "#non-zeros",
+    "#in the other",
+    "#typical change",
+    "#changed",
+    "",
+]
 _KINDS = {"grew": "Grew", "shrank": "Shrank", "moved": "Moved to other tokens"}
 _POOR = "the fit is too poor to tell"
 
@@ -39,6 +48,7 @@ def _layer_rows(found: ModelDifference) -> list[list[str]]:
             cell(own.other_fvu, ".3f"),
             cell(own.l0, ".0f"),
             cell(own.other_l0, ".0f"),
+            f"{own.typical_change:+.2f}",
             f"{own.changed:,}",
             _POOR * (not own.is_reliable),
         ]
