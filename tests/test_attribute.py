@@ -1,6 +1,7 @@
 """The factors behind a prediction, against the model itself and against a circuit that is planted in one."""
 
 import re
+import shutil
 import xml.etree.ElementTree as ET
 
 import numpy as np
@@ -150,7 +151,7 @@ def test_a_classifiers_label_is_explained_also_through_its_parents_run(family, r
         ("bert", [MASKED, "--target", "猫"], "not in the vocabulary"),
         ("bert", [MASKED, "--target", "left", "--against", "LEFT"], "are the same"),
         ("bert", [MASKED, "--instead", "The king [MASK] the city."], "has 7 tokens and --instead has 6"),
-        ("bert", [MASKED, "--instead", "The old [MASK] king the city."], "must be the same token"),
+        ("bert", [MASKED, "--instead", "The old [MASK] king the city."], "must have the same position"),
         ("bert", [MASKED, "--instead", MASKED.lower()], "the same tokens"),
         ("bert", ["The king left."], "needs one [MASK]"),
         ("bert", ["a " * 60 + "[MASK]"], "up to 48 can be explained"),
@@ -164,6 +165,18 @@ def test_a_classifiers_label_is_explained_also_through_its_parents_run(family, r
 def test_what_cannot_be_explained_is_refused_with_its_cause(runs, cli, family, arguments, cause):
     outcome = cli("attribute", runs(family), *arguments)
     assert outcome.status == 2 and cause in " ".join(outcome.err.split())
+
+
+def test_likely_mistakes_are_warned_of(runs, tmp_path):
+    misnamed = [{"text": row["text"], "target": "left", "foil": "right"} for row in pairs(20)]
+    for ask, cause in [
+        (lambda run: run.attribute("The [MASK] king", layers=1), "does not fill in masks"),
+        (lambda run: run.attribute("The king ", layers=1), "ends in a space"),
+        (lambda run: run.attribute("The king", other_model=tiny.make("gpt2", seed=3)), "fits this text's states badly"),
+        (lambda run: run.attribute_examples(tiny.write_reviews(tmp_path / "e.csv", misnamed), layers=1), "`against`"),
+    ]:
+        with pytest.warns(factorize.FactorizeWarning, match=cause):
+            ask(factorize.open_run(shutil.copytree(runs("gpt2").path, tmp_path / "run", dirs_exist_ok=True)))
 
 
 def test_the_command_the_route_and_the_files_agree_and_keep_text_as_text(copy, cli, tmp_path):

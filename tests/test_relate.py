@@ -109,6 +109,16 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(copy, found, tmp_path, mo
         assert figures(copy.relate(ROWS, "stars")) == pytest.approx(figures(found))
 
 
+def test_a_totals_row_is_left_out_and_a_code_for_a_gap_is_pointed_at(described, found):
+    total = described.relate(
+        [*ROWS, {"text": "Total", "stars": sum(row["stars"] for row in ROWS)}], "stars", keep=False
+    )
+    assert total.left_out == {"the total of 'stars'": 1} and figures(total) == pytest.approx(figures(found), rel=0.02)
+    coded = described.relate(changed(stars=lambda at, row: row["stars"] if at % 15 else -999), "stars", keep=False)
+    assert any("27 value(s) of 'stars' lie far outside the others, such as -999" in note for note in coded.notes)
+    assert described.factor(found.findings[0]).factor == found.findings[0].factor
+
+
 def test_what_is_left_out_is_counted(copy):
     rows = changed(kind=lambda at, _: "tiny" if at < 3 else " N/A" if at < 10 else ["Big", "big ", "none"][at % 3])
     rows += [{"text": " ", "kind": "big"}, {"text": "", "kind": ""}, {"text": "A bird."}]
@@ -125,7 +135,8 @@ def test_what_is_left_out_is_counted(copy):
     ("name", "cells", "kind", "values"),
     [
         ("y", ["4", "4.5", "'3", "", "n/a", "-", "−2", "1e2"], "number", [4, 4.5, 3, None, None, None, -2, 100]),
-        ("y", ["$1,200.50", "-$3", "45%", "1 000"], "number", [1200.5, -3, 45, 1000]),
+        ("y", ["$1,200.50", "-$3", "(0.25)", "1 000"], "number", [1200.5, -3, -0.25, 1000]),
+        ("y", ["45%", "0", "3.5 %"], "number", [45, 0, 3.5]),
         ("y", ["4,5", "1.200", "3 €", "0,25"], "number", [4.5, 1200, 3, 0.25]),
         ("y", ["1.234", "2.345", "3.456"], "number", [1.234, 2.345, 3.456]),
         ("y", [*"123456789", "five"], "number", [*range(1, 10), None]),
@@ -150,7 +161,9 @@ def test_cells_are_read_as_people_mean_them(name, cells, kind, values):
         (changed(y=lambda at, _: at + 1000), {}, "as an id has. If it is a quantity"),
         (changed(y=lambda at, _: f"r-{at}"), {}, "as an id has"),
         (changed(y=lambda at, _: at < 3), {}, "needs two classes with 10"),
-        (changed(y=lambda at, _: f"{1 + at % 5},200"), {}, "the comma may be a decimal point"),
+        (changed(y=lambda at, _: f"{1 + at % 5},200"), {}, "may be a decimal point"),
+        (changed(y=lambda at, _: ["1.508", "248", "528"][at % 3]), {}, "may stand between thousands"),
+        (changed(y=lambda at, _: ["35%", "0.35", "0.2"][at % 3]), {}, "may be on two scales"),
         (changed(y=lambda at, _: [at]), {}, "holds a list"),
         (changed(y=lambda at, _: "ab"[at % 2]), {"kind": "number"}, "not numbers"),
         (changed(y=lambda at, _: "ab"[at % 2]), {"positive": "c"}, "no class 'c'"),

@@ -7,7 +7,6 @@ from dataclasses import is_dataclass
 from numbers import Real
 from typing import Any, SupportsIndex
 
-from factorize.analysis.factors import Activation, Factor
 from factorize.errors import FactorizeError, warn
 from factorize.store.reader import Reader
 
@@ -31,7 +30,8 @@ def check_count(n: int, flag: str = "-n", least: int = 1, most: int | None = Non
 
 
 def check_factor(reader: Reader, factor: SupportsIndex) -> int:
-    number = factor.factor if isinstance(factor, Factor | Activation) else whole_number(factor, "A factor")
+    is_result = is_dataclass(factor) and hasattr(factor, "__index__")  # one about a factor, which stands for it
+    number = factor.__index__() if is_result else whole_number(factor, "A factor")
     if not 0 <= number < reader.factors:
         raise FactorizeError(f"There is no factor {number}: this run has factors 0 to {reader.factors - 1}.")
     return number

@@ -13,6 +13,7 @@ from factorize.analysis.text_coder import TextCoder
 from factorize.api.arguments import Paths, check_prompt, check_reading, check_strings, check_texts, listed_paths
 from factorize.api.numbers import Numbers, check_count
 from factorize.config import READING, TABLE_READING, PathLike, flag, parse_count
+from factorize.display import DisplayedList
 from factorize.errors import FactorizeError, ModelError, warn
 from factorize.model.cutting import Cutter
 from factorize.predicting.difference import DIFFERENCES, ModelDifference
@@ -109,7 +110,7 @@ def attribute(
     case, name = make_case(predictor, coder.cutter, asked), partial(short_name, self._reader)
     found = attribute_text(predictor, coder, case, chosen, count, name, progress or silent)
     write_outputs(outputs, WRITERS, found)
-    return found
+    return replace(found, factors=DisplayedList(found.factors))
 
 
 def attribute_examples(
@@ -177,7 +178,8 @@ def attribute_examples(
     search = CircuitSearch(predictor, coder, progress or silent)
     found = search.find(ranking, held_out, chosen, seed, partial(short_name, self._reader))
     through = f", through {Path(predictor.model.name).name}" * (other_model is not None)
-    found = replace(found, examples=files[0].name + through, left_out=left_out)
+    lists: dict[str, Any] = {"factors": DisplayedList(found.factors), "curve": DisplayedList(found.curve)}
+    found = replace(found, examples=files[0].name + through, left_out=left_out, **lists)
     keep_answer(self._folder, CIRCUITS, [str(files[0].resolve()), predictor.model.name, chosen], found)
     write_outputs(outputs, WRITERS, found)
     return found
@@ -256,7 +258,9 @@ def diff(
         (windows, passages), about = own_windows(self._reader, tokens), "the run's corpus"  # type: ignore[assignment]
     diffing = Diffing(coder, other, [*windows], np.asarray(passages))
     fits, changed = diffing.compare(chosen, count, partial(short_name, self._reader), progress or silent)
-    found = ModelDifference(self._model_name, Path(other.name).name, about, diffing.tokens, fits, changed)
+    found = ModelDifference(
+        self._model_name, Path(other.name).name, about, diffing.tokens, fits, DisplayedList(changed)
+    )
     keep_answer(self._folder, DIFFERENCES, [other.name, about, chosen], found)
     write_outputs(outputs, WRITERS, found)
     return found

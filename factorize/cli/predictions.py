@@ -56,8 +56,8 @@ def attribute(
     if (text is None) == (examples is None):
         raise FactorizeError("Give either a text to explain, or a file of them with --examples.")
     if stray := (of_file if examples is None else of_text):
-        other = "--examples" if examples is None else "a single text"
-        raise FactorizeError(f"{flag(next(iter(stray)))} goes with {other} alone.")
+        other = "--examples alone" if examples is None else "a single text. A table of examples has columns for that"
+        raise FactorizeError(f"{flag(next(iter(stray)))} goes with {other}.")
     if examples is None:
         from factorize.views.predictions.attribution import attribution_view
 

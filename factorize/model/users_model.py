@@ -50,7 +50,7 @@ def users_backbone(given: Any, folder: Folder, allow_other_model: bool) -> tuple
     if not hasattr(model, "config"):
         raise FactorizeError(f"model must be a loaded Hugging Face model; got {type(model).__name__}.")
     model, tokenizer = without_wrapper(model), getattr(tokenizer, "tokenizer", tokenizer)
-    name = model.name_or_path or f"this {type(model).__name__}"
+    name = model.name_or_path or type(model).__name__
     if (known := _KNOWN.get(model)) is None or known.stamp != stamp_of(Tower.of(body_of(model))):
         with unobtrusive():
             trials = check_model(model, None, name)

@@ -10,9 +10,9 @@ from torch import Tensor
 from factorize.analysis.prompts import Prompt
 from factorize.corpus.framed import Framed
 from factorize.corpus.words import is_unspaced
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, warn
 from factorize.model.cutting import Cutter
-from factorize.model.predictor import LABEL, MASKED, Measure, Predictor
+from factorize.model.predictor import LABEL, MASKED, NEXT, Measure, Predictor
 
 MOST_TOKENS = 1024
 NONE = -1  # in place of a target or of what it is compared against
@@ -50,6 +50,10 @@ def _framed(predictor: Predictor, prompt: Prompt) -> tuple[Framed, int]:
         table, row = prompt.tokens(is_masked=predictor.kind == MASKED)
     except FactorizeError as error:
         raise UnusableError(str(error), "no tokens, or not exactly one [MASK]") from None
+    if predictor.kind != MASKED and prompt.masks():
+        warn(f"{predictor.model.name} does not fill in masks, so it reads [MASK] as ordinary characters.")
+    if predictor.kind == NEXT and prompt.text.endswith(" "):
+        warn("The text ends in a space, which most tokenizers put into the next word. Leave it out.")
     window, most = prompt.framed(table), min(predictor.model.max_window, MOST_TOKENS)
     if len(window.ids) > most:
         message = f"The text has {len(window.ids):,} tokens, and up to {most:,} can be explained. Give a shorter one."
@@ -117,7 +121,9 @@ def make_case(predictor: Predictor, cutter: Cutter, asked: Asked) -> Case:
         )
         raise UnusableError(message, "a pair of unequal lengths")
     if instead_at != at:
-        raise UnusableError("The [MASK] must be the same token in the text and in --instead.", "masks in other places")
+        raise UnusableError(
+            "The [MASK] must have the same position in the text and in --instead.", "masks in other places"
+        )
     if np.array_equal(instead.ids, window.ids):
         raise UnusableError("The text and --instead are the same tokens to the model.", "a pair of equal texts")
     return replace(case, instead_text=other.text, instead=instead)

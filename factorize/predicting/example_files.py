@@ -16,7 +16,11 @@ from factorize.model.cutting import Cutter
 from factorize.model.predictor import MASKED, Predictor
 from factorize.predicting.cases import Asked, Case, UnusableError, make_case
 
-_OPTIONAL = ("instead", "target", "against")
+_OPTIONAL = {
+    "instead": "factors are removed, and not swapped",
+    "target": "the model's own answers are explained",
+    "against": "the target is compared with all other answers",
+}
 _MOST_ROWS, FEWEST_EXAMPLES = 1_000_000, 8
 
 
@@ -36,8 +40,9 @@ def read_asked(path: Path, settings: Settings) -> list[Asked]:
             found.setdefault((text, *cells), Asked(text, *cells))
         if len(found) > _MOST_ROWS:
             raise FactorizeError(f"{path} has over {_MOST_ROWS:,} examples. Give a sample of them.")
-    if found and not any(asked.instead or asked.target for asked in found.values()):
-        warn(f"{path} has no `instead` and no `target`. So the model's own answers are explained, from nothing.")
+    for name, consequence in _OPTIONAL.items():
+        if found and not any(getattr(asked, name) for asked in found.values()):
+            warn(f"{path} has nothing in a column named `{name}`, so {consequence}.")
     return list(found.values())
 
 
@@ -70,7 +75,7 @@ def split_cases(
                 if sum(map(len, parts)) >= most:
                     raise UnusableError("", f"no place among the {most:,} of --max-examples")
                 if has_pairs and asked.instead is None:
-                    raise UnusableError("Some examples have no `instead`.", "no `instead`")
+                    raise UnusableError("", "no `instead`")
                 side.append(make_case(predictor, cutter, asked))
             except UnusableError as error:
                 left_out[error.cause] += 1

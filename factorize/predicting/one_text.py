@@ -18,6 +18,7 @@ from factorize.predicting.results import Attribution, LayerSum, Part, Unexplaine
 from factorize.progress import Progress, Report
 
 _MOST_ERROR = 0.05  # of a layer's change in output, from which a warning is given
+_MOST_UNEXPLAINED = 0.65  # of a text's normalised states, likewise
 
 
 def _integrate(batch: Batch, path: Path) -> Integral:
@@ -87,6 +88,19 @@ def _warn_of_errors(sums: list[LayerSum], dtype: str) -> None:
         )
 
 
+def _warn_of_bad_fit(coder: TextCoder, paths: dict[int, Path]) -> None:
+    poor = []
+    for layer, path in paths.items():
+        states = coder.dictionary.normalize(path.states[0], layer)[path.is_coded[0]]
+        errors = states - path.codes[path.is_coded[0]] @ path.atoms
+        poor += [str(layer)] * bool(np.square(errors).sum() > _MOST_UNEXPLAINED * np.square(states).sum())
+    if poor:
+        warn(
+            f"At layer {', '.join(poor)}, the dictionary fits this text's states badly, so its factors say little "
+            "there. The text or the model may be too unlike those that it was trained on."
+        )
+
+
 def attribute_text(
     predictor: Predictor,
     coder: TextCoder,
@@ -121,6 +135,7 @@ def attribute_text(
         sums.append(LayerSum(layer, float(integral.end - integral.start), total, sum(estimates), integral.points))
     report(Progress("explain", len(layers), len(layers), "layers"))
     _warn_of_errors(sums, predictor.model.dtype)
+    _warn_of_bad_fit(coder, paths)
 
     def with_effect(part: Part) -> Part:
         return replace(part, effect=checks.effects[key]) if (key := key_of(part)) in checks.effects else part

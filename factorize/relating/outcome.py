@@ -13,6 +13,7 @@ from factorize.relating.variables import Variable, is_id, read_names, read_varia
 FEWEST_TEXTS = 40
 FEWEST_IN_CLASS = 10  # distinct texts: five to choose by, and five to estimate on
 _MOST_CLASSES, _MOST_CONTROL_CLASSES = 1000, 200
+_FAR = 10  # from the median, in ranges of the middle four fifths
 _MOSTLY_NUMBERS = 0.5  # the share of classes that are numbers, from which a note says how to read them as such
 
 
@@ -69,8 +70,9 @@ def _read_target(table: Table, question: Question, notes: list[str]) -> Variable
     if np.isnan(target.values).all():
         raise FactorizeError(f"The column {target.name!r} has no values, so there is nothing to explain.")
     if question.kind != NUMBER and is_id(target, len(table.passages)):
-        cure = "If it is a quantity, add --kind number." if target.kind == NUMBER else "Choose a column of outcomes."
-        raise FactorizeError(f"The column {target.name!r} has another value for most rows, as an id has. {cure}")
+        problem = "has a different value in most rows, as an id has"
+        cure = "" if target.kind == NUMBER else f" Some are not numbers, such as {target.classes[-1][:30]!r}."
+        raise FactorizeError(f"The column {target.name!r} {problem}. If it is a quantity, add --kind number.{cure}")
     if question.positive is not None:
         return _against_rest(target, question.positive)
     if kind is None and target.kind == NUMBER and (target.values[~np.isnan(target.values)] % 1 == 0).all():
@@ -93,6 +95,25 @@ def _read_control(table: Table, column: Column) -> Variable:
             "keep the rows that share a value together, give it as --group."
         )
     return replace(control, values=np.nan_to_num(control.values, nan=len(control.classes)))
+
+
+def _is_total(values: np.ndarray) -> np.ndarray:
+    """Return a mask of a last row that is the sum of the others, as a spreadsheet often has."""
+    is_total, others = np.zeros(len(values), bool), values[:-1][~np.isnan(values[:-1])]
+    is_total[-1] = np.isclose(values[-1], others.sum(), 1e-3, 0) and abs(values[-1]) > np.abs(others).max(initial=0)
+    return is_total
+
+
+def _far_values(variable: Variable, is_used: np.ndarray) -> list[str]:
+    """Return a note if a few values lie far outside the others, since those decide a mean."""
+    values = variable.values[is_used]
+    low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
+    if variable.kind != NUMBER or low == high or not len(far := values[np.abs(values - middle) > _FAR * (high - low)]):
+        return []
+    return [
+        f"{len(far):,} value(s) of {variable.name!r} lie far outside the others, such as {far[0]:g}, where most are "
+        f"from {low:g} to {high:g}. They may decide the result. If they stand for a gap, empty their cells."
+    ]
 
 
 def _small_classes(table: Table, target: Variable, is_used: np.ndarray) -> np.ndarray:
@@ -118,6 +139,8 @@ def usable_rows(table: Table, question: Question) -> UsableRows:
         is_used[mask] = False
 
     leave_out(_lacking(target), np.isnan(target.values))
+    if target.kind == NUMBER:
+        leave_out(f"the total of {target.name!r}", _is_total(target.values))
     controls = []
     for column in question.controls:
         control = _read_control(table, column)
@@ -148,5 +171,6 @@ def usable_rows(table: Table, question: Question) -> UsableRows:
             raise FactorizeError(f"{target.name!r} has over {_MOST_CLASSES:,} classes. Choose one with --positive.")
         target = _with_classes(target, ~is_small)
         leave_out(f"a class of under {FEWEST_IN_CLASS} distinct texts ({names})", np.isnan(target.values))
+    notes += [note for variable in (target, *controls) for note in _far_values(variable, is_used)]
     group = read_names(table.columns[question.group]) if question.group else None
     return UsableRows(target, controls, group, is_used, {k: count for k, count in left_out.items() if count}, notes)

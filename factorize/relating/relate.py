@@ -18,6 +18,7 @@ from factorize.relating.table import Table
 from factorize.relating.units import Units
 
 _UNITS_A_FACTOR, _FEW_UNITS = 10, 200
+_HIGH_SCORE = 0.9  # which shows that a near-perfect fit of the controls holds on other rows too
 _MOST_EXPLAINED = 0.99  # by the controls, beyond which only the error of their curves is left
 
 
@@ -55,7 +56,7 @@ def find_relation(
     assert best
     layer, factors, choosing = best[0], best[1].columns, best[2]
 
-    if _is_settled_by_controls(halves):
+    if (score_controls := baselines.controls_score(halves)) > _HIGH_SCORE and _is_settled_by_controls(halves):
         notes.append(f"Length and the controls alone settle {target.name!r}, so nothing is left to find.")
         factors = []
     elif len(factors) < request.count:
@@ -76,7 +77,7 @@ def find_relation(
         score=halves.score(predicted),
         score_words=halves.score(by_words),
         score_state=baselines.state_score(halves, coded, layer),
-        score_controls=baselines.controls_score(halves),
+        score_controls=score_controls,
         score_shuffled=baselines.shuffled_score(halves, choosing, scored, count, request.seed),
         words_do_as_well=not is_better,
         findings=[finding for finding in findings if finding.p < LEVEL],

@@ -95,5 +95,8 @@ def split_table(table: Table, rows: UsableRows, seed: int) -> tuple[Units, Units
     is_testing = np.repeat(is_testing, sizes)
     parts = units[~is_testing], units[is_testing]
     if not all((part.outcome.max(axis=0) != part.outcome.min(axis=0)).nnz for part in parts):
-        raise FactorizeError(f"{rows.target.name!r} varies in too few rows or groups: one half of them has one value.")
+        raise FactorizeError(
+            f"In one half of the rows, every text has the same {rows.target.name}. Either few rows or groups differ in "
+            "that, or each text occurs with every value."
+        )
     return parts

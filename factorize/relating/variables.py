@@ -16,6 +16,7 @@ _YES, _NO = {"yes", "y", "true", "t"}, {"no", "n", "false", "f"}
 _POSITIVE = {"positive", "pos", "good", "pass", "correct", "success"}
 _LEAST_NUMBERS = 0.9  # the share of a column's filled cells that makes it one of numbers
 _UNIT = re.compile(r"^([-+]?) ?[$€£¥] ?| ?[$€£¥%]$")
+_IN_BRACKETS = re.compile(r"^\((.+)\)$")  # a negative amount, in accounts
 _NAME_OF_CODES = re.compile(
     r"(?:.*[ _.-])?(?:label|class|category|topic|intent|cluster|type|id|code)s?", re.I
 ).fullmatch
@@ -37,7 +38,9 @@ def _numbers_with(spellings: list[str], point: str, separator: str) -> np.ndarra
     """Read numbers that have this decimal point, and this separator or a space between thousands."""
     whole = rf"[1-9]\d{{0,2}}(?:[{separator} ]\d{{3}})+|\d+"
     is_number = re.compile(rf"[-+]?(?:(?:{whole})(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][-+]?\d+)?").fullmatch
-    bare = (_UNIT.sub(r"\1", spelling.lstrip("'").replace("−", "-")) for spelling in spellings)
+    bare = (
+        _UNIT.sub(r"\1", _IN_BRACKETS.sub(r"-\1", spelling.lstrip("'")).replace("−", "-")) for spelling in spellings
+    )
     plain = (
         text.replace(separator, "").replace(" ", "").replace(point, ".") if is_number(text) else "nan" for text in bare
     )
@@ -49,11 +52,14 @@ def _numbers(cells: Cells, counts: np.ndarray) -> np.ndarray:
     """Return each spelling as a number or NaN, with the decimal point that fits the most rows."""
     by_point, by_comma = _numbers_with(cells.spellings, ".", ","), _numbers_with(cells.spellings, ",", ".")
     points, commas = (counts[~np.isnan(numbers)].sum() for numbers in (by_point, by_comma))
-    unclear = (cells.spellings[at] for at in np.flatnonzero(np.abs(by_point - by_comma) > 0))
-    if points == commas > counts.sum() / 2 and (example := next((text for text in unclear if "," in text), None)):
+    unclear = [cells.spellings[at] for at in np.flatnonzero(np.abs(by_point - by_comma) > 0)]
+    # Programs write 1.508 with a point. But beside 248, it may be a whole number too.
+    is_unclear = unclear and ("," in "".join(unclear) or len(unclear) < np.count_nonzero(~np.isnan(by_point)))
+    if points == commas > counts.sum() / 2 and is_unclear:
         raise FactorizeError(
-            f"The column {cells.column.name!r} has numbers such as {example!r}, where the comma may be a decimal "
-            "point or may stand between thousands. Save the column with a point, or without the separator."
+            f"The column {cells.column.name!r} has numbers such as {unclear[0]!r}, where the mark may be a decimal "
+            "point or may stand between thousands. Save the column with no mark between thousands, or with another "
+            "count of decimals."
         )
     return by_comma if commas > points else by_point
 
@@ -109,6 +115,12 @@ def read_variable(cells: Cells, kind: str | None = None) -> Variable:
         )
     if kind != NUMBER and share < (_LEAST_NUMBERS if kind is None else 1):
         return read_names(cells)
+    forms = {text.endswith("%"): text for text, own in zip(cells.spellings, numbers, strict=True) if abs(own) > 0}
+    if len(forms) == 2:
+        raise FactorizeError(
+            f"The column {cells.column.name!r} has both {forms[True]!r} and {forms[False]!r}, which may be on two "
+            "scales. Write all of its numbers with a percent sign, or none."
+        )
     distinct = np.unique(numbers[~np.isnan(numbers)])
     are_codes = _NAME_OF_CODES(cells.column.name.strip()) and (distinct == distinct.round()).all()
     if kind == CLASSES or (kind is None and (len(distinct) <= 2 or are_codes)):

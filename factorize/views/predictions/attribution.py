@@ -26,10 +26,11 @@ def title(found: Attribution) -> str:
 
 
 def summary(found: Attribution) -> str:
-    chance = "" if found.probability is None else f" Its probability is {100 * found.probability:.3g}%."
-    compared = "nothing, so an effect is that of removing a factor"
-    compared = compared if found.instead is None else f"{found.instead!r}, so an effect is that of swapping a factor"
-    return printable(f"The {found.measure} is {found.output:+.2f}.{chance} It is compared with {compared}.")
+    chance = (
+        "" if found.probability is None else f" The probability of {found.target!r} is {100 * found.probability:.3g}%."
+    )
+    effect = "removing a factor" if found.instead is None else f"giving a factor its activation in {found.instead!r}"
+    return printable(f"The {found.measure} is {found.output:+.2f}.{chance} An effect is the output's fall on {effect}.")
 
 
 def _peak(node: Node) -> int:

@@ -31,8 +31,10 @@ def verdict(found: Circuit) -> str:
 
 
 def _method(found: Circuit) -> str:
-    shares = ", ".join(f"{own.share:.2f} at {own.layer}" for own in found.layers)
-    choice = f" There, {_QUOTED} factors carry {shares}." * (len(found.layers) > 1)
+    shares = ", ".join(f"{own.share:.2f} ({own.layer})" for own in found.layers)
+    choice = f" The share of {_QUOTED} factors there is, with each layer in brackets: {shares}." * (
+        len(found.layers) > 1
+    )
     return (
         f"{found.ranking:,} examples ranked the factors and chose the layer.{choice} {found.held_out:,} others gave "
         f"the curve; their mean effect is {found.effect:+.2f}."

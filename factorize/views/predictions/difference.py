@@ -12,16 +12,11 @@ from factorize.views.elements import Element, card, element, factor_link, own_te
 from factorize.views.tables import is_coloured, table_of
 from factorize.views.text import in_context, printable
 
-_LAYER_HEADINGS = [
-    "#layer",
-    "#unexplained",
-    "#in the other",
-    "#non-zeros",
-    "#in the other",
-    "#typical change",
-    "#changed",
-    "",
-]
+_LAYER_HEADINGS = ["#layer", "#FVU", "#other", "#non-zeros", "#other", "#typical", "#changed", ""]
+_FIT = (
+    "FVU is the share of the variance that the dictionary leaves unexplained. The other model's figures stand beside "
+    "the run's own. Then come the typical change of a factor, and how many have changed."
+)
 _KINDS = {"grew": "Grew", "shrank": "Shrank", "moved": "Moved to other tokens"}
 _POOR = "the fit is too poor to tell"
 
@@ -74,7 +69,7 @@ def _step(context: ChangedContext) -> str:
 
 
 def difference_view(console: Console, found: ModelDifference) -> RenderableType:
-    about = Text(printable(f"On {found.tokens:,} tokens of {found.corpus}."))
+    about = Text(printable(f"On {found.tokens:,} tokens of {found.corpus}. {_FIT}"))
     parts: list[RenderableType] = [Text(title(found), "bold"), about, "", table_of(_LAYER_HEADINGS, _layer_rows(found))]
     for kind, heading in _KINDS.items():
         parts += ["", Text(heading, "bold")] if _shown(found, kind) else []
@@ -97,13 +92,12 @@ def _factor(own: ChangedFactor, links: bool) -> list[Element]:
 
 
 def difference_page(found: ModelDifference, links: bool) -> Element:
-    fit = "The share of each model's variance that the dictionary leaves unexplained, and how many factors differ."
     return element(
         "article.answer",
         element("h1", own_text(title(found))),
         element("p.note", own_text(f"On {found.tokens:,} tokens of {found.corpus}.")),
         element("p.finding", verdict(found)),
-        card("The fit, by layer", fit, table(_LAYER_HEADINGS, _layer_rows(found))),
+        card("The fit, by layer", _FIT, table(_LAYER_HEADINGS, _layer_rows(found))),
         *(
             card(heading, "", *(part for own in shown for part in _factor(own, links)))
             for kind, heading in _KINDS.items()
