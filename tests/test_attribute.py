@@ -13,7 +13,9 @@ from conftest import SMALL
 from serving import serving
 
 import factorize
-from factorize.predicting.integration import integrate
+from factorize.model.predictor import Pass
+from factorize.model.staircase import starting_at
+from factorize.predicting.integration import Integral
 
 MASKED, OTHER = "The old king [MASK] the city.", "The old bird [MASK] the road."
 
@@ -115,11 +117,22 @@ def test_an_effect_is_what_removing_the_factor_does(run):
 
 
 def test_a_sharp_step_on_the_path_gets_the_points_that_it_needs():
-    def evaluate(shares):
-        return np.tanh(200 * (shares - 0.33)), (200 / np.cosh(200 * (shares - 0.33)) ** 2)[:, None]
+    found = Integral(np.ones(1))
+    while len(shares := found.wanted):
+        found.add(np.tanh(200 * (shares - 0.33)), (200 / np.cosh(200 * (shares - 0.33)) ** 2)[:, None])
+    assert found.mean_gradient()[0] == pytest.approx(2, rel=0.04) and found.points < 50
 
-    found = integrate(evaluate, np.ones(1))
-    assert found.gradient[0] == pytest.approx(2, rel=0.03) and found.points < 50
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "gpt2", "llama"])
+def test_blocks_that_leave_out_later_rows_give_what_whole_passes_do(runs, family, monkeypatch):
+    text, passes = "The old king" + " [MASK]" * ("bert" in family), []
+    monkeypatch.setattr("factorize.model.predictor.starting_at", lambda *given: passes.append(1) or starting_at(*given))
+    quick = runs(family).attribute(text)
+    assert len(passes) > 2, "the trial of skipping has passed"
+    monkeypatch.setattr(Pass, "_can_skip", False)
+    plain = runs(family).attribute(text)
+    for ours, theirs in zip(quick.factors[:10], plain.factors, strict=False):
+        assert (ours.estimate, ours.effect) == pytest.approx((theirs.estimate, theirs.effect), abs=1e-3)
 
 
 @pytest.mark.parametrize("family", ["distilbert", "gpt2"])

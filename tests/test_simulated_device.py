@@ -172,6 +172,8 @@ def test_questions_are_answered_on_the_device(run, corpus, out):
     text = "The king left the old city."
     ours, theirs = (factorize.open_run(shutil.copytree(run, out / name), device=name) for name in (NAME, "cpu"))
     assert_close(ours.encode(text).codes(2).toarray(), theirs.encode(text).codes(2).toarray())
-    assert ours.evaluate(corpus, max_tokens=500).fvu == pytest.approx(theirs.evaluate(corpus, max_tokens=500).fvu, 0.01)
+    fits = [own.evaluate(corpus, layers=2, max_tokens=500).fvu for own in (ours, theirs)]
+    outputs = [own.attribute("The king [MASK].", layers=[1, 2]).factors[0].effect for own in (ours, theirs)]
+    assert fits[0] == pytest.approx(fits[1], 0.01) and outputs[0] == pytest.approx(outputs[1], 0.02)
     states = torch.randn(5, 32, generator=torch.Generator().manual_seed(0))
     assert_close(ours.module(2).encode(states.to(NAME)).cpu().numpy(), theirs.module(2).encode(states).numpy())

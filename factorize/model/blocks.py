@@ -51,18 +51,13 @@ def _outside_our_passes(hook: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @contextmanager
-def _remembering(block: nn.Module, number: int, outputs: list[Any]) -> Iterator[None]:
+def with_forward(block: nn.Module, replacement: Callable[..., Any]) -> Iterator[None]:
+    """In this thread, call `replacement` in place of a block's forward, which it gets as its first argument."""
     run, own = block.forward, vars(block).get("forward")  # accelerate gives a block a forward of its own
     owner = threading.get_ident()
 
     def forward(*arguments: Any, **keywords: Any) -> Any:
-        if threading.get_ident() != owner:
-            return run(*arguments, **keywords)
-        if number == len(outputs):
-            outputs.append(run(*arguments, **keywords))
-        output = outputs[number]
-        # Copies, since a later block may write into its input.
-        return output.clone() if isinstance(output, Tensor) else (output[0].clone(), *output[1:])
+        return (partial(replacement, run) if threading.get_ident() == owner else run)(*arguments, **keywords)
 
     vars(block)["forward"] = forward
     try:
@@ -71,6 +66,14 @@ def _remembering(block: nn.Module, number: int, outputs: list[Any]) -> Iterator[
         del vars(block)["forward"]
         if own is not None:
             vars(block)["forward"] = own
+
+
+def _remembered(number: int, outputs: list[Any], run: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    if number == len(outputs):
+        outputs.append(run(*arguments, **keywords))
+    output = outputs[number]
+    # Copies, since a later block may write into its input.
+    return output.clone() if isinstance(output, Tensor) else (output[0].clone(), *output[1:])
 
 
 @dataclass(frozen=True)
@@ -158,7 +161,7 @@ class Backbone:
                 undo.enter_context(self._attach(layer, partial(self.through_view, hook, shape)))
             if outputs is not None:
                 for number, block in enumerate(self.blocks):
-                    undo.enter_context(_remembering(block, number, outputs))
+                    undo.enter_context(with_forward(block, partial(_remembered, number, outputs)))
             with quick_products(self.device):
                 yield
 

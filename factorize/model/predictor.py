@@ -1,9 +1,9 @@
 """A model's answer to some inputs, and that answer again with other states at one layer, with its gradient."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from torch import Tensor
 from factorize.errors import FactorizeError
 from factorize.model.blocks import Hook
 from factorize.model.head import Head, has_head
+from factorize.model.self_check import distance
+from factorize.model.staircase import starting_at
 from factorize.model.transformer import Transformer
 
 NEXT, MASKED, LABEL = "next", "masked", "label"
@@ -52,12 +54,18 @@ class Predictor:
 
     @contextmanager
     def logits(
-        self, ids: Tensor, at: Tensor, hooks: Mapping[int, Hook], outputs: list[Any] | None, gradients: bool = False
+        self,
+        ids: Tensor,
+        at: Tensor,
+        hooks: Mapping[int, Hook],
+        outputs: list[Any] | None = None,
+        gradients: bool = False,
+        watch: AbstractContextManager | None = None,
     ) -> Iterator[Tensor]:
-        """Give the logits (rows, classes) for `ids` (rows, positions), read at the positions `at`."""
+        """Give the logits (rows, classes) for `ids` (rows, positions), read at `at`. The pass runs inside `watch`."""
         backbone, inputs = self.model.backbone, {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         whole = self.model.whole if self._classifier is None else self._classifier
-        with backbone.hooked(hooks, ids.shape, whole, gradients, outputs):
+        with backbone.hooked(hooks, ids.shape, whole, gradients, outputs), watch or nullcontext():
             if self._classifier is None:
                 yield Head(self.model).project(inputs, torch.arange(len(ids)) * ids.shape[1] + at)
             else:
@@ -73,7 +81,7 @@ class Predictor:
 class Rerun:
     values: np.ndarray  # (rows,)
     gradients: np.ndarray  # (rows, positions, width), if they were asked for
-    later: np.ndarray  # (rows, positions, width): the states of a later layer, if one was asked for
+    later: np.ndarray  # the same shape: each row's states at a later layer, if those were asked for
 
 
 class Pass:
@@ -81,57 +89,86 @@ class Pass:
 
     def __init__(self, predictor: Predictor, ids: np.ndarray, at: np.ndarray, layers: list[int]) -> None:
         self._predictor, self._ids, self._at = predictor, torch.from_numpy(ids).long(), torch.from_numpy(at).long()
-        self._outputs: list[Any] = []
         self.states: dict[int, np.ndarray] = {}
-        hooks = {layer: partial(self._keep, layer) for layer in layers}
-        with predictor.logits(self._ids, self._at, hooks, self._outputs) as logits:
+        hooks, outputs = {layer: partial(self._keep, layer) for layer in layers}, list[Any]()
+        with predictor.logits(self._ids, self._at, hooks, outputs) as logits:
             self.logits = predictor.model.finite(logits.clamp_min(-1e9), predictor.model.depth).cpu()
+        self._extras = [None if isinstance(output, Tensor) else tuple(output[1:]) for output in outputs]
 
     def _keep(self, layer: int, found: Tensor) -> None:
         self.states[layer] = found.float().numpy(force=True).copy()
 
-    def _first_outputs(self, layer: int, inputs: Tensor) -> list[Any] | None:
-        """Return the outputs of the blocks before a layer for some of the inputs, if those blocks can be skipped."""
-        model = self._predictor.model
-        extras = (extra for output in self._outputs if not isinstance(output, Tensor) for extra in output[1:])
-        if any(extra is not None for extra in extras) or not model.can_skip(model.depth - 1):
-            return None
-
-        def pick(states: Tensor) -> Tensor:
-            return states.index_select(int(model.backbone.length_first), inputs.to(states.device))
-
-        with torch.inference_mode():
-            return [pick(own) if isinstance(own, Tensor) else (pick(own[0]), *own[1:]) for own in self._outputs[:layer]]
+    @cached_property
+    def _can_skip(self) -> bool:
+        """Whether blocks can leave out the rows that start later. In some models, they pass on more than states."""
+        model, known = self._predictor.model, sorted(self.states)
+        if model.backbone.length_first or any(extra is not None for own in self._extras for extra in own or ()):
+            return False
+        layers = np.array([known[0], known[len(known) // 2], *[known[-1]] * (1 + (self._ids.shape[1] == 3))])
+        states = torch.tensor(np.stack([self.states[layer][0] for layer in layers]))
+        try:
+            found = self._rerun(layers, torch.zeros(len(layers), dtype=torch.long), states, lambda logits, _: logits)
+        except (LookupError, TypeError, AttributeError, ValueError, RuntimeError):
+            return False
+        return distance(torch.from_numpy(found[0]).clamp_min(-1e9), self.logits[:1]) <= 10 * model.trials.rounding
 
     def _rerun(
-        self, layer: int, inputs: Tensor, states: Tensor, measure: Measure, gradients: bool, later: int | None
+        self,
+        layers: np.ndarray,
+        inputs: Tensor,
+        states: Tensor,
+        measure: Measure,
+        gradients: bool = False,
+        later: np.ndarray | None = None,
+        skips: bool = True,
     ) -> tuple[np.ndarray, ...]:
-        read, nothing = list[Tensor](), torch.zeros(len(states), 0)
-        given = states.clone().requires_grad_(gradients)
-        hooks: dict[int, Hook] = {layer: lambda found: given.to(found).clone()}
-        if later is not None:
-            hooks[later] = lambda found: read.append(found.detach().float().clone())
-        first = self._first_outputs(layer, inputs)
-        with self._predictor.logits(self._ids[inputs], self._at[inputs], hooks, first, gradients) as logits:
+        given, nothing = states.clone().requires_grad_(gradients), torch.zeros(len(states), 0)
+        read, model = nothing if later is None else torch.zeros_like(states), self._predictor.model
+
+        def splice(layer: int, found: Tensor) -> Tensor:
+            if later is not None:
+                read[later == layer] = found.detach().float().cpu()[later == layer]
+            start, end = np.searchsorted(layers, [layer, layer + 1]).tolist()
+            return torch.cat([found[:start], given[start:end].to(found), found[end:].detach()])
+
+        hooks = {
+            layer: partial(splice, layer) for layer in {*layers.tolist(), *([] if later is None else later.tolist())}
+        }
+        watch = starting_at(model.backbone, layers, self._extras) if skips else None
+        with self._predictor.logits(self._ids[inputs], self._at[inputs], hooks, None, gradients, watch) as logits:
             values = measure(logits, inputs)
             [slopes] = torch.autograd.grad(values.sum(), given) if gradients else [nothing]
-        if not (values.isfinite().all() and slopes.isfinite().all()):
-            model = self._predictor.model
-            raise FactorizeError(f"{model.name} overflows in {model.dtype} with changed states at layer {layer}.")
-        return tuple(part.numpy(force=True) for part in (values, slopes, read[0] if read else nothing))
+        return tuple(part.numpy(force=True) for part in (values, slopes, read))
+
+    def _batches(self, layers: np.ndarray) -> Iterator[slice]:
+        """A row that starts late takes less memory, so more of those go into a batch."""
+        depth, length = self._predictor.model.depth, self._ids.shape[1]
+        costs = np.maximum(depth - layers, depth / 4) if self._can_skip else np.full(len(layers), depth)
+        room, first = self._predictor.rows_at_once(length), 0
+        while first < len(layers):
+            count = 1 if room == 1 else max(1, int(np.searchsorted(np.cumsum(costs[first:]), room * depth, "right")))
+            yield slice(first, first := first + count - (count == length > 1))
 
     def rerun(
         self,
-        layer: int,
+        layers: np.ndarray,
         inputs: np.ndarray,
         states: np.ndarray,
         measure: Measure,
         gradients: bool = False,
-        later: int | None = None,
+        later: np.ndarray | None = None,
     ) -> Rerun:
-        """Run the rest of the model from `states` (rows, positions, width). `inputs` has each row's input."""
-        size = self._predictor.rows_at_once(self._ids.shape[1])
+        """Run the rest of the model from `states` (rows, positions, width).
+
+        Each row has its layer in `layers`, which is ascending; its input in `inputs`; and in `later` any layer to read.
+        """
+        parts, model = [], self._predictor.model
         with torch.inference_mode(False):  # the caller may be in it
-            given = torch.tensor(inputs).split(size), torch.tensor(states, dtype=torch.float32).split(size)
-            parts = [self._rerun(layer, *part, measure, gradients, later) for part in zip(*given, strict=True)]
-        return Rerun(*map(np.concatenate, zip(*parts, strict=True)))
+            for rows in self._batches(layers):
+                given = layers[rows], torch.tensor(inputs[rows]), torch.tensor(states[rows], dtype=torch.float32)
+                wanted = None if later is None else later[rows]
+                parts.append(self._rerun(*given, measure, gradients, wanted, self._can_skip))
+        found = Rerun(*map(np.concatenate, zip(*parts, strict=True)))
+        if not (np.isfinite(found.values).all() and np.isfinite(found.gradients).all()):
+            raise FactorizeError(f"{model.name} overflows in {model.dtype} when its states are changed.")
+        return found

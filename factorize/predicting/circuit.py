@@ -33,9 +33,8 @@ class _Sums:
     def add(self, batch: Batch, path: Path, shares: np.ndarray) -> None:
         """`shares` (points, cases) says where on each case's path gradients are taken."""
         states = np.concatenate([path.states - (1 - own[:, None, None]) * path.step for own in shares])
-        gradient = (
-            batch.rerun(path.layer, states, gradients=True).gradients.reshape(-1, *path.states.shape).mean(axis=0)
-        )
+        gradients = batch.rerun({path.layer: states}, gradients=True)[path.layer].gradients
+        gradient = gradients.reshape(-1, *path.states.shape).mean(axis=0)
         self.factors += path.estimates(gradient).sum(axis=0).A1
         self.dimensions += (gradient * path.step)[path.is_coded].sum(axis=0)
         self.fired[path.code_step.indices] = True
@@ -65,7 +64,9 @@ def _only_dimensions(path: Path, dimensions: np.ndarray) -> np.ndarray:
 
 def _effects(batch: Batch, path: Path, steps: list[np.ndarray]) -> np.ndarray:
     """Return how far the output falls (steps, cases) when each of some parts of the path's step is undone."""
-    return np.array([batch.outputs - batch.rerun(path.layer, path.states - step).values for step in steps])
+    return np.array(
+        [batch.outputs - batch.rerun({path.layer: path.states - step})[path.layer].values for step in steps]
+    )
 
 
 def _interval(parts: np.ndarray, wholes: np.ndarray) -> list[float]:

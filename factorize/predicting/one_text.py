@@ -12,7 +12,7 @@ from factorize.errors import warn
 from factorize.model.predictor import LABEL, Predictor
 from factorize.predicting.cases import NONE, Case, measure_name
 from factorize.predicting.graph import Key, key_of, leading_parts, make_graph
-from factorize.predicting.integration import ROUNDING, Integral, integrate
+from factorize.predicting.integration import ROUNDING, Integral
 from factorize.predicting.paths import TOL, Batch, Path
 from factorize.predicting.results import Attribution, LayerSum, Part, Unexplained
 from factorize.progress import Progress, Report
@@ -21,12 +21,15 @@ _MOST_ERROR = 0.05  # of a layer's change in output, from which a warning is giv
 _MOST_UNEXPLAINED = 0.65  # of a text's normalised states, likewise
 
 
-def _integrate(batch: Batch, path: Path) -> Integral:
-    def evaluate(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = batch.rerun(path.layer, path.states - (1 - shares)[:, None, None] * path.step, gradients=True)
-        return found.values, found.gradients
-
-    return integrate(evaluate, path.step[0])
+def _integrate(batch: Batch, paths: dict[int, Path], report: Report) -> dict[int, Integral]:
+    """All layers go through the model together, in rounds."""
+    integrals = {layer: Integral(path.step[0]) for layer, path in paths.items()}
+    while shares := {layer: own.wanted[:, None, None] for layer, own in integrals.items() if len(own.wanted)}:
+        report(Progress("explain", len(paths) - len(shares), len(paths), "layers"))
+        states = {layer: paths[layer].states - (1 - own) * paths[layer].step for layer, own in shares.items()}
+        for layer, found in batch.rerun(states, gradients=True).items():
+            integrals[layer].add(found.values, found.gradients)
+    return integrals
 
 
 def _parts(case: Case, path: Path, gradient: np.ndarray) -> list[Part]:
@@ -49,33 +52,53 @@ def _left_over(path: Path) -> dict[str, np.ndarray]:
 
 
 class _Checks:
-    """It takes parts away, one at a time, and sees what becomes of the output and of the next layer's parts."""
+    """It takes parts away, one at a time, and sees what becomes of the output and of the next layer's `shown` parts.
 
-    def __init__(self, coder: TextCoder, batch: Batch, paths: dict[int, Path]) -> None:
-        self._dictionary, self._batch, self._paths = coder.dictionary, batch, paths
+    `rests` has for each layer further steps of the states to take away, whose effects go into `rest_effects`.
+    """
+
+    def __init__(
+        self,
+        coder: TextCoder,
+        batch: Batch,
+        paths: dict[int, Path],
+        parts: list[Part],
+        shown: list[Part],
+        rests: dict[int, dict[str, np.ndarray]],
+    ) -> None:
+        self._dictionary, self._paths, layers = coder.dictionary, paths, list(paths)
         self.effects: dict[Key, float] = {}
+        self.rest_effects: dict[int, list[float]] = {}
         self.links: dict[tuple[Key, Key], float] = {}
+        own = {layer: [part for part in parts if part.layer == layer] for layer in layers}
+        states = {
+            at: paths[at].states - np.concatenate([self._steps(at, own[at]), [*rests[at].values()]]) for at in layers
+        }
+        following = dict(zip(layers, [*layers[1:], layers[-1]], strict=True))
+        for layer, found in batch.rerun(states, later=following).items():
+            effects, count = (found.values[0] - found.values[1:]).tolist(), len(own[layer])
+            self.effects |= dict(zip(map(key_of, own[layer]), effects[:count], strict=True))
+            self.rest_effects[layer] = effects[count:]
+            targets = [part for part in shown if part.layer == following[layer] != layer]
+            self._link(own[layer], targets, found.later[: 1 + count])
 
     def _step(self, part: Part) -> float:
         return float(self._paths[part.layer].code_step[part.position, part.factor])
 
-    def run(self, layer: int, parts: list[Part], others: list[np.ndarray], later: list[Part]) -> list[float]:
-        """Return the effects of taking away `others`, which are steps of the states."""
-        path = self._paths[layer]
-        steps = np.zeros((1 + len(parts), *path.states.shape[1:]), np.float32)  # the first row changes nothing
+    def _steps(self, layer: int, parts: list[Part]) -> np.ndarray:
+        """Return a step of the states that changes nothing, and then that of each part."""
+        steps = np.zeros((1 + len(parts), *self._paths[layer].states.shape[1:]), np.float32)
         for row, part in enumerate(parts, 1):
             steps[row, part.position] = self._step(part) * self._dictionary.direction(part.factor, layer)
-        states = path.states - np.concatenate([steps, others])
-        found = self._batch.rerun(layer, states, later=later[0].layer if later else None)
-        effects = (found.values[0] - found.values[1:]).tolist()
-        self.effects |= dict(zip(map(key_of, parts), effects, strict=False))
-        for position in {part.position for part in later}:
-            codes = self._dictionary.encode(found.later[: len(steps), position], later[0].layer, TOL)
-            for target in (part for part in later if part.position == position):
-                activations = codes[:, [target.factor]].toarray()[:, 0]
-                lost = (activations[0] - activations[1:]) / self._step(target) * target.estimate
+        return steps
+
+    def _link(self, parts: list[Part], targets: list[Part], states: np.ndarray) -> None:
+        """`states` are those of the targets' layer: unchanged, and then without each of the parts."""
+        for position in {target.position for target in targets}:
+            codes = self._dictionary.encode(states[:, position], targets[0].layer, TOL).toarray()
+            for target in (target for target in targets if target.position == position):
+                lost = (codes[0, target.factor] - codes[1:, target.factor]) / self._step(target) * target.estimate
                 self.links |= {(key_of(part), key_of(target)): w for part, w in zip(parts, lost.tolist(), strict=True)}
-        return effects[len(parts) :]
 
 
 def _warn_of_errors(sums: list[LayerSum], dtype: str) -> None:
@@ -111,28 +134,21 @@ def attribute_text(
     report: Report,
 ) -> Attribution:
     """Besides those of the graph, the first `count` parts are checked. `name` gives a factor's name."""
-    batch, paths, integrals, parts = Batch(predictor, coder, [case], layers), {}, {}, list[Part]()
-    for done, layer in enumerate(layers):
-        report(Progress("explain", done, len(layers), "layers"))
-        paths[layer] = batch.path(layer)
-        integrals[layer] = _integrate(batch, paths[layer])
-        parts += _parts(case, paths[layer], integrals[layer].gradient)
+    batch = Batch(predictor, coder, [case], layers)
+    integrals = _integrate(batch, paths := {layer: batch.path(layer) for layer in layers}, report)
+    gradients = {layer: integral.mean_gradient() for layer, integral in integrals.items()}
+    parts = [part for layer in layers for part in _parts(case, paths[layer], gradients[layer])]
     parts.sort(key=lambda part: -abs(part.estimate))
-    shown = leading_parts(parts, layers)
-    checked, checks, unexplained, sums = (
-        list(dict.fromkeys([*shown, *parts[:count]])),
-        _Checks(coder, batch, paths),
-        [],
-        [],
-    )
-    for layer, following in zip(layers, [*layers[1:], None], strict=True):
-        rest, integral = _left_over(paths[layer]), integrals[layer]
-        own, later = [p for p in checked if p.layer == layer], [p for p in shown if p.layer == following]
-        effects = checks.run(layer, own, list(rest.values()), later)
-        estimates = [float(np.sum(integral.gradient * step)) for step in rest.values()]
-        unexplained += [Unexplained(layer, *row) for row in zip(rest, estimates, effects, strict=True)]
+    shown, rests = leading_parts(parts, layers), {layer: _left_over(path) for layer, path in paths.items()}
+    checks = _Checks(coder, batch, paths, list(dict.fromkeys([*shown, *parts[:count]])), shown, rests)
+    unexplained, sums = [], []
+    for layer, rest in rests.items():
+        estimates = [float(np.sum(gradients[layer] * step)) for step in rest.values()]
+        unexplained += [
+            Unexplained(layer, *row) for row in zip(rest, estimates, checks.rest_effects[layer], strict=True)
+        ]
         total = sum(part.estimate for part in parts if part.layer == layer)
-        sums.append(LayerSum(layer, float(integral.end - integral.start), total, sum(estimates), integral.points))
+        sums.append(LayerSum(layer, integrals[layer].change, total, sum(estimates), integrals[layer].points))
     report(Progress("explain", len(layers), len(layers), "layers"))
     _warn_of_errors(sums, predictor.model.dtype)
     _warn_of_bad_fit(coder, paths)

@@ -95,7 +95,17 @@ class Batch:
             layer, states, states - start, codes[0], code_step, *masks, dictionary.atoms, dictionary.scale[index]
         )
 
-    def rerun(self, layer: int, states: np.ndarray, gradients: bool = False, later: int | None = None) -> Rerun:
-        """Follow the output from other `states` (rows, positions, width), whose rows cycle through the cases."""
-        inputs = np.arange(len(states)) % len(self.cases)
-        return self._pass.rerun(layer, inputs, states, self._measure, gradients, later)
+    def rerun(
+        self, states: dict[int, np.ndarray], gradients: bool = False, later: dict[int, int] | None = None
+    ) -> dict[int, Rerun]:
+        """Follow the output from other states (rows, positions, width) of some layers. Rows cycle through the cases.
+
+        `later` has for each of the layers the one at which the states are read.
+        """
+        layers, counts = sorted(states), [len(states[layer]) for layer in sorted(states)]
+        inputs = np.concatenate([np.arange(count) % len(self.cases) for count in counts])
+        wanted = None if later is None else np.repeat([later[layer] for layer in layers], counts)
+        given = np.repeat(layers, counts), inputs, np.concatenate([states[layer] for layer in layers])
+        found = self._pass.rerun(*given, self._measure, gradients, wanted)
+        parts = (np.split(part, np.cumsum(counts)[:-1]) for part in vars(found).values())
+        return dict(zip(layers, map(Rerun, *parts), strict=True))
