@@ -78,7 +78,7 @@ def save_models(folder):
 
 def write_inputs():
     for name, seed in (("corpus.txt", 0), ("novel.txt", 1)):
-        Path(name).write_text("\n\n".join(tiny.passages(180, seed)))
+        Path(name).write_text("\n\n".join(tiny.passages(55, seed)))
     tiny.write_reviews(
         Path("reviews.csv"), [{"text": row["text"], "label": int(row["stars"] > 2.6)} for row in tiny.reviews(200)]
     )
