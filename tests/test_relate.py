@@ -11,9 +11,10 @@ import tiny
 from serving import serving
 
 import factorize
+from factorize.config import Settings
 from factorize.corpus.columns import Column
 from factorize.model.source import ModelSource
-from factorize.relating.table import Cells
+from factorize.relating.table import Cells, read_rows
 from factorize.relating.variables import read_variable
 
 ROWS = tiny.reviews()
@@ -81,6 +82,14 @@ def test_every_form_of_a_table_gives_the_same_answer(described, found, tmp_path)
     (tmp_path / "a.csv").write_text("Reviews of 2024\n\n" + german + ";;\n")
     for table in (*tmp_path.glob("a.*"), frame, ROWS * 3, ROWS[::-1]):
         assert figures(described.relate(table, "stars", keep=False)) == pytest.approx(figures(found), rel=0.02), table
+
+
+def test_cells_that_look_alike_are_one_value():
+    topic, stars = Column("topic", "--target"), Column("stars", "--control")
+    cells = [("café", "12.5"), ("cafe\u0301", "\uff11\uff12\uff0e\uff15"), ("\uff43\uff41\uff46é", "10²")]
+    rows = [{"text": "The king left.", "topic": name, "stars": number} for name, number in cells]
+    columns = read_rows(rows, Settings(), [topic, stars]).columns
+    assert columns[topic].spellings == ["café"] and columns[stars].spellings == ["12.5", "10²"]
 
 
 def test_the_next_question_needs_no_model_and_a_grown_table_only_its_new_rows(copy, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 from factorize.corpus.columns import Column
 from factorize.errors import FactorizeError
 from factorize.relating.result import CLASSES, NUMBER, YES_NO
-from factorize.relating.table import FILE, Table
+from factorize.relating.table import FILE, Table, plain_spelling
 from factorize.relating.variables import Variable, is_id, read_names, read_variable
 
 FEWEST_TEXTS = 40
@@ -53,7 +53,7 @@ def _lacking(variable: Variable) -> str:
 
 def _against_rest(target: Variable, positive: str) -> Variable:
     names = [name.casefold() for name in target.classes]
-    if (wanted := " ".join(positive.split()).casefold()) not in names:
+    if (wanted := plain_spelling(positive).casefold()) not in names:
         raise FactorizeError(f"{target.name!r} has no class {positive!r}. It has: {_some(target.classes)}.")
     place = names.index(wanted)
     other = target.classes[1 - place] if len(names) == 2 else "other"

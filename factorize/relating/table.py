@@ -1,5 +1,6 @@
 """A table of texts with some of its other columns, from files or from Python."""
 
+import unicodedata
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from factorize.store.text import Source
 
 MOST_ROWS = 5_000_000
 FILE = Column("file", "the files")  # stands for the target where each row's file is its class
+# NFKC would narrow these full-width letters and digits too, but it would also turn 10² into 102.
+_NARROW = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,14 @@ class Table:
         return Source(passage.file, passage.line, passage.row, 0, passage.id, passage.index)
 
 
+def plain_spelling(text: str) -> str:
+    """Return one spelling for all the ways to type a text that look alike."""
+    return " ".join(unicodedata.normalize("NFC", valid_text(text)).translate(_NARROW).split())
+
+
 def _spelling(value: Any, column: Column, passage: Passage) -> str:
     if isinstance(value, str):
-        return " ".join(valid_text(value).split())
+        return plain_spelling(value)
     if isinstance(value, list | tuple | Mapping | np.ndarray):
         raise FactorizeError(
             f"{passage.place}: {column.name!r} holds a {type(value).__name__}, and {column.flag} needs one value for "
