@@ -112,6 +112,7 @@ class FullDisk:
         monkeypatch.setattr(Path, "open", limited)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"codes": "top", "contexts": 2, "disk_budget": "900kB"}])
 def test_a_disk_that_fills_at_any_write_resumes_to_the_same_files(make_run, monkeypatch, tmp_path, settings):
     monkeypatch.setattr(train, "CHECKPOINT_SECONDS", 0)

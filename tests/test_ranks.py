@@ -96,6 +96,7 @@ def test_two_ranks_learn_tiers_as_one_does(launch, run, tiered, tmp_path):
     assert two.info().held_out["fvu"] == pytest.approx(tiered.info().held_out["fvu"], rel=0.05)
 
 
+@pytest.mark.slow
 def test_two_ranks_learn_and_code_with_fista_in_a_group_that_the_program_has_started(launch, run, tmp_path):
     """The program's group gives up after a second, as NCCL's does after ten minutes. The leader takes longer."""
     recipes = {"flat": {"penalty": 1.3}, "tiered": {"preset": "best", "tiers": "4,12", "steps": 10}}

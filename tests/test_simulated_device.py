@@ -98,6 +98,7 @@ def test_a_batch_is_coded_with_few_waits_and_two_transfers_of_its_own(*_):
     assert seen["waits"] <= 20 and (abs(refitted.codes - expected).max(axis=1).toarray() < 1e-3).mean() > 0.95
 
 
+@pytest.mark.slow
 @in_a_process
 def test_a_whole_run_takes_shards_together_and_brings_back_only_codes(run, corpus, out):
     model, cpu = factorize.open_run(run).info().model, factorize.open_run(run).info()
@@ -117,6 +118,7 @@ def test_a_whole_run_takes_shards_together_and_brings_back_only_codes(run, corpu
     assert_same_codes(ours, corpus, out / "cpu")
 
 
+@pytest.mark.slow
 @in_a_process
 def test_a_run_whose_states_are_partly_stored_halves_its_batches_on_running_out(run, corpus, out):
     Memory.largest = 100_000_000
@@ -135,6 +137,7 @@ def test_groups_of_shards_halve_when_memory_runs_out():
     assert groups == [([0, 2], 2), ([3, 4], 7), ([5], 5)]
 
 
+@pytest.mark.slow
 @in_a_process
 def test_the_best_recipe_learns_and_codes_on_the_device(run, corpus, out):
     arrays = watching(Learner, "learn", lambda learner, states, *_: (learner._state.atoms, states))
@@ -148,6 +151,7 @@ def test_the_best_recipe_learns_and_codes_on_the_device(run, corpus, out):
     )
 
 
+@pytest.mark.slow
 @in_a_process
 def test_a_checkpoint_resumes_on_another_device(run, corpus, out):
     train.CHECKPOINT_SECONDS, settings = 0, {"steps": 6, "penalty": 1.3}
@@ -167,6 +171,7 @@ def test_a_checkpoint_resumes_on_another_device(run, corpus, out):
         shutil.rmtree(out / "run")
 
 
+@pytest.mark.slow
 @in_a_process
 def test_questions_are_answered_on_the_device(run, corpus, out):
     text = "The king left the old city."
