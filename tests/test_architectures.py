@@ -46,7 +46,7 @@ def check_two_passes(model):
         found[layer_index, tokens] = states.numpy()
         threads.add(threading.current_thread())
 
-    model.read(windows, layers, take, at_once=True)
+    model.read(windows, layers, take, in_bulk=True)
     np.testing.assert_allclose(found, expected, atol=1e-4 * max(1, np.abs(expected).max()))
     assert threading.current_thread() not in threads
 
@@ -94,14 +94,14 @@ def test_a_pass_that_fails_beside_another_raises_its_error_and_leaves_the_thread
         part.save_pretrained(tmp_path)
     model = load_model(str(tmp_path), None, "float32", "cpu", False)
     with pytest.raises(ZeroDivisionError):
-        model.read(windows_for(model), [1], lambda *_: 1 / 0, at_once=True)
+        model.read(windows_for(model), [1], lambda *_: 1 / 0, in_bulk=True)
     with ThreadPoolExecutor(1) as later:
         assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
 
 
 def test_a_users_own_model_is_never_copied_for_a_second_pass(two_threads):
     model, threads = adopt_model(architectures.make("bert")), set()
-    model.read(windows_for(model), [1], lambda *_: threads.add(threading.current_thread()), at_once=True)
+    model.read(windows_for(model), [1], lambda *_: threads.add(threading.current_thread()), in_bulk=True)
     assert threads == {threading.current_thread()}
 
 

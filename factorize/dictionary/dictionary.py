@@ -54,6 +54,11 @@ class Dictionary:
     def normalization(self) -> Normalization:
         return Normalization(self.mean, self.scale, self.outlier_norm, self.is_centred)
 
+    @property
+    def takes_rounded_states(self) -> bool:
+        """Whether states may be rounded to 16 bits before they are coded. An imported encoder must stay exact."""
+        return self.encoder != "imported"
+
     @cached_property
     def unit_atoms(self) -> np.ndarray:
         """The atoms' directions, for cosines. Those of an imported encoder have their authors' lengths."""

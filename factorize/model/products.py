@@ -1,10 +1,12 @@
-"""A model's float32 matrix products by oneDNN, on the CPUs where that is quicker.
+"""Quicker ways to take a model's float32 matrix products on a CPU. torch itself gives them to Intel's MKL.
 
-torch gives them to Intel's MKL, which runs at half speed on AMD's processors with AVX-512. On those without, MKL is
-the quicker. The choice goes by the processor and not by a timing, so that a resumed run rounds as it did before.
+MKL runs at half speed on AMD's processors with AVX-512, so there oneDNN takes them. Intel's processors with AMX can
+take them as `sparse.split_products` does, which keeps fewer digits and so serves only where the caller allows that.
+The choices go by the processor and not by a timing, so that a resumed run rounds as it did before.
 """
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -13,6 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+SMALLEST_SPLIT_SIDE = 256  # of a weight. For a smaller one, splitting the numbers costs more than it saves.
 
 
 def _linear(given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -32,22 +36,45 @@ class _Linear(torch.autograd.Function):
         return _linear(outer[0], context.weight.T, None), None, None
 
 
-class OneDnnProducts(TorchFunctionMode):
+class _OtherProducts(TorchFunctionMode, ABC):
     """Takes over the calls that `nn.Linear` and GPT-2's `Conv1D` make, in this thread."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        # Two caches keep a kernel for each shape of batch. At their usual 1,024 entries they take hundreds of MB.
-        for cache_size in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-            os.environ.setdefault(cache_size, "64")
+    @abstractmethod
+    def _product(self, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """Return what `torch.nn.functional.linear` returns."""
 
     def __torch_function__(self, call: Callable, _: Any, arguments: tuple = (), keywords: dict | None = None) -> Any:
         if call in (torch.nn.functional.linear, torch.addmm) and len(arguments) == 3 and not keywords:
             given, weight, bias = (arguments[1], arguments[2].T, arguments[0]) if call is torch.addmm else arguments
             is_plain = type(weight) in (Tensor, torch.nn.Parameter) and (bias is None or bias.shape == weight.shape[:1])
             if is_plain and given.is_cpu and given.dtype == weight.dtype == torch.float32:
-                return _Linear.apply(given, weight, bias)
+                return self._product(given, weight, bias)
         return call(*arguments, **(keywords or {}))
+
+
+class OneDnnProducts(_OtherProducts):
+    def __init__(self) -> None:
+        super().__init__()
+        # Two caches keep a kernel for each shape of batch. At their usual 1,024 entries they take hundreds of MB.
+        for cache_size in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(cache_size, "64")
+
+    def _product(self, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return _Linear.apply(given, weight, bias)
+
+
+class AmxProducts(_OtherProducts):
+    """Products on one thread, for a pass without gradients. The processor must have AMX."""
+
+    def _product(self, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        from factorize.sparse.split_products import STRIP, linear
+
+        fits = weight.ndim == 2 and all(side >= SMALLEST_SPLIT_SIDE and side % STRIP == 0 for side in weight.shape)
+        if not fits or given.shape[-1] != weight.shape[1]:
+            return torch.nn.functional.linear(given, weight, bias)
+        bias = weight.new_zeros(len(weight)) if bias is None else bias.float()
+        arrays = (part.numpy(force=True) for part in (given.reshape(-1, weight.shape[1]), weight, bias))
+        return torch.from_numpy(linear(*arrays)).view(*given.shape[:-1], len(weight))
 
 
 @cache

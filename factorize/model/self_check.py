@@ -5,7 +5,7 @@ agrees is used. If none does, the model is refused with the cause.
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import product
@@ -25,6 +25,7 @@ Batching = Literal["any", "equal lengths", "none"]
 
 TRIAL_LENGTH = 11
 _ROUNDING = 1e-4  # of a state's length, in float32
+_ROUNDING_TRIAL_LENGTH = 128
 _CAPTURING = "_output_capturing_hooks_installed"
 
 
@@ -83,10 +84,10 @@ class Trials:
         with self.backbone.hooked(hooks, inputs["input_ids"].shape, outputs=outputs):
             return self.backbone.module(**self.backbone.on_device(inputs))[0]
 
-    def states(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
+    def states(self, inputs: Mapping[str, Tensor], products: AbstractContextManager | None = None) -> list[Tensor]:
         """Return each layer's states, as the product reads them."""
         found: list[Tensor] = []
-        self.backbone.read(range(self.depth + 1), lambda _, states: found.append(states.clone()), **inputs)
+        self.backbone.read(range(self.depth + 1), lambda _, states: found.append(states.clone()), products, **inputs)
         return found
 
     def own(self, inputs: Mapping[str, Tensor]) -> Any:
@@ -136,6 +137,11 @@ class Trials:
             return bool((errors <= _ROUNDING).all() or (errors <= np.maximum(_ROUNDING, 5 * sensitivity())).all())
 
         return "any" if agrees(longest) else "equal lengths" if agrees(short) else "none"
+
+    def agrees_under(self, products: AbstractContextManager) -> bool:
+        """Say whether `products` move every state less than float16 does. A model that magnifies rounding fails."""
+        inputs = self.inputs(min(_ROUNDING_TRIAL_LENGTH, self.backbone.tower.positions() or _ROUNDING_TRIAL_LENGTH))
+        return max(map(distance, self.states(inputs, products), self.states(inputs))) <= _ROUNDING
 
     def runs_in(self, whole: Any) -> bool:
         """Say whether a model with a head gives its backbone these same states. BLIP's needs an image."""

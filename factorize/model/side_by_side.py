@@ -1,28 +1,28 @@
-"""Two passes of a small model at once on a CPU, each with half of the threads.
+"""Several passes of a small model at once on a CPU, each with its share of the threads.
 
-One pass makes all threads meet after each of its thousands of small steps, and two passes wait less. A module may keep
-state during a pass, so the second has modules of its own. Only the weights are shared.
+One pass makes all threads meet after each of its thousands of small steps, and two passes wait less. With AMX, each
+thread has a pass of its own. A module may keep state during a pass, so each pass has modules of its own. Only the
+weights are shared.
 """
 
 import copy
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager
+from functools import cached_property
 from queue import SimpleQueue
 from typing import TypeVar
 
 import torch
 
 from factorize.model.blocks import Backbone
+from factorize.model.products import SMALLEST_SPLIT_SIDE, AmxProducts
+from factorize.model.self_check import Trials
 
 Result = TypeVar("Result")
 
 _MOST_PARAMETERS = 400_000_000  # a larger model's steps are long, and Ctrl-C has to wait for a whole batch
-
-
-def can_run_side_by_side(backbone: Backbone) -> bool:
-    """The threads must halve evenly, so that a batch's states do not depend on which pass takes it."""
-    is_small = sum(weight.numel() for weight in backbone.module.parameters()) <= _MOST_PARAMETERS
-    return is_small and backbone.device.type == "cpu" and torch.get_num_threads() % 2 == 0
+_MOST_PASSES = 16  # a shard has too few batches for more
 
 
 def _take_threads(count: int) -> None:
@@ -30,25 +30,56 @@ def _take_threads(count: int) -> None:
     torch.set_num_threads(count)
 
 
-def side_by_side(
-    backbone: Backbone, batches: list[list[int]], work: Callable[[list[int], Backbone], Result]
-) -> Generator[Result, None, None]:
-    """Yield the results of `work` on each batch, as they come."""
-    idle, threads = SimpleQueue[Backbone](), torch.get_num_threads()
-    idle.put(backbone)
-    idle.put(copy.deepcopy(backbone, {id(weight): weight for weight in backbone.module.parameters()}))
+class SideBySide:
+    """The passes of one model, which must be plain, so that a copy of it does just the same."""
 
-    def run(batch: list[int]) -> Result:
-        own = idle.get()
+    def __init__(self, trials: Trials, width: int) -> None:
+        self._trials, self._width, self._backbones = trials, width, [trials.backbone]
+
+    @cached_property
+    def _suits_amx(self) -> bool:
+        from factorize.sparse.amx import has_amx
+
+        is_float32 = self._trials.backbone.tower.dtype == torch.float32
+        is_possible = is_float32 and self._width >= SMALLEST_SPLIT_SIDE and has_amx()
+        return is_possible and self._trials.agrees_under(AmxProducts())
+
+    def uses_amx(self) -> bool:
+        return torch.get_num_threads() <= _MOST_PASSES and self._suits_amx
+
+    def passes(self) -> int:
+        """Return how many passes `run` makes at once, or 0 if this model should have its passes one by one.
+
+        The threads must divide evenly, so that a batch's states do not depend on which pass takes it.
+        """
+        backbone, threads = self._trials.backbone, torch.get_num_threads()
+        if backbone.device.type != "cpu" or sum(map(torch.numel, backbone.module.parameters())) > _MOST_PARAMETERS:
+            return 0
+        return threads if self.uses_amx() else 0 if threads % 2 else 2
+
+    def run(
+        self, batches: list[list[int]], work: Callable[[list[int], Backbone, AbstractContextManager | None], Result]
+    ) -> Generator[Result, None, None]:
+        """Yield the results of `work` on each batch, as they come. It also gets a backbone, and its products."""
+        idle, threads = SimpleQueue[Backbone](), torch.get_num_threads()
+        passes, uses_amx = self.passes(), self.uses_amx()
+        while len(self._backbones) < passes:
+            first = self._backbones[0]
+            self._backbones.append(copy.deepcopy(first, {id(weight): weight for weight in first.module.parameters()}))
+        for backbone in self._backbones[:passes]:
+            idle.put(backbone)
+
+        def run_batch(batch: list[int]) -> Result:
+            own = idle.get()
+            try:
+                return work(batch, own, AmxProducts() if uses_amx else None)
+            finally:
+                idle.put(own)
+
+        pool = ThreadPoolExecutor(passes, initializer=_take_threads, initargs=(threads // passes,))
         try:
-            return work(batch, own)
+            for finished in as_completed([pool.submit(run_batch, batch) for batch in batches]):
+                yield finished.result()
         finally:
-            idle.put(own)
-
-    pool = ThreadPoolExecutor(2, initializer=_take_threads, initargs=(threads // 2,))
-    try:
-        for finished in as_completed([pool.submit(run, batch) for batch in batches]):
-            yield finished.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # the passes have also changed the default for threads that start later
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(threads)  # the passes have also changed the default for threads that start later

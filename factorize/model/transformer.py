@@ -1,7 +1,7 @@
 """A model and its tokenizer: windows of token ids in, states out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from factorize.model.blocks import Backbone
 from factorize.model.hash_cache import Hashes, cached_hashes
 from factorize.model.identity import hash_weights, material_config
 from factorize.model.self_check import TRIAL_LENGTH, Batching, check_model
-from factorize.model.side_by_side import can_run_side_by_side, side_by_side
+from factorize.model.side_by_side import SideBySide
 from factorize.model.tokenizer import Tokenizer
 from factorize.sparse.transfers import batch_bytes, upload
 from factorize.store.manifest import ModelIdentity
@@ -23,6 +23,7 @@ from factorize.store.manifest import ModelIdentity
 CLASSIFIER = "ForSequenceClassification"  # how the names of such models' classes end
 
 _CPU_BATCH_TOKENS = 1536
+_FEWEST_BATCH_TOKENS = 320  # for each of several passes at once
 _GPU_BATCH_TOKENS = (1024, 65_536)  # the least and the most
 _BYTES_A_DIMENSION = 128  # that a token needs in a pass, roughly: a block holds some thirty vectors of its width
 _BATCH_OVERHEAD = 32  # what another batch costs, in tokens: a pass reads all the weights, however short it is
@@ -85,7 +86,7 @@ class Transformer:
         files_key: str | None = None,
         is_plain: bool = False,
     ) -> None:
-        self.origin, self.name, self._files_key, self._is_plain = origin, origin.name, files_key, is_plain
+        self.origin, self.name, self._files_key = origin, origin.name, files_key
         self.trials = check_model(model, tokenizer, self.name)
         self.backbone = self.trials.backbone
         tower = self.backbone.tower
@@ -104,6 +105,7 @@ class Transformer:
             fitting = batch_bytes(self.backbone.device) // (_BYTES_A_DIMENSION * self.width)
             self.batch_tokens = int(np.clip(fitting, *_GPU_BATCH_TOKENS))
         self._embedded = len(tower.embeddings.weight)
+        self._side_by_side = SideBySide(self.trials, self.width) if is_plain else None
         self.can_skip, self._batching = cache(self.trials.can_skip), cache(self.trials.batching)
 
     @cached_property
@@ -199,18 +201,21 @@ class Transformer:
         take: Callable[[int, torch.Tensor, torch.Tensor], object],
         advance: Callable[[int], None] = lambda _: None,
         framed: bool = False,
-        at_once: bool = False,
+        in_bulk: bool = False,
     ) -> None:
         """Call `take(layer_index, tokens, states)` for each batch and layer, while the states are in the cache.
 
         Tokens count through `windows`; if `framed`, with the special ones round each. The states are float32
-        (tokens, width), and the callee's to change. If `at_once`, two threads may call it at the same time.
+        (tokens, width), and the callee's to change. `in_bulk` allows the quickest way: several threads may call `take`
+        at the same time, and the states may be rounded, though by less than float16 rounds them.
         """
         sizes = self.sizes(windows)
         counts = sizes if framed else np.array([len(window) for window in windows], np.int64)
         firsts = np.cumsum(counts) - counts
 
-        def work(batch: list[int], backbone: Backbone = self.backbone) -> int:
+        def work(
+            batch: list[int], backbone: Backbone = self.backbone, products: AbstractContextManager | None = None
+        ) -> int:
             ids, mask, real = self.pad([windows[number] for number in batch])
             tokens = torch.from_numpy(np.concatenate([firsts[number] + np.arange(counts[number]) for number in batch]))
             real = upload((mask.flatten().nonzero()[:, 0] if framed else real).numpy(), self.backbone.device)
@@ -224,15 +229,16 @@ class Transformer:
                     sums[layers[layer_index]] = rows.sum().to(real.device)
                 take(layer_index, tokens, rows)
 
-            backbone.read(layers, deliver, input_ids=ids, attention_mask=mask)
+            backbone.read(layers, deliver, products, input_ids=ids, attention_mask=mask)
             for layer, total in zip(sums, torch.stack([*sums.values()]).cpu(), strict=True) if sums else ():
                 self.finite(total, layer)
             return len(tokens)
 
-        if at_once and self._is_plain and can_run_side_by_side(self.backbone):
-            # The smallest come last, so that neither pass waits long for the other to end.
-            batches = sorted(self.plan(sizes, self.batch_tokens // 2), key=lambda batch: -sizes[batch].sum())
-            finished = side_by_side(self.backbone, [batch.tolist() for batch in batches], work)
+        if in_bulk and self._side_by_side and (passes := self._side_by_side.passes()):
+            # Each pass gets several batches and the smallest come last, so that none waits long for another to end.
+            batch_tokens = min(self.batch_tokens // 2, max(_FEWEST_BATCH_TOKENS, int(sizes.sum()) // (4 * passes)))
+            batches = sorted(self.plan(sizes, batch_tokens), key=lambda batch: -sizes[batch].sum())
+            finished = self._side_by_side.run([batch.tolist() for batch in batches], work)
         else:
             finished = (done for _, done in self.in_batches(sizes, work))
         with closing(finished):

@@ -44,7 +44,7 @@ def state_arrays(
         halves[layer_index].index_copy_(0, places, states.mul_(torch.exp2(-exponent.float())[:, None]).half())
         exponents[layer_index].index_copy_(0, places, exponent.to(torch.int8))
 
-    model.read(ids, layers, take, advance, at_once=True)
+    model.read(ids, layers, take, advance, in_bulk=True)
     kept = np.concatenate([*map(kept_ids, ids)])
     return {"states": halves.cpu().numpy(), "exponents": exponents.cpu().numpy(), "ids": kept}
 

@@ -52,8 +52,7 @@ class ShardCoder:
         self._folder, self._layout = folder, layout
         self._load_model = cache(partial(model.load_for, folder))
         self._dictionary, self._store = load_dictionary(folder, model.device), StateStore(folder, layout)
-        # Stored states are rounded to 16 bits. An imported encoder must give its authors' numbers, and so gets none.
-        self._stored = layout.stored[:0] if self._dictionary.encoder == "imported" else layout.stored
+        self._stored = layout.stored if self._dictionary.takes_rounded_states else layout.stored[:0]
         self._is_stored = np.zeros(len(layout.lengths), bool)
         self._is_stored[self._stored] = True
         if not self._is_stored.all() and model.device != "cpu":
@@ -74,7 +73,7 @@ class ShardCoder:
         order, computed = np.argsort(layout.tokens_of(np.concatenate([stored, others]))), None
         if len(others):
             ids, device = read_token_ids(self._folder, layout, others), self._device.device if self._device else "cpu"
-            computed = self._load_model().states_on(device, ids, layers)
+            computed = self._load_model().states_on(device, ids, layers, in_bulk=self._dictionary.takes_rounded_states)
             release_freed()
 
         def batch(first: int, stop: int) -> tuple[Any, Any]:

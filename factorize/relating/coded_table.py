@@ -64,9 +64,9 @@ def _layer_arrays(
     owners = np.repeat(np.repeat(np.arange(len(windows)), [len(own) for own in windows]), lengths)
     codes = [[csr_matrix((0, len(dictionary.atoms)), dtype=np.float32)] for _ in layers]
     sums, counts = np.zeros((len(layers), len(windows), model.width), np.float32), np.zeros((len(layers), len(windows)))
-    bounds = bounds_of(lengths)
+    bounds, in_bulk = bounds_of(lengths), dictionary.takes_rounded_states
     for start, end in pairwise(cut_shards(lengths, max(1, _STATE_BYTES // (4 * model.width * len(layers))))):
-        states = model.states_on("cpu", ids[start:end], layers, advance=advance, at_once=True).numpy()
+        states = model.states_on("cpu", ids[start:end], layers, advance=advance, in_bulk=in_bulk).numpy()
         own = owners[bounds[start] : bounds[end]]
         for at, layer in enumerate(layers):
             normalized = dictionary.normalize(states[at], layer)

@@ -6,7 +6,8 @@ for any CPU. Offsets count elements from the start of a C-contiguous array, and 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,15 @@ def padded(length: int, multiple: int = TILE) -> int:
     return -(-length // multiple) * multiple
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
+def _aligned(allocate: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndarray:
+    """Return an array that starts on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
+    memory = allocate(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+aligned_zeros, aligned_empty = partial(_aligned, np.zeros), partial(_aligned, np.empty)
 
 
 def pad(matrix: np.ndarray, rows: int | None = None, dtype: Any = None) -> np.ndarray:
@@ -55,7 +59,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, lanes: int) -> Any:
+def address_of(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, lanes: int) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
     vector = context.get_value_type(Vector(array_type.dtype, lanes))
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
@@ -67,7 +71,7 @@ def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), lanes), None))
 
 
-def _call(builder: Any, name: str, returns: Any, arguments: list[Any], **options: Any) -> Any:
+def call_llvm(builder: Any, name: str, returns: Any, arguments: list[Any], **options: Any) -> Any:
     signature = ir.FunctionType(returns, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, **options)
 
@@ -78,7 +82,7 @@ def vectors_of(lanes: int) -> tuple[Any, Any]:
     @intrinsic
     def load(_: Any, array: Any, offset: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            return builder.load(_address(context, builder, array, arguments[0], arguments[1], lanes), align=1)
+            return builder.load(address_of(context, builder, array, arguments[0], arguments[1], lanes), align=1)
 
         return Vector(array.dtype, lanes)(array, types.intp), generate
 
@@ -99,10 +103,22 @@ load_double, repeat_double = vectors_of(2 * LANES)
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        address = _address(context, builder, array, arguments[0], arguments[1], vector.lanes)
+        address = address_of(context, builder, array, arguments[0], arguments[1], vector.lanes)
         builder.store(arguments[2], address, align=1)
 
     return types.void(array, types.intp, Vector(array.dtype, vector.lanes)), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to fetch a cache line into the second-level cache. An offset past the array's end does no harm."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        line = builder.bitcast(address_of(context, builder, array, *arguments, 1), ir.IntType(8).as_pointer())
+        to_read, second_level, data = map(ir.IntType(32), (0, 2, 1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [line, to_read, second_level, data])
+
+    return types.void(array, types.intp), generate
 
 
 @intrinsic
@@ -116,7 +132,7 @@ def add_scaled(_: Any, total: Any, weight: Any, vector: Any) -> Any:
         if isinstance(vector.element, types.Integer):
             values = builder.sitofp(values, base.type)
         name = f"llvm.fmuladd.v{total.lanes}f{total.element.bitwidth}"
-        return _call(builder, name, base.type, [factor, values, base])
+        return call_llvm(builder, name, base.type, [factor, values, base])
 
     return total(total, weight, vector), generate
 
@@ -126,7 +142,7 @@ def add_up(_: Any, vector: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         element = arguments[0].type.element
         name = f"llvm.vector.reduce.fadd.v{vector.lanes}f{vector.element.bitwidth}"
-        return _call(builder, name, element, [element(0.0), arguments[0]], fastmath=("reassoc",))
+        return call_llvm(builder, name, element, [element(0.0), arguments[0]], fastmath=("reassoc",))
 
     return vector.element(vector), generate
 
@@ -174,7 +190,7 @@ def _by_register(builder: Any, name: str, bits: int, operands: list[Any], return
     narrow = [builder.bitcast(operand, ir.VectorType(ir.IntType(16), whole)) for operand in operands]
     part = ir.VectorType(returns.element, bits // returns.element.width)
     parts = [
-        _call(builder, name, part, [_pick(builder, vector, vector, range(at, at + lanes)) for vector in narrow])
+        call_llvm(builder, name, part, [_pick(builder, vector, vector, range(at, at + lanes)) for vector in narrow])
         for at in range(0, whole, lanes)
     ]
     while len(parts) > 1:
