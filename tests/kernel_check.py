@@ -12,6 +12,7 @@ from numba import njit
 from factorize.sparse import active_set, simd
 from factorize.sparse.problem import violation
 from factorize.sparse.pruning import Pruner
+from factorize.sparse.slices import sparse_times_dense
 
 
 @njit
@@ -47,6 +48,7 @@ def check_solver(rng):
     for active_set.MOST_GRAM_FACTORS in (len(atoms), 0):
         codes = active_set.ActiveSetSolver(atoms).solve(states, 0.5, 1e-2).codes
         assert violation(states, atoms, codes, 0.5).max() <= 1e-2
+    assert np.allclose(sparse_times_dense(codes, atoms), codes @ atoms, atol=1e-5)
     Pruner(atoms).prune(states, codes, np.full(len(atoms), 0.4, np.float32), None)
     gradient = (states - codes @ atoms) @ atoms.T
     assert codes.nnz and codes.data.min() > 0.4 and np.abs(gradient[codes.nonzero()]).max() < 1e-2

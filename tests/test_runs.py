@@ -153,7 +153,8 @@ def test_a_shard_too_large_for_memory_is_coded_in_pieces(run, corpus, tmp_path, 
     other = factorize.create_run(corpus, tmp_path, dictionary=run.path, disk_budget="1MB")
     assert len(list(tmp_path.glob("codes/*"))) == 1 < len(list(tmp_path.glob("states/*")))
     assert_close(other.codes(2).toarray(), run.codes(2).toarray())
-    assert [f.density for f in other.factors()] == pytest.approx([f.density for f in run.factors()], abs=1e-3)
+    fired = np.mean([other.codes(layer).toarray() > 0 for layer in other.layers], axis=(0, 1))
+    assert [factor.density for factor in other.factors()] == pytest.approx(fired)
 
 
 def test_a_dictionary_is_refused_for_another_model_unless_that_is_meant(run, saved, tmp_path):

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,13 +14,16 @@ from threadpoolctl import threadpool_info
 
 from factorize import FactorizeError, FactorizeWarning, sparse_encode
 from factorize.sparse import active_set, products, solvers
+from factorize.sparse.amx import has_amx
 from factorize.sparse.fista import FistaSolver
 from factorize.sparse.pivoting import solve_row
 from factorize.sparse.problem import violation
 from factorize.sparse.refit import refit
+from factorize.sparse.slices import sparse_times_dense
 from factorize.sparse.threads import map_blocks
 
 OURS = ["active-set", "gram-free", "fista"]
+NEEDS_AMX = pytest.mark.skipif(not has_amx(), reason="this processor lacks AMX")
 
 
 @pytest.fixture
@@ -113,17 +117,60 @@ def test_the_residual_also_of_an_empty_code_and_no_rows(solver):
     assert prepared.solve(states[:0], 0.5, 1e-2).codes.shape == (0, 150)
 
 
-@pytest.mark.parametrize("kind", [products.FloatProducts, products.IntegerProducts])
-def test_rough_products_keep_their_error_bound_and_give_certified_codes(monkeypatch, kind):
+@pytest.mark.parametrize(
+    ("kind", "most_error"),
+    [
+        (products.FloatProducts, 1e-5),
+        (products.IntegerProducts, 1e-3),
+        pytest.param(products.AmxProducts, 1e-4, marks=NEEDS_AMX),
+        pytest.param(partial(products.AmxProducts, is_rough=True), 1e-2, marks=NEEDS_AMX),
+    ],
+)
+def test_rough_products_keep_their_error_bound_and_give_certified_codes(monkeypatch, kind, most_error):
     states, atoms = problem(50, 320, 128)
     states[0], states[1], states[2], atoms[0] = 0, 1e6 * states[1], np.eye(128)[5], np.eye(128)[5]
+    states[3] = atoms[64] = np.repeat([(1 + 0.999 / 256) / 8, 0], [63, 65])  # every rounding errs the same way
     rough = kind(atoms)
     errors = np.abs(rough(states, 64) - states.astype(float) @ atoms[64:].T).max(axis=1)
-    assert (errors <= rough.error * np.linalg.norm(states, axis=1)).all() and rough.error < 1e-3
+    assert (errors <= rough.error * np.linalg.norm(states, axis=1)).all() and rough.error < most_error
     gram = products.rounded_gram(atoms, rough, 2)[:, :320]
     np.testing.assert_allclose(gram / 32000, atoms @ atoms.T, atol=rough.error + 1 / 32000)
-    monkeypatch.setattr(active_set, "prepare_products", kind)
+    monkeypatch.setattr(active_set, "prepare_products", lambda atoms, _: kind(atoms))
     assert violation(states[2:], atoms, sparse_encode(states[2:], atoms, 0.7).codes, 0.7).max() <= 1e-2
+
+
+@pytest.mark.parametrize(("noise", "failing"), [(0, 0), (0.02, 1)])
+def test_codes_are_checked_together_and_those_that_fail_are_solved_again(monkeypatch, noise, failing):
+    class Noisy(products.FloatProducts):
+        def __call__(self, rows, first=0):
+            exact = super().__call__(rows, first)
+            return exact + np.float32(noise) * np.sin(1000 * exact)
+
+    def check_together(tables, block, doubted, rows, penalty):
+        check(tables, block, doubted, rows, penalty)
+        checked.extend(block.violation[rows])
+
+    states, atoms = problem(factors=700, width=100)
+    solver, residual = active_set.ActiveSetSolver(atoms), np.empty_like(states)
+    solver.solve(states[:1], 1.0, 1e-2)  # the Gram matrix is made from sound products
+    noisy, check, checked = Noisy(solver._tables.atoms), active_set.check_together, []
+    noisy.error += noise / np.linalg.norm(states, axis=1).min()
+    monkeypatch.setattr(solver, "_products", lambda may_be_rough: noisy)
+    monkeypatch.setattr(active_set, "check_together", check_together)
+    monkeypatch.setattr(active_set, "finish_misses", lambda result, *_: result)
+    found = solver.solve(states, 1.0, 1e-2, residual)
+    assert len(checked) == len(states) and np.mean(np.array(checked) > 1e-2) == pytest.approx(failing, abs=0.05)
+    np.testing.assert_allclose(found.violation, violation(states, atoms, found.codes, 1.0), atol=1e-5)
+    np.testing.assert_allclose(residual, states - found.codes @ atoms, atol=1e-5)
+    assert found.violation.max() <= 1e-2
+
+
+@given(st.integers(0, 40), st.integers(1, 50), st.sampled_from([1, 63, 64, 130]))
+def test_a_product_by_slices_is_scipys(rows, inner, width):
+    rng = np.random.default_rng(rows)
+    sparse = csr_matrix(rng.standard_normal((rows, inner), np.float32).clip(min=0))
+    dense = rng.standard_normal((inner, width), np.float32)
+    np.testing.assert_allclose(sparse_times_dense(sparse, dense), sparse @ dense, atol=1e-5)
 
 
 def test_any_thread_can_hold_blas_to_one_and_gives_it_back():
@@ -259,7 +306,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 def test_a_large_dictionary_gets_a_gram_matrix_only_for_many_states_and_never_past_a_limit(monkeypatch):
     made, rounded_gram = [], active_set.rounded_gram
     monkeypatch.setattr(active_set, "rounded_gram", lambda *given: made.append(1) or rounded_gram(*given))
-    states, atoms = problem(1100, 4200, 256, shared=0.1)
+    states, atoms = problem(2900, 4200, 256, shared=0.1)
     solver = solvers.make_solver(atoms)
     few = solver.solve(states[:50], 2.4, 1e-2).codes
     assert not made and solver.products / 50 <= 4 and few.nnz > 50 * 10

@@ -31,7 +31,7 @@ def _take_threads(count: int) -> None:
 
 
 class SideBySide:
-    """The passes of one model, which must be plain, so that a copy of it does just the same."""
+    """The passes of one model. It must be plain, so that a copy of it does just the same."""
 
     def __init__(self, trials: Trials, width: int) -> None:
         self._trials, self._width, self._backbones = trials, width, [trials.backbone]

@@ -23,7 +23,7 @@ from factorize.store.manifest import ModelIdentity
 CLASSIFIER = "ForSequenceClassification"  # how the names of such models' classes end
 
 _CPU_BATCH_TOKENS = 1536
-_FEWEST_BATCH_TOKENS = 320  # for each of several passes at once
+_FEWEST_BATCH_NUMBERS = 300_000  # tokens times width. With fewer, a pass spends too much of its time in Python.
 _GPU_BATCH_TOKENS = (1024, 65_536)  # the least and the most
 _BYTES_A_DIMENSION = 128  # that a token needs in a pass, roughly: a block holds some thirty vectors of its width
 _BATCH_OVERHEAD = 32  # what another batch costs, in tokens: a pass reads all the weights, however short it is
@@ -86,7 +86,7 @@ class Transformer:
         files_key: str | None = None,
         is_plain: bool = False,
     ) -> None:
-        self.origin, self.name, self._files_key = origin, origin.name, files_key
+        self.origin, self.name, self._files_key, self._is_plain = origin, origin.name, files_key, is_plain
         self.trials = check_model(model, tokenizer, self.name)
         self.backbone = self.trials.backbone
         tower = self.backbone.tower
@@ -105,7 +105,7 @@ class Transformer:
             fitting = batch_bytes(self.backbone.device) // (_BYTES_A_DIMENSION * self.width)
             self.batch_tokens = int(np.clip(fitting, *_GPU_BATCH_TOKENS))
         self._embedded = len(tower.embeddings.weight)
-        self._side_by_side = SideBySide(self.trials, self.width) if is_plain else None
+        self._side_by_side = SideBySide(self.trials, self.width)
         self.can_skip, self._batching = cache(self.trials.can_skip), cache(self.trials.batching)
 
     @cached_property
@@ -194,6 +194,14 @@ class Transformer:
             out[batch] = rows.numpy(force=True)
         return out
 
+    def passes_in_bulk(self) -> int:
+        """Return how many passes run side by side when states are read in bulk, or 0 if they go one by one."""
+        return self._side_by_side.passes() if self._is_plain else 0
+
+    def bulk_batch_tokens(self, wished: int) -> int:
+        """Return the nearest size of batch that suits one of several passes side by side."""
+        return min(self.batch_tokens // 2, max(_FEWEST_BATCH_NUMBERS // self.width, wished))
+
     def read(
         self,
         windows: Sequence[Ids],
@@ -207,7 +215,7 @@ class Transformer:
 
         Tokens count through `windows`; if `framed`, with the special ones round each. The states are float32
         (tokens, width), and the callee's to change. `in_bulk` allows the quickest way: several threads may call `take`
-        at the same time, and the states may be rounded, though by less than float16 rounds them.
+        at the same time, and the states may be rounded, on average by far less than float16 rounds them.
         """
         sizes = self.sizes(windows)
         counts = sizes if framed else np.array([len(window) for window in windows], np.int64)
@@ -234,9 +242,9 @@ class Transformer:
                 self.finite(total, layer)
             return len(tokens)
 
-        if in_bulk and self._side_by_side and (passes := self._side_by_side.passes()):
+        if in_bulk and (passes := self.passes_in_bulk()):
             # Each pass gets several batches and the smallest come last, so that none waits long for another to end.
-            batch_tokens = min(self.batch_tokens // 2, max(_FEWEST_BATCH_TOKENS, int(sizes.sum()) // (4 * passes)))
+            batch_tokens = self.bulk_batch_tokens(int(sizes.sum()) // (4 * passes))
             batches = sorted(self.plan(sizes, batch_tokens), key=lambda batch: -sizes[batch].sum())
             finished = self._side_by_side.run([batch.tolist() for batch in batches], work)
         else:

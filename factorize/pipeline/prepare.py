@@ -104,15 +104,20 @@ def _has_text(folder: Folder) -> bool:
 
 
 def _try_a_batch(sample: WindowSample, model: "Transformer", layers: list[int]) -> tuple[np.ndarray, float]:
-    """The states of a typical batch, which raises if they are NaN, and the seconds that a token takes."""
+    """Return the states of some typical windows, which raises if they are NaN, and the seconds that a token takes."""
     from factorize.model.transformer import plan_batches
 
     ids = [window.ids for window in islice(sample, 500)]
-    batches = plan_batches(model.sizes(ids) - model.special_tokens, min(model.batch_tokens, 768))
-    ids = [ids[number] for number in batches[len(batches) // 2]]
-    model.states(ids[: 1 + len(ids) // 2], layers)  # the first pass pays for setting up memory and kernels
+    passes = max(1, model.passes_in_bulk())
+    batch_tokens = min(model.batch_tokens, 768) if passes == 1 else model.bulk_batch_tokens(0)
+    batches = plan_batches(model.sizes(ids), batch_tokens)
+    ids = [ids[number] for batch in batches[max(0, len(batches) - passes) // 2 :][:passes] for number in batch]
+    model.states_on(
+        "cpu", ids[: 1 + len(ids) // 2], layers, in_bulk=True
+    )  # this pays for setting up memory and kernels
+    model.plan(model.sizes(ids), batch_tokens)  # and this for the model's trials of batches
     started = time.perf_counter()
-    states = model.states(ids, layers)
+    states = model.states_on("cpu", ids, layers, in_bulk=True).numpy()
     return states, (time.perf_counter() - started) / states.shape[1]
 
 

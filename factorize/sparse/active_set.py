@@ -4,22 +4,33 @@ The kernels work on atoms of unit length. An atom of another length pays the pen
 """
 
 import threading
+from typing import Any
 
 import numpy as np
 
-from factorize.sparse.active_set_kernel import Tables, WorkingSet, solve_block
-from factorize.sparse.gram_free_kernel import Block, Scratch, listed_codes, take_round
+from factorize.sparse.active_set_kernel import Tables, WorkingSet, solve_rows
+from factorize.sparse.amx import has_amx
+from factorize.sparse.gram_free_kernel import Scratch, take_round
 from factorize.sparse.pivoting import finish_misses
 from factorize.sparse.problem import SparseCodes, stack_rows
-from factorize.sparse.products import prepare_products, rounded_gram
-from factorize.sparse.simd import LANES, TILE, aligned_zeros, pad, padded
+from factorize.sparse.products import Products, prepare_products, rounded_gram
+from factorize.sparse.row_kernels import PASSING, Block, listed_codes
+from factorize.sparse.simd import LANES, TILE, aligned_empty, aligned_zeros, pad, padded
+from factorize.sparse.slices import check_together, sliced
 from factorize.sparse.threads import map_blocks
 
 # The Gram matrix halves the time of a state. A small one is always made, and a larger one for enough states, up to the
 # size at which it takes 1 GB in 16 bits and saves little. The choice is made for each call, whatever came before it.
 _SMALL_GRAM_FACTORS, MOST_GRAM_FACTORS = 4096, 22_000
-_STATES_A_FACTOR = 0.25
+_STATES_A_FACTOR, _STATES_A_FACTOR_ON_AMX = 1 / 3, 2 / 3  # at which one call's savings pay for making it
+_MOST_SLICED_FACTORS = 4096  # with more, the codes of a block share too few atoms to gain by being checked together
+_ROUGH_TOL = 0.04  # from this tolerance up, codes pass their check even after the roughest products
 _MAX_ROUNDS = 100
+
+
+def _is_worth_a_gram_matrix(states: int, factors: int) -> bool:
+    paid_for = states / (_STATES_A_FACTOR_ON_AMX if has_amx() else _STATES_A_FACTOR)
+    return factors <= min(max(_SMALL_GRAM_FACTORS, paid_for), MOST_GRAM_FACTORS)
 
 
 def _block_rows(states: int, factors: int) -> int:
@@ -27,76 +38,113 @@ def _block_rows(states: int, factors: int) -> int:
     return 258 if factors <= 512 else 192 if states >= 1500 else 96
 
 
+def _make_tables(atoms: np.ndarray, threads: int | None) -> Tables:
+    """Return the tables of a dictionary, with no Gram matrix yet. Each step of learning waits for this."""
+    factors, width, real = padded(len(atoms)), padded(atoms.shape[1]), atoms.dtype
+    units, shares = aligned_empty((factors, width), real), np.full(factors, np.inf, real)
+    slices = aligned_empty((width // TILE if factors <= _MOST_SLICED_FACTORS else 0, factors, TILE), real)
+
+    def fill(rows: slice) -> None:
+        own = pad(atoms[rows], rows.stop - rows.start)
+        norms = np.sqrt(np.einsum("ij,ij->i", own, own))
+        np.divide(1, norms, out=shares[rows], where=norms > 0)
+        np.divide(own, np.where(norms > 0, norms, 1)[:, None], out=units[rows])
+        slices[:, rows] = sliced(units[rows])[: len(slices)]
+
+    map_blocks(fill, factors, 4 * TILE, threads)
+    return Tables(units, slices, shares, np.zeros((0, 0), np.int16), float(shares.min()), 0.0)
+
+
+def _filled(room: Block, states: np.ndarray) -> Block:
+    """Return a block of these states with empty codes, in the memory of `room`."""
+    block = Block(*(array[: len(states)] for array in room))
+    block.states[:, : states.shape[1]], block.counts[:], block.violation[:] = states, 0, np.nan
+    return block
+
+
 class ActiveSetSolver:
     def __init__(self, atoms: np.ndarray, threads: int | None = None) -> None:
         self._atoms, self._threads = atoms, threads
         self._counting = threading.Lock()
-        whole = pad(atoms, padded(len(atoms)))
-        norms = np.sqrt(np.einsum("ij,ij->i", whole, whole))
-        whole /= np.where(norms > 0, norms, 1)[:, None]
-        shares = np.divide(1, norms, out=np.full_like(norms, np.inf), where=norms > 0)
-        self._products = prepare_products(whole)
         self.products = 0  # the number of full products so far, of a state each
-        self._tables = Tables(whole, shares, np.zeros((0, 0), np.int16), float(shares.min()), self._products.error)
+        self._tables, self._prepared = _make_tables(atoms, threads), dict[bool, Products]()
         # A support has at most `width` atoms. An odd number of cache lines a row spreads rows over the cache's sets.
-        self._capacity = min(len(whole), 3 * whole.shape[1] + 4 * TILE) + 2 * LANES
+        factors, width = self._tables.atoms.shape
+        self._capacity = min(factors, 3 * width + 4 * TILE) + 2 * LANES
 
     def solve(self, states: np.ndarray, penalty: float, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
         local, (factors, width) = threading.local(), self._atoms.shape
-        uses_gram = factors <= min(max(_SMALL_GRAM_FACTORS, len(states) / _STATES_A_FACTOR), MOST_GRAM_FACTORS)
+        uses_gram = _is_worth_a_gram_matrix(len(states), factors)
         if uses_gram and not len(self._tables.gram):
-            self._tables = self._tables._replace(gram=rounded_gram(self._tables.atoms, self._products, self._threads))
+            gram = rounded_gram(self._tables.atoms, exact := self._products(may_be_rough=False), self._threads)
+            self._tables = self._tables._replace(gram=gram, gram_error=exact.error)
+        # Without a Gram matrix, descent works on true gradients, and the products only choose the atoms.
+        products = self._products(may_be_rough=not uses_gram or tol >= _ROUGH_TOL)
+        solve_block = self._solve_with_gram if uses_gram else self._solve_without_gram
+        block_rows = _block_rows(len(states), factors)
 
-        def solve_rows(rows: slice) -> tuple[np.ndarray, ...]:
-            block = pad(states[rows], dtype=self._atoms.dtype)
-            if uses_gram:
-                if not hasattr(local, "work"):
-                    local.work = self._working_set()
-                found = solve_block(self._tables, local.work, block, self._correlations(block), penalty, tol)
-            else:
-                found = self._solve_without_gram(block, penalty, tol)
+        def solve_part(rows: slice) -> tuple[np.ndarray, ...]:
+            if not hasattr(local, "block"):
+                local.block = self._empty_block(min(block_rows, len(states)))
+            block = _filled(local.block, states[rows])
+            solve_block(block, local, products, penalty, tol)
             if residual is not None:
-                residual[rows] = block[:, :width]
-            return found
+                residual[rows] = block.residuals[:, :width]
+            indices, activations = listed_codes(block, self._tables.shares)
+            return block.counts.copy(), indices, activations, block.violation.copy()
 
-        blocks = map_blocks(solve_rows, len(states), _block_rows(len(states), factors), self._threads) or [
-            solve_rows(slice(0, 0))
-        ]
-        counts, indices, activations, violation = (np.concatenate(part) for part in zip(*blocks, strict=True))
+        parts = map_blocks(solve_part, len(states), block_rows, self._threads) or [solve_part(slice(0, 0))]
+        counts, indices, activations, violation = (np.concatenate(part) for part in zip(*parts, strict=True))
         result = SparseCodes(stack_rows(counts, indices, activations, factors), violation)
         return finish_misses(result, states, self._atoms, penalty, tol, residual)
 
-    def _correlations(self, rows: np.ndarray) -> np.ndarray:
+    def _products(self, may_be_rough: bool) -> Products:
+        is_rough = may_be_rough and has_amx()
+        if is_rough not in self._prepared:
+            self._prepared[is_rough] = prepare_products(self._tables.atoms, is_rough)
+        return self._prepared[is_rough]
+
+    def _correlations(self, products: Products, rows: np.ndarray) -> np.ndarray:
         with self._counting:
             self.products += len(rows)
-        return self._products(rows)
+        return products(rows)
 
-    def _solve_without_gram(self, states: np.ndarray, penalty: float, tol: float) -> tuple[np.ndarray, ...]:
-        """As `solve_block` does, it overwrites the states with their residuals."""
-        tables, real, lists = self._tables, states.dtype, (len(states), self._capacity)
-        counts, violation = np.zeros(len(states), np.int32), np.full(len(states), np.nan)
-        block = Block(states.copy(), states, counts, np.zeros(lists, np.uint32), np.zeros(lists, real), violation)
-        room = len(tables.atoms) + 2 * LANES
-        scratch = Scratch(aligned_zeros(states.shape[1:], real), np.zeros(room, np.uint32), np.zeros(room, real))
+    def _empty_block(self, rows: int) -> Block:
+        real, shape, lists = self._atoms.dtype, (rows, self._tables.atoms.shape[1]), (rows, self._capacity)
+        states, residuals, counts = aligned_zeros(shape, real), aligned_empty(shape, real), np.empty(rows, np.int32)
+        return Block(states, residuals, counts, np.empty(lists, np.uint32), np.empty(lists, real), np.empty(rows))
+
+    def _solve_with_gram(self, block: Block, local: Any, products: Products, penalty: float, tol: float) -> None:
+        if not hasattr(local, "work"):
+            local.work = self._working_set()
+        tables, rows = self._tables, np.arange(len(block.states))
+        problem = self._correlations(products, block.states), products.error, penalty, tol
+        doubted = solve_rows(tables, local.work, block, rows, *problem, len(tables.slices) > 0)
+        check_together(tables, block, doubted, waiting := rows[np.isnan(block.violation)], penalty)
+        solve_rows(tables, local.work, block, waiting[~(block.violation[waiting] <= PASSING * tol)], *problem, False)
+
+    def _solve_without_gram(self, block: Block, _: Any, products: Products, penalty: float, tol: float) -> None:
+        tables, real, room = self._tables, block.states.dtype, len(self._tables.atoms) + 2 * LANES
+        scratch = Scratch(aligned_zeros(block.states.shape[1:], real), np.zeros(room, np.uint32), np.zeros(room, real))
+        block.residuals[:] = block.states
         for _ in range(_MAX_ROUNDS):
-            if not len(rows := np.flatnonzero(np.isnan(violation))):
+            if not len(rows := np.flatnonzero(np.isnan(block.violation))):
                 break
-            take_round(tables, block, scratch, rows, self._correlations(states[rows]), tables.error, penalty, tol)
-        return counts, *listed_codes(tables, block, scratch), violation
+            correlations = self._correlations(products, block.residuals[rows])
+            take_round(tables, block, scratch, rows, correlations, products.error, penalty, tol)
 
     def _working_set(self) -> WorkingSet:
         (factors, width), real, capacity = self._tables.atoms.shape, self._tables.atoms.dtype, self._capacity
         return WorkingSet(
             start=aligned_zeros((factors,), real),
             outside=aligned_zeros((factors,), real),
-            dense=aligned_zeros((factors,), real),
             doubted=np.zeros(factors + 2 * LANES, np.uint32),
             exact=np.zeros(factors + 2 * LANES, real),
             members=np.zeros(capacity, np.uint32),
             code=aligned_zeros((capacity,), real),
             gradient=aligned_zeros((capacity,), real),
             shares=aligned_zeros((capacity,), real),
-            gram=aligned_zeros((capacity, capacity), np.int16),
+            gram=aligned_empty((capacity, capacity), np.int16),
             support=np.zeros(capacity + LANES, np.uint32),
             weights=aligned_zeros((capacity + LANES,), real),
             fractions=np.zeros(LANES, np.int16),

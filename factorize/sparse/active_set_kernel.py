@@ -7,6 +7,9 @@ The Gram matrix is rounded to 16-bit integers, which halves the memory traffic t
 taken from it is only good to within a known error. The last check therefore forms the true residual, and takes from
 it the gradient of every atom that this error could hide. Should that check fail, descent goes on from the true
 gradients, which removes the rounding's effect as iterative refinement does.
+
+That check reads a whole atom for each non-zero. So a code that will probably pass waits to be checked with the rest of
+its block, by `slices.check_together`, which is several times as quick. The few that fail there are solved again.
 """
 
 from typing import Any, NamedTuple
@@ -16,6 +19,7 @@ from numba import njit
 
 from factorize.sparse.products import LENGTH
 from factorize.sparse.row_kernels import (
+    PASSING,
     STREAMS,
     bound_for,
     count_above,
@@ -25,7 +29,6 @@ from factorize.sparse.row_kernels import (
     fill_up,
     form_residual,
     list_above,
-    write_code,
 )
 from factorize.sparse.simd import (
     LANES,
@@ -42,6 +45,7 @@ from factorize.sparse.simd import (
 _FEWEST_ADMITTED = 34
 _NEAR = 0.03
 _RELAXATION = 1.1
+_LIKELY_DOUBT = 12  # goals: if the bound on a gradient's error is below this, its real error seldom fails a code
 _MAX_ROUNDS = 100
 _MAX_SWEEPS = 300
 
@@ -50,10 +54,11 @@ class Tables(NamedTuple):
     """What the kernel knows of a dictionary."""
 
     atoms: np.ndarray  # (padded factors, padded width)
+    slices: np.ndarray  # (slices, padded factors, TILE) the same numbers, or none for a large dictionary
     shares: np.ndarray  # (padded factors,) of the penalty that each pays; infinite for padding and zero atoms
     gram: np.ndarray  # (padded factors, padded factors) int16, times `LENGTH`
     least_share: float
-    error: float  # of a correlation or a Gram entry before its rounding, as a share of the two norms
+    gram_error: float  # of an entry before its rounding
 
 
 class WorkingSet(NamedTuple):
@@ -61,7 +66,6 @@ class WorkingSet(NamedTuple):
 
     start: np.ndarray  # (padded factors,) the gradient at a zero code; -inf for members and padding
     outside: np.ndarray  # (padded factors,) the gradient now; -inf likewise
-    dense: np.ndarray  # (padded factors,) zeros, except while a code is put in order
     doubted: np.ndarray  # (over padded factors,) factors whose gradient is taken from the true residual
     exact: np.ndarray  # (over padded factors,) their products with it
     members: np.ndarray  # (capacity,) factors
@@ -166,21 +170,40 @@ def _check(tables: Any, work: Any, state: Any, size: int, count: int, penalty: f
 
 
 @helper
-def _solve(tables: Any, work: Any, state: Any, penalty: float, tol: float) -> tuple[int, float]:
-    """Returns the size of the support, which is left in `work`, and the violation; infinity for giving up."""
+def _list_doubted(work: Any, size: int, count: int, doubt: float, members: Any) -> int:
+    """Follow the support in `members` with the other atoms whose gradient may be positive. -1 is for no room."""
+    for member in range(np.uintp(size)):
+        members[np.uintp(count)] = work.members[member]
+        count += (work.code[member] == 0) & (work.gradient[member] > -doubt)
+    return list_above(members, count, work.outside, -doubt)
+
+
+@helper
+def _solve(
+    tables: Any, work: Any, state: Any, members: Any, error: float, penalty: float, tol: float, may_wait: bool
+) -> tuple[int, int, float]:
+    """Return the size of the support, which is left in `work`, the count of doubted `members`, and the violation.
+
+    The violation is NaN for a code that waits for its check, and infinite for giving up.
+    """
     goal = tol * penalty
     aim = 0.8 * goal  # the rest is room for the rounding of the Gram matrix
     reach = np.sqrt(dot(state, state, 0))  # no correlation is larger
     # For each unit of activation: the error of a Gram entry, of its rounding, and of rounding the activations.
-    drift = tables.error + (1 + STREAMS) / LENGTH
+    drift = tables.gram_error + (1 + STREAMS) / LENGTH
     size, settled = 0, True
     count, total = _list_support(work, size)
     for _ in range(_MAX_ROUNDS):
         violators = count_above(work.outside, aim * tables.least_share)
         if violators == 0 and settled:
-            worst = _check(tables, work, state, size, count, penalty, tables.error * reach + drift * total)
-            if worst <= 0.95 * goal:  # so that it also passes when computed in another precision
-                return count, worst / penalty
+            doubt = error * reach + drift * total
+            if may_wait and doubt <= _LIKELY_DOUBT * goal:
+                doubted = _list_doubted(work, size, count, doubt, members)
+                if doubted >= 0:
+                    return count, doubted, np.nan
+            worst = _check(tables, work, state, size, count, penalty, doubt)
+            if worst <= PASSING * goal:
+                return count, 0, worst / penalty
         wanted = max(_FEWEST_ADMITTED, 2 * count // 3)
         crowded = violators > wanted + wanted // 2
         old_size = size
@@ -199,33 +222,39 @@ def _solve(tables: Any, work: Any, state: Any, penalty: float, tol: float) -> tu
             settled = False
         count, total = _list_support(work, size)
         _refresh(tables, work, count)
-    return count, np.inf
+    return count, 0, np.inf
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
-def solve_block(
-    tables: Any, work: Any, states: Any, correlations: Any, penalty: float, tol: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Code `states` (rows, padded width), and overwrite them with their residuals.
+def solve_rows(
+    tables: Any,
+    work: Any,
+    block: Any,
+    rows: Any,
+    correlations: Any,
+    error: float,
+    penalty: float,
+    tol: float,
+    may_wait: bool,
+) -> np.ndarray:
+    """Code these `rows` of a `Block`, from the `correlations` of all its states, which are good to `error`.
 
-    Returns each row's count of non-zeros, their factors and activations in order, and each row's violation.
+    With `may_wait`, a code that will probably pass is left for `check_together`, with a violation of NaN. Returns what
+    that function takes as `doubted`.
     """
-    rows = len(states)
-    counts, violation = np.zeros(rows, np.int32), np.zeros(rows)
-    indices = np.empty(rows * len(work.members), np.int32)
-    values = np.empty(len(indices), states.dtype)
-    start, outside, dense, shift = work.start, work.outside, work.dense, states.dtype.type(penalty)
-    filled = 0
-    for row in range(rows):
-        state = states[row]
+    start, outside, shift = work.start, work.outside, block.states.dtype.type(penalty)
+    doubted = np.zeros(len(block.states), np.int32)
+    for row in rows:
         for at in range(0, len(start), LANES):
             gradient = add_scaled(load(correlations, row * len(start) + at), -shift, load(tables.shares, at))
             store(start, at, gradient)
             store(outside, at, gradient)
-        count, violation[row] = _solve(tables, work, state, penalty, tol)
-        for at in range(0, len(state), LANES):
-            store(state, at, load(work.residual, at))
-        for entry in range(count):
-            dense[work.support[entry]] = work.weights[entry] * tables.shares[work.support[entry]]
-        filled = write_code(counts, indices, values, row, filled, dense, work.doubted)
-    return counts, indices[:filled].copy(), values[:filled].copy(), violation
+        block.counts[row], doubted[row], block.violation[row] = _solve(
+            tables, work, block.states[row], block.members[row], error, penalty, tol, may_wait
+        )
+        for entry in range(block.counts[row]):
+            block.members[row, entry], block.codes[row, entry] = work.support[entry], work.weights[entry]
+        if not np.isnan(block.violation[row]):
+            for at in range(0, len(work.residual), LANES):
+                store(block.residuals[row], at, load(work.residual, at))
+    return doubted

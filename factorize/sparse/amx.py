@@ -59,7 +59,8 @@ def _moving_tiles(instruction: str) -> Any:
     @intrinsic(prefer_literal=True)
     def move(_: Any, register: Any, array: Any, offset: Any, stride: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-            start = builder.bitcast(address_of(context, builder, array, *arguments[1:3], 1), _BYTE.as_pointer())
+            first = address_of(context, builder, array, arguments[1], arguments[2], 1)
+            start = builder.bitcast(first, _BYTE.as_pointer())
             stride_bytes = builder.mul(arguments[3], arguments[3].type(4))
             call_llvm(builder, instruction, _NOTHING, [_BYTE(register.literal_value), start, stride_bytes])
 

@@ -12,6 +12,7 @@ import numpy as np
 from numba import njit
 
 from factorize.sparse.row_kernels import (
+    PASSING,
     bound_for,
     count_above,
     dot,
@@ -19,7 +20,6 @@ from factorize.sparse.row_kernels import (
     fill_up,
     form_residual,
     list_above,
-    write_code,
 )
 from factorize.sparse.simd import LANES, add_scaled, helper, load, load_double, store
 
@@ -29,17 +29,6 @@ _DOTS_A_PRODUCT = 48  # reading an atom for one state takes as long as this many
 _RELAXATION = 1.1
 _MAX_SWEEPS = 300
 _MAX_CHECKS = 8
-
-
-class Block(NamedTuple):
-    """The states that one thread is solving, each with its code so far."""
-
-    states: np.ndarray  # (rows, padded width)
-    residuals: np.ndarray  # (rows, padded width)
-    counts: np.ndarray  # (rows,) of non-zeros
-    members: np.ndarray  # (rows, capacity) factors; between rounds, the support
-    codes: np.ndarray  # (rows, capacity)
-    violation: np.ndarray  # (rows,) NaN while a row goes on, and infinite if it was given up
 
 
 class Scratch(NamedTuple):
@@ -129,7 +118,7 @@ def _round(
             if entry >= old_size and gradient > 0 and size < len(members) - LANES:
                 members[size] = scratch.doubted[entry]
                 size += 1
-        if worst <= 0.95 * tol * penalty:  # so that it also passes when computed in another precision
+        if worst <= PASSING * tol * penalty:
             return worst / penalty
     return np.nan
 
@@ -141,16 +130,3 @@ def take_round(
     """Improve the codes of these `rows`, from their residuals' `correlations`, which are overwritten."""
     for at, row in enumerate(rows):
         block.violation[row] = _round(tables, block, scratch, row, correlations[at], error, penalty, tol)
-
-
-@njit(nogil=True, cache=True)
-def listed_codes(tables: Any, block: Any, scratch: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return the factors and activations of all rows, each row's in order."""
-    indices, dense = np.empty(block.counts.sum(), np.int32), np.zeros_like(tables.shares)
-    values, filled = np.empty(len(indices), dense.dtype), 0
-    for row in range(len(block.counts)):
-        for entry in range(block.counts[row]):
-            factor = block.members[row, entry]
-            dense[factor] = block.codes[row, entry] * tables.shares[factor]
-        filled = write_code(block.counts, indices, values, row, filled, dense, scratch.doubted)
-    return indices[:filled], values[:filled]

@@ -155,14 +155,30 @@ class Learner:
         # Activations are never negative, so all atoms would answer the mean residual together, and overshoot it
         # as many times over as a code has non-zeros. They share it instead.
         crowding = ((moments.total**2 / curvature).sum() / count).clip(min=1)
-        pull = moments.pull
-        pull -= moments.total[:, None] * ((1 - 1 / crowding) / count * moments.residual)
-        pull -= _dots(pull, state.atoms, library)[:, None] * state.atoms
-        turn = library.quantile(_dots(pull, pull, library) ** 0.5 / curvature, 0.5)
-        pull *= (pace * self._turn / turn.clip(min=self._turn / _MAX_RATE) / curvature)[:, None]
-        pull += state.atoms
-        pull *= (_dots(pull, pull, library) ** -0.5)[:, None]
-        state.atoms = pull
+        shared = (1 - 1 / crowding) / count * moments.residual
+
+        def onto_the_sphere(rows: slice) -> Array:
+            pull, atoms = moments.pull[rows], state.atoms[rows]
+            pull -= moments.total[rows, None] * shared
+            pull -= _dots(pull, atoms, library)[:, None] * atoms
+            return _dots(pull, pull, library) ** 0.5
+
+        turn = library.quantile(library.concatenate(self._by_blocks(onto_the_sphere)) / curvature, 0.5)
+        rates = pace * self._turn / turn.clip(min=self._turn / _MAX_RATE) / curvature
+
+        def step(rows: slice) -> None:
+            moved = moments.pull[rows]
+            moved *= rates[rows, None]
+            moved += state.atoms[rows]
+            moved *= (_dots(moved, moved, library) ** -0.5)[:, None]
+
+        self._by_blocks(step)
+        state.atoms = moments.pull
+
+    def _by_blocks(self, work: Callable[[slice], Array]) -> list[Array]:
+        """Do `work` on all atoms. On a CPU, threads take blocks that stay in their caches meanwhile."""
+        count = len(self._state.atoms)
+        return map_blocks(work, count, 128, None) if self._engine.library is np else [work(slice(0, count))]
 
     def _revive(self, residual: Array) -> None:
         """Replace idle and duplicate atoms, on the leader, with what the batch's worst-explained states lack.

@@ -2,7 +2,7 @@
 
 The active-set solver uses these only to choose atoms, and checks its answer exactly, so they may be rough. With
 AVX-512 VNNI, or with AVX2 alone, products of 16-bit integers run at up to twice the speed of float32. With plain
-AVX-512 or NEON they would be no faster, and BLAS takes them.
+AVX-512 or NEON they would be no faster, and BLAS takes them. With AMX they are in bfloat16, as `split_products` says.
 """
 
 from typing import Any, Protocol
@@ -10,11 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 from numba import njit
 
+from factorize.sparse.amx import has_amx
 from factorize.sparse.simd import (
     TILE,
     add_pair_products,
     add_scaled,
-    aligned_zeros,
+    aligned_empty,
     cpu_has,
     eight,
     gather,
@@ -22,6 +23,7 @@ from factorize.sparse.simd import (
     store,
     vectors_of,
 )
+from factorize.sparse.split_products import STRIP, empty_strips, multiply_packed, pack_weights
 from factorize.sparse.threads import map_blocks
 
 # Vectors are scaled to this length before rounding: no coordinate overflows 16 bits, and no product 32.
@@ -31,6 +33,7 @@ _ROWS, _PANEL = 6, 64 if cpu_has("avx512bw") else 16
 _load, _repeat = vectors_of(_PANEL)
 _CACHED_BYTES = 200_000  # of panels, which stay in the second-level cache while all rows pass
 _GRAM_BLOCK = 3 * TILE
+_FLOAT_STEPS = 16  # allowed for the rounding of a sum in floats
 
 
 class Products(Protocol):
@@ -43,7 +46,7 @@ class Products(Protocol):
 class FloatProducts:
     def __init__(self, atoms: np.ndarray) -> None:
         self._atoms = atoms
-        self.error = 16 * float(np.finfo(atoms.dtype).eps)
+        self.error = _FLOAT_STEPS * float(np.finfo(atoms.dtype).eps)
 
     def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
         return rows @ self._atoms[first:].T
@@ -94,7 +97,7 @@ def _multiply(rows: Any, row_steps: Any, panels: Any, atom_steps: Any, out: Any)
 class IntegerProducts:
     def __init__(self, atoms: np.ndarray) -> None:
         pairs, self._steps, error = self._round(atoms)
-        self._panels = aligned_zeros((len(atoms) // _PANEL, pairs.shape[1], _PANEL), np.int32)
+        self._panels = aligned_empty((len(atoms) // _PANEL, pairs.shape[1], _PANEL), np.int32)
         self._panels[:] = pairs[: len(atoms)].reshape(-1, _PANEL, pairs.shape[1]).transpose(0, 2, 1)
         # By Cauchy and Schwarz, with a row's own rounding taken at its worst: half a step in every coordinate.
         self.error = 1.01 * (error + np.sqrt(atoms.shape[1]) / (2 * LENGTH))
@@ -113,8 +116,21 @@ class IntegerProducts:
         return out[: len(rows)]
 
 
-def prepare_products(atoms: np.ndarray) -> Products:
+class AmxProducts:
+    def __init__(self, atoms: np.ndarray, is_rough: bool = False) -> None:
+        self._strips = empty_strips(len(atoms), atoms.shape[1], is_rough)
+        pack_weights(self._strips, atoms, 0, 0)
+        # bfloat16 is good to 2 ** -8. Both numbers are rounded, and a split product also lacks its fourth term.
+        self.error = 1.01 * (2 * 2.0**-8 if is_rough else 3 * 2.0**-16) + _FLOAT_STEPS * 2.0**-23
+
+    def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
+        return multiply_packed(rows, self._strips[first // STRIP :])
+
+
+def prepare_products(atoms: np.ndarray, may_be_rough: bool = False) -> Products:
     """`atoms` is padded with zeros to whole tiles, both ways."""
+    if atoms.dtype == np.float32 and has_amx():
+        return AmxProducts(atoms, may_be_rough)
     integers_are_faster = cpu_has("avx512vnni") if cpu_has("avx512f") else cpu_has("avx2")
     return IntegerProducts(atoms) if atoms.dtype == np.float32 and integers_are_faster else FloatProducts(atoms)
 
@@ -138,7 +154,7 @@ def _round_gram_block(gram: Any, block: Any, first: int) -> None:
 def rounded_gram(atoms: np.ndarray, products: Products, threads: int | None) -> np.ndarray:
     """Return the Gram matrix of atoms of unit length, times `LENGTH`, in int16."""
     # A spare cache line a row, so that rows which are read together do not compete for the same cache sets.
-    gram = aligned_zeros((len(atoms), len(atoms) + 32), np.int16)
+    gram = aligned_empty((len(atoms), len(atoms) + 32), np.int16)
 
     def fill(rows: slice) -> None:
         _round_gram_block(gram, products(atoms[rows], rows.start), rows.start)

@@ -1,8 +1,9 @@
 """Compiled steps on one state or one gradient, which the CPU's kernels share. Rows are padded to whole tiles."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import njit
 
 from factorize.sparse.simd import (
     LANES,
@@ -24,6 +25,18 @@ from factorize.sparse.simd import (
 
 # Memory delivers this many rows at once twice as fast as one after another. A list of rows has room for so many more.
 STREAMS = 8
+PASSING = 0.95  # of the tolerance, so that a code also passes when its violation is computed in another precision
+
+
+class Block(NamedTuple):
+    """The states that one thread is solving, each with its code so far."""
+
+    states: np.ndarray  # (rows, padded width)
+    residuals: np.ndarray  # (rows, padded width)
+    counts: np.ndarray  # (rows,) of non-zeros
+    members: np.ndarray  # (rows, capacity) factors, of which the support comes first
+    codes: np.ndarray  # (rows, capacity)
+    violation: np.ndarray  # (rows,) NaN while a row goes on, and infinite if it was given up
 
 
 @helper
@@ -127,11 +140,17 @@ def extend_gram(gram: Any, table: Any, members: Any, old_size: int, size: int) -
                 store(gram, (first + entry) * stride + other, mirrored[entry])
 
 
-@helper
-def write_code(counts: Any, indices: Any, values: Any, row: int, filled: int, dense: Any, places: Any) -> int:
-    """Move a code from `dense`, which is left all zero, to the end of a block's lists. Return their new length."""
-    counts[row] = list_above(places, 0, dense, 0.0)
-    for entry in range(counts[row]):
-        indices[filled + entry], values[filled + entry] = places[entry], dense[places[entry]]
-        dense[places[entry]] = 0
-    return filled + counts[row]
+@njit(nogil=True, cache=True)
+def listed_codes(block: Any, shares: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the factors and activations of all rows of a `Block`, each row's in order."""
+    indices, dense = np.empty(block.counts.sum(), np.int32), np.zeros_like(shares)
+    values, places, filled = np.empty(len(indices), dense.dtype), np.empty(len(dense) + 2 * LANES, np.uint32), 0
+    for row in range(len(block.counts)):
+        for entry in range(block.counts[row]):
+            factor = block.members[row, entry]
+            dense[factor] = block.codes[row, entry] * shares[factor]
+        block.counts[row] = list_above(places, 0, dense, 0.0)
+        for factor in places[: block.counts[row]]:
+            indices[filled], values[filled], dense[factor] = factor, dense[factor], 0
+            filled += 1
+    return indices[:filled], values[:filled]

@@ -41,8 +41,8 @@ aligned_zeros, aligned_empty = partial(_aligned, np.zeros), partial(_aligned, np
 
 def pad(matrix: np.ndarray, rows: int | None = None, dtype: Any = None) -> np.ndarray:
     """Return an aligned copy, with zeros up to a whole tile of columns and up to `rows`."""
-    out = aligned_zeros((rows or len(matrix), padded(matrix.shape[1])), dtype or matrix.dtype)
-    out[: len(matrix), : matrix.shape[1]] = matrix
+    out = aligned_empty((rows or len(matrix), padded(matrix.shape[1])), dtype or matrix.dtype)
+    out[: len(matrix), : matrix.shape[1]], out[len(matrix) :], out[:, matrix.shape[1] :] = matrix, 0, 0
     return out
 
 
@@ -114,7 +114,9 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start to fetch a cache line into the second-level cache. An offset past the array's end does no harm."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        line = builder.bitcast(address_of(context, builder, array, *arguments, 1), ir.IntType(8).as_pointer())
+        line = builder.bitcast(
+            address_of(context, builder, array, arguments[0], arguments[1], 1), ir.IntType(8).as_pointer()
+        )
         to_read, second_level, data = map(ir.IntType(32), (0, 2, 1))
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [line, to_read, second_level, data])
 

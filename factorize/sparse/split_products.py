@@ -33,7 +33,9 @@ _PIECE_WIDTH = 768
 
 
 def empty_strips(rows: int, width: int, is_rough: bool = False) -> np.ndarray:
-    return aligned_empty((padded(rows, STRIP) // STRIP, width // STRIP, 1 if is_rough else 2, 2, LANES, LANES), np.int32)
+    return aligned_empty(
+        (padded(rows, STRIP) // STRIP, width // STRIP, 1 if is_rough else 2, 2, LANES, LANES), np.int32
+    )
 
 
 @helper
@@ -160,7 +162,7 @@ def _multiply(out: Any, bias: Any, rows: Any, weights: Any, first_column: int, a
 
 def multiply_packed(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return `rows @ matrix.T`, where `pack_weights` has made `weights` of the whole matrix."""
-    left = empty_strips(*rows.shape, is_rough=weights.shape[2] == 1)
+    left = empty_strips(len(rows), rows.shape[1], is_rough=weights.shape[2] == 1)
     pack_rows(left, np.ascontiguousarray(rows), 0, 0)
     out = aligned_empty((len(left) * STRIP, len(weights) * STRIP), np.float32)
     bias, together = np.zeros(out.shape[1], np.float32), max(2, _CACHED_BYTES // weights[0].nbytes)
