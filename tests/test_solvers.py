@@ -96,6 +96,24 @@ def test_the_compiled_loops_need_no_fallback_even_below_their_products_precision
     assert violation(states, atoms, result.codes, 0.8).max() <= tol + 3e-6
 
 
+@pytest.mark.parametrize("solver", OURS[:2], indirect=True)
+@pytest.mark.parametrize("scale", [1e-36, 1e-24, 1e24, 1e35])
+def test_states_at_the_ends_of_float32_get_right_codes(solver, scale):
+    states, atoms = problem(5)
+    result = sparse_encode(states * np.float32(scale), atoms, 0.5 * scale, solver)
+    assert violation(states, atoms, result.codes.astype(float) / scale, 0.5).max() <= 1e-2
+
+
+def test_without_a_gram_matrix_the_roughest_products_still_end_in_few_rounds(monkeypatch):
+    monkeypatch.setattr(active_set, "MOST_GRAM_FACTORS", 0)
+    monkeypatch.setattr(active_set, "finish_misses", lambda result, *_: result)
+    states, atoms = problem(10, 1000, 2048, shared=0)
+    solver = active_set.ActiveSetSolver(atoms)
+    solver._products(may_be_rough=True).error = 0.01
+    assert violation(states, atoms, solver.solve(states, 1.5, 1e-2).codes, 1.5).max() <= 1e-2
+    assert solver.products <= 4 * len(states)
+
+
 @pytest.mark.parametrize("solver", OURS, indirect=True)
 def test_zero_repeated_and_unscaled_atoms_and_extreme_states(solver):
     states, atoms = problem(20)

@@ -28,6 +28,7 @@ from factorize.sparse.row_kernels import (
     extend_gram,
     fill_up,
     form_residual,
+    is_in_range,
     list_above,
 )
 from factorize.sparse.simd import (
@@ -193,6 +194,8 @@ def _solve(
     drift = tables.gram_error + (1 + STREAMS) / LENGTH
     size, settled = 0, True
     count, total = _list_support(work, size)
+    if not is_in_range(reach, penalty):
+        return 0, 0, np.inf
     for _ in range(_MAX_ROUNDS):
         violators = count_above(work.outside, aim * tables.least_share)
         if violators == 0 and settled:

@@ -19,6 +19,7 @@ from factorize.sparse.row_kernels import (
     dots,
     fill_up,
     form_residual,
+    is_in_range,
     list_above,
 )
 from factorize.sparse.simd import LANES, add_scaled, helper, load, load_double, store
@@ -85,6 +86,8 @@ def _round(
     for member in range(size):
         outside[members[member]] = -np.inf
     length, near, wanted = np.sqrt(dot(residual, residual, 0)), -_NEAR * penalty, max(_FEWEST_ADMITTED, size)
+    if not is_in_range(length, penalty):
+        return np.inf
     crowded = count_above(outside, near * tables.least_share) > wanted + wanted // 4
     bound = bound_for(outside, near * tables.least_share, length, wanted) if crowded else near * tables.least_share
     # While many violators still wait outside, an accurate answer on the working set would be wasted.
@@ -101,7 +104,9 @@ def _round(
         for at in range(len(residual)):
             moved += (residual[at] - scratch.before[at]) ** 2
         hidden = 1.01 * np.sqrt(moved) + error * length
-        if bound > 0 or count_above(outside, -hidden) > LANES + len(outside) // _DOTS_A_PRODUCT:
+        # Another product removes the doubt that comes from the move, but not that from its own error.
+        needless = count_above(outside, -hidden) - count_above(outside, -1.5 * error * length)
+        if bound > 0 or needless > LANES + len(outside) // _DOTS_A_PRODUCT:
             break
         for member in range(size):
             scratch.doubted[member], scratch.exact[member] = members[member], code[member]

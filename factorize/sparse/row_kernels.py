@@ -40,6 +40,12 @@ class Block(NamedTuple):
 
 
 @helper
+def is_in_range(length: float, penalty: float) -> bool:
+    """Say whether float32 can hold the products of a vector of this length. If not, the kernels give its state up."""
+    return length < np.inf and max(length, penalty) > 1e-15
+
+
+@helper
 def fill_up(factors: Any, weights: Any, count: int) -> None:
     """Follow a list of `count` factors with `STREAMS` entries that weigh nothing."""
     for entry in range(count, count + STREAMS):
