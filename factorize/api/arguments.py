@@ -38,6 +38,10 @@ def listed_paths(paths: Paths, name: str) -> list[PathLike]:
     return listed
 
 
+def output_paths(out: Paths | None) -> list[PathLike]:
+    return [] if out is None else listed_paths(out, "out")
+
+
 def check_texts(given: str | Iterable[str]) -> list[str]:
     texts, size = [], 0
     for text in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:

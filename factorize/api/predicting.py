@@ -10,7 +10,15 @@ import numpy as np
 
 from factorize.analysis.factors import short_name
 from factorize.analysis.text_coder import TextCoder
-from factorize.api.arguments import Paths, check_prompt, check_reading, check_strings, check_texts, listed_paths
+from factorize.api.arguments import (
+    Paths,
+    check_prompt,
+    check_reading,
+    check_strings,
+    check_texts,
+    listed_paths,
+    output_paths,
+)
 from factorize.api.numbers import Numbers, check_count
 from factorize.config import READING, TABLE_READING, PathLike, flag, parse_count
 from factorize.display import DisplayedList
@@ -105,7 +113,7 @@ def attribute(
     words = [word if word is None else check_texts(word)[0] for word in (target, against)]
     asked = Asked(check_prompt(text, chat), None if instead is None else check_prompt(instead, chat), *words)
     chosen, count = sorted(self._layers(layers)), check_count(n, "-n", 1, _MOST_CHECKED)
-    outputs = check_outputs([] if out is None else listed_paths(out, "out"), WRITERS, overwrite, self._folder)
+    outputs = check_outputs(output_paths(out), WRITERS, overwrite, self._folder)
     predictor, coder = _predictor(self, other_model)
     case, name = make_case(predictor, coder.cutter, asked), partial(short_name, self._reader)
     found = attribute_text(predictor, coder, case, chosen, count, name, progress or silent)
@@ -169,7 +177,7 @@ def attribute_examples(
         raise FactorizeError(f"Give the examples as one file; got {len(files)}.")
     chosen, seed = sorted(self._layers(layers)), check_count(seed, "--seed", 0)
     most = parse_count(max_examples, "--max-examples", FEWEST_EXAMPLES)
-    outputs = check_outputs([] if out is None else listed_paths(out, "out"), WRITERS, overwrite, self._folder, files)
+    outputs = check_outputs(output_paths(out), WRITERS, overwrite, self._folder, files)
     asked = read_asked(files[0], check_reading(reading, TABLE_READING))
     predictor, coder = _predictor(self, other_model)
     ranking, held_out, left_out = split_cases(predictor, coder.cutter, asked, most, seed)
@@ -245,7 +253,7 @@ def diff(
     settings, tokens = check_reading(reading, READING), parse_count(max_tokens, "--max-tokens", 1)
     chosen, count = sorted(self._layers(layers)), check_count(n)
     given = None if corpus is None and texts is None else Corpus(corpus, texts, takes_chats=True)
-    outputs = check_outputs([] if out is None else listed_paths(out, "out"), WRITERS, overwrite, self._folder)
+    outputs = check_outputs(output_paths(out), WRITERS, overwrite, self._folder)
     if given:
         given.check(settings)
     elif reading:

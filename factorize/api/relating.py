@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from factorize.analysis.pooling import Pooled, check_pool, pool_run
-from factorize.api.arguments import Paths, check_reading, check_strings, listed_paths
+from factorize.api.arguments import Paths, check_reading, check_strings, listed_paths, output_paths
 from factorize.api.numbers import Numbers, check_count
 from factorize.config import READING
 from factorize.errors import FactorizeError, warn
@@ -173,7 +173,7 @@ def relate(
     is_files = is_path or (isinstance(table, list | tuple) and all(isinstance(p, str | os.PathLike) for p in table))
     paths, report = listed_paths(table, "the table") if is_files else [], progress or silent
     files = find_files(paths)
-    outputs = check_outputs([] if out is None else listed_paths(out, "out"), WRITERS, overwrite, self._folder, files)
+    outputs = check_outputs(output_paths(out), WRITERS, overwrite, self._folder, files)
 
     read = read_files(paths, settings, question.columns) if is_files else read_rows(table, settings, question.columns)
     parts = split_table(read, rows := usable_rows(read, question), request.seed)

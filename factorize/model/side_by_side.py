@@ -57,16 +57,22 @@ class SideBySide:
             return 0
         return threads if self.uses_amx() else 0 if threads % 2 else 2
 
+    def _copies(self, count: int) -> list[Backbone]:
+        """Return the model's backbone, and as many copies as make up `count`. They are kept for the next call."""
+        first = self._backbones[0]
+        with first.hooked({}, ()):  # so that no other thread's hooks are copied
+            while len(self._backbones) < count:
+                shared = {id(weight): weight for weight in first.module.parameters()}
+                self._backbones.append(copy.deepcopy(first, shared))
+        return self._backbones[:count]
+
     def run(
         self, batches: list[list[int]], work: Callable[[list[int], Backbone, AbstractContextManager | None], Result]
     ) -> Generator[Result, None, None]:
         """Yield the results of `work` on each batch, as they come. It also gets a backbone, and its products."""
         idle, threads = SimpleQueue[Backbone](), torch.get_num_threads()
         passes, uses_amx = self.passes(), self.uses_amx()
-        while len(self._backbones) < passes:
-            first = self._backbones[0]
-            self._backbones.append(copy.deepcopy(first, {id(weight): weight for weight in first.module.parameters()}))
-        for backbone in self._backbones[:passes]:
+        for backbone in self._copies(passes):
             idle.put(backbone)
 
         def run_batch(batch: list[int]) -> Result:

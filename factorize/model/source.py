@@ -25,6 +25,7 @@ class ModelSource:
         self._model: Transformer | None = None
         self._stamp: Any = None
         self._classifies = False
+        self._is_classifier: bool | None = None  # until it is asked
         self._predicting: ModelSource | None = None
         self._lock = threading.Lock()
 
@@ -81,10 +82,12 @@ class ModelSource:
 
         if not isinstance(self.given, str | None):
             return self
-        if self._predicting is None:
+        if self._is_classifier is None:
             name, commit, dtype = self._named(folder)
-            if not is_classifier(self.given or name, commit, dtype):
-                return self
+            self._is_classifier = is_classifier(self.given or name, commit, dtype)
+        if not self._is_classifier:
+            return self
+        if self._predicting is None:
             self._predicting = self.for_another(self.given)
             self._predicting._classifies = True
         return self._predicting
