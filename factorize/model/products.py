@@ -1,6 +1,7 @@
 """Quicker ways to take a model's float32 matrix products on a CPU. torch itself gives them to Intel's MKL.
 
-MKL runs at half speed on AMD's processors with AVX-512, so there oneDNN takes them. Intel's processors with AMX can
+MKL runs at half speed on AMD's processors with AVX-512, so there oneDNN takes them. On those with AVX2 alone, both run
+at three quarters of the speed of NumPy's OpenBLAS, which serves a pass on one thread. Intel's processors with AMX can
 take them as `sparse.split_products` does, which keeps fewer digits and so serves only where the caller allows that.
 The choices go by the processor and not by a timing, so that a resumed run rounds as it did before.
 """
@@ -12,11 +13,12 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-SMALLEST_SPLIT_SIDE = 256  # of a weight. For a smaller one, splitting the numbers costs more than it saves.
+SMALLEST_SIDE = 256  # of a weight. For a smaller one, leaving torch costs more than it saves.
 
 
 def _linear(given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -69,7 +71,7 @@ class AmxProducts(_OtherProducts):
     def _product(self, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         from factorize.sparse.split_products import STRIP, linear
 
-        fits = weight.ndim == 2 and all(side >= SMALLEST_SPLIT_SIDE and side % STRIP == 0 for side in weight.shape)
+        fits = weight.ndim == 2 and all(side >= SMALLEST_SIDE and side % STRIP == 0 for side in weight.shape)
         if not fits or given.shape[-1] != weight.shape[1]:
             return torch.nn.functional.linear(given, weight, bias)
         bias = weight.new_zeros(len(weight)) if bias is None else bias.float()
@@ -77,11 +79,28 @@ class AmxProducts(_OtherProducts):
         return torch.from_numpy(linear(*arrays)).view(*given.shape[:-1], len(weight))
 
 
+class NumpyProducts(_OtherProducts):
+    """Products for a pass on one thread without gradients. The caller holds BLAS to one thread."""
+
+    def _product(self, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if weight.ndim != 2 or given.shape[-1] != weight.shape[1]:
+            return torch.nn.functional.linear(given, weight, bias)
+        out = given.new_empty(*given.shape[:-1], len(weight))
+        rows, own = given.reshape(-1, weight.shape[1]).numpy(force=True), out.view(-1, len(weight)).numpy()
+        with np.errstate(all="ignore"):  # states that are not finite get their own error later
+            np.matmul(rows, weight.numpy(force=True).T, out=own)
+        return out if bias is None else out.add_(bias)
+
+
+def _is_mkl_on_amd(capability: str) -> bool:
+    processor = torch.cpu.get_capabilities()["cpu_name"] if hasattr(torch.cpu, "get_capabilities") else ""
+    is_that_kind = "AMD" in processor and torch.backends.cpu.get_cpu_capability() == capability
+    return is_that_kind and torch.backends.mkl.is_available()
+
+
 @cache
 def _is_quicker() -> bool:
-    processor = torch.cpu.get_capabilities()["cpu_name"] if hasattr(torch.cpu, "get_capabilities") else ""
-    is_slowed = "AMD" in processor and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return is_slowed and torch.backends.mkl.is_available() and _is_usable()
+    return _is_mkl_on_amd("AVX512") and _is_usable()
 
 
 def _is_usable() -> bool:
@@ -95,3 +114,10 @@ def _is_usable() -> bool:
 
 def quick_products(device: torch.device) -> AbstractContextManager:
     return OneDnnProducts() if device.type == "cpu" and _is_quicker() else nullcontext()
+
+
+def one_thread_products() -> type[TorchFunctionMode] | None:
+    """Return the kind of products that this processor takes sooner in a pass on one thread, if there is one."""
+    from factorize.sparse.amx import has_amx
+
+    return AmxProducts if has_amx() else NumpyProducts if _is_mkl_on_amd("AVX2") else None

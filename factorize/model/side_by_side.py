@@ -1,8 +1,8 @@
 """Several passes of a small model at once on a CPU, each with its share of the threads.
 
-One pass makes all threads meet after each of its thousands of small steps, and two passes wait less. With AMX, each
-thread has a pass of its own. A module may keep state during a pass, so each pass has modules of its own. Only the
-weights are shared.
+One pass makes all threads meet after each of its thousands of small steps, and two passes wait less. Where a
+processor has quicker products for one thread, each thread has a pass of its own. A module may keep state during a
+pass, so each pass has modules of its own. Only the weights are shared.
 """
 
 import copy
@@ -16,8 +16,9 @@ from typing import TypeVar
 import torch
 
 from factorize.model.blocks import Backbone
-from factorize.model.products import SMALLEST_SPLIT_SIDE, AmxProducts
+from factorize.model.products import SMALLEST_SIDE, one_thread_products
 from factorize.model.self_check import Trials
+from factorize.sparse.threads import serial_blas
 
 Result = TypeVar("Result")
 
@@ -37,15 +38,14 @@ class SideBySide:
         self._trials, self._width, self._backbones = trials, width, [trials.backbone]
 
     @cached_property
-    def _suits_amx(self) -> bool:
-        from factorize.sparse.amx import has_amx
+    def _suited_products(self) -> Callable[[], AbstractContextManager] | None:
+        is_possible = self._trials.backbone.tower.dtype == torch.float32 and self._width >= SMALLEST_SIDE
+        products = one_thread_products() if is_possible else None
+        with serial_blas():
+            return products if products and self._trials.agrees_under(products()) else None
 
-        is_float32 = self._trials.backbone.tower.dtype == torch.float32
-        is_possible = is_float32 and self._width >= SMALLEST_SPLIT_SIDE and has_amx()
-        return is_possible and self._trials.agrees_under(AmxProducts())
-
-    def uses_amx(self) -> bool:
-        return torch.get_num_threads() <= _MOST_PASSES and self._suits_amx
+    def _own_products(self) -> Callable[[], AbstractContextManager] | None:
+        return self._suited_products if torch.get_num_threads() <= _MOST_PASSES else None
 
     def passes(self) -> int:
         """Return how many passes `run` makes at once, or 0 if this model should have its passes one by one.
@@ -55,7 +55,7 @@ class SideBySide:
         backbone, threads = self._trials.backbone, torch.get_num_threads()
         if backbone.device.type != "cpu" or sum(map(torch.numel, backbone.module.parameters())) > _MOST_PARAMETERS:
             return 0
-        return threads if self.uses_amx() else 0 if threads % 2 else 2
+        return threads if self._own_products() else 0 if threads % 2 else 2
 
     def _copies(self, count: int) -> list[Backbone]:
         """Return the model's backbone, and as many copies as make up `count`. They are kept for the next call."""
@@ -71,21 +71,22 @@ class SideBySide:
     ) -> Generator[Result, None, None]:
         """Yield the results of `work` on each batch, as they come. It also gets a backbone, and its products."""
         idle, threads = SimpleQueue[Backbone](), torch.get_num_threads()
-        passes, uses_amx = self.passes(), self.uses_amx()
+        passes, products = self.passes(), self._own_products()
         for backbone in self._copies(passes):
             idle.put(backbone)
 
         def run_batch(batch: list[int]) -> Result:
             own = idle.get()
             try:
-                return work(batch, own, AmxProducts() if uses_amx else None)
+                return work(batch, own, products() if products else None)
             finally:
                 idle.put(own)
 
         pool = ThreadPoolExecutor(passes, initializer=_take_threads, initargs=(threads // passes,))
         try:
-            for finished in as_completed([pool.submit(run_batch, batch) for batch in batches]):
-                yield finished.result()
+            with serial_blas():
+                for finished in as_completed([pool.submit(run_batch, batch) for batch in batches]):
+                    yield finished.result()
         finally:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(threads)  # the passes have also changed the default for threads that start later

@@ -1,4 +1,6 @@
-"""Products on AMX agree with float64, and a model uses them only where its states stay right."""
+"""Products that leave torch agree with float64, and a model uses them only where its states stay right."""
+
+import warnings
 
 import numpy as np
 import pytest
@@ -7,17 +9,19 @@ import torch
 import transformers as hf
 from hypothesis import given, strategies as st
 
+from factorize.model import side_by_side
 from factorize.model.loading import load_model
-from factorize.model.products import AmxProducts
+from factorize.model.products import AmxProducts, NumpyProducts
 from factorize.model.self_check import distance
 from factorize.sparse import split_products
 from factorize.sparse.amx import has_amx
 
-pytestmark = pytest.mark.skipif(not has_amx(), reason="this processor lacks AMX")
+NEEDS_AMX = pytest.mark.skipif(not has_amx(), reason="this processor lacks AMX")
 
 LAYERS = [0, 1, 2]
 
 
+@NEEDS_AMX
 @given(
     st.sampled_from([0, 1, 31, 32, 70]), st.sampled_from([32, 96, 768, 800, 1600]), st.sampled_from([32, 192, 416]),
     st.sampled_from("CF"), st.sampled_from([1e-12, 1.0, 1e12]),
@@ -33,6 +37,7 @@ def test_a_split_product_keeps_its_error_bound(rows, width, columns, order, scal
     assert (split_products.linear(given[3:5], weight, bias) == found[3:5]).all()
 
 
+@NEEDS_AMX
 @pytest.mark.parametrize("bits", [0x7FC00000, 0x7FFFFFFF, 0xFFFFFFFF, 0x7F800001, 0x7F800000])
 def test_nan_and_infinity_are_never_rounded_to_a_number(bits):
     weight = np.ones((32, 32), np.float32)
@@ -41,6 +46,7 @@ def test_nan_and_infinity_are_never_rounded_to_a_number(bits):
     assert np.isfinite(found).all(axis=0).tolist() == [column != 5 for column in range(32)]
 
 
+@NEEDS_AMX
 @pytest.mark.parametrize(("shape", "is_split"), [((256, 288), True), ((256, 270), False), ((64, 256), False)])
 def test_only_large_weights_of_whole_strips_leave_torch(shape, is_split):
     torch.manual_seed(0)
@@ -49,6 +55,20 @@ def test_only_large_weights_of_whole_strips_leave_torch(shape, is_split):
         with AmxProducts():
             found = layer(given)
         assert distance(found, layer(given)) < 2e-5 and torch.equal(found, layer(given)) != is_split
+
+
+def test_numpys_products_take_any_layout_and_stay_silent_on_overflow():
+    torch.manual_seed(0)
+    layer, given = torch.nn.Linear(6, 4), torch.randn(5, 3, 6).transpose(0, 1)
+    with torch.inference_mode(), warnings.catch_warnings(action="error"):
+        with NumpyProducts():
+            found, none, overflown = (
+                layer(given),
+                layer(given[:0]),
+                torch.addmm(layer.bias, given[0] * 1e30, layer.weight.T * 1e30),
+            )
+        torch.testing.assert_close(found, layer(given))
+    assert none.shape == (0, 5, 4) and not overflown.isfinite().any()
 
 
 def wide_model(folder, kind, sharpness=1):
@@ -71,20 +91,27 @@ def set_threads():
     torch.set_num_threads(before)
 
 
+@pytest.mark.parametrize("products", [NumpyProducts, pytest.param(AmxProducts, marks=NEEDS_AMX)])
 @pytest.mark.parametrize("kind", ["bert", "gpt2", "llama"])
-def test_states_in_bulk_are_the_models_own_with_any_number_of_threads(tmp_path, set_threads, monkeypatch, kind):
+def test_states_in_bulk_are_the_models_own_with_any_number_of_threads(
+    tmp_path, set_threads, monkeypatch, kind, products
+):
+    monkeypatch.setattr(side_by_side, "one_thread_products", lambda: products)
     model, windows = wide_model(tmp_path, kind)
-    exact, found, widths, linear = model.states_on("cpu", windows, LAYERS), [], [], split_products.linear
+    exact, found, calls = model.states_on("cpu", windows, LAYERS), [], []
+    library, name = (np, "matmul") if products is NumpyProducts else (split_products, "linear")
+    multiply = getattr(library, name)
     model.passes_in_bulk()  # the model's trial, which is not to be counted
-    monkeypatch.setattr(split_products, "linear", lambda *given: widths.append(given[0].shape[1]) or linear(*given))
+    monkeypatch.setattr(library, name, lambda *given, **more: calls.append(1) or multiply(*given, **more))
     for threads in (1, 3):
         set_threads(threads)
         found.append(model.states_on("cpu", windows, LAYERS, in_bulk=True))
         assert model.passes_in_bulk() == threads
     assert distance(found[0], exact) < 5e-5 and torch.equal(*found)
-    assert widths and min(widths) == 256
+    assert calls
 
 
+@NEEDS_AMX
 def test_a_model_that_magnifies_rounding_keeps_its_float32_products(tmp_path, set_threads):
     set_threads(3)
     model, windows = wide_model(tmp_path, "bert", sharpness=40)
