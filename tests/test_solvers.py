@@ -19,6 +19,7 @@ from factorize.sparse.fista import FistaSolver
 from factorize.sparse.pivoting import solve_row
 from factorize.sparse.problem import violation
 from factorize.sparse.refit import refit
+from factorize.sparse.simd import cpu_has
 from factorize.sparse.slices import sparse_times_dense
 from factorize.sparse.threads import map_blocks
 
@@ -140,6 +141,7 @@ def test_the_residual_also_of_an_empty_code_and_no_rows(solver):
     [
         (products.FloatProducts, 1e-5),
         (products.IntegerProducts, 1e-3),
+        (products.WinogradProducts, 1e-3),
         pytest.param(products.AmxProducts, 1e-4, marks=NEEDS_AMX),
         pytest.param(partial(products.AmxProducts, is_rough=True), 1e-2, marks=NEEDS_AMX),
     ],
@@ -152,9 +154,41 @@ def test_rough_products_keep_their_error_bound_and_give_certified_codes(monkeypa
     errors = np.abs(rough(states, 64) - states.astype(float) @ atoms[64:].T).max(axis=1)
     assert (errors <= rough.error * np.linalg.norm(states, axis=1)).all() and rough.error < most_error
     gram = products.rounded_gram(atoms, rough, 2)[:, :320]
-    np.testing.assert_allclose(gram / 32000, atoms @ atoms.T, atol=rough.error + 1 / 32000)
-    monkeypatch.setattr(active_set, "prepare_products", lambda atoms, _: kind(atoms))
+    np.testing.assert_allclose(gram / 32000, atoms @ atoms.T, atol=rough.gram_error + 1 / 32000)
+    monkeypatch.setattr(active_set, "prepare_products", lambda atoms, *_: kind(atoms))
     assert violation(states[2:], atoms, sparse_encode(states[2:], atoms, 0.7).codes, 0.7).max() <= 1e-2
+
+
+@pytest.mark.parametrize("width", [64, 192, 448])
+def test_winograds_form_is_exact_even_where_its_sums_are_largest(monkeypatch, width):
+    states, atoms = problem(9, 128, width)
+    states[:2], atoms[:2] = np.outer([1, -1], np.eye(width)[0]), np.outer([1, -1], np.eye(width)[2])  # these are added
+    monkeypatch.setattr(products.IntegerProducts, "largest", products.WinogradProducts.largest)
+    crossed, plain = products.WinogradProducts(atoms), products.IntegerProducts(atoms)
+    assert (crossed(states) == plain(states)).all() and (crossed(states, 64) == plain(states, 64)).all()
+
+
+@pytest.mark.skipif(not cpu_has("avx2"), reason="this processor lacks AVX2")
+def test_byte_products_are_close_even_for_parallel_and_one_hot_vectors():
+    states, atoms = problem(20, 192, 768)
+    atoms[0], atoms[1], atoms[2] = np.eye(768)[5], -np.eye(768)[5], np.repeat([0.5**0.5, 0], [2, 766])
+    states[:5], states[5], states[6] = 7 * atoms[:5], -atoms[4], 0
+    errors = np.abs(products.ByteProducts(atoms)(states) - states @ atoms.T)
+    assert (errors.max(axis=1) <= 0.02 * np.linalg.norm(states, axis=1)).all()
+
+
+def test_no_certificate_rests_on_the_first_products(monkeypatch):
+    class Blind:
+        error = np.inf
+
+        def __call__(self, rows):
+            return np.zeros((len(rows), 192), np.float32)
+
+    monkeypatch.setattr(active_set, "MOST_GRAM_FACTORS", 0)
+    monkeypatch.setattr(active_set, "prepare_first_products", lambda *_: Blind())
+    monkeypatch.setattr(active_set, "finish_misses", lambda result, *_: result)
+    states, atoms = problem()
+    assert violation(states, atoms, sparse_encode(states, atoms, 0.5).codes, 0.5).max() <= 1e-2
 
 
 @pytest.mark.parametrize(("noise", "failing"), [(0, 0), (0.02, 1)])

@@ -4,6 +4,7 @@ The kernels work on atoms of unit length. An atom of another length pays the pen
 """
 
 import threading
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from factorize.sparse.amx import has_amx
 from factorize.sparse.gram_free_kernel import Scratch, take_round
 from factorize.sparse.pivoting import finish_misses
 from factorize.sparse.problem import SparseCodes, stack_rows
-from factorize.sparse.products import Products, prepare_products, rounded_gram
+from factorize.sparse.products import Products, prepare_first_products, prepare_products, rounded_gram
 from factorize.sparse.row_kernels import PASSING, Block, listed_codes
 from factorize.sparse.simd import LANES, TILE, aligned_empty, aligned_zeros, pad, padded
 from factorize.sparse.slices import check_together, sliced
@@ -25,6 +26,7 @@ _SMALL_GRAM_FACTORS, MOST_GRAM_FACTORS = 4096, 22_000
 _STATES_A_FACTOR, _STATES_A_FACTOR_ON_AMX = 1 / 3, 2 / 3  # at which one call's savings pay for making it
 _MOST_SLICED_FACTORS = 4096  # with more, the codes of a block share too few atoms to gain by being checked together
 _ROUGH_TOL = 0.04  # from this tolerance up, codes pass their check even after the roughest products
+_FIRST_ROUNDS = 2  # without a Gram matrix. Few codes are final after them, so their products need prove nothing.
 _MAX_ROUNDS = 100
 
 
@@ -34,8 +36,12 @@ def _is_worth_a_gram_matrix(states: int, factors: int) -> bool:
 
 
 def _block_rows(states: int, factors: int) -> int:
-    """Large blocks read the atoms less often, and take fewer calls. A small job needs small ones for its threads."""
-    return 258 if factors <= 512 else 192 if states >= 1500 else 96
+    """Large blocks read the atoms less often, and take fewer calls. A small job needs small ones for its threads.
+
+    The blocks are of one size and even in number, so that threads end together.
+    """
+    most = 256 if factors <= 512 or states >= 1500 else 96
+    return padded(-(-states // padded(-(-states // most), 2)), LANES) if states > most else most
 
 
 def _make_tables(atoms: np.ndarray, threads: int | None) -> Tables:
@@ -77,10 +83,11 @@ class ActiveSetSolver:
         uses_gram = _is_worth_a_gram_matrix(len(states), factors)
         if uses_gram and not len(self._tables.gram):
             gram = rounded_gram(self._tables.atoms, exact := self._products(may_be_rough=False), self._threads)
-            self._tables = self._tables._replace(gram=gram, gram_error=exact.error)
+            self._tables = self._tables._replace(gram=gram, gram_error=exact.gram_error)
         # Without a Gram matrix, descent works on true gradients, and the products only choose the atoms.
         products = self._products(may_be_rough=not uses_gram or tol >= _ROUGH_TOL)
-        solve_block = self._solve_with_gram if uses_gram else self._solve_without_gram
+        first_products = products if uses_gram else self._first_products or products
+        solve_block = self._solve_with_gram if uses_gram else partial(self._solve_without_gram, first_products)
         block_rows = _block_rows(len(states), factors)
 
         def solve_part(rows: slice) -> tuple[np.ndarray, ...]:
@@ -101,8 +108,12 @@ class ActiveSetSolver:
     def _products(self, may_be_rough: bool) -> Products:
         is_rough = may_be_rough and has_amx()
         if is_rough not in self._prepared:
-            self._prepared[is_rough] = prepare_products(self._tables.atoms, is_rough)
+            self._prepared[is_rough] = prepare_products(self._tables.atoms, is_rough, self._threads)
         return self._prepared[is_rough]
+
+    @cached_property
+    def _first_products(self) -> Products | None:
+        return prepare_first_products(self._tables.atoms, self._threads)
 
     def _correlations(self, products: Products, rows: np.ndarray) -> np.ndarray:
         with self._counting:
@@ -123,15 +134,18 @@ class ActiveSetSolver:
         check_together(tables, block, doubted, waiting := rows[np.isnan(block.violation)], penalty)
         solve_rows(tables, local.work, block, waiting[~(block.violation[waiting] <= PASSING * tol)], *problem, False)
 
-    def _solve_without_gram(self, block: Block, _: Any, products: Products, penalty: float, tol: float) -> None:
+    def _solve_without_gram(
+        self, first_products: Products, block: Block, _: Any, products: Products, penalty: float, tol: float
+    ) -> None:
         tables, real, room = self._tables, block.states.dtype, len(self._tables.atoms) + 2 * LANES
         scratch = Scratch(aligned_zeros(block.states.shape[1:], real), np.zeros(room, np.uint32), np.zeros(room, real))
         block.residuals[:] = block.states
-        for _ in range(_MAX_ROUNDS):
+        for number in range(_MAX_ROUNDS):
             if not len(rows := np.flatnonzero(np.isnan(block.violation))):
                 break
-            correlations = self._correlations(products, block.residuals[rows])
-            take_round(tables, block, scratch, rows, correlations, products.error, penalty, tol)
+            own = first_products if number < _FIRST_ROUNDS else products
+            correlations = self._correlations(own, block.residuals[rows])
+            take_round(tables, block, scratch, rows, correlations, own.error, penalty, tol)
 
     def _working_set(self) -> WorkingSet:
         (factors, width), real, capacity = self._tables.atoms.shape, self._tables.atoms.dtype, self._capacity

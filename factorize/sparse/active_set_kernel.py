@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from factorize.sparse.products import LENGTH
+from factorize.sparse.integer_products import LENGTH
 from factorize.sparse.row_kernels import (
     PASSING,
     STREAMS,
@@ -33,12 +33,14 @@ from factorize.sparse.row_kernels import (
 )
 from factorize.sparse.simd import (
     LANES,
+    above,
     add_fractions,
     add_scaled,
     eight,
     helper,
     load,
     load_double,
+    repeat,
     repeat_double,
     store,
 )
@@ -112,24 +114,43 @@ def _admit(tables: Any, work: Any, old_size: int, bound: float) -> int:
 
 
 @helper
-def _descend(tables: Any, work: Any, size: int, goal: float) -> bool:
+def _step_four(work: Any, first: Any, size: int) -> None:
+    """Move four members in turn, and then the gradient of all.
+
+    A member's step waits for the one before. Here that takes a few operations on single numbers, and no branch.
+    """
+    real, code, gradient, gram = work.code.dtype.type, work.code[first:], work.gradient[first:], work.gram[first:]
+    pace, unit = real(_RELAXATION), real(-1 / LENGTH)
+    one, two, three = first + np.uintp(1), first + np.uintp(2), first + np.uintp(3)
+    a = max(pace * gradient[0], -code[0])
+    b = max(pace * gradient[1] + a * (pace * unit * real(gram[0, one])), -code[1])
+    c = pace * gradient[2] + a * (pace * unit * real(gram[0, two]))
+    c = max(c + b * (pace * unit * real(gram[1, two])), -code[2])
+    d = pace * gradient[3] + a * (pace * unit * real(gram[0, three])) + b * (pace * unit * real(gram[1, three]))
+    d = max(d + c * (pace * unit * real(gram[2, three])), -code[3])
+    code[0], code[1], code[2], code[3] = code[0] + a, code[1] + b, code[2] + c, code[3] + d
+    stride = gram.shape[1]
+    for at in range(0, size, LANES):
+        total = load(work.gradient, at)
+        for row, step in enumerate((a, b, c, d)):
+            total = add_scaled(total, step * unit, load(gram, row * stride + at))
+        store(work.gradient, at, total)
+
+
+@helper
+def _descend(work: Any, size: int, goal: float) -> bool:
     """Coordinate descent on the working set, until no member's violation exceeds `goal`."""
     real = work.code.dtype.type
-    stride = work.gram.shape[1]
+    store(work.code, size, repeat(real(0)))  # these fill the last vector, and never move
+    store(work.gradient, size, repeat(real(-np.inf)))
     for _ in range(_MAX_SWEEPS):
-        for member in range(np.uintp(size)):
-            old = work.code[member]
-            new = max(old + real(_RELAXATION) * work.gradient[member], real(0))
-            if new == old:
-                continue
-            work.code[member] = new
-            row, weight = np.intp(member) * stride, (old - new) * real(1 / LENGTH)
-            for at in range(0, size, LANES):
-                store(work.gradient, at, add_scaled(load(work.gradient, at), weight, load(work.gram, row + at)))
+        for four in range(np.uintp((size + 3) // 4)):
+            _step_four(work, np.uintp(4) * four, size)
         violators = 0
-        for member in range(np.uintp(size)):
-            gradient, limit = work.gradient[member], real(goal) * work.shares[member]
-            violators += (gradient > limit) | ((gradient < -limit) & (work.code[member] > 0))
+        for at in range(0, size, LANES):
+            gradient, shares = load(work.gradient, at), load(work.shares, at)
+            too_low = ~above(add_scaled(gradient, goal, shares), 0) & above(load(work.code, at), 0)
+            violators |= above(add_scaled(gradient, -goal, shares), 0) | too_low
         if violators == 0:
             return True
     return False
@@ -221,7 +242,7 @@ def _solve(
         extend_gram(work.gram, tables.gram, work.members, old_size, size)
         # While many atoms still wait outside, an accurate answer on the working set would be wasted.
         settled = violators <= wanted
-        if not _descend(tables, work, size, aim if settled else max(goal, 0.2 * penalty)):
+        if not _descend(work, size, aim if settled else max(goal, 0.2 * penalty)):
             settled = False
         count, total = _list_support(work, size)
         _refresh(tables, work, count)

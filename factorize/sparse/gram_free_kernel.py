@@ -100,13 +100,15 @@ def _round(
             code[member], outside[members[member]] = 0, -np.inf
         _descend(tables, members, code, size, residual, penalty, goal)
         block.counts[row] = count = _support_first(members, code, size)
+        if bound > 0 or error == np.inf:
+            break
         moved = 0.0
         for at in range(len(residual)):
             moved += (residual[at] - scratch.before[at]) ** 2
         hidden = 1.01 * np.sqrt(moved) + error * length
         # Another product removes the doubt that comes from the move, but not that from its own error.
         needless = count_above(outside, -hidden) - count_above(outside, -1.5 * error * length)
-        if bound > 0 or needless > LANES + len(outside) // _DOTS_A_PRODUCT:
+        if needless > LANES + len(outside) // _DOTS_A_PRODUCT:
             break
         for member in range(size):
             scratch.doubted[member], scratch.exact[member] = members[member], code[member]

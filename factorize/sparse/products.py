@@ -11,33 +11,20 @@ import numpy as np
 from numba import njit
 
 from factorize.sparse.amx import has_amx
-from factorize.sparse.simd import (
-    TILE,
-    add_pair_products,
-    add_scaled,
-    aligned_empty,
-    cpu_has,
-    eight,
-    gather,
-    padded,
-    store,
-    vectors_of,
-)
+from factorize.sparse.byte_products import MOST_WIDTH, ByteProducts
+from factorize.sparse.integer_products import LENGTH, IntegerProducts
+from factorize.sparse.simd import TILE, aligned_empty, cpu_has, cpu_name, eight, gather, store
 from factorize.sparse.split_products import STRIP, empty_strips, multiply_packed, pack_weights
 from factorize.sparse.threads import map_blocks
+from factorize.sparse.winograd_products import WinogradProducts
 
-# Vectors are scaled to this length before rounding: no coordinate overflows 16 bits, and no product 32.
-LENGTH = 32_000
-# The sums of six rows with a panel of atoms fill three quarters of the registers.
-_ROWS, _PANEL = 6, 64 if cpu_has("avx512bw") else 16
-_load, _repeat = vectors_of(_PANEL)
-_CACHED_BYTES = 200_000  # of panels, which stay in the second-level cache while all rows pass
 _GRAM_BLOCK = 3 * TILE
 _FLOAT_STEPS = 16  # allowed for the rounding of a sum in floats
 
 
 class Products(Protocol):
     error: float  # of a product, at most, as a share of the row's norm times the longest atom's
+    gram_error: float  # the same, where the row is one of the atoms
 
     def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
         """`rows @ atoms[first:].T`, with zeros up to a whole tile of columns. `first` starts a tile."""
@@ -46,74 +33,10 @@ class Products(Protocol):
 class FloatProducts:
     def __init__(self, atoms: np.ndarray) -> None:
         self._atoms = atoms
-        self.error = _FLOAT_STEPS * float(np.finfo(atoms.dtype).eps)
+        self.error = self.gram_error = _FLOAT_STEPS * float(np.finfo(atoms.dtype).eps)
 
     def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
         return rows @ self._atoms[first:].T
-
-
-@njit(nogil=True, cache=True, fastmath=True)
-def _round_rows(rows: Any, out: Any, steps: Any) -> float:
-    """Each row in multiples of its own step. Returns the longest error, as a share of its row's norm."""
-    worst = 0.0
-    for number in range(len(rows)):
-        row, target, squares, errors = rows[number], out[number], 0.0, np.float32(0)
-        for at in range(np.uintp(len(row))):  # with an unsigned index, the compiler uses vectors
-            squares += np.float64(row[at]) * np.float64(row[at])
-        steps[number] = np.sqrt(squares) / LENGTH
-        scale = np.float32(1 / steps[number] if steps[number] > 1e-37 else 0)
-        for at in range(np.uintp(len(row))):
-            scaled = row[at] * scale
-            whole = np.rint(scaled)
-            target[at] = np.int32(whole)
-            errors += (whole - scaled) * (whole - scaled)
-        worst = max(worst, np.sqrt(errors) / LENGTH)
-    return worst
-
-
-@njit(nogil=True, cache=True, _nrt=False)
-def _multiply(rows: Any, row_steps: Any, panels: Any, atom_steps: Any, out: Any) -> None:
-    """`rows` is (rows, pairs) and `panels` is (panels, pairs, _PANEL), both of pairs of int16."""
-    pairs, nothing = rows.shape[1], _repeat(np.float32(0))
-    together = max(1, _CACHED_BYTES // (4 * pairs * _PANEL))
-    for group in range(0, len(panels), together):
-        for first in range(0, len(rows), _ROWS):
-            part = rows[first:]
-            for number in range(group, min(group + together, len(panels))):
-                a = b = c = d = e = f = _repeat(np.int32(0))
-                for pair in range(np.uintp(pairs)):
-                    panel = _load(panels, (number * pairs + np.intp(pair)) * _PANEL)
-                    a = add_pair_products(a, _repeat(part[0, pair]), panel)
-                    b = add_pair_products(b, _repeat(part[1, pair]), panel)
-                    c = add_pair_products(c, _repeat(part[2, pair]), panel)
-                    d = add_pair_products(d, _repeat(part[3, pair]), panel)
-                    e = add_pair_products(e, _repeat(part[4, pair]), panel)
-                    f = add_pair_products(f, _repeat(part[5, pair]), panel)
-                for row, total in enumerate((a, b, c, d, e, f), first):
-                    steps = add_scaled(nothing, row_steps[row], _load(atom_steps, number * _PANEL))
-                    store(out, row * out.shape[1] + number * _PANEL, add_scaled(nothing, steps, total))
-
-
-class IntegerProducts:
-    def __init__(self, atoms: np.ndarray) -> None:
-        pairs, self._steps, error = self._round(atoms)
-        self._panels = aligned_empty((len(atoms) // _PANEL, pairs.shape[1], _PANEL), np.int32)
-        self._panels[:] = pairs[: len(atoms)].reshape(-1, _PANEL, pairs.shape[1]).transpose(0, 2, 1)
-        # By Cauchy and Schwarz, with a row's own rounding taken at its worst: half a step in every coordinate.
-        self.error = 1.01 * (error + np.sqrt(atoms.shape[1]) / (2 * LENGTH))
-
-    @staticmethod
-    def _round(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        count = padded(len(rows), _ROWS)
-        whole, steps = np.zeros((count, rows.shape[1]), np.int16), np.zeros(count, np.float32)
-        return whole.view(np.int32), steps, _round_rows(rows, whole, steps)
-
-    def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
-        pairs, steps, _ = self._round(rows)
-        panels = self._panels[first // _PANEL :]
-        out = np.empty((len(pairs), len(panels) * _PANEL), np.float32)
-        _multiply(pairs, steps, panels, self._steps[first:], out)
-        return out[: len(rows)]
 
 
 class AmxProducts:
@@ -121,18 +44,30 @@ class AmxProducts:
         self._strips = empty_strips(len(atoms), atoms.shape[1], is_rough)
         pack_weights(self._strips, atoms, 0, 0)
         # bfloat16 is good to 2 ** -8. Both numbers are rounded, and a split product also lacks its fourth term.
-        self.error = 1.01 * (2 * 2.0**-8 if is_rough else 3 * 2.0**-16) + _FLOAT_STEPS * 2.0**-23
+        self.error = self.gram_error = 1.01 * (2 * 2.0**-8 if is_rough else 3 * 2.0**-16) + _FLOAT_STEPS * 2.0**-23
 
     def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
         return multiply_packed(rows, self._strips[first // STRIP :])
 
 
-def prepare_products(atoms: np.ndarray, may_be_rough: bool = False) -> Products:
+def prepare_products(atoms: np.ndarray, may_be_rough: bool, threads: int | None) -> Products:
     """`atoms` is padded with zeros to whole tiles, both ways."""
     if atoms.dtype == np.float32 and has_amx():
         return AmxProducts(atoms, may_be_rough)
     integers_are_faster = cpu_has("avx512vnni") if cpu_has("avx512f") else cpu_has("avx2")
-    return IntegerProducts(atoms) if atoms.dtype == np.float32 and integers_are_faster else FloatProducts(atoms)
+    if atoms.dtype != np.float32 or not integers_are_faster:
+        return FloatProducts(atoms)
+    return (WinogradProducts if cpu_name() in ("znver1", "znver2") else IntegerProducts)(atoms, threads)
+
+
+def prepare_first_products(atoms: np.ndarray, threads: int | None) -> Products | None:
+    """Return products that are quicker still and have no bound on their error, if this processor has such."""
+    is_quicker = cpu_has("avx2") and not cpu_has("avx512f") and not cpu_has("avxvnni")
+    return (
+        ByteProducts(atoms, threads)
+        if is_quicker and atoms.dtype == np.float32 and atoms.shape[1] <= MOST_WIDTH
+        else None
+    )
 
 
 @njit(nogil=True, cache=True, fastmath=True)

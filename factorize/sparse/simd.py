@@ -139,6 +139,18 @@ def add_scaled(_: Any, total: Any, weight: Any, vector: Any) -> Any:
     return total(total, weight, vector), generate
 
 
+@intrinsic(prefer_literal=True)
+def added(_: Any, left: Any, right: Any, bits: Any) -> Any:
+    """Add two vectors of int32, which are read as integers of so many `bits`. A sum wraps round."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        read_as = ir.VectorType(ir.IntType(bits.literal_value), left.lanes * 32 // bits.literal_value)
+        total = builder.add(*(builder.bitcast(vector, read_as) for vector in arguments[:2]))
+        return builder.bitcast(total, arguments[0].type)
+
+    return left(left, right, bits), generate
+
+
 @intrinsic
 def add_up(_: Any, vector: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
@@ -182,14 +194,22 @@ def cpu_has(feature: str) -> bool:
     return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
+def cpu_name() -> str:
+    """Return LLVM's name for the CPU that numba compiles for."""
+    return cpu_target.target_context.codegen().magic_tuple()[1]
+
+
 def _pick(builder: Any, left: Any, right: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes)))
 
 
-def _by_register(builder: Any, name: str, bits: int, operands: list[Any], returns: Any) -> Any:
-    """Call an instruction on int16 for each `bits` of the operands, and join the results, of the type `returns`."""
-    lanes, whole = bits // 16, returns.count * returns.element.width // 16
-    narrow = [builder.bitcast(operand, ir.VectorType(ir.IntType(16), whole)) for operand in operands]
+def _by_register(builder: Any, name: str, bits: int, operands: list[Any], returns: Any, read_as: int = 16) -> Any:
+    """Call an instruction for each `bits` of the operands, which it reads as integers of `read_as` bits.
+
+    The results are joined into the type `returns`.
+    """
+    lanes, whole = bits // read_as, returns.count * returns.element.width // read_as
+    narrow = [builder.bitcast(operand, ir.VectorType(ir.IntType(read_as), whole)) for operand in operands]
     part = ir.VectorType(returns.element, bits // returns.element.width)
     parts = [
         call_llvm(builder, name, part, [_pick(builder, vector, vector, range(at, at + lanes)) for vector in narrow])
@@ -229,6 +249,17 @@ def add_pair_products(_: Any, total: Any, left: Any, right: Any) -> Any:
         return builder.add(base, builder.add(low, high))
 
     return total(total, left, right), generate
+
+
+@intrinsic
+def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+    """Do the same for int16 lanes that hold two bytes each. Two products must fit 16 bits. This needs AVX2."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        base, *pairs = arguments
+        return builder.add(base, _by_register(builder, "llvm.x86.avx2.pmadd.ub.sw", 256, pairs, base.type, 8))
+
+    return total(total, unsigned, signed), generate
 
 
 @intrinsic
