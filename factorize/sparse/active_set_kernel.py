@@ -45,6 +45,7 @@ from factorize.sparse.simd import (
     store,
 )
 
+_FIRST_ADMITTED = 12  # the largest correlations of a state are mostly of atoms that are alike, and few of them stay
 _FEWEST_ADMITTED = 34
 _NEAR = 0.03
 _RELAXATION = 1.1
@@ -228,7 +229,7 @@ def _solve(
             worst = _check(tables, work, state, size, count, penalty, doubt)
             if worst <= PASSING * goal:
                 return count, 0, worst / penalty
-        wanted = max(_FEWEST_ADMITTED, 2 * count // 3)
+        wanted = max(_FEWEST_ADMITTED, 2 * count // 3) if count else _FIRST_ADMITTED
         crowded = violators > wanted + wanted // 2
         old_size = size
         size = _admit(

@@ -18,7 +18,7 @@ from factorize.sparse.split_products import STRIP, empty_strips, multiply_packed
 from factorize.sparse.threads import map_blocks
 from factorize.sparse.winograd_products import WinogradProducts
 
-_GRAM_BLOCK = 3 * TILE
+_GRAM_BLOCK = 2 * TILE
 _FLOAT_STEPS = 16  # allowed for the rounding of a sum in floats
 
 

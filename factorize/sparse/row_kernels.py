@@ -9,6 +9,7 @@ from factorize.sparse.simd import (
     LANES,
     TILE,
     above,
+    add_above,
     add_scaled,
     add_up,
     count_bits,
@@ -19,12 +20,14 @@ from factorize.sparse.simd import (
     load_double,
     lowest_bit,
     repeat,
+    repeat_double,
     store,
     transposed,
 )
 
 # Memory delivers this many rows at once twice as fast as one after another. A list of rows has room for so many more.
 STREAMS = 8
+_LAST_BIT = -(2**63)
 PASSING = 0.95  # of the tolerance, so that a code also passes when its violation is computed in another precision
 
 
@@ -92,10 +95,10 @@ def dots(out: Any, vector: Any, atoms: Any, factors: Any, count: int) -> None:
 
 @helper
 def count_above(values: Any, bound: float) -> int:
-    count = 0
-    for at in range(0, len(values), LANES):
-        count += count_bits(above(load(values, at), bound))
-    return count
+    counts = repeat_double(np.int32(0))
+    for at in range(0, len(values), 2 * LANES):
+        counts = add_above(counts, load_double(values, at), bound)
+    return add_up(counts)
 
 
 @helper
@@ -105,12 +108,18 @@ def list_above(places: Any, count: int, values: Any, bound: float) -> int:
         bits = 0
         for part in range(0, TILE, LANES):
             bits |= above(load(values, at + part), bound) << part
-        while bits:
-            if count == len(places) - LANES:
-                return -1
-            places[np.uintp(count)] = at + lowest_bit(bits)
-            bits &= bits - 1
-            count += 1
+        end = count + count_bits(bits)
+        if end > len(places) - LANES:
+            return -1
+        # Four places are written whatever the tile has, since a branch on that would often be guessed wrongly.
+        while True:
+            for entry in range(4):
+                places[np.uintp(count + entry)] = at + lowest_bit(bits | _LAST_BIT)
+                bits &= bits - 1
+            count += 4
+            if count >= end:
+                break
+        count = end
     return count
 
 

@@ -155,6 +155,8 @@ def added(_: Any, left: Any, right: Any, bits: Any) -> Any:
 def add_up(_: Any, vector: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         element = arguments[0].type.element
+        if isinstance(vector.element, types.Integer):
+            return call_llvm(builder, f"llvm.vector.reduce.add.v{vector.lanes}i{element.width}", element, arguments)
         name = f"llvm.vector.reduce.fadd.v{vector.lanes}f{vector.element.bitwidth}"
         return call_llvm(builder, name, element, [element(0.0), arguments[0]], fastmath=("reassoc",))
 
@@ -171,6 +173,19 @@ def above(_: Any, vector: Any, bound: Any) -> Any:
         return builder.zext(bits, ir.IntType(64))
 
     return types.int64(vector, bound), generate
+
+
+@intrinsic
+def add_above(_: Any, counts: Any, vector: Any, bound: Any) -> Any:
+    """Add one to each of `counts` whose lane of `vector` exceeds `bound`."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        limit = _repeat(builder, context.cast(builder, arguments[2], bound, vector.element), vector.lanes)
+        return builder.add(
+            arguments[0], builder.zext(builder.fcmp_ordered(">", arguments[1], limit), arguments[0].type)
+        )
+
+    return counts(counts, vector, bound), generate
 
 
 @intrinsic

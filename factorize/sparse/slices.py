@@ -40,10 +40,14 @@ def check_together(tables: Any, block: Any, doubted: Any, rows: Any, penalty: fl
     """
     exact, width = np.zeros(doubted[rows].sum(), block.codes.dtype), block.states.shape[1]
     nothing = _repeat_slice(exact.dtype.type(-0.0))  # adding minus zero changes no number, so it costs no instruction
+    pace = min(LANES, 1 + tables.slices.shape[1] * TILE // max(1, len(exact)))
     for number, atoms in enumerate(tables.slices):
         filled = 0
         for row in rows:
             members, code, at = block.members[row], block.codes[row], row * width + number * TILE
+            for line in range(0, TILE, LANES):
+                prefetch(block.states, at + 2 * width + line)
+                prefetch(block.residuals, at + 2 * width + line)
             residual = _load_slice(block.states, at)
             for entry in range(np.uintp(block.counts[row])):
                 residual = add_scaled(residual, -code[entry], _load_slice(atoms, members[entry] * TILE))
@@ -51,7 +55,7 @@ def check_together(tables: Any, block: Any, doubted: Any, rows: Any, penalty: fl
             own = exact[filled:]
             for entry in range(np.uintp(doubted[row])):
                 own[entry] += add_up(add_scaled(nothing, residual, _load_slice(atoms, members[entry] * TILE)))
-                prefetch(atoms, atoms.size + (filled + np.intp(entry)) * LANES)  # the next slice
+                prefetch(atoms, atoms.size + (filled + np.intp(entry)) * pace)  # the next slice
             filled += doubted[row]
     filled = 0
     for row in rows:

@@ -14,7 +14,18 @@ import numpy as np
 from numba import njit
 
 from factorize.sparse.integer_products import IntegerProducts
-from factorize.sparse.simd import TILE, add_pair_products, add_scaled, added, aligned_empty, store, vectors_of
+from factorize.sparse.simd import (
+    LANES,
+    TILE,
+    add_pair_products,
+    add_scaled,
+    added,
+    aligned_empty,
+    helper,
+    prefetch,
+    store,
+    vectors_of,
+)
 
 _load, _repeat = vectors_of(TILE)
 _CACHED_PAIRS = 96  # of a panel, which take 24 kB
@@ -33,6 +44,12 @@ def _own_terms(pairs: Any) -> np.ndarray:
     return terms
 
 
+@helper
+def _fetch(array: Any, first: int, count: int) -> None:
+    for line in range(0, count, LANES):
+        prefetch(array, first + line)
+
+
 @njit(nogil=True, cache=True, _nrt=False)
 def _multiply(rows: Any, panels: Any, sums: Any, out: Any) -> None:
     """`rows` and `panels` each have the pairs of int16, the steps and the own terms. A sum may wrap round on its way.
@@ -45,6 +62,10 @@ def _multiply(rows: Any, panels: Any, sums: Any, out: Any) -> None:
     for number, panel in enumerate(atom_pairs):
         for first in range(0, pairs, _CACHED_PAIRS):
             for row in range(len(out)):
+                # The rows fetch the next part of the panel between them. Each also fetches for the rows that follow.
+                _fetch(panel, (first + _CACHED_PAIRS + min(row, _CACHED_PAIRS)) * TILE, TILE)
+                _fetch(row_pairs, (row + 3) * pairs + first, _CACHED_PAIRS)
+                prefetch(out, row * out.shape[1] + number * TILE + first // _CACHED_PAIRS % 4 * LANES)
                 own = row_pairs[row, first:]
                 total = _load(sums, row * TILE) if first else _load(atom_terms, number * TILE)
                 for half in range(np.uintp(min(_CACHED_PAIRS, pairs - first) // 2)):
