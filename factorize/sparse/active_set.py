@@ -18,7 +18,7 @@ from factorize.sparse.products import Products, prepare_first_products, prepare_
 from factorize.sparse.row_kernels import PASSING, Block, listed_codes
 from factorize.sparse.simd import LANES, TILE, aligned_empty, aligned_zeros, pad, padded
 from factorize.sparse.slices import check_together, sliced
-from factorize.sparse.threads import map_blocks
+from factorize.sparse.threads import map_blocks, serial_blas
 
 # The Gram matrix halves the time of a state. A small one is always made, and a larger one for enough states, up to the
 # size at which it takes 1 GB in 16 bits and saves little. The choice is made for each call, whatever came before it.
@@ -79,6 +79,13 @@ class ActiveSetSolver:
         self._capacity = min(factors, 3 * width + 4 * TILE) + 2 * LANES
 
     def solve(self, states: np.ndarray, penalty: float, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
+        with serial_blas():  # once for all steps, since each change of BLAS's threads takes time
+            result = self._solve_in_blocks(states, penalty, tol, residual)
+        return finish_misses(result, states, self._atoms, penalty, tol, residual)
+
+    def _solve_in_blocks(
+        self, states: np.ndarray, penalty: float, tol: float, residual: np.ndarray | None
+    ) -> SparseCodes:
         local, (factors, width) = threading.local(), self._atoms.shape
         uses_gram = _is_worth_a_gram_matrix(len(states), factors)
         if uses_gram and not len(self._tables.gram):
@@ -102,8 +109,7 @@ class ActiveSetSolver:
 
         parts = map_blocks(solve_part, len(states), block_rows, self._threads) or [solve_part(slice(0, 0))]
         counts, indices, activations, violation = (np.concatenate(part) for part in zip(*parts, strict=True))
-        result = SparseCodes(stack_rows(counts, indices, activations, factors), violation)
-        return finish_misses(result, states, self._atoms, penalty, tol, residual)
+        return SparseCodes(stack_rows(counts, indices, activations, factors), violation)
 
     def _products(self, may_be_rough: bool) -> Products:
         is_rough = may_be_rough and has_amx()

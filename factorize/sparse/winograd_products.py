@@ -21,14 +21,13 @@ from factorize.sparse.simd import (
     add_scaled,
     added,
     aligned_empty,
-    helper,
     prefetch,
     store,
     vectors_of,
 )
 
 _load, _repeat = vectors_of(TILE)
-_CACHED_PAIRS = 96  # of a panel, which take 24 kB
+_CACHED_PAIRS = 64  # of a panel, which take 16 kB
 
 
 @njit(nogil=True, cache=True)
@@ -44,27 +43,21 @@ def _own_terms(pairs: Any) -> np.ndarray:
     return terms
 
 
-@helper
-def _fetch(array: Any, first: int, count: int) -> None:
-    for line in range(0, count, LANES):
-        prefetch(array, first + line)
-
-
 @njit(nogil=True, cache=True, _nrt=False)
 def _multiply(rows: Any, panels: Any, sums: Any, out: Any) -> None:
     """`rows` and `panels` each have the pairs of int16, the steps and the own terms. A sum may wrap round on its way.
 
     A row at a time passes a part of a panel that stays in the first-level cache, so that an addition can read its atoms
-    straight from there. With several rows in registers, the processor has more instructions than it can start.
+    straight from there. That takes fewer instructions than to hold several rows' sums in registers.
     """
     (row_pairs, row_steps, row_terms), (atom_pairs, atom_steps, atom_terms) = rows, panels
     pairs, nothing = row_pairs.shape[1], _repeat(np.float32(0))
     for number, panel in enumerate(atom_pairs):
         for first in range(0, pairs, _CACHED_PAIRS):
             for row in range(len(out)):
-                # The rows fetch the next part of the panel between them. Each also fetches for the rows that follow.
-                _fetch(panel, (first + _CACHED_PAIRS + min(row, _CACHED_PAIRS)) * TILE, TILE)
-                _fetch(row_pairs, (row + 3) * pairs + first, _CACHED_PAIRS)
+                ahead = (first + _CACHED_PAIRS) * TILE + min(row, 2 * _CACHED_PAIRS) * 2 * LANES
+                prefetch(panel, ahead)  # between them, the rows fetch the next part
+                prefetch(panel, ahead + LANES)
                 prefetch(out, row * out.shape[1] + number * TILE + first // _CACHED_PAIRS % 4 * LANES)
                 own = row_pairs[row, first:]
                 total = _load(sums, row * TILE) if first else _load(atom_terms, number * TILE)
