@@ -78,7 +78,7 @@ def stages(options: Namespace) -> None:
         }
         seconds = alternate(rivals, options.rounds)
     print(f"\ncollect and forward on {collected:,} tokens; solver and encode on {tokens:,} at {len(run.layers)} layers")
-    print("forward has the matrix products that collect uses, and plain has torch's own")
+    print("forward has the matrix products of a single pass, and plain has torch's own; collect may have quicker ones")
     for name, figures in seconds.items():
         print(f"{name:8} {spread(1 / figures)} tokens a second")
     for ours, bare in (("collect", "forward"), ("collect", "plain"), ("encode", "solver"), ("solver", "forward")):

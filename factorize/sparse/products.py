@@ -3,6 +3,7 @@
 The active-set solver uses these only to choose atoms, and checks its answer exactly, so they may be rough. With
 AVX-512 VNNI, or with AVX2 alone, products of 16-bit integers run at up to twice the speed of float32. With plain
 AVX-512 or NEON they would be no faster, and BLAS takes them. With AMX they are in bfloat16, as `split_products` says.
+Those of `byte_products` have no useful bound, and serve only the first rounds of a large dictionary.
 """
 
 from typing import Any, Protocol
