@@ -168,13 +168,18 @@ def test_winograds_form_is_exact_even_where_its_sums_are_largest(monkeypatch, wi
     assert (crossed(states) == plain(states)).all() and (crossed(states, 64) == plain(states, 64)).all()
 
 
-@pytest.mark.skipif(not cpu_has("avx2"), reason="this processor lacks AVX2")
-def test_byte_products_are_close_even_for_parallel_and_one_hot_vectors():
+@pytest.mark.parametrize(
+    ("kind", "feature", "most_error"),
+    [(products.ByteProducts, "avx2", 0.02), (products.VnniByteProducts, "avx512vnni", 0.005)],
+)
+def test_byte_products_are_close_even_for_parallel_and_one_hot_vectors(kind, feature, most_error):
+    if not cpu_has(feature):
+        pytest.skip(f"this processor lacks {feature}")
     states, atoms = problem(20, 192, 768)
     atoms[0], atoms[1], atoms[2] = np.eye(768)[5], -np.eye(768)[5], np.repeat([0.5**0.5, 0], [2, 766])
     states[:5], states[5], states[6] = 7 * atoms[:5], -atoms[4], 0
-    errors = np.abs(products.ByteProducts(atoms)(states) - states @ atoms.T)
-    assert (errors.max(axis=1) <= 0.02 * np.linalg.norm(states, axis=1)).all()
+    errors = np.abs(kind(atoms)(states) - states @ atoms.T)
+    assert (errors.max(axis=1) <= most_error * np.linalg.norm(states, axis=1)).all()
 
 
 def test_no_certificate_rests_on_the_first_products(monkeypatch):

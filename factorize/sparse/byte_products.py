@@ -1,15 +1,16 @@
-"""Rough inner products with all atoms in 8-bit integers, which AVX2 takes at twice the speed of those in 16 bits.
+"""Rough inner products with all atoms in bytes, which x86 processors take at twice the speed of those in 16 bits.
 
-Their usual error is a 400th of the row's norm, but its bound is too wide to be of use. So they can choose atoms, and
-can prove nothing about a code.
+Their usual error is a 400th of the row's norm or less, but its bound is too wide to be of use. So they can choose
+atoms, and can prove nothing about a code.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numba import njit
 
-from factorize.sparse.integer_products import CACHED_BYTES, rounded
+from factorize.sparse.integer_products import CACHED_BYTES, LENGTH, PANEL, multiply, rounded
 from factorize.sparse.simd import (
     LANES,
     TILE,
@@ -23,10 +24,11 @@ from factorize.sparse.simd import (
 )
 from factorize.sparse.threads import map_blocks
 
+_SHIFT, _LARGEST_BYTE = 128, 127  # the instructions take one side without a sign, so the atoms are shifted
+# AVX2 has sums of 16 bits, which bring these limits:
+_LENGTH = 170  # of a vector before its rounding, so that a whole product fits
+_LARGEST_OF_A_ROW = 63  # so that two products of bytes fit
 MOST_WIDTH = 1280  # in a wider vector, too many coordinates are rounded to zero
-_LENGTH = 170  # of a vector before its rounding, so that a whole product fits 16 bits
-# The instruction takes one side without a sign, so the atoms are shifted. Two of its products must fit 16 bits.
-_SHIFT, _LARGEST_OF_AN_ATOM, _LARGEST_OF_A_ROW = 128, 127, 63
 _ROWS, _PANEL = 6, 2 * LANES
 
 
@@ -54,6 +56,14 @@ def _multiply(rows: Any, row_steps: Any, starts: Any, panels: Any, atom_steps: A
                     store(out, row * out.shape[1] + number * _PANEL, add_scaled(nothing, steps, total))
 
 
+def _prepare(atoms: np.ndarray, length: int, panels: np.ndarray, steps: np.ndarray, rows: slice) -> None:
+    """Write these `rows` of the atoms into `panels` as shifted bytes, and their steps into `steps`."""
+    whole, steps[rows], _ = rounded(atoms[rows], length, _LARGEST_BYTE)
+    _, lanes, together = panels.shape
+    own = (whole + _SHIFT).astype(np.uint8).view(panels.dtype).reshape(-1, together, lanes)
+    panels[rows.start // together : rows.stop // together] = own.transpose(0, 2, 1)
+
+
 class ByteProducts:
     """The processor must have AVX2."""
 
@@ -62,13 +72,7 @@ class ByteProducts:
     def __init__(self, atoms: np.ndarray, threads: int | None = None) -> None:
         self._steps = np.empty(len(atoms), np.float32)
         self._panels = aligned_empty((len(atoms) // _PANEL, atoms.shape[1] // 2, _PANEL), np.int16)
-
-        def prepare(rows: slice) -> None:
-            whole, self._steps[rows], _ = rounded(atoms[rows], _LENGTH, _LARGEST_OF_AN_ATOM)
-            panels = (whole + _SHIFT).astype(np.uint8).view(np.int16).reshape(-1, _PANEL, atoms.shape[1] // 2)
-            self._panels[rows.start // _PANEL : rows.stop // _PANEL] = panels.transpose(0, 2, 1)
-
-        map_blocks(prepare, len(atoms), 4 * TILE, threads)
+        map_blocks(partial(_prepare, atoms, _LENGTH, self._panels, self._steps), len(atoms), 4 * TILE, threads)
 
     def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
         whole, steps, _ = rounded(rows, _LENGTH, _LARGEST_OF_A_ROW, _ROWS)
@@ -76,4 +80,22 @@ class ByteProducts:
         starts = whole.sum(axis=1, dtype=np.int16) * np.int16(-_SHIFT)  # takes the shift out again
         out = np.empty((len(whole), len(self._steps) - first), np.float32)
         _multiply(twice, steps, starts, self._panels[first // _PANEL :], self._steps[first:], out)
+        return out[: len(rows)]
+
+
+class VnniByteProducts:
+    """The processor must have AVX-512 VNNI. Its sums have 32 bits, so a vector may use the whole range of a byte."""
+
+    error = gram_error = np.inf
+
+    def __init__(self, atoms: np.ndarray, threads: int | None = None) -> None:
+        self._steps = np.empty(len(atoms), np.float32)
+        self._panels = aligned_empty((len(atoms) // PANEL, atoms.shape[1] // 4, PANEL), np.uint32)
+        map_blocks(partial(_prepare, atoms, LENGTH, self._panels, self._steps), len(atoms), 4 * TILE, threads)
+
+    def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
+        whole, steps, _ = rounded(rows, LENGTH, _LARGEST_BYTE, _ROWS)
+        fours, starts = whole.astype(np.int8).view(np.uint32), whole.sum(axis=1, dtype=np.int32) * np.int32(-_SHIFT)
+        out = np.empty((len(whole), len(self._steps) - first), np.float32)
+        multiply(fours, steps, starts, self._panels[first // PANEL :], self._steps[first:], out)
         return out[: len(rows)]

@@ -10,8 +10,8 @@ from factorize.sparse.threads import map_blocks
 
 # Vectors are scaled to this length before rounding: no coordinate overflows 16 bits, and no product 32.
 LENGTH = 32_000
-_PANEL = 64 if cpu_has("avx512bw") else 16  # atoms that are multiplied together
-_load, _repeat = vectors_of(_PANEL)
+PANEL = 64 if cpu_has("avx512bw") else 16  # atoms that are multiplied together
+_load, _repeat = vectors_of(PANEL)
 CACHED_BYTES = 200_000  # of panels, which stay in the second-level cache while all rows pass
 
 
@@ -48,31 +48,35 @@ def rounded(rows: np.ndarray, length: int, largest: int, multiple: int = 1) -> t
 
 
 @njit(nogil=True, cache=True, _nrt=False)
-def _multiply(rows: Any, row_steps: Any, panels: Any, atom_steps: Any, out: Any) -> None:
-    """`rows` is (rows, pairs) and `panels` is (panels, pairs, _PANEL), both of pairs of int16."""
+def multiply(rows: Any, row_steps: Any, starts: Any, panels: Any, atom_steps: Any, out: Any) -> None:
+    """`rows` is (rows, pairs) and `panels` is (panels, pairs, PANEL), as `add_pair_products` takes them.
+
+    Each row's sums begin at its entry of `starts`.
+    """
     pairs, nothing = rows.shape[1], _repeat(np.float32(0))
-    together = max(1, CACHED_BYTES // (4 * pairs * _PANEL))
+    together = max(1, CACHED_BYTES // (4 * pairs * PANEL))
     for group in range(0, len(panels), together):
         for first in range(0, len(rows), 6):  # the sums of six rows with a panel fill three quarters of the registers
-            part = rows[first:]
+            part, start = rows[first:], starts[first:]
             for number in range(group, min(group + together, len(panels))):
-                a = b = c = d = e = f = _repeat(np.int32(0))
+                a, b, c = _repeat(start[0]), _repeat(start[1]), _repeat(start[2])
+                d, e, f = _repeat(start[3]), _repeat(start[4]), _repeat(start[5])
                 for pair in range(np.uintp(pairs)):
-                    panel = _load(panels, (number * pairs + np.intp(pair)) * _PANEL)
-                    a = add_pair_products(a, _repeat(part[0, pair]), panel)
-                    b = add_pair_products(b, _repeat(part[1, pair]), panel)
-                    c = add_pair_products(c, _repeat(part[2, pair]), panel)
-                    d = add_pair_products(d, _repeat(part[3, pair]), panel)
-                    e = add_pair_products(e, _repeat(part[4, pair]), panel)
-                    f = add_pair_products(f, _repeat(part[5, pair]), panel)
+                    panel = _load(panels, (number * pairs + np.intp(pair)) * PANEL)
+                    a = add_pair_products(a, panel, _repeat(part[0, pair]))
+                    b = add_pair_products(b, panel, _repeat(part[1, pair]))
+                    c = add_pair_products(c, panel, _repeat(part[2, pair]))
+                    d = add_pair_products(d, panel, _repeat(part[3, pair]))
+                    e = add_pair_products(e, panel, _repeat(part[4, pair]))
+                    f = add_pair_products(f, panel, _repeat(part[5, pair]))
                 for row, total in enumerate((a, b, c, d, e, f), first):
-                    steps = add_scaled(nothing, row_steps[row], _load(atom_steps, number * _PANEL))
-                    store(out, row * out.shape[1] + number * _PANEL, add_scaled(nothing, steps, total))
+                    steps = add_scaled(nothing, row_steps[row], _load(atom_steps, number * PANEL))
+                    store(out, row * out.shape[1] + number * PANEL, add_scaled(nothing, steps, total))
 
 
 class IntegerProducts:
     largest = LENGTH  # of the rounded coordinates
-    panel = _PANEL
+    panel = PANEL
 
     def __init__(self, atoms: np.ndarray, threads: int | None = None) -> None:
         self._steps = np.empty(len(atoms), np.float32)
@@ -99,5 +103,5 @@ class IntegerProducts:
     def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
         pairs, steps, _ = self._round(rows, 6)
         out = np.empty((len(pairs), len(self._steps) - first), np.float32)
-        _multiply(pairs, steps, self._panels[first // _PANEL :], self._steps[first:], out)
+        multiply(pairs, steps, np.zeros(len(pairs), np.int32), self._panels[first // PANEL :], self._steps[first:], out)
         return out[: len(rows)]

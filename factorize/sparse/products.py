@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 from factorize.sparse.amx import has_amx
-from factorize.sparse.byte_products import MOST_WIDTH, ByteProducts
+from factorize.sparse.byte_products import MOST_WIDTH, ByteProducts, VnniByteProducts
 from factorize.sparse.integer_products import LENGTH, IntegerProducts
 from factorize.sparse.simd import TILE, aligned_empty, cpu_has, cpu_name, eight, gather, store
 from factorize.sparse.split_products import STRIP, empty_strips, multiply_packed, pack_weights
@@ -63,12 +63,12 @@ def prepare_products(atoms: np.ndarray, may_be_rough: bool, threads: int | None)
 
 def prepare_first_products(atoms: np.ndarray, threads: int | None) -> Products | None:
     """Return products that are quicker still and have no bound on their error, if this processor has such."""
+    if atoms.dtype != np.float32 or has_amx():
+        return None
+    if cpu_has("avx512vnni"):
+        return VnniByteProducts(atoms, threads)
     is_quicker = cpu_has("avx2") and not cpu_has("avx512f") and not cpu_has("avxvnni")
-    return (
-        ByteProducts(atoms, threads)
-        if is_quicker and atoms.dtype == np.float32 and atoms.shape[1] <= MOST_WIDTH
-        else None
-    )
+    return ByteProducts(atoms, threads) if is_quicker and atoms.shape[1] <= MOST_WIDTH else None
 
 
 @njit(nogil=True, cache=True, fastmath=True)

@@ -11,11 +11,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
+
+binding.initialize_native_asmparser()  # for `_by_vnni`
 
 LANES = 16
 TILE = 4 * LANES  # rows are padded with zeros to a multiple of this
@@ -218,21 +220,38 @@ def _pick(builder: Any, left: Any, right: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes)))
 
 
+def _registers(builder: Any, vector: Any, bits: int, read_as: int) -> list[Any]:
+    """Cut a vector into registers of so many `bits`, which hold integers of `read_as` bits."""
+    lanes, whole = bits // read_as, vector.type.count * vector.type.element.width // read_as
+    narrow = builder.bitcast(vector, ir.VectorType(ir.IntType(read_as), whole))
+    return [_pick(builder, narrow, narrow, range(at, at + lanes)) for at in range(0, whole, lanes)]
+
+
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        parts = [_pick(builder, a, b, range(2 * a.type.count)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
 def _by_register(builder: Any, name: str, bits: int, operands: list[Any], returns: Any, read_as: int = 16) -> Any:
     """Call an instruction for each `bits` of the operands, which it reads as integers of `read_as` bits.
 
     The results are joined into the type `returns`.
     """
-    lanes, whole = bits // read_as, returns.count * returns.element.width // read_as
-    narrow = [builder.bitcast(operand, ir.VectorType(ir.IntType(read_as), whole)) for operand in operands]
     part = ir.VectorType(returns.element, bits // returns.element.width)
-    parts = [
-        call_llvm(builder, name, part, [_pick(builder, vector, vector, range(at, at + lanes)) for vector in narrow])
-        for at in range(0, whole, lanes)
-    ]
-    while len(parts) > 1:
-        parts = [_pick(builder, a, b, range(2 * a.type.count)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-    return parts[0]
+    registers = zip(*(_registers(builder, operand, bits, read_as) for operand in operands), strict=True)
+    return _joined(builder, [call_llvm(builder, name, part, list(own)) for own in registers])
+
+
+def _by_vnni(builder: Any, instruction: str, operands: list[Any]) -> Any:
+    """Add the products of the last two operands to the first, in one instruction of AVX-512 VNNI for each register.
+
+    This is assembly because LLVM would split the instruction into a product and a sum, which halves its speed.
+    """
+    register = ir.VectorType(ir.IntType(32), 16)
+    call = ir.InlineAsm(ir.FunctionType(register, [register] * 3), f"{instruction} $3, $2, $0", "=v,0,v,v")
+    registers = zip(*(_registers(builder, operand, 512, 32) for operand in operands), strict=True)
+    return _joined(builder, [builder.call(call, own, attrs=("nounwind", "readnone")) for own in registers])
 
 
 def _wide_products(builder: Any, operands: list[Any], count: int) -> Any:
@@ -252,10 +271,15 @@ _FRACTIONS = (
 
 @intrinsic
 def add_pair_products(_: Any, total: Any, left: Any, right: Any) -> Any:
-    """Each int32 lane of `left` and `right` holds two int16: `total + low * low + high * high`, lane by lane."""
+    """Each int32 lane of `left` and `right` holds two int16: `total + low * low + high * high`, lane by lane.
+
+    With AVX-512 VNNI, the lanes may be uint32 instead. Those hold four bytes, which have a sign only in `right`.
+    """
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         base, *pairs = arguments
+        if cpu_has("avx512vnni"):
+            return _by_vnni(builder, "vpdpwssd" if left.element.signed else "vpdpbusd", arguments)
         for feature, bits, name in _PAIR_PRODUCTS:
             if cpu_has(feature):
                 return builder.add(base, _by_register(builder, name, bits, pairs, base.type))
