@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from factorize.sparse.integer_products import CACHED_BYTES, LENGTH, PANEL, multiply, rounded
+from factorize.sparse.integer_products import CACHED_BYTES, LENGTH, PANEL, ROWS, multiply, rounded, woven
 from factorize.sparse.simd import (
     LANES,
     TILE,
@@ -29,28 +29,28 @@ _SHIFT, _LARGEST_BYTE = 128, 127  # the instructions take one side without a sig
 _LENGTH = 170  # of a vector before its rounding, so that a whole product fits
 _LARGEST_OF_A_ROW = 63  # so that two products of bytes fit
 MOST_WIDTH = 1280  # in a wider vector, too many coordinates are rounded to zero
-_ROWS, _PANEL = 6, 2 * LANES
+_PANEL = 2 * LANES
 
 
-@njit(nogil=True, cache=True, _nrt=False)
+@njit(nogil=True, cache=True)
 def _multiply(rows: Any, row_steps: Any, starts: Any, panels: Any, atom_steps: Any, out: Any) -> None:
     """`rows` has each pair of bytes twice in an int32. A sum may wrap round on its way, and still ends right."""
-    pairs, nothing = rows.shape[1], repeat_double(np.float32(0))
+    pairs, nothing, rows = rows.shape[1], repeat_double(np.float32(0)), woven(rows)
     together = max(1, CACHED_BYTES // (2 * pairs * _PANEL))
     for group in range(0, len(panels), together):
-        for first in range(0, len(rows), _ROWS):
-            part, start = rows[first:], starts[first:]
+        for first in range(0, len(out), ROWS):
+            part, start = rows[first // ROWS], starts[first:]
             for number in range(group, min(group + together, len(panels))):
                 a, b, c = repeat_double(start[0]), repeat_double(start[1]), repeat_double(start[2])
                 d, e, f = repeat_double(start[3]), repeat_double(start[4]), repeat_double(start[5])
-                for pair in range(np.uintp(pairs)):
-                    panel = load_double(panels, (number * pairs + np.intp(pair)) * _PANEL)
-                    a = add_byte_products(a, panel, repeat(part[0, pair]))
-                    b = add_byte_products(b, panel, repeat(part[1, pair]))
-                    c = add_byte_products(c, panel, repeat(part[2, pair]))
-                    d = add_byte_products(d, panel, repeat(part[3, pair]))
-                    e = add_byte_products(e, panel, repeat(part[4, pair]))
-                    f = add_byte_products(f, panel, repeat(part[5, pair]))
+                for pair in range(pairs):
+                    panel = load_double(panels, (number * pairs + pair) * _PANEL)
+                    a = add_byte_products(a, panel, repeat(part[ROWS * pair]))
+                    b = add_byte_products(b, panel, repeat(part[ROWS * pair + 1]))
+                    c = add_byte_products(c, panel, repeat(part[ROWS * pair + 2]))
+                    d = add_byte_products(d, panel, repeat(part[ROWS * pair + 3]))
+                    e = add_byte_products(e, panel, repeat(part[ROWS * pair + 4]))
+                    f = add_byte_products(f, panel, repeat(part[ROWS * pair + 5]))
                 for row, total in enumerate((a, b, c, d, e, f), first):
                     steps = add_scaled(nothing, row_steps[row], load_double(atom_steps, number * _PANEL))
                     store(out, row * out.shape[1] + number * _PANEL, add_scaled(nothing, steps, total))
@@ -75,7 +75,7 @@ class ByteProducts:
         map_blocks(partial(_prepare, atoms, _LENGTH, self._panels, self._steps), len(atoms), 4 * TILE, threads)
 
     def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
-        whole, steps, _ = rounded(rows, _LENGTH, _LARGEST_OF_A_ROW, _ROWS)
+        whole, steps, _ = rounded(rows, _LENGTH, _LARGEST_OF_A_ROW, ROWS)
         twice = whole.astype(np.int8).view(np.uint16) * np.uint32(0x10001)
         starts = whole.sum(axis=1, dtype=np.int16) * np.int16(-_SHIFT)  # takes the shift out again
         out = np.empty((len(whole), len(self._steps) - first), np.float32)
@@ -94,7 +94,7 @@ class VnniByteProducts:
         map_blocks(partial(_prepare, atoms, LENGTH, self._panels, self._steps), len(atoms), 4 * TILE, threads)
 
     def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
-        whole, steps, _ = rounded(rows, LENGTH, _LARGEST_BYTE, _ROWS)
+        whole, steps, _ = rounded(rows, LENGTH, _LARGEST_BYTE, ROWS)
         fours, starts = whole.astype(np.int8).view(np.uint32), whole.sum(axis=1, dtype=np.int32) * np.int32(-_SHIFT)
         out = np.empty((len(whole), len(self._steps) - first), np.float32)
         multiply(fours, steps, starts, self._panels[first // PANEL :], self._steps[first:], out)

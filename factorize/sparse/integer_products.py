@@ -12,6 +12,7 @@ from factorize.sparse.threads import map_blocks
 LENGTH = 32_000
 PANEL = 64 if cpu_has("avx512bw") else 16  # atoms that are multiplied together
 _load, _repeat = vectors_of(PANEL)
+ROWS = 6  # that are multiplied together. Their sums with a panel fill three quarters of the registers.
 CACHED_BYTES = 200_000  # of panels, which stay in the second-level cache while all rows pass
 
 
@@ -47,28 +48,40 @@ def rounded(rows: np.ndarray, length: int, largest: int, multiple: int = 1) -> t
     return whole, steps, _round_rows(rows, length, largest, whole, steps)
 
 
-@njit(nogil=True, cache=True, _nrt=False)
+@njit(nogil=True, cache=True)
+def woven(rows: Any) -> np.ndarray:
+    """Weave each `ROWS` rows into one, so that a kernel needs one address for them, and not one for each."""
+    out = np.empty((len(rows) // ROWS, rows.shape[1] * ROWS), rows.dtype)
+    for group in range(len(out)):
+        source, target = rows[group * ROWS :], out[group]
+        for pair in range(rows.shape[1]):
+            for row in range(ROWS):
+                target[ROWS * pair + row] = source[row, pair]
+    return out
+
+
+@njit(nogil=True, cache=True)
 def multiply(rows: Any, row_steps: Any, starts: Any, panels: Any, atom_steps: Any, out: Any) -> None:
     """`rows` is (rows, pairs) and `panels` is (panels, pairs, PANEL), as `add_pair_products` takes them.
 
     Each row's sums begin at its entry of `starts`.
     """
-    pairs, nothing = rows.shape[1], _repeat(np.float32(0))
+    pairs, nothing, rows = rows.shape[1], _repeat(np.float32(0)), woven(rows)
     together = max(1, CACHED_BYTES // (4 * pairs * PANEL))
     for group in range(0, len(panels), together):
-        for first in range(0, len(rows), 6):  # the sums of six rows with a panel fill three quarters of the registers
-            part, start = rows[first:], starts[first:]
+        for first in range(0, len(out), ROWS):
+            part, start = rows[first // ROWS], starts[first:]
             for number in range(group, min(group + together, len(panels))):
                 a, b, c = _repeat(start[0]), _repeat(start[1]), _repeat(start[2])
                 d, e, f = _repeat(start[3]), _repeat(start[4]), _repeat(start[5])
-                for pair in range(np.uintp(pairs)):
-                    panel = _load(panels, (number * pairs + np.intp(pair)) * PANEL)
-                    a = add_pair_products(a, panel, _repeat(part[0, pair]))
-                    b = add_pair_products(b, panel, _repeat(part[1, pair]))
-                    c = add_pair_products(c, panel, _repeat(part[2, pair]))
-                    d = add_pair_products(d, panel, _repeat(part[3, pair]))
-                    e = add_pair_products(e, panel, _repeat(part[4, pair]))
-                    f = add_pair_products(f, panel, _repeat(part[5, pair]))
+                for pair in range(pairs):
+                    panel = _load(panels, (number * pairs + pair) * PANEL)
+                    a = add_pair_products(a, panel, _repeat(part[ROWS * pair]))
+                    b = add_pair_products(b, panel, _repeat(part[ROWS * pair + 1]))
+                    c = add_pair_products(c, panel, _repeat(part[ROWS * pair + 2]))
+                    d = add_pair_products(d, panel, _repeat(part[ROWS * pair + 3]))
+                    e = add_pair_products(e, panel, _repeat(part[ROWS * pair + 4]))
+                    f = add_pair_products(f, panel, _repeat(part[ROWS * pair + 5]))
                 for row, total in enumerate((a, b, c, d, e, f), first):
                     steps = add_scaled(nothing, row_steps[row], _load(atom_steps, number * PANEL))
                     store(out, row * out.shape[1] + number * PANEL, add_scaled(nothing, steps, total))
@@ -101,7 +114,7 @@ class IntegerProducts:
         return whole.view(np.int32), steps, error
 
     def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
-        pairs, steps, _ = self._round(rows, 6)
+        pairs, steps, _ = self._round(rows, ROWS)
         out = np.empty((len(pairs), len(self._steps) - first), np.float32)
         multiply(pairs, steps, np.zeros(len(pairs), np.int32), self._panels[first // PANEL :], self._steps[first:], out)
         return out[: len(rows)]
