@@ -16,14 +16,15 @@ from factorize.sparse.pivoting import finish_misses
 from factorize.sparse.problem import SparseCodes, stack_rows
 from factorize.sparse.products import Products, prepare_first_products, prepare_products, rounded_gram
 from factorize.sparse.row_kernels import PASSING, Block, listed_codes
-from factorize.sparse.simd import LANES, TILE, aligned_empty, aligned_zeros, pad, padded
+from factorize.sparse.simd import LANES, TILE, aligned_empty, aligned_zeros, cpu_has, pad, padded
 from factorize.sparse.slices import check_together, sliced
 from factorize.sparse.threads import map_blocks, serial_blas
 
-# The Gram matrix halves the time of a state. A small one is always made, and a larger one for enough states, up to the
+# The Gram matrix saves up to half the time. A small one is always made, and a larger one for enough states, up to the
 # size at which it takes 1 GB in 16 bits and saves little. The choice is made for each call, whatever came before it.
 _SMALL_GRAM_FACTORS, MOST_GRAM_FACTORS = 4096, 22_000
-_STATES_A_FACTOR, _STATES_A_FACTOR_ON_AMX = 1 / 3, 2 / 3  # at which one call's savings pay for making it
+# With so many states a factor, one call's savings pay for making it. VNNI and AMX make the other way cheaper.
+_STATES_A_FACTOR = 2 / 3 if cpu_has("avx512vnni") else 1 / 3
 _MOST_SLICED_FACTORS = 4096  # with more, the codes of a block share too few atoms to gain by being checked together
 _ROUGH_TOL = 0.04  # from this tolerance up, codes pass their check even after the roughest products
 _FIRST_ROUNDS = 2  # without a Gram matrix. Few codes are final after them, so their products need prove nothing.
@@ -31,8 +32,7 @@ _MAX_ROUNDS = 100
 
 
 def _is_worth_a_gram_matrix(states: int, factors: int) -> bool:
-    paid_for = states / (_STATES_A_FACTOR_ON_AMX if has_amx() else _STATES_A_FACTOR)
-    return factors <= min(max(_SMALL_GRAM_FACTORS, paid_for), MOST_GRAM_FACTORS)
+    return factors <= min(max(_SMALL_GRAM_FACTORS, states / _STATES_A_FACTOR), MOST_GRAM_FACTORS)
 
 
 def _block_rows(states: int, factors: int) -> int:
