@@ -246,7 +246,7 @@ def _by_register(builder: Any, name: str, bits: int, operands: list[Any], return
 def _by_vnni(builder: Any, instruction: str, operands: list[Any]) -> Any:
     """Add the products of the last two operands to the first, in one instruction of AVX-512 VNNI for each register.
 
-    This is assembly because LLVM would split the instruction into a product and a sum, which halves its speed.
+    This is assembly because LLVM would split the instruction into a product and a sum, which is over a third slower.
     """
     register = ir.VectorType(ir.IntType(32), 16)
     call = ir.InlineAsm(ir.FunctionType(register, [register] * 3), f"{instruction} $3, $2, $0", "=v,0,v,v")
