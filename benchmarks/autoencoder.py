@@ -14,7 +14,7 @@ from torch import Tensor
 
 from factorize.dictionary.fit import Reconstruction
 from factorize.model.products import quick_products
-from factorize.sparse.refit import refit
+from factorize.solvers.refit import refit
 
 _AUXK = 1 / 32  # the weight of the loss that revives dead latents, from Gao et al. 2024
 _DEAD_AFTER = 30_000  # states; the usual ten million are more than a whole training here

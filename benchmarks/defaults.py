@@ -18,10 +18,10 @@ import factorize
 from benchmarks.judging import Bench, interval, parser, print_row, recurring, rise
 from benchmarks.senses import always_score, sense_scores
 from factorize.dictionary.fit import FitSums
+from factorize.learning.engine import Moments
+from factorize.learning.sparse_engine import SparseEngine
 from factorize.pipeline.sampling import read_ordinary
-from factorize.sparse.engine import Moments
-from factorize.sparse.refit import refit
-from factorize.sparse.sparse_engine import SparseEngine
+from factorize.solvers.refit import refit
 from factorize.store.dictionary import load_dictionary
 from factorize.store.folder import Folder
 

@@ -9,10 +9,10 @@ import torch
 from benchmarks import simulated_device
 from benchmarks.solvers import load_fixture
 from benchmarks.timing import spread, timed
-from factorize.sparse.dense_engine import DenseEngine
-from factorize.sparse.learner import Learner, LearnerState
-from factorize.sparse.problem import violation
-from factorize.sparse.refit_solver import CUT
+from factorize.learning.dense_engine import DenseEngine
+from factorize.learning.learner import Learner, LearnerState
+from factorize.solvers.problem import violation
+from factorize.solvers.refit_solver import CUT
 
 _GPU_STATES = 1 << 17
 

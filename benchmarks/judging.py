@@ -12,13 +12,13 @@ import msgspec
 import numpy as np
 
 import factorize
-from factorize.analysis.evaluation.measure import splice_sample, sum_sample
-from factorize.analysis.evaluation.result import DENSE, DUPLICATE
-from factorize.analysis.samples import run_sample
 from factorize.dictionary.dictionary import ARRAYS, PARAMETER, Dictionary
 from factorize.dictionary.fit import Rebuild, fit
+from factorize.learning.matching import match, nearest_cosines
+from factorize.model.samples import run_sample
 from factorize.model.source import ModelSource
-from factorize.sparse.matching import match, nearest_cosines
+from factorize.questions.evaluate.measure import splice_sample, sum_sample
+from factorize.questions.evaluate.result import DENSE, DUPLICATE
 from factorize.store.dictionary import load_dictionary
 from factorize.store.disk import replacing, write_file
 from factorize.store.folder import Folder

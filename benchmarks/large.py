@@ -8,11 +8,11 @@ import numpy as np
 
 from benchmarks.timing import run_command
 from benchmarks.whole import main_flags, make_run
-from factorize.analysis.samples import run_sample
 from factorize.dictionary.dictionary import Dictionary
+from factorize.model.samples import run_sample
 from factorize.model.source import ModelSource
 from factorize.progress import size_text
-from factorize.sparse.active_set import ActiveSetSolver
+from factorize.solvers.active_set import ActiveSetSolver
 from factorize.store.dictionary import load_dictionary
 from factorize.store.folder import Folder
 from factorize.store.reader import Reader

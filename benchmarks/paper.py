@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 import factorize
 from benchmarks.judging import Bench, parser, print_row
 from benchmarks.paper_figure import draw_senses, draw_shapes
-from factorize.analysis.text_coder import TextCoder
 from factorize.config import DEFAULT_WINDOW, Settings
 from factorize.corpus.examples import read_examples
 from factorize.model.alignment import align
 from factorize.model.cutting import Cutter
+from factorize.model.text_coder import TextCoder
 from factorize.store.dictionary import load_dictionary
 from factorize.store.folder import Folder
 

@@ -12,8 +12,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_matrix, vstack
 from scipy.special import ndtri
 
-from factorize.sparse.learner import unit_rows
-from factorize.sparse.threads import map_blocks
+from factorize.learning.learner import unit_rows
+from factorize.threads import map_blocks
 
 _RANK, _COUPLING = 25, 0.1  # of the Gaussian copula that makes features fire together
 _BLOCK = 2000

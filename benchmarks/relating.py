@@ -17,12 +17,12 @@ import factorize
 from factorize.config import Settings
 from factorize.corpus.columns import Column
 from factorize.progress import silent, size_text
-from factorize.relating.coded_table import CodedTable
-from factorize.relating.outcome import Question, usable_rows
-from factorize.relating.relate import Request, find_relation
-from factorize.relating.result import Relation
-from factorize.relating.table import Cells, Table, read_files
-from factorize.relating.units import split_table
+from factorize.questions.relate.coded_table import CodedTable
+from factorize.questions.relate.outcome import Question, usable_rows
+from factorize.questions.relate.result import Relation
+from factorize.questions.relate.steps import Request, find_relation
+from factorize.questions.relate.table import Cells, Table, read_files
+from factorize.questions.relate.units import split_table
 from factorize.store.results import cache_folder
 
 TARGET = Column("target", "--target")

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.judging import Bench
-from factorize.analysis.text_coder import TextCoder
-from factorize.analysis.trials import make_trial, sample_examples
 from factorize.config import DEFAULT_WINDOW, Settings
 from factorize.corpus.examples import Example, read_examples
 from factorize.dictionary.dictionary import Dictionary
 from factorize.model.alignment import align
 from factorize.model.cutting import Cutter
-from factorize.sparse.thresholds import best_factors
+from factorize.model.text_coder import TextCoder
+from factorize.questions.probe.thresholds import best_factors
+from factorize.questions.probe.trials import make_trial, sample_examples
 from factorize.store.disk import replacing
 
 _WORDS, _EXAMPLES, _FEWEST = 40, 80, 50

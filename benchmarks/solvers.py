@@ -14,9 +14,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.timing import alternate, settle, spread, timed
 from factorize import sparse_encode
-from factorize.sparse.fista import FistaSolver
-from factorize.sparse.problem import violation
-from factorize.sparse.spams_solver import require_spams
+from factorize.solvers.fista import FistaSolver
+from factorize.solvers.problem import violation
+from factorize.solvers.spams_solver import require_spams
 
 TextCoder = Callable[[np.ndarray], object]
 

@@ -9,11 +9,10 @@ import numpy as np
 
 import factorize
 from benchmarks.whole import main_run
-from factorize.analysis.attribution import SAMPLES, weigh
-from factorize.analysis.levels import DEFAULT_CONTEXTS
-from factorize.analysis.reach import conclude
-from factorize.analysis.target import Target
 from factorize.api.arguments import check_method
+from factorize.questions.explain.methods import SAMPLES, weigh
+from factorize.questions.explain.target import Target
+from factorize.questions.levels.measure import DEFAULT_CONTEXTS, conclude
 
 _CONTEXTS, _TOKENS, _LEADING = 60, 32, 3
 _FACTORS = 100

@@ -19,7 +19,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, flag
 
 STAGES = ("collect", "train", "encode", "index")
 SOLVERS = ("auto", "active-set", "fista", "spams")
@@ -305,10 +305,6 @@ class Settings:
 
 
 ABOUT: dict[str, Mapping[str, Any]] = {setting.name: setting.metadata for setting in fields(Settings)}
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def names_of(*stages: str) -> list[str]:

@@ -9,10 +9,11 @@ import sys
 import numpy as np
 from numba import njit
 
-from factorize.sparse import active_set, simd
-from factorize.sparse.problem import violation
-from factorize.sparse.pruning import Pruner
-from factorize.sparse.slices import sparse_times_dense
+from factorize.solvers import active_set
+from factorize.solvers.kernels import simd
+from factorize.solvers.kernels.slices import sparse_times_dense
+from factorize.solvers.problem import violation
+from factorize.solvers.pruning import Pruner
 
 
 @njit

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import requests
 
-from factorize.api.browsing import BrowsedRun
+from factorize.explorer.browsing import BrowsedRun
 from factorize.web.access import Access
 from factorize.web.server import listen, make_server
 from factorize.web.service import Served

@@ -14,10 +14,10 @@ import numpy as np
 import tiny
 
 import factorize
-from factorize.analysis.evaluation.result import fullest_evaluation
-from factorize.analysis.samples import run_sample
-from factorize.api.browsing import BrowsedRun
-from factorize.studies.senses import SENSE_FACTORS
+from factorize.explorer.browsing import BrowsedRun
+from factorize.model.samples import run_sample
+from factorize.questions.evaluate.result import fullest_evaluation
+from factorize.questions.study.senses import SENSE_FACTORS
 
 FACTOR, LAYER = 3, 1
 

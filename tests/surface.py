@@ -38,7 +38,7 @@ def keys(name, kind, variants=True):
 
 
 def python():
-    for package in ("analysis", "meaning", "studies"):  # which define the variants of results
+    for package in ("factors", "questions"):  # which define the variants of results
         for module in pkgutil.walk_packages([f"{factorize.__path__[0]}/{package}"], f"factorize.{package}."):
             importlib.import_module(module.name)
     for name in factorize.__all__:

@@ -59,5 +59,5 @@ def test_no_modules_import_each_other_in_a_circle():
         ]
         name = ".".join(path.relative_to(root.parent).with_suffix("").parts)
         needs[name] = {module.removesuffix(".__init__") for node in ast.walk(tree) for module in imported(node)}
-    assert "factorize.sparse.dense_engine" in needs["factorize.sparse.learner"]
+    assert "factorize.learning.dense_engine" in needs["factorize.learning.learner"]
     TopologicalSorter(needs).prepare()  # raises CycleError

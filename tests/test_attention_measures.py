@@ -13,12 +13,12 @@ from factorize.corpus.sentences import read_treebanks
 from factorize.model.attention import Attention, Input
 from factorize.model.loading import adopt_model
 from factorize.progress import silent
-from factorize.studies.attention import coreference, relations
-from factorize.studies.attention.habits import Habits, jensen_shannon
-from factorize.studies.attention.inputs import Worded, find_words, most_attended
-from factorize.studies.attention.parser import fit_parser, scores
-from factorize.studies.attention.probes import pair_probe
-from factorize.studies.subject import Subject
+from factorize.questions.study.attention import coreference, relations
+from factorize.questions.study.attention.habits import Habits, jensen_shannon
+from factorize.questions.study.attention.inputs import Worded, find_words, most_attended
+from factorize.questions.study.attention.parser import fit_parser, scores
+from factorize.questions.study.attention.probes import pair_probe
+from factorize.questions.study.subject import Subject
 
 
 @pytest.fixture(scope="module")

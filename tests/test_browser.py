@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from serving import serving
 
 import factorize
-from factorize.analysis.descriptions import LLM_DESCRIPTIONS, Description
+from factorize.factors.descriptions import LLM_DESCRIPTIONS, Description
 
 __all__ = ["browser", "driver", "site", "visit"]  # fixtures
 

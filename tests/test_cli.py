@@ -8,10 +8,10 @@ from conftest import checksums
 from rich.cells import cell_len
 
 import factorize
-from factorize.analysis.factors import Factor
 from factorize.cli.parser import make_parser
-from factorize.views.importance import curves_figure
-from factorize.views.text import in_context, sparkline, words_text
+from factorize.factors.factor import Factor
+from factorize.questions.browse.figures import curves_figure
+from factorize.render.text import in_context, sparkline, words_text
 
 FLAGS = ["--factors", 64, "--sparsity", 6, "--steps", 20]
 ENCODING = ["--contexts", 12, "--tol", 1e-3]

@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_matrix
 
 import factorize
-from factorize.sparse.matching import Correlations, match
+from factorize.learning.matching import Correlations, match
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(0, 99))

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from factorize import FactorizeError
-from factorize.config import ABOUT, PRESETS, Settings, flag, gather_settings, parse_settings
+from factorize.config import ABOUT, PRESETS, Settings, gather_settings, parse_settings
+from factorize.errors import flag
 
 
 def test_settings_as_people_type_them():

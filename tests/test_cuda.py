@@ -8,7 +8,7 @@ from test_runs import assert_close
 from test_solvers import problem
 
 import factorize
-from factorize.sparse.problem import violation
+from factorize.solvers.problem import violation
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

@@ -11,9 +11,9 @@ from safetensors import safe_open
 
 import factorize
 from factorize import FactorizeError
-from factorize.analysis.descriptions import LLM_DESCRIPTIONS, Description, quotes_corpus
-from factorize.meaning.corpus_parts import CorpusParts
+from factorize.factors.descriptions import LLM_DESCRIPTIONS, Description, quotes_corpus
 from factorize.progress import silent
+from factorize.questions.describe.corpus_parts import CorpusParts
 
 NASTY = Description("=1+1 [red]<b>\x1b[2Jwords</b>", 0.9, 0.5, "@model", 1)
 

@@ -12,8 +12,8 @@ import factorize
 from factorize import FactorizeError, FactorizeWarning
 from factorize.config import ENCODERS
 from factorize.dictionary.encoder import Encoder
-from factorize.sparse.active_set import ActiveSetSolver
-from factorize.sparse.fista import FistaSolver
+from factorize.solvers.active_set import ActiveSetSolver
+from factorize.solvers.fista import FistaSolver
 
 TEXT = "The king left the old city."
 

@@ -12,14 +12,14 @@ from scipy.sparse import csr_matrix
 from sklearn.decomposition import PCA
 
 import factorize
-from factorize.analysis import samples
-from factorize.analysis.evaluation import splicing
-from factorize.analysis.evaluation.advice import advise
-from factorize.analysis.evaluation.controls import Covariance, SparsePca
 from factorize.dictionary.fit import FitSums, Reconstruction, fit, objective
+from factorize.learning.matching import nearest_cosines
+from factorize.model import samples
 from factorize.model.loading import adopt_model
 from factorize.model.loss import SplicedLoss, pose
-from factorize.sparse.matching import nearest_cosines
+from factorize.questions.evaluate import splicing
+from factorize.questions.evaluate.advice import advise
+from factorize.questions.evaluate.controls import Covariance, SparsePca
 
 TEXTS = tiny.sentences(24, seed=5)
 
@@ -140,7 +140,7 @@ def test_the_share_recovered_is_against_the_mean(copy, monkeypatch):
         rises = dict.fromkeys(estimates(1, np.ones((2, tiny.WIDTH), np.float32)), 3) | {"mean": 4, "ours refit": 1}
         return splicing.Losses(np.array([2]), np.array([9.0]), {(1, name): np.array([n]) for name, n in rises.items()})
 
-    monkeypatch.setattr("factorize.analysis.evaluation.measure.spliced_losses", losses)
+    monkeypatch.setattr("factorize.questions.evaluate.measure.spliced_losses", losses)
     found = copy.evaluate(layers=1)
     assert (found.loss, found.loss_rise, found.loss_recovered, found.loss_recovered_refit) == (4.5, 1.5, 0.25, 0.75)
 

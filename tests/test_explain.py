@@ -9,10 +9,10 @@ from test_solvers import oracle
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
-from factorize.analysis.attribution import SAMPLES, weigh
-from factorize.analysis.target import Target
 from factorize.api.arguments import check_method
 from factorize.dictionary.dictionary import Dictionary
+from factorize.questions.explain.methods import SAMPLES, weigh
+from factorize.questions.explain.target import Target
 
 TEXT = "The old king left the city and the queen wrote a letter."
 

@@ -16,8 +16,8 @@ from forking import fork, needs_linux
 
 import factorize
 from factorize import FactorizeError
+from factorize.learning.learner import Learner
 from factorize.pipeline import prepare, train
-from factorize.sparse.learner import Learner
 from factorize.store.arrays import ArrayFile
 from factorize.store.writer import locked
 

@@ -4,8 +4,8 @@ import pytest
 
 import factorize
 from factorize import FactorizeError
-from factorize.analysis.descriptions import LLM_DESCRIPTIONS, Description
-from factorize.meaning.word_kinds import kinds_of
+from factorize.factors.descriptions import LLM_DESCRIPTIONS, Description
+from factorize.questions.find.word_kinds import kinds_of
 from factorize.store.results import cache_folder
 
 

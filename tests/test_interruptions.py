@@ -13,7 +13,7 @@ from numba import njit
 import factorize
 from factorize import FactorizeError, FactorizeWarning
 from factorize.signals import uninterrupted
-from factorize.sparse.threads import map_blocks
+from factorize.threads import map_blocks
 
 EXPORT = """
 import itertools, os, resource, signal, sys

@@ -10,9 +10,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import factorize
 from factorize import DictionaryLearner, FactorizeError
-from factorize.sparse.learner import Learner, LearnerState, make_engine, unit_rows
-from factorize.sparse.matching import nearest_cosines
-from factorize.sparse.threads import default_threads
+from factorize.learning.learner import Learner, LearnerState, make_engine, unit_rows
+from factorize.learning.matching import nearest_cosines
+from factorize.threads import default_threads
 
 
 def planted(factors=64, width=32, active=3, rows=8000, seed=0):

@@ -6,9 +6,10 @@ from test_solvers import oracle
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
-from factorize.analysis import levels, reach
+from factorize.factors import reach
 from factorize.model.loading import adopt_model
 from factorize.model.spans import Span, SpanReader, masked_states
+from factorize.questions.levels import measure as levels
 
 SHARE = 0.85  # a tiny random model has half of any activation with no context at all
 

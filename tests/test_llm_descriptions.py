@@ -7,9 +7,9 @@ from llm_stand_in import careful_answer, completion, is_writing, marked, standin
 from scipy.sparse import csc_matrix
 
 import factorize
-from factorize.meaning.corpus_parts import CorpusParts
-from factorize.meaning.excerpts import Excerpts
 from factorize.progress import silent
+from factorize.questions.describe.corpus_parts import CorpusParts
+from factorize.questions.describe.excerpts import Excerpts
 
 FACTORS = [3, 8, 13, 21, 34, 55]
 AT_ONCE = {"retry-after-ms": 1}
@@ -167,7 +167,7 @@ def test_a_server_that_cannot_serve_gets_a_remedy_and_changes_nothing(copy, monk
                 describe(copy, server)
             assert remedy in str(raised.value) and "secret" not in str(raised.value)
     assert not elsewhere.requests
-    monkeypatch.setattr("factorize.meaning.llm_server._RETRIES", 0)
+    monkeypatch.setattr("factorize.questions.describe.llm_server._RETRIES", 0)
     with pytest.raises(factorize.FactorizeError, match=r"cannot be reached\. Start it"):
         describe(copy, elsewhere)
     assert stored(copy) == before

@@ -9,7 +9,7 @@ import torch
 
 from factorize import FactorizeError
 from factorize.dictionary.module import FactorModule
-from factorize.sparse.problem import violation
+from factorize.solvers.problem import violation
 
 LAYER = 2
 

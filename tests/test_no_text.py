@@ -10,7 +10,7 @@ import tiny
 from conftest import SMALL
 
 import factorize
-from factorize.api.browsing import BrowsedRun
+from factorize.explorer.browsing import BrowsedRun
 
 SECRET = "queen"  # one token of the tiny model, so that it would show whole wherever tokens do
 

@@ -13,7 +13,7 @@ from test_studies import treebank
 
 import factorize
 from factorize import DictionaryLearner, FactorizeError, FactorizeWarning
-from factorize.studies.conduct import STUDIES
+from factorize.questions.study.conduct import STUDIES
 
 TEXT = "The king left the old city."
 STATES = torch.randn(300, 16, generator=torch.Generator().manual_seed(0)).bfloat16()

@@ -12,13 +12,13 @@ from scipy.sparse import csr_matrix
 from sklearn.metrics import precision_recall_curve, precision_recall_fscore_support
 
 import factorize
-from factorize.analysis.scores import Scorer
-from factorize.analysis.trials import make_trial
 from factorize.config import Settings
 from factorize.corpus.examples import Example, read_examples
 from factorize.corpus.treebanks import word_spans
 from factorize.model.alignment import align
-from factorize.sparse.thresholds import best_dimensions, best_factors
+from factorize.questions.probe.scores import Scorer
+from factorize.questions.probe.thresholds import best_dimensions, best_factors
+from factorize.questions.probe.trials import make_trial
 
 HEADER = ("text", "start", "end", "label")
 

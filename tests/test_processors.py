@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from factorize.sparse.simd import cpu_has
+from factorize.solvers.kernels.simd import cpu_has
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="these are kinds of x86 processor")
 

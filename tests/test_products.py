@@ -13,8 +13,8 @@ from factorize.model import side_by_side
 from factorize.model.loading import load_model
 from factorize.model.products import AmxProducts, NumpyProducts
 from factorize.model.self_check import distance
-from factorize.sparse import split_products
-from factorize.sparse.amx import has_amx
+from factorize.solvers.kernels import split_products
+from factorize.solvers.kernels.amx import has_amx
 
 NEEDS_AMX = pytest.mark.skipif(not has_amx(), reason="this processor lacks AMX")
 

@@ -9,10 +9,10 @@ from scipy.sparse import csr_matrix
 
 import factorize
 from factorize import FactorizeError
-from factorize.sparse import fista, pruning
-from factorize.sparse.encoder_fitting import make_refit_solver
-from factorize.sparse.learner import unit_rows
-from factorize.sparse.refit import refit
+from factorize.learning.encoder_fitting import make_refit_solver
+from factorize.learning.learner import unit_rows
+from factorize.solvers import fista, pruning
+from factorize.solvers.refit import refit
 
 TEXT = "The king left the old city."
 

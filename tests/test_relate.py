@@ -14,8 +14,8 @@ import factorize
 from factorize.config import Settings
 from factorize.corpus.columns import Column
 from factorize.model.source import ModelSource
-from factorize.relating.table import Cells, read_rows
-from factorize.relating.variables import read_variable
+from factorize.questions.relate.table import Cells, read_rows
+from factorize.questions.relate.variables import read_variable
 
 ROWS = tiny.reviews()
 NASTY = '=1+1 <script>alert("x")</script> $a$ \x1b[31m'
@@ -93,7 +93,7 @@ def test_cells_that_look_alike_are_one_value():
 
 
 def test_the_next_question_needs_no_model_and_a_grown_table_only_its_new_rows(copy, monkeypatch):
-    monkeypatch.setattr("factorize.relating.coded_table._SHARD_CHARACTERS", 4000)
+    monkeypatch.setattr("factorize.questions.relate.coded_table._SHARD_CHARACTERS", 4000)
     rows, reports = tiny.reviews(seed=5), []
     first = copy.relate(rows, "stars")
     with monkeypatch.context() as patch:

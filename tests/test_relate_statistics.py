@@ -8,10 +8,10 @@ from scipy.sparse import csr_matrix
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 
-from factorize.relating.effects import estimate_effects
-from factorize.relating.scores import is_clearly_better, score
-from factorize.relating.selection import select
-from factorize.sparse.threads import serial_blas
+from factorize.questions.relate.effects import estimate_effects
+from factorize.questions.relate.scores import is_clearly_better, score
+from factorize.questions.relate.selection import select
+from factorize.threads import serial_blas
 
 
 @pytest.fixture(autouse=True)

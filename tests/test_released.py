@@ -37,7 +37,7 @@ def assert_holds(found, expected, where=""):
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_released_run_opens_whole(version, tmp_path, monkeypatch):
     folder = shutil.copytree(RELEASED / f"format-{version}", tmp_path / "copy")
-    monkeypatch.setattr("factorize.analysis.atom_map.embed", specimen.refuse_to_compute)
+    monkeypatch.setattr("factorize.questions.browse.atom_map.embed", specimen.refuse_to_compute)
     found = factorize.verify(folder / "run")
     of_stages = [file for file in (folder / "run").rglob("*.h5") if file.parent.name != "results"]
     assert found.files == len(of_stages) and not found.damaged and not found.unfinished

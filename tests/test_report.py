@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import factorize
-from factorize.analysis.atom_map import embed
-from factorize.analysis.contexts import top_contexts
-from factorize.analysis.distribution import distribution, shade
-from factorize.views.report_contexts import packed_contexts
+from factorize.explorer.report_contexts import packed_contexts
+from factorize.factors.contexts import top_contexts
+from factorize.questions.browse.atom_map import embed
+from factorize.questions.browse.distribution import distribution, shade
 
 
 def assert_packed_as_asked_one_by_one(run, count=5, off_peak=3):
@@ -63,12 +63,12 @@ def test_a_report_has_the_stored_evaluation_and_no_path(copy, tmp_path):
 
 
 def test_a_report_of_very_many_factors_keeps_one_context_at_each_other_layer(run, monkeypatch):
-    monkeypatch.setattr("factorize.views.report_contexts._MANY_FACTORS", run.info().factors - 1)
+    monkeypatch.setattr("factorize.explorer.report_contexts._MANY_FACTORS", run.info().factors - 1)
     assert_packed_as_asked_one_by_one(run, off_peak=1)
 
 
 def test_a_report_that_no_browser_could_open_is_refused(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("factorize.views.report._MOST_CHARACTERS", 1000)
+    monkeypatch.setattr("factorize.explorer.report._MOST_CHARACTERS", 1000)
     with pytest.raises(factorize.FactorizeError, match="too large for a browser"):
         run.report(tmp_path / "report.html")
     assert not (tmp_path / "report.html").exists()

@@ -9,11 +9,11 @@ from hypothesis import given, strategies as st
 from scipy.sparse import csc_matrix
 
 from factorize.corpus.windows import Window
-from factorize.meaning.corpus_parts import split_passages
-from factorize.meaning.rules import RuleMaker, other_factor
-from factorize.meaning.traits import token_traits
-from factorize.meaning.wording import rule_text
 from factorize.progress import silent
+from factorize.questions.describe.corpus_parts import split_passages
+from factorize.questions.describe.rules import RuleMaker, other_factor
+from factorize.questions.describe.traits import token_traits
+from factorize.questions.describe.wording import rule_text
 
 MONTHS = ["January", "March", "June", "July", "October", "December"]
 COLOURS = ["red", "green", "blue"]

@@ -17,7 +17,7 @@ from test_top_lists import brute_force
 import factorize
 from factorize import FactorizeError
 from factorize.pipeline.sampling import TrainingTokens
-from factorize.sparse.problem import violation
+from factorize.solvers.problem import violation
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout
 from factorize.store.states import StateStore

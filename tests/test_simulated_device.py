@@ -17,12 +17,12 @@ from test_solvers import problem
 
 import factorize
 from benchmarks.simulated_device import NAME, Memory, counts
+from factorize.learning.encoder_fitting import make_refit_solver
+from factorize.learning.learner import Learner
 from factorize.pipeline import prepare, train
 from factorize.pipeline.on_device import in_groups
-from factorize.sparse.encoder_fitting import make_refit_solver
-from factorize.sparse.fista import FistaSolver
-from factorize.sparse.learner import Learner
-from factorize.sparse.problem import violation
+from factorize.solvers.fista import FistaSolver
+from factorize.solvers.problem import violation
 
 pytestmark = needs_linux
 

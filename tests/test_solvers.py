@@ -13,15 +13,15 @@ from sklearn.decomposition import sparse_encode as sklearn_encode
 from threadpoolctl import threadpool_info
 
 from factorize import FactorizeError, FactorizeWarning, sparse_encode
-from factorize.sparse import active_set, products, solvers
-from factorize.sparse.amx import has_amx
-from factorize.sparse.fista import FistaSolver
-from factorize.sparse.pivoting import solve_row
-from factorize.sparse.problem import violation
-from factorize.sparse.refit import refit
-from factorize.sparse.simd import cpu_has
-from factorize.sparse.slices import sparse_times_dense
-from factorize.sparse.threads import map_blocks
+from factorize.solvers import active_set, choice as solvers, products
+from factorize.solvers.fista import FistaSolver
+from factorize.solvers.kernels.amx import has_amx
+from factorize.solvers.kernels.simd import cpu_has
+from factorize.solvers.kernels.slices import sparse_times_dense
+from factorize.solvers.pivoting import solve_row
+from factorize.solvers.problem import violation
+from factorize.solvers.refit import refit
+from factorize.threads import map_blocks
 
 OURS = ["active-set", "gram-free", "fista"]
 NEEDS_AMX = pytest.mark.skipif(not has_amx(), reason="this processor lacks AMX")
@@ -294,7 +294,7 @@ def test_fista_halves_its_batch_when_memory_runs_out(monkeypatch):
 ROUGH_SETTINGS = """
 import sys, torch, factorize, numpy as np
 from torch import backends
-from factorize.sparse.fista import FistaSolver
+from factorize.solvers.fista import FistaSolver
 
 def settings():
     try:

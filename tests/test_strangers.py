@@ -12,8 +12,8 @@ from hypothesis import given, settings, strategies as st
 
 import factorize
 from factorize import FactorizeError
+from factorize.render.factors import info_table
 from factorize.store.results import ResultKind, Results
-from factorize.views.terminal import info_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
 

@@ -14,8 +14,8 @@ from factorize.config import Settings
 from factorize.corpus.sentences import read_treebanks
 from factorize.model.source import ModelSource
 from factorize.progress import silent
-from factorize.studies import structural_probe
-from factorize.studies.subject import Subject
+from factorize.questions.study import structural_probe
+from factorize.questions.study.subject import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
 

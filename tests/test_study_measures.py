@@ -10,14 +10,14 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import shortest_path
 from scipy.stats import ortho_group, spearmanr
 
+from factorize.learning.learner import unit_rows
 from factorize.pipeline.dominance import harm
-from factorize.sparse.learner import unit_rows
-from factorize.studies import outliers, position_probes, position_tables, structural_probe, syntax, trees
-from factorize.studies.centroids import Lexicon
-from factorize.studies.joining import Pairs, leanings
-from factorize.studies.predictors import predictors
-from factorize.studies.splitting import hold_out
-from factorize.studies.word_map import cluster
+from factorize.questions.study import outliers, position_probes, position_tables, structural_probe, syntax, trees
+from factorize.questions.study.centroids import Lexicon
+from factorize.questions.study.joining import Pairs, leanings
+from factorize.questions.study.predictors import predictors
+from factorize.questions.study.splitting import hold_out
+from factorize.questions.study.word_map import cluster
 
 
 @pytest.fixture

@@ -15,11 +15,11 @@ import factorize
 from benchmarks.planted_features import Planted
 from factorize import DictionaryLearner, FactorizeError
 from factorize.config import parse_settings
+from factorize.learning.absorption import without_absorbed
+from factorize.learning.hierarchy import find_hierarchy
+from factorize.learning.learner import unit_rows
+from factorize.learning.tiers import tier_sizes
 from factorize.pipeline import train
-from factorize.sparse.absorption import without_absorbed
-from factorize.sparse.hierarchy import find_hierarchy
-from factorize.sparse.learner import unit_rows
-from factorize.sparse.tiers import tier_sizes
 
 BEST = {"tiers": "auto", "encoder": "refit"}
 TREES = Planted(features=300, width=96, roots=12, children=4, depth=2, commonest=0.3, rarest=0.004)

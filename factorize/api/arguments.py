@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from factorize.analysis.attribution import SAMPLES, Method
 from factorize.api.numbers import check_count
 from factorize.config import PathLike, Settings, parse_settings
 from factorize.corpus.chats import is_chat
 from factorize.corpus.passages import valid_text
 from factorize.corpus.words import find_word
 from factorize.errors import FactorizeError
+from factorize.questions.explain.methods import SAMPLES, Method
 
 Paths = PathLike | Iterable[PathLike]
 

@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from factorize.analysis import comparison, probing
-from factorize.analysis.evaluation import measure
-from factorize.analysis.evaluation.advice import advise
-from factorize.analysis.evaluation.result import EVALUATION, Evaluation
-from factorize.analysis.samples import LoadModel, Sample, corpus_sample, run_sample
 from factorize.api.arguments import Paths, check_reading, check_strings, listed_paths
 from factorize.api.numbers import check_count, check_number
-from factorize.config import READING, TABLE_READING, PathLike, Settings, flag, parse_count, parse_settings
+from factorize.config import READING, TABLE_READING, PathLike, Settings, parse_count, parse_settings
 from factorize.corpus.examples import Example, read_examples
 from factorize.corpus.files import find_files
 from factorize.corpus.reading import Corpus
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, flag, warn
 from factorize.model.alignment import PIECES
+from factorize.model.samples import LoadModel, Sample, corpus_sample, run_sample
 from factorize.model.source import ModelSource
 from factorize.progress import Report
+from factorize.questions.compare import comparison
+from factorize.questions.evaluate import measure
+from factorize.questions.evaluate.advice import advise
+from factorize.questions.evaluate.result import EVALUATION, Evaluation
+from factorize.questions.probe import measure as probing
 from factorize.store.reader import Reader
 from factorize.store.results import Results
 
@@ -56,7 +57,8 @@ def drawing(out: PathLike | None) -> Callable[[Callable[[Any], Any]], None]:
     """Checks `out` now, before the long work. Call the result with what makes a figure from their module."""
     if out is None:
         return lambda _: None
-    from factorize.views import evidence_figures, saving
+    from factorize.questions.evaluate import figure as evidence_figures
+    from factorize.render import figures as saving
 
     path = saving.figure_path(out)
 

@@ -5,26 +5,27 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, SupportsIndex
 from urllib.parse import urlsplit
 
-from factorize.analysis.descriptions import rule_description
-from factorize.analysis.factors import Factor, describe_factor
 from factorize.api.arguments import check_strings, check_texts
 from factorize.api.numbers import Factors, check_count, check_number
 from factorize.config import PathLike
 from factorize.display import DisplayedList
 from factorize.errors import FactorizeError
-from factorize.meaning.results import FoundFactor, RuleMatch
+from factorize.factors.descriptions import rule_description
+from factorize.factors.factor import Factor, describe_factor
 from factorize.progress import Report, silent
+from factorize.questions.describe.result import RuleMatch
+from factorize.questions.find.result import FoundFactor
 
 if TYPE_CHECKING:
     from factorize.api.run import Run
-    from factorize.meaning.llm_server import LlmSettings
+    from factorize.questions.describe.llm_server import LlmSettings
 
 MOST_EXAMPLES, LONGEST_QUERY = 100, 1000
 _MOST_CONCURRENCY = 256
 
 
 def _llm_settings(url: str | None, model: str | None, timeout: float, concurrency: int) -> "LlmSettings":
-    from factorize.meaning.llm_server import LlmSettings
+    from factorize.questions.describe.llm_server import LlmSettings
 
     if url is None or not (model or "").strip():
         raise FactorizeError("A language model needs both --llm, with the server's address, and --llm-model.")
@@ -83,8 +84,8 @@ def describe(
     --------
     >>> [factor.description.text for factor in run.describe([7, 8])]
     """
-    from factorize.meaning.llm_descriptions import describe_by_llm, llm_description
-    from factorize.meaning.rules import describe_by_rules
+    from factorize.questions.describe.llm_descriptions import describe_by_llm, llm_description
+    from factorize.questions.describe.rules import describe_by_rules
 
     check_strings(llm=llm, llm_model=llm_model)
     reader, chosen, report = self._reader, self._factors(factors), progress or silent
@@ -120,7 +121,7 @@ def apply_rule(self: "Run", factor: SupportsIndex, texts: str | Iterable[str]) -
     >>> best = max(run.describe(), key=lambda factor: factor.description.score)
     >>> [match.piece for match in run.apply_rule(best, "The king left the city.")]
     """
-    from factorize.meaning.rules import run_rule
+    from factorize.questions.describe.rules import run_rule
 
     return DisplayedList(run_rule(self._reader, lambda: self._coder.cutter, self._factor(factor), check_texts(texts)))
 
@@ -175,8 +176,8 @@ def find(
     >>> run.find("colours", n=3)  # doctest: +SKIP
     >>> run.find(like="The king left the city.", unlike="The king saw the city.")[0].spans
     """
-    from factorize.meaning.contrast import Contrast
-    from factorize.meaning.finder import Finder, rank_factors
+    from factorize.questions.find.contrast import Contrast
+    from factorize.questions.find.finder import Finder, rank_factors
 
     check_strings(query=query)
     reader, n, examples = self._reader, check_count(n), (_examples(like, "--like"), _examples(unlike, "--unlike"))

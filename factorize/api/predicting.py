@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorize.analysis.factors import short_name
-from factorize.analysis.text_coder import TextCoder
 from factorize.api.arguments import (
     Paths,
     check_prompt,
@@ -20,15 +18,17 @@ from factorize.api.arguments import (
     output_paths,
 )
 from factorize.api.numbers import Numbers, check_count
-from factorize.config import READING, TABLE_READING, PathLike, flag, parse_count
+from factorize.config import READING, TABLE_READING, PathLike, parse_count
 from factorize.display import DisplayedList
-from factorize.errors import FactorizeError, ModelError, warn
+from factorize.errors import FactorizeError, ModelError, flag, warn
+from factorize.factors.factor import short_name
 from factorize.model.cutting import Cutter
-from factorize.predicting.difference import DIFFERENCES, ModelDifference
-from factorize.predicting.results import CIRCUITS, Attribution, Circuit
+from factorize.model.text_coder import TextCoder
 from factorize.progress import Report, silent
+from factorize.questions.attribute.result import CIRCUITS, Attribution, Circuit
+from factorize.questions.diff.result import DIFFERENCES, ModelDifference
+from factorize.questions.outputs import check_outputs, write_outputs
 from factorize.store.results import keep_answer
-from factorize.views.outputs import check_outputs, write_outputs
 
 if TYPE_CHECKING:
     from factorize.api.run import Run
@@ -105,9 +105,9 @@ def attribute(
     --------
     >>> run.attribute("The king [MASK] the city.", "left", instead="The bird [MASK] the city.").nodes
     """
-    from factorize.predicting.cases import Asked, make_case
-    from factorize.predicting.one_text import attribute_text
-    from factorize.views.predictions.attribution import WRITERS
+    from factorize.questions.attribute.cases import Asked, make_case
+    from factorize.questions.attribute.one_text import attribute_text
+    from factorize.questions.attribute.views.one_text import WRITERS
 
     check_strings(target=target, against=against)
     words = [word if word is None else check_texts(word)[0] for word in (target, against)]
@@ -169,9 +169,9 @@ def attribute_examples(
     >>> [entry.factor for entry in run.attribute_examples("pairs.csv", layers=1).factors[:5]]
     """
     from factorize.corpus.files import find_files
-    from factorize.predicting.circuit import CircuitSearch
-    from factorize.predicting.example_files import FEWEST_EXAMPLES, read_asked, split_cases
-    from factorize.views.predictions.circuit import WRITERS
+    from factorize.questions.attribute.circuit import CircuitSearch
+    from factorize.questions.attribute.example_files import FEWEST_EXAMPLES, read_asked, split_cases
+    from factorize.questions.attribute.views.circuit import WRITERS
 
     if len(files := find_files(listed_paths(examples, "the examples"))) != 1:
         raise FactorizeError(f"Give the examples as one file; got {len(files)}.")
@@ -243,10 +243,10 @@ def diff(
     --------
     >>> run.diff((model, tokenizer), max_tokens=1000).factors
     """
-    from factorize.analysis.samples import own_windows, sample_windows
     from factorize.corpus.reading import Corpus
-    from factorize.predicting.diffing import Diffing
-    from factorize.views.predictions.difference import WRITERS
+    from factorize.model.samples import own_windows, sample_windows
+    from factorize.questions.diff.measure import Diffing
+    from factorize.questions.diff.views import WRITERS
 
     if other_model is None:
         raise FactorizeError("Give the model to compare with as --other-model.")

@@ -7,9 +7,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from factorize.analysis.pooling import Pooled, check_pool, pool_run
 from factorize.api.arguments import Paths, check_reading, check_strings, listed_paths, output_paths
 from factorize.api.numbers import Numbers, check_count
+from factorize.codes.pooling import Pooled, check_pool, pool_run
 from factorize.config import READING
 from factorize.errors import FactorizeError, warn
 from factorize.progress import Report, silent
@@ -19,8 +19,8 @@ from factorize.store.results import cache_folder, keep_answer
 
 if TYPE_CHECKING:
     from factorize.api.run import Run
-    from factorize.relating.outcome import Question
-    from factorize.relating.result import Relation
+    from factorize.questions.relate.outcome import Question
+    from factorize.questions.relate.result import Relation
 
 _MOST_FACTORS, _MOST_CONTROLS = 200, 20
 _SHALLOW = 6  # blocks: the last layer of such a model costs little more
@@ -58,8 +58,8 @@ def usual_layers(layers: list[int], depth: int) -> list[int]:
 
 def _question(target: Any, controls: Any, group: Any, kind: Any, positive: Any) -> "Question":
     from factorize.corpus.columns import Column, same_name
-    from factorize.relating.outcome import Question
-    from factorize.relating.table import FILE
+    from factorize.questions.relate.outcome import Question
+    from factorize.questions.relate.table import FILE
 
     listed = [] if controls is None else [controls] if isinstance(controls, str) else list(controls)
     check_strings(target=target, group=group, kind=kind, **{f"control {at + 1}": c for at, c in enumerate(listed)})
@@ -154,15 +154,14 @@ def relate(
     >>> [(finding.factor, finding.effect, finding.p) for finding in found.findings]
     """
     from factorize.corpus.files import find_files
-    from factorize.relating.coded_table import CodedTable
-    from factorize.relating.naming import with_names
-    from factorize.relating.outcome import usable_rows
-    from factorize.relating.relate import Request, find_relation
-    from factorize.relating.result import FINDINGS
-    from factorize.relating.table import read_files, read_rows
-    from factorize.relating.units import split_table
-    from factorize.views.findings.files import WRITERS
-    from factorize.views.outputs import check_outputs, write_outputs
+    from factorize.questions.outputs import check_outputs, write_outputs
+    from factorize.questions.relate.coded_table import CodedTable
+    from factorize.questions.relate.outcome import usable_rows
+    from factorize.questions.relate.result import FINDINGS, with_names
+    from factorize.questions.relate.steps import Request, find_relation
+    from factorize.questions.relate.table import read_files, read_rows
+    from factorize.questions.relate.units import split_table
+    from factorize.questions.relate.views.files import WRITERS
 
     self._folder.require("train")
     settings = check_reading(reading, (*READING, "id_column"))

@@ -11,20 +11,8 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
-from factorize.analysis import explanation, inspection, search
-from factorize.analysis.attribution import DEFAULT_METHOD
-from factorize.analysis.contexts import Context, top_contexts
-from factorize.analysis.distribution import contexts_between
-from factorize.analysis.factors import Factor, describe_factor, highlights, list_factors
-from factorize.analysis.family import Family, find_family
-from factorize.analysis.info import RunInfo, describe_run
-from factorize.analysis.labels import Label, clean_label, list_labels, set_labels
-from factorize.analysis.levels import DEFAULT_CONTEXTS, FEWEST_CONTEXTS, MeasuredFactor, measure_levels
-from factorize.analysis.neighbors import Neighbors, find_neighbors
-from factorize.analysis.text_coder import TextCoder
 from factorize.api import meaning, predicting, relating, steering
 from factorize.api.arguments import Paths, check_method, check_strings, check_texts, find_position
-from factorize.api.encoded import Encoded, encode_texts
 from factorize.api.freshness import answering_from_one_run
 from factorize.api.numbers import (
     Factors,
@@ -36,30 +24,44 @@ from factorize.api.numbers import (
     check_layer,
     distinct_numbers,
 )
+from factorize.codes.encoded import Encoded, encode_texts
 from factorize.config import PathLike, parse_settings
 from factorize.corpus.words import find_word
 from factorize.display import DisplayedList
 from factorize.errors import FactorizeError, ModelError, collecting_warnings, warn
+from factorize.factors.contexts import Context, top_contexts
+from factorize.factors.factor import Factor, describe_factor, highlights, list_factors
+from factorize.factors.family import Family, find_family
+from factorize.factors.info import RunInfo, describe_run
+from factorize.factors.labels import Label, clean_label, list_labels, set_labels
 from factorize.model.cutting import Cutter
 from factorize.model.source import ModelSource
+from factorize.model.text_coder import TextCoder
 from factorize.progress import Report, silent
+from factorize.questions.browse.distribution import contexts_between
+from factorize.questions.explain import explanation
+from factorize.questions.explain.methods import DEFAULT_METHOD
+from factorize.questions.inspect import inspection
+from factorize.questions.levels.measure import DEFAULT_CONTEXTS, FEWEST_CONTEXTS, MeasuredFactor, measure_levels
+from factorize.questions.neighbors.nearest import Neighbors, find_neighbors
+from factorize.questions.search import matches as search
+from factorize.render.notebook import run_html
 from factorize.store.codes import stored_outliers
 from factorize.store.disk import write_file
 from factorize.store.folder import Folder
 from factorize.store.hub import find_run
 from factorize.store.reader import Reader
-from factorize.views.notebook import run_html
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from matplotlib.figure import Figure
     from scipy.sparse import csr_matrix
 
-    from factorize.analysis.comparison import Comparison
-    from factorize.analysis.evaluation.result import Evaluation
-    from factorize.analysis.probing import Probe
     from factorize.dictionary.module import FactorModule
-    from factorize.meaning.finder import Finder
+    from factorize.questions.compare.comparison import Comparison
+    from factorize.questions.evaluate.result import Evaluation
+    from factorize.questions.find.finder import Finder
+    from factorize.questions.probe.measure import Probe
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -669,8 +671,8 @@ class Run:
         --------
         >>> run.probe("senses.csv", "verb").to_pandas()[["layer", "factor", "f1"]]
         """
-        from factorize.analysis.probing import probe
         from factorize.api import evidence
+        from factorize.questions.probe.measure import probe
 
         self._folder.require("train")
         draw, reading = evidence.drawing(out), {"encoding": encoding, "delimiter": delimiter, **reading}
@@ -780,7 +782,7 @@ class Run:
         --------
         >>> activations = run.codes(2)[:, 7].toarray()
         """
-        from factorize.analysis.tables import run_codes
+        from factorize.codes.tables import run_codes
 
         return run_codes(self._reader, self._layer(layer))
 
@@ -815,7 +817,7 @@ class Run:
         --------
         >>> run.tokens()["text"][:5]
         """
-        from factorize.analysis.tables import run_tokens
+        from factorize.codes.tables import run_tokens
 
         return run_tokens(self._reader)
 
@@ -831,7 +833,7 @@ class Run:
         --------
         >>> run.windows()["text"][0]
         """
-        from factorize.analysis.tables import run_windows
+        from factorize.codes.tables import run_windows
 
         return run_windows(self._reader)
 
@@ -879,7 +881,7 @@ class Run:
         --------
         >>> run.decode(run.codes(2)[:5], 2)
         """
-        from factorize.sparse.solvers import from_any_library
+        from factorize.solvers.choice import from_any_library
 
         layer, codes = self._layer(layer), codes if hasattr(codes, "tocsr") else np.asarray(from_any_library(codes))
         if codes.shape[-1:] != (len(self.atoms),):
@@ -927,8 +929,8 @@ class Run:
         --------
         >>> run.plot([7, 8], "importance.png")
         """
-        from factorize.views.importance import curves_figure, overview_figure
-        from factorize.views.saving import save_figure
+        from factorize.questions.browse.figures import curves_figure, overview_figure
+        from factorize.render.figures import save_figure
 
         model = self._model_name
         if factors is None:
@@ -1022,7 +1024,7 @@ class Run:
         --------
         >>> run.report("report.html")
         """
-        from factorize.views.report import report_page, report_path
+        from factorize.explorer.report import report_page, report_path
 
         path, count = report_path(self._reader, out, overwrite), check_contexts(self._reader, n)
         with nullcontext() if text else TemporaryDirectory(prefix="factorize-") as scratch:

@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from factorize.analysis import steering as one_prediction
-from factorize.analysis.prompts import Prompt
-from factorize.analysis.steering import Change, Steering
 from factorize.api.arguments import check_prompt, check_strings, find_position
 from factorize.api.numbers import check_count, check_number
 from factorize.errors import FactorizeError
+from factorize.model.prompts import Prompt
 from factorize.progress import Report, silent
+from factorize.questions.steer import steering as one_prediction
+from factorize.questions.steer.steering import Change, Steering
 
 if TYPE_CHECKING:
     from factorize.api.run import Run
@@ -105,8 +105,8 @@ def steer(
     label = self._reader.labels.read().get(change.factor)
     if count is None:
         return one_prediction.steer(coder, prompt, change, label, n)
-    from factorize.analysis.generation import Continuer
     from factorize.model.generating import Sampling
+    from factorize.questions.steer.generation import Continuer
 
     continuer = Continuer(coder, prompt, change, Sampling(count, float(temperature), check_count(seed, "--seed", 0)))
     found = one_prediction.steer(coder, prompt, change, label, n)
@@ -150,8 +150,8 @@ def steering(
     >>> with run.steering(model, {7: 5.0}, layer=2):
     ...     logits = model(**tokenizer("The king [MASK] the city.", return_tensors="pt")).logits
     """
-    from factorize.analysis.steering_hook import SteeringHook, shift_of, steering_in
     from factorize.model.users_model import users_backbone
+    from factorize.questions.steer.hook import SteeringHook, shift_of, steering_in
 
     by_layer: dict[int, dict[str, dict[int, float]]] = {}
     for name, changes in {"add": add, "scale": scale}.items():

@@ -9,20 +9,20 @@ from typing import Any
 from factorize.api.arguments import Paths, check_strings, check_texts
 from factorize.api.numbers import Factors, Numbers, check_count
 from factorize.api.run import Run, open_run
-from factorize.config import PROCESS, READING, PathLike, Settings, flag, parse_count, parse_settings
+from factorize.config import PROCESS, READING, PathLike, Settings, parse_count, parse_settings
 from factorize.corpus.reading import Corpus
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, flag, warn
 from factorize.model.source import ModelSource
 from factorize.pipeline.settings import collect_settings
 from factorize.progress import Progress, Report, silent
+from factorize.questions.study.conduct import STUDIES
+from factorize.questions.study.inputs import Request, names_of
+from factorize.questions.study.pages import keep_study
+from factorize.questions.study.position_tables import table_of
+from factorize.questions.study.subject import Study, Subject
+from factorize.questions.study.views import files as study_files
+from factorize.questions.study.views.parts import Draft, Namer
 from factorize.signals import interruptible
-from factorize.studies.conduct import STUDIES
-from factorize.studies.pages import keep_study
-from factorize.studies.position_tables import table_of
-from factorize.studies.request import Request, names_of
-from factorize.studies.subject import Study, Subject
-from factorize.views import study_files
-from factorize.views.studies.parts import Draft, Namer
 
 _SETTINGS = (*READING, "window", "revision", "dtype", *PROCESS)
 
@@ -128,7 +128,7 @@ def conduct(
         found: Any = work(request)
     namer: Namer = opened.factor if opened and opened._folder.is_finished("encode") else lambda _: None
     table = [table_of(request.load().model)] if name == "positions" else []
-    draft = import_module(f"factorize.views.studies.{name}").draft(found, namer, *table)
+    draft = import_module(f"factorize.questions.study.views.{name}").draft(found, namer, *table)
     files = request.corpus.files + (request.test.files if request.test else [])
     if opened or folder:
         about = Path(found.model).name + f" on {names_of(files)}" * has_text + ", in pairs" * bool(pairs)

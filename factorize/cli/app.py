@@ -8,15 +8,15 @@ import warnings
 from typing import Any
 
 from factorize.cli.commands import overview
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, naming_flags
 
 _GRACE_SECONDS = 3
 
 
 def _run(arguments: list[str]) -> None:
-    from factorize.cli.output import note
     from factorize.cli.parser import make_parser
     from factorize.ranks import PeerError, launched_rank
+    from factorize.render.console import note
 
     shown: set[str] = set()
 
@@ -27,7 +27,7 @@ def _run(arguments: list[str]) -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), naming_flags({}):
         warnings.showwarning = show_warning
         try:
             make_parser(next(iter(arguments), None))(arguments, prog_name="factorize")

@@ -17,16 +17,16 @@ from factorize.cli.options import (
     Occurrence,
     RunPath,
 )
-from factorize.cli.output import console, note, print_json, show, wrote
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import PROCESS
+from factorize.render.console import console, note, print_json, show, wrote
 
 ROWS_ON_A_TERMINAL = 40
 
 
 def info(run: RunPath, as_json: Json = False) -> None:
     """Show a run's model, corpus, quality and stages."""
-    from factorize.views.terminal import info_table
+    from factorize.render.factors import info_table
 
     found = factorize.open_run(run).info()
     show(found, as_json, lambda _: info_table(found))
@@ -45,7 +45,7 @@ def factors(
     as_json: Json = False,
 ) -> None:
     """List factors with their importance by layer and their top words."""
-    from factorize.views.terminal import factor_table
+    from factorize.render.factors import factor_table
 
     opened, screen = factorize.open_run(run), console()
     found = opened.factors(level, word, tier=tier)
@@ -66,8 +66,8 @@ def factors(
 
 def show_factor(run: RunPath, factor: FactorNumber, n: Count = 8, as_json: Json = False) -> None:
     """Show a factor with its top contexts, the general factors that it fires under, and the specific ones under it."""
-    from factorize.views.effects import family_view
-    from factorize.views.terminal import factor_sample
+    from factorize.questions.browse.views import family_view
+    from factorize.render.factors import factor_sample
 
     opened, screen = factorize.open_run(run), console()
     found = opened.family(factor)
@@ -96,8 +96,9 @@ def top(
     **settings: Any,
 ) -> None:
     """Show the contexts that fire a factor most, at its peak layer or at several side by side."""
-    from factorize.views.terminal import context_tables, factor_heading
-    from factorize.views.weights import explained_contexts
+    from factorize.questions.browse.views import context_tables
+    from factorize.questions.explain.views import explained_contexts
+    from factorize.render.factors import factor_heading
 
     opened = factorize.open_run(run, model=model, **given(settings))
     layers, screen = numbers(layer, "--layer"), console()
@@ -134,7 +135,8 @@ def search(
     **settings: Any,
 ) -> None:
     """Find the contexts nearest a word in a sentence, or those that fire several factors together."""
-    from factorize.views.terminal import factor_table, leading_shared, match_table
+    from factorize.questions.search.views import leading_shared, match_table
+    from factorize.render.factors import factor_table
 
     opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
     matches = opened.search(text, word, occurrence=occurrence, factors=numbers(factor, "--factor"), layer=layer, n=n)

@@ -9,13 +9,13 @@ import factorize
 from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.opening import open_with
 from factorize.cli.options import Json, Layers, MovedModel, RunPath
-from factorize.cli.output import note, show
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import PROCESS, READING, TABLE_READING
+from factorize.render.console import note, show
 
 if TYPE_CHECKING:
-    from factorize.analysis.factors import Factor
     from factorize.api.run import Run
+    from factorize.factors.factor import Factor
 
 Plot = Annotated[str | None, typer.Option("--out", metavar="FILE", help="Also draw it, to a .png, .svg or .pdf.")]
 MaxTokens = Annotated[str, typer.Option(metavar="N", help="The size of the seeded sample of the text.")]
@@ -42,7 +42,7 @@ def evaluate(
     **settings: Any,
 ) -> None:
     """Measure the dictionary at each layer, beside random atoms and PCA, and say what to change."""
-    from factorize.views.evidence import evaluation_view
+    from factorize.questions.evaluate.views import evaluation_view
 
     opened = open_with(run, model, settings)
     options = {"layers": numbers(layer, "--layer"), "max_tokens": max_tokens, "loss_tokens": loss_tokens, "out": out}
@@ -69,7 +69,7 @@ def compare(
     **settings: Any,
 ) -> None:
     """Match the factors of two runs one to one, and give the share that recurs. Each keeps its best match."""
-    from factorize.views.evidence import comparison_view
+    from factorize.questions.evaluate.views import comparison_view
 
     opened, second = open_with(run, model, settings), factorize.open_run(other)
     options = {"threshold": threshold, "max_tokens": max_tokens, "out": out}
@@ -107,7 +107,7 @@ def probe(
     **settings: Any,
 ) -> None:
     """Find the one factor that best predicts a label at each layer, and score it beside baselines."""
-    from factorize.views.evidence import probes_view
+    from factorize.questions.evaluate.views import probes_view
 
     opened = open_with(run, model, settings)
     options = {"column": column, "word": word, "test": test, "layers": numbers(layer, "--layer"), "piece": piece}

@@ -8,9 +8,9 @@ import factorize
 from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.make import fill, suggest_next
 from factorize.cli.options import Config, Factors, Json, Layers, MovedModel, NewRun, OptionalCorpus, RunPath
-from factorize.cli.output import wrote
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import EXPORT_FORMATS, IMPORT_ONLY, PROCESS, names_of
+from factorize.render.console import wrote
 
 _FORMAT = f"{', '.join(EXPORT_FORMATS)}; by default as PATH ends."
 _ATOMS = "A .npy, .npz or .safetensors file, or a folder of SAELens, sparsify or Gemma Scope."

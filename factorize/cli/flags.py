@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from factorize.config import ABOUT, Settings, flag, parse_numbers
-from factorize.errors import FactorizeError
+from factorize.config import ABOUT, Settings, parse_numbers
+from factorize.errors import FactorizeError, flag
 from factorize.progress import size_text
 
 

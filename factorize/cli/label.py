@@ -6,8 +6,8 @@ import typer
 
 import factorize
 from factorize.cli.options import Json, RunPath
-from factorize.cli.output import command, console, note, print_json, wrote
 from factorize.errors import FactorizeError
+from factorize.render.console import command, console, note, print_json, wrote
 
 
 def label(
@@ -22,7 +22,7 @@ def label(
     as_json: Json = False,
 ) -> None:
     """Name a factor; or list, load or save the labels."""
-    from factorize.views.terminal import factor_table
+    from factorize.render.factors import factor_table
 
     if sum(asked is not None for asked in (factor, load, save)) > 1:
         raise FactorizeError("Give one of FACTOR, --load and --save at a time.")

@@ -8,18 +8,18 @@ import typer
 import factorize
 from factorize.cli.flags import given, with_settings
 from factorize.cli.options import Config, Corpus, Json, MovedModel, NewRun, OptionalCorpus, Preset, RunPath
-from factorize.cli.output import command, console, print_json, suggest
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import ABOUT, IMPORT_ONLY, PROCESS, names_of
 from factorize.errors import FactorizeError
 from factorize.ranks import launched_rank
+from factorize.render.console import command, console, print_json, suggest
 
 if TYPE_CHECKING:
     from factorize.api.run import Run
 
 
 def fill(call: Callable[..., "Run"], as_json: bool, *arguments: Any, **keywords: Any) -> "Run":
-    from factorize.views.terminal import info_table
+    from factorize.render.factors import info_table
 
     with showing_progress() as progress:
         made = call(*arguments, progress=progress, **given(keywords))
@@ -102,7 +102,7 @@ def index(run: RunPath, as_json: Json = False) -> None:
 @with_settings("device")
 def demo(out: NewRun = "runs/demo", as_json: Json = False, **settings: Any) -> None:
     """Make a small run of MiniLM on Python's language reference, and show some factors."""
-    from factorize.views.terminal import factor_sample
+    from factorize.render.factors import factor_sample
 
     made, screen = fill(factorize.demo, as_json, out, **settings), console()
     with showing_progress() as progress:

@@ -8,10 +8,10 @@ import factorize
 from factorize.cli.ask import ROWS_ON_A_TERMINAL
 from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.options import Count, Factors, Json, MovedModel, RunPath
-from factorize.cli.output import command, console, note, print_json, show, suggest
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import PROCESS
 from factorize.errors import FactorizeError
+from factorize.render.console import command, console, note, print_json, show, suggest
 
 _WEAK_MATCH = 0.15
 
@@ -34,7 +34,7 @@ def describe(
     **settings: Any,
 ) -> None:
     """Describe factors in plain words, and score each description on held-out passages beside a control."""
-    from factorize.views.meaning import description_table, matches_text, score_summary
+    from factorize.questions.describe.views import description_table, matches_text, score_summary
 
     chosen = numbers(factor, "--factor")
     if on is not None and (len(chosen or ()) != 1 or llm is not None):
@@ -72,7 +72,7 @@ def find(
     **settings: Any,
 ) -> None:
     """Find factors by what they mean: from a query in plain words, from example texts, or from both."""
-    from factorize.views.meaning import found_view
+    from factorize.questions.find.views import found_view
 
     opened = factorize.open_run(run, model=model, **given(settings))
     with showing_progress() as progress:

@@ -7,10 +7,10 @@ import typer
 from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.opening import open_with
 from factorize.cli.options import Chat, Json, Layers, MovedModel, Overwrite, RunPath
-from factorize.cli.output import show
 from factorize.cli.progress_bars import showing_progress
-from factorize.config import PROCESS, READING, TABLE_READING, flag
-from factorize.errors import FactorizeError
+from factorize.config import PROCESS, READING, TABLE_READING
+from factorize.errors import FactorizeError, flag
+from factorize.render.console import show
 
 Outs = Annotated[list[str] | None, typer.Option("--out", metavar="FILE", help="Also write a page, as a .html file.")]
 
@@ -59,13 +59,13 @@ def attribute(
         other = "--examples alone" if examples is None else "a single text. A table of examples has columns for that"
         raise FactorizeError(f"{flag(next(iter(stray)))} goes with {other}.")
     if examples is None:
-        from factorize.views.predictions.attribution import attribution_view
+        from factorize.questions.attribute.views.one_text import attribution_view
 
         with showing_progress() as progress:
             found = opened.attribute(text or "", n=n, overwrite=overwrite, progress=progress, **of_text, **shared)
         show(found, as_json, lambda _: attribution_view(found, n))
     else:
-        from factorize.views.predictions.circuit import circuit_view
+        from factorize.questions.attribute.views.circuit import circuit_view
 
         with showing_progress() as progress:
             circuit = opened.attribute_examples(examples, overwrite=overwrite, progress=progress, **of_file, **shared)
@@ -91,7 +91,7 @@ def diff(
     **settings: Any,
 ) -> None:
     """Code the same text through a fine-tuned model, and find the factors that grew, shrank or moved."""
-    from factorize.views.predictions.difference import difference_view
+    from factorize.questions.diff.views import difference_view
 
     opened = open_with(run, model, settings)
     options = given({"layers": numbers(layer, "--layer"), "max_tokens": max_tokens, "out": out or None} | settings)

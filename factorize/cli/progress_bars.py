@@ -6,8 +6,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from factorize.cli.output import messages, note
 from factorize.progress import Progress, Report, duration_text
+from factorize.render.console import messages, note
 
 _LOG_SECONDS = 30
 

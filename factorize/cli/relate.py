@@ -7,9 +7,9 @@ import typer
 from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.opening import open_with
 from factorize.cli.options import Json, MovedModel, Overwrite, RunPath
-from factorize.cli.output import command, note, show, suggest
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import PROCESS, READING
+from factorize.render.console import command, note, show, suggest
 
 
 @with_settings(*READING, "id_column", *PROCESS)
@@ -44,8 +44,8 @@ def relate(
     **settings: Any,
 ) -> None:
     """Find which factors go with a column of a table. Half of the rows choose factors, and the others test them."""
-    from factorize.views.findings.terminal import relation_view
-    from factorize.views.findings.wording import remarks
+    from factorize.questions.relate.views.terminal import relation_view
+    from factorize.questions.relate.views.wording import remarks
 
     opened = open_with(run, model, settings)
     asked = {"controls": control, "group": group, "kind": kind, "positive": positive, "out": out}

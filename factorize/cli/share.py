@@ -8,10 +8,10 @@ import typer
 import factorize
 from factorize.cli.flags import given, with_settings
 from factorize.cli.options import Json, MovedModel, RunPath
-from factorize.cli.output import note, print_json, wrote
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import PROCESS
 from factorize.progress import Progress
+from factorize.render.console import note, print_json, wrote
 
 
 @with_settings(*PROCESS)

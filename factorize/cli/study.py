@@ -7,9 +7,9 @@ import typer
 
 from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.options import Factors, Json, Layers
-from factorize.cli.output import note, show
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import PROCESS, READING
+from factorize.render.console import note, show
 
 app = typer.Typer(no_args_is_help=True, help="Study a model's geometry, and find the factors that carry it.")
 
@@ -42,7 +42,7 @@ def _command(name: str, about: str, files: str, reading: Sequence[str], needs_fi
         **options: Any,
     ) -> None:
         from factorize.api.studies import conduct
-        from factorize.views.study_terminal import study_view
+        from factorize.questions.study.views.terminal import study_view
 
         options |= {"model": model, "run": run, "out": out, "layers": numbers(layer, "--layer"), "overwrite": overwrite}
         options |= {"heads": options.pop("head", None), "factors": numbers(options.pop("factor", None), "--factor")}

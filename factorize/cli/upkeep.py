@@ -1,22 +1,26 @@
 """The commands that look after a run's files."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.text import Text
 
 import factorize
 from factorize.cli.options import Json, RunPath
-from factorize.cli.output import console, note, print_json
 from factorize.cli.progress_bars import showing_progress
 from factorize.progress import size_text
+from factorize.render.console import console, note, print_json
+from factorize.render.text import printable
+
+if TYPE_CHECKING:
+    from factorize.pipeline.upkeep import Verification
 
 _DAMAGED = 1  # the exit status; 2 is for a mistake in the command
 
 
 def verify(run: RunPath, as_json: Json = False) -> None:
     """Check every file against its checksum, and say how to rebuild what is damaged."""
-    from factorize.views.terminal import verification_text
 
     with showing_progress() as progress:
         found = factorize.verify(run, progress=progress)
@@ -44,3 +48,18 @@ def prune(
             note(f"Freed {size_text(found.bytes)}.")
     if as_json:
         print_json(found)
+
+
+def verification_text(found: "Verification") -> Text:
+    checked = f"{found.files:,} files ({size_text(found.bytes)})"
+    lines = [f"{found.path} is sound: its {checked} match their checksums."]
+    if found.damaged:
+        lines = [f"{found.path} is damaged. Of its {checked}:"]
+        lines += [f"  {damage.file}: {damage.problem}" for damage in found.damaged]
+    if found.commands:
+        lines += ["To rebuild them:", *(f"  {command}" for command in found.commands)]
+    elif any(damage.file.endswith(".h5") for damage in found.damaged):
+        lines.append("Without its text they cannot be rebuilt. Export or download the run again.")
+    if found.unfinished:
+        lines.append(f"Not finished, and so not checked: {', '.join(found.unfinished)}.")
+    return Text("\n".join(map(printable, lines)))

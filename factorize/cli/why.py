@@ -22,16 +22,16 @@ from factorize.cli.options import (
     Occurrence,
     RunPath,
 )
-from factorize.cli.output import command, console, note, print_json, show, suggest
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import PROCESS
 from factorize.errors import FactorizeError
+from factorize.render.console import command, console, note, print_json, show, suggest
 
 PeakLayer = Annotated[int | None, typer.Option("--layer", metavar="L", help="By default the factor's peak.")]
 
 
 def _heading(run: "factorize.Run", factor: int) -> Callable[[Any], Any]:
-    from factorize.views.terminal import factor_heading
+    from factorize.render.factors import factor_heading
 
     return lambda _: factor_heading(run.factor(factor), run.layers)
 
@@ -51,7 +51,7 @@ def inspect(
     **settings: Any,
 ) -> None:
     """Show any text as sums of factors, token by token and layer by layer."""
-    from factorize.views.inspection import comparison_view, sums_view
+    from factorize.questions.inspect.views import comparison_view, sums_view
 
     opened = factorize.open_run(run, model=model, **given(settings))
     tokens: list[Any] = opened.inspect(texts, word, occurrence=occurrence, layer=numbers(layer, "--layer"))
@@ -81,7 +81,7 @@ def explain(
     **settings: Any,
 ) -> None:
     """Weigh each token of a text by how much it makes a factor fire on one word."""
-    from factorize.views.weights import explanation_view
+    from factorize.questions.explain.views import explanation_view
 
     opened = factorize.open_run(run, model=model, **given(settings))
     found = opened.explain(
@@ -100,7 +100,7 @@ def levels(
     **settings: Any,
 ) -> None:
     """Measure how much context the later factors need, which makes each mid or high."""
-    from factorize.views.terminal import factor_table
+    from factorize.render.factors import factor_table
 
     opened, screen = factorize.open_run(run, model=model, **given(settings)), console()
     with showing_progress() as progress:
@@ -128,7 +128,7 @@ def neighbors(
     **settings: Any,
 ) -> None:
     """List the factors near a factor in direction, those that fire with it, and the words that it promotes."""
-    from factorize.views.effects import neighbors_view
+    from factorize.questions.neighbors.views import neighbors_view
 
     opened = factorize.open_run(run, model=model, **given(settings))
     found = opened.neighbors(factor, layer=layer, n=n, vocabulary=vocabulary)
@@ -165,8 +165,7 @@ def steer(
     **settings: Any,
 ) -> None:
     """Scale, remove or add a factor at a layer, and show how the model's prediction or its generated text changes."""
-    from factorize.views.effects import steering_view
-    from factorize.views.predictions.generation import generation_view
+    from factorize.questions.steer.views import generation_view, steering_view
 
     if remove and scale is not None:
         raise FactorizeError("Give --remove or --scale, not both: --remove is a scale of 0.")

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from factorize.config import Settings, flag
+from factorize.config import Settings
 from factorize.corpus.passages import Passage
 from factorize.corpus.streams import read_blocks, read_lines
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, flag, warn
 
 _MANY_LINES, _SOME_LINES, _FEW_LINES = 100, 8, 3
 _SENTENCE_LINE = re.compile(r"[.!?…。！？][\"'”’) ]*$", re.MULTILINE)

@@ -13,12 +13,12 @@ import numpy as np
 
 from factorize.config import ENCODERS, Settings
 from factorize.dictionary.normalization import Normalization
-from factorize.sparse.hierarchy import Hierarchy
+from factorize.learning.hierarchy import Hierarchy
 
 if TYPE_CHECKING:
     from factorize.dictionary.encoder import Encoder
     from factorize.dictionary.fit import Reconstruction
-    from factorize.sparse.problem import SparseCodes
+    from factorize.solvers.problem import SparseCodes
 
 ARRAYS = ("layers", "atoms", "penalty", "mean", "scale", "outlier_norm")
 PARAMETER = "encoder_"  # what the names of an encoder's arrays begin with, in a file
@@ -104,7 +104,7 @@ class Dictionary:
 
         A tensor must be float32 or float64. Its codes can be differentiated by it.
         """
-        from factorize.sparse.problem import checked_codes
+        from factorize.solvers.problem import checked_codes
 
         tol = min(tol or self.tol, self.tol)
         if not isinstance(normalized, np.ndarray):
@@ -133,7 +133,7 @@ class Dictionary:
     def reconstruct(self, normalized: np.ndarray, refit: bool = True) -> "Reconstruction":
         """Code normalised states and rebuild them. With `refit`, also rebuild them from refitted codes."""
         from factorize.dictionary.fit import Reconstruction
-        from factorize.sparse.problem import checked_codes
+        from factorize.solvers.problem import checked_codes
 
         found = self._encoder.encode_array(normalized, self.tol, residual := np.empty_like(normalized))
         checked_codes(found, self.tol)

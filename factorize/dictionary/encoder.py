@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorize.sparse.problem import SparseCodes, joined
+from factorize.solvers.problem import SparseCodes, joined
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -40,7 +40,7 @@ class Encoder(ABC):
 
     def encode_array(self, states: np.ndarray, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
         """Return the same codes as a sparse matrix. If `residual` is given, it receives `states - codes @ atoms`."""
-        from factorize.sparse.transfers import upload
+        from factorize.transfers import upload
 
         found = self.encode_to_host(upload(states, self.device), tol)
         if residual is not None:
@@ -49,7 +49,7 @@ class Encoder(ABC):
 
     def encode_to_host(self, states: "Tensor", tol: float) -> SparseCodes:
         """Return the same for states that are on the encoder's device already."""
-        from factorize.sparse.padded_codes import PaddedCodes
+        from factorize.solvers.padded_codes import PaddedCodes
 
         rows = _ROWS_AT_ONCE if states.is_cpu else max(_ROWS_AT_ONCE, _DEVICE_NUMBERS // len(self.atoms))
         dense = (self.encode_tensor(part, tol).detach() for part in states.split(rows))

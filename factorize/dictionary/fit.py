@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from factorize.sparse.problem import SparseCodes
-from factorize.sparse.refit import refit
+from factorize.solvers.problem import SparseCodes
+from factorize.solvers.refit import refit
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from factorize.dictionary.encoder import Encoder
-from factorize.sparse.problem import Solver, SparseCodes, checked_codes
-from factorize.sparse.solvers import make_solver, takes_fista
+from factorize.solvers.choice import make_solver, takes_fista
+from factorize.solvers.problem import Solver, SparseCodes, checked_codes
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from factorize.sparse.outliers import norm_limit, ordinary_mask, row_norms
+from factorize.learning.outliers import norm_limit, ordinary_mask, row_norms
 
 _SMALLEST_SCALE = 1e-3  # of the layer's, so that `standardize` does not blow up a constant dimension
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from factorize.dictionary.lasso import LassoEncoder
 from factorize.errors import FactorizeError
-from factorize.sparse.encoder_fitting import make_refit_solver
-from factorize.sparse.problem import Solver
+from factorize.learning.encoder_fitting import make_refit_solver
+from factorize.solvers.problem import Solver
 
 _WEIGHTS = (1e-3, 1e3)  # fitted ones lie far inside these limits
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from factorize.analysis.labels import clean_label
 from factorize.config import MAX_FACTORS, MOST_TIER_SIZES, PathLike
 from factorize.dictionary.dictionary import PARAMETER
 from factorize.errors import FactorizeError, warn
+from factorize.factors.labels import clean_label
 from factorize.formats.autoencoder_config import (
     AVERAGE_NORM,
     GEMMA_SCOPE_WEIGHTS,
@@ -21,8 +21,8 @@ from factorize.formats.autoencoder_config import (
 from factorize.formats.autoencoder_weights import read_encoder, vector
 from factorize.formats.saelens import CONFIG, WEIGHTS
 from factorize.formats.tensor_files import OPENERS, Tensors, open_tensors
+from factorize.learning.learner import unit_rows
 from factorize.pipeline.imported import ImportedAtoms
-from factorize.sparse.learner import unit_rows
 from factorize.store.parts import MANIFEST
 
 _FOLDER_WEIGHTS = (WEIGHTS, SPARSIFY_WEIGHTS, *GEMMA_SCOPE_WEIGHTS)

@@ -3,9 +3,9 @@
 import json
 import re
 
-from factorize.analysis.descriptions import NO_RULE, credit
-from factorize.analysis.factors import Factor, highlights
-from factorize.analysis.info import RunInfo, codes_text, describe_run, import_text, tiers_text
+from factorize.factors.descriptions import NO_RULE, credit
+from factorize.factors.factor import Factor, highlights
+from factorize.factors.info import RunInfo, codes_text, describe_run, import_text, tiers_text
 from factorize.formats.selection import Selection
 from factorize.store.folder import Folder
 from factorize.store.reader import Reader

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.sparse.linalg import norm
 
-from factorize.analysis.samples import Sample, corpus_sample, run_sample
 from factorize.config import Settings
 from factorize.corpus.demo import demo_texts
 from factorize.corpus.reading import Corpus
 from factorize.dictionary.fit import FitSums, Reconstruction, fit
 from factorize.dictionary.normalization import less_own_mean
 from factorize.formats.selection import Selection
+from factorize.model.samples import Sample, corpus_sample, run_sample
 
 _STATES = 2048
 

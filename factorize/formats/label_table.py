@@ -4,11 +4,11 @@ import csv
 from collections.abc import Callable
 from pathlib import Path
 
-from factorize.analysis.labels import clean_label, list_labels
 from factorize.config import PathLike, Settings, parse_settings
 from factorize.corpus.files import TABLES, format_of
 from factorize.corpus.tables import read_columns, whole_cell
 from factorize.errors import FactorizeError
+from factorize.factors.labels import clean_label, list_labels
 from factorize.formats.text_formats import label_cell, label_of
 from factorize.store.disk import replacing
 from factorize.store.reader import Reader

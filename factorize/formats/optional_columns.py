@@ -1,7 +1,7 @@
 """The columns of a table of factors that only some runs have. They come last, so the others keep their places."""
 
-from factorize.analysis.descriptions import shown_descriptions
-from factorize.analysis.factors import Factor
+from factorize.factors.descriptions import shown_descriptions
+from factorize.factors.factor import Factor
 from factorize.store.reader import Reader
 
 DESCRIPTION_COLUMNS = ["description", "description_score", "description_control", "description_by"]

@@ -8,8 +8,8 @@ from scipy.sparse import csr_matrix, diags
 from factorize.errors import warn
 from factorize.formats.difference import Coded, coded_states, describe_difference
 from factorize.formats.selection import Selection
-from factorize.sparse.learner import unit_rows
-from factorize.sparse.solvers import make_solver
+from factorize.learning.learner import unit_rows
+from factorize.solvers.choice import make_solver
 
 
 def write_npy(selection: Selection, path: Path) -> None:

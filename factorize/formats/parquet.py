@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
-from factorize.analysis import tables
-from factorize.analysis.contexts import Context, piece_of
+from factorize.codes import tables
+from factorize.factors.contexts import Context, piece_of
 from factorize.formats.optional_columns import DESCRIPTION_COLUMNS, optional_columns, optional_values
 from factorize.formats.selection import Selection
 from factorize.progress import Progress

@@ -15,7 +15,7 @@ from scipy.sparse import csr_matrix
 from factorize.errors import FactorizeError, warn
 from factorize.formats.difference import Coded, coded_states, describe_difference
 from factorize.formats.selection import Selection
-from factorize.sparse.learner import unit_rows
+from factorize.learning.learner import unit_rows
 from factorize.version import __version__
 
 CONFIG, WEIGHTS = "cfg.json", "sae_weights.safetensors"

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorize.analysis.contexts import Context, top_contexts
-from factorize.analysis.factors import Factor, describe_factor
 from factorize.dictionary.dictionary import PARAMETER
 from factorize.errors import warn
+from factorize.factors.contexts import Context, top_contexts
+from factorize.factors.factor import Factor, describe_factor
+from factorize.learning.hierarchy import Hierarchy
 from factorize.progress import Progress, Report
-from factorize.sparse.hierarchy import Hierarchy
 from factorize.store.codes import keeps_all_codes, shard_outliers, stored_codes
 from factorize.store.reader import Reader
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from factorize.analysis.descriptions import KINDS as DESCRIPTION_KINDS, copy_descriptions
-from factorize.analysis.matches import MATCHES
 from factorize.errors import FactorizeError, warn
+from factorize.factors.descriptions import KINDS as DESCRIPTION_KINDS, copy_descriptions
+from factorize.factors.matches import MATCHES
 from factorize.formats.card import card
 from factorize.formats.selection import Selection
 from factorize.progress import Progress

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from factorize.analysis.contexts import piece_of
-from factorize.analysis.tables import run_key_types
+from factorize.codes.tables import run_key_types
+from factorize.factors.contexts import piece_of
 from factorize.formats.optional_columns import optional_cells, optional_columns
 from factorize.formats.selection import Selection
 

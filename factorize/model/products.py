@@ -69,7 +69,7 @@ class AmxProducts(_OtherProducts):
     """Products on one thread, for a pass without gradients. The processor must have AMX."""
 
     def _product(self, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        from factorize.sparse.split_products import STRIP, linear
+        from factorize.solvers.kernels.split_products import STRIP, linear
 
         fits = weight.ndim == 2 and all(side >= SMALLEST_SIDE and side % STRIP == 0 for side in weight.shape)
         if not fits or given.shape[-1] != weight.shape[1]:
@@ -118,6 +118,6 @@ def quick_products(device: torch.device) -> AbstractContextManager:
 
 def one_thread_products() -> type[TorchFunctionMode] | None:
     """Return the kind of products that this processor takes sooner in a pass on one thread, if there is one."""
-    from factorize.sparse.amx import has_amx
+    from factorize.solvers.kernels.amx import has_amx
 
     return AmxProducts if has_amx() else NumpyProducts if _is_mkl_on_amd("AVX2") else None

@@ -18,7 +18,7 @@ from torch import Tensor
 from factorize.errors import FactorizeError, first_line, warn
 from factorize.model.blocks import Backbone, Hook, ShapeError
 from factorize.model.tower import Tower, UnreadableError, body_of
-from factorize.sparse.precision import rounds_to_tf32
+from factorize.solvers.precision import rounds_to_tf32
 
 # Which windows may share a batch and still get the states that each has alone.
 Batching = Literal["any", "equal lengths", "none"]

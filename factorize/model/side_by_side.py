@@ -18,7 +18,7 @@ import torch
 from factorize.model.blocks import Backbone
 from factorize.model.products import SMALLEST_SIDE, one_thread_products
 from factorize.model.self_check import Trials
-from factorize.sparse.threads import serial_blas
+from factorize.threads import serial_blas
 
 Result = TypeVar("Result")
 

@@ -17,8 +17,8 @@ from factorize.model.identity import hash_weights, material_config
 from factorize.model.self_check import TRIAL_LENGTH, Batching, check_model
 from factorize.model.side_by_side import SideBySide
 from factorize.model.tokenizer import Tokenizer
-from factorize.sparse.transfers import batch_bytes, upload
 from factorize.store.manifest import ModelIdentity
+from factorize.transfers import batch_bytes, upload
 
 CLASSIFIER = "ForSequenceClassification"  # how the names of such models' classes end
 

@@ -3,9 +3,9 @@
 import msgspec
 import numpy as np
 
-from factorize.sparse.learner import LearnerState
-from factorize.sparse.tiered_learner import TieredState
-from factorize.sparse.tiers import Phase
+from factorize.learning.learner import LearnerState
+from factorize.learning.tiered_learner import TieredState
+from factorize.learning.tiers import Phase
 from factorize.store.arrays import ArrayFile, Strings, pack_strings
 from factorize.store.folder import Folder
 from factorize.store.manifest import CurvePoint

@@ -10,13 +10,13 @@ import numpy as np
 from factorize.corpus.framed import Ids, kept_ids
 from factorize.pipeline.job import Job
 from factorize.pipeline.on_device import group_tokens, in_groups
-from factorize.sparse.threads import one_behind
 from factorize.store.arrays import Arrays, bounds_of
 from factorize.store.layout import LAYOUT, Layout, shard_name
 from factorize.store.manifest import CollectSummary
 from factorize.store.states import LARGEST_EXPONENT, bytes_per_token
 from factorize.store.text import read_token_ids
 from factorize.store.writer import Writer
+from factorize.threads import one_behind
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,7 +32,7 @@ def state_arrays(
     """The states are packed in `room`, a large enough float16 buffer (states, width), and leave its device at once."""
     import torch
 
-    from factorize.sparse.transfers import upload
+    from factorize.transfers import upload
 
     shape = (len(layers), sum(map(len, ids)))
     halves, exponents = room[: shape[0] * shape[1]].view(*shape, -1), room.new_empty(shape, dtype=torch.int8)

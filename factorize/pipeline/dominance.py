@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from factorize.sparse.outliers import ordinary_mask
+from factorize.learning.outliers import ordinary_mask
 
 OUTLYING = 25  # times the median dimension's energy, so five times its size
 HARMFUL = 0.5  # of a layer's energy, held by its outlier dimensions

@@ -13,6 +13,7 @@ import numpy as np
 
 from factorize.config import Settings
 from factorize.errors import warn
+from factorize.learning.outliers import OUTLIER_RATIO
 from factorize.pipeline import forecast
 from factorize.pipeline.job import Job
 from factorize.pipeline.listing import CodeCounts, Listing, keep_windows
@@ -20,14 +21,13 @@ from factorize.pipeline.on_device import in_groups
 from factorize.pipeline.settings import asked_of, encode_settings, freeze
 from factorize.pipeline.shard_coder import ShardCoder
 from factorize.ranks import Ranks
-from factorize.sparse.outliers import OUTLIER_RATIO
-from factorize.sparse.problem import report_misses
-from factorize.sparse.threads import one_behind
+from factorize.solvers.problem import report_misses
 from factorize.store.codes import CodeShard
 from factorize.store.layout import Layout, shard_name
 from factorize.store.manifest import EncodeSummary
 from factorize.store.parts import SCRATCH
 from factorize.store.writer import Writer
+from factorize.threads import one_behind
 
 
 def _start(writer: Writer, layout: Layout, job: Job) -> Settings:

@@ -10,10 +10,10 @@ from factorize.config import DEFAULT_SPARSITY, Settings
 from factorize.dictionary.dictionary import Dictionary
 from factorize.dictionary.normalization import Normalization
 from factorize.errors import FactorizeError
+from factorize.learning.learner import TRIAL_STATES, first_state, make_engine
 from factorize.pipeline.memory import total_memory
 from factorize.pipeline.settling import settled
 from factorize.progress import duration_text, size_text
-from factorize.sparse.learner import TRIAL_STATES, first_state, make_engine
 from factorize.store.disk import free_bytes
 from factorize.store.layout import Layout
 

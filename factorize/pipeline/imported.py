@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from factorize.config import Settings, flag
+from factorize.config import Settings
 from factorize.dictionary.dictionary import Dictionary
 from factorize.dictionary.normalization import Normalization, less_own_mean
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, flag, warn
+from factorize.learning.defaults import check_sparsity, default_sparsity
+from factorize.learning.encoder_fitting import THRESHOLD_STATES
 from factorize.pipeline.sampling import TrainingTokens, read_layers
 from factorize.pipeline.settling import settled, with_hierarchy
-from factorize.sparse.defaults import check_sparsity, default_sparsity
-from factorize.sparse.encoder_fitting import THRESHOLD_STATES
 from factorize.store.layout import Layout
 from factorize.store.manifest import ImportRecord
 from factorize.store.states import StateStore

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from factorize.corpus.words import word_around
+from factorize.pipeline.top_lists import TopLists
 from factorize.ranks import Ranks
-from factorize.sparse.top_lists import TopLists
 from factorize.store.arrays import bounds_of
 from factorize.store.codes import CodeShard
 from factorize.store.factors import FACTORS, FactorTable, TopList

@@ -19,7 +19,7 @@ def group_tokens(device: str, token_bytes: int) -> int:
     """Return how many tokens to take at once, if each needs so much of the device's memory. A CPU takes one shard."""
     if device == "cpu":
         return 0
-    from factorize.sparse.transfers import batch_bytes
+    from factorize.transfers import batch_bytes
 
     return max(1, min(batch_bytes(device) // token_bytes, _MOST_TOKENS))
 
@@ -47,7 +47,7 @@ class DeviceNormalization:
     """A `Normalization` whose arrays are on a device. Any thread may use it."""
 
     def __init__(self, normalization: Normalization, device: str) -> None:
-        from factorize.sparse.transfers import upload
+        from factorize.transfers import upload
 
         parts = normalization.mean, normalization.scale, normalization.outlier_norm
         self._mean, self._scale, self._outlier_norm = (upload(part, device) for part in parts)
@@ -55,7 +55,7 @@ class DeviceNormalization:
         self._is_centred, self.device = normalization.is_centred, self._mean.device
 
     def upload(self, array: np.ndarray) -> "Tensor":
-        from factorize.sparse.transfers import upload
+        from factorize.transfers import upload
 
         return upload(array, self.device)
 

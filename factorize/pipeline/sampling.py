@@ -6,11 +6,11 @@ from itertools import chain, starmap
 import numpy as np
 
 from factorize.dictionary.normalization import Normalization
+from factorize.learning.engine import Array
 from factorize.pipeline.on_device import DeviceNormalization
 from factorize.ranks import Ranks
-from factorize.sparse.engine import Array
-from factorize.sparse.threads import one_ahead
 from factorize.store.states import StateStore, unpack
+from factorize.threads import one_ahead
 
 _NORMALIZATION_TOKENS = 16_384
 _RESERVED_TOKENS = 4096

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from factorize.config import DEFAULT_CHAT_WINDOW, DEFAULT_WINDOW, Settings, flag, learning_names, names_of, overlay
-from factorize.errors import FactorizeError
+from factorize.config import DEFAULT_CHAT_WINDOW, DEFAULT_WINDOW, Settings, learning_names, names_of, overlay
+from factorize.errors import FactorizeError, flag
+from factorize.learning.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
+from factorize.learning.tiers import tier_sizes
 from factorize.pipeline.imported import check_import_request
 from factorize.pipeline.job import Job
 from factorize.progress import size_text
-from factorize.sparse.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
-from factorize.sparse.solvers import check_solver
-from factorize.sparse.tiers import tier_sizes
+from factorize.solvers.choice import check_solver
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.folder import Folder
 from factorize.store.hub import find_run

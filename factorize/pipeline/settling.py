@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from factorize.dictionary.dictionary import Dictionary
+from factorize.learning.encoder_fitting import fit_encoder
+from factorize.learning.hierarchy import family_states, find_hierarchy
+from factorize.learning.penalty import guess_penalty
 from factorize.pipeline.sampling import read_layers
-from factorize.sparse.encoder_fitting import fit_encoder
-from factorize.sparse.hierarchy import family_states, find_hierarchy
-from factorize.sparse.penalty import guess_penalty
 from factorize.store.states import StateStore
 
 _STATES_AT_ONCE = 20_000

@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from factorize.learning.engine import on_host
 from factorize.model.source import ModelSource
 from factorize.pipeline.memory import release_freed
 from factorize.pipeline.on_device import DeviceNormalization, group_tokens
-from factorize.sparse.engine import on_host
-from factorize.sparse.problem import SparseCodes, joined
-from factorize.sparse.threads import one_ahead
+from factorize.solvers.problem import SparseCodes, joined
 from factorize.store.arrays import bounds_of, spans
 from factorize.store.codes import CodeShard
 from factorize.store.dictionary import load_dictionary
@@ -26,6 +25,7 @@ from factorize.store.folder import Folder
 from factorize.store.layout import Layout, cut_shards
 from factorize.store.states import StateStore
 from factorize.store.text import read_token_ids
+from factorize.threads import one_ahead
 
 PIECE_BYTES = 48 << 20  # of the states that the model computes on a CPU before they are coded
 _FEWEST_TOKENS = 1024  # with fewer, the solver's threads and the model's batches run half empty

@@ -17,6 +17,12 @@ import numpy as np
 from factorize.config import Settings
 from factorize.dictionary.dictionary import Dictionary
 from factorize.errors import FactorizeError
+from factorize.learning.defaults import default_sparsity
+from factorize.learning.encoder_fitting import Thresholds
+from factorize.learning.engine import Engine, on_host
+from factorize.learning.learner import TRIAL_STATES, Learner, LearnerState, first_state, make_engine
+from factorize.learning.tiered_learner import TieredLearner
+from factorize.learning.tiers import plan_phases, share_done
 from factorize.pipeline.checkpoint import CHECKPOINT, read_curve, read_state, read_tiered_state, write_checkpoint
 from factorize.pipeline.held_out import check_held_out, curve_point, held_out_fit
 from factorize.pipeline.job import Job
@@ -26,19 +32,13 @@ from factorize.pipeline.settling import settled, with_hierarchy
 from factorize.pipeline.untrained import Finish, adopt_atoms, copy_dictionary
 from factorize.progress import Progress
 from factorize.ranks import ALONE
-from factorize.sparse.defaults import default_sparsity
-from factorize.sparse.encoder_fitting import Thresholds
-from factorize.sparse.engine import Engine, on_host
-from factorize.sparse.learner import TRIAL_STATES, Learner, LearnerState, first_state, make_engine
-from factorize.sparse.solvers import takes_fista
-from factorize.sparse.threads import serial_blas
-from factorize.sparse.tiered_learner import TieredLearner
-from factorize.sparse.tiers import plan_phases, share_done
+from factorize.solvers.choice import takes_fista
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.layout import Layout
 from factorize.store.manifest import CurvePoint, TrainSummary
 from factorize.store.states import StateStore
 from factorize.store.writer import Writer
+from factorize.threads import serial_blas
 
 CHECKPOINT_SECONDS = 20
 _CURVE_POINTS = 10

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from factorize.dictionary.dictionary import PARAMETER, Dictionary
-from factorize.sparse.hierarchy import Hierarchy
+from factorize.learning.hierarchy import Hierarchy
 from factorize.store.folder import Folder
 
 DICTIONARY = "dictionary.h5"

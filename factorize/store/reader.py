@@ -10,7 +10,7 @@ import numpy as np
 from factorize.corpus.windows import Window
 from factorize.dictionary.dictionary import Dictionary
 from factorize.errors import warn
-from factorize.sparse.hierarchy import Hierarchy
+from factorize.learning.hierarchy import Hierarchy
 from factorize.store.activations import Activations
 from factorize.store.arrays import Strings
 from factorize.store.dictionary import load_dictionary, load_hierarchy

@@ -16,11 +16,11 @@ from numba import njit
 
 from factorize.dictionary.normalization import Normalization
 from factorize.errors import FactorizeError
-from factorize.sparse.threads import map_blocks
 from factorize.store.arrays import bounds_of
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout, group, shard_name
 from factorize.store.text import MOST_ID
+from factorize.threads import map_blocks
 
 LARGEST_EXPONENT = 14  # a stored state's largest coordinate is just under 2 ** this
 _SCATTERED = 16  # rows apart, at which reading ahead from the disk would mostly be wasted

@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from factorize.errors import FactorizeError
-from factorize.views.pages import SIGN_IN, assets, page, script
+from factorize.explorer.assets import SIGN_IN, assets, page, script
 from factorize.web.downloads import Download
 from factorize.web.queues import answer
 from factorize.web.service import Served

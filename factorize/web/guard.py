@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from factorize.views.pages import assets
+from factorize.explorer.assets import assets
 from factorize.web.access import Access, host_name
 
 _HEADERS = {

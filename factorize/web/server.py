@@ -11,10 +11,10 @@ from urllib.parse import quote
 import uvicorn
 
 from factorize.api.arguments import check_strings
-from factorize.api.browsing import BrowsedRun
 from factorize.api.numbers import check_count
 from factorize.config import PathLike
 from factorize.errors import FactorizeError
+from factorize.explorer.browsing import BrowsedRun
 from factorize.progress import Progress, Report
 from factorize.web.access import Access
 from factorize.web.app import make_app

@@ -8,21 +8,21 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from factorize.analysis.contexts import Context
-from factorize.analysis.explanation import Explanation
-from factorize.analysis.factors import Factor
-from factorize.analysis.family import Family
-from factorize.analysis.info import RunInfo
-from factorize.analysis.inspection import InspectedToken
-from factorize.analysis.labels import Label
-from factorize.analysis.neighbors import Neighbors
-from factorize.analysis.search import Match
-from factorize.analysis.steering import Steering
-from factorize.api.browsing import BrowsedRun
-from factorize.meaning.results import FoundFactor
-from factorize.predicting.difference import ModelDifference
-from factorize.predicting.results import Attribution, Circuit
-from factorize.relating.result import Relation
+from factorize.explorer.browsing import BrowsedRun
+from factorize.factors.contexts import Context
+from factorize.factors.factor import Factor
+from factorize.factors.family import Family
+from factorize.factors.info import RunInfo
+from factorize.factors.labels import Label
+from factorize.questions.attribute.result import Attribution, Circuit
+from factorize.questions.diff.result import ModelDifference
+from factorize.questions.explain.explanation import Explanation
+from factorize.questions.find.result import FoundFactor
+from factorize.questions.inspect.inspection import InspectedToken
+from factorize.questions.neighbors.nearest import Neighbors
+from factorize.questions.relate.result import Relation
+from factorize.questions.search.matches import Match
+from factorize.questions.steer.steering import Steering
 from factorize.version import __version__
 from factorize.web import shapes
 from factorize.web.downloads import Download

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from factorize.analysis.labels import LONGEST_LABEL
+from factorize.factors.labels import LONGEST_LABEL
 
 MOST_BYTES = 256_000  # of a body: the longest text fits, even as escaped emoji
 MOST_CHARACTERS = 10_000

@@ -1,0 +1,1 @@
+"""The codes of a run or of new text, as matrices and tables."""

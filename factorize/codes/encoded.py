@@ -1,0 +1,122 @@
+"""Codes of text that is not in a run."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from factorize.codes.pooling import Pooled, check_pool, pool_passages
+from factorize.corpus.passages import valid_text
+from factorize.errors import FactorizeError
+from factorize.model.text_coder import TextCoder
+from factorize.store.text import Source
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from scipy.sparse import csr_matrix
+
+
+@dataclass(frozen=True, repr=False)
+class Encoded:
+    """The codes and tokens of new text, as `Run.encode` returns them.
+
+    Attributes
+    ----------
+    layers : list of int
+        The layers at which the text was encoded.
+
+    Examples
+    --------
+    >>> encoded = run.encode("The king left.")
+    >>> encoded.codes(2).shape[0] == len(encoded.tokens())
+    """
+
+    _codes: dict[int, "csr_matrix"]
+    _tokens: "pa.Table"
+    _outliers: dict[int, np.ndarray] = field(default_factory=dict)
+    _sources: list[Source] = field(default_factory=list)  # one for each text, also for a text without tokens
+
+    def __repr__(self) -> str:
+        return f"<Encoded: {len(self._tokens):,} tokens at layers {self.layers}>"
+
+    @property
+    def layers(self) -> list[int]:
+        """The layers at which the text was encoded."""
+        return list(self._codes)
+
+    def codes(self, layer: int) -> "csr_matrix":
+        """Return the codes of one layer.
+
+        Parameters
+        ----------
+        layer : int
+            One of the layers at which the text was encoded.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix
+            A row for each row of `tokens()`, and a column for each factor.
+
+        Examples
+        --------
+        >>> run.encode("The king left.").codes(2)
+        """
+        if layer not in self._codes:
+            raise FactorizeError(f"There is no layer {layer}: the text was encoded at layers {self.layers}.")
+        return self._codes[layer]
+
+    def tokens(self) -> "pa.Table":
+        """List the text's tokens.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each row of `codes(layer)`. A token is `texts[source.row][start:end]`.
+
+        Examples
+        --------
+        >>> run.encode("The king left.").tokens()["text"]
+        """
+        return self._tokens
+
+    def pooled(self, layer: int, pool: str = "mean", *, skip_outliers: bool = False) -> Pooled:
+        """Pool the codes of each text's tokens into one row.
+
+        Parameters
+        ----------
+        layer : int
+            One of the layers at which the text was encoded.
+        pool : str
+            `mean` or `max` of the activations, or the `share` of tokens on which a factor fires.
+        skip_outliers : bool
+            Whether tokens whose states are far longer than usual are left out.
+
+        Returns
+        -------
+        Pooled
+            A row for each text, in the order in which they were given. An empty text has a row of zeros.
+
+        Examples
+        --------
+        >>> run.encode(["The king left.", "She saw a bird."]).pooled(2).matrix
+        """
+        codes, pool, count = self.codes(layer), check_pool(pool), len(self._sources)
+        lengths = np.bincount(self._tokens["source"].combine_chunks().field("row").to_numpy(), minlength=count)
+        parts, own = [(codes, self._outliers[layer], lengths)], [[text] for text in range(count)]
+        matrix, tokens = pool_passages(parts, own, pool, skip_outliers)
+        return Pooled(matrix, list(self._sources), tokens, np.zeros(count, bool), layer, pool)
+
+
+def encode_texts(coder: TextCoder, texts: Iterable[Any], layers: list[int]) -> Encoded:
+    from factorize.codes.tables import source_array, token_table
+    from factorize.corpus.reading import read_strings
+
+    passages = [replace(passage, text=valid_text(passage.text)) for passage in read_strings(texts)]
+    cut = [(passage.row, window) for passage, windows in coder.cutter.passages(passages) for window in windows]
+    windows = [window for _, window in cut]
+    sources = source_array([Source(None, None, row, window.offset, None) for row, window in cut], {"id": False})
+    with_roles = coder.cutter.obeys_special or any(window.framed and window.framed.roles for window in windows)
+    codes, outliers = coder.encode_with_outliers(windows, layers)
+    by_text = [Source(None, None, passage.row, 0, None, passage.index) for passage in passages]
+    return Encoded(codes, token_table(windows, sources, with_roles), outliers, by_text)

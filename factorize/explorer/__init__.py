@@ -1,0 +1,1 @@
+"""The explorer: its pages, the data that they show, and the offline report."""

@@ -1,0 +1,227 @@
+"""Factors as a table: where each matters, how often it fires, and on which words."""
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, field
+from functools import total_ordering
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from factorize.corpus.words import word_around
+from factorize.display import Displayed
+from factorize.errors import FactorizeError, warn
+from factorize.factors.descriptions import Description, description_of
+from factorize.factors.matches import MATCHES, BestMatch
+from factorize.factors.reach import REACH
+from factorize.store.reader import Reader
+from factorize.store.results import ResultKind
+
+LEVELS = ("low", "mid-high", "mid", "high")
+_TOP_WORDS = 5
+_CONSIDERED = 30
+
+# Its one entry, number 0, lists the factors that the latest study of positions has marked.
+POSITIONAL_FACTORS = ResultKind("positional", 1, list[int])
+
+
+@total_ordering
+@dataclass(frozen=True)
+class Factor(Displayed):
+    """One factor, as `Run.factor` and `Run.factors` describe it. It can be used wherever a factor's number can.
+
+    Attributes
+    ----------
+    factor, label : int, str or None
+        The factor's number and its name.
+    level, peak_layer : str, int
+        `low`, `mid-high`, `mid` or `high`; and the layer of its highest importance. Both are None if it never fires.
+    importance : list of float
+        The mean of its K largest activations, for each of the run's layers.
+    density : float
+        The share of states on which it fires.
+    top_words, top_pieces : list of str
+        The words of its top contexts at its peak layer, by summed activation; and the piece of each on which it fires.
+    reach : float or None
+        The tokens that it needs on each side, once `Run.levels` has measured that.
+    best_match : object or None
+        Its nearest factor in another run, once `Run.compare` has found one: `run`, `factor`, `cosine`, `correlation`.
+    positional : bool
+        Whether the study of positions has found that it encodes position.
+    tier : int or None
+        In a dictionary with tiers, 0 for the most general factors and higher for more specific ones.
+    parents, children : list of int
+        The factors of earlier tiers that it fires under, and those of later tiers that fire under it; closest first.
+    description : Description or None
+        What it responds to, with a score, once `Run.describe` has described it.
+
+    Examples
+    --------
+    >>> factor = run.highlights()[0]
+    >>> run.top_contexts(factor), run.atoms[factor]
+    """
+
+    factor: int
+    level: str | None
+    peak_layer: int | None
+    importance: list[float]
+    density: float
+    top_words: list[str]
+    top_pieces: list[str]
+    label: str | None
+    reach: float | None
+    best_match: BestMatch | None
+    positional: bool
+    _: KW_ONLY
+    tier: int | None = None
+    parents: list[int] = field(default_factory=list)
+    children: list[int] = field(default_factory=list)
+    description: Description | None = None
+
+    def __index__(self) -> int:
+        """A factor stands for its number, as in `run.atoms[factor]`."""
+        return self.factor
+
+    def __lt__(self, other: SupportsIndex) -> bool:
+        """SciPy compares an index with its matrix's size, as in `run.codes(4)[:, factor]`."""
+        return self.factor < other.__index__()
+
+
+@dataclass(frozen=True)
+class Activation:
+    factor: int
+    activation: float
+    label: str | None
+
+    def __index__(self) -> int:
+        return self.factor
+
+
+@dataclass(frozen=True)
+class WordFactor(Factor):
+    """A factor with a given word among its top contexts."""
+
+    word_layer: int  # the layer at which the word weighs most
+    word_share: float  # the word's share of the top contexts' activation there
+
+
+def top_words(reader: Reader, factor: int, layer: int) -> tuple[list[str], list[str]]:
+    """And their pieces. Forms that differ only in case count as one, given as in the strongest context."""
+    top = reader.top_list(layer)
+    weights: dict[int, float] = {}
+    firsts: dict[str, int] = {}
+    for number, activation in zip(top.words[factor].tolist(), top.activations[factor].tolist(), strict=True):
+        if number >= 0:
+            first = firsts.setdefault(reader.words[number].casefold(), number)
+            weights[first] = weights.get(first, 0) + activation
+    best = sorted(weights, key=weights.__getitem__, reverse=True)[:_TOP_WORDS]
+    return [reader.words[number] for number in best], [reader.pieces[number] for number in best]
+
+
+def is_low(reader: Reader, factor: int) -> bool:
+    return 2 * reader.peak_layer(factor) <= reader.folder.manifest.model.depth
+
+
+def _place_in_hierarchy(reader: Reader, factor: int) -> dict[str, Any]:
+    if (found := reader.hierarchy) is None:
+        return {}
+    return {
+        "tier": int(found.tiers[factor]),
+        "parents": [*found.parents(factor)],
+        "children": [*found.children(factor)],
+    }
+
+
+def short_name(reader: Reader, factor: int) -> str:
+    """Return a factor's label, or else its top words. It is empty in a run that is not encoded yet."""
+    if (label := reader.labels.read().get(factor)) or not reader.folder.is_finished("encode"):
+        return label or ""
+    words, pieces = top_words(reader, factor, reader.peak_layer(factor))
+    shown = (
+        word if word == piece else word.replace(piece, f"[{piece}]", 1)
+        for word, piece in zip(words, pieces, strict=True)
+    )
+    return " ".join(word if word.strip() else repr(word) for word in shown)
+
+
+def describe_factor(reader: Reader, factor: int) -> Factor:
+    importance, fired = reader.table.importance[factor].tolist(), int(reader.table.fired[factor].sum())
+    density = fired / (reader.layout.tokens * len(reader.layers))
+    label, match = reader.labels.read().get(factor), reader.results(MATCHES).read().get(factor)
+    marks = match, factor in reader.results(POSITIONAL_FACTORS).read().get(0, ())
+    more = {**_place_in_hierarchy(reader, factor), "description": description_of(reader, factor)}
+    if not any(importance):
+        return Factor(factor, None, None, importance, density, [], [], label, None, *marks, **more)
+    peak, measured = reader.peak_layer(factor), reader.results(REACH).read().get(factor)
+    level = "low" if is_low(reader, factor) else measured.level if measured else "mid-high"
+    reach = measured.reach if measured else None
+    words = top_words(reader, factor, peak)
+    return Factor(factor, level, peak, importance, density, *words, label, reach, *marks, **more)
+
+
+def word_factors(reader: Reader, word: str) -> list[WordFactor]:
+    """Strongest first, by the word's summed activation among the top contexts of one layer."""
+    reader.folder.require_part("text")
+    first, _ = word_around(word.strip(), 0, 1)
+    if word.strip()[:1].isalnum() and first != word.strip():
+        warn(f"Top contexts are listed by single words, so {word!r} is looked up by its first part, {first!r}.")
+        word = first
+    wanted = word.strip().casefold()
+    numbers = [number for number in range(len(reader.words)) if reader.words[number].casefold() == wanted]
+    return factors_with(reader, [np.isin(reader.top_list(layer).words, numbers) for layer in reader.layers])
+
+
+def factors_with(reader: Reader, masks: list[np.ndarray]) -> list[WordFactor]:
+    """Return the factors that have some top contexts, strongest first. A layer's mask is (factors, contexts)."""
+    lists = [reader.top_list(layer) for layer in reader.layers]
+    weights = np.stack([(top.activations * mask).sum(axis=1) for top, mask in zip(lists, masks, strict=True)], axis=1)
+    found = []
+    for factor in np.argsort(-weights.max(axis=1), kind="stable")[: np.count_nonzero(weights.any(axis=1))].tolist():
+        layer_index = int(weights[factor].argmax())
+        share = float(weights[factor, layer_index] / lists[layer_index].activations[factor].sum())
+        found.append(
+            WordFactor(**vars(describe_factor(reader, factor)), word_layer=reader.layers[layer_index], word_share=share)
+        )
+    return found
+
+
+def _check_tier(reader: Reader, tier: int) -> None:
+    if (sizes := reader.folder.settings("train").tiers) is None:
+        raise FactorizeError(f"{reader.folder.name} has no tiers. Train with --tiers, or with --preset best.")
+    if tier >= len(sizes):
+        raise FactorizeError(f"There is no tier {tier}: this run has 0 to {len(sizes) - 1}.")
+
+
+def list_factors(reader: Reader, level: str | None, word: str | None, tier: int | None = None) -> list[Factor]:
+    if tier is not None:
+        _check_tier(reader, tier)
+    if level is not None and level.lower() not in LEVELS:
+        raise FactorizeError(f"There is no level {level!r}. Choose one of: {', '.join(LEVELS)}.")
+    factors: Iterable[Factor] = (describe_factor(reader, factor) for factor in range(reader.factors))
+    if word is not None:
+        factors = word_factors(reader, word)
+    return [f for f in factors if (level is None or f.level == level.lower()) and tier in (None, f.tier)]
+
+
+def highlights(reader: Reader, count: int) -> list[Factor]:
+    """A strong factor from each of `count` depths, one that fires on a range of whole words where there is one.
+
+    The very strongest tend to be pieces of the corpus's pet words, or positions, which say little at first sight.
+    """
+    importance = reader.table.importance
+    peaks = importance.argmax(axis=1)
+    left = np.argsort(-importance.max(axis=1), kind="stable")[: np.count_nonzero(importance.any(axis=1))]
+    chosen = []
+    for depth in np.linspace(0, len(reader.layers) - 1, count + 2)[1 : len(left) + 1][:count]:
+        distance = np.abs(peaks[left] - depth)
+        near = [describe_factor(reader, factor) for factor in left[distance == distance.min()][:_CONSIDERED].tolist()]
+        chosen.append(max(near, key=lambda factor: _range_of_words(reader, factor)))
+        left = left[left != chosen[-1].factor]
+    return chosen
+
+
+def _range_of_words(reader: Reader, factor: Factor) -> tuple[bool, int]:
+    """Whether its top contexts keep to a few words; and how many of its top words are whole and not short."""
+    listed = reader.top_list(reader.peak_layer(factor.factor)).words[factor.factor]
+    pairs = zip(factor.top_words, factor.top_pieces, strict=True)
+    whole = {word[:4].casefold() for word, piece in pairs if word == piece and len(word) > 3 and word.isalpha()}
+    return 2 * len(np.unique(listed)) <= len(listed), len(whole)

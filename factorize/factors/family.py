@@ -1,0 +1,47 @@
+"""A factor's family: the general factors that it fires under, and the specific ones that fire under it."""
+
+from dataclasses import dataclass
+
+from factorize.display import Displayed
+from factorize.factors.factor import Factor, describe_factor
+from factorize.store.reader import Reader
+
+
+@dataclass(frozen=True)
+class Relative(Factor):
+    share: float  # of the child's total activation, the part that is on states where the parent fires too
+
+
+@dataclass(frozen=True)
+class Family(Displayed):
+    """A factor with its relatives, as `Run.family` finds them. A dictionary without tiers has no relatives.
+
+    Attributes
+    ----------
+    factor : Factor
+        The factor itself.
+    parents : list of Factor
+        The factors of earlier tiers that it fires under. Each has the `share` of this factor's total
+        activation that is on states where it fires too.
+    children : list of Factor
+        The factors of later tiers that fire under it. Each has the `share` of its own total activation that is on
+        states where this factor fires too.
+
+    Examples
+    --------
+    >>> [child.top_words for child in run.family(7).children]
+    """
+
+    factor: Factor
+    parents: list[Relative]
+    children: list[Relative]
+
+
+def find_family(reader: Reader, factor: int) -> Family:
+    def relatives(shares: dict[int, float]) -> list[Relative]:
+        return [Relative(**vars(describe_factor(reader, other)), share=share) for other, share in shares.items()]
+
+    about, hierarchy = describe_factor(reader, factor), reader.hierarchy
+    if hierarchy is None:
+        return Family(about, [], [])
+    return Family(about, relatives(hierarchy.parents(factor)), relatives(hierarchy.children(factor)))

@@ -1,0 +1,1 @@
+"""Dictionary learning on arrays. It knows nothing of models or runs."""

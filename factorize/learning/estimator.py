@@ -1,0 +1,376 @@
+"""The learner on arrays, as a scikit-learn transformer."""
+
+import pickle
+from collections.abc import Iterator
+from functools import lru_cache
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_matrix
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from factorize.config import DEFAULT_TOL, parse_tiers
+from factorize.devices import choose_device
+from factorize.errors import FactorizeError, warn
+from factorize.learning.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
+from factorize.learning.encoder_fitting import THRESHOLD_STATES, fit_encoder, make_refit_solver
+from factorize.learning.hierarchy import family_states, find_hierarchy
+from factorize.learning.learner import TRIAL_STATES, Learner, first_state, make_engine
+from factorize.learning.outliers import ordinary_mask, row_norms
+from factorize.learning.tiered_learner import TieredLearner
+from factorize.learning.tiers import Phase, plan_phases, tier_sizes
+from factorize.signals import interruptible
+from factorize.solvers.choice import from_any_library, sparse_encode
+from factorize.solvers.problem import checked_codes
+from factorize.threads import serial_blas
+
+_SETTLING_STATES = 2048
+_ROWS_AT_ONCE = 20_000
+_DOMINANT_SHARE = 0.2
+
+
+@lru_cache(1)
+def _private_copy(global_state: bytes) -> np.random.RandomState:
+    """Return a generator that goes on from NumPy's global one, and leaves that as it is.
+
+    It is kept for as long as the global state stays the same, so that one fit after another gets another seed.
+    """
+    return pickle.loads(global_state)
+
+
+class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Learn unit atoms on which the rows of `X` have sparse, non-negative codes. It is a scikit-learn transformer.
+
+    `X` is an array or a torch tensor of any floating-point type. It is not centred or scaled.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The number of atoms. By default, the width of `X`.
+    alpha, sparsity : float, optional
+        Give `alpha`, the penalty; or `sparsity`, the mean number of non-zeros for which the penalty is found. By
+        default, the sparsity is 48, or a quarter of the width or of the atoms if that is lower.
+    max_steps : int, optional
+        By default, about one pass over `X`, from 200 to 2,000 steps.
+    batch_size : int, optional
+        The rows in a step. By default two for each atom, from 512 to 32,768.
+    solver, tol : str, float
+        As in `sparse_encode`.
+    device : str
+        `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
+    random_state : int or numpy.random.RandomState, optional
+        It fixes the result. Without it, NumPy's global generator gives a seed, and is left as it was.
+    drop_outliers : bool
+        Whether learning leaves out the rows that are over 6 times as far from the centre as the median row is, as a
+        run's does. If it does not, it warns when such rows would dominate.
+    encoder : str
+        `lasso`; or `refit`, which drops a lasso code's weak activations and refits the rest.
+    tiers : str, int or list of int, optional
+        Learn general atoms first, and then ever more specific ones. Give `auto`, the number of tiers, or their sizes.
+        `max_steps` and `batch_size` are then those of the last tier.
+        The preset `best` is `tiers="auto", encoder="refit"`.
+
+    Attributes
+    ----------
+    components_ : numpy.ndarray
+        The atoms, of shape (n_components, width).
+    alpha_ : float
+        The penalty.
+    n_steps_ : int
+        The steps that were taken.
+    penalty_weights_ : numpy.ndarray or None
+        For the encoder `refit`, each atom's penalty as a multiple of `alpha_`.
+    tiers_ : numpy.ndarray or None
+        With `tiers`, the tier of each atom, where 0 is the most general.
+    family_ : numpy.ndarray or None
+        With `tiers`, a row for each atom and each more general atom that it fires under.
+
+    Examples
+    --------
+    >>> learner = factorize.DictionaryLearner(40, sparsity=4, max_steps=10, random_state=0)
+    >>> codes = learner.fit(X).transform(X)
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        alpha: float | None = None,
+        sparsity: float | None = None,
+        max_steps: int | None = None,
+        batch_size: int | None = None,
+        solver: str = "auto",
+        tol: float = DEFAULT_TOL,
+        device: str = "cpu",
+        random_state: Any = None,
+        drop_outliers: bool = False,
+        encoder: str = "lasso",
+        tiers: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.alpha = alpha
+        self.sparsity = sparsity
+        self.max_steps = max_steps
+        self.batch_size = batch_size
+        self.solver = solver
+        self.tol = tol
+        self.device = device
+        self.random_state = random_state
+        self.drop_outliers = drop_outliers
+        self.encoder = encoder
+        self.tiers = tiers
+
+    _learner: Learner | None  # with which `partial_fit` goes on; None after tiers
+    penalty_weights_: np.ndarray | None
+    tiers_: np.ndarray | None
+    family_: np.ndarray | None
+
+    @interruptible()
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Learn the atoms from the start.
+
+        Parameters
+        ----------
+        X : array or tensor
+            States, of shape (rows, width).
+        y : None
+            It is ignored, and is there for scikit-learn's pipelines.
+
+        Returns
+        -------
+        DictionaryLearner
+            This learner.
+
+        Examples
+        --------
+        >>> factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).components_
+        """
+        states = self._guarded(self._states(X, reset=True))
+        random = self._random()
+        # As in a run, the penalty is settled on states that the atoms were not fitted to, if some can be spared.
+        order = random.permutation(len(states))
+        settling = THRESHOLD_STATES if self.encoder == "refit" else _SETTLING_STATES
+        spared = min(len(states) // 10, settling) if self.alpha is None and len(states) >= 500 else 0
+        training = order[spared:]
+        factors = self.n_components or states.shape[1]
+        batch_size = min(self.batch_size or default_batch_size(factors), len(training))
+        steps = self.max_steps or default_steps(len(training), batch_size)
+        if sizes := self._tier_sizes(factors):
+            self._learn_tiers(states, training, plan_phases(sizes, steps, batch_size), random)
+            self._fit_encoder(states[order[: spared or settling]])
+            counted = np.array_split(order[: family_states(factors)], -(-family_states(factors) // _ROWS_AT_ONCE))
+            found = find_hierarchy(sizes, (self._codes(states[rows]) for rows in counted if len(rows)))
+            self.tiers_, self.family_ = found.tiers, found.family
+            return self
+        learner = self._start(states[training[: TRIAL_STATES + factors]], random)
+        for _ in range(steps):
+            learner.learn(states[random.choice(training, batch_size, replace=False)], steps)
+        if self.encoder == "lasso":
+            learner.settle(states[order[: spared or settling]])
+        return self._adopt(learner, states[order[: spared or settling]])
+
+    @interruptible()
+    def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Take one step of learning, with `X` as its batch. Tiers are learned in turn, so they need `fit`.
+
+        Parameters
+        ----------
+        X : array or tensor
+            States, of shape (rows, width).
+        y : None
+            It is ignored, and is there for scikit-learn's pipelines.
+
+        Returns
+        -------
+        DictionaryLearner
+            This learner.
+
+        Examples
+        --------
+        >>> learner = factorize.DictionaryLearner(40, alpha=1.0)
+        >>> for batch in (X[:100], X[100:]):
+        ...     learner = learner.partial_fit(batch)
+        """
+        is_first = not hasattr(self, "_learner")
+        states = self._guarded(self._states(X, reset=is_first))
+        if self._tier_sizes(self.n_components or states.shape[1]) or not (is_first or self._learner):
+            raise FactorizeError("Tiers are learned one after another, which partial_fit cannot do. Use fit.")
+        learner = self._start(states, self._random()) if is_first else self._learner
+        assert learner
+        learner.learn(states, None)
+        return self._adopt(learner, states)
+
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """Find the codes of some states. `factorize.sparse_encode` gives lasso codes as a sparse matrix.
+
+        Parameters
+        ----------
+        X : array or tensor
+            States, of shape (rows, width).
+
+        Returns
+        -------
+        numpy.ndarray
+            Dense codes, of shape (rows, n_components).
+
+        Examples
+        --------
+        >>> factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).transform(X[:5])
+        """
+        check_is_fitted(self)
+        return self._codes(self._states(X, reset=False)).toarray()
+
+    def inverse_transform(self, X: ArrayLike) -> np.ndarray:
+        """Find the states that some codes stand for.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or tensor
+            Codes, of shape (rows, n_components).
+
+        Returns
+        -------
+        numpy.ndarray
+            States, of shape (rows, width).
+
+        Examples
+        --------
+        >>> learner = factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X)
+        >>> learner.inverse_transform(learner.transform(X))
+        """
+        check_is_fitted(self)
+        return check_array(from_any_library(X), accept_sparse=True) @ self.components_
+
+    def score(self, X: ArrayLike, y: None = None) -> float:
+        """Measure how well codes rebuild some states. The score rises as codes get denser.
+
+        Parameters
+        ----------
+        X : array or tensor
+            States, of shape (rows, width).
+        y : None
+            It is ignored, and is there for scikit-learn's pipelines.
+
+        Returns
+        -------
+        float
+            The share of the squared length of `X` that is rebuilt.
+
+        Examples
+        --------
+        >>> factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).score(X)
+        """
+        rebuilt, states = self.inverse_transform(self.transform(X)), self._states(X, reset=False)
+        total = np.square(states).sum(dtype=np.float64)
+        return float(1 - np.square(states - rebuilt).sum(dtype=np.float64) / total) if total else 1.0
+
+    def _check_parameters(self) -> None:
+        for name in ("n_components", "max_steps", "batch_size", "alpha", "sparsity", "tol"):
+            value, is_count = getattr(self, name), name in ("n_components", "max_steps", "batch_size")
+            is_positive = isinstance(value, Integral if is_count else Real) and 0 < float(value) < np.inf
+            if not is_positive and (value is not None or name == "tol"):
+                raise FactorizeError(f"{name} must be a positive {'whole ' * is_count}number; got {value!r}.")
+        if self.encoder not in ("lasso", "refit"):
+            raise FactorizeError(f"encoder must be 'lasso' or 'refit'; got {self.encoder!r}.")
+
+    def _tier_sizes(self, factors: int) -> list[int] | None:
+        try:
+            tiers = None if self.tiers is None else parse_tiers(self.tiers)
+        except ValueError as error:
+            raise FactorizeError(f"tiers must be {error}; got {self.tiers!r}.") from None
+        return tier_sizes(tiers, factors)
+
+    def _codes(self, states: np.ndarray) -> csr_matrix:
+        if self.penalty_weights_ is None:
+            return sparse_encode(states, self.components_, self.alpha_, self.solver, self.tol, device=self.device).codes
+        atoms, device = self.components_.astype(states.dtype, copy=False), choose_device(self.device)
+        solver = make_refit_solver(atoms, self.penalty_weights_, self.solver, device)
+        return checked_codes(solver.solve(states, self.alpha_, self.tol), self.tol)
+
+    def _states(self, X: ArrayLike, reset: bool) -> np.ndarray:
+        self._check_parameters()
+        return validate_data(self, from_any_library(X), reset=reset, dtype=[np.float64, np.float32])
+
+    def _guarded(self, states: np.ndarray) -> np.ndarray:
+        """Return the rows to learn from."""
+        if (ordinary := ordinary_mask(states)).all():
+            return states
+        if self.drop_outliers:
+            return states[ordinary]
+        energy = np.square(row_norms(states), dtype=np.float64)
+        if (share := energy[~ordinary].sum() / energy.sum()) > _DOMINANT_SHARE:
+            warn(
+                f"{np.count_nonzero(~ordinary):,} of {len(states):,} rows are outliers, which hold {share:.0%} of the "
+                "squared length of X. The atoms will follow them, and miss the other rows. Give drop_outliers=True."
+            )
+        return states
+
+    def _random(self) -> np.random.Generator:
+        source = check_random_state(self.random_state)
+        if self.random_state is None:
+            source = _private_copy(pickle.dumps(source))
+        return np.random.default_rng(source.randint(2**31))
+
+    def _sparsity(self, factors: int, width: int) -> float | None:
+        """Return the mean number of non-zeros to aim for, or None if the penalty is fixed."""
+        if self.alpha is None:
+            check_sparsity(sparsity := self.sparsity or default_sparsity(factors, width), factors, width)
+            return sparsity
+        if self.sparsity is not None:
+            raise FactorizeError("Give alpha or sparsity, not both: each determines the other.")
+        return None
+
+    def _start(self, states: np.ndarray, random: np.random.Generator) -> Learner:
+        factors = self.n_components or states.shape[1]
+        sparsity = self._sparsity(factors, states.shape[1])
+        engine = make_engine(self.solver, choose_device(self.device))
+        return Learner(
+            first_state(states.astype(np.float32), random, factors, self.alpha, sparsity, engine), sparsity, engine
+        )
+
+    def _learn_tiers(
+        self, states: np.ndarray, training: np.ndarray, phases: list[Phase], random: np.random.Generator
+    ) -> None:
+        shape, seed = (phases[-1].stop, states.shape[1]), int(random.integers(2**31))
+
+        def draw(numbers: range, count: int, _: object) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for number in numbers:
+                rows = np.random.default_rng([seed, number]).choice(training, min(count, len(training)), replace=False)
+                yield states[rows].astype(np.float32, copy=False), np.ones(len(rows))
+
+        sparsity = self._sparsity(*shape) or default_sparsity(*shape)
+        learner = TieredLearner(phases, sparsity, seed, self.solver, choose_device(self.device))
+        with serial_blas():
+            for _ in learner.run(draw):
+                pass
+        self._learner = None
+        self.components_, self.alpha_ = learner.so_far()
+        self.n_steps_, self._n_features_out = learner.step, len(self.components_)
+
+    def _fit_encoder(self, states: np.ndarray) -> None:
+        atoms, sparsity = self.components_, self._sparsity(*self.components_.shape)
+        given = (atoms, states.astype(np.float32, copy=False), sparsity, self.alpha or self.alpha_)
+        found = fit_encoder(self.encoder, *given, self.solver, choose_device(self.device))
+        self.alpha_, self.penalty_weights_ = float(found.penalty), found.weights
+
+    def _adopt(self, learner: Learner, states: np.ndarray) -> Self:
+        self._learner, self.penalty_weights_, self.tiers_, self.family_ = learner, None, None, None
+        self.components_, self.alpha_ = learner.snapshot().atoms, float(learner.penalty)
+        self.n_steps_, self._n_features_out = learner.step, len(self.components_)
+        if self.encoder == "refit":
+            self._fit_encoder(states)
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A learner that an earlier release has pickled lacks the newer parameters and attributes."""
+        fitted = dict.fromkeys(("penalty_weights_", "tiers_", "family_")) if "components_" in state else {}
+        super().__setstate__({"drop_outliers": False, "encoder": "lasso", "tiers": None, **fitted, **state})
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

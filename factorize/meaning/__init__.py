@@ -1,1 +1,0 @@
-"""What factors mean: describing each in words, and finding one by its meaning."""

@@ -1,1 +1,0 @@
-"""Which factors a prediction rests on, and what fine-tuning has changed."""

@@ -1,0 +1,1 @@
+"""`attribute`: the factors behind a prediction."""

@@ -1,0 +1,153 @@
+"""A prediction to explain: the model's input, any input to compare it with, and the output that is followed."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from factorize.corpus.framed import Framed
+from factorize.corpus.words import is_unspaced
+from factorize.errors import FactorizeError, warn
+from factorize.model.cutting import Cutter
+from factorize.model.predictor import LABEL, MASKED, NEXT, Measure, Predictor
+from factorize.model.prompts import Prompt
+
+MOST_TOKENS = 1024
+NONE = -1  # in place of a target or of what it is compared against
+
+
+class UnusableError(FactorizeError):
+    """A prediction cannot be explained. `cause` is the same for all that fail in this way."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+@dataclass(frozen=True)
+class Asked:
+    text: str | list[Any]
+    instead: str | list[Any] | None = None
+    target: str | None = None
+    against: str | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    text: str
+    window: Framed
+    at: int  # the position at which the prediction is read
+    instead_text: str | None
+    instead: Framed | None
+    target: int  # a token's id or a label's number; NONE until the model's own answer is known
+    against: int
+
+
+def _framed(predictor: Predictor, prompt: Prompt) -> tuple[Framed, int]:
+    try:
+        table, row = prompt.tokens(is_masked=predictor.kind == MASKED)
+    except FactorizeError as error:
+        raise UnusableError(str(error), "no tokens, or not exactly one [MASK]") from None
+    if predictor.kind != MASKED and prompt.masks():
+        warn(f"{predictor.model.name} does not fill in masks, so it reads [MASK] as ordinary characters.")
+    if predictor.kind == NEXT and prompt.text.endswith(" "):
+        warn("The text ends in a space, which most tokenizers put into the next word. Leave it out.")
+    window, most = prompt.framed(table), min(predictor.model.max_window, MOST_TOKENS)
+    if len(window.ids) > most:
+        message = f"The text has {len(window.ids):,} tokens, and up to {most:,} can be explained. Give a shorter one."
+        raise UnusableError(message, f"over {most:,} tokens")
+    return window, int(window.kept[row])
+
+
+def _label(predictor: Predictor, name: str) -> int:
+    names = [label.casefold() for label in predictor.labels]
+    names = names if name.strip().casefold() in names else [*map(str, range(len(names)))]
+    if name.strip().casefold() not in names:
+        message = f"{predictor.model.name} has no label {name!r}. It has: {', '.join(predictor.labels[:20])}."
+        raise UnusableError(message, "a label that the model lacks")
+    return names.index(name.strip().casefold())
+
+
+def _token(predictor: Predictor, prompt: Prompt, word: str) -> int:
+    """Return the token that a word is in the place of the prediction. It gets the space that would come before it."""
+    before = prompt.text[: prompt.masks()[0][0]] if predictor.kind == MASKED else prompt.text
+    if predictor.kind == MASKED:
+        is_spaced, before = before[-1:].isspace(), before.rstrip()
+    else:
+        is_spaced = word[:1].isalnum() and not is_unspaced(word[0]) and not before[-1:].isspace()
+    spelled = " " * (is_spaced and not word[:1].isspace()) + word
+    start, whole = (prompt.cutter.tokens(text)[:, 0].tolist() for text in (before, before + spelled))
+    ids = whole[len(start) :] if whole[: len(start)] == start else prompt.cutter.tokens(spelled)[:, 0].tolist()
+    tokenizer, name = predictor.model.tokenizer, predictor.model.name
+    if len(ids) > 1:
+        pieces = " | ".join(repr(tokenizer.piece(id)) for id in ids[:8])
+        message = (
+            f"{word!r} is {len(ids)} tokens for {name}: {pieces}. A prediction is one token. Choose a word that is "
+            "one, or the first piece of this one."
+        )
+        raise UnusableError(message, "a target of several tokens")
+    if not ids or (ids[0] == tokenizer.unknown and ids[0] not in tokenizer.special_ids):
+        raise UnusableError(f"{word!r} is not in the vocabulary of {name}.", "a target outside the vocabulary")
+    return ids[0]
+
+
+def _pieces(predictor: Predictor, window: Framed) -> str:
+    return " | ".join(predictor.model.tokenizer.piece(id).strip() for id in window.ids[window.kept][:40].tolist())
+
+
+def make_case(predictor: Predictor, cutter: Cutter, asked: Asked) -> Case:
+    prompt = Prompt.of(cutter, asked.text)
+    window, at = _framed(predictor, prompt)
+    target, against = (
+        NONE
+        if name is None
+        else _label(predictor, name)
+        if predictor.kind == LABEL
+        else _token(predictor, prompt, name)
+        for name in (asked.target, asked.against)
+    )
+    if target == against != NONE:
+        raise UnusableError("--target and --against are the same to the model.", "the same target and against")
+    case = Case(prompt.text, window, at, None, None, target, against)
+    if asked.instead is None:
+        return case
+    instead, instead_at = _framed(predictor, other := Prompt.of(cutter, asked.instead))
+    if len(instead.ids) != len(window.ids):
+        message = (
+            f"The text has {len(window)} tokens and --instead has {len(instead)}, so they cannot be swapped token for "
+            f"token. Reword one of them.\n  {_pieces(predictor, window)}\n  {_pieces(predictor, instead)}"
+        )
+        raise UnusableError(message, "a pair of unequal lengths")
+    if instead_at != at:
+        raise UnusableError(
+            "The [MASK] must have the same position in the text and in --instead.", "masks in other places"
+        )
+    if np.array_equal(instead.ids, window.ids):
+        raise UnusableError("The text and --instead are the same tokens to the model.", "a pair of equal texts")
+    return replace(case, instead_text=other.text, instead=instead)
+
+
+def with_answer(predictor: Predictor, case: Case, logits: Tensor) -> Case:
+    """Without a target, follow the model's own answer. Of two labels, one is always compared against the other."""
+    target = case.target
+    if target == NONE:
+        target = next(answer for answer in logits.argsort(descending=True)[:2].tolist() if answer != case.against)
+    is_pair = len(predictor.labels) == 2 and not predictor.has_scores
+    return replace(case, target=target, against=1 - target if is_pair else case.against)
+
+
+def measure_name(predictor: Predictor, case: Case) -> str:
+    return "logit difference" if case.against != NONE else "score" if predictor.has_scores else "log-probability"
+
+
+def measure_of(predictor: Predictor, cases: list[Case]) -> Measure:
+    def measure(logits: Tensor, inputs: Tensor) -> Tensor:
+        chosen = [(cases[at].target, cases[at].against) for at in inputs.tolist()]
+        ids = torch.tensor(chosen, device=logits.device)
+        target, against = logits.gather(1, ids.clamp_min(0)).unbind(1)
+        rest = torch.zeros_like(target) if predictor.has_scores else logits.logsumexp(1)
+        return target - torch.where(ids[:, 1] == NONE, rest, against)
+
+    return measure

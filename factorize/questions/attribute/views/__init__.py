@@ -1,0 +1,1 @@
+"""The answers of `attribute` in the terminal, on a page and as a graph."""

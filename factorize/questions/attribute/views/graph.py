@@ -1,0 +1,109 @@
+"""The graph of a prediction as SVG: a column for each layer, and a row for each node.
+
+Styles are attributes and text takes the page's colour, so the same drawing serves the explorer, a file and a notebook.
+"""
+
+from factorize.questions.attribute.result import Attribution, Edge, Node
+from factorize.render.elements import Element, element
+from factorize.render.text import printable, shortened
+
+_RAISES, _LOWERS = "#e08400", "#3d8fd6"
+_ROW, _TOP, _TOKEN, _NAMES, _WIDTH = 24, 44, 96, 380, 1000  # the left edges are those of a name and of the first layer
+_LEFT_OVER = {"remainder": "what the dictionary leaves out", "special": "special tokens", "outliers": "outlier tokens"}
+
+
+def token_text(found: Attribution, start: int, end: int) -> str:
+    return printable(found.text[start:end]).strip() or "␣"
+
+
+def _colour(value: float) -> str:
+    return _RAISES if value > 0 else _LOWERS
+
+
+class _Drawing:
+    def __init__(self, found: Attribution, links: bool) -> None:
+        self._found, self._links, self._layers = found, links, [own.layer for own in found.layers]
+        self._step = min((_WIDTH - _NAMES) / len(self._layers), 90)
+        self._largest = max((abs(estimate) for node in found.nodes for estimate in node.estimates), default=0) or 1
+
+    def _x(self, layer: int) -> float:
+        return round(_NAMES + (self._layers.index(layer) + 0.5) * self._step, 1)
+
+    def _y(self, row: float) -> float:
+        return _TOP + (row + 0.5) * _ROW
+
+    def _text(self, text: str, x: float, y: float, anchor: str = "start", **more: object) -> Element:
+        return element("text", text, x=x, y=y + 4, text_anchor=anchor, fill="currentColor", **more)
+
+    def _dot(self, layer: int, row: float, estimate: float, effect: float) -> Element:
+        """Its area shows the estimate. One that is larger than any factor's is drawn as large as the row allows."""
+        radius = min(1.5 + 8 * (abs(estimate) / self._largest) ** 0.5, _ROW / 2, self._step / 2)
+        about = element("title", f"layer {layer}: estimate {estimate:+.2f}, effect {effect:+.2f}")
+        return element("circle", about, cx=self._x(layer), cy=self._y(row), r=f"{radius:.1f}", fill=_colour(estimate))
+
+    def _node(self, row: int, node: Node) -> Element:
+        y, peak = self._y(row), max(zip(node.estimates, node.layers, strict=True), key=lambda pair: abs(pair[0]))
+        ends = {"x1": self._x(node.layers[0]), "x2": self._x(node.layers[-1]), "y1": y, "y2": y}
+        parts = [
+            element("title", printable(f"Factor {node.factor}: {node.name}")),
+            self._text(str(node.factor), _TOKEN + 40, y, "end", font_weight=600),
+            self._text(shortened(printable(node.name), 34), _TOKEN + 48, y),
+            element("line", stroke=_colour(peak[0]), stroke_width=20, stroke_linecap="round", opacity=0.18, **ends),
+            *(
+                self._dot(layer, row, *rest)
+                for layer, *rest in zip(node.layers, node.estimates, node.effects, strict=True)
+            ),
+        ]
+        return (
+            element("a", *parts, href=f"#/factors/{node.factor}?layers={peak[1]}")
+            if self._links
+            else element("g", *parts)
+        )
+
+    def _edge(self, edge: Edge) -> Element:
+        (x, y), (to_x, to_y) = (
+            (self._x(edge.source_layer), self._y(edge.source)),
+            (self._x(edge.target_layer), self._y(edge.target)),
+        )
+        middle, width = round((x + to_x) / 2, 1), 0.6 + 5 * min(abs(edge.weight) / self._largest, 1)
+        first, second = (
+            f"{node.factor} ({printable(node.name)})"
+            for node in map(self._found.nodes.__getitem__, (edge.source, edge.target))
+        )
+        about = element("title", f"{edge.weight:+.2f} of the estimate of factor {second} is owed to factor {first}")
+        curve = f"M{x} {y}C{middle} {y} {middle} {to_y} {to_x} {to_y}"
+        return element(
+            "path", about, d=curve, fill="none", stroke=_colour(edge.weight), stroke_width=f"{width:.1f}", opacity=0.6
+        )
+
+    def _rule(self, row: float, right: float) -> Element:
+        y = _TOP + row * _ROW
+        return element("line", x1=0, x2=right, y1=y, y2=y, stroke="currentColor", opacity=0.15)
+
+    def draw(self) -> Element:
+        found, right, every = self._found, _NAMES + self._step * len(self._layers), -(-len(self._layers) // 24)
+        parts = [
+            self._text("token", 0, _TOP - 14, opacity=0.65),
+            self._text("factor", _TOKEN + 40, _TOP - 14, "end", opacity=0.65),
+        ]
+        parts.append(self._text("layer", (_NAMES + right) / 2, 10, "middle", opacity=0.65))
+        parts += [self._text(str(at), self._x(at), _TOP - 14, "middle", opacity=0.65) for at in self._layers[::every]]
+        for row, node in enumerate(found.nodes):
+            if not row or node.position != found.nodes[row - 1].position:
+                token = shortened(token_text(found, node.start, node.end), 12)
+                parts += [self._rule(row, right), self._text(token, 0, self._y(row), font_weight=600)]
+        parts += [*map(self._edge, found.edges), *(self._node(row, node) for row, node in enumerate(found.nodes))]
+        kinds = [kind for kind in _LEFT_OVER if any(own.kind == kind for own in found.unexplained)]
+        parts.append(self._rule(len(found.nodes), right))
+        for row, kind in enumerate(kinds, len(found.nodes)):
+            parts.append(self._text(_LEFT_OVER[kind], _TOKEN + 48, self._y(row), font_style="italic"))
+            rows = (own for own in found.unexplained if own.kind == kind and own.estimate)
+            parts += [self._dot(own.layer, row, own.estimate, own.effect) for own in rows]
+        size = round(right), _TOP + _ROW * (len(found.nodes) + len(kinds)) + 2
+        frame = {"viewBox": "0 0 {} {}".format(*size), "width": size[0], "xmlns": "http://www.w3.org/2000/svg"}
+        return element("svg.graph", *parts, font_size=12, font_family="system-ui, sans-serif", **frame)
+
+
+def graph(found: Attribution, links: bool) -> Element:
+    """With `links`, each node opens its factor in the explorer."""
+    return _Drawing(found, links).draw()

@@ -1,0 +1,1 @@
+"""`compare`: which factors recur in another run."""

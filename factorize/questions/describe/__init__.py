@@ -1,0 +1,1 @@
+"""`describe`: a description of each factor in plain words, with a score."""

@@ -1,0 +1,147 @@
+"""Describing factors with a language model: first all descriptions are written, and then each is scored.
+
+Both are stored as they come, so a job that was stopped goes on where it was.
+"""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from multiprocessing.pool import ThreadPool
+from typing import TypeVar
+
+import numpy as np
+
+from factorize.errors import FactorizeError, warn
+from factorize.factors.descriptions import LLM_DESCRIPTIONS, Description
+from factorize.model.text_coder import TextCoder
+from factorize.progress import Progress, Report
+from factorize.questions.describe.corpus_parts import CorpusParts
+from factorize.questions.describe.excerpts import Excerpts
+from factorize.questions.describe.llm_server import KEY_VARIABLE, BadReply, LlmServer, LlmSettings, NoService
+from factorize.questions.describe.llm_tasks import EXCERPTS_AT_ONCE, TESTS, accuracy, write_description
+from factorize.questions.describe.rules import other_factor
+from factorize.store.reader import Reader
+from factorize.store.results import ResultKind, Results
+
+Answer = TypeVar("Answer")
+
+_SHOWN, _TESTED, _FEWEST = 20, 10, 3  # excerpts that fire
+_SCORING_REQUESTS = 2 * len(TESTS) * (2 * _TESTED // EXCERPTS_AT_ONCE)
+_SPARE_FACTORS = 3  # are described too where few are asked for, so that there is a control
+_MOST_OUTAGES = 5  # factors in a row without service, after which the job stops
+_SAVING_SECONDS = 1
+_DRAFTS = ResultKind("llm-drafts", 1, str, has_text=True)
+
+
+class _Job:
+    def __init__(self, reader: Reader, server: LlmServer, parts: CorpusParts, factors: list[int], report: Report):
+        self._reader, self._server, self._report = reader, server, report
+        self._activations = parts.activations(factors)
+        self._shown, self._tested = Excerpts(parts, parts.searched), Excerpts(parts, parts.held_out)
+        self.failures: dict[int, str] = {}
+
+    def write(self, factor: int) -> str:
+        firing, _ = self._shown.draw(self._activations[factor], _SHOWN, factor)
+        if min(len(firing), *map(len, self._tested.draw(self._activations[factor], _TESTED, factor))) < _FEWEST:
+            raise BadReply("it fires in too few windows, or in too many, to be described and tested")
+        return write_description(self._server, firing)
+
+    def score(self, factor: int, text: str, other: str) -> Description:
+        firing, silent = self._tested.draw(self._activations[factor], _TESTED, factor)
+        excerpts = [*firing[: len(silent)], *silent]
+        excerpts = [excerpts[at] for at in np.random.default_rng(factor).permutation(len(excerpts))]
+        own, control = ({t: accuracy(self._server, t, words, excerpts) for t in TESTS} for words in (text, other))
+        score, control_score = (round(sum(found.values()) / len(found), 3) for found in (own, control))
+        measures, layer = {test: round(share, 3) for test, share in own.items()}, self._reader.peak_layer(factor)
+        return Description(text, score, control_score, self._server.settings.model, layer, measures)
+
+    def for_each(
+        self, task: str, factors: list[int], work: Callable[[int], Answer], save: Callable[[dict[int, Answer]], None]
+    ) -> None:
+        """Do `work` on several threads. They are daemons, so that Ctrl-C does not wait for a slow server."""
+        stop, unsaved, saved_at, outages = False, {}, 0.0, 0
+
+        def attempt(factor: int) -> tuple[int, Answer | BadReply]:
+            try:
+                return factor, BadReply() if stop else work(factor)
+            except BadReply as failure:
+                return factor, failure
+
+        if factors:
+            self._report(Progress(task, 0, len(factors), "factors"))
+        try:
+            with ThreadPool(self._server.settings.concurrency) as pool:
+                for done, (factor, answer) in enumerate(pool.imap_unordered(attempt, factors), 1):
+                    if isinstance(answer, BadReply):
+                        self.failures[factor] = str(answer)
+                    else:
+                        unsaved[factor] = answer
+                    if (outages := outages + 1 if isinstance(answer, NoService) else 0) >= _MOST_OUTAGES:
+                        raise FactorizeError(
+                            f"The job has stopped, because for {outages} factors in a row {answer}. What is done is "
+                            "stored, and the same command goes on from there. A slow server needs a longer "
+                            "--llm-timeout, and a busy one a lower --llm-concurrency."
+                        )
+                    if unsaved and time.monotonic() > saved_at + _SAVING_SECONDS:
+                        save(unsaved)
+                        unsaved, saved_at = {}, time.monotonic()
+                    self._report(Progress(task, done, len(factors), "factors"))
+        finally:
+            stop = True
+            if unsaved:
+                save(unsaved)
+
+
+def _announcement(settings: LlmSettings, requests: int) -> str:
+    key = f", with the key in {KEY_VARIABLE}" if os.environ.get(KEY_VARIABLE) else ""
+    return (
+        f"Excerpts of the corpus will go to {settings.host}{key}, in about {requests:,} requests to {settings.model}."
+    )
+
+
+def _report_failures(failures: dict[int, str], asked: int) -> None:
+    causes = Counter(failures.values()).most_common(3)
+    examples = {cause: factor for factor, cause in sorted(failures.items(), reverse=True)}
+    listed = "; ".join(f"{cause} ({count:,} factor(s), such as factor {examples[cause]})" for cause, count in causes)
+    if len(failures) == asked:
+        raise FactorizeError(f"No factor was described: {listed}. Stored descriptions are as they were.")
+    if failures:
+        warn(f"{len(failures):,} factor(s) were not described: {listed}. The same command tries them again.")
+
+
+def llm_description(reader: Reader, factor: int, model: str) -> Description | None:
+    return reader.results(LLM_DESCRIPTIONS).read().get(factor, {}).get(model)
+
+
+def describe_by_llm(
+    reader: Reader, load_coder: Callable[[], TextCoder], factors: list[int], settings: LlmSettings, report: Report
+) -> None:
+    """Store a description by this model for each of the factors that has none yet."""
+    if not (missing := [factor for factor in factors if llm_description(reader, factor, settings.model) is None]):
+        return
+    scored, drafts = reader.results(LLM_DESCRIPTIONS), Results(reader.folder, _DRAFTS, {"model": settings.model})
+    live = np.random.default_rng(0).permutation(np.flatnonzero(reader.table.importance.any(axis=1))).tolist()
+    known = {*missing, *drafts.read()}
+    spare = [factor for factor in live if factor not in known][: max(0, 1 + _SPARE_FACTORS - len(known))]
+    unwritten = [factor for factor in (*missing, *spare) if factor not in drafts.read()]
+    parts = CorpusParts(reader, load_coder, report)
+    report(Progress("describe", message=_announcement(settings, len(unwritten) + _SCORING_REQUESTS * len(missing))))
+
+    def add_scored(new: dict[int, Description]) -> None:
+        scored.add({factor: {**scored.read().get(factor, {}), settings.model: new[factor]} for factor in new})
+
+    with closing(LlmServer(settings)) as server:
+        job = _Job(reader, server, parts, [*missing, *spare], report)
+        job.for_each("write", unwritten, job.write, drafts.add)
+        texts = dict(drafts.read())
+        written = np.array(sorted(texts))
+
+        def score(factor: int) -> Description:
+            if (other := other_factor(factor, written)) < 0:
+                raise BadReply("no other factor has a description that could be its control")
+            return job.score(factor, texts[factor], texts[other])
+
+        job.for_each("score", [factor for factor in missing if factor in texts], score, add_scored)
+    _report_failures({factor: job.failures[factor] for factor in missing if factor in job.failures}, len(factors))

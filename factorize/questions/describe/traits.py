@@ -1,0 +1,138 @@
+"""All that a rule can ask about the tokens of some windows.
+
+A token has *traits* in six *slots*: its `word`, its `piece` of that word, the words just `before` and `after`, the
+words `nearby`, and its `position`. Searching, scoring and running a rule on new text all read this one table.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+from scipy.sparse import csc_matrix, csr_matrix
+
+from factorize.corpus.windows import Window
+from factorize.corpus.words import split_words, trim
+from factorize.errors import FactorizeError
+from factorize.factors.descriptions import QUOTING_TRAITS, Rule
+from factorize.questions.describe.word_traits import topic_traits, word_traits
+from factorize.store.arrays import bounds_of
+
+Key = TypeVar("Key", bound=Hashable)
+
+NEARBY_WORDS = 10  # on each side
+EDGE = "edge:"  # stands before the first word of a window, and after the last
+_POSITION_STEPS = (1, 4, 16, 64)
+
+
+@dataclass(frozen=True)
+class Slot:
+    traits: list[str]  # those that quote the corpus come last
+    holders: csr_matrix  # (tokens, traits) bool
+
+    @cached_property
+    def by_trait(self) -> csc_matrix:
+        return self.holders.tocsc()
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {trait: number for number, trait in enumerate(self.traits)}
+
+    def of_rows(self, rows: np.ndarray) -> "Slot":
+        return Slot(self.traits, self.holders[rows])
+
+    def matches(self, traits: Iterable[str]) -> np.ndarray:
+        """Return a mask of the tokens that have one of `traits`."""
+        matched, bounds = np.zeros(self.holders.shape[0], bool), self.by_trait.indptr
+        for number in (self._numbers[trait] for trait in traits if trait in self._numbers):
+            matched[self.by_trait.indices[bounds[number] : bounds[number + 1]]] = True
+        return matched
+
+
+@dataclass(frozen=True)
+class TokenTraits:
+    slots: dict[str, Slot]
+
+    def of_tokens(self, tokens: np.ndarray) -> "TokenTraits":
+        return TokenTraits({name: slot.of_rows(tokens) for name, slot in self.slots.items()})
+
+    def matches(self, rule: Rule | None) -> np.ndarray:
+        """Return a mask of the tokens of which a rule is true. None is true of no token."""
+        if unknown := set(rule or ()) - set(self.slots):
+            raise FactorizeError(f"This rule has a slot {min(unknown)!r:.40}, which needs a newer factorize.")
+        masks = [self.slots[slot].matches(traits) for slot, traits in (rule or {"word": []}).items()]
+        return np.logical_and.reduce(masks)
+
+
+def _slot(keys: Sequence[Key], traits_of: Callable[[Key], list[str]]) -> Slot:
+    """Return a slot with a row for each key. The traits of equal keys are worked out once."""
+    rows: dict[Key, int] = {}
+    chosen = [rows.setdefault(key, len(rows)) for key in keys]
+    lists = [traits_of(key) for key in rows]
+    traits = sorted({trait for own in lists for trait in own}, key=lambda t: (t.startswith(QUOTING_TRAITS), t))
+    numbers = {trait: number for number, trait in enumerate(traits)}
+    columns = [numbers[trait] for own in lists for trait in own]
+    parts = np.ones(len(columns), bool), columns, bounds_of([len(own) for own in lists])
+    return Slot(traits, csr_matrix(parts, (len(lists), len(traits)))[chosen])
+
+
+def _piece_traits(key: tuple[str, bool, bool]) -> list[str]:
+    piece, starts_word, ends_word = key
+    if starts_word:
+        return [f"is:{piece}", "part:whole"] if ends_word else [f"start:{piece}", "part:first"]
+    return [f"later:{piece}", "part:later", "part:last" if ends_word else "part:middle"]
+
+
+def _position_traits(key: tuple[int, bool, str | None]) -> list[str]:
+    index, is_last, role = key
+    ranges = [f"at:{index // step * step + 1}-{(index // step + 1) * step}" for step in _POSITION_STEPS]
+    return [*ranges, *["at:last"] * is_last, *[f"role:{role}"] * (role is not None)]
+
+
+def _nearby(words: list[str], windows: np.ndarray) -> Slot:
+    """Return a row for each word, with the topic words around it. `windows` has the number of each word's window."""
+    own = _slot(words, lambda word: topic_traits(word) if word else [])
+    pairs = [np.flatnonzero(windows[gap:] == windows[:-gap]) for gap in range(1, NEARBY_WORDS + 1)]
+    left, right = np.concatenate(pairs), np.concatenate([first + gap for gap, first in enumerate(pairs, 1)])
+    band = csr_matrix((np.ones(len(left), bool), (left, right)), (len(words), len(words)))
+    return Slot(own.traits, (band + band.T) @ own.holders)
+
+
+def _place_tokens(window: Window, spans: list[tuple[int, int]]) -> Iterator[tuple[int, bool, tuple[str, bool, bool]]]:
+    """Yield each token's word among `spans`, whether it lies in that word or only after it, and its piece's key."""
+    starts = [start for start, _ in spans]
+    for (_, *span), piece in zip(window.tokens.tolist(), window.pieces(), strict=True):
+        start, end = trim(window.text, *span)
+        place = bisect_right(starts, start if start < end else start - 1) - 1
+        first, last = spans[place] if place >= 0 else (0, 0)
+        has_word = start < min(end, last)
+        key = (piece.strip() or piece).casefold(), not has_word or start == first, not has_word or end >= last
+        yield place, has_word, key
+
+
+def token_traits(windows: Sequence[Window]) -> TokenTraits:
+    """Return the traits of all tokens of some windows, in order."""
+    words, window_of_word, owners, pieces, positions = [""], [-1], [], [], []  # the empty word is a window's edge
+    for number, window in enumerate(windows):
+        spans = split_words(window.text)
+        for place, has_word, key in _place_tokens(window, spans):
+            owners.append((len(words) + place, has_word))
+            pieces.append(key)
+        positions += [(index, index == len(window.tokens) - 1, role) for index, role in enumerate(window.roles())]
+        words += [*(window.text[start:end] for start, end in spans), ""]
+        window_of_word += [*[number] * len(spans), -2 - number]
+
+    # A space between words, or a special token, has no word of its own. It stands after the word `own`.
+    own, has_word = np.array(owners, int).reshape(-1, 2).T
+    by_word = _slot([*words, None], lambda word: word_traits(word) if word else [EDGE] * (word is not None))
+    slots = {
+        "word": by_word.of_rows(np.where(has_word, own, len(words))),
+        "piece": _slot(pieces, _piece_traits),
+        "before": by_word.of_rows(own - has_word),
+        "after": by_word.of_rows(own + 1),
+        "position": _slot(positions, _position_traits),
+        "nearby": _nearby(words, np.array(window_of_word)).of_rows(own),
+    }
+    return TokenTraits(slots)

@@ -1,0 +1,1 @@
+"""`diff`: the factors that fine-tuning has changed."""

@@ -1,0 +1,113 @@
+"""What differs between two models: in the terminal, and as a page."""
+
+from pathlib import Path
+
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
+
+from factorize.questions.diff.result import ChangedContext, ChangedFactor, ModelDifference
+from factorize.render.document import document
+from factorize.render.elements import Element, card, element, factor_link, own_text, table
+from factorize.render.tables import is_coloured, table_of
+from factorize.render.text import in_context, printable
+from factorize.store.disk import write_file
+
+_LAYER_HEADINGS = ["#layer", "#FVU", "#other", "#non-zeros", "#other", "#typical", "#changed", ""]
+_FIT = (
+    "FVU is the share of the variance that the dictionary leaves unexplained. The other model's figures stand beside "
+    "the run's own. Then come the typical change of a factor, and how many have changed."
+)
+_KINDS = {"grew": "Grew", "shrank": "Shrank", "moved": "Moved to other tokens"}
+_POOR = "the fit is too poor to tell"
+
+
+def title(found: ModelDifference) -> str:
+    return printable(f"From {found.model} to {found.other_model}")
+
+
+def verdict(found: ModelDifference) -> str:
+    counts = [len({own.factor for own in found.factors if own.kind == kind and own.is_reliable}) for kind in _KINDS]
+    poor = ", ".join(str(own.layer) for own in found.layers if not own.is_reliable)
+    said = "{:,} factors grew, {:,} shrank and {:,} moved, at some layer.".format(*counts)
+    return (said if any(counts) else "No factor is seen to have changed.") + f" At layer {poor}, {_POOR}." * bool(poor)
+
+
+def _layer_rows(found: ModelDifference) -> list[list[str]]:
+    def cell(value: float | None, form: str) -> str:
+        return "-" if value is None else format(value, form)
+
+    return [
+        [
+            str(own.layer),
+            cell(own.fvu, ".3f"),
+            cell(own.other_fvu, ".3f"),
+            cell(own.l0, ".0f"),
+            cell(own.other_l0, ".0f"),
+            f"{own.typical_change:+.2f}",
+            f"{own.changed:,}",
+            _POOR * (not own.is_reliable),
+        ]
+        for own in found.layers
+    ]
+
+
+def _shown(found: ModelDifference, kind: str) -> list[ChangedFactor]:
+    return [own for own in found.factors if own.kind == kind and own.contexts]
+
+
+def _figures(own: ChangedFactor) -> str:
+    return (
+        f"layer {own.layer}; mean {own.mean:.2g} → {own.other_mean:.2g}; "
+        + "change {:+.2f} ({:+.2f} to {:+.2f}); ".format(own.change, *own.interval)
+        + "correlation {:.2f} ({:.2f} to {:.2f})".format(own.correlation, *own.correlation_interval)
+        + f"; {_POOR}" * (not own.is_reliable)
+    )
+
+
+def _step(context: ChangedContext) -> str:
+    return f"{context.activation:4.1f} → {context.other_activation:4.1f}"
+
+
+def difference_view(console: Console, found: ModelDifference) -> RenderableType:
+    about = Text(printable(f"On {found.tokens:,} tokens of {found.corpus}. {_FIT}"))
+    parts: list[RenderableType] = [Text(title(found), "bold"), about, "", table_of(_LAYER_HEADINGS, _layer_rows(found))]
+    for kind, heading in _KINDS.items():
+        parts += ["", Text(heading, "bold")] if _shown(found, kind) else []
+        for own in _shown(found, kind):
+            parts += [Text.assemble((f"{own.factor} ", "bold"), printable(own.name)), Text(f"  {_figures(own)}", "dim")]
+            for c in own.contexts[:2]:
+                line = in_context(c.text, c.start, c.end, min(console.width - 16, 84), is_coloured(console))
+                parts.append(Text.assemble((f"  {_step(c)} ", "green"), line, no_wrap=True))
+    return Group(*parts, "", Text(verdict(found)))
+
+
+def _factor(own: ChangedFactor, links: bool) -> list[Element]:
+    def row(context: ChangedContext) -> Element:
+        text, start, end = printable(context.text), context.start, context.end
+        marked = element("span.flow", text[:start], element("mark.raises", text[start:end]), text[end:], dir="auto")
+        return element("li", element("span.chip", _step(context)), marked)
+
+    heading = element("h3", factor_link(own.factor, own.layer, links), " ", own_text(own.name))
+    return [heading, element(".note", _figures(own)), element("ul.examples", *map(row, own.contexts))]
+
+
+def difference_page(found: ModelDifference, links: bool) -> Element:
+    return element(
+        "article.answer",
+        element("h1", own_text(title(found))),
+        element("p.note", own_text(f"On {found.tokens:,} tokens of {found.corpus}.")),
+        element("p.finding", verdict(found)),
+        card("The fit, by layer", _FIT, table(_LAYER_HEADINGS, _layer_rows(found))),
+        *(
+            card(heading, "", *(part for own in shown for part in _factor(own, links)))
+            for kind, heading in _KINDS.items()
+            if (shown := _shown(found, kind))
+        ),
+    )
+
+
+def _write_page(found: ModelDifference, path: Path) -> None:
+    write_file(path, document(title(found), difference_page(found, links=False)))
+
+
+WRITERS = {".html": _write_page}

@@ -1,0 +1,1 @@
+"""`evaluate`: how good a dictionary is, beside random atoms and PCA."""

@@ -1,0 +1,178 @@
+"""How good a dictionary is on text that it has not seen, beside random atoms and PCA at the same sparsity."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from factorize.dictionary.dictionary import Dictionary
+from factorize.dictionary.fit import FitSums, Rebuild, fit, ratio
+from factorize.learning.matching import nearest_cosines
+from factorize.model.samples import Sample
+from factorize.progress import Report, counter
+from factorize.questions.evaluate.controls import Covariance, RandomAtoms, SparsePca, random_atoms
+from factorize.questions.evaluate.result import DENSE, DUPLICATE, Evaluation, Figures, LayerEvaluation
+from factorize.questions.evaluate.splicing import Losses, spliced_losses
+from factorize.solvers.choice import make_solver
+
+if TYPE_CHECKING:
+    from factorize.model.transformer import Transformer
+
+TRAINING_TOKENS = 16_384  # that PCA is fitted to
+_TRIAL_TOKENS, _TRIAL_STATES = 2048, 384  # on which the controls' sparsity is matched
+_TRAINING_STATES = 1024  # on which the dictionary's fit to its own training text is taken
+
+Rebuilds = Mapping[int, Mapping[str, Rebuild]]  # by layer and name
+SumsByName = dict[tuple[int, str], FitSums]
+
+
+def _add(sums: SumsByName, key: tuple[int, str], states: np.ndarray, rebuild: Rebuild) -> None:
+    part = FitSums.of(states, rebuild(states))
+    sums[key] = sums[key] + part if key in sums else part
+
+
+def sum_sample(
+    sample: Sample, dictionary: Dictionary, rebuilds: Rebuilds, advance: Callable[[int], None] = lambda _: None
+) -> tuple[SumsByName, Counter[int]]:
+    """And each layer's count of outliers."""
+    sums: SumsByName = {}
+    outliers: Counter[int] = Counter()
+    for layer, states, left_out in sample.ordinary_states(dictionary):
+        outliers[layer] += left_out
+        for name, rebuild in rebuilds[layer].items():
+            _add(sums, (layer, name), states, rebuild)
+        advance(len(states) + left_out)
+    return sums, outliers
+
+
+def splice_sample(
+    model: "Transformer",
+    sample: Sample,
+    dictionary: Dictionary,
+    rebuilds: Rebuilds,
+    means: Mapping[int, np.ndarray],
+    advance: Callable[[int], None] = lambda _: None,
+) -> Losses:
+    """The estimates are called `mean`, and NAME and `NAME refit` for each way to rebuild."""
+
+    def estimates(layer: int, states: np.ndarray) -> dict[str, np.ndarray]:
+        found = {"mean": np.broadcast_to(means[layer], states.shape)}
+        for name, rebuild in rebuilds[layer].items():
+            rebuilt = rebuild(states)
+            found |= {name: rebuilt.plain} | ({} if rebuilt.refitted is None else {f"{name} refit": rebuilt.refitted})
+        return found
+
+    return spliced_losses(model, sample.ids, dictionary, estimates, advance)
+
+
+def _read_training(
+    training: Sample, dictionary: Dictionary, report: Report
+) -> tuple[dict[int, Covariance], SumsByName]:
+    covariances = {layer: Covariance(dictionary.atoms.shape[1]) for layer in dictionary.layers}
+    sums: SumsByName = {}
+    advance, seen = counter(report, "pca", training.tokens, len(covariances)), dict.fromkeys(covariances, 0)
+    stride = 1 + training.tokens // _TRAINING_STATES
+    for layer, states, left_out in training.ordinary_states(dictionary):
+        covariances[layer].add(states)
+        sampled = states[-seen[layer] % stride :: stride]
+        _add(sums, (layer, "training"), sampled, partial(dictionary.reconstruct, refit=False))
+        seen[layer] += len(states)
+        advance(len(states) + left_out)
+    return covariances, sums
+
+
+def _with_controls(sample: Sample, dictionary: Dictionary, covariances: Mapping[int, Covariance]) -> Rebuilds:
+    """The controls get as many non-zeros as the dictionary has on this very text, at each layer."""
+    atoms = random_atoms(*dictionary.atoms.shape)
+    trials: dict[int, list[np.ndarray]] = {layer: [] for layer in dictionary.layers}
+    for layer, states, _ in sample.first(_TRIAL_TOKENS).ordinary_states(dictionary):
+        trials[layer].append(states)
+    solver = make_solver(atoms, dictionary.solver, dictionary.device)
+    rebuilds: dict[int, dict[str, Rebuild]] = {}
+    for layer in dictionary.layers:
+        trial = np.concatenate(trials.pop(layer))
+        trial = trial[:: 1 + len(trial) // _TRIAL_STATES]
+        sparsity = dictionary.certified_codes(trial).codes.nnz / max(len(trial), 1)
+        rebuilds[layer] = {
+            "ours": dictionary.reconstruct,
+            "random": RandomAtoms.at_sparsity(solver, atoms, trial, sparsity, dictionary.tol),
+            "pca": SparsePca.at_sparsity(covariances[layer], trial, sparsity),
+        }
+    return rebuilds
+
+
+@dataclass(frozen=True)
+class _Findings:
+    sums: SumsByName
+    outliers: Counter[int]
+    repeats: Mapping[str, np.ndarray]  # masks of the atoms that nearly repeat another
+    losses: Losses | None
+
+    def _rise(self, layers: list[int], name: str) -> float | None:
+        if self.losses is None:
+            return None
+        return self.losses.per_prediction(np.mean([self.losses.rises[layer, name] for layer in layers], axis=0))
+
+    def _recovered(self, layers: list[int], name: str) -> float | None:
+        rise, most = self._rise(layers, name), self._rise(layers, "mean")
+        return None if rise is None or most is None else ratio(most - rise, most)
+
+    def figures(self, layers: list[int], name: str) -> Figures:
+        sums = [self.sums[layer, name] for layer in layers]
+        fired = np.sum([part.fired for part in sums], axis=0)
+        return Figures(
+            factors=len(fired),
+            **fit(sums),
+            dead=int(np.count_nonzero(fired == 0)),
+            dense=int(np.count_nonzero(fired > DENSE * sum(part.states for part in sums))),
+            duplicates=int(np.count_nonzero(fired * self.repeats.get(name, 0))),
+            worst_violation=max(part.worst for part in sums),
+            loss_rise=self._rise(layers, name),
+            loss_rise_refit=self._rise(layers, f"{name} refit"),
+            loss_recovered=self._recovered(layers, name),
+            loss_recovered_refit=self._recovered(layers, f"{name} refit"),
+        )
+
+    def judged(self, layers: list[int]) -> dict[str, Any]:
+        training = [(layer, "training") for layer in layers]  # which a run without its text has none of
+        return {
+            **vars(self.figures(layers, "ours")),
+            "states": sum(self.sums[layer, "ours"].states for layer in layers),
+            "outliers": sum(self.outliers[layer] for layer in layers),
+            "fvu_training": fit([self.sums[key] for key in training if key in self.sums])["fvu"],
+            "loss_rise_mean": self._rise(layers, "mean"),
+            "random": self.figures(layers, "random"),
+            "pca": self.figures(layers, "pca"),
+        }
+
+
+def evaluate(dictionary: Dictionary, sample: Sample, training: Sample, loss_tokens: int, report: Report) -> Evaluation:
+    """At all the dictionary's layers, and as yet without warnings. Nothing is fitted to `sample` but sparsities."""
+    model, layers = sample.load_model() if loss_tokens else None, dictionary.layers
+    covariances, trained = _read_training(training, dictionary, report)
+    rebuilds, losses = _with_controls(sample, dictionary, covariances), None
+    sums, outliers = sum_sample(sample, dictionary, rebuilds, counter(report, "fit", sample.tokens, len(layers)))
+    if model is not None:
+        from factorize.model.head import has_head
+
+        asked = sample.first(loss_tokens)
+        if has_head(model) and max(map(len, asked.ids)) > model.causal:
+            means = {layer: covariance.mean.astype(np.float32) for layer, covariance in covariances.items()}
+            advance = counter(report, "splice", asked.tokens, len(layers))
+            losses = splice_sample(model, asked, dictionary, rebuilds, means, advance)
+    atoms = {"ours": dictionary.unit_atoms, "random": random_atoms(*dictionary.atoms.shape)}
+    repeats = {name: nearest_cosines(rows) >= DUPLICATE for name, rows in atoms.items()}
+    findings = _Findings(sums | trained, outliers, repeats, losses)
+    return Evaluation(
+        **findings.judged(layers),
+        held_out=sample.store is not None,
+        tokens=sample.tokens,
+        trained_on=sample.trained_on,
+        loss=losses.per_prediction(losses.plain) if losses else None,
+        predictions=int(losses.predictions.sum()) if losses else 0,
+        layers=[LayerEvaluation(**findings.judged([layer]), layer=layer) for layer in layers],
+        warnings=[],
+    )

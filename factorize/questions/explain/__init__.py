@@ -1,0 +1,1 @@
+"""`explain`: which tokens of a context make a factor fire."""

@@ -1,0 +1,121 @@
+"""Token weights for a word in any text, and for a run's top contexts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from factorize.corpus.windows import Window
+from factorize.corpus.words import word_around
+from factorize.display import Displayed
+from factorize.errors import warn
+from factorize.factors.contexts import Context
+from factorize.model.text_coder import TextCoder
+from factorize.progress import Progress, Report
+from factorize.questions.explain.methods import Method, weigh
+from factorize.store.reader import Reader
+from factorize.store.results import ResultKind, Results
+
+_WEIGHTS = ResultKind("weights", 1, list[float])
+
+
+@dataclass(frozen=True)
+class TokenWeight:
+    start: int
+    end: int
+    weight: float
+
+
+@dataclass(frozen=True)
+class Explanation(Displayed):
+    """How much of one activation is owed to each token, as `Run.explain` finds.
+
+    Attributes
+    ----------
+    factor, label : int, str or None
+        The factor's number and its name.
+    layer, method : int, str
+        The layer, and how the tokens were weighed.
+    text, start, end : str, int, int
+        The text, and the span in it of the token that is explained.
+    activation : float
+        The factor's activation on that token.
+    tokens : list
+        The tokens of its window, each with `start`, `end` and `weight`. A positive weight raises the activation.
+
+    Examples
+    --------
+    >>> found = run.explain(7, "The king left the city.", "left")
+    >>> max(found.tokens, key=lambda token: token.weight)
+    """
+
+    factor: int
+    label: str | None
+    layer: int
+    method: str
+    text: str
+    start: int
+    end: int
+    activation: float
+    tokens: list[TokenWeight]
+
+
+@dataclass(frozen=True)
+class ExplainedContext(Context):
+    method: str
+    tokens: list[TokenWeight]
+
+
+def _weights(
+    coder: TextCoder, window: Window, token: int, factor: int, layer: int, method: Method
+) -> tuple[float, list[float]]:
+    from factorize.questions.explain.target import Target
+
+    # Tokens that cannot reach the state are left out, so that they weigh exactly nothing and cost nothing.
+    ids = window.ids[: token + 1 if coder.model.causal else None]
+    if layer == 0:
+        method = Method("occlusion", None)
+    activation, weights = weigh(Target(coder, ids, token, factor, layer), method)
+    return activation, [*weights.tolist(), *[0.0] * (len(window.tokens) - len(ids))]
+
+
+def _tokens(table: np.ndarray, offset: int, weights: list[float]) -> list[TokenWeight]:
+    spans = (table[:, 1:] + offset).tolist()
+    return [TokenWeight(start, end, weight) for (start, end), weight in zip(spans, weights, strict=True)]
+
+
+def explain_word(
+    reader: Reader, coder: TextCoder, factor: int, layer: int, text: str, position: int, method: Method
+) -> Explanation:
+    window, token = Window.around(*coder.find(text, position))
+    activation, weights = _weights(coder, window, token, factor, layer, method)
+    if activation == 0:
+        fires = [str(at) for at, codes in coder.encode([window], reader.layers).items() if codes[token, factor]]
+        hint = f"It does at layer(s) {', '.join(fires)}." if fires else "`inspect` shows the factors that do."
+        whole, piece = word_around(window.text, *window.tokens[token, 1:].tolist())
+        if whole != piece and whole.startswith(piece):
+            hint += f" Only the piece {piece!r} was tried; brackets choose another, as in --word 'Nish[ap]ur'."
+        warn(f"Factor {factor} does not fire on that word at layer {layer}, so there is nothing to explain. {hint}")
+    tokens, label = _tokens(window.tokens, window.offset, weights), reader.labels.read().get(factor)
+    start, end = tokens[token].start, tokens[token].end
+    return Explanation(factor, label, layer, method.name, text, start, end, activation, tokens)
+
+
+def explain_contexts(
+    reader: Reader, load_coder: Callable[[], TextCoder], contexts: list[Context], method: Method, report: Report
+) -> list[ExplainedContext]:
+    """Each context's weights are stored as soon as they are known. If all are stored, the model is not loaded."""
+    explained = []
+    for done, context in enumerate(contexts):
+        settings = {"factor": context.factor, "layer": context.layer, **vars(method)}
+        stored = Results(reader.folder, _WEIGHTS, settings)
+        window, token = reader.token_in_window(context.token)
+        table = window.tokens
+        if len(weights := stored.read().get(context.token, [])) != len(table):
+            coder = load_coder()
+            report(Progress("explain", done, len(contexts), "contexts"))
+            _, weights = _weights(coder, window, token, context.factor, context.layer, method)
+            stored.keep({context.token: weights}, "The weights are")
+            report(Progress("explain", done + 1, len(contexts), "contexts"))
+        explained.append(ExplainedContext(**vars(context), method=method.name, tokens=_tokens(table, 0, weights)))
+    return explained

@@ -1,0 +1,66 @@
+"""Text shaded by token weights, for the terminal."""
+
+from collections.abc import Sequence
+
+from rich.console import Console, Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from factorize.corpus.words import trim
+from factorize.factors.contexts import Context
+from factorize.questions.explain.explanation import ExplainedContext, Explanation
+from factorize.questions.explain.shading import Weighed, by_span, stretches
+from factorize.render.tables import activation_text, is_coloured, number_column, piece_text, plain_table
+from factorize.render.text import printable
+
+# Orange and blue, which colour-blind readers can tell apart, from faint to strong.
+_RAISES = [f"black on color({number})" for number in (230, 223, 215, 208)]
+_LOWERS = [f"black on color({number})" for number in (195, 153, 117, 75)]
+_LEADING = 8
+
+
+def shaded(weighed: Weighed, coloured: bool) -> Text:
+    """Without colour, the word is in brackets and the strong tokens are followed by their weights."""
+    text, line = printable(weighed.text), Text(overflow="fold")
+    for at in stretches(weighed):
+        piece, shade = text[at.start : at.end], int(at.shade * 4 + 0.4)
+        style = (_RAISES if at.weight > 0 else _LOWERS)[shade - 1] if shade else ""
+        if at.is_word:
+            piece, style = piece if coloured else f"[{piece}]", f"bold underline {style}"
+        elif shade > 1 and not coloured:
+            piece += f"{{{at.weight:+.1f}}}"
+        line.append(piece, style)
+    return line
+
+
+def _key(console: Console) -> Text:
+    if not is_coloured(console):
+        return Text("[the word]; {a strong token's weight}")
+    return Text.assemble(("the word", "bold underline"), "  ", ("raises", _RAISES[-1]), " ", ("lowers", _LOWERS[-1]))
+
+
+def explanation_view(console: Console, explanation: Explanation) -> Group:
+    if not explanation.activation:
+        return Group(f"activation 0 at layer {explanation.layer}")
+    table = plain_table(number_column("weight"), Column("token"), Column(""))
+    word = trim(explanation.text, explanation.start, explanation.end)
+    leading = sorted(by_span(explanation).items(), key=lambda entry: -abs(entry[1]))[:_LEADING]
+    for (start, end), weight in leading:
+        if abs(weight) >= 0.005:
+            bar = Text("█" * round(20 * abs(weight / leading[0][1])), "dark_orange" if weight > 0 else "steel_blue1")
+            note = Text(" the word itself" if (start, end) == word else "", "dim")
+            table.add_row(f"{weight:+.2f}", piece_text(explanation.text[start:end]), Text.assemble(bar, note))
+    about = f"activation {explanation.activation:.2f} at layer {explanation.layer}, weighed by {explanation.method}:  "
+    return Group(Text.assemble(about, _key(console)), "", shaded(explanation, is_coloured(console)), "", table)
+
+
+def explained_contexts(console: Console, contexts: Sequence[Context]) -> Group:
+    """Whole windows, since the token that matters may be far from the word."""
+    parts: list[RenderableType] = []
+    for layer in dict.fromkeys(context.layer for context in contexts):
+        table = Table.grid(Column(no_wrap=True), Column(), padding=(1, 1))
+        for context in contexts:
+            if context.layer == layer and isinstance(context, ExplainedContext):
+                table.add_row(activation_text(context.activation), shaded(context, is_coloured(console)))
+        parts += ["", Text.assemble((f"layer {layer}  ", "bold"), _key(console)), "", table]
+    return Group(*parts)

@@ -1,0 +1,1 @@
+"""`find`: the factors that match a query or example texts."""

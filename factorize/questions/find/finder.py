@@ -1,0 +1,112 @@
+"""Finding factors from a query in plain words.
+
+Each factor has texts that stand for it (see `evidence`). FAISS finds the texts that are nearest to the query, and each
+of those votes for its factors: the more, the nearer it is and the more of a factor's contexts it stands for.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from factorize.config import PathLike
+from factorize.errors import FactorizeError
+from factorize.factors.descriptions import RULE_DESCRIPTIONS
+from factorize.factors.factor import describe_factor
+from factorize.progress import Report
+from factorize.questions.find.contrast import Contrast
+from factorize.questions.find.embedder import Embedder, model_name
+from factorize.questions.find.evidence import Evidence, context_evidence, name_evidence
+from factorize.questions.find.result import FoundFactor
+from factorize.questions.find.vector_cache import cached_vectors
+from factorize.store.index import can_load_faiss, new_faiss_index
+from factorize.store.reader import Reader
+
+_NEAREST = 2000  # texts of each sort that may vote
+
+
+class _Vote(NamedTuple):
+    """A text's vote is `weight * (cosine - floor) / (1 - floor)`, where that is positive."""
+
+    floor: float
+    weight: float
+
+
+_VOTES = {
+    "words": _Vote(0.35, 1.0),
+    "kinds": _Vote(0.4, 1.0),
+    "passages": _Vote(0.1, 1.0),
+    "descriptions": _Vote(0.2, 0.5),
+    "labels": _Vote(0.3, 2.0),
+}
+
+
+class _Index:
+    def __init__(self, evidence: Evidence, vectors: np.ndarray) -> None:
+        self.shares, self._vectors = evidence.shares, vectors
+        self._faiss = new_faiss_index(vectors.shape[1]) if can_load_faiss() else None
+        if self._faiss:
+            self._faiss.add(vectors.astype(np.float32))
+            self._vectors = vectors[:0].copy()
+
+    def nearest(self, query: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the numbers and the cosines of the nearest texts."""
+        count = min(_NEAREST, self.shares.shape[1])
+        if self._faiss and count:
+            [cosines], [numbers] = self._faiss.search(query[None], count)
+            return numbers, cosines
+        cosines = self._vectors @ query
+        numbers = np.argsort(-cosines)[:count]
+        return numbers, cosines[numbers]
+
+
+class Finder:
+    def __init__(self, reader: Reader, embedding_model: PathLike | None, device: str) -> None:
+        self._reader, self._name = reader, model_name(embedding_model)
+        self._embedder = Embedder(self._name, device)
+        self._of_contexts: dict[str, _Index] | None = None
+        self._of_names: dict[str, tuple[object, _Index]] = {}
+
+    def serves(self, reader: Reader, embedding_model: PathLike | None) -> bool:
+        return reader is self._reader and model_name(embedding_model) == self._name
+
+    def _index(self, sort: str, evidence: Evidence, report: Report) -> _Index:
+        key = f"{self._reader.results(RULE_DESCRIPTIONS).key} {sort}"
+        return _Index(evidence, cached_vectors(self._embedder, evidence.texts, key, report))
+
+    def _indexes(self, report: Report) -> dict[str, _Index]:
+        """Labels and descriptions may have changed since the last query."""
+        if self._of_contexts is None:
+            found = context_evidence(self._reader) if self._reader.folder.has("text") else {}
+            self._of_contexts = {sort: self._index(sort, evidence, report) for sort, evidence in found.items()}
+        for sort, entries in name_evidence(self._reader).items():
+            if sort not in self._of_names or self._of_names[sort][0] != entries:
+                self._of_names[sort] = entries, self._index(sort, Evidence.of(entries, self._reader.factors), report)
+        return self._of_contexts | {sort: index for sort, (_, index) in self._of_names.items()}
+
+    def scores(self, query: str, report: Report) -> np.ndarray:
+        """Return each factor's summed votes."""
+        indexes = self._indexes(report)
+        if not any(index.shares.nnz for index in indexes.values()):
+            raise FactorizeError(
+                f"{self._reader.folder.name} has no text, labels or descriptions that a query could be compared with. "
+                "Give an example sentence with --like."
+            )
+        [vector], scores = self._embedder([query]), np.zeros(self._reader.factors)
+        for sort, index in indexes.items():
+            (numbers, cosines), (floor, weight) = index.nearest(vector), _VOTES[sort]
+            scores += index.shares[:, numbers] @ (weight * np.maximum(cosines - floor, 0) / (1 - floor))
+        return scores
+
+
+def rank_factors(reader: Reader, by_query: np.ndarray | None, contrast: Contrast | None, n: int) -> list[FoundFactor]:
+    """Return the factors with the highest positive scores. With a query and examples, a factor must suit both."""
+    scores = np.ones(reader.factors) if by_query is None else by_query
+    if contrast:
+        scores = scores * np.maximum(contrast.scores + (not contrast.has_like), 0)
+    best = np.argsort(-scores, kind="stable")[:n]
+    return [
+        FoundFactor(
+            **vars(describe_factor(reader, f)), score=float(scores[f]), spans=contrast.spans(f) if contrast else []
+        )
+        for f in best[scores[best] > 0].tolist()
+    ]

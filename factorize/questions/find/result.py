@@ -1,0 +1,23 @@
+"""The result of `find`."""
+
+from dataclasses import dataclass
+
+from factorize.factors.factor import Factor
+
+
+@dataclass(frozen=True)
+class Span:
+    """The token of an example text on which a factor fires most, at the factor's peak layer."""
+
+    text: str
+    start: int
+    end: int
+    activation: float
+
+
+@dataclass(frozen=True)
+class FoundFactor(Factor):
+    """A factor that `Run.find` has found."""
+
+    score: float  # higher is better; it compares the factors of one search
+    spans: list[Span]  # one for each `like` text in which it fires

@@ -1,0 +1,128 @@
+"""What English grammar calls a word, so that a query such as "plural nouns" finds factors that fire on such words.
+
+A sentence model knows that "red" is near "colours", but not that "cities" is a plural. The tests go by spelling alone,
+so each is wrong for some words. Kinds are used only to search, and no description or score rests on them.
+"""
+
+import re
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from factorize.questions.describe.word_traits import NAMES, word_traits
+
+_PAST = (
+    "was were had did said made took came went gave became began saw got found told knew thought brought left held "
+    "kept wrote led met ran paid sat stood lost won fell built sent spent grew drew rose spoke chose sold fought taught"
+)
+_PARTICIPLE = (
+    r"\w{2,}ed been done made taken given known seen found shown held built written born brought thought sent sold "
+    "kept left lost won led chosen drawn driven grown spoken become begun gone taught paid told set"
+)
+_GRADED = (
+    "larg small high low great bigg long short old young new earli fast slow strong weak wid deep clos hard easi heavi "
+    "light rich poor warm cold hott tall broad few cheap simpl near dark bright thick thinn"
+).replace(" ", "|")
+_BE, _HAVE = "am is are was were be been being", "have has had having"
+_ADVERB = r"\w+ly also not then often never still now already later"
+
+
+@cache
+def _any_of(patterns: str) -> re.Pattern:
+    return re.compile(patterns.replace(" ", "|"))
+
+
+class _Kind(NamedTuple):
+    names: str  # with semicolons between them
+    words: str  # patterns, with spaces between them
+    after: str = ""  # patterns for the word before, if that matters
+
+    def has(self, word: str) -> bool:
+        return bool(_any_of(self.words).fullmatch(word))
+
+
+_ROWS = (
+    ("plural nouns", r"\w{2,}[^\W\dsui]s people men women children"),
+    ("past tense verbs", rf"\w{{2,}}ed {_PAST}"),
+    ("past participles", _PARTICIPLE),
+    ("present participles; gerunds", r"\w{3,}ing being"),
+    ("present tense verbs", r"is are has does \w{2,}(iz|at|ud|uir|uc|id)es says makes takes gives means contains"),
+    ("passive voice", _PARTICIPLE, _BE),
+    ("perfect tense", _PARTICIPLE, _HAVE),
+    ("progressive aspect; continuous tense", r"\w{2,}ing", _BE),
+    (
+        "infinitives",
+        r"be have do make take get give use keep find help become \w{2,}(ate|ize|ise|ify|ide|uce|ect)",
+        "to",
+    ),
+    ("future tense", "will shall"),
+    ("auxiliary verbs", f"{_BE} {_HAVE} do does did"),
+    ("copula; linking verbs", f"{_BE} becomes? became remain(s|ed)? seem(s|ed)?"),
+    ("adverbs", r"\w{3,}ly often very also never always soon still already quite rather"),
+    ("adjectives", r"\w{3,}(al|ic|ive|ous|ful|less|able|ible|ish)"),
+    ("abstract nouns; nominalisations", r"\w{3,}(tion|sion|ment|ness|ity|ence|ance|ism|ship)"),
+    ("comparatives; comparison", f"more less better worse than ({_GRADED})er"),
+    ("superlatives", f"most least best worst latest ({_GRADED})est"),
+    ("possessives; genitive", "my your his her its our their whose own"),
+    ("possessives; genitive", "s", "['’]"),
+    ("determiners", "a an the this these those each every some any"),
+    ("definite article", "the"),
+    ("indefinite article", "a an"),
+    ("relative pronouns; relative clauses", "which who whom whose"),
+    ("complementisers; subordinate clauses", "that whether"),
+    ("existential there", "there"),
+    ("intensifiers; emphasis", "very extremely highly quite especially particularly indeed even greatly"),
+    ("frequency; how often", "often usually sometimes always never rarely frequently occasionally typically"),
+    ("approximation", "about approximately roughly nearly almost around"),
+    ("cause; reason; explanation", "because since due owing"),
+    ("result; consequence; conclusion", "thus therefore hence consequently thereby accordingly so"),
+    (
+        "contrasting statements; concession",
+        "but however although though yet whereas nevertheless nonetheless despite unlike",
+    ),
+    ("condition; conditionals", "if unless whether"),
+    ("addition; adding information", "also additionally furthermore moreover besides addition"),
+    ("giving examples", "examples? instance including such"),
+    ("alternatives; disjunction", "or either instead alternatively otherwise rather"),
+    ("exception", "except excluding apart aside"),
+    ("similarity; analogy", "similarly likewise like similar"),
+    ("time sequence; afterwards", "then later after afterwards? subsequently eventually finally thereafter"),
+    ("time sequence; beforehand", "before previously earlier formerly prior originally initially"),
+    ("at the same time", "while meanwhile during simultaneously"),
+    ("hedging; uncertainty", "perhaps possibly probably likely may might apparently presumably seem(s|ed)?"),
+    ("obligation; necessity", "must should ought needs? required"),
+    ("attribution; reported speech", "according said says stated claimed argued reported wrote"),
+    ("commas", ","),
+    ("full stops; end of a sentence", "[.!?]"),
+    ("questions; question marks", r"\?"),
+    ("colons and semicolons", "[:;]"),
+    ("quotation marks", '["“”‘]'),
+    ("apostrophes", "['’]"),
+    ("hyphens and dashes", "[-–—]"),
+    ("opening brackets; parentheses", r"[(\[]"),
+    ("closing brackets; parentheses", r"[)\]]"),
+    ("percentages", "% percent"),
+    ("currency signs", "[$£€¥]"),
+)
+_KINDS = [_Kind(*row) for row in _ROWS]
+
+
+@lru_cache(100_000)
+def _of_word(word: str) -> tuple[list[str], list[_Kind]]:
+    """Return the kinds that a word has wherever it stands, and the tests that still need the word before it."""
+    traits, folded = word_traits(word), word.casefold()
+    # A function word must be listed by name: "towards" is no plural, and "during" is no gerund.
+    is_function_word = any(trait.startswith("class:") for trait in traits)
+    passed = [kind for kind in _KINDS if (folded in kind.words.split() if is_function_word else kind.has(folded))]
+    names = [NAMES[trait] for trait in traits if trait in NAMES and trait != "shape:lower"]
+    names += [name for kind in passed if not kind.after for name in kind.names.split("; ")]
+    return names, [kind for kind in passed if kind.after]
+
+
+def kinds_of(word: str, before: str = "", earlier: str = "") -> list[str]:
+    """Return the names of a word's kinds. An adverb just before the word is passed over, as in "was also built"."""
+    names, waiting = _of_word(word)
+    previous = (earlier if _any_of(_ADVERB).fullmatch(before) and earlier.isalpha() else before).casefold()
+    more = [name for kind in waiting if _any_of(kind.after).fullmatch(previous) for name in kind.names.split("; ")]
+    is_name = word[0].isupper() and before[:1].isalnum()
+    more += ["proper nouns", "names"] * is_name + ["start of a sentence"] * (word[0].isupper() and before in ".!?")
+    return list(dict.fromkeys([*names, *more]))

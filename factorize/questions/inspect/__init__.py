@@ -1,0 +1,1 @@
+"""`inspect`: any text as sums of factors."""

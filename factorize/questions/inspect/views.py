@@ -1,0 +1,80 @@
+"""Tokens as sums of factors, for the terminal."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from rich.console import Console, Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from factorize.factors.factor import Activation, Factor
+from factorize.questions.inspect.inspection import ComparedToken, InspectedToken
+from factorize.render.tables import activation_text, factor_name, is_coloured, number_column, piece_text, plain_table
+from factorize.render.text import in_context
+
+Describe = Callable[[int], Factor]
+
+_TERM_CELLS = 30
+
+
+def _term(entry: Activation, describe: Describe, cells: int, other: float | None = None) -> Text:
+    against = ("" if other is None else f" v {other:4.1f}", "dim")
+    term = Text.assemble(activation_text(entry.activation), against, (f" {entry.factor:>4} ", "cyan"))
+    return Text.assemble(term, factor_name(describe(entry.factor), max(cells - term.cell_len, 4)))
+
+
+def _unexplained(token: InspectedToken) -> str:
+    return f"{token.unexplained:.0%}{' outlier' * token.outlier}"
+
+
+def _one_state(console: Console, token: InspectedToken, describe: Describe, count: int | None) -> Group:
+    shown = token.factors[: count or 15]
+    about = f" at layer {token.layer}: {len(token.factors)} factors, and {_unexplained(token)} unexplained"
+    lines = [_term(entry, describe, console.width) for entry in shown]
+    if rest := token.factors[len(shown) :]:
+        lines.append(Text(f"{sum(entry.activation for entry in rest):5.1f} in {len(rest)} more", "dim"))
+    return Group(Text.assemble(piece_text(token.piece), about, style="bold"), *lines)
+
+
+def sums_view(console: Console, tokens: Sequence[InspectedToken], describe: Describe, count: int | None) -> Group:
+    """A row for each token and layer, with its strongest `count` factors; by default as many as fit in a line."""
+    if len(tokens) == 1:
+        return _one_state(console, tokens[0], describe, count)
+    piece_cells = max(5, *(piece_text(token.piece, 14).cell_len for token in tokens))
+    room = console.width - piece_cells - 28
+    across = max(1, min(count or room, room // _TERM_CELLS))
+    cells, several_layers = room // across - 2, tokens[0].layer != tokens[1].layer
+    tables: list[RenderableType] = []
+    for _, of_text in groupby(tokens, lambda token: token.row):
+        terms = [Column("" if place else "strongest factors", width=cells, no_wrap=True) for place in range(across)]
+        table = plain_table(
+            Column("token"), number_column("layer"), *terms, *map(number_column, ("more", "unexplained"))
+        )
+        for token in of_text:
+            shown, is_first = token.factors[: count or across], token.layer == tokens[0].layer
+            if is_first and several_layers and table.row_count:
+                table.add_row()
+            columns = [Text("\n").join(_term(e, describe, cells) for e in shown[at::across]) for at in range(across)]
+            piece = Text.assemble(piece_text(token.piece, 14), style="bold") if is_first else ""
+            table.add_row(piece, str(token.layer), *columns, str(len(token.factors) - len(shown)), _unexplained(token))
+        tables += ["", table] if tables else [table]
+    return Group(*tables)
+
+
+def comparison_view(
+    console: Console, tokens: Sequence[ComparedToken], texts: Sequence[str], describe: Describe, count: int | None
+) -> Table:
+    """A column for each text, with the factors that lead there over the other texts."""
+    uses = [[token for token in tokens if token.row == row] for row in range(len(texts))]
+    cells = max(12, (console.width - 14) // len(texts) - 2)
+    headers = [
+        in_context(text, use[0].start, use[0].end, cells, is_coloured(console))
+        for text, use in zip(texts, uses, strict=True)
+    ]
+    columns = [Column(header, width=cells, no_wrap=True) for header in headers]
+    table = plain_table(number_column("layer"), number_column("cosine"), *columns)
+    for layer in zip(*uses, strict=True):
+        lists = [token.distinctive[: count or (2 if len(uses[0]) > 1 else 8)] for token in layer]
+        terms = [Text("\n").join(_term(entry, describe, cells, entry.other) for entry in found) for found in lists]
+        table.add_row(str(layer[0].layer), f"{max(token.similarity for token in layer):.2f}", *terms)
+    return table

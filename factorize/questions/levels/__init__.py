@@ -1,0 +1,1 @@
+"""`levels`: how much context each factor needs."""

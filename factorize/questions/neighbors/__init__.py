@@ -1,0 +1,1 @@
+"""`neighbors`: the factors and words that are near a factor."""

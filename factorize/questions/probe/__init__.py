@@ -1,0 +1,1 @@
+"""`probe`: the factor that best predicts a user's label."""

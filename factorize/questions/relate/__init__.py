@@ -1,0 +1,1 @@
+"""`relate`: the factors that go with a column of a table."""

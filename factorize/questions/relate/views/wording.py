@@ -1,0 +1,107 @@
+"""The words for findings, which every view shares. They speak of association, never of cause."""
+
+from factorize.factors.descriptions import credit
+from factorize.questions.relate.result import CLASSES, NUMBER, YES_NO, Finding, Relation
+
+METRIC_NAMES = {"auc": "AUC", "macro_auc": "mean AUC of the classes", "r2": "R²"}
+CAUTION = "A finding is an association in this table. It does not show that the words cause the outcome."
+
+
+def title(found: Relation) -> str:
+    return f"What goes with {found.target} in {found.table}"
+
+
+def unit(found: Relation) -> str:
+    """Return what an effect is a difference of."""
+    if found.kind == NUMBER:
+        return found.target
+    return (
+        f"share of {found.target} = {found.classes[1]}, in points"
+        if found.kind == YES_NO
+        else "share of the class, in points"
+    )
+
+
+def scale(found: Relation) -> int:
+    """Return what an effect is multiplied by when it is shown: a share is shown in percentage points."""
+    return 1 if found.kind == NUMBER else 100
+
+
+def _number(value: float, sign: str = "") -> str:
+    return f"{value:{sign},.0f}" if 100 <= abs(value) < 1e9 else f"{value:{sign}#.3g}"
+
+
+def effect_text(found: Relation, value: float) -> str:
+    return _number(value, "+") if found.kind == NUMBER else f"{100 * value:+.1f}"
+
+
+def interval_text(found: Relation, finding: Finding) -> str:
+    return " to ".join(effect_text(found, end) for end in finding.interval)
+
+
+def p_text(p: float) -> str:
+    return "<0.0001" if p < 1e-4 else f"{p:.2g}"
+
+
+def name(finding: Finding) -> str:
+    """Return a person's label, or else the words on which the factor fires in this table."""
+    return finding.label or " ".join(finding.words)
+
+
+def description(finding: Finding) -> str:
+    found = finding.description
+    return f"In the run's corpus: {found.text} ({credit(found)})" if found and found.text else ""
+
+
+def _percent(share: float) -> str:
+    return f"{share:.{int(0 < share < 0.1)}%}"
+
+
+def plain_means(found: Relation, finding: Finding) -> str:
+    """Give the outcome with and without a factor, and say so if the controls or other factors change that picture."""
+    means = finding.mean_with, finding.mean_without
+    if found.kind == NUMBER:
+        plain = "Their mean {} is {}, against {} in the others.".format(found.target, *map(_number, means))
+    else:
+        with_it, without = map(_percent, means)
+        plain = f"Of those, {with_it} have {found.target} = {finding.outcome}, against {without} of the others."
+    is_hidden = (means[0] - means[1]) * finding.effect < finding.effect**2 / 2
+    hidden = " So its effect shows only among rows that are alike in the controls and in the other factors."
+    return f"It is present in {_percent(finding.share)} of the rows. {plain}{hidden * is_hidden}"
+
+
+def method(found: Relation) -> str:
+    kind = {YES_NO: " against ".join(found.classes[::-1]), CLASSES: f"{len(found.classes)} classes", NUMBER: "a number"}
+    grouped = f" Rows with the same {found.group} stayed together." if found.group else ""
+    tried = f", the best of {', '.join(map(str, found.layers_tried))}" * (len(found.layers_tried) > 1)
+    return (
+        f"{found.rows:,} rows; {found.target} is {kind[found.kind]}. {found.choosing:,} distinct rows chose "
+        f"{len(found.factors)} factor(s) at layer {found.layer}{tried}. {found.testing:,} others tested them.{grouped} "
+        f"Held fixed: {', '.join(found.controls)}."
+    )
+
+
+def verdict(found: Relation) -> str:
+    if not found.findings:
+        return f"No factor was confirmed to go with {found.target}. A weak association may need more rows to show."
+    return (
+        f"{len(found.findings)} of the {len(found.factors)} factors go with {found.target} in rows that did not choose "
+        "them, at a corrected p under 0.05."
+    )
+
+
+def baselines(found: Relation) -> list[tuple[str, float]]:
+    return [
+        (f"{len(found.factors)} factors", found.score),
+        (f"{len(found.words)} words", found.score_words),
+        ("the whole state", found.score_state),
+        (", ".join(found.controls) + " alone", found.score_controls),
+        ("factors for a shuffled target", found.score_shuffled),
+    ]
+
+
+def remarks(found: Relation) -> list[str]:
+    """Return what a reader must not miss: rows that were left out, and words that do as well."""
+    left_out = [f"Left out {count:,} row(s) with {cause}." for cause, count in found.left_out.items()]
+    words = f"Plain words do as well here, so they may be the simpler account: {', '.join(found.words)}."
+    return [*left_out, *found.notes, *[words] * bool(found.words_do_as_well and found.findings)]

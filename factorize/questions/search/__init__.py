@@ -1,0 +1,1 @@
+"""`search`: the contexts that are nearest to a word, or that fire several factors."""

@@ -1,0 +1,1 @@
+"""`study`: five studies of a model's geometry and attention."""

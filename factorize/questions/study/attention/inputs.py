@@ -1,0 +1,73 @@
+"""Pairs of passages as the model's inputs, and the words of an input."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from factorize.corpus.passages import Passage
+from factorize.corpus.windows import cut_passages
+from factorize.errors import FactorizeError
+from factorize.model.alignment import align
+from factorize.model.attention import Input
+from factorize.questions.study.subject import Subject
+from factorize.store.arrays import bounds_of
+
+
+def sample_pairs(subject: Subject, passages: Iterable[Passage], tokens: int) -> list[Input]:
+    """A seeded sample of the starts of consecutive passages, each in half of a window."""
+    tokenizer, random = subject.model.tokenizer, subject.random(4)
+    if (room := (subject.window - subject.model.special_tokens - len(tokenizer.between)) // 2) < 1:
+        raise FactorizeError(f"A --window of {subject.window} has no room for two passages. Give a larger one.")
+    firsts = (next(iter(windows), None) for _, windows in cut_passages(passages, tokenizer, room))
+    starts = (window.tokens[:, 0] for window in firsts if window)
+    kept: list[tuple[float, int, Input]] = []
+    size = 0
+    for number, (first, second) in enumerate(zip(starts, starts, strict=False)):
+        ids = np.concatenate([first, tokenizer.between, second]).astype(np.int64)
+        heapq.heappush(kept, (random.random(), number, Input(ids, range(len(first), len(ids) - len(second)))))
+        size += len(ids)
+        while size > tokens and len(kept) > 1:
+            size -= len(heapq.heappop(kept)[2].ids)
+    if not kept:
+        raise FactorizeError("--pairs needs two passages or more. If each line is one, add --split line.")
+    return [pair for _, _, pair in sorted(kept, key=lambda entry: entry[1])]
+
+
+@dataclass(frozen=True)
+class Worded:
+    """An input, with the first and the last position of each word's pieces in its maps."""
+
+    input: Input
+    first: np.ndarray
+    last: np.ndarray
+
+    def between_words(self, maps: np.ndarray, special: np.ndarray) -> np.ndarray:
+        """(heads, 1 + words, 1 + words): the sum over a target's pieces, and the mean over a source's.
+
+        The special tokens together come first, as one word.
+        """
+        positions = np.arange(len(special))
+        pieces = np.vstack([special, (self.first[:, None] <= positions) & (positions <= self.last[:, None])])
+        pieces = pieces.astype(np.float32)
+        return pieces / np.maximum(pieces.sum(axis=1, keepdims=True), 1) @ maps @ pieces.T
+
+
+def find_words(subject: Subject, texts: Sequence[tuple[str, Sequence[tuple[int, int]]]]) -> list[Worded]:
+    """Each text must fit the model, and each of its words' spans must have a token."""
+    spans, before = [(text, *span) for text, words in texts for span in words], len(subject.model.tokenizer.prefix)
+    starts, ends = (align(subject.model, subject.longest, spans, piece) for piece in ("first", "last"))
+    found, bounds = [], bounds_of([len(words) for _, words in texts])
+    for words in map(slice, bounds[:-1], bounds[1:]):
+        first, last = starts.token[words] + before, ends.token[words] + before
+        # A piece that two words share, as `don` in `do|n't`, is the earlier one's, unless the later has no other.
+        first[1:] = np.minimum(np.maximum(first[1:], last[:-1] + 1), last[1:])
+        found.append(Worded(Input(starts.windows[starts.window[words.start]]), first, last))
+    return found
+
+
+def most_attended(rows: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """(heads, sources), of `rows` (heads, sources, targets). It is -1 where no candidate gets any attention."""
+    allowed = np.where(candidates, rows, 0)
+    return np.where(allowed.max(axis=2) > 0, allowed.argmax(axis=2), -1)

@@ -1,0 +1,1 @@
+"""The studies as tables, figures and pages."""

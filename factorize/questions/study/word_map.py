@@ -1,0 +1,108 @@
+"""One word's uses, mapped and clustered at each layer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from factorize.corpus.words import word_starts
+from factorize.display import Displayed
+from factorize.errors import FactorizeError
+from factorize.learning.learner import unit_rows
+from factorize.questions.browse.atom_map import embed
+from factorize.questions.study.geometry import standardized
+from factorize.questions.study.predictors import Predictor, predictors
+from factorize.questions.study.splitting import hold_out
+from factorize.questions.study.subject import Subject
+
+_FEWEST_USES, _MOST_USES = 5, 400
+_MOST_CLUSTERS = 6
+_SHOWN = 110  # characters on each side
+_SEEN = 20_000  # characters on each side, which is more than any window
+
+# A text, and the senses of its tagged words by their start.
+Tagged = tuple[str, dict[int, str]]
+
+
+@dataclass(frozen=True)
+class Use:
+    text: str  # an excerpt
+    start: int
+    end: int
+    sense: str | None
+
+
+@dataclass(frozen=True)
+class WordLayer(Displayed):
+    layer: int
+    points: list[list[float]]  # of each use, from 0 to 1
+    clusters: list[int]  # of each use; 0 is the largest
+    silhouette: float | None
+    agreement: float | None  # of the clusters with tagged senses: the adjusted Rand index, which is 0 by chance
+    factors: list[Predictor] | None  # for each cluster
+
+
+@dataclass(frozen=True)
+class WordMap(Displayed):
+    word: str
+    found: int  # uses in the text, of which `uses` is a sample
+    uses: list[Use]
+    layers: list[WordLayer]
+
+
+def _excerpt(use: Use, margin: int) -> Use:
+    first = max(0, use.start - margin)
+    return Use(use.text[first : use.end + margin], use.start - first, use.end - first, use.sense)
+
+
+def _sample_uses(texts: Iterable[Tagged], word: str, random: np.random.Generator) -> tuple[list[Use], int]:
+    """A reservoir sample, and how many there were."""
+    kept, count = list[Use](), 0
+    for text, senses in texts:
+        for start in word_starts(text, word):
+            count += 1
+            if (place := count - 1 if count <= _MOST_USES else int(random.integers(count))) < _MOST_USES:
+                kept[place : place + 1] = [_excerpt(Use(text, start, start + len(word), senses.get(start)), _SEEN)]
+    return list(dict.fromkeys(kept)), count
+
+
+def cluster(directions: np.ndarray) -> tuple[np.ndarray, float | None]:
+    """k-means, with the k of the best silhouette."""
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import silhouette_score
+
+    most = min(_MOST_CLUSTERS, len(directions) - 1, len(np.unique(directions.round(3), axis=0)))
+    tries = [KMeans(count, n_init=4, random_state=0).fit_predict(directions) for count in range(2, most + 1)]
+    if not tries:
+        return np.zeros(len(directions), int), None
+    score, found = max(((float(silhouette_score(directions, labels)), labels) for labels in tries), key=lambda t: t[0])
+    return np.argsort(np.argsort(-np.bincount(found), kind="stable"))[found], score
+
+
+def _map_layer(subject: Subject, uses: list[Use], layer: int, states: np.ndarray) -> WordLayer:
+    from sklearn.metrics import adjusted_rand_score
+
+    # Uses that are equal but for rounding, as at layer 0 without positions, must not be blown up into a picture.
+    is_flat = states.std(axis=0).max() <= 1e-5 * np.abs(states).max()
+    directions = np.zeros_like(states) if is_flat else unit_rows(standardized(states))
+    (clusters, silhouette), tagged = cluster(directions), [row for row, use in enumerate(uses) if use.sense]
+    senses, codes = [uses[row].sense for row in tagged], subject.codes(states, layer)
+    agreement = float(adjusted_rand_score(senses, clusters[tagged])) if len(set(senses)) > 1 else None
+    held_out = hold_out(np.arange(len(uses)), subject.random(5), 0.5)
+    factors = None if codes is None else predictors(codes, layer, clusters.astype(str), held_out)
+    points = np.full((len(uses), 2), 0.5) if is_flat else embed(directions).astype(float).round(3)
+    return WordLayer(layer, points.tolist(), clusters.tolist(), silhouette, agreement, factors)
+
+
+def map_word(subject: Subject, texts: Iterable[Tagged], word: str, window: int) -> WordMap:
+    uses, count = _sample_uses(texts, word, subject.random(4))
+    has_token = subject.align([(use.text, use.start, use.end) for use in uses], window).window >= 0
+    if len(uses := [uses[row] for row in np.flatnonzero(has_token)]) < _FEWEST_USES:
+        raise FactorizeError(
+            f"The text has {len(uses)} distinct use(s) of {word!r} that the model sees, and a map needs "
+            f"{_FEWEST_USES}. Give more text, or another --word."
+        )
+    aligned = subject.align([(use.text, use.start, use.end) for use in uses], window)
+    with subject.states("uses", aligned.windows, aligned.rows) as states:
+        layers = [_map_layer(subject, uses, layer, states[layer]) for layer in subject.each_layer("map")]
+    return WordMap(word, count, [_excerpt(use, _SHOWN) for use in uses], layers)

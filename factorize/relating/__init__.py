@@ -1,1 +1,0 @@
-"""Which factors go with a column of a table."""

@@ -1,0 +1,1 @@
+"""The parts of terminal tables, pages and figures that several questions share."""

@@ -1,0 +1,69 @@
+"""Results go to standard output; progress, hints and warnings go to standard error."""
+
+import json
+import shlex
+import shutil
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+@cache
+def messages() -> "Console":
+    """The one console on standard error, so that a note goes above the live bars and not through them."""
+    return console(stderr=True)
+
+
+def print_json(result: Any) -> None:
+    sys.stdout.write(json.dumps(result, default=vars, allow_nan=False) + "\n")
+
+
+def show(result: Any, as_json: bool, *views: Callable[["Console"], Any]) -> None:
+    """Print a result as JSON, or else print what each of `views` draws for the terminal."""
+    if as_json:
+        print_json(result)
+    for view in () if as_json else views:
+        (screen := console()).print(view(screen))
+
+
+def note(message: str, label: str = "", style: str = "") -> None:
+    from rich.text import Text
+
+    from factorize.render.text import printable
+
+    messages().print(Text.assemble((label, style), printable(message)), soft_wrap=True)
+
+
+def wrote(path: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"path": path})
+    else:
+        note(f"Wrote {path}")
+
+
+def command(*words: object) -> str:
+    """A command line that works as typed, also when this one was not started from the PATH."""
+    program = Path(sys.argv[0]).absolute()
+    if program.name != "factorize" or shutil.which("factorize") == str(program):
+        program = Path("factorize")
+    elif program.is_relative_to(Path.cwd()):
+        program = program.relative_to(Path.cwd())
+    return shlex.join(map(str, [program, *words]))
+
+
+def suggest(*commands: str) -> None:
+    note("")
+    note("", "Try next:", "bold")
+    for line in commands:
+        note(f"  {line}")

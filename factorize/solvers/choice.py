@@ -1,0 +1,120 @@
+"""Choosing a solver, and `sparse_encode`, which checks its arguments and runs one."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from factorize.config import DEFAULT_TOL, SOLVERS
+from factorize.devices import choose_device
+from factorize.errors import FactorizeError
+from factorize.signals import interruptible
+from factorize.solvers.active_set import ActiveSetSolver
+from factorize.solvers.problem import Solver, SparseCodes, checked_codes
+from factorize.solvers.spams_solver import SpamsSolver, require_spams
+
+MOST_SPAMS_FACTORS = 32_768  # whose Gram matrix takes 4 GiB
+
+
+def takes_fista(name: str, device: str) -> bool:
+    return name == "fista" or (name == "auto" and device != "cpu")
+
+
+def check_solver(factors: int, name: str) -> None:
+    if name not in SOLVERS:
+        raise FactorizeError(f"There is no solver {name!r}. Choose one of: {', '.join(SOLVERS)}.")
+    if name == "spams":
+        if factors > MOST_SPAMS_FACTORS:
+            raise FactorizeError(
+                f"The solver 'spams' keeps a Gram matrix, which for {factors:,} factors takes "
+                f"{4 * factors**2 / 1e9:.1f} GB; it takes up to {MOST_SPAMS_FACTORS:,} factors. Use the solver 'auto'."
+            )
+        require_spams()
+
+
+def make_solver(atoms: np.ndarray, name: str = "auto", device: str = "cpu", threads: int | None = None) -> Solver:
+    """Prepare `atoms` (factors, width), float32 or float64. Only FISTA uses `device`."""
+    check_solver(len(atoms), name)
+    if takes_fista(name, device):
+        from factorize.solvers.fista import FistaSolver
+        from factorize.transfers import upload
+
+        return FistaSolver(upload(atoms, device))
+    return SpamsSolver(atoms, threads) if name == "spams" else ActiveSetSolver(atoms, threads)
+
+
+def from_any_library(given: Any) -> Any:
+    """Return a torch tensor as a NumPy array, and half-precision numbers as float32. Anything else stays as it is."""
+    is_half = str(getattr(given, "dtype", "")).endswith("float16")  # bfloat16 too, which NumPy itself lacks
+    if hasattr(given, "requires_grad"):
+        return (given.float() if is_half else given).to_dense().numpy(force=True)
+    return given.astype(np.float32) if is_half else given
+
+
+def as_matrix(name: str, given: ArrayLike) -> np.ndarray:
+    matrix = np.asarray(from_any_library(given))
+    if matrix.ndim != 2 or matrix.shape[1] == 0 or matrix.dtype.kind not in "fiub":
+        raise FactorizeError(
+            f"{name} must be a matrix of real numbers with one vector a row; "
+            f"got shape {matrix.shape} and type {matrix.dtype}."
+        )
+    if not np.isfinite(matrix).all():
+        row = np.flatnonzero(~np.isfinite(matrix).all(axis=1))[0]
+        raise FactorizeError(f"Row {row} of {name} holds NaN or infinity. Remove such rows.")
+    return matrix
+
+
+@interruptible()
+def sparse_encode(
+    states: ArrayLike,
+    atoms: ArrayLike,
+    penalty: float,
+    solver: str = "auto",
+    tol: float = DEFAULT_TOL,
+    *,
+    device: str = "cpu",
+    threads: int | None = None,
+) -> SparseCodes:
+    """Find the non-negative lasso code of each state on given atoms.
+
+    The work is in float64 if `states` is, and otherwise in float32.
+
+    Parameters
+    ----------
+    states : array or tensor
+        Of shape (states, width).
+    atoms : array or tensor
+        Of shape (factors, width).
+    penalty : float
+        The weight of the sum of a code's activations. A higher one gives fewer non-zeros.
+    solver : str
+        `active-set`, `fista` or `spams`. `auto` takes the first on a CPU, and FISTA on a GPU.
+    tol : float
+        Each row is solved until its violation is at most this. A row that cannot be gets a warning.
+    device : str
+        Where FISTA works: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
+    threads : int, optional
+        By default, `OMP_NUM_THREADS` or else all cores.
+
+    Returns
+    -------
+    SparseCodes
+        The codes, and each one's violation.
+
+    Examples
+    --------
+    >>> factorize.sparse_encode(X, run.atoms, penalty=1.0).codes
+    """
+    states, atoms = as_matrix("states", states), as_matrix("atoms", atoms)
+    if states.shape[1] != atoms.shape[1] or len(atoms) == 0:
+        raise FactorizeError(
+            f"states has shape {states.shape} and atoms has shape {atoms.shape}. "
+            "Both need one vector a row, of the same width, and there must be at least one atom."
+        )
+    for name, value in (("penalty", penalty), ("tol", tol)):
+        if not 0 < value < np.inf:
+            raise FactorizeError(f"{name} must be a positive number; got {value}.")
+    atoms = atoms.astype(np.float64 if states.dtype == np.float64 else np.float32, copy=False)
+    result = make_solver(atoms, solver, choose_device(device), threads).solve(states, float(penalty), float(tol))
+    checked_codes(result, tol)
+    return result

@@ -1,0 +1,285 @@
+"""The compiled loop of the active-set solver: one state at a time, on a small working set of atoms.
+
+Each round admits the atoms of largest gradient to the working set, runs coordinate descent on their sub-Gram
+matrix, and refreshes the gradient of all other atoms from the Gram rows of the support.
+
+The Gram matrix is rounded to 16-bit integers, which halves the memory traffic that bounds this loop, so a gradient
+taken from it is only good to within a known error. The last check therefore forms the true residual, and takes from
+it the gradient of every atom that this error could hide. Should that check fail, descent goes on from the true
+gradients, which removes the rounding's effect as iterative refinement does.
+
+That check reads a whole atom for each non-zero. So a code that will probably pass waits to be checked with the rest of
+its block, by `slices.check_together`, which is several times as quick. The few that fail there are solved again.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from factorize.solvers.kernels.integer_products import LENGTH
+from factorize.solvers.kernels.rows import (
+    PASSING,
+    STREAMS,
+    bound_for,
+    count_above,
+    dot,
+    dots,
+    extend_gram,
+    fill_up,
+    form_residual,
+    is_in_range,
+    list_above,
+)
+from factorize.solvers.kernels.simd import (
+    LANES,
+    above,
+    add_fractions,
+    add_scaled,
+    eight,
+    helper,
+    load,
+    load_double,
+    repeat,
+    repeat_double,
+    store,
+)
+
+_FIRST_ADMITTED = 12  # the largest correlations of a state are mostly of atoms that are alike, and few of them stay
+_FEWEST_ADMITTED = 34
+_NEAR = 0.03
+_RELAXATION = 1.1
+_LIKELY_DOUBT = 12  # goals: if the bound on a gradient's error is below this, its real error seldom fails a code
+_MAX_ROUNDS = 100
+_MAX_SWEEPS = 300
+
+
+class Tables(NamedTuple):
+    """What the kernel knows of a dictionary."""
+
+    atoms: np.ndarray  # (padded factors, padded width)
+    slices: np.ndarray  # (slices, padded factors, TILE) the same numbers, or none for a large dictionary
+    shares: np.ndarray  # (padded factors,) of the penalty that each pays; infinite for padding and zero atoms
+    gram: np.ndarray  # (padded factors, padded factors) int16, times `LENGTH`
+    least_share: float
+    gram_error: float  # of an entry before its rounding
+
+
+class WorkingSet(NamedTuple):
+    """One thread's scratch memory. Arrays of `capacity` have one entry for each member of the working set."""
+
+    start: np.ndarray  # (padded factors,) the gradient at a zero code; -inf for members and padding
+    outside: np.ndarray  # (padded factors,) the gradient now; -inf likewise
+    doubted: np.ndarray  # (over padded factors,) factors whose gradient is taken from the true residual
+    exact: np.ndarray  # (over padded factors,) their products with it
+    members: np.ndarray  # (capacity,) factors
+    code: np.ndarray  # (capacity,)
+    gradient: np.ndarray  # (capacity,)
+    shares: np.ndarray  # (capacity,)
+    gram: np.ndarray  # (capacity, capacity) int16
+    support: np.ndarray  # (capacity + LANES,) factors
+    weights: np.ndarray  # (capacity + LANES,) their activations
+    fractions: np.ndarray  # (LANES,) int16
+    residual: np.ndarray  # (padded width,)
+
+
+@helper
+def _refresh(tables: Any, work: Any, count: int) -> None:
+    """The gradient outside the working set: from a weighted mean of the support's Gram rows, taken in integers."""
+    length = tables.gram.shape[1]
+    for first in range(0, max(count, 1), STREAMS):
+        source, total = work.outside if first else work.start, 1e-300
+        for entry in range(np.uintp(STREAMS)):
+            total += work.weights[first + entry]
+        for entry in range(np.uintp(STREAMS)):
+            work.fractions[entry] = np.int32(work.weights[first + entry] / total * 32767 + 0.5)
+        rows, fractions = eight(work.support, first, length), eight(work.fractions, 0, 1)
+        scale = work.code.dtype.type(-total / LENGTH * 32768 / 32767)
+        for at in range(0, len(work.outside), 2 * LANES):
+            mean = repeat_double(np.int16(0))
+            for entry in range(STREAMS):
+                row = load_double(tables.gram, rows[entry] + at)
+                mean = add_fractions(mean, repeat_double(np.int16(fractions[entry])), row)
+            store(work.outside, at, add_scaled(load_double(source, at), scale, mean))
+
+
+@helper
+def _admit(tables: Any, work: Any, old_size: int, bound: float) -> int:
+    """Add the atoms whose gradient exceeds `bound`. Returns the new size, or -1 if there is no room."""
+    size = list_above(work.members, old_size, work.outside, bound)
+    for member in range(old_size, size):
+        factor = work.members[member]
+        work.code[member], work.gradient[member], work.shares[member] = 0, work.outside[factor], tables.shares[factor]
+        work.start[factor] = work.outside[factor] = -np.inf
+    return size
+
+
+@helper
+def _step_four(work: Any, first: Any, size: int) -> None:
+    """Move four members in turn, and then the gradient of all.
+
+    A member's step waits for the one before. Here that takes a few operations on single numbers, and no branch.
+    """
+    real, code, gradient, gram = work.code.dtype.type, work.code[first:], work.gradient[first:], work.gram[first:]
+    pace, unit = real(_RELAXATION), real(-1 / LENGTH)
+    one, two, three = first + np.uintp(1), first + np.uintp(2), first + np.uintp(3)
+    a = max(pace * gradient[0], -code[0])
+    b = max(pace * gradient[1] + a * (pace * unit * real(gram[0, one])), -code[1])
+    c = pace * gradient[2] + a * (pace * unit * real(gram[0, two]))
+    c = max(c + b * (pace * unit * real(gram[1, two])), -code[2])
+    d = pace * gradient[3] + a * (pace * unit * real(gram[0, three])) + b * (pace * unit * real(gram[1, three]))
+    d = max(d + c * (pace * unit * real(gram[2, three])), -code[3])
+    code[0], code[1], code[2], code[3] = code[0] + a, code[1] + b, code[2] + c, code[3] + d
+    stride = gram.shape[1]
+    for at in range(0, size, LANES):
+        total = load(work.gradient, at)
+        for row, step in enumerate((a, b, c, d)):
+            total = add_scaled(total, step * unit, load(gram, row * stride + at))
+        store(work.gradient, at, total)
+
+
+@helper
+def _descend(work: Any, size: int, goal: float) -> bool:
+    """Coordinate descent on the working set, until no member's violation exceeds `goal`."""
+    real = work.code.dtype.type
+    store(work.code, size, repeat(real(0)))  # these fill the last vector, and never move
+    store(work.gradient, size, repeat(real(-np.inf)))
+    for _ in range(_MAX_SWEEPS):
+        for four in range(np.uintp((size + 3) // 4)):
+            _step_four(work, np.uintp(4) * four, size)
+        violators = 0
+        for at in range(0, size, LANES):
+            gradient, shares = load(work.gradient, at), load(work.shares, at)
+            too_low = ~above(add_scaled(gradient, goal, shares), 0) & above(load(work.code, at), 0)
+            violators |= above(add_scaled(gradient, -goal, shares), 0) | too_low
+        if violators == 0:
+            return True
+    return False
+
+
+@helper
+def _list_support(work: Any, size: int) -> tuple[int, float]:
+    count, total = 0, 0.0
+    for member in range(np.uintp(size)):
+        work.support[np.uintp(count)] = work.members[member]
+        work.weights[np.uintp(count)] = work.code[member]
+        count += work.code[member] > 0
+        total += work.code[member]
+    fill_up(work.support, work.weights, count)
+    return count, total
+
+
+@helper
+def _check(tables: Any, work: Any, state: Any, size: int, count: int, penalty: float, error: float) -> float:
+    """The true violation, times the penalty. Leaves the true residual and gradients in `work`."""
+    form_residual(work.residual, state, tables.atoms, work.support, work.weights, count)
+    doubted = 0
+    for member in range(np.uintp(size)):
+        work.doubted[np.uintp(doubted)] = work.members[member]
+        doubted += (work.code[member] > 0) | (work.gradient[member] > -error)
+    inside, doubted = doubted, list_above(work.doubted, doubted, work.outside, -error)
+    dots(work.exact, work.residual, tables.atoms, work.doubted, doubted)
+    worst, entry = 0.0, 0
+    for member in range(np.uintp(size)):
+        if entry < inside and work.doubted[entry] == work.members[member]:
+            gradient = work.gradient[member] = work.exact[entry] - penalty * work.shares[member]
+            worst = max(worst, (abs(gradient) if work.code[member] > 0 else gradient) / work.shares[member])
+            entry += 1
+    for entry in range(inside, doubted):
+        factor = work.doubted[entry]
+        work.outside[factor] = work.exact[entry] - penalty * tables.shares[factor]
+        worst = max(worst, work.outside[factor] / tables.shares[factor])
+    return worst
+
+
+@helper
+def _list_doubted(work: Any, size: int, count: int, doubt: float, members: Any) -> int:
+    """Follow the support in `members` with the other atoms whose gradient may be positive. -1 is for no room."""
+    for member in range(np.uintp(size)):
+        members[np.uintp(count)] = work.members[member]
+        count += (work.code[member] == 0) & (work.gradient[member] > -doubt)
+    return list_above(members, count, work.outside, -doubt)
+
+
+@helper
+def _solve(
+    tables: Any, work: Any, state: Any, members: Any, error: float, penalty: float, tol: float, may_wait: bool
+) -> tuple[int, int, float]:
+    """Return the size of the support, which is left in `work`, the count of doubted `members`, and the violation.
+
+    The violation is NaN for a code that waits for its check, and infinite for giving up.
+    """
+    goal = tol * penalty
+    aim = 0.8 * goal  # the rest is room for the rounding of the Gram matrix
+    reach = np.sqrt(dot(state, state, 0))  # no correlation is larger
+    # For each unit of activation: the error of a Gram entry, of its rounding, and of rounding the activations.
+    drift = tables.gram_error + (1 + STREAMS) / LENGTH
+    size, settled = 0, True
+    count, total = _list_support(work, size)
+    if not is_in_range(reach, penalty):
+        return 0, 0, np.inf
+    for _ in range(_MAX_ROUNDS):
+        violators = count_above(work.outside, aim * tables.least_share)
+        if violators == 0 and settled:
+            doubt = error * reach + drift * total
+            if may_wait and doubt <= _LIKELY_DOUBT * goal:
+                doubted = _list_doubted(work, size, count, doubt, members)
+                if doubted >= 0:
+                    return count, doubted, np.nan
+            worst = _check(tables, work, state, size, count, penalty, doubt)
+            if worst <= PASSING * goal:
+                return count, 0, worst / penalty
+        wanted = max(_FEWEST_ADMITTED, 2 * count // 3) if count else _FIRST_ADMITTED
+        crowded = violators > wanted + wanted // 2
+        old_size = size
+        size = _admit(
+            tables,
+            work,
+            size,
+            bound_for(work.outside, 0.0, reach, wanted) if crowded else -_NEAR * penalty * tables.least_share,
+        )
+        if size < 0:
+            break
+        extend_gram(work.gram, tables.gram, work.members, old_size, size)
+        # While many atoms still wait outside, an accurate answer on the working set would be wasted.
+        settled = violators <= wanted
+        if not _descend(work, size, aim if settled else max(goal, 0.2 * penalty)):
+            settled = False
+        count, total = _list_support(work, size)
+        _refresh(tables, work, count)
+    return count, 0, np.inf
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def solve_rows(
+    tables: Any,
+    work: Any,
+    block: Any,
+    rows: Any,
+    correlations: Any,
+    error: float,
+    penalty: float,
+    tol: float,
+    may_wait: bool,
+) -> np.ndarray:
+    """Code these `rows` of a `Block`, from the `correlations` of all its states, which are good to `error`.
+
+    With `may_wait`, a code that will probably pass is left for `check_together`, with a violation of NaN. Returns what
+    that function takes as `doubted`.
+    """
+    start, outside, shift = work.start, work.outside, block.states.dtype.type(penalty)
+    doubted = np.zeros(len(block.states), np.int32)
+    for row in rows:
+        for at in range(0, len(start), LANES):
+            gradient = add_scaled(load(correlations, row * len(start) + at), -shift, load(tables.shares, at))
+            store(start, at, gradient)
+            store(outside, at, gradient)
+        block.counts[row], doubted[row], block.violation[row] = _solve(
+            tables, work, block.states[row], block.members[row], error, penalty, tol, may_wait
+        )
+        for entry in range(block.counts[row]):
+            block.members[row, entry], block.codes[row, entry] = work.support[entry], work.weights[entry]
+        if not np.isnan(block.violation[row]):
+            for at in range(0, len(work.residual), LANES):
+                store(block.residuals[row], at, load(work.residual, at))
+    return doubted

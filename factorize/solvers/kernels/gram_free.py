@@ -1,0 +1,139 @@
+"""The compiled loop of the active-set solver for large dictionaries, which keeps no Gram matrix.
+
+A round starts from one product of the residual with all atoms. It admits the atoms of largest gradient to the working
+set, and runs coordinate descent on the residual itself. No gradient can have changed by more than the residual has
+moved since the product. So when that is little, the few atoms in doubt are checked one by one, and no more products
+are needed.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from factorize.solvers.kernels.rows import (
+    PASSING,
+    bound_for,
+    count_above,
+    dot,
+    dots,
+    fill_up,
+    form_residual,
+    is_in_range,
+    list_above,
+)
+from factorize.solvers.kernels.simd import LANES, add_scaled, helper, load, load_double, store
+
+_FEWEST_ADMITTED = 80
+_NEAR = 0.05  # of the penalty: an atom whose gradient is within this of zero may soon be a violator
+_DOTS_A_PRODUCT = 48  # reading an atom for one state takes as long as this many of a block's products
+_RELAXATION = 1.1
+_MAX_SWEEPS = 300
+_MAX_CHECKS = 8
+
+
+class Scratch(NamedTuple):
+    before: np.ndarray  # (padded width,) the residual from which the product was taken
+    doubted: np.ndarray  # (padded factors + LANES,) factors whose gradient is taken from the true residual
+    exact: np.ndarray  # (padded factors + LANES,) their products with it
+
+
+@helper
+def _add_row(vector: Any, weight: Any, matrix: Any, row: int) -> None:
+    length = len(vector)
+    for at in range(0, length, 2 * LANES):
+        store(vector, at, add_scaled(load_double(vector, at), weight, load_double(matrix, row * length + at)))
+
+
+@helper
+def _descend(tables: Any, members: Any, code: Any, size: int, residual: Any, penalty: float, goal: float) -> None:
+    """Sweep over the working set, until a sweep meets no violation over `goal`."""
+    for _ in range(_MAX_SWEEPS):
+        worst = 0.0
+        for member in range(np.uintp(size)):
+            factor, old = members[member], code[member]
+            gradient = dot(residual, tables.atoms, factor) - penalty * tables.shares[factor]
+            violation = (abs(gradient) if old > 0 else gradient) / tables.shares[factor]
+            worst = max(worst, violation)
+            if violation > goal / 4:
+                code[member] = max(old + _RELAXATION * gradient, 0)
+                _add_row(residual, old - code[member], tables.atoms, factor)
+        if worst <= goal:
+            return
+
+
+@helper
+def _support_first(members: Any, code: Any, size: int) -> int:
+    count = 0
+    for member in range(size):
+        if code[member] > 0:
+            members[count], members[member] = members[member], members[count]
+            code[count], code[member] = code[member], code[count]
+            count += 1
+    return count
+
+
+@helper
+def _round(
+    tables: Any, block: Any, scratch: Any, row: int, outside: Any, error: float, penalty: float, tol: float
+) -> Any:
+    """Return the violation, or NaN if another product is needed. `outside` has the residual's rough products."""
+    members, code, residual, size = block.members[row], block.codes[row], block.residuals[row], block.counts[row]
+    for at in range(0, len(outside), LANES):
+        store(outside, at, add_scaled(load(outside, at), -penalty, load(tables.shares, at)))
+    for at in range(0, len(residual), LANES):
+        store(scratch.before, at, load(residual, at))
+    for member in range(size):
+        outside[members[member]] = -np.inf
+    length, near, wanted = np.sqrt(dot(residual, residual, 0)), -_NEAR * penalty, max(_FEWEST_ADMITTED, size)
+    if not is_in_range(length, penalty):
+        return np.inf
+    crowded = count_above(outside, near * tables.least_share) > wanted + wanted // 4
+    bound = bound_for(outside, near * tables.least_share, length, wanted) if crowded else near * tables.least_share
+    # While many violators still wait outside, an accurate answer on the working set would be wasted.
+    goal = (max(tol, 0.1) if bound > 0 else 0.8 * tol) * penalty
+    old_size, size = size, list_above(members, size, outside, bound)
+    for _ in range(_MAX_CHECKS):
+        if size < 0:
+            return np.inf
+        for member in range(old_size, size):
+            code[member], outside[members[member]] = 0, -np.inf
+        _descend(tables, members, code, size, residual, penalty, goal)
+        block.counts[row] = count = _support_first(members, code, size)
+        if bound > 0 or error == np.inf:
+            break
+        moved = 0.0
+        for at in range(len(residual)):
+            moved += (residual[at] - scratch.before[at]) ** 2
+        hidden = 1.01 * np.sqrt(moved) + error * length
+        # Another product removes the doubt that comes from the move, but not that from its own error.
+        needless = count_above(outside, -hidden) - count_above(outside, -1.5 * error * length)
+        if needless > LANES + len(outside) // _DOTS_A_PRODUCT:
+            break
+        for member in range(size):
+            scratch.doubted[member], scratch.exact[member] = members[member], code[member]
+        fill_up(scratch.doubted, scratch.exact, count)
+        form_residual(residual, block.states[row], tables.atoms, scratch.doubted, scratch.exact, count)
+        for member in range(count, size):
+            scratch.doubted[member] = members[member]
+        doubted = list_above(scratch.doubted, size, outside, -hidden)
+        dots(scratch.exact, residual, tables.atoms, scratch.doubted, doubted)
+        worst, old_size = 0.0, size
+        for entry in range(doubted):
+            gradient = scratch.exact[entry] / tables.shares[scratch.doubted[entry]] - penalty
+            worst = max(worst, abs(gradient) if entry < count else gradient)
+            if entry >= old_size and gradient > 0 and size < len(members) - LANES:
+                members[size] = scratch.doubted[entry]
+                size += 1
+        if worst <= PASSING * tol * penalty:
+            return worst / penalty
+    return np.nan
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def take_round(
+    tables: Any, block: Any, scratch: Any, rows: Any, correlations: Any, error: float, penalty: float, tol: float
+) -> None:
+    """Improve the codes of these `rows`, from their residuals' `correlations`, which are overwritten."""
+    for at, row in enumerate(rows):
+        block.violation[row] = _round(tables, block, scratch, row, correlations[at], error, penalty, tol)

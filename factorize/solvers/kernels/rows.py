@@ -1,0 +1,171 @@
+"""Compiled steps on one state or one gradient, which the CPU's kernels share. Rows are padded to whole tiles."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from factorize.solvers.kernels.simd import (
+    LANES,
+    TILE,
+    above,
+    add_above,
+    add_scaled,
+    add_up,
+    count_bits,
+    eight,
+    gather,
+    helper,
+    load,
+    load_double,
+    lowest_bit,
+    repeat,
+    repeat_double,
+    store,
+    transposed,
+)
+
+# Memory delivers this many rows at once twice as fast as one after another. A list of rows has room for so many more.
+STREAMS = 8
+_LAST_BIT = -(2**63)
+PASSING = 0.95  # of the tolerance, so that a code also passes when its violation is computed in another precision
+
+
+class Block(NamedTuple):
+    """The states that one thread is solving, each with its code so far."""
+
+    states: np.ndarray  # (rows, padded width)
+    residuals: np.ndarray  # (rows, padded width)
+    counts: np.ndarray  # (rows,) of non-zeros
+    members: np.ndarray  # (rows, capacity) factors, of which the support comes first
+    codes: np.ndarray  # (rows, capacity)
+    violation: np.ndarray  # (rows,) NaN while a row goes on, and infinite if it was given up
+
+
+@helper
+def is_in_range(length: float, penalty: float) -> bool:
+    """Say whether float32 can hold the products of a vector of this length. If not, the kernels give its state up."""
+    return length < np.inf and max(length, penalty) > 1e-15
+
+
+@helper
+def fill_up(factors: Any, weights: Any, count: int) -> None:
+    """Follow a list of `count` factors with `STREAMS` entries that weigh nothing."""
+    for entry in range(count, count + STREAMS):
+        factors[entry], weights[entry] = factors[max(count - 1, 0)], 0
+
+
+@helper
+def form_residual(residual: Any, state: Any, atoms: Any, factors: Any, activations: Any, count: int) -> None:
+    """Write the state less its code's atoms. The list of `count` factors must be filled up."""
+    length = len(state)
+    for first in range(0, max(count, 1), STREAMS):
+        source = residual if first else state
+        rows, weights = eight(factors, first, length), eight(activations, first, np.float32(-1))
+        for at in range(0, length, 2 * LANES):
+            total = load_double(source, at)
+            for entry in range(STREAMS):
+                total = add_scaled(total, weights[entry], load_double(atoms, rows[entry] + at))
+            store(residual, at, total)
+
+
+@helper
+def dot(vector: Any, matrix: Any, row: int) -> Any:
+    length = len(vector)
+    a = b = repeat(vector.dtype.type(0))
+    for at in range(0, length, 2 * LANES):
+        a = add_scaled(a, load(vector, at), load(matrix, row * length + at))
+        b = add_scaled(b, load(vector, at + LANES), load(matrix, row * length + at + LANES))
+    return add_up(add_scaled(a, 1.0, b))
+
+
+@helper
+def dots(out: Any, vector: Any, atoms: Any, factors: Any, count: int) -> None:
+    """Write the products of `vector` with the first `count` of `factors`, and up to three more."""
+    length = len(vector)
+    for first in range(0, count, 4):
+        rows = eight(factors, first, length)
+        a = b = c = d = repeat(vector.dtype.type(0))
+        for at in range(0, length, LANES):
+            part = load(vector, at)
+            a, b = add_scaled(a, part, load(atoms, rows[0] + at)), add_scaled(b, part, load(atoms, rows[1] + at))
+            c, d = add_scaled(c, part, load(atoms, rows[2] + at)), add_scaled(d, part, load(atoms, rows[3] + at))
+        out[first], out[first + 1], out[first + 2], out[first + 3] = add_up(a), add_up(b), add_up(c), add_up(d)
+
+
+@helper
+def count_above(values: Any, bound: float) -> int:
+    counts = repeat_double(np.int32(0))
+    for at in range(0, len(values), 2 * LANES):
+        counts = add_above(counts, load_double(values, at), bound)
+    return add_up(counts)
+
+
+@helper
+def list_above(places: Any, count: int, values: Any, bound: float) -> int:
+    """Extend a list of `count` places by those of the values over `bound`. Return its length, or -1 if it is full."""
+    for at in range(0, len(values), TILE):
+        bits = 0
+        for part in range(0, TILE, LANES):
+            bits |= above(load(values, at + part), bound) << part
+        end = count + count_bits(bits)
+        if end > len(places) - LANES:
+            return -1
+        # Four places are written whatever the tile has, since a branch on that would often be guessed wrongly.
+        while True:
+            for entry in range(4):
+                places[np.uintp(count + entry)] = at + lowest_bit(bits | _LAST_BIT)
+                bits &= bits - 1
+            count += 4
+            if count >= end:
+                break
+        count = end
+    return count
+
+
+@helper
+def bound_for(values: Any, low: float, high: float, wanted: int) -> float:
+    """Return a bound between `low` and `high` that about `wanted` of the values exceed, by bisection."""
+    for _ in range(24):
+        middle = low + (high - low) / 3
+        count = count_above(values, middle)
+        if count > wanted + wanted // 4:
+            low = middle
+        elif count < wanted - wanted // 4:
+            high = middle
+        else:
+            return middle
+    return low
+
+
+@helper
+def extend_gram(gram: Any, table: Any, members: Any, old_size: int, size: int) -> None:
+    """Extend a sub-Gram matrix from the new members' rows of the whole one alone, which symmetry allows.
+
+    It works in squares of `STREAMS`, so `gram` and `members` need room for that many more.
+    """
+    length, stride = table.shape[1], gram.shape[1]
+    for first in range(old_size, size, STREAMS):
+        rows = eight(members, first, length)
+        for other in range(0, min(first + STREAMS, size), STREAMS):
+            square = gather(table, rows, eight(members, other, 1))
+            mirrored = transposed(square)
+            for entry in range(STREAMS):
+                store(gram, (other + entry) * stride + first, square[entry])
+                store(gram, (first + entry) * stride + other, mirrored[entry])
+
+
+@njit(nogil=True, cache=True)
+def listed_codes(block: Any, shares: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the factors and activations of all rows of a `Block`, each row's in order."""
+    indices, dense = np.empty(block.counts.sum(), np.int32), np.zeros_like(shares)
+    values, places, filled = np.empty(len(indices), dense.dtype), np.empty(len(dense) + 2 * LANES, np.uint32), 0
+    for row in range(len(block.counts)):
+        for entry in range(block.counts[row]):
+            factor = block.members[row, entry]
+            dense[factor] = block.codes[row, entry] * shares[factor]
+        block.counts[row] = list_above(places, 0, dense, 0.0)
+        for factor in places[: block.counts[row]]:
+            indices[filled], values[filled], dense[factor] = factor, dense[factor], 0
+            filled += 1
+    return indices[:filled], values[:filled]

@@ -1,0 +1,88 @@
+"""Products of sparse codes with a dense matrix, one narrow slice of the dimensions at a time.
+
+A code picks a few dozen rows of the matrix, from all over it, so a CPU that takes one code at a time mostly waits for
+memory. A slice of all rows fits the second-level cache, and serves many codes while it is there.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+from scipy.sparse import csr_matrix
+
+from factorize.solvers.kernels.simd import (
+    LANES,
+    TILE,
+    add_scaled,
+    add_up,
+    aligned_empty,
+    pad,
+    padded,
+    prefetch,
+    store,
+    vectors_of,
+)
+from factorize.threads import map_blocks
+
+_load_slice, _repeat_slice = vectors_of(TILE)
+
+
+def sliced(matrix: np.ndarray) -> np.ndarray:
+    """Return a view (slices, rows, TILE) of a matrix whose width is a multiple of `TILE`."""
+    return matrix.reshape(len(matrix), -1, TILE).transpose(1, 0, 2)
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def check_together(tables: Any, block: Any, doubted: Any, rows: Any, penalty: float) -> None:
+    """Give these `rows` of a `Block` their true residuals and violations.
+
+    A row's first `doubted` members are its support, and then all other atoms whose gradient may be positive.
+    """
+    exact, width = np.zeros(doubted[rows].sum(), block.codes.dtype), block.states.shape[1]
+    nothing = _repeat_slice(exact.dtype.type(-0.0))  # adding minus zero changes no number, so it costs no instruction
+    pace = min(LANES, 1 + tables.slices.shape[1] * TILE // max(1, len(exact)))
+    for number, atoms in enumerate(tables.slices):
+        filled = 0
+        for row in rows:
+            members, code, at = block.members[row], block.codes[row], row * width + number * TILE
+            for line in range(0, TILE, LANES):
+                prefetch(block.states, at + 2 * width + line)
+                prefetch(block.residuals, at + 2 * width + line)
+            residual = _load_slice(block.states, at)
+            for entry in range(np.uintp(block.counts[row])):
+                residual = add_scaled(residual, -code[entry], _load_slice(atoms, members[entry] * TILE))
+            store(block.residuals, at, residual)
+            own = exact[filled:]
+            for entry in range(np.uintp(doubted[row])):
+                own[entry] += add_up(add_scaled(nothing, residual, _load_slice(atoms, members[entry] * TILE)))
+                prefetch(atoms, atoms.size + (filled + np.intp(entry)) * pace)  # the next slice
+            filled += doubted[row]
+    filled = 0
+    for row in rows:
+        worst = 0.0
+        for entry in range(doubted[row]):
+            gradient = exact[filled + entry] / tables.shares[block.members[row, entry]] - penalty
+            worst = max(worst, abs(gradient) if entry < block.counts[row] else gradient)
+        block.violation[row] = worst / penalty
+        filled += doubted[row]
+
+
+@njit(nogil=True, cache=True, _nrt=False)
+def _multiply_slice(out: Any, first: int, bounds: Any, indices: Any, values: Any, dense: Any) -> None:
+    for row in range(len(out)):
+        total = _repeat_slice(out.dtype.type(0))
+        for entry in range(np.uintp(bounds[row]), np.uintp(bounds[row + 1])):
+            total = add_scaled(total, values[entry], _load_slice(dense, indices[entry] * TILE))
+        store(out, row * out.shape[1] + first, total)
+
+
+def sparse_times_dense(sparse: csr_matrix, dense: np.ndarray) -> np.ndarray:
+    """Return `sparse @ dense`, for which the threads take a slice each."""
+    width = dense.shape[1]
+    out = aligned_empty((sparse.shape[0], padded(width)), dense.dtype)
+
+    def fill(columns: slice) -> None:
+        _multiply_slice(out, columns.start, sparse.indptr, sparse.indices, sparse.data, pad(dense[:, columns]))
+
+    map_blocks(fill, width, TILE, None)
+    return np.ascontiguousarray(out[:, :width])

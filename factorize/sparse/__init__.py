@@ -1,1 +1,0 @@
-"""The mathematics, on arrays alone: solvers, the learner and top lists."""

@@ -1,1 +1,0 @@
-"""What attention heads look at, after Clark et al. 2019."""

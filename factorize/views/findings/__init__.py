@@ -1,1 +1,0 @@
-"""The findings of `relate`: in the terminal, on a page, in a plot and in a CSV."""

@@ -1,1 +1,0 @@
-"""Attributions, circuits, generations and differences of models: in the terminal, and as pages."""

@@ -1,1 +1,0 @@
-"""Each study as tables and figures."""
