@@ -34,8 +34,8 @@ class Trials:
     def __init__(self, options: Namespace) -> None:
         self.run, column = factorize.open_run(options.run), Column(options.target, "--target")
         self.table, self.layer = read_files([options.table], Settings(), [column]), options.layer
-        self.coded = CodedTable(self.run._folder, self.table.passages, cache_folder() / "tables")
-        self.coded.code(lambda: self.run._coder, [self.layer], silent)
+        self.coded = CodedTable(self.run._session.folder, self.table.passages, cache_folder() / "tables")
+        self.coded.code(lambda: self.run._session.coder(), [self.layer], silent)
         cells = self.table.columns[column]
         self.texts, firsts = (part[: options.rows] for part in np.unique(self.table.texts, return_index=True))
         self.labels = np.array(cells.spellings)[cells.rows[firsts]]
@@ -104,7 +104,7 @@ def million(trials: Trials, _: int) -> None:
     passages = [replace(p, text=f"{p.text} {copy}") for copy in range(copies) for p in real.passages]
     labels = np.resize(np.array((cells := next(iter(real.columns.values()))).spellings)[cells.rows], len(passages))
     with TemporaryDirectory() as scratch:
-        coded = CodedTable(trials.run._folder, passages[:1], Path(scratch))
+        coded = CodedTable(trials.run._session.folder, passages[:1], Path(scratch))
         shutil.copytree(source.path, coded.path, copy_function=lambda old, new: Path(new).symlink_to(old))
         coded.keys, coded._bounds = source.keys * copies, np.cumsum([0, *np.tile(np.diff(source._bounds), copies)])
         started = time.perf_counter()

@@ -9,10 +9,11 @@ import numpy as np
 
 import factorize
 from benchmarks.whole import main_run
-from factorize.api.arguments import check_method
 from factorize.questions.explain.methods import SAMPLES, weigh
+from factorize.questions.explain.question import choose_method
 from factorize.questions.explain.target import Target
-from factorize.questions.levels.measure import DEFAULT_CONTEXTS, conclude
+from factorize.questions.levels.measure import conclude
+from factorize.questions.levels.question import LevelsRequest
 
 _CONTEXTS, _TOKENS, _LEADING = 60, 32, 3
 _FACTORS = 100
@@ -28,9 +29,9 @@ def targets(run: factorize.Run, count: int, seed: int) -> list[Target]:
     found: list[Target] = []
     for factor in later_factors(run, seed):
         [context] = run.top_contexts(factor, n=1)
-        window, token = run._reader.token_in_window(context.token)
+        window, token = run._session.reader.token_in_window(context.token)
         first = max(0, min(token - _TOKENS // 2, len(window.tokens) - _TOKENS))
-        target = Target(run._coder, window.ids[first : first + _TOKENS], token - first, factor, context.layer)
+        target = Target(run._session.coder(), window.ids[first : first + _TOKENS], token - first, factor, context.layer)
         if len(target.ids) == _TOKENS and target.activations(np.ones((1, _TOKENS)))[0] >= context.activation / 2:
             found.append(target)
         if len(found) == count:
@@ -47,8 +48,8 @@ def fall(target: Target, weights: np.ndarray) -> float:
 
 
 def explain(options: Namespace) -> None:
-    chosen, methods = targets(main_run(options), _CONTEXTS, seed=0), [check_method(name) for name in SAMPLES]
-    weigh(chosen[0], check_method("gradient"))  # the first backward pass sets things up
+    chosen, methods = targets(main_run(options), _CONTEXTS, seed=0), [choose_method(name) for name in SAMPLES]
+    weigh(chosen[0], choose_method("gradient"))  # the first backward pass sets things up
     falls, seconds = np.zeros((2, len(methods), len(chosen)))
     for column, target in enumerate(chosen):
         for row, method in enumerate(methods):
@@ -72,10 +73,10 @@ def reach(options: Namespace) -> None:
     factors, started = later_factors(run, seed=0)[:_FACTORS], time.perf_counter()
     levels = Counter(factor.level for factor in run.levels(factors))
     print(f"\n{len(factors)} factors in {time.perf_counter() - started:.0f} s, with loading the model: {dict(levels)}")
-    both = [factor.reaches for factor in run.levels(factors, contexts=2 * DEFAULT_CONTEXTS)]
+    both = [factor.reaches for factor in run.levels(factors, contexts=2 * LevelsRequest.contexts)]
     splits = {
         "by turns": (slice(0, None, 2), slice(1, None, 2)),
-        "by halves": np.s_[:DEFAULT_CONTEXTS, DEFAULT_CONTEXTS:],
+        "by halves": np.s_[: LevelsRequest.contexts, LevelsRequest.contexts :],
     }
     for name, parts in splits.items():
         high = np.array([[conclude(reaches[part], low=False).level == "high" for part in parts] for reaches in both])

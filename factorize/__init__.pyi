@@ -10,7 +10,6 @@ from .api.stages import (
     index as index,
     train as train,
 )
-from .api.studies import study as study
 from .api.upkeep import prune as prune, verify as verify
 from .codes.encoded import Encoded as Encoded
 from .codes.pooling import Pooled as Pooled
@@ -25,19 +24,21 @@ from .factors.labels import Label as Label
 from .learning.estimator import DictionaryLearner as DictionaryLearner
 from .pipeline.upkeep import Pruning as Pruning, Verification as Verification
 from .progress import Progress as Progress
+from .questions.answers import KeptAnswer as KeptAnswer
 from .questions.attribute.result import Attribution as Attribution, Circuit as Circuit
-from .questions.compare.comparison import Comparison as Comparison
+from .questions.compare.result import Comparison as Comparison
 from .questions.describe.result import RuleMatch as RuleMatch
 from .questions.diff.result import ModelDifference as ModelDifference
 from .questions.evaluate.result import Evaluation as Evaluation
 from .questions.explain.explanation import Explanation as Explanation
 from .questions.inspect.inspection import InspectedToken as InspectedToken
 from .questions.neighbors.nearest import Neighbors as Neighbors
-from .questions.probe.measure import Probe as Probe
+from .questions.probe.result import Probe as Probe
 from .questions.relate.result import Finding as Finding, Relation as Relation
 from .questions.search.matches import Match as Match
 from .questions.steer.steering import Steering as Steering
-from .questions.study.subject import Study as Study
+from .questions.study.pages import Study as Study
+from .questions.study.question import study as study
 from .solvers.choice import sparse_encode as sparse_encode
 from .solvers.problem import SparseCodes as SparseCodes
 from .store.text import Source as Source

@@ -19,7 +19,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from factorize.errors import FactorizeError, flag
+from factorize.errors import FactorizeError, setting, wrong_value
 
 STAGES = ("collect", "train", "encode", "index")
 SOLVERS = ("auto", "active-set", "fista", "spams")
@@ -65,12 +65,12 @@ def _whole(least: int, most: int = 2**63 - 1) -> Parser:
     return parse
 
 
-def parse_count(value: Any, flag: str, least: int) -> int:
-    """Such as 5000, "5,000" or "5k"."""
+def parse_count(value: Any, name: str, least: int) -> int:
+    """Return the argument `name` as an int. It may be given as 5000, "5,000" or "5k"."""
     try:
         return _whole(least)(value)
     except ValueError as error:
-        raise FactorizeError(f"{flag} must be {error}; got {value!r}.") from None
+        raise wrong_value(name, str(error), value) from None
 
 
 def _positive(value: Any) -> float:
@@ -131,7 +131,7 @@ def _delimiter(value: Any) -> str:
 
 
 def parse_numbers(text: str) -> list[int]:
-    """Such as `4`, `0,4` or `3-6`. Raises ValueError for anything else."""
+    """Read numbers that are written as `4`, `0,4` or `3-6`. Raises ValueError for anything else."""
     numbers: list[int] = []
     for part in text.split(","):
         match = re.fullmatch(r"\s*(-?\d{1,6})(?:-(\d{1,6}))?\s*", part)
@@ -175,15 +175,15 @@ def _roles(value: Any) -> list[str]:
     return sorted({name.strip().lower() for name in names})
 
 
-def _setting(default: Any, parse: Parser, stages: str, group: str, metavar: str, help: str, since: int = 1) -> Any:
-    """Define a setting. `since` is the first run format that has it, which a run needs for any value but `default`."""
+def _setting(default: Any, parse: Parser, stages: str, group: str, metavar: str, help: str) -> Any:
+    """Define a setting. `stages` are those that it shapes, and `group` is its heading in a command's help."""
     about = {"parse": parse, "stages": stages.split(), "group": group, "metavar": metavar, "help": help}
-    return field(default=default, metadata={**about, "since": since})
+    return field(default=default, metadata=about)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """A default of None is worked out from the model or the corpus, as the help says."""
+    """All settings of a run. A default of None is worked out from the model or the corpus, as the help says."""
 
     # fmt: off
     model: str = _setting(
@@ -212,34 +212,33 @@ class Settings:
         "What separates a table's cells; by default the header shows it.")
     format: str | None = _setting(
         None, _choice(*CORPUS_FORMATS), "collect", "Corpus", "F",
-        f"{', '.join(CORPUS_FORMATS)}; by default a file's ending shows it.", since=2)
+        f"{', '.join(CORPUS_FORMATS)}; by default a file's ending shows it.")
     no_header: bool = _setting(
-        False, _switch, "collect", "Corpus", "", "The table has no header. Its columns are numbered from 0.", since=2)
+        False, _switch, "collect", "Corpus", "", "The table has no header. Its columns are numbered from 0.")
     header_line: int | None = _setting(
         None, _whole(1, 1000), "collect", "Corpus", "N",
-        "The line of the table's header, from 1; by default the first that names the text's column.", since=2)
+        "The line of the table's header, from 1; by default the first that names the text's column.")
     quoting: str = _setting(
         "auto", _choice("auto", "csv", "none"), "collect", "Corpus", "auto|csv|none",
-        "Whether quote marks in a table enclose a cell (csv) or are part of its text (none).", since=2)
+        "Whether quote marks in a table enclose a cell (csv) or are part of its text (none).")
     sheet: str | None = _setting(
-        None, _text, "collect", "Corpus", "NAME", "The sheet of a workbook that has several tables.", since=2)
+        None, _text, "collect", "Corpus", "NAME", "The sheet of a workbook that has several tables.")
     window: int | None = _setting(
         None, _whole(2), "collect", "Corpus", "N",
         "The most tokens that the model sees at once, special ones included; 128 by default, and 1,024 for chats.")
     special_tokens: str = _setting(
         "text", _choice("text", "model"), "collect", "Corpus", "text|model",
-        "Whether a special token in a text is read as characters, or as the model's own token. Chats imply model.",
-        since=2)
+        "Whether a special token in a text is read as characters, or as the model's own token. Chats imply model.")
     roles: list[str] | None = _setting(
         None, _roles, "collect", "Corpus", "user,assistant",
-        "Keep the tokens of these roles of a chat alone. The model still sees all of it.", since=2)
+        "Keep the tokens of these roles of a chat alone. The model still sees all of it.")
     special_states: bool = _setting(
-        False, _switch, "collect", "Corpus", "", "Keep the states of special tokens too.", since=2)
+        False, _switch, "collect", "Corpus", "", "Keep the states of special tokens too.")
     max_tokens: int | None = _setting(
         None, _whole(1), "collect", "Corpus", "N", "Take a seeded sample of the corpus, such as 100k or 2M.")
     sample: str = _setting(
         "windows", _choice("windows", "passages"), "collect", "Corpus", "windows|passages",
-        "What --max-tokens draws. With passages, each sampled passage stays whole.", since=2)
+        "What --max-tokens draws. With passages, each sampled passage stays whole.")
     data_seed: int = _setting(
         0, _whole(0), "collect", "Corpus", "S", "Fixes the sample and the held-out split.")
     disk_budget: int = _setting(
@@ -267,15 +266,14 @@ class Settings:
         0, _whole(0), "train", "Training", "S", "Fixes training alone.")
     encoder: str = _setting(
         "lasso", lambda name: _choice(*ENCODERS)(name), "train", "Training", "E",
-        "lasso; refit, which drops weak activations and refits the rest; or, for `import`, imported.", since=2)
+        "lasso; refit, which drops weak activations and refits the rest; or, for `import`, imported.")
     tiers: Any = _setting(
         None, parse_tiers, "train", "Training", "auto|N|64,256",
         "Learn general factors first, then ever more specific ones. Give auto, the number of tiers, or their sizes; "
-        "the factors that are left make a last tier.", since=2)
+        "the factors that are left make a last tier.")
     center_writing_weights: bool = _setting(
         False, _switch, "train", "Training", "",
-        "The atoms are for states less their own mean, as TransformerLens makes them. Their config may say so too.",
-        since=2)
+        "The atoms are for states less their own mean, as TransformerLens makes them. Their config may say so too.")
     dictionary: str | None = _setting(
         None, _text, "train", "Training", "RUN", "Apply this run's dictionary instead of training one.")
     allow_other_model: bool = _setting(
@@ -304,15 +302,21 @@ class Settings:
     # fmt: on
 
 
-ABOUT: dict[str, Mapping[str, Any]] = {setting.name: setting.metadata for setting in fields(Settings)}
+ABOUT: dict[str, Mapping[str, Any]] = {own.name: own.metadata for own in fields(Settings)}
 
 
 def names_of(*stages: str) -> list[str]:
     return [name for name, about in ABOUT.items() if set(stages) & set(about["stages"])]
 
 
+def current_defaults() -> dict[str, Any]:
+    """Return today's default of every stored setting. A new run records these, and keeps to them."""
+    defaults = {name: getattr(Settings(), name) for name in names_of(*STAGES)}
+    return defaults | {"sparsity": DEFAULT_SPARSITY}
+
+
 def parse_settings(given: Mapping[str, Any], origin: str = "") -> dict[str, Any]:
-    """The settings in their canonical form, less those that are None."""
+    """Check settings and return them in their canonical form, without those that are None."""
     parsed = {}
     for key, value in given.items():
         name = key.lower().replace("-", "_")
@@ -324,16 +328,18 @@ def parse_settings(given: Mapping[str, Any], origin: str = "") -> dict[str, Any]
             try:
                 parsed[name] = ABOUT[name]["parse"](value)
             except ValueError as error:
-                raise FactorizeError(f"{flag(name)}{origin} must be {error}; got {reprlib.repr(value)}.") from None
+                named = name + origin if origin else setting(name).strip("`")
+                raise FactorizeError(f"{named} must be {error}; got {reprlib.repr(value)}.") from None
     if parsed.get("no_header") and "header_line" in parsed:
-        raise FactorizeError(f"Give --no-header or --header-line{origin}, not both.")
+        raise FactorizeError(f"Give {setting('no_header')} or {setting('header_line')}{origin}, not both.")
     if "sparsity" in parsed and "penalty" in parsed:
-        raise FactorizeError(f"Give --sparsity or --penalty{origin}, not both: each determines the other.")
+        either = f"{setting('sparsity')} or {setting('penalty')}"
+        raise FactorizeError(f"Give {either}{origin}, not both: each determines the other.")
     return parsed
 
 
 def overlay(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `given` over it, less what `given` makes meaningless."""
+    """Return `base` updated with `given`, without the settings that `given` makes meaningless."""
     replaced = set()
     if "sparsity" in given or "penalty" in given:
         replaced |= {"sparsity", "penalty"}
@@ -345,7 +351,7 @@ def overlay(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]
 
 
 def learning_names() -> set[str]:
-    """The settings that have no meaning beside a given dictionary."""
+    """Return the settings that have no meaning beside a given dictionary."""
     return set(names_of("train")) - {"dictionary", "solver"}
 
 
@@ -359,12 +365,13 @@ def read_toml(path: PathLike) -> dict[str, Any]:
         raise FactorizeError(f"Cannot read the settings in {path}: {error}") from None
     settings = parse_settings(table, f" in {path}")
     if settings.get("trust_remote_code"):  # a settings file may be someone else's
-        raise FactorizeError(f"{path} sets trust_remote_code, which counts only as a flag: --trust-remote-code.")
+        own = setting("trust_remote_code", True)
+        raise FactorizeError(f"{path} sets trust_remote_code, which counts only if you give it yourself: {own}.")
     return settings
 
 
 def gather_settings(preset: str | None, config: PathLike | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """What the user asked for: a preset, a file over it, and flags or keywords over both."""
+    """Return the settings that the user asked for. A file overrides the preset, and flags or keywords override both."""
     asked: dict[str, Any] = {}
     if preset is not None:
         if preset not in PRESETS:

@@ -2,12 +2,13 @@
 
 import reprlib
 import textwrap
-from dataclasses import asdict, is_dataclass
-from functools import singledispatch
-from typing import Any, TypeVar
+from dataclasses import asdict, fields, is_dataclass
+from pkgutil import resolve_name
+from typing import Any, TypeVar, get_args, get_type_hints
 
 Item = TypeVar("Item")
 
+HTML_ROWS = 50
 _COLUMNS, _LINES, _ITEMS = 100, 20, 5
 
 
@@ -30,37 +31,43 @@ class _Brief(reprlib.Repr):
 
 
 def _short_repr(result: Any, lines: int = _LINES) -> str:
-    fields = ", ".join(f"{name}={_Brief().repr(value)}" for name, value in vars(result).items())
-    text = f"{type(result).__name__}({fields})"
+    listed = ", ".join(f"{name}={_Brief().repr(value)}" for name, value in vars(result).items())
+    text = f"{type(result).__name__}({listed})"
     return textwrap.fill(
         text, _COLUMNS, subsequent_indent="  ", max_lines=lines, placeholder=" ...)", break_on_hyphens=False
     )
 
 
-@singledispatch
-def as_html(_: object) -> str | None:
-    """`views.notebook` registers each type. For None, a notebook falls back on `repr`."""
-    return None
+def html_block(content: str) -> str:
+    """Wrap HTML for a notebook. The classes keep MathJax from reading text between dollar signs as a formula."""
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="line-height:1.5">{content}</div>'
 
 
 class Displayed:
     """The base of the results that users get."""
+
+    _table = ""  # the field that holds the rows of its main table, unless the result is one row itself
+    _html = ""  # the function that draws it in a notebook, as `module:name`; without one, a notebook shows its `repr`
+    _is_row = False  # whether that function takes a list of such results
 
     def __init_subclass__(cls) -> None:
         if "__repr__" not in vars(cls):  # set on each class, since `dataclass` would replace an inherited one
             cls.__repr__ = _short_repr  # type: ignore[method-assign]
 
     def _repr_html_(self) -> str | None:
-        return as_html(self)
+        if self._is_row:
+            return DisplayedList([self])._repr_html_()
+        return html_block(resolve_name(self._html)(self)) if self._html else None
 
     def to_pandas(self) -> Any:
-        """Convert a result, or a list of results, to a table.
+        """Convert a result, or a list of results, to its main table.
 
         Returns
         -------
         pandas.DataFrame
-            A row for each result; or for each of its layers, if it has results by layer, as a `Probe` has. A nested
-            result gets a column for each of its attributes, as in `logistic_f1`.
+            For a list, a row for each result. For one result, a row for each of its factors, matches, predictions or
+            tokens; or for each of its layers, as of a `Probe`. A nested result gets a column for each of its fields,
+            as in `logistic_f1`.
 
         Examples
         --------
@@ -69,11 +76,21 @@ class Displayed:
         """
         import pandas
 
+        results: Any = self if isinstance(self, list) else self._rows()
+        if not results and self._table:  # a table without rows still has its columns
+            kind = get_type_hints(type(self))[self._table]
+            while not is_dataclass(kind):
+                kind = get_args(kind)[0]
+            return pandas.DataFrame(columns=[own.name for own in fields(kind)])
         rows: list[dict[str, Any]] = []
-        for row in map(asdict, self if isinstance(self, list) else [self]):  # type: ignore[arg-type]
+        for row in (result if isinstance(result, dict) else asdict(result) for result in results):
             by_layer = any(isinstance(layer, dict) for layer in row.get("layers", ()))
             rows += [{**row, **layer} for layer in row.pop("layers")] if by_layer else [row]
         return pandas.json_normalize(rows, sep="_")
+
+    def _rows(self) -> list[Any]:
+        """Return the rows of the main table, as dataclasses or dicts."""
+        return getattr(self, self._table) if self._table else [self]
 
 
 class DisplayedList(Displayed, list[Item]):
@@ -82,6 +99,13 @@ class DisplayedList(Displayed, list[Item]):
     def __getitem__(self, at: Any) -> Any:
         found = super().__getitem__(at)
         return DisplayedList(found) if isinstance(at, slice) else found
+
+    def _repr_html_(self) -> str | None:
+        shown: list[Any] = self[:HTML_ROWS]
+        if not shown or not all(getattr(item, "_is_row", False) and item._html == shown[0]._html for item in shown):
+            return None
+        rest = f'<span style="opacity:.65">The first {HTML_ROWS} of {len(self):,}. Slice the list for others.</span>'
+        return html_block(resolve_name(shown[0]._html)(shown) + rest * (len(self) > HTML_ROWS))
 
     def __repr__(self) -> str:
         shown = [

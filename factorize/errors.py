@@ -99,3 +99,7 @@ def setting(name: str, value: object = None) -> str:
 def wrong_value(name: str, allowed: str, value: object) -> FactorizeError:
     """Return the error for a value that is not allowed, such as "n must be at least 1; got 0"."""
     return FactorizeError(f"{option(name).strip('`')} must be {allowed}; got {value!r:.60}.")
+
+
+def already_exists(path: object) -> FactorizeError:
+    return FactorizeError(f"{path} exists. Give another {option('out')}, or add {option('overwrite', True)}.")

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import requests
 
-from factorize.explorer.browsing import BrowsedRun
 from factorize.web.access import Access
 from factorize.web.server import listen, make_server
 from factorize.web.service import Served
@@ -35,9 +34,9 @@ class Client:
 
 @contextmanager
 def serving(run, token=None, read_only=False, root_path="", allow_host=()):
-    served = Served(BrowsedRun(run, read_only))
+    served = Served(run, read_only)
     if not read_only:  # so that both ways of looking up are used
-        served.run.warm_up()
+        served.warm_up()
     server = make_server(served, Access.of("127.0.0.1", token, allow_host, root_path))
     with listen("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)

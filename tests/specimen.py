@@ -14,12 +14,15 @@ import numpy as np
 import tiny
 
 import factorize
-from factorize.explorer.browsing import BrowsedRun
 from factorize.model.samples import run_sample
+from factorize.questions.answers import kept_answers
+from factorize.questions.browse.atom_map import atom_map
 from factorize.questions.evaluate.result import fullest_evaluation
-from factorize.questions.study.senses import SENSE_FACTORS
+from factorize.questions.study.attention.writers import find_writers, stored_writers
+from factorize.questions.study.pages import SENSE_FACTORS
 
 FACTOR, LAYER = 3, 1
+KEPT = ("relate", "attribute", "diff", "study")
 
 
 def refuse_to_compute(*_):
@@ -28,9 +31,12 @@ def refuse_to_compute(*_):
 
 def contents(path):
     """As plain JSON, without the model."""
-    run = BrowsedRun(factorize.open_run(path), read_only=True)
+    run = factorize.open_run(path)
+    kept = {name: [] for name in KEPT}
+    for own in kept_answers(run._session):  # the contents have a finding's present label, and the others as stored
+        kept[own.question.name].append(own.answer() if own.question.name == "relate" else own.results.read()[0])
     everything = np.ones(run.info().windows, bool)
-    states = run_sample(run._reader, refuse_to_compute, everything, 10**6).states(run.layers)
+    states = run_sample(run._session.reader, refuse_to_compute, everything, 10**6).states(run.layers)
     found = {
         "info": {**vars(run.info()), "path": None},
         "arrays": {name: getattr(run, name).tolist() for name in ("atoms", "mean", "scale", "importance")},
@@ -42,12 +48,12 @@ def contents(path):
         "contexts": run.top_contexts(FACTOR, run.layers, 2),
         "matches": [run.search(factors=FACTOR, layer=layer, n=1) for layer in run.layers],
         "weights": run.top_contexts(FACTOR, LAYER, 1, explain=True),
-        "evaluation": fullest_evaluation(run._folder),
-        "writers": run.stored_writers(FACTOR, LAYER),
-        "studies": [(study["title"], study["finding"]) for study in run.studies()],
-        "senses": run._reader.results(SENSE_FACTORS).read()[0],
-        "map": run.atom_map(),
-        "answers": [run.relations(), run.circuits(), run.differences()],
+        "evaluation": fullest_evaluation(run._session.folder),
+        "writers": stored_writers(run._session.folder, LAYER).read().get(FACTOR),
+        "studies": sorted((page.study.capitalize(), page.finding) for page in kept.pop("study")),
+        "senses": run._session.reader.results(SENSE_FACTORS).read()[0],
+        "map": atom_map(run._session.reader),
+        "answers": [*kept.values()],
         "partial": run.pooled(LAYER).partial.tolist(),
     }
     return json.loads(json.dumps(found, default=vars))
@@ -79,8 +85,7 @@ def make(folder):
     run.evaluate()
     run.compare(factorize.train(run, "other", seed=1))
     run.top_contexts(FACTOR, LAYER, 1, explain=True)
-    browsed = BrowsedRun(run, read_only=False)
-    browsed.atom_map(), browsed.writers(FACTOR, LAYER)
+    atom_map(run._session.reader), find_writers(run._session.reader, run._session.coder, FACTOR, LAYER)
     factorize.study("senses", treebank(Path("tagged.conllu")), run=run, word="bank")
     factorize.study("positions", "corpus.jsonl", run=run)
     Path("contents.json").write_text(json.dumps(contents("run"), ensure_ascii=False), "utf-8")

@@ -127,7 +127,7 @@ def test_a_factor_shows_its_family_and_a_sample_of_any_band(tiered, visit, tmp_p
 def test_descriptions_show_as_text_and_the_search_box_finds_by_meaning(copy, visit, tmp_path):
     best = max(copy.describe(), key=lambda factor: factor.description.score)
     written = Description(NASTY, 0.9, 0.5, "<i>model</i>", 1)
-    copy._reader.results(LLM_DESCRIPTIONS).add({(other := (best.factor + 1) % 64): {written.by: written}})
+    copy._session.reader.results(LLM_DESCRIPTIONS).add({(other := (best.factor + 1) % 64): {written.by: written}})
     report = copy.report(tmp_path / "report.html").as_uri()
     with serving(copy) as client:
         for home in (f"{client.url}/", report):

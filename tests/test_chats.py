@@ -91,7 +91,7 @@ def test_a_chats_ids_are_the_templates_and_its_states_the_models_own(chat_run):
     assert run.windows()["text"].to_pylist() == tokenizer.apply_chat_template(CHATS, tokenize=False)
     with torch.no_grad():
         own = network(torch.tensor(expected[:1]), output_hidden_states=True).hidden_states[2][0]
-    stored = run._reader.states.read(2, np.arange(len(own)))
+    stored = run._session.reader.states.read(2, np.arange(len(own)))
     np.testing.assert_allclose(stored, own, rtol=1e-3, atol=1e-4)
     assert json.loads((run.path / "manifest.json").read_text())["format_version"] == 2
 
@@ -119,7 +119,7 @@ def test_special_tokens_have_no_states_by_default_and_windows_without_stored_sta
     thrifty = chat_run(
         "thrifty", dictionary=run.path, disk_budget="100kB", **dict.fromkeys(["factors", "sparsity", "steps"])
     )
-    assert len(thrifty._reader.layout.stored) < len(CHATS) / 2
+    assert len(thrifty._session.reader.layout.stored) < len(CHATS) / 2
     np.testing.assert_allclose(thrifty.codes(3).toarray(), run.codes(3).toarray(), atol=0.03)
 
 
@@ -219,7 +219,7 @@ def test_the_states_of_added_special_tokens_are_kept_and_shown_by_name(make_run,
     ids = tokenizer(run.windows()["text"][0].as_py())["input_ids"]
     with torch.no_grad():
         own = network(torch.tensor([ids]), output_hidden_states=True).hidden_states[3][0]
-    np.testing.assert_allclose(run._reader.states.read(3, np.arange(len(ids))), own, atol=3e-3)
+    np.testing.assert_allclose(run._session.reader.states.read(3, np.arange(len(ids))), own, atol=3e-3)
     context = next(context for context in all_contexts(run) if context.added_token == "[SEP]")
     assert context.start == context.end == len(context.text)
     assert "[SEP]" in cli("top", run, context.factor, "--layer", context.layer).out

@@ -66,7 +66,7 @@ def test_tables_fit_the_terminal_and_mark_the_token(cli, run, monkeypatch):
         (["top", "RUN", -1], "factors 0 to 63"),
         (["top", "RUN", 1, "--layer", 9], "layers 0 to 3"),
         (["top", "RUN", 1, "--layer", "x"], "whole numbers"),
-        (["top", "RUN", 1, "-n", 0], "1 or more"),
+        (["top", "RUN", 1, "-n", 0], "at least 1"),
         (["factors", "RUN", "--level", "deep"], "low, mid-high"),
         (["plot", "RUN", "--out", "a.doc"], ".png"),
         (["info", "[red]nowhere"], "[red]nowhere is not a run"),

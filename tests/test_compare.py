@@ -58,10 +58,10 @@ def test_two_seeds_by_hand_and_each_factor_keeps_its_best_match(cli, copy, tmp_p
 
 def test_the_same_factors_recur_in_another_order_and_normalisation(copy):
     twin, order = factorize.open_run(copy.path), np.random.default_rng(0).permutation(64)
-    stretch, own = np.geomspace(0.3, 3, 32, dtype=np.float32), copy._reader.dictionary
+    stretch, own = np.geomspace(0.3, 3, 32, dtype=np.float32), copy._session.reader.dictionary
     atoms = own.atoms[order] / stretch
     atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
-    twin._reader.dictionary = replace(own, atoms=atoms, scale=own.scale * stretch)
+    twin._session.reader.dictionary = replace(own, atoms=atoms, scale=own.scale * stretch)
     found = copy.compare(twin, texts=["She left the old house."], threshold=0.999)
     assert found.recurring == 1 and [pair.match for pair in found.matches] == np.argsort(order).tolist()
     assert found.tokens == 6 and found.silent > 0 and asdict(found)["layers"] == [0, 1, 2, 3]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,7 +12,7 @@ from safetensors import safe_open
 
 import factorize
 from factorize import FactorizeError
-from factorize.factors.descriptions import LLM_DESCRIPTIONS, Description, quotes_corpus
+from factorize.factors.descriptions import LLM_DESCRIPTIONS, Description
 from factorize.progress import silent
 from factorize.questions.describe.corpus_parts import CorpusParts
 
@@ -23,7 +24,7 @@ def best_of(run):
 
 
 def test_a_score_is_what_the_rule_gets_on_the_held_out_passages_when_it_is_run_as_on_new_text(described):
-    factor, parts = best_of(described), CorpusParts(described._reader, None, silent)
+    factor, parts = best_of(described), CorpusParts(described._session.reader, None, silent)
     owners = np.repeat(np.arange(len(parts.windows)), parts.lengths)[parts.held_out.tokens]
     texts = [parts.windows[window].text for window in np.unique(owners)]
     encoded = described.encode(texts, factor.peak_layer)
@@ -80,7 +81,7 @@ def test_the_commands_show_a_description_with_its_score_and_maker(described, cli
 
 def test_every_export_has_the_descriptions_and_a_reply_stays_text(copy, cli, tmp_path):
     copy.describe([2])
-    copy._reader.results(LLM_DESCRIPTIONS).add({3: {NASTY.by: NASTY}})
+    copy._session.reader.results(LLM_DESCRIPTIONS).add({3: {NASTY.by: NASTY}})
     paths = {name: copy.export(name, tmp_path / name, n=1) for name in ("csv", "parquet", "projector", "run")}
     paths |= {name: copy.export(name, tmp_path / f"a.{name}", n=1) for name in ("npz", "safetensors", "jsonl")}
     with (paths["csv"] / "factors.csv").open(newline="") as file:
@@ -101,10 +102,11 @@ def test_every_export_has_the_descriptions_and_a_reply_stays_text(copy, cli, tmp
 
 def test_without_the_text_only_rules_that_quote_nothing_are_kept(copy, tmp_path):
     rules = {factor.factor: factor.description for factor in copy.describe()}
-    copy._reader.results(LLM_DESCRIPTIONS).add({3: {NASTY.by: NASTY}})
+    copy._session.reader.results(LLM_DESCRIPTIONS).add({3: {NASTY.by: NASTY}})
     small = factorize.open_run(copy.export("run", tmp_path / "small", text=False))
     kept = {factor.factor: factor.description for factor in small.factors() if factor.description}
-    assert kept == {factor: found for factor, found in rules.items() if found and not quotes_corpus(found)}
+    quoting = re.compile("'(is|start|later):")  # the traits that hold a word or a piece
+    assert kept == {factor: found for factor, found in rules.items() if found and not quoting.search(str(found.rule))}
     assert any(found.text for found in kept.values()) and len(kept) < len(rules)
     with pytest.raises(FactorizeError, match="text"):
         small.describe()

@@ -109,7 +109,7 @@ def test_the_vocabulary_is_what_the_head_makes_of_the_atom(runs):
     states = np.stack([run.mean[3], run.mean[3] + run.importance[7].max() * run.atoms[7] * run.scale[3]])
     with torch.no_grad():
         logits = model.lm_head(model.transformer.ln_f(torch.tensor(states))).numpy()
-    np.testing.assert_allclose(Head(run._coder.model).logits_of(states), logits, atol=1e-4)
+    np.testing.assert_allclose(Head(run._session.coder().model).logits_of(states), logits, atol=1e-4)
     expected = [id for id in np.argsort(logits[0] - logits[1]) if id != 2][:10]
     assert [word.token_id for word in run.neighbors(7).vocabulary] == expected
 

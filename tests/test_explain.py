@@ -9,9 +9,9 @@ from test_solvers import oracle
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
-from factorize.api.arguments import check_method
 from factorize.dictionary.dictionary import Dictionary
 from factorize.questions.explain.methods import SAMPLES, weigh
+from factorize.questions.explain.question import choose_method
 from factorize.questions.explain.target import Target
 
 TEXT = "The old king left the city and the queen wrote a letter."
@@ -31,8 +31,8 @@ def test_the_derivative_of_a_code_matches_finite_differences():
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_the_derivative_through_the_model_matches_finite_differences(runs, family):
     run = runs(family)
-    window, token = run._coder.find(TEXT, TEXT.index("left"))
-    target = Target(run._coder, window.tokens[:, 0], token, leading(run, TEXT, "left", 3), 3)
+    window, token = run._session.coder().find(TEXT, TEXT.index("left"))
+    target = Target(run._session.coder(), window.tokens[:, 0], token, leading(run, TEXT, "left", 3), 3)
     presence, steps = np.full((1, len(target.ids)), 0.97), 0.01 * np.eye(len(target.ids))
     up, here, down = (target.activations(presence + step) for step in (steps, 0, -steps))
     # Where a step passes a kink, of a ReLU or of the support, the other side holds.
@@ -85,13 +85,13 @@ def test_the_shortlist_corrects_slopes_that_mislead():
         def slopes(self, presence, readout):
             return np.bincount([0, 9, 29], [4, 10, 8], 30)[None]
 
-    weights = weigh(Misleading(), check_method("shortlist"))[1]
+    weights = weigh(Misleading(), choose_method("shortlist"))[1]
     np.testing.assert_allclose(weights[[0, 9, 29]], [3, 0, 1], atol=0.15)
 
 
 @pytest.mark.parametrize("method", SAMPLES)
 def test_every_method_finds_planted_weights(method):
-    activation, weights = weigh(Planted(), check_method(method))
+    activation, weights = weigh(Planted(), choose_method(method))
     assert activation == 11
     np.testing.assert_allclose(weights, Planted.weights, atol=0.08)
 

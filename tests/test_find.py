@@ -35,7 +35,7 @@ def test_faiss_and_the_plain_search_of_macos_agree(run, monkeypatch):
 
 def test_a_new_label_or_description_is_found_at_once(copy):
     first, second = sorted(set(range(64)) - set(numbers(copy.find("1984", 30))))[:2]
-    copy._reader.results(LLM_DESCRIPTIONS).add({first: {"model": Description("1984", 0.9, 0.5, "model", 1)}})
+    copy._session.reader.results(LLM_DESCRIPTIONS).add({first: {"model": Description("1984", 0.9, 0.5, "model", 1)}})
     assert numbers(copy.find("1984", 1)) == [first]
     copy.label(second, "1984")
     assert numbers(copy.find("1984", 2)) == [second, first]

@@ -15,6 +15,7 @@ import torch
 from conftest import SMALL
 
 import factorize
+from factorize.api.asking import Asking
 from factorize.display import Displayed
 
 
@@ -22,7 +23,8 @@ def public_names():
     yield "to_pandas", Displayed.to_pandas
     for name in sorted(set(factorize.__all__) - {"__version__"}):
         yield name, (found := getattr(factorize, name))
-        for member, value in vars(found).items() if inspect.isclass(found) else ():
+        bases = [Asking, found] if found is factorize.Run else [found] if inspect.isclass(found) else []
+        for member, value in (entry for base in bases for entry in vars(base).items()):
             if inspect.isfunction(value) and not member.startswith("_"):
                 yield f"{name}.{member}", value
 

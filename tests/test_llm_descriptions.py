@@ -55,7 +55,7 @@ def test_a_description_that_is_no_better_than_guessing_does_not_hide_a_rule(copy
 
 
 def test_excerpts_mark_what_fires_and_come_from_their_own_part(run):
-    parts = CorpusParts(run._reader, None, silent)
+    parts = CorpusParts(run._session.reader, None, silent)
     pieces = np.array([piece.lower() for window in parts.windows for piece in window.pieces()])
     column = csc_matrix((pieces == "king")[:, None] * 2.0)
     firing, silent_ones = Excerpts(parts, parts.held_out).draw(column, 10, 0)

@@ -121,7 +121,7 @@ def test_offloaded_weights_give_the_same_run(runs, saved, make_run, monkeypatch)
     )
     run = factorize.open_run(plain.path, device_map="auto")
     assert (run.inspect(TEXT), run.explain(3, TEXT, "old", layer=2)) == expected[:2]
-    assert any(weights.is_meta for weights in run._coder.model.backbone.blocks.parameters())
+    assert any(weights.is_meta for weights in run._session.coder().model.backbone.blocks.parameters())
     made = make_run(model=saved("llama"), device_map="auto")
     np.testing.assert_array_equal(made.atoms, plain.atoms)
     assert made.evaluate(loss_tokens=100).loss > 0
@@ -196,9 +196,9 @@ def attempt(model, **settings):
 found = [attempt("some/gated"), attempt("some/absent"), attempt("some/model", revision="step2"), attempt("models/brt")]
 attempt("some/model", revision="step1")
 run = factorize.open_run("run")
-found += [run.info().commit, run.info().settings["revision"], run._model.load_for(run._folder).identity.weights]
+found += [run.info().commit, run.info().settings["revision"], run._session.coder().model.identity.weights]
 huggingface_hub.constants.HF_HUB_OFFLINE = True
-print(json.dumps([*found, factorize.open_run("run")._model.load_for(run._folder).identity.weights]))
+print(json.dumps([*found, factorize.open_run("run")._session.source.load_for(run._session.folder).identity.weights]))
 __import__("shutil").rmtree("run")
 print(json.dumps([attempt("some/other")]))
 """

@@ -23,7 +23,7 @@ def states(run):
 @pytest.fixture(params=["active-set", "fista"])
 def module(request, run):
     """FISTA takes the path that a GPU does."""
-    return FactorModule(replace(run._reader.dictionary, solver=request.param), LAYER)
+    return FactorModule(replace(run._session.reader.dictionary, solver=request.param), LAYER)
 
 
 def test_its_codes_are_the_stored_ones_and_have_a_certificate(run, module, states):

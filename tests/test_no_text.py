@@ -10,7 +10,8 @@ import tiny
 from conftest import SMALL
 
 import factorize
-from factorize.explorer.browsing import BrowsedRun
+from factorize.questions.browse.atom_map import atom_map
+from factorize.questions.study.attention.writers import find_writers
 
 SECRET = "queen"  # one token of the tiny model, so that it would show whole wherever tokens do
 
@@ -35,15 +36,15 @@ def studied(saved, tmp_path_factory):
     rows = [f"{SECRET}{n},{SECRET} {text.replace(' the ', f' {SECRET} ')}" for n, text in enumerate(tiny.passages(150))]
     (corpus := folder / f"{SECRET}.csv").write_text("\n".join(["id,text", *rows]))
     run = factorize.create_run(corpus, folder / "run", model=saved("bert"), id_column="id", **SMALL)
-    browsed, factors = BrowsedRun(run, False), [factor.factor for factor in run.factors(word=SECRET)[:3]]
+    session, factors = run._session, [factor.factor for factor in run.factors(word=SECRET)[:3]]
     for factor in factors:
-        browsed.writers(factor, 2)
+        find_writers(session.reader, session.coder, factor, 2)
         run.top_contexts(factor, 2, 1, explain=True)
     (
         run.describe(),
         run.levels(factors),
         run.evaluate(),
-        browsed.atom_map(),
+        atom_map(session.reader),
         run.compare(factorize.train(run, folder / "b", seed=1)),
     )
     factorize.study("outliers", corpus, run=run, word=SECRET, max_tokens=1000)

@@ -13,7 +13,7 @@ from test_studies import treebank
 
 import factorize
 from factorize import DictionaryLearner, FactorizeError, FactorizeWarning
-from factorize.questions.study.conduct import STUDIES
+from factorize.questions.study.question import STUDIES
 
 TEXT = "The king left the old city."
 STATES = torch.randn(300, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
@@ -79,7 +79,7 @@ def test_a_factor_stands_for_its_number(copy, corpus, tmp_path):
     ]
     for ask in questions:
         assert ask(factor) == ask(fired.factor)
-    with pytest.raises(FactorizeError, match="A layer must be a whole number; got Factor"):
+    with pytest.raises(FactorizeError, match="layer must be a whole number; got Factor"):
         copy.top_contexts(3, copy.factor(1))
 
 

@@ -102,7 +102,7 @@ def test_shuffled_labels_score_at_chance(run, tmp_path):
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_a_span_takes_its_first_or_last_token_in_a_text_of_many_windows(runs, family):
-    coder, text = runs(family)._coder, " ".join(tiny.sentences(20)) + " She saw xyz birds."
+    coder, text = runs(family)._session.coder(), " ".join(tiny.sentences(20)) + " She saw xyz birds."
     start, spell = text.index("xyz"), lambda found: coder.model.tokenizer.piece(found.windows[0][found.token[0]])
     first, last = (
         align(coder.model, coder.cutter.window, [(text, start - 1, start + 3)], piece) for piece in ("first", "last")

@@ -89,7 +89,7 @@ def test_a_refitted_run_has_the_same_atoms_and_sparsity_and_a_better_fit(refitte
 def test_an_export_holds_all_that_gives_the_codes_and_every_path_gives_them(refitted, tmp_path):
     stored, states = (
         np.load(refitted.export("npz", tmp_path / "a.npz")),
-        refitted._reader.states.read(2, np.arange(150)),
+        refitted._session.reader.states.read(2, np.arange(150)),
     )
     normalized = (states - stored["mean"][2]) / stored["scale"][2]
     penalties = stored["penalty"] * stored["encoder_penalty_weights"]
@@ -99,8 +99,8 @@ def test_an_export_holds_all_that_gives_the_codes_and_every_path_gives_them(refi
     np.testing.assert_allclose(refitted.codes(2)[:150].toarray()[clear], expected[clear], atol=1e-3)
     np.testing.assert_allclose(module.encode(torch.tensor(states))[clear], expected[clear], atol=1e-3)
     assert torch.autograd.gradcheck(module, torch.tensor(states[clear][:2]).double().requires_grad_())
-    [(_, window)] = refitted._coder.cutter.texts([TEXT])
-    [(_, normalized)] = refitted._coder.normalized_states([window], [2])
+    [(_, window)] = refitted._session.coder().cutter.texts([TEXT])
+    [(_, normalized)] = refitted._session.coder().normalized_states([window], [2])
     expected, margins = by_definition(normalized, stored["atoms"].astype(float), penalties, stored["encoder_cut"])
     token = refitted.inspect(TEXT, layer=2)[margins.argmax()]  # the one that is furthest from such a choice
     first = token.factors[0]

@@ -1,5 +1,6 @@
 """The two promises: what was public stays, and a released run folder opens whole."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -11,15 +12,43 @@ import tiny
 from surface import surface
 
 import factorize
-from factorize.store.manifest import FORMAT_VERSION
+from factorize.config import ABOUT, STAGES, Settings, names_of
+from factorize.store.versions import DEFAULTS, FORMAT_VERSION
 
 RELEASED = Path(__file__).parent / "released"
+OTHER_DEFAULTS = {
+    **{"model": "other", "revision": "other", "dtype": "bfloat16", "layers": [1], "text_column": "a", "id_column": "b"},
+    **{"split": "line", "encoding": "utf-16", "delimiter": ";", "format": "csv", "no_header": True, "header_line": 3},
+    **{"quoting": "none", "sheet": "a", "window": 9, "special_tokens": "model", "roles": ["user"], "max_tokens": 99},
+    **{"special_states": True, "sample": "passages", "data_seed": 5, "disk_budget": 10**5, "factors": 7, "seed": 5},
+    **{"sparsity": 2.0, "penalty": 3.0, "normalize": "none", "weighting": 1.0, "steps": 3, "batch_size": 9},
+    **{"encoder": "refit", "tiers": "auto", "center_writing_weights": True, "dictionary": "other", "solver": "fista"},
+    **{"tol": 0.5, "codes": "top", "contexts": 2, "importance_k": 2},
+}
+OF_FORMAT_2 = sorted(OTHER_DEFAULTS)  # a setting that a later format adds is left out of this list
 
 
-def test_nothing_public_goes_and_nothing_becomes_public_unnoticed():
-    pinned, found = set((RELEASED / "surface.txt").read_text("utf-8").splitlines()), set(surface())
-    assert not pinned - found, "these were promised"
-    assert not found - pinned, "if these are meant to be public, document them and add them to surface.txt"
+def test_what_the_manual_shows_is_pinned_and_stays():
+    pinned, found = set((RELEASED / "surface.txt").read_text("utf-8").splitlines()), surface()
+    assert not pinned - set(found), "these were promised, and are gone"
+    assert pinned == {name for name, is_shown in found.items() if is_shown}, "write surface.txt again"
+
+
+def test_the_tables_of_released_formats_are_frozen_and_have_every_setting():
+    released = json.dumps([{name: DEFAULTS[version][name] for name in OF_FORMAT_2} for version in (1, 2)])
+    assert hashlib.sha256(released.encode()).hexdigest()[:16] == "42eb6a53e7ae076e"
+    assert set(DEFAULTS[1]) == set(DEFAULTS[2]) == set(names_of(*STAGES))
+
+
+@pytest.fixture(params=["today's defaults", "other defaults"])
+def defaults(request, monkeypatch):
+    """Give every stored setting another default, as a later release may."""
+    if request.param == "other defaults":
+        assert set(OTHER_DEFAULTS) == set(names_of(*STAGES))
+        assert all(value != getattr(Settings, name) for name, value in OTHER_DEFAULTS.items())
+        for name, value in OTHER_DEFAULTS.items():
+            monkeypatch.setattr(Settings, name, value)
+        monkeypatch.setattr(Settings.__init__, "__defaults__", tuple(getattr(Settings, name) for name in ABOUT))
 
 
 def assert_holds(found, expected, where=""):
@@ -34,8 +63,8 @@ def assert_holds(found, expected, where=""):
         assert found == (pytest.approx(expected, rel=1e-5) if isinstance(expected, float) else expected), where
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_released_run_opens_whole(version, tmp_path, monkeypatch):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_run_opens_whole(version, defaults, tmp_path, monkeypatch):
     folder = shutil.copytree(RELEASED / f"format-{version}", tmp_path / "copy")
     monkeypatch.setattr("factorize.questions.browse.atom_map.embed", specimen.refuse_to_compute)
     found = factorize.verify(folder / "run")
@@ -72,7 +101,7 @@ def test_a_run_of_the_first_release_works_with_every_later_command_and_stays_as_
 
 
 @pytest.mark.parametrize("stage", ["train", "encode"])
-def test_a_released_run_that_was_interrupted_resumes_and_stays_in_its_format(stage, tmp_path):
+def test_a_released_run_that_was_interrupted_resumes_in_the_newest_format(stage, defaults, tmp_path):
     """Release 1.0.0 made each folder with the settings of `format-1`, and was stopped in the middle of `stage`."""
     folder, released = shutil.copytree(RELEASED / f"format-1-in-{stage}", tmp_path / "run"), RELEASED / "format-1"
     reports = []
@@ -84,7 +113,16 @@ def test_a_released_run_that_was_interrupted_resumes_and_stays_in_its_format(sta
     assert min((report.done for report in reports if report.task == "train" and report.done), default=20) > 10
 
     ours, theirs = (json.loads((path / "manifest.json").read_text()) for path in (folder, whole.path))
-    assert ours["format_version"] == 1 and ours.keys() == theirs.keys()
+    assert ours["format_version"] == FORMAT_VERSION and ours["defaults"] == DEFAULTS[1]
     for name, expected in theirs["stages"].items():
-        assert ours["stages"][name]["settings"] == expected["settings"]
+        assert ours["stages"][name]["settings"] == {n: DEFAULTS[1][n] for n in names_of(name)} | expected["settings"]
         assert ours["stages"][name]["summary"].keys() == expected["summary"].keys()
+
+
+def test_a_new_run_keeps_to_the_defaults_that_it_was_made_with(make_run, tmp_path, monkeypatch):
+    collected = make_run(call=factorize.collect)
+    monkeypatch.setattr(Settings, "encoder", "refit")
+    monkeypatch.setattr(Settings.__init__, "__defaults__", tuple(getattr(Settings, name) for name in ABOUT))
+    for trained in (factorize.train(collected, tmp_path / "branch"), factorize.train(collected)):
+        assert trained.info().settings["encoder"] == "lasso"
+    assert make_run("later").info().settings["encoder"] == "refit"

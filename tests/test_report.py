@@ -15,7 +15,7 @@ from factorize.questions.browse.distribution import distribution, shade
 
 def assert_packed_as_asked_one_by_one(run, count=5, off_peak=3):
     """The explorer asks for one factor at a time, and a report gathers all at once."""
-    reader = run._reader
+    reader = run._session.reader
     snapshot = packed_contexts(reader, count, lambda _: None)
     before, after = snapshot["margins"]
 

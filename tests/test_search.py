@@ -90,7 +90,7 @@ def test_a_band_of_activation_gives_a_seeded_sample_of_just_its_tokens(run, cli)
     assert sorted(context.token for context in every) == inside.tolist() and len(inside) > 40
     assert [context.activation for context in every] == sorted(own[inside].tolist(), reverse=True)
     first, other = (run.top_contexts(factor, 2, 20, between=(0.25, 0.5), seed=seed) for seed in (0, 1))
-    assert first != other and len({run._reader.layout.shard_of(context.window) for context in first}) > 1
+    assert first != other and len({run._session.reader.layout.shard_of(context.window) for context in first}) > 1
     printed = cli("top", run, factor, "--layer", 2, "-n", 20, "--between", 0.25, 0.5, "--json").json
     assert [context["token"] for context in printed] == [context.token for context in first]
     assert "from 0 to 1" in cli("top", run, factor, "--between", 2, 5).err

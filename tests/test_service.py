@@ -81,7 +81,7 @@ def test_a_position_stands_for_a_word(client):
     assert client.post("search", text=TEXT, position=TEXT.rindex("left") + 1).json() == by_word
     assert client.post("search", text=TEXT, position=TEXT.index("left")).json() != by_word
     assert "past the end" in client.post("search", text=TEXT, position=len(TEXT)).json()["detail"]
-    assert "either a word" in client.post("search", text=TEXT, word="left", position=0).json()["detail"]
+    assert "either `word`" in client.post("search", text=TEXT, word="left", position=0).json()["detail"]
 
 
 @pytest.mark.parametrize("path", ["factors", "factors?level=low", "factors/3/contexts"])
@@ -163,10 +163,10 @@ def test_browsing_needs_no_model(run, tmp_path):
         assert not client.get("health").json()["model_loaded"]
 
 
-def test_a_full_queue_turns_model_work_away_and_browsing_goes_on(run):
+def test_a_full_queue_turns_model_work_away_and_browsing_goes_on(run, monkeypatch):
     release = threading.Event()
     with serving(run) as client, ThreadPoolExecutor(16) as pool:
-        client.served.run.inspect = lambda *_, **__: [release.wait(60)]
+        monkeypatch.setattr("factorize.web.questions.ask", lambda *_: [release.wait(60)])
         waiting = [pool.submit(client.post, "inspect", text=TEXT) for _ in range(16)]
         while client.get("health").json()["queued"] < 16 and not any(job.done() for job in waiting):
             time.sleep(0.01)
@@ -225,7 +225,7 @@ def test_serve_says_what_keeps_it_from_starting(run, cli, client, make_run, monk
         ([run, "--host", ""], "needs a token"),
         ([run, "--token", ""], "A token is"),
         ([run, "--port", client.url.rsplit(":")[-1]], "another --port"),
-        ([run, "--root-path", "https://hub/x"], "--root-path takes a path"),
+        ([run, "--root-path", "https://hub/x"], "--root-path must be a path"),
         ([make_run(call=factorize.collect)], "'train' of"),
     ]:
         outcome = cli("serve", *arguments)
@@ -243,7 +243,7 @@ def test_generated_requests_get_the_documented_answers(copy):
     with serving(copy) as client:
         document = schemathesis.openapi.from_url(f"{client.url}/api/v1/openapi.json")
         operations = [found.ok() for found in document.get_all_operations()]
-        assert len(operations) == 21
+        assert len(operations) == 24
         for operation in operations:
             fuzz(operation, GenerationMode.POSITIVE)
             if operation.body or operation.query:

@@ -108,5 +108,5 @@ def test_a_word_is_its_first_letters_and_not_the_lone_mark_of_the_space_before_t
     tokenizer.backend_tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     found = align(adopt_model((network, tokenizer)), 40, [(text, text.index("X"), text.index("z") + 1)], "first")
     assert tokenizer.convert_ids_to_tokens(int(found.windows[0][found.token[0]])) == "X"
-    window, token = runs("t5")._coder.find(text, text.index("X"))
+    window, token = runs("t5")._session.coder().find(text, text.index("X"))
     assert tokenizer.convert_ids_to_tokens(int(window.tokens[token, 0])) == "X"

@@ -196,10 +196,11 @@ def test_a_file_name_that_is_not_unicode_survives_the_manifest(copy):
     assert json.loads((copy.path / "manifest.json").read_text())["corpus"]["files"] == ["caf\udce9.txt"]
 
 
-def test_each_stored_result_has_its_own_version_and_an_export_keeps_it(copy, tmp_path):
-    first, second = ResultKind("trial", 1, int), ResultKind("trial", 2, list[int])
-    Results(copy._folder, first).add({0: 5})
-    assert not Results(copy._folder, second).read()
-    Results(copy._folder, second).add({0: [6]})
-    exported = factorize.open_run(copy.export("run", tmp_path / "export"))._folder
+def test_each_stored_result_has_its_own_version_and_an_export_keeps_it(copy, tmp_path, monkeypatch):
+    first, second = ResultKind("trial", 1, int, "nobody"), ResultKind("trial", 2, list[int], "nobody")
+    monkeypatch.setattr("factorize.formats.small_run.stored_kinds", lambda: [first, second])
+    Results(copy._session.folder, first).add({0: 5})
+    assert not Results(copy._session.folder, second).read()
+    Results(copy._session.folder, second).add({0: [6]})
+    exported = factorize.open_run(copy.export("run", tmp_path / "export"))._session.folder
     assert [Results(exported, kind).read()[0] for kind in (first, second)] == [5, [6]]

@@ -8,29 +8,30 @@ from functools import cache
 from pathlib import PurePath
 from typing import Any
 
-from factorize.api.arguments import Paths
 from factorize.api.run import Run
 from factorize.api.stages import make_job
+from factorize.arguments import Paths
 from factorize.config import STAGES, PathLike, Settings, parse_settings
 from factorize.corpus.demo import demo_texts
 from factorize.corpus.reading import Corpus
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn, wrong_value
 from factorize.formats.atom_files import ESTIMATE, Wishes, read_atoms
 from factorize.pipeline.stages import fill
+from factorize.session import Session
 from factorize.store.folder import Folder
 from factorize.store.manifest import ModelIdentity
 from factorize.store.writer import holds_run
 
 
 def _check_model(theirs: object, ours: str) -> None:
-    """Libraries name one model in several ways, as in gpt2-small and openai-community/gpt2."""
+    """Warn if the atoms are for another model. One model has several names, such as gpt2-small and gpt2."""
     names = [re.sub(r"[\W_]|small$", "", PurePath(str(name)).name.lower()) for name in (theirs, ours)]
     if theirs and names[0] != names[1]:
         warn(f"The atoms are said to be for {theirs!s:.100}, and the model is {ours}. On another, they mean nothing.")
 
 
 def _can_centre(model: ModelIdentity) -> bool:
-    """TransformerLens leaves a model with RMS norms as it is, since that would notice the change."""
+    """Say whether TransformerLens would centre this model's weights. It leaves a model with RMS norms as it is."""
     return not any("rms" in name for name in model.config) and not str(model.config.get("model_type")).endswith("t5")
 
 
@@ -40,7 +41,7 @@ def _norm_factor(given: float | str | None) -> float | str | None:
     with suppress(ValueError, TypeError):
         if 1e-30 < float(given) < 1e30:
             return float(given)
-    raise FactorizeError(f"--norm-scaling-factor must be a positive number or `{ESTIMATE}`; got {given!r}.")
+    raise wrong_value("norm_scaling_factor", f"a positive number or `{ESTIMATE}`", given)
 
 
 def import_dictionary(
@@ -96,7 +97,7 @@ def import_dictionary(
         raise FactorizeError('A run needs a folder, as in import_dictionary("atoms.npy", out="runs/theirs", ...).')
     job, folder = make_job(STAGES, None, {**settings, "model": model}), Folder(out) if holds_run(out) else None
     if folder is None and job.model.given is None:
-        raise FactorizeError("Say which model the atoms are for, with --model.")
+        raise FactorizeError(f"Say which model the atoms are for, with {option('model')}.")
     chosen = Settings(**job.asked)
 
     @cache
@@ -116,12 +117,12 @@ def import_dictionary(
         "The codes will be the activations of the encoder that they came with."
         if own_encoder
         else "The codes will be factorize's own, by non-negative lasso on these atoms. They are not those of the "
-        "encoder that the atoms came with, which --encoder imported gives."
+        f"encoder that the atoms came with, which {option('encoder', 'imported')} gives."
     )
     job.say("plan", f"{len(atoms.atoms):,} atoms from {path}. {codes}")
     if corpus is None and texts is None:
         if folder and (folder.is_finished("collect") or folder.manifest.corpus.files):
-            return Run(fill(out, job), job.model)
+            return Run(Session(fill(out, job), job.model))
         job.say("plan", "No corpus is given, so the contexts are from Python's language reference.")
         texts = demo_texts()
-    return Run(fill(out, job, Corpus(corpus, texts, takes_chats=True)), job.model)
+    return Run(Session(fill(out, job, Corpus(corpus, texts, takes_chats=True)), job.model))

@@ -8,8 +8,8 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from factorize.api.arguments import Paths
 from factorize.api.run import Run
+from factorize.arguments import Paths
 from factorize.config import ABOUT, PROCESS, STAGES, PathLike, Settings, gather_settings, parse_settings
 from factorize.corpus.reading import Corpus
 from factorize.errors import FactorizeError
@@ -18,11 +18,12 @@ from factorize.pipeline.job import Job
 from factorize.pipeline.stages import branch, fill
 from factorize.progress import Report, silent
 from factorize.ranks import Ranks
+from factorize.session import Session
 from factorize.store.writer import holds_run
 
 
 def make_job(stages: tuple[str, ...], run: PathLike | None, keywords: dict[str, Any]) -> Job:
-    """`keywords` holds the settings, with `preset`, `config` and `progress`."""
+    """Return the job for some stages. `keywords` holds the settings, and also `preset`, `config` and `progress`."""
     preset, config, report = (keywords.pop(name, None) for name in ("preset", "config", "progress"))
     loaded = None if isinstance(keywords.get("model"), str | os.PathLike) else keywords.pop("model", None)
     if "collect" not in stages:
@@ -39,7 +40,7 @@ def make_job(stages: tuple[str, ...], run: PathLike | None, keywords: dict[str, 
     settings, ranks = Settings(**asked), Ranks.join()
     model = ModelSource.under(settings, given)
     if isinstance(run, Run) and given is None and not set(PROCESS) & set(asked):
-        model = run._model
+        model = Session.of(run).source
     return Job(stages, asked, model, report if report and ranks.leads else silent, ranks)
 
 
@@ -54,7 +55,7 @@ def _start(
         raise FactorizeError('A run needs a folder, as in create_run("corpus.txt", "runs/first").')
     job = make_job(stages, None, keywords)
     goes_on = corpus is None and texts is None and holds_run(out)
-    return Run(fill(out, job, None if goes_on else Corpus(corpus, texts, takes_chats=True)), job.model)
+    return Run(Session(fill(out, job, None if goes_on else Corpus(corpus, texts, takes_chats=True)), job.model))
 
 
 def create_run(
@@ -157,7 +158,7 @@ def train(run: PathLike, out: PathLike | None = None, **settings: Any) -> Run:
     >>> other = factorize.train("runs/bert", "runs/sparser", sparsity=4)
     """
     job = make_job(("train",), run, settings)
-    return Run(fill(run, job) if out is None else branch(run, out, job), job.model)
+    return Run(Session(fill(run, job) if out is None else branch(run, out, job), job.model))
 
 
 def encode(run: PathLike, **settings: Any) -> Run:
@@ -180,7 +181,7 @@ def encode(run: PathLike, **settings: Any) -> Run:
     >>> factorize.encode("runs/again", contexts=20)
     """
     job = make_job(("encode",), run, settings)
-    return Run(fill(run, job), job.model)
+    return Run(Session(fill(run, job), job.model))
 
 
 def index(run: PathLike, *, progress: Report | None = None) -> Run:
@@ -203,7 +204,7 @@ def index(run: PathLike, *, progress: Report | None = None) -> Run:
     >>> factorize.index(factorize.encode("runs/again"))
     """
     job = make_job(("index",), run, {"progress": progress})
-    return Run(fill(run, job), job.model)
+    return Run(Session(fill(run, job), job.model))
 
 
 def demo(out: PathLike = "runs/demo", **settings: Any) -> Run:

@@ -7,9 +7,10 @@ import typer
 import factorize
 from factorize.cli.flags import given, numbers, with_settings
 from factorize.cli.make import fill, suggest_next
-from factorize.cli.options import Config, Factors, Json, Layers, MovedModel, NewRun, OptionalCorpus, RunPath
+from factorize.cli.options import Config, Factors, Json, Layers, MovedModel, NewRun, OptionalCorpus, Overwrite, RunPath
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import EXPORT_FORMATS, IMPORT_ONLY, PROCESS, names_of
+from factorize.errors import naming_flags
 from factorize.render.console import wrote
 
 _FORMAT = f"{', '.join(EXPORT_FORMATS)}; by default as PATH ends."
@@ -31,15 +32,16 @@ def export(
     ] = None,
     no_text: Annotated[bool, typer.Option("--no-text", help="For run: leave the corpus's text out.")] = False,
     with_codes: Annotated[bool, typer.Option("--with-codes", help="For run: keep every token's code.")] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export.")] = False,
+    overwrite: Overwrite = False,
     model: MovedModel = None,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Write factors, their contexts and codes for other tools, or a small run for other people."""
     opened = factorize.open_run(run, model=model, **given(settings))
-    limits: dict[str, Any] = {"factors": numbers(factor, "--factor"), "layers": numbers(layer, "--layer"), "n": n}
-    with showing_progress() as progress:
+    flags = {"factors": "--factor", "layers": "--layer", "n": "-n", "codes": "--with-codes"}
+    with naming_flags(flags), showing_progress() as progress:
+        limits: dict[str, Any] = {"factors": numbers(factor, "factors"), "layers": numbers(layer, "layers"), "n": n}
         opened.export(format, out, **limits, text=not no_text, codes=with_codes, overwrite=overwrite, progress=progress)
     wrote(out, as_json)
 

@@ -7,20 +7,19 @@ from typing import Annotated, Any
 import typer
 
 from factorize.config import ABOUT, Settings, parse_numbers
-from factorize.errors import FactorizeError, flag
+from factorize.errors import flag, wrong_value
 from factorize.progress import size_text
 
 
-def numbers(given: list[str] | None, flag: str) -> list[int] | None:
+def numbers(typed: list[str] | None, name: str) -> list[int] | None:
+    """Read the values of a flag that takes whole numbers. `name` is its argument's."""
     try:
-        return [number for value in given for number in parse_numbers(value)] if given else None
+        return [number for value in typed for number in parse_numbers(value)] if typed else None
     except ValueError:
-        raise FactorizeError(
-            f"{flag} takes whole numbers, as in 4 or 0,4 or 3-6; got {' '.join(given or [])}."
-        ) from None
+        raise wrong_value(name, "whole numbers, as in 4 or 0,4 or 3-6", " ".join(typed or [])) from None
 
 
-def _parameter(name: str) -> inspect.Parameter:
+def setting_parameter(name: str) -> inspect.Parameter:
     about, default = ABOUT[name], getattr(Settings, name)
     is_switch = isinstance(default, bool)
     shown = size_text(default) if name == "disk_budget" else default
@@ -36,24 +35,20 @@ def _parameter(name: str) -> inspect.Parameter:
     )
 
 
-def with_settings(*names: str, **more: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command a flag for each setting, in place of its `**settings`. One that is left out comes as None.
+def with_parameters(command: Any, added: list[inspect.Parameter]) -> Callable[..., None]:
+    """Give a command some parameters in place of its `**keywords`. They come before its `--json`."""
+    own = [p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(command).parameters.values()]
+    parameters = sorted([*own[:-1], *added], key=lambda parameter: parameter.name == "as_json")
+    command.__signature__ = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
 
-    `more` has the annotations of further such flags.
-    """
 
-    def decorate(command: Any) -> Callable[..., None]:
-        own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        added = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in more.items()]
-        added += [_parameter(name) for name in ABOUT if name in names]
-        command.__signature__ = inspect.Signature([*own, *added])
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *added]}
-        return command
-
-    return decorate
+def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each of some settings. A setting that is left out comes as None."""
+    return lambda command: with_parameters(command, [setting_parameter(name) for name in ABOUT if name in names])
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """Less those that were left out."""
+    """Return the options that the user gave, without those that are None or False."""
     return {name: value for name, value in flags.items() if value is not None and value is not False}

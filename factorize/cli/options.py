@@ -15,15 +15,8 @@ OptionalCorpus = Annotated[list[str] | None, typer.Argument(metavar="[CORPUS]...
 NewRun = Annotated[str, typer.Option("--out", metavar="RUN", help="The run folder to make or resume.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
-Chat = Annotated[bool, typer.Option("--chat", help="Give the text to a chat model as the user's message.")]
-Count = Annotated[int, typer.Option("-n", metavar="N", help="How many to show.")]
 Preset = Annotated[str | None, typer.Option(metavar="NAME", help=f"Settings to start from: {', '.join(PRESETS)}.")]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of settings, named as the flags are.")]
 MovedModel = Annotated[str | None, typer.Option(metavar="PATH", help="Where the run's model is now, if it has moved.")]
-FactorNumber = Annotated[int, typer.Argument(metavar="FACTOR", help="A factor's number.", show_default=False)]
 Factors = Annotated[list[str] | None, typer.Option("--factor", metavar="F", help="Repeat it, or write 3,17.")]
 Layers = Annotated[list[str] | None, typer.Option("--layer", metavar="L", help="Repeat it, or write 0,4,8.")]
-Occurrence = Annotated[int, typer.Option(metavar="N", help="Which occurrence of the word.")]
-MethodName = Annotated[
-    str, typer.Option("--method", metavar="M", help="How tokens are weighed: shortlist, lime, occlusion or gradient.")
-]

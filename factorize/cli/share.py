@@ -1,4 +1,4 @@
-"""The commands that show a run in a browser."""
+"""The commands that show a run in a browser or as a picture."""
 
 import sys
 from typing import Annotated, Any
@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.flags import given, with_settings
-from factorize.cli.options import Json, MovedModel, RunPath
+from factorize.cli.flags import given, numbers, with_settings
+from factorize.cli.options import Json, MovedModel, Overwrite, RunPath
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import PROCESS
+from factorize.errors import naming_flags
 from factorize.progress import Progress
 from factorize.render.console import note, print_json, wrote
 
@@ -49,10 +50,25 @@ def report(
     out: Annotated[str, typer.Option(metavar="FILE", help="An .html file.")],
     n: Annotated[int, typer.Option("-n", metavar="N", help="Top contexts for each factor, at its peak layer.")] = 10,
     no_text: Annotated[bool, typer.Option("--no-text", help="Leave the corpus's text out.")] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier report.")] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write the explorer as one file that opens offline."""
-    with showing_progress() as progress:
+    with naming_flags({"n": "-n"}), showing_progress() as progress:
         factorize.open_run(run).report(out, n=n, text=not no_text, overwrite=overwrite, progress=progress)
+    wrote(out, as_json)
+
+
+def plot(
+    run: RunPath,
+    out: Annotated[str, typer.Option(metavar="FILE", help="A .png, .svg or .pdf file.")],
+    factor: Annotated[
+        list[str] | None, typer.Argument(metavar="[FACTOR]...", help="Without any, all as a heat map.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Draw importance by layer."""
+    with naming_flags({"factors": "FACTOR"}):
+        factorize.open_run(run).plot(numbers(factor, "factors"), out, overwrite=overwrite)
     wrote(out, as_json)

@@ -18,7 +18,7 @@ def assets() -> dict[str, str]:
 
 @cache
 def script() -> str:
-    """The modules as one, each in a scope of its own: a report is one file, and a page opens sooner by one request."""
+    """Bundle the scripts into one, each in its own scope. A report is one file, and a page needs only one request."""
     modules = {name: code for name, code in assets().items() if name.endswith(".js") and name != SIGN_IN}
     needs = {name: [source for _, source in _IMPORT.findall(code)] for name, code in modules.items()}
     parts = ["const modules = {};"]

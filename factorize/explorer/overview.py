@@ -1,13 +1,13 @@
-"""What the served explorer and the report have in common: the files in `explorer/`, and the overview's facts."""
+"""What the overview and the lists of answers show, both in the served explorer and in the report."""
 
 from pathlib import PurePath
 from typing import Any
 
 from factorize.factors.factor import highlights
 from factorize.factors.info import describe_run
+from factorize.questions.answers import Kept, time_text
 from factorize.questions.evaluate.advice import advise
 from factorize.questions.evaluate.result import fullest_evaluation
-from factorize.questions.study.pages import stored_studies
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.reader import Reader
 from factorize.version import __version__
@@ -17,7 +17,7 @@ _FILES_NAMED = 5
 
 
 def about(reader: Reader) -> dict[str, Any]:
-    """Files and folders go by their last names, since a report is for sending to others."""
+    """Return the run's facts. Files and folders have only their last names, since a report is for sending to others."""
     info, manifest = describe_run(reader.folder), reader.folder.manifest
     shown = ("width", "layers", "tokens", "windows", "factors", "penalty", "held_out", "curve", "dead", "omitted")
     corpus = manifest.corpus.files
@@ -45,8 +45,12 @@ def overview(reader: Reader) -> dict[str, Any]:
     }
 
 
-def studies(reader: Reader) -> list[dict[str, str]]:
-    return [
-        {"name": name, "title": found.study.capitalize(), "about": found.about, "finding": found.finding}
-        for name, found in stored_studies(reader.folder).items()
-    ]
+def answer_cards(answers: list[Kept], of_studies: bool) -> list[dict[str, str]]:
+    """Return a card for each kept study, or else for each of the other answers. The newest comes first."""
+
+    def card(kept: Kept) -> dict[str, str]:
+        listing, finding = kept.listing(), kept.question.views.verdict(kept.answer())
+        about = f"{listing.question} {kept.request_text(with_folders=False)}".strip() + f"; {time_text(listing.made)}"
+        return {"name": listing.id, "title": listing.title, "about": about, "finding": finding}
+
+    return [card(kept) for kept in reversed(answers) if (kept.question.name == "study") == of_studies]

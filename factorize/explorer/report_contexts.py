@@ -1,4 +1,4 @@
-"""The contexts in a report, packed as `explorer/snapshot.js` reads them.
+"""The contexts in a report, packed as `pages/snapshot.js` reads them.
 
 A large dictionary has a million of them. So all are chosen first, and then each shard is visited once.
 """

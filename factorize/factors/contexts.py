@@ -12,6 +12,10 @@ from factorize.store.text import Source, visit_tokens
 
 @dataclass(frozen=True)
 class Located(Displayed):
+    """A token of the corpus in its window, at one layer."""
+
+    _html, _is_row = "factorize.render.notebook:contexts_html", True
+
     text: str  # the whole window
     start: int  # of the token in `text`, in code points
     end: int

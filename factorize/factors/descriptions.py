@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from factorize.display import Displayed
 from factorize.store.folder import Folder
 from factorize.store.reader import Reader
-from factorize.store.results import ResultKind, Results
+from factorize.store.results import ResultKind
 
 # For each of one or two slots, such as `word` or `before`, the traits of which a token must have one.
 Rule = dict[str, list[str]]
@@ -44,6 +44,8 @@ class Description(Displayed):
     >>> factor.description.text, factor.description.score
     """
 
+    _html = "factorize.render.notebook:description_html"
+
     text: str | None
     score: float
     control: float
@@ -53,30 +55,27 @@ class Description(Displayed):
     rule: Rule | None = None
 
 
-RULE_DESCRIPTIONS = ResultKind("descriptions", 1, Description)
+def _exported_rule(found: Description, _: Folder, export: Folder) -> Description | None:
+    """Return a rule if an export may have it. A rule that lists words or pieces quotes the corpus."""
+    has_words = any(trait.startswith(QUOTING_TRAITS) for traits in (found.rule or {}).values() for trait in traits)
+    return found if found.layer in export.layers and (export.has("text") or not has_words) else None
+
+
+def _exported_by_model(by_model: dict[str, Description], _: Folder, export: Folder) -> dict[str, Description] | None:
+    return by_model if all(found.layer in export.layers for found in by_model.values()) else None
+
+
+RULE_DESCRIPTIONS = ResultKind("descriptions", 1, Description, "nobody", for_export=_exported_rule)
 # An entry has a description for each language model, by the model's name.
-LLM_DESCRIPTIONS = ResultKind("llm-descriptions", 1, dict[str, Description], has_text=True)
-KINDS = (RULE_DESCRIPTIONS.name, LLM_DESCRIPTIONS.name)
-
-
-def quotes_corpus(description: Description) -> bool:
-    """Whether a rule lists words or pieces. One that names only shapes, classes and positions does not."""
-    return any(trait.startswith(QUOTING_TRAITS) for traits in (description.rule or {}).values() for trait in traits)
-
-
-def _may_hold(folder: Folder, rule: Description) -> bool:
-    """A run without its text has no rule that quotes it, though the cache may have those of the run that it is from."""
-    return folder.has("text") or not quotes_corpus(rule)
-
-
-def _rules(reader: Reader) -> dict[int, Description]:
-    stored = reader.results(RULE_DESCRIPTIONS).read()
-    return {factor: found for factor, found in stored.items() if _may_hold(reader.folder, found)}
+LLM_DESCRIPTIONS = ResultKind("llm-descriptions", 1, dict[str, Description], "corpus", for_export=_exported_by_model)
+LLM_DRAFTS = ResultKind("llm-drafts", 1, str, "corpus")  # what a language model wrote, before it is scored
 
 
 def _shown(rule: Description | None, written: Mapping[str, Description]) -> Description | None:
-    """Scores of the two kinds cannot be compared. A language model's words are shown once they clearly do better
-    than guessing, or where there is no rule."""
+    """Choose a language model's words if they clearly beat guessing or there is no rule, and otherwise the rule.
+
+    The scores of the two kinds cannot be compared with each other.
+    """
     best = max(written.values(), key=lambda description: description.score, default=None)
     if best and (round(best.score - max(best.control, 0.5), 3) >= _LLM_LEAD or not (rule and rule.text)):
         return best
@@ -84,8 +83,7 @@ def _shown(rule: Description | None, written: Mapping[str, Description]) -> Desc
 
 
 def rule_description(reader: Reader, factor: int) -> Description | None:
-    found = reader.results(RULE_DESCRIPTIONS).read().get(factor)
-    return found if found and _may_hold(reader.folder, found) else None
+    return reader.results(RULE_DESCRIPTIONS).read().get(factor)
 
 
 def description_of(reader: Reader, factor: int) -> Description | None:
@@ -94,27 +92,9 @@ def description_of(reader: Reader, factor: int) -> Description | None:
 
 def shown_descriptions(reader: Reader) -> dict[int, Description]:
     """Return `description_of` each factor that has one."""
-    rules, written = _rules(reader), reader.results(LLM_DESCRIPTIONS).read()
+    rules, written = reader.results(RULE_DESCRIPTIONS).read(), reader.results(LLM_DESCRIPTIONS).read()
     shown = {factor: _shown(rules.get(factor), written.get(factor, {})) for factor in sorted({*rules, *written})}
     return {factor: found for factor, found in shown.items() if found and factor < reader.factors}
-
-
-def copy_descriptions(reader: Reader, export: Folder) -> None:
-    """Give an exported run the descriptions of its layers. Any words of a language model might quote the corpus."""
-    rules = {
-        factor: found
-        for factor, found in _rules(reader).items()
-        if found.layer in export.layers and _may_hold(export, found)
-    }
-    written = {
-        factor: by_model
-        for factor, by_model in reader.results(LLM_DESCRIPTIONS).read().items()
-        if export.has("text") and all(found.layer in export.layers for found in by_model.values())
-    }
-    if rules:
-        Results(export, RULE_DESCRIPTIONS).add(rules)
-    if written:
-        Results(export, LLM_DESCRIPTIONS).add(written)
 
 
 def credit(description: Description) -> str:

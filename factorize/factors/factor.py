@@ -1,7 +1,7 @@
 """Factors as a table: where each matters, how often it fires, and on which words."""
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import total_ordering
 from typing import Any, SupportsIndex
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from factorize.corpus.words import word_around
 from factorize.display import Displayed
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, setting, warn
 from factorize.factors.descriptions import Description, description_of
 from factorize.factors.matches import MATCHES, BestMatch
 from factorize.factors.reach import REACH
@@ -21,7 +21,7 @@ _TOP_WORDS = 5
 _CONSIDERED = 30
 
 # Its one entry, number 0, lists the factors that the latest study of positions has marked.
-POSITIONAL_FACTORS = ResultKind("positional", 1, list[int])
+POSITIONAL_FACTORS = ResultKind("positional", 1, list[int], quotes="nobody")
 
 
 @total_ordering
@@ -59,6 +59,8 @@ class Factor(Displayed):
     >>> factor = run.highlights()[0]
     >>> run.top_contexts(factor), run.atoms[factor]
     """
+
+    _html, _is_row = "factorize.render.notebook:factors_html", True
 
     factor: int
     level: str | None
@@ -186,7 +188,9 @@ def factors_with(reader: Reader, masks: list[np.ndarray]) -> list[WordFactor]:
 
 def _check_tier(reader: Reader, tier: int) -> None:
     if (sizes := reader.folder.settings("train").tiers) is None:
-        raise FactorizeError(f"{reader.folder.name} has no tiers. Train with --tiers, or with --preset best.")
+        raise FactorizeError(
+            f"{reader.folder.name} has no tiers. Train with {setting('tiers')} or {setting('preset', 'best')}."
+        )
     if tier >= len(sizes):
         raise FactorizeError(f"There is no tier {tier}: this run has 0 to {len(sizes) - 1}.")
 
@@ -194,12 +198,10 @@ def _check_tier(reader: Reader, tier: int) -> None:
 def list_factors(reader: Reader, level: str | None, word: str | None, tier: int | None = None) -> list[Factor]:
     if tier is not None:
         _check_tier(reader, tier)
-    if level is not None and level.lower() not in LEVELS:
-        raise FactorizeError(f"There is no level {level!r}. Choose one of: {', '.join(LEVELS)}.")
     factors: Iterable[Factor] = (describe_factor(reader, factor) for factor in range(reader.factors))
     if word is not None:
         factors = word_factors(reader, word)
-    return [f for f in factors if (level is None or f.level == level.lower()) and tier in (None, f.tier)]
+    return [f for f in factors if level in (None, f.level) and tier in (None, f.tier)]
 
 
 def highlights(reader: Reader, count: int) -> list[Factor]:
@@ -225,3 +227,9 @@ def _range_of_words(reader: Reader, factor: Factor) -> tuple[bool, int]:
     pairs = zip(factor.top_words, factor.top_pieces, strict=True)
     whole = {word[:4].casefold() for word, piece in pairs if word == piece and len(word) > 3 and word.isalpha()}
     return 2 * len(np.unique(listed)) <= len(listed), len(whole)
+
+
+def with_present_names(answer: Any, reader: Reader) -> Any:
+    """Give the `factors` of a kept answer their present names, since one may have got a label since."""
+    factors = [replace(own, name=short_name(reader, own.factor)) if own.name else own for own in answer.factors]
+    return replace(answer, factors=factors)

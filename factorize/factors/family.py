@@ -1,6 +1,7 @@
 """A factor's family: the general factors that it fires under, and the specific ones that fire under it."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from factorize.display import Displayed
 from factorize.factors.factor import Factor, describe_factor
@@ -32,9 +33,15 @@ class Family(Displayed):
     >>> [child.top_words for child in run.family(7).children]
     """
 
+    _html = "factorize.render.notebook:family_html"
+
     factor: Factor
     parents: list[Relative]
     children: list[Relative]
+
+    def _rows(self) -> list[Any]:
+        members: dict[str, Any] = {"factor": [self.factor], "parent": self.parents, "child": self.children}
+        return [{"role": role, **asdict(factor)} for role, factors in members.items() for factor in factors]
 
 
 def find_family(reader: Reader, factor: int) -> Family:

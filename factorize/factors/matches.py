@@ -1,9 +1,10 @@
 """Each factor's best match in the other runs that it has been compared with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 from factorize.store.reader import Reader
-from factorize.store.results import ResultKind
+from factorize.store.results import ResultKind, with_all_layers
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,14 @@ class BestMatch:
     correlation: float  # between the two factors' activations
 
 
-MATCHES = ResultKind("matches", 1, BestMatch)
+def without_folders(match: BestMatch) -> BestMatch:
+    """Return a match that names the other run by its last name alone, as is right for sharing."""
+    return replace(match, run=PurePath(match.run).name)
+
+
+MATCHES = ResultKind(
+    "matches", 1, BestMatch, "nobody", for_export=lambda match, *runs: with_all_layers(without_folders(match), *runs)
+)
 
 
 def keep_better_matches(reader: Reader, found: dict[int, BestMatch]) -> None:

@@ -26,4 +26,4 @@ def _rule(folder: Folder) -> dict[str, Any]:
     return {"returned_share": RETURNED_SHARE, "mid_reach": MID_REACH, "peaks": folder.checksum_of("encode", FACTORS)}
 
 
-REACH = ResultKind("reach", 1, Reach, _rule)
+REACH = ResultKind("reach", 1, Reach, "nobody", _rule)

@@ -7,7 +7,7 @@ from pathlib import Path
 from factorize.config import PathLike, Settings, parse_settings
 from factorize.corpus.files import TABLES, format_of
 from factorize.corpus.tables import read_columns, whole_cell
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.factors.labels import clean_label, list_labels
 from factorize.formats.text_formats import label_cell, label_of
 from factorize.store.disk import replacing
@@ -15,7 +15,7 @@ from factorize.store.reader import Reader
 
 
 def read_labels(check_factor: Callable[[int], int], given: PathLike, encoding: str) -> dict[int, str]:
-    """A row without a label is passed over, so that a whole table of factors, partly filled in, will do."""
+    """Read labels from a table. A row without one is skipped, so that a partly filled table of factors will do."""
     path, labels = Path(given).expanduser(), dict[int, str]()
     if format_of(path) not in (*TABLES, "text"):
         raise FactorizeError(f"Labels are read from CSV, TSV or Excel, and {path} is none of those.")
@@ -38,7 +38,7 @@ def write_labels(reader: Reader, out: PathLike, overwrite: bool) -> Path:
     if path.is_dir():
         raise FactorizeError(f"{out} is a folder. Give a file, such as labels.csv.")
     if path.exists() and not overwrite:
-        raise FactorizeError(f"{out} exists. Give another file, or add --overwrite.")
+        raise FactorizeError(f"{out} exists. Give another file, or add {option('overwrite', True)}.")
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         if path.suffix.lower() == ".tsv":  # quotes in the header tell a reader that those in a label are syntax
             table = csv.writer(file, delimiter="\t", quoting=csv.QUOTE_NONNUMERIC)

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from factorize.errors import FactorizeError, warn
-from factorize.factors.descriptions import KINDS as DESCRIPTION_KINDS, copy_descriptions
-from factorize.factors.matches import MATCHES
+from factorize.errors import FactorizeError, option, warn
 from factorize.formats.card import card
 from factorize.formats.selection import Selection
 from factorize.progress import Progress
+from factorize.questions.question import stored_kinds
 from factorize.store.arrays import Arrays, pack
 from factorize.store.codes import CodeShard
 from factorize.store.dictionary import DICTIONARY
@@ -28,24 +27,21 @@ from factorize.store.layout import LAYOUT, layer_name, shard_name
 from factorize.store.manifest import FileRecord
 from factorize.store.partial_passages import copy_partial_marks
 from factorize.store.parts import CARD, LABELS, MANIFEST, RESULTS, STAGE_OF, part_of
-from factorize.store.results import Results, all_results
+from factorize.store.results import Results, results_of_kind
 from factorize.store.text import text_arrays, text_shards
 from factorize.store.writer import write_manifest
 
-# The kinds of results that are known to quote nothing of the corpus.
-_WITHOUT_TEXT = ("reach", "evaluation", "map", "matches", "positional", "senses")
-# These quote other texts than the corpus, such as a table that whoever shares the run may not mean to share.
-_OF_OTHER_TEXTS = ("findings", "attributions", "differences")
-
 
 def check_replaceable(path: Path, selection: Selection, overwrite: bool) -> None:
-    """`--overwrite` is for an earlier export. A full run, or a folder that happens to be named `text`, is not one."""
+    """Refuse to replace anything but an earlier export, such as a full run or a folder that is named `text`."""
     if (path / MANIFEST).exists():
         is_safe = (path / CARD).exists() and not Folder(path).has("states")
     else:
         is_safe = not any(os.path.lexists(path / entry) for entry in (LABELS, RESULTS, *STAGE_OF))
     if not is_safe:
-        raise FactorizeError(f"{path} holds more than an earlier export, so it is left alone. Give another --out.")
+        raise FactorizeError(
+            f"{path} holds more than an earlier export, so it is left alone. Give another {option('out')}."
+        )
     if overwrite and (path / MANIFEST).exists():
         kept = selection.reader.labels.read()
         if lost := [f"{n} was {label!r}" for n, label in Labels(Folder(path)).read().items() if kept.get(n) != label]:
@@ -53,7 +49,7 @@ def check_replaceable(path: Path, selection: Selection, overwrite: bool) -> None
 
 
 def _short_names(files: list[str]) -> dict[str, str]:
-    """A path that leaves the working folder is cut to what tells it from the others."""
+    """Return a short name for each path that leaves the working folder: the part that tells it from the others."""
     far = [file for file in files if PurePath(file).is_absolute() or file.startswith("..")]
     whole = [Path(os.path.normpath(Path(file).absolute())) for file in far]
     root = os.path.commonpath([path.parent for path in whole]) if far else ""
@@ -70,7 +66,7 @@ class _Export:
             stage.files = {}
 
     def _put(self, name: str, arrays: Arrays | None = None) -> None:
-        """Without `arrays`, the run's own file."""
+        """Write a file of the export from `arrays`, or else as a copy of the run's own file."""
         path = self._path / name
         path.parent.mkdir(parents=True, exist_ok=True)
         if arrays is None:
@@ -149,17 +145,15 @@ class _Export:
         write_manifest(self._path, manifest)
 
     def _write_results(self, export: Folder) -> None:
-        """Those that state a file's checksum get that of the exported file."""
+        """Copy the results that the export may have. Those that state a file's checksum get the exported file's."""
         old, new = (folder.checksum_of("encode", FACTORS) for folder in (self._source, export))
-        for results in all_results(self._source):
-            if results.kind.name in (*DESCRIPTION_KINDS, *_OF_OTHER_TEXTS):
-                continue
-            if export.has("text") or results.kind.name in _WITHOUT_TEXT:
-                entries = results.read()
-                if results.kind.name == MATCHES.name:
-                    entries = {n: _without_path(entry) for n, entry in entries.items()}
-                settings = {name: new if value == old else value for name, value in results.settings.items()}
-                Results(export, results.kind, settings).add(entries)
+        allowed = ("nobody", "corpus") if export.has("text") else ("nobody",)
+        for kind in (kind for kind in stored_kinds() if kind.quotes in allowed):
+            for results in results_of_kind(self._source, kind):
+                entries = {n: kind.for_export(entry, self._source, export) for n, entry in results.read().items()}
+                if entries := {n: entry for n, entry in entries.items() if entry is not None}:
+                    settings = {name: new if value == old else value for name, value in results.settings.items()}
+                    Results(export, kind, settings, results.notes).add(entries)
 
     def write(self) -> None:
         selection, source = self._selection, self._source
@@ -176,9 +170,7 @@ class _Export:
         export = Folder(self._path)
         if labels := self._reader.labels.read():
             Labels(export).change(labels)
-        if selection.layers == self._reader.layers:  # with fewer, peaks and totals are other ones
-            self._write_results(export)
-        copy_descriptions(self._reader, export)
+        self._write_results(export)
         if has["text"]:
             copy_partial_marks(source, export)
         for lock in list(self._path.rglob(".*.lock")):
@@ -186,17 +178,14 @@ class _Export:
         (self._path / CARD).write_text(card(export, selection), "utf-8")
 
 
-def _without_path(match: Any) -> Any:
-    return {**match, "run": PurePath(str(match.get("run"))).name} if isinstance(match, dict) else match
-
-
 def write_run(selection: Selection, path: Path) -> None:
     folder = selection.reader.folder
     if selection.with_codes and not selection.with_text:
-        raise FactorizeError("Codes give their tokens away, so --with-codes cannot go with --no-text.")
+        both = f"{option('codes', True)} cannot go with {option('text', False)}"
+        raise FactorizeError(f"Codes give their tokens away, so {both}.")
     if selection.with_codes:
         folder.require_part("codes")
     if PurePath(model := folder.manifest.model.name).is_absolute():
-        warn(f"The export names its model by the folder {model}. Others will need a copy of that, and --model.")
+        warn(f"The export names its model by the folder {model}. Others will need a copy of that model.")
     contexts = selection.contexts if selection.with_text else 1  # the lists are then empty
     _Export(replace(selection, layers=sorted(selection.layers), contexts=contexts), path).write()

@@ -62,7 +62,7 @@ def hash_weights(tower: Tower) -> tuple[str, WeightHashes]:
     return values_in(tower.module), WeightHashes(blocks, names, _hash(digests))
 
 
-def _weight_checksum(module: nn.Module) -> str:
+def weight_checksum(module: nn.Module) -> str:
     """Return a checksum that tells whether weights were changed in memory. It takes a tenth of a hash's time.
 
     torch's own count of changes misses those made through `.data`. So each row is summed twice. The sum of its bits
@@ -112,7 +112,7 @@ def material_config(tower: Tower) -> dict[str, Any]:
 def stamp_of(tower: Tower) -> tuple:
     """Return what changes whenever a loaded model is changed in a way that bears on its states."""
     blocks = [id(part) for part in tower.module.modules() if isinstance(part, nn.ModuleList)]
-    return _weight_checksum(tower.module), material_config(tower), tower.device, blocks
+    return weight_checksum(tower.module), material_config(tower), tower.device, blocks
 
 
 def is_same_commit(stored: ModelIdentity, name: str, commit: str | None, base: str | None) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -120,3 +120,8 @@ def corpus_sample(reader: Reader, load_model: LoadModel, corpus: Corpus, reading
     listed = list(ids.values())
     shuffled = [listed[number] for number in np.random.default_rng(0).permutation(len(listed))]
     return Sample(shuffled, np.zeros(0, int), None, reader.layers, load_model, trained_on)
+
+
+def given_corpus(paths: Any, texts: Any) -> Corpus | None:
+    """Return the corpus that a question was given as files or as strings, or None if it was given neither."""
+    return None if paths is None and texts is None else Corpus(paths, texts, takes_chats=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from factorize.config import Settings
 from factorize.devices import choose_device
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.store.folder import Folder
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class ModelSource:
-    """`given` is what the user passed as the model: a name, a folder, a loaded pair, or None."""
+    """Where a model comes from. `given` is what the user passed: a name, a folder, a loaded pair, or None."""
 
     def __init__(
         self, given: Any = None, device: str = "auto", trust_remote_code: bool = False, device_map: str | None = None
@@ -26,7 +26,7 @@ class ModelSource:
         self._stamp: Any = None
         self._classifies = False
         self._is_classifier: bool | None = None  # until it is asked
-        self._predicting: ModelSource | None = None
+        self._with_own_head: ModelSource | None = None
         self._lock = threading.Lock()
 
     @classmethod
@@ -40,7 +40,7 @@ class ModelSource:
 
     @cached_property
     def device(self) -> str:
-        """Where states are coded."""
+        """The device on which states are coded."""
         return choose_device(self._device)
 
     @property
@@ -48,7 +48,7 @@ class ModelSource:
         return self._model is not None
 
     def load(self, name: str, revision: str | None, dtype: str) -> "Transformer":
-        """The given model, or else the one named. One that its owner has changed meanwhile is taken up anew."""
+        """Return the given model, or else load the named one. A model that its owner has changed is checked again."""
         from factorize.model.identity import stamp_of
         from factorize.model.loading import adopt_model, load_model
 
@@ -61,6 +61,15 @@ class ModelSource:
                 self._stamp = stamp_of(self._model.backbone.tower)
             return self._model
 
+    def fingerprint(self) -> list[Any]:
+        """Return what tells the model that was loaded from any other, its output head included."""
+        from factorize.model.identity import weight_checksum
+
+        model = self._model
+        assert model, "only a model that has been loaded has a fingerprint"
+        identity, with_head = model.identity, model.classifier or model.whole
+        return [identity.weights, identity.tokenizer, identity.config, with_head and weight_checksum(with_head)]
+
     def for_another(self, given: Any) -> "ModelSource":
         """Return the source of another model, which is loaded in the same way."""
         return ModelSource(given, self._device, self._trust_remote_code, self._device_map)
@@ -70,13 +79,13 @@ class ModelSource:
         stored = folder.manifest.model
         if self.given is None and stored.name.startswith("<"):
             raise FactorizeError(
-                f"{folder.name} was made with a model that had no name. Pass it again: model=(model, tokenizer) "
-                "in Python, or --model with a folder that it is saved in."
+                f"{folder.name} was made with a model that had no name. Give it again as {option('model')}: a folder "
+                "that it is saved in, or in Python the loaded (model, tokenizer)."
             )
         commit = stored.commit if self.given in (None, stored.name) else None
         return stored.name, commit, folder.stage("collect").settings["dtype"]
 
-    def predicting(self, folder: Folder) -> "ModelSource":
+    def with_own_head(self, folder: Folder) -> "ModelSource":
         """Return the source of the same model with the head that it was saved with. A classifier's is another copy."""
         from factorize.model.loading import is_classifier
 
@@ -87,10 +96,10 @@ class ModelSource:
             self._is_classifier = is_classifier(self.given or name, commit, dtype)
         if not self._is_classifier:
             return self
-        if self._predicting is None:
-            self._predicting = self.for_another(self.given)
-            self._predicting._classifies = True
-        return self._predicting
+        if self._with_own_head is None:
+            self._with_own_head = self.for_another(self.given)
+            self._with_own_head._classifies = True
+        return self._with_own_head
 
     def load_relative(self, folder: Folder) -> "Transformer":
         """Load a model that may differ from the run's in its weights."""
@@ -108,6 +117,7 @@ class ModelSource:
         if different:
             raise FactorizeError(
                 f"The model {model.name} is not the one that {folder.name} was made with, {stored.name}: it "
-                f"differs in its {' and '.join(different)}. Give the original with --model, or make a new run."
+                f"differs in its {' and '.join(different)}. Give the original with {option('model')}, or make a "
+                "new run."
             )
         return model

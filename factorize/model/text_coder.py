@@ -80,6 +80,10 @@ class TextCoder:
         """For each layer, codes (tokens, factors)."""
         return self.encode_with_outliers(windows, layers)[0]
 
+    def code_of(self, window: Window, token: int, layer: int) -> np.ndarray:
+        """Return the dense code (factors,) of one token of a window."""
+        return self.encode([window], [layer])[layer][token].toarray()[0]
+
     def encode_with_outliers(
         self, windows: list[Window], layers: list[int]
     ) -> tuple[dict[int, "csr_matrix"], dict[int, np.ndarray]]:

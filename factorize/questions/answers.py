@@ -1,54 +1,196 @@
-"""The answers that a run keeps, as the explorer and the report list and show them."""
+"""The answers that a run keeps.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+An answer's key is its whole request, the content of its inputs and the release that made it. So only the very same
+question replaces an answer.
+"""
+
+import hashlib
+import json
+import os
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path, PurePath
 from typing import Any
 
-from factorize.factors.factor import short_name
-from factorize.questions.attribute.result import CIRCUITS
-from factorize.questions.attribute.views import circuit
-from factorize.questions.diff import views as difference
-from factorize.questions.diff.result import DIFFERENCES
-from factorize.questions.relate.result import FINDINGS, with_names
-from factorize.questions.relate.views import wording
-from factorize.questions.relate.views.page import relation_page
-from factorize.render.elements import Element
-from factorize.store.reader import Reader
-from factorize.store.results import stored_answers
+from factorize.config import Settings
+from factorize.corpus.files import find_files
+from factorize.display import Displayed, DisplayedList
+from factorize.errors import FactorizeError, collecting_warnings
+from factorize.model.source import ModelSource
+from factorize.questions.fields import REQUIRED, Files, defaults_of, fields_of
+from factorize.questions.question import Question, all_questions
+from factorize.session import Session
+from factorize.store.disk import checksum
+from factorize.store.results import Results, results_of_kind
+from factorize.version import __version__
 
 
 @dataclass(frozen=True)
-class Answer:
-    name: str
+class KeptAnswer(Displayed):
+    """An answer that a run keeps. `Run.answers` returns a list of these.
+
+    Attributes
+    ----------
+    id : str
+        The name by which `Run.answer` and `Run.delete_answer` take it.
+    question, title : str
+        The command that was asked, and the answer's title.
+    request : dict
+        Every argument of the question. It is empty for an answer of release 1.1.0 or earlier.
+    made : str
+        When the answer was made, in ISO 8601.
+
+    Examples
+    --------
+    >>> [(kept.id, kept.title) for kept in run.answers()]
+    """
+
+    id: str
+    question: str
     title: str
-    about: str
-    finding: str
-    page: Callable[..., Element]  # it takes `links`
-
-    def listing(self) -> dict[str, str]:
-        return {"name": self.name, "title": self.title, "about": self.about, "finding": self.finding}
+    request: dict[str, Any]
+    made: str
 
 
-def _renamed(found: Any, reader: Reader) -> Any:
-    """A factor may have got a label since the answer was made."""
-    factors = [replace(own, name=short_name(reader, own.factor)) if own.name else own for own in found.factors]
-    return replace(found, factors=factors)
+def input_files(request: Any) -> list[Path]:
+    """Return the files that a request reads."""
+    given = [getattr(request, name) for name, field in fields_of(request).items() if field.is_input]
+    with collecting_warnings():  # the question gives them itself, when it reads the files
+        return [file for paths in given if isinstance(paths, Files) for file in find_files(paths)]
 
 
-def _answers(reader: Reader) -> Iterator[Answer]:
-    for name, relation in stored_answers(reader.folder, FINDINGS).items():
-        page = partial(relation_page, with_names(relation, reader))
-        yield Answer(
-            name, wording.title(relation), f"a data set of {relation.rows:,} rows", wording.verdict(relation), page
-        )
-    for name, found in stored_answers(reader.folder, CIRCUITS).items():
-        page = partial(circuit.circuit_page, _renamed(found, reader))
-        yield Answer(name, circuit.title(found), "a kind of prediction", circuit.verdict(found), page)
-    for name, models in stored_answers(reader.folder, DIFFERENCES).items():
-        page = partial(difference.difference_page, _renamed(models, reader))
-        yield Answer(name, difference.title(models), f"two models on {models.corpus}", difference.verdict(models), page)
+def _file_content(file: Path) -> str:
+    """Return a file's checksum. A pipe cannot be read twice, so it counts as a new content each time."""
+    with suppress(OSError):  # the question reports a file that cannot be read
+        if file.is_file():
+            return checksum(file)
+    return uuid.uuid4().hex
 
 
-def kept_answers(reader: Reader) -> list[Answer]:
-    return sorted(_answers(reader), key=lambda answer: answer.title)
+def _rows_content(rows: Any) -> str:
+    """Return a hash of rows from Python. A generator cannot be read twice, so it counts as a new content each time."""
+    if not all(hasattr(rows, method) for method in ("__len__", "__getitem__")):
+        return uuid.uuid4().hex
+    digest = hashlib.sha256(repr([*getattr(rows, "columns", ())]).encode())
+    for row in rows.itertuples(name=None) if hasattr(rows, "itertuples") else rows:
+        digest.update(ascii(row).encode() + b"\n")
+    return digest.hexdigest()
+
+
+def input_contents(request: Any) -> list[str]:
+    """Return a hash of each file, and of each set of rows, that a request reads."""
+    given = [getattr(request, name) for name, field in fields_of(request).items() if field.is_input]
+    rows = [own for own in given if not isinstance(own, Files | None)]
+    return [*map(_file_content, input_files(request)), *map(_rows_content, rows)]
+
+
+def _absolute(name: Any) -> str:
+    """Return a file's or a folder's absolute path. A name on the Hub or a glob stays as it is."""
+    return str(path.resolve()) if (path := Path(name).expanduser()).exists() else os.fspath(name)
+
+
+def _request_document(request: Any) -> dict[str, Any]:
+    """Return a request as JSON. Rows and models that were passed from Python are named by their type."""
+    document: dict[str, Any] = {}
+    for name, field in fields_of(request).items():
+        value = getattr(request, name)
+        if field.settings:
+            document |= {setting: getattr(Settings(**value), setting) for setting in field.settings}
+        elif isinstance(value, ModelSource):
+            document[name] = _absolute(value.given) if isinstance(value.given, str) else "<a loaded model>"
+        elif field.is_input and value is not None:
+            document[name] = [*map(_absolute, value)] if isinstance(value, Files) else f"<{type(value).__name__}>"
+        elif field.shapes_answer:
+            document[name] = value
+    return document
+
+
+def keep_answer(question: Question, session: Session, request: Any, contents: Any, answer: Any) -> None:
+    """Keep an answer in the run. `contents` is what `input_contents` gave before the question was answered."""
+    assert question.kept
+    asked, coding = _request_document(request), session.folder.settings("encode")
+    key = [asked, contents, question.depends_on(session, request), coding.tol, coding.solver, __version__]
+    settings = {"question": hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()}
+    notes = {"request": asked, "made": datetime.now(UTC).isoformat(timespec="seconds")}
+    Results(session.folder, question.kept, settings, notes).keep({0: answer}, "The answer is")
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A kept answer in its file."""
+
+    question: Question
+    session: Session
+    results: Results
+
+    @property
+    def id(self) -> str:
+        return f"{self.question.name}-{self.results.key[:8]}"
+
+    def answer(self) -> Any:
+        """Return the answer, with the names that its factors have now."""
+        return self.question.renamed(self.results.read()[0], self.session.reader)
+
+    def page(self) -> Any:
+        """Return the answer's page for the explorer."""
+        return self.question.views.answer_page(self.answer(), True)
+
+    def listing(self) -> KeptAnswer:
+        request, made = self.results.notes.get("request"), self.results.notes.get("made")
+        if not (isinstance(request, dict) and isinstance(made, str)):
+            request, made = {}, datetime.fromtimestamp(int(self.results.modified()), UTC).isoformat()
+        return KeptAnswer(self.id, self.question.name, self.question.views.title(self.results.read()[0]), request, made)
+
+    def whole(self) -> dict[str, Any]:
+        """Return the listing with the answer itself, as JSON shows one answer."""
+        return {**vars(self.listing()), "answer": self.answer()}
+
+    def request_text(self, with_folders: bool) -> str:
+        """Return the arguments that do not have their defaults, as in `table=a.csv, seed=1`."""
+        defaults, parts = vars(Settings()) | defaults_of(self.question.request), []
+        for name, value in self.listing().request.items():
+            if value is not None and value != defaults.get(name, REQUIRED):
+                values = [*map(str, value if isinstance(value, list) else [value])]
+                shown = (PurePath(own).name if "/" in own and not with_folders else own for own in values)
+                parts.append(f"{name}={','.join(shown)}")
+        return ", ".join(parts)
+
+
+def kept_answers(session: Session) -> list[Kept]:
+    """Return all the answers that a run keeps, the oldest first."""
+    session.folder.require("train")
+    found = [
+        Kept(question, session, results)
+        for question in all_questions()
+        for results in (results_of_kind(session.folder, question.kept) if question.kept else ())
+        if 0 in results.read()
+    ]
+    return sorted(found, key=lambda kept: (kept.listing().made, kept.results.modified()))
+
+
+def list_answers(session: Session) -> list[KeptAnswer]:
+    return DisplayedList(kept.listing() for kept in kept_answers(session))
+
+
+class NoAnswerError(FactorizeError):
+    """A run keeps no answer with the id that was given."""
+
+
+def find_answer(session: Session, id: str | KeptAnswer) -> Kept:
+    wanted = id.id if isinstance(id, KeptAnswer) else id
+    if found := next((kept for kept in kept_answers(session) if kept.id == wanted), None):
+        return found
+    raise NoAnswerError(f"This run keeps no answer with the id {wanted!r:.60}. `factorize answers` lists the ids.")
+
+
+def delete_answer(session: Session, id: str | KeptAnswer) -> KeptAnswer:
+    listing = (kept := find_answer(session, id)).listing()
+    kept.results.delete()
+    return listing
+
+
+def time_text(made: str) -> str:
+    """Return the time of a kept answer as people read it, such as `2026-03-01 14:05 UTC`."""
+    return f"{made[:16].replace('T', ' ')} UTC"

@@ -4,13 +4,14 @@ import json
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+ROWS_ON_A_TERMINAL = 40
 
 
 def console(stderr: bool = False) -> "Console":
@@ -27,14 +28,6 @@ def messages() -> "Console":
 
 def print_json(result: Any) -> None:
     sys.stdout.write(json.dumps(result, default=vars, allow_nan=False) + "\n")
-
-
-def show(result: Any, as_json: bool, *views: Callable[["Console"], Any]) -> None:
-    """Print a result as JSON, or else print what each of `views` draws for the terminal."""
-    if as_json:
-        print_json(result)
-    for view in () if as_json else views:
-        (screen := console()).print(view(screen))
 
 
 def note(message: str, label: str = "", style: str = "") -> None:

@@ -1,10 +1,14 @@
 """One page as a file that opens offline. It has no script, and loads nothing."""
 
 from base64 import b64encode
+from collections.abc import Callable
 from html import escape
 from importlib.resources import files
+from pathlib import Path
+from typing import Any
 
 from factorize.render.elements import Element, as_markup
+from factorize.store.disk import write_file
 
 
 def document(title: str, content: Element) -> bytes:
@@ -22,3 +26,8 @@ def document(title: str, content: Element) -> bytes:
 
 def data_url(kind: str, content: str) -> str:
     return f"data:{kind};base64,{b64encode(content.encode()).decode()}"
+
+
+def page_writer(title: Callable[[Any], str], page: Callable[[Any, bool], Element]) -> Callable[[Any, Path], None]:
+    """Return a function that writes an answer's page to a file, from the `title` and `page` of its views."""
+    return lambda answer, path: write_file(path, document(title(answer), page(answer, False)))

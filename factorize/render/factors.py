@@ -1,6 +1,7 @@
 """A run, its factors and their contexts, for the terminal."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from rich.console import Console, Group
@@ -9,10 +10,11 @@ from rich.text import Text
 
 from factorize.factors.contexts import Context, Located, spelled_out
 from factorize.factors.descriptions import NO_RULE, credit
-from factorize.factors.factor import Factor, WordFactor
+from factorize.factors.factor import Factor, WordFactor, describe_factor
 from factorize.factors.info import RunInfo, codes_text, import_text, tiers_text
 from factorize.progress import duration_text, size_text
 from factorize.render.tables import (
+    Namer,
     description_text,
     is_coloured,
     label_text,
@@ -21,6 +23,7 @@ from factorize.render.tables import (
     position_mark,
 )
 from factorize.render.text import in_context, printable, sparkline, words_text
+from factorize.session import Session
 
 if TYPE_CHECKING:
     pass
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
 _ROLE_CELLS = 9
 
 
-def _line(console: Console, context: Located, cells: int) -> Text:
+def context_line(console: Console, context: Located, cells: int) -> Text:
     """A token of a chat has its role in front."""
     role = Text(printable(context.role)[:_ROLE_CELLS], "magenta") if context.role else Text()
     if role:
@@ -38,7 +41,7 @@ def _line(console: Console, context: Located, cells: int) -> Text:
     return Text.assemble(role, line, no_wrap=True, overflow="crop")
 
 
-def _place(context: Located) -> Text:
+def source_text(context: Located) -> Text:
     where = context.source.place
     return Text(printable(where if len(where) <= 22 else "…" + where[-21:]), style="dim")
 
@@ -133,5 +136,14 @@ def info_table(info: RunInfo) -> Table:
 def factor_sample(console: Console, factor: Factor, contexts: Sequence[Context], layers: Sequence[int]) -> Group:
     words = words_text(factor.top_words, factor.top_pieces)
     return Group(
-        factor_heading(factor, layers), words, *(_line(console, context, console.width) for context in contexts)
+        factor_heading(factor, layers), words, *(context_line(console, context, console.width) for context in contexts)
     )
+
+
+def print_heading(screen: Console, session: Session, factor: int) -> None:
+    screen.print(factor_heading(describe_factor(session.reader, factor), session.reader.layers))
+
+
+def namer(session: Session) -> Namer:
+    """Return a function that describes a factor by its number. It gives None for a run that is not encoded yet."""
+    return cache(partial(describe_factor, session.reader)) if session.folder.is_finished("encode") else lambda _: None

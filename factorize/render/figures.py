@@ -1,40 +1,38 @@
-"""What figures have in common."""
+"""What figures have in common, and how one is saved."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from factorize.render.colours import COLOURS
+from factorize.store.disk import replacing
 
-from factorize.config import PathLike
-from factorize.errors import FactorizeError
-from factorize.store.disk import replacing, require_place
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+ENDINGS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+# The styles of a result's curve, and of the curves of its two baselines.
+RIVAL_STYLES: list[dict[str, Any]] = [{"color": COLOURS[at], "marker": marker} for at, marker in enumerate("os^")]
 
 
-def layer_axis(axes: Axes, layers: Sequence[int], positions: Sequence[int]) -> None:
+def layer_axis(axes: "Axes", layers: Sequence[int], positions: Sequence[int]) -> None:
     every = -(-len(layers) // 17)
     axes.set_xticks(positions[::every], [str(layer) for layer in layers[::every]])
     axes.set_xlabel("layer")
 
 
-def plain_frame(axes: Axes) -> None:
+def plain_frame(axes: "Axes") -> None:
     axes.grid(axis="y", color="0.9")
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)
 
 
-_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
-
-
-def figure_path(out: PathLike) -> Path:
-    path = Path(out).expanduser()
-    require_place(path)
-    if path.suffix[1:].lower() not in _FORMATS or path.is_dir():
-        raise FactorizeError(f"Cannot draw to {out}. Give --out as a file ending in .png, .svg, .pdf or .jpg.")
-    return path
-
-
-def save_figure(figure: Figure, out: PathLike) -> None:
-    path = figure_path(out)
+def save_figure(figure: "Figure", path: Path) -> None:
     with replacing(path) as partial:
         figure.savefig(partial, format=path.suffix[1:].lower(), dpi=150)
+
+
+def figure_writers(draw: Callable[[Any], "Figure"]) -> dict[str, Callable[[Any, Path], None]]:
+    """Return, for each ending of a figure's file, a function that draws an answer and saves it there."""
+    return dict.fromkeys(ENDINGS, lambda answer, path: save_figure(draw(answer), path))

@@ -1,6 +1,6 @@
 """What the terminal's tables have in common."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rich import box
 from rich.console import Console
@@ -12,6 +12,7 @@ from factorize.factors.factor import Factor
 from factorize.render.text import printable, words_text
 
 LABEL_STYLE = "bold italic"
+Namer = Callable[[int], Factor | None]  # it gives None for a run that is not encoded yet
 
 
 def plain_table(*columns: Column) -> Table:
@@ -73,3 +74,9 @@ def piece_text(piece: str, cells: int = 20) -> Text:
 
 def activation_text(activation: float) -> Text:
     return Text(f"{activation:5.{1 if activation < 999 else 0}f}", "green")
+
+
+def numbered_name(number: int | None, name: Namer, cells: int) -> Text:
+    """Return a factor's number and its name, or a dash for None."""
+    factor = None if number is None else name(number)
+    return Text.assemble(f"{'-' if number is None else number:>5} ", factor_name(factor, cells) if factor else "")

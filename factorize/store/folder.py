@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from factorize.config import STAGES, PathLike, Settings
-from factorize.errors import FactorizeError, RunChangedError
+from factorize.errors import FactorizeError, RunChangedError, option
 from factorize.store.arrays import ArrayFile
 from factorize.store.disk import checksum, hub_cache_of, inside
 from factorize.store.documents import read_document
 from factorize.store.manifest import (
     FORMAT,
-    FORMAT_VERSION,
     FileRecord,
     Manifest,
     Stage,
@@ -25,12 +24,13 @@ from factorize.store.manifest import (
     parse_manifest,
 )
 from factorize.store.parts import LABELS, MANIFEST, STAGE_OF, part_of
+from factorize.store.versions import DEFAULTS, FORMAT_VERSION
 
 _FILES_NAMED = 10
 
 
 def _argument(path: str) -> str:
-    """For a command that the user may paste. A name in a stranger's manifest must not pass for a flag."""
+    """Quote a path for a command that the user may paste. A name in a stranger's manifest must not act as a flag."""
     return shlex.quote(f"./{path}" if path.startswith("-") else path)
 
 
@@ -65,7 +65,7 @@ class Folder:
             self.reload()
 
     def reload(self) -> None:
-        """Take up what has become of this run. Another run in its folder is refused, since its numbers mean others."""
+        """Read the manifest again. Another run in the same folder is refused, since its factors have other numbers."""
         changed = f"The run {self.name} has changed since it was opened"
         cure = "Open it again, or restart the server that shows it."
         if (stamp := self._manifest_stamp()) is None:
@@ -90,7 +90,7 @@ class Folder:
             raise FactorizeError(f"{self.name} is not a run, or its {MANIFEST} is damaged: {error}") from None
         if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
             raise FactorizeError(f"{self.name} is not a run: its {MANIFEST} belongs to something else.")
-        if manifest.get("format_version") not in range(1, FORMAT_VERSION + 1):
+        if manifest.get("format_version") not in list(DEFAULTS):
             raise FactorizeError(
                 f"{self.name} has format version {manifest.get('format_version')!r:.20}, from factorize "
                 f"{manifest.get('made_by')!s:.20}, and this factorize reads up to {FORMAT_VERSION}. Upgrade it."
@@ -106,9 +106,14 @@ class Folder:
         return getattr(self.manifest.stages, stage)
 
     def settings(self, *stages: str) -> Settings:
-        """Return the settings of some stages: as they have frozen, or else as they were asked for."""
-        tables = [table for stage in map(self.stage, stages) for table in (stage.asked, stage.settings)]
-        return Settings(**{name: value for table in tables for name, value in table.items()})
+        """Return the run's settings: as they have frozen, or else as they were asked for, or else the run's defaults.
+
+        Where two stages have a setting of the same name, the value is that of the last of `stages`.
+        """
+        values = dict(self.manifest.defaults)
+        for stage in map(self.stage, (*STAGES, *stages)):
+            values |= stage.asked | stage.settings
+        return Settings(**values)
 
     def is_finished(self, stage: str) -> bool:
         return self.stage(stage).state == "finished"
@@ -123,7 +128,7 @@ class Folder:
             raise FactorizeError(f"The stage '{first}' of {self.name} is not finished. Run {cure}.")
 
     def has(self, part: str) -> bool:
-        """False for one that `prune` or an export has left out."""
+        """Say whether the run has a part, such as `text`. `prune` and exports leave parts out."""
         return part not in self.manifest.omitted
 
     def require_part(self, part: str) -> None:
@@ -140,7 +145,7 @@ class Folder:
         )
 
     def command(self, stage: str, with_corpus: bool = False) -> str:
-        """The one that finishes a stage, or rebuilds those of its files that are damaged."""
+        """Return the command that finishes a stage, or rebuilds its damaged files."""
         run, files = _argument(self.name), self.manifest.corpus.files
         if stage == "collect" and with_corpus:
             if not files:
@@ -155,7 +160,7 @@ class Folder:
         return f"factorize {stage} {run}" + (f" --dictionary {_argument(reused)}" if reused else "")
 
     def rebuilding(self, names: list[str]) -> list[str]:
-        """The commands that rebuild these files, after any that restore what those need. None does without the text."""
+        """Return the commands that rebuild some files and what they are made from. Without the text there are none."""
         parts = set(map(part_of, names))
         if "dictionary.h5" in parts and not self.has("states") and "dictionary" not in self.stage("train").asked:
             parts.add("states")
@@ -182,11 +187,11 @@ class Folder:
         return self.stage(stage).files[name].sha256
 
     def listing(self, name: str) -> FileRecord | None:
-        """A file's `bytes` and `sha256`, once its stage is finished."""
+        """Return a file's size and checksum, or None until its stage is finished."""
         return self.stage(STAGE_OF[part_of(name)]).files.get(name) if part_of(name) in STAGE_OF else None
 
     def problem(self, name: str) -> str | None:
-        """What is wrong with a file that the manifest lists. It is read only the first time."""
+        """Say what is wrong with a file that the manifest lists, or return None. A sound file is read only once."""
         if name not in self.verified:
             path, listed = inside(self.path, name), self.listing(name)
             assert listed
@@ -203,7 +208,7 @@ class Folder:
         return None
 
     def locate(self, name: str) -> Path:
-        """The path of a file that is sound. Those of an unfinished stage are its writer's to check."""
+        """Check a file and return its path. The files of an unfinished stage are checked by their writer instead."""
         if name not in self.verified:
             self.require_part(part_of(name))
             if not self.listing(name):
@@ -222,4 +227,4 @@ class Folder:
     def refuse_own_file(self, path: Path) -> None:
         parts = [(self.path / part).resolve() for part in (MANIFEST, LABELS, *STAGE_OF)]
         if any(map(path.resolve().is_relative_to, parts)):
-            raise FactorizeError(f"{path} is part of the run itself. Give another --out.")
+            raise FactorizeError(f"{path} is part of the run itself. Give another {option('out')}.")

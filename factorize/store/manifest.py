@@ -1,24 +1,22 @@
 """A run's manifest as typed records. It is checked whole on reading, so no other code has to doubt it.
 
-A run has the lowest format number that can describe it. A setting that a later format added is left out of the file
-while it has its default, and takes that default when it is read. So an earlier release opens every run that it can
-understand, and refuses the others by their number.
+Every released format is read, with the defaults that `versions` gives for it. Only the newest format is written.
 """
 
 import re
 from contextlib import suppress
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
-from factorize.config import ABOUT, STAGES, Settings, names_of
+from factorize.config import ABOUT, STAGES, Settings, current_defaults, names_of
 from factorize.store.documents import Count
 from factorize.store.parts import STAGE_OF, part_of
+from factorize.store.versions import DEFAULTS, FORMAT_VERSION
 from factorize.version import __version__
 
 FORMAT = "factorize-run"
-FORMAT_VERSION = 2  # the highest that this release reads
 
 _NAME = re.compile(r"[a-z]+(/[a-z0-9-]{1,20})?\.h5")
 # These settings are worked out before their stage starts, so they have no default that a stored run could take.
@@ -30,7 +28,7 @@ Summary = TypeVar("Summary")
 
 
 class WeightHashes(Struct):
-    """Where a model's weights stand, which the hash of their values does not tell."""
+    """Hashes of where a model's weights stand, which the hash of their values alone does not tell."""
 
     blocks: Hash  # of each block's values, in the order of the blocks
     names: Hash  # of the weights' names alone
@@ -141,16 +139,17 @@ class Manifest(Struct):
     imported: ImportRecord | None
     omitted: list[Literal["text", "states", "codes", "index"]]
     stages: Stages
+    defaults: dict[str, Any]  # of every setting, as they were when the run was made
 
     @classmethod
     def of_new_run(
         cls, model: ModelIdentity, corpus: CorpusRecord, imported: ImportRecord | None, settings: dict, asked: dict
     ) -> "Manifest":
-        """`settings` are those of `collect`, which freeze now. What was `asked` is kept for every stage."""
+        """Return a new run's manifest. `settings` are those of `collect`; what was `asked` is kept for all stages."""
         wanted = [{name: asked[name] for name in names_of(stage) if name in asked} for stage in STAGES]
         stages: list[Stage[Any]] = [Stage("planned", table, {}, None, {}) for table in wanted]
         stages[0].state, stages[0].settings = "started", settings
-        return cls(__version__, model, corpus, imported, [], Stages(*stages))
+        return cls(__version__, model, corpus, imported, [], Stages(*stages), current_defaults())
 
 
 def listed_files(manifest: Manifest) -> dict[str, FileRecord]:
@@ -172,7 +171,7 @@ def continues(earlier: Manifest, later: Manifest) -> bool:
 
 def _is_valid(name: str, value: Any) -> bool:
     if value is None:
-        return getattr(Settings, name) is None
+        return (kind := Settings.__annotations__[name]) is Any or type(None) in get_args(kind)
     if name == "dtype":  # a model that is passed loaded may be in one that no flag offers
         return value in ("float64", "float32", "bfloat16", "float16")
     try:
@@ -182,14 +181,17 @@ def _is_valid(name: str, value: Any) -> bool:
     return parsed == value and (type(parsed) is type(value) or type(parsed) is float)
 
 
-def _check_stage(name: str, stage: Stage[Any]) -> None:
-    allowed = names_of(name)
-    for key, settings in (("asked", stage.asked), ("settings", stage.settings)):
-        for setting, value in settings.items():
-            if setting not in allowed or not _is_valid(setting, value) or (value is None and key == "asked"):
-                raise ValueError(f"stages.{name}.{key} has {setting!r:.40} = {value!r:.40}")
-    for setting in [] if stage.state == "planned" else allowed:
-        if stage.settings.setdefault(setting, getattr(Settings, setting)) is None and setting in _WORKED_OUT:
+def _check_settings(where: str, settings: dict[str, Any], allowed: list[str]) -> None:
+    for setting, value in settings.items():
+        if setting not in allowed or not _is_valid(setting, value) or (value is None and where.endswith("asked")):
+            raise ValueError(f"{where} has {setting!r:.40} = {value!r:.40}")
+
+
+def _check_stage(name: str, stage: Stage[Any], defaults: dict[str, Any]) -> None:
+    _check_settings(f"stages.{name}.asked", stage.asked, names_of(name))
+    _check_settings(f"stages.{name}.settings", stage.settings, names_of(name))
+    for setting in [] if stage.state == "planned" else names_of(name):
+        if stage.settings.setdefault(setting, defaults[setting]) is None and setting in _WORKED_OUT:
             raise ValueError(f"stages.{name}.settings lacks {setting}")
     if stray := [file for file in stage.files if not _NAME.fullmatch(file) or STAGE_OF.get(part_of(file)) != name]:
         raise ValueError(f"{stray[0]!r:.60} is no file of the stage {name}")
@@ -204,9 +206,13 @@ def parse_manifest(document: dict[str, Any]) -> Manifest:
     with suppress(AttributeError, KeyError, TypeError):  # `convert` names the fault of a malformed document
         for stage in document["stages"].values():
             stage["summary"] = stage["summary"] or None
-    manifest = msgspec.convert(document, Manifest)
+    manifest = msgspec.convert({"defaults": {}, **document}, Manifest)
+    manifest.defaults = DEFAULTS[document["format_version"]] | manifest.defaults
+    _check_settings("defaults", manifest.defaults, names_of(*STAGES))
+    if missing := [name for name in names_of(*STAGES) if name not in manifest.defaults]:
+        raise ValueError(f"defaults lacks {missing[0]}")
     for name in STAGES:
-        _check_stage(name, getattr(manifest.stages, name))
+        _check_stage(name, getattr(manifest.stages, name), manifest.defaults)
     trained = manifest.stages.train.settings
     if (tiers := trained.get("tiers")) is not None and not (
         isinstance(tiers, list) and sum(tiers) == trained["factors"]
@@ -222,13 +228,8 @@ def parse_manifest(document: dict[str, Any]) -> Manifest:
 
 
 def manifest_document(manifest: Manifest) -> dict[str, Any]:
-    """Return the JSON document of a manifest, in the lowest format that can describe the run."""
+    """Return the JSON document of a manifest."""
     document = msgspec.to_builtins(manifest)
-    tables = [stage[key] for stage in document["stages"].values() for key in ("asked", "settings")]
-    chosen = [name for table in tables for name, value in table.items() if value != getattr(Settings, name)]
-    version = max(ABOUT[name]["since"] for name in chosen)  # the layers are always among them
     for stage in document["stages"].values():
         stage["summary"] = stage["summary"] or {}
-        for key in ("asked", "settings"):
-            stage[key] = {name: value for name, value in stage[key].items() if ABOUT[name]["since"] <= version}
-    return {"format": FORMAT, "format_version": version, **document}
+    return {"format": FORMAT, "format_version": FORMAT_VERSION, **document}

@@ -111,6 +111,10 @@ class Reader:
         """Whether the run may hold chats. Only then do its tables have a column of roles."""
         return self.folder.stage("collect").settings["special_tokens"] == "model"
 
+    @property
+    def middle_layer(self) -> int:
+        return self.layers[len(self.layers) // 2]
+
     def peak_layer(self, factor: int) -> int:
         """The first layer, for a factor that never fires."""
         return self.layers[int(np.argmax(self.table.importance[factor]))]

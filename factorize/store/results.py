@@ -1,7 +1,7 @@
-"""Results that are worked out after the four stages, and kept so that they need not be again.
+"""Results that are computed after the four stages, and stored so that they need not be computed again.
 
 A file's name is a hash of all that its entries depend on, so a result is never read for another dictionary or
-other settings. For a read-only run they go to the user's cache folder.
+other settings. The results of a read-only run go to the user's cache folder.
 """
 
 import hashlib
@@ -11,25 +11,33 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, Literal
 
 import msgspec
 from platformdirs import user_cache_path
 
-from factorize.config import Settings
 from factorize.errors import FactorizeError, warn
 from factorize.store.dictionary import DICTIONARY
-from factorize.store.disk import inside
+from factorize.store.disk import cannot_write, inside
 from factorize.store.documents import read_document
 from factorize.store.entries import Entry, EntryFile
 from factorize.store.folder import Folder
 from factorize.store.layout import LAYOUT
 from factorize.store.parts import RESULTS
+from factorize.store.versions import UNNAMED_ENCODER
+
+
+def with_all_layers(entry: Entry, run: Folder, export: Folder) -> Entry | None:
+    """Give an entry only to an export that has all the run's layers. With fewer, peaks and totals are other ones."""
+    return entry if export.layers == run.layers else None
 
 
 @dataclass(frozen=True)
 class ResultKind(Generic[Entry]):
-    """One kind of stored result. The feature that makes the result defines its kind.
+    """One kind of stored result. The question that makes the result defines its kind.
+
+    `quotes` says whose text its entries hold. An exported run never gets the text that a user gave to a question, and
+    gets the corpus's only if it has the corpus. `for_export` then returns each entry as the export gets it, or None.
 
     A new field with a default keeps the `version`. Raise it when stored entries would be wrong or unreadable.
     """
@@ -37,8 +45,9 @@ class ResultKind(Generic[Entry]):
     name: str
     version: int
     entry: type[Entry]
+    quotes: Literal["nobody", "corpus", "user"]
     run_settings: Callable[[Folder], dict[str, Any]] = lambda _: {}  # what else of the run its entries depend on
-    has_text: bool = False  # whether its entries quote the corpus
+    for_export: Callable[[Any, Folder, Folder], Any] = with_all_layers
 
 
 class _ResultFile(msgspec.Struct):
@@ -50,20 +59,26 @@ def cache_folder() -> Path:
     return user_cache_path("factorize", appauthor=False)
 
 
-def _stored_headers(folder: Folder, kind: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield the version and settings that each readable file of a kind states. The file may be another run's."""
-    for root in (folder.path, cache_folder()):
-        for path in sorted((root / RESULTS / kind).glob("*.json")):
-            with suppress(OSError, ValueError, TypeError, KeyError):
-                document = read_document(inside(root, f"{RESULTS}/{kind}/{path.name}"))
-                yield document["version"], dict(document["settings"])
+def _cache_of(folder: Folder) -> Path:
+    """Return where a read-only run's results go. An export without text must not see those of the run it is from."""
+    return cache_folder() if folder.has("text") else cache_folder() / "without-text"
 
 
 class Results(Generic[Entry]):
-    """The entries of one kind that a run has stored for some `settings`."""
+    """The entries of one kind that a run has stored for some `settings`.
 
-    def __init__(self, folder: Folder, kind: ResultKind[Entry], settings: Mapping[str, Any] | None = None) -> None:
-        self._folder, self.kind, self.settings = folder, kind, {**kind.run_settings(folder), **(settings or {})}
+    `notes` are stored with the entries, and are no part of the key.
+    """
+
+    def __init__(
+        self,
+        folder: Folder,
+        kind: ResultKind[Entry],
+        settings: Mapping[str, Any] | None = None,
+        notes: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._folder, self.kind, self.notes = folder, kind, dict(notes or {})
+        self.settings = {**kind.run_settings(folder), **(settings or {})}
         header = {
             "kind": kind.name,
             "version": kind.version,
@@ -73,20 +88,21 @@ class Results(Generic[Entry]):
             "windows": folder.checksum_of("collect", LAYOUT),
             "settings": self.settings,
         }
-        if (encoder := folder.settings("train").encoder) != Settings.encoder:
+        if (encoder := folder.settings("train").encoder) != UNNAMED_ENCODER:
             header["encoder"] = encoder
+        if kind.quotes != "nobody" and not folder.has("text"):  # an old export may hold such results of its source
+            header["text"] = None
         self.key = hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]
-        self._unstored: dict[int, Entry] = {}  # those that the disk had no room for
-        name = f"{RESULTS}/{kind.name}/{self.key}.json"
-        self._own, self._cached = (EntryFile(root, name, header, kind.entry) for root in (folder.path, cache_folder()))
+        header |= {"notes": self.notes} if notes else {}
+        self._unstored: dict[int, Entry] = {}  # those for which the disk had no space
+        name, roots = f"{RESULTS}/{kind.name}/{self.key}.json", (folder.path, _cache_of(folder))
+        self._own, self._cached = (EntryFile(root, name, header, kind.entry) for root in roots)
 
     def _files(self) -> list[EntryFile[Entry]]:
-        """The one to write to comes first. A run that can be written keeps all its results with it."""
+        """Return the files to read, with the one to write to first. A writable run keeps all its results itself."""
         return [self._own] if self._folder.is_writable() else [self._cached, self._own]
 
     def read(self) -> Mapping[int, Entry]:
-        if self.kind.has_text and not self._folder.has("text"):  # the cache may have those of the run that it is from
-            return {}
         return ChainMap(self._unstored, *(file.read() for file in self._files()))  # type: ignore[arg-type]
 
     def add(self, entries: Mapping[int, Entry]) -> None:
@@ -94,39 +110,37 @@ class Results(Generic[Entry]):
         self._unstored = {number: entry for number, entry in self._unstored.items() if number not in entries}
 
     def keep(self, entries: Mapping[int, Entry], what: str) -> None:
-        """`add`, for results that are worth showing even where they cannot be stored."""
+        """Add entries, and only warn if they cannot be stored. `what` starts the warning, as in "The map is"."""
         try:
             self.add(entries)
         except FactorizeError as error:
             self._unstored |= entries
             warn(f"{what} not kept. {error}")
 
+    def modified(self) -> float:
+        """Return when the stored entries were last written, in seconds since 1970."""
+        return next(file.path.stat().st_mtime for file in self._files() if file.path.exists())
+
+    def delete(self) -> None:
+        if self._own.path.exists():
+            self._folder.require_writable()
+        try:
+            self._files()[0].path.unlink(missing_ok=True)
+        except OSError as error:
+            raise cannot_write(self._files()[0].path, error) from error
+
 
 def results_of_kind(folder: Folder, kind: ResultKind[Entry]) -> list[Results[Entry]]:
-    """Return the results of a kind and its version, whatever their settings, that belong to the run as it is now."""
-    found = (Results(folder, kind, settings) for _, settings in _stored_headers(folder, kind.name))
-    return [results for results in found if results.read()]
-
-
-def keep_answer(folder: Folder, kind: ResultKind[Entry], question: list[Any], answer: Entry) -> None:
-    """Keep the answer to a question, in place of any earlier answer to it. The question itself is not stored."""
-    settings = {"question": hashlib.sha256(json.dumps(question).encode()).hexdigest()}
-    Results(folder, kind, settings).keep({0: answer}, "The answer is")
-
-
-def stored_answers(folder: Folder, kind: ResultKind[Entry]) -> dict[str, Entry]:
-    """Return the answers that are kept, each by a name that stays the same."""
-    return {f"{kind.name}-{own.key[:8]}": own.read()[0] for own in results_of_kind(folder, kind) if 0 in own.read()}
-
-
-def all_results(folder: Folder) -> Iterator[Results[Any]]:
-    """Yield the run's results of every kind and version, also of unknown ones. Their entries are plain JSON."""
-    for name in sorted(
-        {path.name for root in (folder.path, cache_folder()) for path in (root / RESULTS).glob("[a-z]*")}
-    ):
-        for version, settings in _stored_headers(folder, name):
-            if (results := Results(folder, ResultKind(name, version, object), settings)).read():
-                yield results
+    """Return the results of a kind, whatever their settings, that belong to the run as it is now."""
+    found: dict[str, Results[Entry]] = {}
+    for root in (folder.path, *[_cache_of(folder)] * (not folder.is_writable())):
+        for path in sorted((root / RESULTS / kind.name).glob("*.json")):
+            with suppress(OSError, ValueError, TypeError, KeyError):
+                document = read_document(inside(root, f"{RESULTS}/{kind.name}/{path.name}"))
+                results = Results(folder, kind, dict(document["settings"]), document.get("notes"))
+                if results.key == path.stem:  # the cache has other runs' files too
+                    found[results.key] = results
+    return [results for results in found.values() if results.read()]
 
 
 def unreadable_results(folder: Folder) -> Iterator[str]:

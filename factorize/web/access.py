@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option, wrong_value
 
 
 def host_name(authority: str) -> str:
-    """Without its port; empty if it is malformed."""
+    """Return a host's name without its port, or an empty string if it is malformed."""
     try:
         return (urlsplit(f"//{authority}").hostname or "").removesuffix(".")
     except ValueError:
@@ -43,19 +43,20 @@ class Access:
             raise FactorizeError("A token is one or more ASCII letters, digits or signs, with no space.")
         if (is_public := not is_loopback(host)) and token is None:
             raise FactorizeError(
-                f"Other machines can reach {host or 'every address'}, so it needs a token. Give --token or set "
-                "FACTORIZE_TOKEN, to a long random word. Or leave --host out, and use an SSH tunnel."
+                f"Other machines can reach {host or 'every address'}, so it needs a token. Give a long random word as "
+                f"{option('token')}, or in the terminal set FACTORIZE_TOKEN. Or leave {option('host')} out, and use an "
+                "SSH tunnel."
             )
         names = {name: host_name(name.split("//")[-1]) for name in allow_host}
         if wrong := [name for name, found in names.items() if not found or "*" in found]:
-            raise FactorizeError(f"--allow-host takes one host's name, such as hub.example.org; got {wrong[0]!r}.")
+            raise wrong_value("allow_host", "one host's name, such as hub.example.org", wrong[0])
         if not re.fullmatch(r"(/[^/?#;\\\s]+)*", prefix := f"/{unquote(root_path).strip('/')}".rstrip("/")):
-            raise FactorizeError(f"--root-path takes a path, such as /user/me/proxy/8000; got {root_path!r}.")
+            raise wrong_value("root_path", "a path, such as /user/me/proxy/8000", root_path)
         own = [host.lower(), socket.gethostname().lower()] if is_public else []
         return cls(is_public, token, frozenset([*names.values(), *own]), prefix)
 
     def allows_host(self, header: str) -> bool:
-        """A stranger's page can point its own name at this address, but it cannot come from a bare address."""
+        """Check a Host header. A stranger's site can point its own name here, but it cannot be a bare IP address."""
         name = host_name(header)
         return bool(name) and (is_loopback(name) or name in self.names or (self.is_public and bool(_address(name))))
 

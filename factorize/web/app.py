@@ -7,12 +7,14 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp
 
 from factorize.errors import FactorizeError, ModelError, RunChangedError
+from factorize.questions.answers import NoAnswerError
 from factorize.version import __version__
 from factorize.web.access import Access
 from factorize.web.explorer import explorer_routes
 from factorize.web.guard import Guard
+from factorize.web.questions import question_routes
 from factorize.web.queues import WARNINGS, as_json
-from factorize.web.service import Served, label_routes, model_routes, reading_routes
+from factorize.web.service import Served, label_routes, reading_routes
 from factorize.web.shapes import MOST_BYTES, Problem, problems
 
 API = "/api/v1"
@@ -28,6 +30,7 @@ _REFUSALS = problems(
     http_422="The request cannot be answered as it stands. `detail` says why.",
 )
 _REFUSALS["413"] = {"description": "The body is too large. This answer is plain text."}
+_STATUSES: dict[type, int] = {ModelError: 503, RunChangedError: 409, NoAnswerError: 404}
 
 
 async def _mistake(request: Request, error: Exception) -> Response:
@@ -37,12 +40,12 @@ async def _mistake(request: Request, error: Exception) -> Response:
         is_json = request.method == "GET" or "json" in request.headers.get("content-type", "")
         error = FactorizeError("; ".join(faults) + ". Send a body as `Content-Type: application/json`." * (not is_json))
     response = as_json(Problem(str(error)))
-    response.status_code = 503 if isinstance(error, ModelError) else 409 if isinstance(error, RunChangedError) else 422
+    response.status_code = _STATUSES.get(type(error), 422)
     return response
 
 
 async def _refuse_unknown_parameters(request: Request) -> None:
-    """A misspelt one would otherwise give the default's answer, as if it were the one asked for."""
+    """Refuse an unknown parameter. A misspelt one would otherwise give the default's answer without a word."""
     known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
     if unknown := [name for name in request.query_params if name not in known]:
         raise FactorizeError(f"This route has no parameter {unknown[0][:40]!r}. It has: {', '.join(known) or 'none'}.")
@@ -60,7 +63,7 @@ def make_app(served: Served, access: Access) -> ASGIApp:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={FactorizeError: _mistake, RequestValidationError: _mistake},
     )
-    for routes in (reading_routes, label_routes, model_routes):
+    for routes in (reading_routes, label_routes, question_routes):
         app.include_router(
             routes(served), prefix=API, responses=_REFUSALS, dependencies=[Depends(_refuse_unknown_parameters)]
         )

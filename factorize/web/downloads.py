@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 
 class Download(FileResponse):
-    """`write` makes a file, or a folder to zip. It is removed afterwards, also if the client leaves."""
+    """A response with the file that `write` makes, or its folder as a zip. It is removed even if the client leaves."""
 
     def __init__(self, name: str, write: Callable[[Path], Path]) -> None:
         self._folder = TemporaryDirectory(prefix="factorize-")

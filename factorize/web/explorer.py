@@ -8,12 +8,21 @@ import numpy as np
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
+from factorize.arguments import as_chat, check_text
 from factorize.errors import FactorizeError
+from factorize.explorer import browsing, overview
 from factorize.explorer.assets import SIGN_IN, assets, page, script
-from factorize.web.downloads import Download
-from factorize.web.queues import answer
+from factorize.model.prompts import Prompt
+from factorize.questions.answers import find_answer, kept_answers
+from factorize.questions.asking import ask
+from factorize.questions.browse.atom_map import atom_map
+from factorize.questions.browse.distribution import distribution
+from factorize.questions.browse.phrases import phrase_factors
+from factorize.questions.question import Question, all_questions
+from factorize.questions.study.attention.writers import find_writers, stored_writers
+from factorize.web.questions import arguments_in, body_model
 from factorize.web.service import Served
-from factorize.web.shapes import Attribute, Body, ExportFormat, Text
+from factorize.web.shapes import Body, ExportFormat, Text
 
 _TYPES = {
     "explorer.js": "text/javascript",
@@ -57,8 +66,21 @@ def _numbers_in(bits: str) -> list[int]:
         raise FactorizeError("This link to an export is damaged. Take it from the table of factors again.") from None
 
 
+def _add_page_route(router: APIRouter, served: Served, question: Question) -> None:
+    """Add a route that answers a question with its page."""
+    body_type = body_model(question)
+
+    @router.post(f"/explorer/page/{question.name}")
+    async def page_of_answer(request: Request, body: body_type) -> Response:  # type: ignore[valid-type]
+        answer = partial(ask, question, served.session, arguments_in(question, body))
+        return await served.on_model(request, lambda: question.views.answer_page(answer(), True))
+
+
 def explorer_routes(served: Served) -> APIRouter:
-    router, run = APIRouter(include_in_schema=False), served.run
+    router, session = APIRouter(include_in_schema=False), served.session
+    for question in all_questions():
+        if question.route and question.kept:
+            _add_page_route(router, served, question)
 
     @router.get("/")
     async def index() -> Response:
@@ -66,80 +88,70 @@ def explorer_routes(served: Served) -> APIRouter:
 
     @router.get("/explorer/about")
     def about() -> Response:
-        return answer(run.about)
+        return served.now(lambda: {**overview.about(session.reader), "writable": session.folder.is_writable()})
 
     @router.get("/explorer/overview")
-    def overview() -> Response:
-        return answer(run.overview)
+    def first_page() -> Response:
+        return served.now(lambda: overview.overview(session.reader))
 
     @router.get("/explorer/distribution")
-    def distribution(factor: int, layer: int) -> Response:
-        return answer(partial(run.distribution, factor, layer, _SAMPLES))
+    def histogram(factor: int, layer: int) -> Response:
+        return served.now(lambda: distribution(session.reader, *session.at(factor, layer), _SAMPLES))
 
     @router.get("/explorer/words")
     def with_words(words: Annotated[str, Query(max_length=1000)]) -> Response:
-        return answer(partial(run.with_words, words))
+        return served.now(lambda: phrase_factors(session.reader, words) if session.folder.has("text") else [])
 
     @router.get("/explorer/export")
     async def export(request: Request, format: ExportFormat, bits: str, n: int | None = None) -> Response:
-        write = partial(run.export, format, factors=_numbers_in(bits), n=n)
-        return await served.slow.answer(request, partial(Download, f"factors.{format}", write))
+        return await served.download(request, format, factors=_numbers_in(bits), n=n)
 
     @router.get("/explorer/abilities")
     async def abilities(request: Request) -> Response:
-        return await served.model.answer(request, run.abilities)
+        return await served.on_model(request, partial(browsing.abilities, session))
 
     @router.post("/explorer/chat")
     async def chat(request: Request, body: Message) -> Response:
-        return await served.model.answer(request, lambda: {"text": run.as_chat(body.text)})
+        messages = as_chat(check_text(body.text, "text"))
+        return await served.on_model(request, lambda: {"text": Prompt.of(session.coder().cutter, messages).text})
 
     @router.post("/explorer/nearest")
     async def nearest(request: Request, body: Near) -> Response:
-        return await served.model.answer(request, partial(run.nearest, **vars(body)))
-
-    @router.get("/explorer/studies")
-    def studies() -> Response:
-        return answer(run.studies)
-
-    @router.get("/explorer/study")
-    def study(name: str) -> Response:
-        return answer(partial(run.study_page, name))
+        return await served.on_model(request, partial(browsing.nearest, session, **vars(body)))
 
     @router.get("/explorer/answers")
-    def answers() -> Response:
-        return answer(run.answers)
+    def answers(of_studies: bool = False) -> Response:
+        return served.now(lambda: overview.answer_cards(kept_answers(session), of_studies))
 
     @router.get("/explorer/answer")
     def answer_page(name: str) -> Response:
-        return answer(partial(run.answer_page, name))
+        return served.now(lambda: find_answer(session, name).page())
 
     @router.get("/explorer/map")
-    async def atom_map(request: Request) -> Response:
-        return await served.slow.answer(request, run.atom_map)
+    async def points(request: Request) -> Response:
+        return await served.slow.answer(request, partial(served.guarded, lambda: atom_map(session.reader)))
 
     @router.post("/explorer/weights")
     async def weights(request: Request, body: Weigh) -> Response:
-        return await served.model.answer(request, partial(run.weights, **vars(body)))
+        return await served.on_model(request, partial(browsing.weights, session, **vars(body)))
 
     @router.get("/explorer/writers")
-    def stored_writers(factor: int, layer: int) -> Response:
-        return answer(lambda: {"stored": run.stored_writers(factor, layer)})
+    def known_writers(factor: int, layer: int) -> Response:
+        factor, layer = session.at(factor, layer)
+        return served.now(lambda: {"stored": stored_writers(session.folder, layer).read().get(factor)})
 
     @router.post("/explorer/writers")
     async def writers(request: Request, body: Trace) -> Response:
-        return await served.model.answer(request, partial(run.writers, **vars(body)))
+        traced = session.at(body.factor, body.layer)
+        return await served.on_model(request, lambda: find_writers(session.reader, session.coder, *traced))
 
     @router.post("/explorer/attention")
     async def attention(request: Request, body: Attend) -> Response:
-        return await served.model.answer(request, partial(run.attention, **vars(body)))
-
-    @router.post("/explorer/attribution")
-    async def attribution(request: Request, body: Attribute) -> Response:
-        return await served.model.answer(request, partial(run.attribution_page, **vars(body)))
+        return await served.on_model(request, partial(browsing.attention, session, **vars(body)))
 
     @router.post("/explorer/evaluate")
     async def evaluate(request: Request) -> Response:
-        return await served.model.answer(request, partial(run.evaluate, loss_tokens=0))
+        return await served.on_model(request, partial(served.run.evaluate, loss_tokens=0))
 
     @router.get("/explorer/{name}")
     async def asset(name: str) -> Response:

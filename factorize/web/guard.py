@@ -26,7 +26,7 @@ def _refusal(status: int, detail: str, headers: dict[str, str] | None = None) ->
 
 
 def _is_foreign(request: Request) -> bool:
-    """A browser's own word comes first, since a proxy may have changed the Host. Scripts send neither header."""
+    """Say whether another site sent a request. Sec-Fetch-Site counts first, since a proxy may change the Host."""
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = request.headers.get("origin")
@@ -55,7 +55,8 @@ class Guard:
     def _intercept(self, request: Request, path: str) -> Response | None:
         if not self._access.allows_host(host := request.headers.get("host", "")):
             name = host_name(host)[:100]
-            return _refusal(400, f"This service does not answer as {name!r}. If that is meant, give it --allow-host.")
+            cure = "If that is meant, allow the name: `factorize serve RUN --allow-host NAME`."
+            return _refusal(400, f"This service does not answer as {name!r}. {cure}")
         # Another site may link to the page, and nothing more: even reading can set work going.
         if (request.method != "GET" or path not in ("", "/")) and _is_foreign(request):
             return _refusal(403, "Requests from other sites' pages are refused.")
@@ -65,7 +66,7 @@ class Guard:
         return None if self._access.token is None or path in _FOR_THE_TOKEN_FORM else self._ask_token(request, path)
 
     def _ask_token(self, request: Request, path: str) -> Response | None:
-        """A browser gives it once, in the address, and then keeps it as a cookie. So shared links never hold it."""
+        """Check the token. A browser gives it once in the address, then as a cookie, so shared links never hold it."""
         cookie = f"factorize-{(request.scope.get('server') or ('', 0))[1]}"  # all ports of a host share its cookies
         if path == "/" and self._access.is_token(given := request.query_params.get("token", "")):
             root, is_secure = quote(self._access.root_path), request.scope["scheme"] == "https"

@@ -29,7 +29,7 @@ def _clipped(warning: str) -> str:
 
 
 def answer(work: Callable[[], Any]) -> Response:
-    """Warnings go in a header, so that the body is what the command prints."""
+    """Do some work and return its result. Warnings go in a header, so that the body is what the command prints."""
     with collecting_warnings() as warnings:
         result = work()
     response = result if isinstance(result, Response) else as_json(result)
@@ -39,14 +39,14 @@ def answer(work: Callable[[], Any]) -> Response:
 
 
 class WorkQueue:
-    """One job at a time, always on the same thread, with at most `room` in it."""
+    """A queue of up to `capacity` jobs. It runs one at a time, always on the same thread."""
 
-    def __init__(self, name: str, room: int) -> None:
-        self._name, self._room, self.jobs = name, room, 0
+    def __init__(self, name: str, capacity: int) -> None:
+        self._name, self._capacity, self.jobs = name, capacity, 0
         self._thread, self._turn = ThreadPoolExecutor(1, name), asyncio.Lock()
 
     async def answer(self, request: Request, work: Callable[[], Any]) -> Response:
-        if self.jobs >= self._room:
+        if self.jobs >= self._capacity:
             message = f"The {self._name} queue is full, with {self.jobs} requests. Try again shortly."
             raise HTTPException(429, message, {"Retry-After": str(_RETRY_SECONDS)})
         self.jobs += 1

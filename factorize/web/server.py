@@ -10,11 +10,9 @@ from urllib.parse import quote
 
 import uvicorn
 
-from factorize.api.arguments import check_strings
-from factorize.api.numbers import check_count
+from factorize.arguments import check_count, check_strings
 from factorize.config import PathLike
-from factorize.errors import FactorizeError
-from factorize.explorer.browsing import BrowsedRun
+from factorize.errors import FactorizeError, naming_flags, option
 from factorize.progress import Progress, Report
 from factorize.web.access import Access
 from factorize.web.app import make_app
@@ -29,7 +27,8 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        cure = "Give another --port, or 0 for any." if error.errno == errno.EADDRINUSE else "Check --host and --port."
+        cure = f"Check {option('host')} and {option('port')}."
+        cure = f"Give another {option('port')}, or 0 for any." if error.errno == errno.EADDRINUSE else cure
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address is known"
         raise FactorizeError(f"Cannot listen on {host} port {port}: {cause}. {cure}") from None
     # asyncio sets this only on sockets of its own making. Without it, each answer waits 40 ms for an acknowledgement.
@@ -91,14 +90,15 @@ def serve(
     """
     check_strings(host=host, token=token, root_path=root_path)
     access = Access.of(host, token, [allow_host] if isinstance(allow_host, str) else allow_host, root_path)
-    opened, switch = BrowsedRun(run, read_only), sys.getswitchinterval()
-    with listen(host, check_count(port, "--port", 0, 65535)) as listener, suppress(KeyboardInterrupt):
-        opened.warm_up()
-        server = make_server(Served(opened), access)
+    served, switch = Served(run, read_only), sys.getswitchinterval()
+    with listen(host, check_count(port, "port", 0, 65535)) as listener, suppress(KeyboardInterrupt):
+        served.warm_up()
+        server = make_server(served, access)
         if progress:
             progress(Progress("serve", message=_address(listener, access)))
         sys.setswitchinterval(_SWITCH_SECONDS)
         try:
-            server.run([listener])
+            with naming_flags(None):  # a client has no flags
+                server.run([listener])
         finally:
             sys.setswitchinterval(switch)

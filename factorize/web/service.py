@@ -1,28 +1,26 @@
-"""The public routes. Each answers with what the command of its name prints under --json."""
+"""The run that is served, and the public routes that look it up or label it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from factorize.explorer.browsing import BrowsedRun
+from factorize.api.run import Run
+from factorize.config import PathLike
+from factorize.errors import FactorizeError
+from factorize.explorer.browsing import warm_up
 from factorize.factors.contexts import Context
 from factorize.factors.factor import Factor
 from factorize.factors.family import Family
 from factorize.factors.info import RunInfo
 from factorize.factors.labels import Label
-from factorize.questions.attribute.result import Attribution, Circuit
-from factorize.questions.diff.result import ModelDifference
-from factorize.questions.explain.explanation import Explanation
-from factorize.questions.find.result import FoundFactor
-from factorize.questions.inspect.inspection import InspectedToken
+from factorize.questions.browse.distribution import shade
 from factorize.questions.neighbors.nearest import Neighbors
-from factorize.questions.relate.result import Relation
-from factorize.questions.search.matches import Match
-from factorize.questions.steer.steering import Steering
+from factorize.questions.neighbors.question import NeighborsRequest
+from factorize.session import Session
+from factorize.store.folder import Folder
 from factorize.version import __version__
 from factorize.web import shapes
 from factorize.web.downloads import Download
@@ -31,31 +29,65 @@ from factorize.web.shapes import Layer, Limit, Offset, Page, page_of, problems
 
 _NO_FACTOR = problems(http_404="There is no such factor.")
 _BUSY = problems(http_429="The queue is full. `Retry-After` says when to try again.")
-_NO_MODEL = _BUSY | problems(http_503="The model cannot be loaded.")
+NO_MODEL = _BUSY | problems(http_503="The model cannot be loaded.")
 _FILE = {
     200: {"content": {"application/octet-stream": {}}, "description": "The file; for a format that is a folder, a zip."}
 }
 
 
-@dataclass(frozen=True)
 class Served:
-    run: BrowsedRun
-    model: WorkQueue = field(default_factory=lambda: WorkQueue("model", room=16))
-    slow: WorkQueue = field(default_factory=lambda: WorkQueue("export", room=4))
+    """The run that is served, and the queues in which slow work on it waits."""
+
+    def __init__(self, run: PathLike, read_only: bool) -> None:
+        (opened := Session.of(run)).refresh()
+        self.session = Session(Folder(opened.folder.path, read_only, opened.folder.name), opened.source)
+        self.session.folder.require("encode")
+        self.run, self._is_warm = Run(self.session), False
+        self.model, self.slow = WorkQueue("model", capacity=16), WorkQueue("export", capacity=4)
+
+    def warm_up(self) -> None:
+        self._is_warm = self.guarded(lambda: warm_up(self.session))
+
+    def guarded(self, work: Callable[[], Any]) -> Any:
+        with self.session.one_run():
+            return work()
+
+    def now(self, work: Callable[[], Any]) -> Response:
+        """Do some work on the calling thread, and return its result as JSON."""
+        return answer(partial(self.guarded, work))
+
+    async def look_up(self, work: Callable[[], Any]) -> Response:
+        """Do a millisecond's work in the event loop. On a thread, the wait for the GIL would take five times that."""
+        return self.now(work) if self._is_warm else await run_in_threadpool(self.now, work)
+
+    async def on_model(self, request: Request, work: Callable[[], Any]) -> Response:
+        return await self.model.answer(request, partial(self.guarded, work))
+
+    async def download(self, request: Request, format: str, **chosen: Any) -> Response:
+        write = partial(self.run.export, format, **chosen)
+        return await self.slow.answer(request, partial(Download, f"factors.{format}", write))
 
     def known(self, factor: int) -> int:
-        if not 0 <= factor < self.run.factor_count:
-            raise HTTPException(404, f"There is no factor {factor}: this run has 0 to {self.run.factor_count - 1}.")
+        if not 0 <= factor < (count := self.session.reader.factors):
+            raise HTTPException(404, f"There is no factor {factor}: this run has 0 to {count - 1}.")
         return factor
 
-    async def look_up(self, work: Callable[[], object]) -> Response:
-        """A millisecond's work is done on the spot. On threads, fighting over the GIL would take five times that."""
-        return answer(work) if self.run.is_warm else await run_in_threadpool(answer, work)
+    def require_writable(self) -> None:
+        if not self.session.folder.is_writable():
+            raise HTTPException(403, "This run is served read-only, so its labels and answers cannot change.")
 
-    def writable(self) -> BrowsedRun:
-        if not self.run.is_writable:
-            raise HTTPException(403, "This run is served read-only, so its labels cannot change.")
-        return self.run
+
+def _context_page(
+    served: Served, factor: int, layer: int | None, offset: int, limit: int, shaded: bool, **sample: Any
+) -> Page:
+    """Return one page of a factor's top contexts; or, with `between` and `seed`, a sample of a band."""
+    session, (factor, layer) = served.session, served.session.at(factor, layer)
+    if sample and offset:
+        raise FactorizeError("A sample has no pages, so `offset` cannot go with `between`. Give another `seed`.")
+    count = limit if sample else min(offset + limit, session.folder.settings("encode").contexts)
+    found = served.run.top_contexts(factor, layer, count, **sample)[offset:]
+    total = len(found) if sample else int((session.reader.top_list(layer).tokens[factor] >= 0).sum())
+    return Page([*shade(session.reader, found)] if shaded else found, total, offset, limit)
 
 
 def reading_routes(served: Served) -> APIRouter:
@@ -63,9 +95,9 @@ def reading_routes(served: Served) -> APIRouter:
 
     @router.get("/health", response_model=shapes.Health)
     async def health() -> Response:
-        """Answers at once, whatever else is going on."""
-        found = shapes.Health("ok", __version__, opened.has_model, served.model.jobs, not opened.is_writable)
-        return answer(lambda: found)
+        """This route answers without delay, whatever else is going on."""
+        has_model, read_only = served.session.source.is_loaded, not served.session.folder.is_writable()
+        return answer(lambda: shapes.Health("ok", __version__, has_model, served.model.jobs, read_only))
 
     @router.get("/run", response_model=RunInfo)
     def run() -> Response:
@@ -80,9 +112,9 @@ def reading_routes(served: Served) -> APIRouter:
         offset: Offset = 0,
         limit: Limit = 100,
     ) -> Response:
-        """In order of number; or those with `word` among their top contexts, strongest first."""
+        """The factors in order of number; or those with `word` among their top contexts, strongest first."""
         if level is None and word is None and tier is None:
-            numbers = range(opened.factor_count)
+            numbers = range(served.session.reader.factors)
             return answer(lambda: Page([*map(opened.factor, numbers[offset:][:limit])], len(numbers), offset, limit))
         return answer(lambda: page_of(opened.factors(level, word, tier=tier), offset, limit))
 
@@ -102,30 +134,25 @@ def reading_routes(served: Served) -> APIRouter:
         offset: Offset = 0,
         limit: Limit = 10,
         shaded: bool = False,
-        between: Annotated[list[float] | None, Query(description="Twice, as for `top --between`.")] = None,
+        between: Annotated[list[float] | None, Query(description="Twice, for the two ends of a band.")] = None,
         seed: Annotated[int, Query(ge=0, description="It fixes the sample that `between` draws.")] = 0,
     ) -> Response:
-        """Best first. If `shaded`, each also has `fired`: `start`, `end` and `activation` of every token that does."""
+        """The contexts, best first. If `shaded`, each also has `fired`: every token's span and activation."""
+        work = partial(_context_page, served, served.known(id), layer, offset, limit, shaded)
         if between:
-            sample = partial(opened.band_page, served.known(id), layer, between, seed, offset, limit, shaded)
-            return await run_in_threadpool(answer, lambda: Page(*sample(), offset, limit))
-        work = partial(opened.context_page, served.known(id), layer, offset, limit, shaded)
-        return await served.look_up(lambda: Page(*work(), offset, limit))
+            return await run_in_threadpool(served.now, partial(work, between=between, seed=seed))
+        return await served.look_up(work)
 
-    @router.get("/findings", response_model=Page[Relation])
-    def findings(offset: Offset = 0, limit: Limit = 100) -> Response:
-        """The answers of `relate` that the run keeps."""
-        return answer(lambda: page_of(opened.relations(), offset, limit))
-
-    @router.get("/circuits", response_model=Page[Circuit])
-    def circuits(offset: Offset = 0, limit: Limit = 100) -> Response:
-        """The answers of `attribute --examples` that the run keeps."""
-        return answer(lambda: page_of(opened.circuits(), offset, limit))
-
-    @router.get("/differences", response_model=Page[ModelDifference])
-    def differences(offset: Offset = 0, limit: Limit = 100) -> Response:
-        """The answers of `diff` that the run keeps."""
-        return answer(lambda: page_of(opened.differences(), offset, limit))
+    @router.get("/factors/{id}/neighbors", response_model=Neighbors, responses=_NO_FACTOR | NO_MODEL)
+    async def neighbors(
+        request: Request,
+        id: int,
+        layer: Layer = None,
+        n: Annotated[int, Query(ge=1, le=1000)] = NeighborsRequest.n,
+        vocabulary: Annotated[bool, Query(description="The words that it promotes, which need the model.")] = False,
+    ) -> Response:
+        work = partial(opened.neighbors, served.known(id), layer=layer, n=n, vocabulary=vocabulary)
+        return await (served.on_model(request, work) if vocabulary else run_in_threadpool(answer, work))
 
     @router.get("/export", response_class=Response, responses=_BUSY | _FILE)
     async def export(
@@ -135,8 +162,7 @@ def reading_routes(served: Served) -> APIRouter:
         layer: Annotated[list[int] | None, Query()] = None,
         n: Annotated[int | None, Query(ge=1, le=10**6, description="Contexts for each factor and layer.")] = None,
     ) -> Response:
-        write = partial(opened.export, format, factors=factor, layers=layer, n=n)
-        return await served.slow.answer(request, partial(Download, f"factors.{format}", write))
+        return await served.download(request, format, factors=factor, layers=layer, n=n)
 
     return router
 
@@ -151,69 +177,12 @@ def label_routes(served: Served) -> APIRouter:
     @router.put("/factors/{id}/label", response_model=Label, responses=_NO_FACTOR)
     def set_label(id: int, body: shapes.NewLabel) -> Response:
         """An empty label removes it. A warning gives the one that is replaced."""
-        return answer(lambda: served.writable().label(served.known(id), body.label))
+        served.require_writable()
+        return answer(lambda: served.run.label(served.known(id), body.label))
 
     @router.delete("/factors/{id}/label", response_model=Label, responses=_NO_FACTOR)
     def remove_label(id: int) -> Response:
-        return answer(lambda: served.writable().label(served.known(id), None))
-
-    return router
-
-
-def model_routes(served: Served) -> APIRouter:
-    router, run, model = APIRouter(responses=_NO_MODEL), served.run, served.model
-
-    async def ask(request: Request, needs_model: bool, work: Callable[[], object]) -> Response:
-        return await (model.answer(request, work) if needs_model else run_in_threadpool(answer, work))
-
-    @router.post("/search", response_model=Page[Match])
-    async def search(request: Request, body: shapes.Search, offset: Offset = 0, limit: Limit = 1000) -> Response:
-        """The contexts nearest a token of `text`; or, without the model, those that fire all of `factors`."""
-        work = partial(run.search, **vars(body))
-        return await ask(request, body.factors is None, lambda: page_of(work(), offset, limit))
-
-    @router.post("/find", response_model=Page[FoundFactor])
-    async def find(request: Request, body: shapes.Find, offset: Offset = 0, limit: Limit = 1000) -> Response:
-        """Factors by meaning: from a `query` in plain words, from texts that they fire on or not, or from both."""
-        return await model.answer(request, lambda: page_of(run.find(**vars(body)), offset, limit))
-
-    @router.post("/inspect", response_model=Page[InspectedToken])
-    async def inspect(request: Request, body: shapes.Inspect, offset: Offset = 0, limit: Limit = 2000) -> Response:
-        """Each token at each layer, with all the factors that fire on it."""
-        texts = [body.text or ""] if body.texts is None else body.texts
-        work = partial(run.inspect_with_notes, texts, body.word, occurrence=body.occurrence, layer=body.layer)
-        return await model.answer(request, lambda: page_of(work(), offset, limit))
-
-    @router.post("/explain", response_model=Explanation)
-    async def explain(request: Request, body: shapes.Explain) -> Response:
-        """How much of a factor's activation on one token is owed to each of the others."""
-        return await model.answer(request, partial(run.explain, **vars(body)))
-
-    @router.post("/steer", response_model=Steering)
-    async def steer(request: Request, body: shapes.Steer) -> Response:
-        """How the prediction moves when the factor's activations become `scale * activation + add`."""
-        return await model.answer(request, partial(run.steer, **vars(body)))
-
-    @router.post("/attribute", response_model=Attribution)
-    async def attribute(request: Request, body: shapes.Attribute) -> Response:
-        """Each factor's part in a prediction, at each token and layer."""
-        return await model.answer(request, partial(run.attribute, **vars(body)))
-
-    @router.post("/relate", response_model=Relation)
-    async def relate(request: Request, body: shapes.Relate) -> Response:
-        """Which factors go with a column of a small table. Nothing of the table is kept."""
-        options = {name: value for name, value in vars(body).items() if name != "rows"}
-        return await model.answer(request, partial(run.relate, iter(body.rows), keep=False, **options))
-
-    @router.get("/factors/{id}/neighbors", response_model=Neighbors, responses=_NO_FACTOR)
-    async def neighbors(
-        request: Request,
-        id: int,
-        layer: Layer = None,
-        n: Annotated[int, Query(ge=1, le=1000)] = 10,
-        vocabulary: Annotated[bool, Query(description="The words that it promotes, which need the model.")] = False,
-    ) -> Response:
-        work = partial(run.neighbors, served.known(id), layer=layer, n=n, vocabulary=vocabulary)
-        return await ask(request, vocabulary, work)
+        served.require_writable()
+        return answer(lambda: served.run.label(served.known(id), None))
 
     return router

@@ -38,7 +38,7 @@ export async function studiesPage(run, { name }) {
     ".",
   );
   const entries = await run.studies();
-  return listOrPage({ path: "studies", title: "Studies", entries, named: name, open: run.study, none });
+  return listOrPage({ path: "studies", title: "Studies", entries, named: name, open: run.answer, none });
 }
 
 export async function findingsPage(run, { name }) {

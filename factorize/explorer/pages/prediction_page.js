@@ -1,4 +1,4 @@
-// The factors behind one prediction. `attribution.py` lays the answer out.
+// The factors behind one prediction. `questions/attribute/views/` lays the answer out.
 
 import { href } from "./address.js";
 import { Problem, empty, h, isSubmit, load, warnings } from "./dom.js";

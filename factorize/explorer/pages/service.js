@@ -53,8 +53,7 @@ export async function openService() {
     distribution: (factor, layer) => call("explorer/distribution", { query: { factor, layer } }),
     overview: () => call("explorer/overview"),
     storedWriters: async (factor, layer) => (await call("explorer/writers", { query: { factor, layer } })).stored,
-    studies: () => call("explorer/studies"),
-    study: (name) => call("explorer/study", { query: { name } }),
+    studies: () => call("explorer/answers", { query: { of_studies: true } }),
     answers: () => call("explorer/answers"),
     answer: (name) => call("explorer/answer", { query: { name } }),
     map: once(() => call("explorer/map")),
@@ -79,7 +78,7 @@ export async function openService() {
     abilities: once(() => ask("explorer/abilities")),
     asChat: (text) => ask("explorer/chat", { body: { text } }),
     steer: (body) => ask(`${API}/steer`, { body }),
-    attribution: (body) => ask("explorer/attribution", { body }),
+    attribution: (body) => ask("explorer/page/attribute", { body }),
     /** Some `factors` go as a bit each, since a list of thousands would be too long for an address. */
     exportHref(query, factors) {
       if (!factors) return `${API}/export?${new URLSearchParams(query)}`;

@@ -36,7 +36,6 @@ export async function openSnapshot(encoded) {
     storedWriters: async (factor, layer) => data.writers[layer][factor],
     overview: async () => data.overview,
     studies: async () => data.studies,
-    study: async (name) => data.pages[name],
     answers: async () => data.answers,
     answer: async (name) => data.pages[name],
     map: async () => data.map,

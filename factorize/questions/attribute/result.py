@@ -97,6 +97,8 @@ class Attribution(Displayed):
     >>> [(part.factor, part.layer, part.estimate, part.effect) for part in found.factors[:3]]
     """
 
+    _table, _html = "factors", "factorize.questions.attribute.views.one_text:attribution_html"
+
     text: str
     instead: str | None
     kind: str
@@ -170,6 +172,8 @@ class Circuit(Displayed):
     >>> [(point.k, point.factors, point.dimensions) for point in run.attribute_examples("pairs.csv").curve]
     """
 
+    _table = "factors"
+
     examples: str
     layer: int
     effect: float
@@ -182,4 +186,4 @@ class Circuit(Displayed):
     left_out: dict[str, int] = field(default_factory=dict)
 
 
-CIRCUITS = ResultKind("attributions", 1, Circuit, has_text=True)  # its one entry has the number 0
+CIRCUITS = ResultKind("attributions", 1, Circuit, quotes="user")

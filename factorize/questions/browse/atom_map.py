@@ -11,7 +11,7 @@ _MOST_POINTS = 20_000
 _PERPLEXITY = 20
 # Above this many points, t-SNE takes half its usual steps, with rougher forces between far points.
 _MANY_POINTS, _QUICKER = 5000, {"max_iter": 500, "angle": 0.8}
-_MAP = ResultKind("map", 1, tuple[float, float], lambda _: {"perplexity": _PERPLEXITY})
+MAP = ResultKind("map", 1, tuple[float, float], "nobody", lambda _: {"perplexity": _PERPLEXITY})
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def atom_map(reader: Reader) -> list[Point]:
     """Of the factors that fire, or the most important of very many."""
     peaks = reader.table.importance.max(axis=1)
     factors = np.sort(np.argsort(-peaks, kind="stable")[: min(np.count_nonzero(peaks), _MOST_POINTS)]).tolist()
-    stored = reader.results(_MAP)
+    stored = reader.results(MAP)
     if sorted(points := dict(stored.read())) != factors:
         points = dict(
             zip(factors, embed(reader.dictionary.unit_atoms[factors]).astype(float).round(4).tolist(), strict=True)

@@ -13,17 +13,17 @@ from typing import TypeVar
 
 import numpy as np
 
-from factorize.errors import FactorizeError, warn
-from factorize.factors.descriptions import LLM_DESCRIPTIONS, Description
-from factorize.model.text_coder import TextCoder
+from factorize.errors import FactorizeError, option, warn
+from factorize.factors.descriptions import LLM_DESCRIPTIONS, LLM_DRAFTS, Description
 from factorize.progress import Progress, Report
 from factorize.questions.describe.corpus_parts import CorpusParts
 from factorize.questions.describe.excerpts import Excerpts
 from factorize.questions.describe.llm_server import KEY_VARIABLE, BadReply, LlmServer, LlmSettings, NoService
 from factorize.questions.describe.llm_tasks import EXCERPTS_AT_ONCE, TESTS, accuracy, write_description
 from factorize.questions.describe.rules import other_factor
+from factorize.session import Session
 from factorize.store.reader import Reader
-from factorize.store.results import ResultKind, Results
+from factorize.store.results import Results
 
 Answer = TypeVar("Answer")
 
@@ -32,7 +32,6 @@ _SCORING_REQUESTS = 2 * len(TESTS) * (2 * _TESTED // EXCERPTS_AT_ONCE)
 _SPARE_FACTORS = 3  # are described too where few are asked for, so that there is a control
 _MOST_OUTAGES = 5  # factors in a row without service, after which the job stops
 _SAVING_SECONDS = 1
-_DRAFTS = ResultKind("llm-drafts", 1, str, has_text=True)
 
 
 class _Job:
@@ -82,7 +81,7 @@ class _Job:
                         raise FactorizeError(
                             f"The job has stopped, because for {outages} factors in a row {answer}. What is done is "
                             "stored, and the same command goes on from there. A slow server needs a longer "
-                            "--llm-timeout, and a busy one a lower --llm-concurrency."
+                            f"{option('llm_timeout')}, and a busy one a lower {option('llm_concurrency')}."
                         )
                     if unsaved and time.monotonic() > saved_at + _SAVING_SECONDS:
                         save(unsaved)
@@ -115,18 +114,17 @@ def llm_description(reader: Reader, factor: int, model: str) -> Description | No
     return reader.results(LLM_DESCRIPTIONS).read().get(factor, {}).get(model)
 
 
-def describe_by_llm(
-    reader: Reader, load_coder: Callable[[], TextCoder], factors: list[int], settings: LlmSettings, report: Report
-) -> None:
+def describe_by_llm(session: Session, factors: list[int], settings: LlmSettings, report: Report) -> None:
     """Store a description by this model for each of the factors that has none yet."""
+    reader = session.reader
     if not (missing := [factor for factor in factors if llm_description(reader, factor, settings.model) is None]):
         return
-    scored, drafts = reader.results(LLM_DESCRIPTIONS), Results(reader.folder, _DRAFTS, {"model": settings.model})
+    scored, drafts = reader.results(LLM_DESCRIPTIONS), Results(reader.folder, LLM_DRAFTS, {"model": settings.model})
     live = np.random.default_rng(0).permutation(np.flatnonzero(reader.table.importance.any(axis=1))).tolist()
     known = {*missing, *drafts.read()}
     spare = [factor for factor in live if factor not in known][: max(0, 1 + _SPARE_FACTORS - len(known))]
     unwritten = [factor for factor in (*missing, *spare) if factor not in drafts.read()]
-    parts = CorpusParts(reader, load_coder, report)
+    parts = CorpusParts(reader, session.coder, report)
     report(Progress("describe", message=_announcement(settings, len(unwritten) + _SCORING_REQUESTS * len(missing))))
 
     def add_scored(new: dict[int, Description]) -> None:

@@ -1,4 +1,4 @@
-"""What `Run.find` and `Run.apply_rule` return."""
+"""What `Run.apply_rule` returns."""
 
 from dataclasses import dataclass
 

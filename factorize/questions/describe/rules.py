@@ -1,6 +1,6 @@
 """Describing factors by rules, with no language model; and running a rule on new text."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.sparse import csc_matrix
@@ -8,8 +8,6 @@ from scipy.sparse import csc_matrix
 from factorize.corpus.words import trim
 from factorize.errors import FactorizeError
 from factorize.factors.descriptions import BY_RULE, RULE_DESCRIPTIONS, Description, Rule, rule_description
-from factorize.model.cutting import Cutter
-from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report
 from factorize.questions.describe.corpus_parts import CorpusParts, Part
 from factorize.questions.describe.result import RuleMatch
@@ -17,10 +15,10 @@ from factorize.questions.describe.rule_search import RuleSearch
 from factorize.questions.describe.scoring import score_rule
 from factorize.questions.describe.traits import TokenTraits, token_traits
 from factorize.questions.describe.wording import rule_text
-from factorize.store.reader import Reader
+from factorize.session import Session
 from factorize.threads import map_blocks
 
-_FACTORS_AT_ONCE = 128
+_BATCH_FACTORS = 128
 
 
 def other_factor(factor: int, among: np.ndarray) -> int:
@@ -51,7 +49,7 @@ class RuleMaker:
 
         report(Progress("describe", 0, len(columns), "factors"))
         while len(rules) < len(columns):
-            rules += map_blocks(search_one, min(_FACTORS_AT_ONCE, len(columns) - len(rules)), 1, None)
+            rules += map_blocks(search_one, min(_BATCH_FACTORS, len(columns) - len(rules)), 1, None)
             report(Progress("describe", len(rules), len(columns), "factors"))
         return dict(zip(activations, rules, strict=True))
 
@@ -65,13 +63,14 @@ class RuleMaker:
         return Description(text, round(own.f1, 3), round(control.f1, 3), BY_RULE, layer, measures, kept)
 
 
-def describe_by_rules(reader: Reader, load_coder: Callable[[], TextCoder], factors: list[int], report: Report) -> None:
+def describe_by_rules(session: Session, factors: list[int], report: Report) -> None:
     """Store a description for each of the factors that has none yet."""
+    reader = session.reader
     if not (missing := [factor for factor in factors if rule_description(reader, factor) is None]):
         return
     live = np.flatnonzero(reader.table.importance.any(axis=1))
     others = {factor: other_factor(factor, live) for factor in missing}
-    parts = CorpusParts(reader, load_coder, report)
+    parts = CorpusParts(reader, session.coder, report)
     activations = parts.activations(sorted({*missing, *others.values()} - {-1}))
     maker = RuleMaker(token_traits(parts.windows), parts.searched, parts.held_out)
     rules = maker.search(activations, report)
@@ -79,12 +78,12 @@ def describe_by_rules(reader: Reader, load_coder: Callable[[], TextCoder], facto
     reader.results(RULE_DESCRIPTIONS).keep(made, "The descriptions are")
 
 
-def run_rule(reader: Reader, load_cutter: Callable[[], Cutter], factor: int, texts: list[str]) -> list[RuleMatch]:
-    if (found := rule_description(reader, factor)) is None:
+def run_rule(session: Session, factor: int, texts: list[str]) -> list[RuleMatch]:
+    if (found := rule_description(session.reader, factor)) is None:
         raise FactorizeError(f"Factor {factor} has no rule yet. `factorize describe` searches for one.")
     if not found.rule:
         raise FactorizeError(f"No rule was found that predicts factor {factor}, so there is none to run.")
-    cut = load_cutter().texts(texts)
+    cut = session.coder().cutter.texts(texts)
     tokens = [(row, window, *trim(window.text, *span)) for row, window in cut for _, *span in window.tokens.tolist()]
     matched = token_traits([window for _, window in cut]).matches(found.rule)
     return [

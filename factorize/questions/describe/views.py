@@ -1,23 +1,28 @@
-"""Descriptions and found factors, for the terminal."""
+"""Descriptions and their scores in the terminal."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from factorize.factors.descriptions import BY_RULE, NO_RULE
-from factorize.factors.factor import LEVELS, Factor
+from factorize.factors.descriptions import BY_RULE, NO_RULE, rule_description
+from factorize.factors.factor import LEVELS, Factor, describe_factor
+from factorize.questions.describe.question import DescribeRequest
 from factorize.questions.describe.result import RuleMatch
+from factorize.render.console import ROWS_ON_A_TERMINAL, command, note, suggest
 from factorize.render.tables import is_coloured, label_text, number_column, plain_table
 from factorize.render.text import TOKEN_STYLE, printable, words_text
+from factorize.session import Session
 
 _GOOD = {True: 0.6, False: 0.7}  # a rule's F1, and a language model's accuracy
 
 
 def description_table(console: Console, factors: Sequence[Factor]) -> Table:
-    """Unlike the table of factors, this one never cuts a description short."""
+    """Return a table of descriptions. Unlike the table of factors, it never cuts one short."""
     numbers = map(number_column, ("factor", "score", "control"))
     words = Column("top words", no_wrap=True, max_width=console.width // 4)
     table = plain_table(*numbers, Column("by", no_wrap=True, max_width=16), Column("description"), words)
@@ -62,3 +67,18 @@ def _marked(console: Console, text: str, matches: Sequence[RuleMatch]) -> Text:
             shown.append(text[at : match.start]).append(piece if is_coloured(console) else f"[{piece}]", TOKEN_STYLE)
             at = match.end
     return shown.append(text[at:])
+
+
+def print_describe(screen: Console, session: Session, request: DescribeRequest, found: list[Any]) -> None:
+    if request.on and request.factors:
+        [factor], reader = request.factors, session.reader
+        described = replace(describe_factor(reader, factor), description=rule_description(reader, factor))
+        screen.print(description_table(screen, [described]))
+        screen.print(matches_text(screen, request.on, found))
+    elif request.factors:
+        screen.print(description_table(screen, found))
+    else:
+        step, run = -(-len(found) // (ROWS_ON_A_TERMINAL // 2)), session.folder.name
+        note("Some factors, evenly spaced by number:")
+        screen.print(description_table(screen, found[::step]), "", score_summary(found))
+        suggest(command("find", run, "numbers"), command("factors", run), command("serve", run))

@@ -71,6 +71,8 @@ class ModelDifference(Displayed):
     >>> run.diff((model, tokenizer), max_tokens=1000).layers
     """
 
+    _table = "factors"
+
     model: str
     other_model: str
     corpus: str
@@ -79,4 +81,4 @@ class ModelDifference(Displayed):
     factors: list[ChangedFactor]
 
 
-DIFFERENCES = ResultKind("differences", 1, ModelDifference, has_text=True)  # its one entry has the number 0
+DIFFERENCES = ResultKind("differences", 1, ModelDifference, quotes="user")

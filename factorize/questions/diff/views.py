@@ -1,16 +1,16 @@
 """What differs between two models: in the terminal, and as a page."""
 
-from pathlib import Path
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
+from factorize.questions.asking import Writers
 from factorize.questions.diff.result import ChangedContext, ChangedFactor, ModelDifference
-from factorize.render.document import document
+from factorize.render.document import page_writer
 from factorize.render.elements import Element, card, element, factor_link, own_text, table
 from factorize.render.tables import is_coloured, table_of
 from factorize.render.text import in_context, printable
-from factorize.store.disk import write_file
 
 _LAYER_HEADINGS = ["#layer", "#FVU", "#other", "#non-zeros", "#other", "#typical", "#changed", ""]
 _FIT = (
@@ -68,7 +68,7 @@ def _step(context: ChangedContext) -> str:
     return f"{context.activation:4.1f} → {context.other_activation:4.1f}"
 
 
-def difference_view(console: Console, found: ModelDifference) -> RenderableType:
+def print_diff(screen: Console, _: Any, __: Any, found: ModelDifference) -> None:
     about = Text(printable(f"On {found.tokens:,} tokens of {found.corpus}. {_FIT}"))
     parts: list[RenderableType] = [Text(title(found), "bold"), about, "", table_of(_LAYER_HEADINGS, _layer_rows(found))]
     for kind, heading in _KINDS.items():
@@ -76,9 +76,9 @@ def difference_view(console: Console, found: ModelDifference) -> RenderableType:
         for own in _shown(found, kind):
             parts += [Text.assemble((f"{own.factor} ", "bold"), printable(own.name)), Text(f"  {_figures(own)}", "dim")]
             for c in own.contexts[:2]:
-                line = in_context(c.text, c.start, c.end, min(console.width - 16, 84), is_coloured(console))
+                line = in_context(c.text, c.start, c.end, min(screen.width - 16, 84), is_coloured(screen))
                 parts.append(Text.assemble((f"  {_step(c)} ", "green"), line, no_wrap=True))
-    return Group(*parts, "", Text(verdict(found)))
+    screen.print(Group(*parts, "", Text(verdict(found))))
 
 
 def _factor(own: ChangedFactor, links: bool) -> list[Element]:
@@ -91,7 +91,7 @@ def _factor(own: ChangedFactor, links: bool) -> list[Element]:
     return [heading, element(".note", _figures(own)), element("ul.examples", *map(row, own.contexts))]
 
 
-def difference_page(found: ModelDifference, links: bool) -> Element:
+def answer_page(found: ModelDifference, links: bool) -> Element:
     return element(
         "article.answer",
         element("h1", own_text(title(found))),
@@ -106,8 +106,5 @@ def difference_page(found: ModelDifference, links: bool) -> Element:
     )
 
 
-def _write_page(found: ModelDifference, path: Path) -> None:
-    write_file(path, document(title(found), difference_page(found, links=False)))
-
-
-WRITERS = {".html": _write_page}
+def writers(*_: Any) -> Writers:
+    return {".html": page_writer(title, answer_page)}

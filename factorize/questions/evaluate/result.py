@@ -90,7 +90,7 @@ class Evaluation(Judged):
     warnings: list[str]
 
 
-EVALUATION = ResultKind("evaluation", 1, Evaluation)  # its one entry has the number 0
+EVALUATION = ResultKind("evaluation", 1, Evaluation, quotes="nobody")  # its one entry has the number 0
 
 
 def fullest_evaluation(folder: Folder) -> Evaluation | None:

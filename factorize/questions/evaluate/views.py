@@ -1,22 +1,23 @@
-"""An evaluation, a comparison and probes, for the terminal."""
+"""An evaluation in the terminal and as a figure."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from factorize.factors.factor import Factor
-from factorize.questions.evaluate.result import DENSE, Evaluation, Judged
-from factorize.render.tables import factor_name, number_column, plain_table
-from factorize.render.text import printable
-
-if TYPE_CHECKING:
-    from factorize.questions.compare.comparison import Comparison
-    from factorize.questions.probe.measure import LayerProbe, Probe
-
-Name = Callable[[int], Factor | None]  # None for a run that is not encoded yet
+from factorize.questions.asking import Writers
+from factorize.questions.evaluate.result import DENSE, Evaluation, Figures, Judged
+from factorize.render.console import note
+from factorize.render.figures import RIVAL_STYLES, figure_writers, layer_axis, plain_frame
+from factorize.render.tables import number_column, plain_table
+from factorize.session import Session
 
 # Each figure's header, name and format.
 _FIT = [("non-zeros", "l0", ".1f"), ("unexplained", "fvu", ".3f"), ("refitted", "fvu_refit", ".3f")]
@@ -28,11 +29,10 @@ _LOSS = [
 ]
 _FACTORS = [("dead", "dead", "d"), ("dense", "dense", "d"), ("duplicates", "duplicates", "d")]
 _FACTORS += [("violation", "worst_violation", ".3f")]
-_LABELS_BY_LAYER = 2
 
 
 def _figure_table(found: Evaluation, figures: list[tuple[str, str, str]]) -> Table:
-    """A cell has the dictionary's figure, then PCA's and random atoms'."""
+    """Return a table by layer. Each cell has the dictionary's figure, then PCA's and random atoms'."""
     rows: list[tuple[str, Judged]] = [(str(layer.layer), layer) for layer in found.layers]
     rows += [("all", found)] * (len(rows) > 1)
     table = plain_table(number_column("layer"), *(Column(f" {header}", no_wrap=True) for header, _, _ in figures))
@@ -68,62 +68,63 @@ def evaluation_view(found: Evaluation) -> Group:
     return Group(*parts)
 
 
-def _named(number: int | None, name: Name, cells: int) -> Text:
-    factor = None if number is None else name(number)
-    return Text.assemble(f"{'-' if number is None else number:>5} ", factor_name(factor, cells) if factor else "")
+def _curves(axes: Axes, found: Evaluation, title: str, solid: str, dashed: str = "", of_factors: bool = False) -> None:
+    layers = [layer.layer for layer in found.layers]
+    rivals: list[Sequence[Figures]] = [
+        found.layers,
+        [at.pca for at in found.layers],
+        [at.random for at in found.layers],
+    ]
+    for rows, style in zip(rivals, RIVAL_STYLES, strict=True):
+        for name, line in ((solid, "-"), (dashed, "--")):
+            if name:
+                values = np.array([getattr(row, name) for row in rows], float) / (rows[0].factors if of_factors else 1)
+                axes.plot(
+                    layers, values, linestyle=line, markersize=3.5, fillstyle="full" if line == "-" else "none", **style
+                )
+    layer_axis(axes, layers, layers)
+    plain_frame(axes)
+    axes.set_title(title, loc="left", fontsize=10)
+    axes.set_ylim(bottom=max(-0.5, min(0, axes.dataLim.y0)))
+    if of_factors or "recovered" in solid:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def comparison_view(console: Console, found: "Comparison", ours: Name, theirs: Name, count: int) -> Group:
-    """With `count` pairs, evenly spread from the best to the worst."""
-    shares = {
-        f"by atoms (cosine ≥ {found.threshold:g})": found.recurring,
-        f"by activations (correlation ≥ {found.threshold:g}, {found.tokens:,} tokens)": found.recurring_by_activations,
-        "by both, with the same match": found.recurring_by_both,
-    }
-    title = f"Of the {found.factors:,} factors of {found.run}, these recur among the {found.other_factors:,} of "
-    lines = [Text.assemble((f"{share:7.1%}", "bold"), f"  {name}") for name, share in shares.items()]
-    cells = max(8, (console.width - 34) // 2)
-    table = plain_table(number_column("cosine"), number_column("corr."), Column("factor"), Column("its match"))
-    ranked = sorted(found.matches, key=lambda pair: -pair.cosine)
-    for rank in dict.fromkeys(step * (len(ranked) - 1) // max(count - 1, 1) for step in range(min(count, len(ranked)))):
-        pair = ranked[rank]
-        names = _named(pair.factor, ours, cells), _named(pair.match, theirs, cells)
-        table.add_row(f"{pair.cosine:.2f}", f"{pair.correlation:.2f}", *names)
-    heading = Text("Pairs at even steps from the best to the worst", "bold")
-    return Group(Text(printable(f"{title}{found.other}:")), *lines, "", heading, table)
-
-
-def _probe_table(first: list[Column], rows: list[tuple[list, "LayerProbe"]], name: Name, cells: int) -> Table:
-    headers = ("above", "prec.", "recall", "F1 (95% interval)", "1 dim.", "logistic")
-    table = plain_table(*first, *map(number_column, headers), Column("factor", no_wrap=True))
-    for start, at in rows:
-        f1 = Text.assemble((f"{at.f1:.2f}", "bold"), " ({:.2f}-{:.2f})".format(*at.f1_interval))
-        own: list[str | Text] = [
-            "-" if at.threshold is None else f"{at.threshold:.2f}",
-            f"{at.precision:.2f}",
-            f"{at.recall:.2f}",
-            f1,
+def evaluation_figure(found: Evaluation, model: str) -> Figure:
+    panels: list[tuple] = [("Variance unexplained", "fvu_refit", "fvu")]
+    if found.loss is not None:
+        panels += [
+            ("Rise in loss when spliced in (nats)", "loss_rise_refit", "loss_rise"),
+            ("Loss recovered, against the layer's mean", "loss_recovered_refit", "loss_recovered"),
         ]
-        table.add_row(*start, *own, f"{at.dimension.f1:.2f}", f"{at.logistic.f1:.2f}", _named(at.factor, name, cells))
-    return table
+    panels += [
+        ("Non-zeros", "l0"),
+        ("Factors that do not fire", "dead", "", True),
+        (f"Factors that fire on over {DENSE:.0%} of states", "dense", "", True),
+    ]
+    figure = Figure((2 * len(panels), 6.5), layout="constrained")
+    for axes, panel in zip(figure.subplots(2, len(panels) // 2).flat, panels, strict=True):
+        _curves(axes, found, *panel)
+    names = (f"{found.factors:,} factors", "PCA", "random atoms")
+    keys = [Line2D([], [], label=name, markersize=4, **style) for name, style in zip(names, RIVAL_STYLES, strict=True)]
+    keys += [
+        Line2D([], [], color="0.3", label="refitted"),
+        Line2D([], [], color="0.3", linestyle="--", label="as coded"),
+    ]
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
+    text = f"{found.tokens:,} {'held-out' if found.held_out else 'given'} tokens"
+    figure.suptitle(f"{model}, on {text}", x=0.01, ha="left", parse_math=False)
+    return figure
 
 
-def probes_view(console: Console, probes: Sequence["Probe"], name: Name) -> Group:
-    """A label or two layer by layer, and more at their best layers."""
-    parts: list[RenderableType] = [f"Chosen on {probes[0].train:,} examples, and scored on {probes[0].test:,} others."]
-    if len(probes) > _LABELS_BY_LAYER:
-        first = [Column("label", no_wrap=True, max_width=14), *map(number_column, ("always", "layer"))]
-        rows = [
-            ([Text(printable(probe.label)), f"{probe.always.f1:.2f}", str(at.layer)], at)
-            for probe in probes
-            for at in probe.layers
-            if at.layer == probe.best_layer
-        ]
-        return Group(*parts, "", _probe_table(first, rows, name, max(1, console.width - 97)))
-    for probe in probes:
-        about = f": {probe.test_positives:,} of {probe.test:,}. The majority answer has F1 {probe.majority.f1:.2f}"
-        about += "." if probe.majority.recall else f", and always answering yes {probe.always.f1:.2f}."
-        rows = [([f"{'*' * (at.layer == probe.best_layer)}{at.layer}"], at) for at in probe.layers]
-        table = _probe_table([number_column("layer")], rows, name, max(1, console.width - 72))
-        parts += ["", Text.assemble((printable(probe.label), "bold"), about), table]
-    return Group(*parts, Text("* the best layer on the examples that chose", "dim"))
+def print_evaluate(screen: Console, _: Session, __: Any, found: Evaluation) -> None:
+    screen.print(evaluation_view(found))
+
+
+def remarks(_: Session, __: Any, found: Evaluation) -> None:
+    for warning in found.warnings:
+        note(warning, "warning: ", "bold yellow")
+
+
+def writers(session: Session, _: Any) -> Writers:
+    return figure_writers(lambda found: evaluation_figure(found, session.model_name))

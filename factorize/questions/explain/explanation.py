@@ -1,7 +1,7 @@
 """Token weights for a word in any text, and for a run's top contexts."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from factorize.factors.contexts import Context
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report
 from factorize.questions.explain.methods import Method, weigh
-from factorize.store.reader import Reader
+from factorize.session import Session
 from factorize.store.results import ResultKind, Results
 
-_WEIGHTS = ResultKind("weights", 1, list[float])
+WEIGHTS = ResultKind("weights", 1, list[float], quotes="corpus")  # there is a weight for each token of a window
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,8 @@ class Explanation(Displayed):
     >>> max(found.tokens, key=lambda token: token.weight)
     """
 
+    _html = "factorize.questions.explain.views:explanation_html"
+
     factor: int
     label: str | None
     layer: int
@@ -59,9 +61,14 @@ class Explanation(Displayed):
     activation: float
     tokens: list[TokenWeight]
 
+    def _rows(self) -> list[Any]:
+        return [{"piece": self.text[token.start : token.end], **vars(token)} for token in self.tokens]
+
 
 @dataclass(frozen=True)
 class ExplainedContext(Context):
+    _html = "factorize.questions.explain.views:contexts_html"
+
     method: str
     tokens: list[TokenWeight]
 
@@ -84,9 +91,8 @@ def _tokens(table: np.ndarray, offset: int, weights: list[float]) -> list[TokenW
     return [TokenWeight(start, end, weight) for (start, end), weight in zip(spans, weights, strict=True)]
 
 
-def explain_word(
-    reader: Reader, coder: TextCoder, factor: int, layer: int, text: str, position: int, method: Method
-) -> Explanation:
+def explain_word(session: Session, factor: int, layer: int, text: str, position: int, method: Method) -> Explanation:
+    reader, coder = session.reader, session.coder()
     window, token = Window.around(*coder.find(text, position))
     activation, weights = _weights(coder, window, token, factor, layer, method)
     if activation == 0:
@@ -94,7 +100,7 @@ def explain_word(
         hint = f"It does at layer(s) {', '.join(fires)}." if fires else "`inspect` shows the factors that do."
         whole, piece = word_around(window.text, *window.tokens[token, 1:].tolist())
         if whole != piece and whole.startswith(piece):
-            hint += f" Only the piece {piece!r} was tried; brackets choose another, as in --word 'Nish[ap]ur'."
+            hint += f" Only the piece {piece!r} was tried; brackets choose another, as in 'Nish[ap]ur'."
         warn(f"Factor {factor} does not fire on that word at layer {layer}, so there is nothing to explain. {hint}")
     tokens, label = _tokens(window.tokens, window.offset, weights), reader.labels.read().get(factor)
     start, end = tokens[token].start, tokens[token].end
@@ -102,17 +108,17 @@ def explain_word(
 
 
 def explain_contexts(
-    reader: Reader, load_coder: Callable[[], TextCoder], contexts: list[Context], method: Method, report: Report
+    session: Session, contexts: list[Context], method: Method, report: Report
 ) -> list[ExplainedContext]:
-    """Each context's weights are stored as soon as they are known. If all are stored, the model is not loaded."""
-    explained = []
+    """Weigh the tokens of some contexts, and store the weights. If all are stored, the model is not loaded."""
+    reader, explained = session.reader, []
     for done, context in enumerate(contexts):
         settings = {"factor": context.factor, "layer": context.layer, **vars(method)}
-        stored = Results(reader.folder, _WEIGHTS, settings)
+        stored = Results(reader.folder, WEIGHTS, settings)
         window, token = reader.token_in_window(context.token)
         table = window.tokens
         if len(weights := stored.read().get(context.token, [])) != len(table):
-            coder = load_coder()
+            coder = session.coder()
             report(Progress("explain", done, len(contexts), "contexts"))
             _, weights = _weights(coder, window, token, context.factor, context.layer, method)
             stored.keep({context.token: weights}, "The weights are")

@@ -1,6 +1,8 @@
-"""Text shaded by token weights, for the terminal."""
+"""Text shaded by token weights, in the terminal and in a notebook."""
 
 from collections.abc import Sequence
+from html import escape
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
@@ -10,8 +12,11 @@ from factorize.corpus.words import trim
 from factorize.factors.contexts import Context
 from factorize.questions.explain.explanation import ExplainedContext, Explanation
 from factorize.questions.explain.shading import Weighed, by_span, stretches
+from factorize.render import notebook
+from factorize.render.factors import print_heading
 from factorize.render.tables import activation_text, is_coloured, number_column, piece_text, plain_table
 from factorize.render.text import printable
+from factorize.session import Session
 
 # Orange and blue, which colour-blind readers can tell apart, from faint to strong.
 _RAISES = [f"black on color({number})" for number in (230, 223, 215, 208)]
@@ -20,7 +25,7 @@ _LEADING = 8
 
 
 def shaded(weighed: Weighed, coloured: bool) -> Text:
-    """Without colour, the word is in brackets and the strong tokens are followed by their weights."""
+    """Return a shaded text. Without colour, the word is in brackets, and strong tokens are followed by weights."""
     text, line = printable(weighed.text), Text(overflow="fold")
     for at in stretches(weighed):
         piece, shade = text[at.start : at.end], int(at.shade * 4 + 0.4)
@@ -39,7 +44,7 @@ def _key(console: Console) -> Text:
     return Text.assemble(("the word", "bold underline"), "  ", ("raises", _RAISES[-1]), " ", ("lowers", _LOWERS[-1]))
 
 
-def explanation_view(console: Console, explanation: Explanation) -> Group:
+def _explanation_view(console: Console, explanation: Explanation) -> Group:
     if not explanation.activation:
         return Group(f"activation 0 at layer {explanation.layer}")
     table = plain_table(number_column("weight"), Column("token"), Column(""))
@@ -55,7 +60,7 @@ def explanation_view(console: Console, explanation: Explanation) -> Group:
 
 
 def explained_contexts(console: Console, contexts: Sequence[Context]) -> Group:
-    """Whole windows, since the token that matters may be far from the word."""
+    """Show each context as its whole window, since the token that matters may be far from the word."""
     parts: list[RenderableType] = []
     for layer in dict.fromkeys(context.layer for context in contexts):
         table = Table.grid(Column(no_wrap=True), Column(), padding=(1, 1))
@@ -64,3 +69,28 @@ def explained_contexts(console: Console, contexts: Sequence[Context]) -> Group:
                 table.add_row(activation_text(context.activation), shaded(context, is_coloured(console)))
         parts += ["", Text.assemble((f"layer {layer}  ", "bold"), _key(console)), "", table]
     return Group(*parts)
+
+
+def print_explain(screen: Console, session: Session, _: Any, found: Explanation) -> None:
+    print_heading(screen, session, found.factor)
+    screen.print(_explanation_view(screen, found))
+
+
+def _weighed_html(weighed: Weighed) -> str:
+    parts = []
+    for at in stretches(weighed):
+        piece, shade = weighed.text[at.start : at.end], at.shade if at.weight > 0 else -at.shade
+        is_plain = not (at.weight or at.is_word)
+        parts.append(escape(piece) if is_plain else notebook.shaded(piece, shade, at.is_word, f"{at.weight:+.2f}"))
+    return f'<div dir="auto">{"".join(parts)}</div>'
+
+
+def contexts_html(contexts: Sequence[ExplainedContext]) -> str:
+    return notebook.contexts_html(contexts, _weighed_html)
+
+
+def explanation_html(found: Explanation) -> str:
+    name = f"<b>Factor {found.factor}</b> {notebook.own(found.label or '')}"
+    about = f"activation {found.activation:.2f} at layer {found.layer}, weighed by {found.method}:"
+    key = f"{notebook.shaded('raises', 1, False)} {notebook.shaded('lowers', -1, False)}"
+    return f"<p>{name} {notebook.dim(about)} {key}</p>{_weighed_html(found)}"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from factorize.config import PathLike
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.factors.descriptions import RULE_DESCRIPTIONS
 from factorize.factors.factor import describe_factor
 from factorize.progress import Report
@@ -18,6 +18,7 @@ from factorize.questions.find.embedder import Embedder, model_name
 from factorize.questions.find.evidence import Evidence, context_evidence, name_evidence
 from factorize.questions.find.result import FoundFactor
 from factorize.questions.find.vector_cache import cached_vectors
+from factorize.session import Session
 from factorize.store.index import can_load_faiss, new_faiss_index
 from factorize.store.reader import Reader
 
@@ -60,21 +61,25 @@ class _Index:
 
 
 class Finder:
-    def __init__(self, reader: Reader, embedding_model: PathLike | None, device: str) -> None:
-        self._reader, self._name = reader, model_name(embedding_model)
-        self._embedder = Embedder(self._name, device)
+    def __init__(self, reader: Reader, name: str, device: str) -> None:
+        self._reader, self._name, self._embedder = reader, name, Embedder(name, device)
         self._of_contexts: dict[str, _Index] | None = None
         self._of_names: dict[str, tuple[object, _Index]] = {}
 
-    def serves(self, reader: Reader, embedding_model: PathLike | None) -> bool:
-        return reader is self._reader and model_name(embedding_model) == self._name
+    @classmethod
+    def of(cls, session: Session, embedding_model: PathLike | None) -> "Finder":
+        """Return the finder of the session's last query, or a new one if that had another sentence model."""
+        finder, name = session.memory.get("finder"), model_name(embedding_model)
+        if finder is None or finder._name != name:
+            session.memory["finder"] = finder = cls(session.reader, name, session.source.device)
+        return finder
 
     def _index(self, sort: str, evidence: Evidence, report: Report) -> _Index:
         key = f"{self._reader.results(RULE_DESCRIPTIONS).key} {sort}"
         return _Index(evidence, cached_vectors(self._embedder, evidence.texts, key, report))
 
     def _indexes(self, report: Report) -> dict[str, _Index]:
-        """Labels and descriptions may have changed since the last query."""
+        """Return an index for each sort of text. Those of labels and descriptions are made again when they change."""
         if self._of_contexts is None:
             found = context_evidence(self._reader) if self._reader.folder.has("text") else {}
             self._of_contexts = {sort: self._index(sort, evidence, report) for sort, evidence in found.items()}
@@ -89,7 +94,7 @@ class Finder:
         if not any(index.shares.nnz for index in indexes.values()):
             raise FactorizeError(
                 f"{self._reader.folder.name} has no text, labels or descriptions that a query could be compared with. "
-                "Give an example sentence with --like."
+                f"Give an example sentence with {option('like')}."
             )
         [vector], scores = self._embedder([query]), np.zeros(self._reader.factors)
         for sort, index in indexes.items():

@@ -19,5 +19,7 @@ class Span:
 class FoundFactor(Factor):
     """A factor that `Run.find` has found."""
 
+    _html = "factorize.questions.find.views:found_html"
+
     score: float  # higher is better; it compares the factors of one search
     spans: list[Span]  # one for each `like` text in which it fires

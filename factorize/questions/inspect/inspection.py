@@ -8,7 +8,7 @@ import numpy as np
 
 from factorize.corpus.windows import Window
 from factorize.display import Displayed
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.factors.factor import Activation
 from factorize.model.text_coder import TextCoder
 
@@ -95,7 +95,7 @@ def inspect_texts(
     if len(spans) * len(layers) > MOST_STATES:
         raise FactorizeError(
             f"{len(spans):,} tokens at {len(layers)} layer(s) are more than the {MOST_STATES:,} states that `inspect` "
-            "takes. Give --layer or --word; or use `run.encode`, which has no limit."
+            f"takes. Give {option('layer')} or {option('word')}; or use `run.encode`, which has no limit."
         )
     found: dict[int, list[tuple]] = {layer: [] for layer in layers}
     for layer, states in coder.normalized_states([window for _, window in cut], layers):
@@ -106,7 +106,7 @@ def inspect_texts(
 def inspect_word(
     coder: TextCoder, texts: list[str], positions: list[int], layers: list[int], labels: Mapping[int, str]
 ) -> list[InspectedToken]:
-    """The token at one position of each text. With several texts, each is set against the others."""
+    """Inspect the token at one position of each text. With several texts, each is compared with the others."""
     uses = []
     for row, (text, position) in enumerate(zip(texts, positions, strict=True)):
         window, token = coder.find(text, position)

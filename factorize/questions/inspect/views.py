@@ -1,16 +1,20 @@
 """Tokens as sums of factors, for the terminal."""
 
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import groupby
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from factorize.factors.factor import Activation, Factor
+from factorize.factors.factor import Activation, Factor, describe_factor
 from factorize.questions.inspect.inspection import ComparedToken, InspectedToken
+from factorize.questions.inspect.question import InspectRequest
 from factorize.render.tables import activation_text, factor_name, is_coloured, number_column, piece_text, plain_table
 from factorize.render.text import in_context
+from factorize.session import Session
 
 Describe = Callable[[int], Factor]
 
@@ -37,7 +41,7 @@ def _one_state(console: Console, token: InspectedToken, describe: Describe, coun
 
 
 def sums_view(console: Console, tokens: Sequence[InspectedToken], describe: Describe, count: int | None) -> Group:
-    """A row for each token and layer, with its strongest `count` factors; by default as many as fit in a line."""
+    """Give each token and layer a row with its strongest `count` factors; by default as many as fit in a line."""
     if len(tokens) == 1:
         return _one_state(console, tokens[0], describe, count)
     piece_cells = max(5, *(piece_text(token.piece, 14).cell_len for token in tokens))
@@ -64,7 +68,7 @@ def sums_view(console: Console, tokens: Sequence[InspectedToken], describe: Desc
 def comparison_view(
     console: Console, tokens: Sequence[ComparedToken], texts: Sequence[str], describe: Describe, count: int | None
 ) -> Table:
-    """A column for each text, with the factors that lead there over the other texts."""
+    """Give each text a column with the factors that are stronger there than in the other texts."""
     uses = [[token for token in tokens if token.row == row] for row in range(len(texts))]
     cells = max(12, (console.width - 14) // len(texts) - 2)
     headers = [
@@ -78,3 +82,11 @@ def comparison_view(
         terms = [Text("\n").join(_term(entry, describe, cells, entry.other) for entry in found) for found in lists]
         table.add_row(str(layer[0].layer), f"{max(token.similarity for token in layer):.2f}", *terms)
     return table
+
+
+def print_inspect(screen: Console, session: Session, request: InspectRequest, tokens: list[Any]) -> None:
+    describe, texts = cache(partial(describe_factor, session.reader)), request.texts or []
+    if request.word is not None and len(texts) > 1:
+        screen.print(comparison_view(screen, tokens, texts, describe, request.n))
+    else:
+        screen.print(sums_view(screen, tokens, describe, request.n))

@@ -1,7 +1,6 @@
 """Measuring and storing the reach of many factors, which gives each its level."""
 
 import statistics
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +10,12 @@ from factorize.factors.factor import Factor, describe_factor, is_low
 from factorize.factors.reach import MID_REACH, REACH, RETURNED_SHARE, Reach
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report
+from factorize.session import Session
 from factorize.store.layout import group
 from factorize.store.reader import Reader
 
 FEWEST_CONTEXTS = 5
-DEFAULT_CONTEXTS = 15
-_CONTEXTS_AT_ONCE = 128  # enough to fill the model's batches, and little to lose in a crash
+_BATCH_CONTEXTS = 128  # enough to fill the model's batches, and little to lose in a crash
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,9 @@ def _measure(reader: Reader, coder: TextCoder, layer: int, missing: dict[int, ra
     reader.results(REACH).keep(concluded, "The reaches are")
 
 
-def measure_levels(
-    reader: Reader, load_coder: Callable[[], TextCoder], factors: list[int] | None, contexts: int, report: Report
-) -> list[MeasuredFactor]:
-    """By default of all factors that are not low. What is stored already is not measured again."""
+def measure_levels(session: Session, factors: list[int] | None, contexts: int, report: Report) -> list[MeasuredFactor]:
+    """Measure some factors, or else all that are not low. What is stored already is not measured again."""
+    reader = session.reader
     if factors is None:
         factors = [f for f in np.flatnonzero(reader.table.importance.any(axis=1)).tolist() if not is_low(reader, f)]
     missing = {}
@@ -51,7 +49,7 @@ def measure_levels(
             missing[factor] = ranks
     waiting, done = np.array(list(missing), int), len(factors) - len(missing)
     if missing:
-        coder, step = load_coder(), max(1, _CONTEXTS_AT_ONCE // contexts)
+        coder, step = session.coder(), max(1, _BATCH_CONTEXTS // contexts)
         report(Progress("levels", done, len(factors), "factors"))
         for layer, places in group(np.array([reader.peak_layer(factor) for factor in missing])):
             for part in np.array_split(waiting[places], -(-len(places) // step)):
@@ -68,7 +66,7 @@ def measure_levels(
 
 
 def context_reaches(reader: Reader, coder: TextCoder, layer: int, entries: list[tuple[int, int]]) -> list[int]:
-    """For each (factor, rank) of the layer's top lists."""
+    """Return the reach of each context, which is given as a (factor, rank) of the layer's top lists."""
     from factorize.model.spans import Span
 
     top, (factors, ranks) = reader.top_list(layer), np.array(entries).T

@@ -1,14 +1,14 @@
 """What lies near a factor: atoms in direction, factors that fire with it, and the words that it promotes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from factorize.display import Displayed
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, setting, warn
 from factorize.factors.factor import Factor, describe_factor
+from factorize.session import Session
 from factorize.store.codes import keeps_all_codes, shard_codes, shard_outliers
 from factorize.store.reader import Reader
 
@@ -66,6 +66,9 @@ class Neighbors(Displayed):
     together: list[CompanionFactor]
     vocabulary: list[Promoted] | None
 
+    def _rows(self) -> list[Any]:
+        return [{"kind": kind, **asdict(own)} for kind in ("direction", "together") for own in getattr(self, kind)]
+
 
 def _best(scores: np.ndarray, but: int, count: int) -> list[int]:
     order = np.argsort(-scores, kind="stable")
@@ -81,13 +84,14 @@ def _near(reader: Reader, factor: int, count: int) -> list[NearFactor]:
 
 
 def _together(reader: Reader, factor: int, layer: int, count: int) -> tuple[list[CompanionFactor], int]:
-    """Over shards spread evenly through the corpus, less the outliers."""
+    """Return the factors that fire with a factor, and the tokens counted: evenly spread shards, without outliers."""
     folder, layout, keeps_all = reader.folder, reader.layout, keeps_all_codes(reader.folder)
     if not folder.has("codes"):
         warn(f"{folder.name} was exported without its codes, so the factors that fire together are left out.")
         return [], 0
     if not keeps_all:
-        warn(f"{folder.name} was made with --codes top, so factors are correlated over top contexts' windows alone.")
+        cause = f"{folder.name} was made with {setting('codes', 'top')}"
+        warn(f"{cause}, so factors are correlated over top contexts' windows alone.")
     tokens, (sums, squares, products, both) = 0, np.zeros((4, reader.factors))
     for shard in layout.spread_shards():
         codes, counted = shard_codes(folder, layout, shard, layer), ~shard_outliers(folder, layout, shard, layer)
@@ -106,7 +110,7 @@ def _together(reader: Reader, factor: int, layer: int, count: int) -> tuple[list
 
 
 def _promoted(reader: Reader, model: "Transformer", factor: int, count: int) -> list[Promoted]:
-    """The atom's direct effect: it is added, as strong as at its peak, to the mean state of the deepest layer."""
+    """Return the tokens whose logits rise most if the atom, at its peak strength, is added to the last mean state."""
     from factorize.model.head import Head
 
     dictionary, strength = reader.dictionary, max(float(reader.table.importance[factor].max()), 1.0)
@@ -119,13 +123,12 @@ def _promoted(reader: Reader, model: "Transformer", factor: int, count: int) -> 
     return [Promoted(model.tokenizer.piece(ids[at]), int(ids[at]), float(rises[at] - rises.mean())) for at in best]
 
 
-def find_neighbors(
-    reader: Reader, load_model: Callable[[], "Transformer"] | None, factor: int, layer: int, count: int
-) -> Neighbors:
+def find_neighbors(session: Session, factor: int, layer: int, count: int, with_words: bool) -> Neighbors:
+    reader = session.reader
     (together, tokens), vocabulary = _together(reader, factor, layer, count), None
-    if load_model:
+    if with_words:
         try:
-            vocabulary = _promoted(reader, load_model(), factor, count)
+            vocabulary = _promoted(reader, session.coder().model, factor, count)
         except FactorizeError as error:
             warn(f"The words that the factor promotes are left out. {error}")
     label = reader.labels.read().get(factor)

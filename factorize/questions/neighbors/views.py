@@ -1,26 +1,31 @@
 """A factor's neighbours in the terminal."""
 
+from typing import Any
+
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from factorize.questions.neighbors.nearest import Neighbors
-from factorize.render.factors import factor_table
+from factorize.render.factors import factor_table, print_heading
 from factorize.render.tables import piece_text
+from factorize.session import Session
 
 
-def neighbors_view(console: Console, found: Neighbors) -> Group:
+def print_neighbors(screen: Console, session: Session, _: Any, found: Neighbors) -> None:
     cosines = {"cosine": [f"{near.cosine:.2f}" for near in found.direction]}
     together = {
         "corr.": [f"{other.correlation:.2f}" for other in found.together],
         "share": [f"{other.share:.0%}" for other in found.together],
     }
     sections: dict[str, RenderableType | None] = {
-        "Near in direction": factor_table(console, found.direction, cosines) if found.direction else None,
+        "Near in direction": factor_table(screen, found.direction, cosines) if found.direction else None,
     }
     if found.tokens:  # a run may lack its codes
         title = f"Firing with it at layer {found.layer}, over {found.tokens:,} tokens"
-        sections[title] = factor_table(console, found.together, together) if found.together else None
+        sections[title] = factor_table(screen, found.together, together) if found.together else None
     if found.vocabulary is not None:
         words = (Text.assemble(piece_text(word.piece), (f" {word.logit:+.1f}", "dim")) for word in found.vocabulary)
         sections["Words that it promotes, with the rise in their logits"] = Text("  ").join(words)
-    return Group(*(part for title, body in sections.items() for part in ("", Text(title, "bold"), body or "none")))
+    print_heading(screen, session, found.factor)
+    for title, body in sections.items():
+        screen.print(Group("", Text(title, "bold"), body or "none"))

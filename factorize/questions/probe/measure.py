@@ -1,88 +1,27 @@
 """Whether one factor predicts a label, beside one raw dimension and the whole state."""
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from factorize.corpus.examples import Example
-from factorize.display import Displayed
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.model.alignment import align
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report, counter
-from factorize.questions.probe.scores import Score, Scorer
+from factorize.questions.probe.result import DimensionScore, LayerProbe, Probe
+from factorize.questions.probe.scores import Scorer
 from factorize.questions.probe.thresholds import Threshold, best_dimensions, best_factors
 from factorize.questions.probe.trials import Trial, choose_labels, make_trial, sample_examples, unseen
+from factorize.session import Session
 
-
-@dataclass(frozen=True)
-class DimensionScore(Score):
-    dimension: int | None  # None if all are constant
-    threshold: float | None
-    sign: int | None  # 1 if it answers yes above the threshold, and -1 if below
-
-
-@dataclass(frozen=True)
-class LayerProbe(Score):
-    """Its own scores are the factor's, which answers yes above the threshold."""
-
-    layer: int
-    factor: int | None  # None if none fires on the label's examples
-    threshold: float | None
-    train_f1: float
-    dimension: DimensionScore
-    logistic: Score
-
-
-@dataclass(frozen=True)
-class Probe(Displayed):
-    """How well one factor predicts one label against all others. `Run.probe` returns a list of these.
-
-    A score has `precision`, `recall` and `f1`, each with its `_interval`, and `accuracy`.
-
-    Attributes
-    ----------
-    label : str
-        The label.
-    train, test, train_positives, test_positives : int
-        The examples that chose the factor and those that scored it, and how many of each have the label.
-    best_layer : int
-        The layer that did best on the `train` examples.
-    majority, always : score
-        The scores of the answer that is right for most `train` examples, and of always answering yes.
-    layers : list
-        For each `layer`: its `factor`, `threshold`, `train_f1` and score; and the scores of one `dimension` and of a
-        `logistic` probe.
-
-    Examples
-    --------
-    >>> run.probe("senses.csv", "verb")[0].to_pandas()
-    """
-
-    label: str
-    train: int
-    test: int
-    train_positives: int
-    test_positives: int
-    best_layer: int
-    majority: Score
-    always: Score
-    layers: list[LayerProbe]
-
-
-@dataclass(frozen=True)
-class Request:
-    labels: list[str] | None
-    layers: list[int]
-    piece: str
-    most: int  # examples
-    seed: int
+if TYPE_CHECKING:
+    from factorize.questions.probe.question import ProbeRequest
 
 
 def _logistic(states: np.ndarray, trial: Trial) -> list[np.ndarray]:
-    """Each label's answers on the scored part."""
+    """Fit a logistic regression for each label, and return its answers on the examples that score."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import StandardScaler
@@ -96,7 +35,7 @@ def _logistic(states: np.ndarray, trial: Trial) -> list[np.ndarray]:
 
 
 def probe_layer(coder: TextCoder, states: np.ndarray, layer: int, trial: Trial, score: Scorer) -> list[LayerProbe]:
-    """For each label, from the examples' raw states."""
+    """Return each label's scores at one layer, from the examples' raw states."""
     codes, train, test = coder.dictionary.encode(states, layer), ~trial.scored, trial.scored
 
     def scores(cut: Threshold | None, values: np.ndarray, truth: np.ndarray) -> dict:
@@ -136,15 +75,17 @@ def _conclude(label: str, truth: np.ndarray, trial: Trial, layers: list[LayerPro
 
 
 def probe(
-    load_coder: Callable[[], TextCoder], train: list[Example], test: list[Example], request: Request, report: Report
+    session: Session, train: list[Example], test: list[Example], request: "ProbeRequest", report: Report
 ) -> list[Probe]:
-    given, share = len(train) + len(test), request.most // 2 if test else request.most
+    given, share = len(train) + len(test), request.max_examples // 2 if test else request.max_examples
+    layers = sorted(session.layers(request.layers))
     train = sample_examples(train, share, request.seed)
     test = sample_examples(unseen(test, train), share, request.seed) if test else []
     examples = train + test
-    if given > request.most:
-        report(Progress("probe", message=f"Taking {len(examples):,} of {given:,} examples; --max-examples takes more."))
-    labels, coder = choose_labels(examples, request.labels), load_coder()
+    if given > request.max_examples:
+        message = f"Taking {len(examples):,} of {given:,} examples; {option('max_examples')} takes more."
+        report(Progress("probe", message=message))
+    labels, coder = choose_labels(examples, request.labels), session.coder()
     aligned = align(
         coder.model,
         coder.cutter.window,
@@ -158,13 +99,13 @@ def probe(
             "no state. Remove that example."
         )
     trial = make_trial(examples, aligned.window, labels, len(test), request.seed, insist=request.labels is not None)
-    states = aligned.states(coder.model, request.layers, counter(report, "read", aligned.tokens))
+    states = aligned.states(coder.model, layers, counter(report, "read", aligned.tokens))
     score, found = Scorer(trial.groups[trial.scored]), []
-    for layer_index, layer in enumerate(request.layers):
+    for layer_index, layer in enumerate(layers):
         report(Progress("probe", layer_index, len(states), "layers"))
         found.append(probe_layer(coder, states[layer_index], layer, trial, score))
     report(Progress("probe", len(states), len(states), "layers"))
     return [
-        _conclude(label, truth, trial, list(layers), score)
-        for label, truth, *layers in zip(trial.labels, trial.truth, *found, strict=True)
+        _conclude(label, truth, trial, by_layer, score)
+        for label, truth, *by_layer in zip(trial.labels, trial.truth, *found, strict=True)
     ]

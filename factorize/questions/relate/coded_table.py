@@ -31,6 +31,7 @@ from factorize.store.layout import cut_shards, group
 _VERSION = 1
 _SHARD_CHARACTERS = 60_000
 _STATE_BYTES = 256 << 20  # that are in memory at once
+_CODING = ("encoder", "solver", "tol", "center_writing_weights")
 _CUTTING = ("window", "special_tokens", "roles", "special_states", "dtype")
 
 
@@ -80,13 +81,14 @@ def _layer_arrays(
 
 
 class CodedTable:
-    """Texts go by their numbers in `passages`. The files are in a folder under `root`."""
+    """The codes of a table's texts, in files under `root`. A text is named by its number in `passages`."""
 
     def __init__(self, folder: Folder, passages: list[Passage], root: Path) -> None:
         self._passages, self._factors, self._width = passages, folder.factors, folder.width
-        model, collect, coding = folder.manifest.model, folder.settings("collect"), folder.settings("train")
-        about = [_VERSION, folder.checksum_of("train", DICTIONARY), coding.encoder, coding.tol]
-        about += [model.weights, model.tokenizer, model.config, *(getattr(collect, name) for name in _CUTTING)]
+        model, collect, coding = folder.manifest.model, folder.settings("collect"), folder.settings("encode")
+        about = [_VERSION, folder.checksum_of("train", DICTIONARY), *(getattr(coding, name) for name in _CODING)]
+        about += [model.weights, model.places and model.places.blocks, model.tokenizer, model.config]
+        about += [getattr(collect, name) for name in _CUTTING]
         self.path = root / hashlib.sha256(json.dumps(about, sort_keys=True).encode()).hexdigest()[:24]
         self._bounds = cut_shards(np.array([len(passage.text) for passage in passages]), _SHARD_CHARACTERS)
         self.keys = [
@@ -101,7 +103,7 @@ class CodedTable:
         return int(self._bounds[shard + 1] - self._bounds[shard])
 
     def _is_there(self, shard: int, layer: int | None) -> bool:
-        """A file that was cut short does not open, and is made again."""
+        """Say whether a shard's file opens. One that was cut short does not, and is made again."""
         with suppress(FactorizeError), ArrayFile(self._file(shard, layer)):
             return True
         return False

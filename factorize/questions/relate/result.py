@@ -9,6 +9,7 @@ from factorize.store.reader import Reader
 from factorize.store.results import ResultKind
 from factorize.store.text import Source
 
+MOST_CONTROLS = 20
 YES_NO, CLASSES, NUMBER = "yes/no", "classes", "number"  # the kinds of a column
 
 
@@ -121,6 +122,8 @@ class Relation(Displayed):
     >>> found.score, found.score_words
     """
 
+    _html = "factorize.questions.relate.views:relation_html"
+
     table: str
     target: str
     kind: str
@@ -189,7 +192,7 @@ def as_row(finding: Finding) -> dict[str, Any]:
     return {name: cells[name] for name in ROW}
 
 
-FINDINGS = ResultKind("findings", 1, Relation, has_text=True)  # its one entry has the number 0
+FINDINGS = ResultKind("findings", 1, Relation, quotes="user")
 
 
 def with_names(found: Relation, reader: Reader) -> Relation:

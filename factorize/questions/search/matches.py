@@ -6,7 +6,6 @@ import numpy as np
 
 from factorize.factors.contexts import Located, locate
 from factorize.factors.factor import Activation
-from factorize.model.text_coder import TextCoder
 from factorize.store.reader import Reader
 
 
@@ -41,6 +40,8 @@ class Match(Located):
     >>> run.search(factors=7)[0].score
     """
 
+    _html = "factorize.questions.search.views:matches_html"
+
     score: float
     factors: list[Activation]
 
@@ -58,22 +59,12 @@ def _matches(reader: Reader, layer: int, code: np.ndarray, rows: np.ndarray, sco
     return matches
 
 
-def middle_layer(reader: Reader) -> int:
-    return reader.layers[len(reader.layers) // 2]
-
-
-def code_at(coder: TextCoder, text: str, position: int, layer: int) -> np.ndarray:
-    """The dense code of the first piece of the word that starts at `position`."""
-    window, token = coder.find(text, position)
-    return coder.encode([window], [layer])[layer][token].toarray()[0]
-
-
 def near_code(reader: Reader, code: np.ndarray, layer: int, count: int) -> list[Match]:
     return _matches(reader, layer, code, *reader.index(layer).nearest(code, count))
 
 
 def firing_together(reader: Reader, factors: list[int], layer: int | None, count: int) -> list[Match]:
-    """By default at the layer where the weakest of them, measured against its own peak, is strongest."""
+    """Find contexts that fire all the factors: by default at the layer where the weakest is nearest its own peak."""
     if layer is None:
         importance = reader.table.importance[factors]
         relative = importance / np.maximum(importance.max(axis=1, keepdims=True), np.finfo(np.float32).tiny)

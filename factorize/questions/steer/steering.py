@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from factorize.display import Displayed
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 from factorize.model.prompts import Prompt
 from factorize.model.text_coder import TextCoder, token_at
 
@@ -93,6 +93,8 @@ class Steering(Displayed):
     >>> run.steer(7, "The king [MASK] the city.", add=5).divergence
     """
 
+    _table = "predictions"
+
     factor: int
     label: str | None
     layer: int
@@ -146,7 +148,7 @@ def steer(coder: TextCoder, prompt: Prompt, change: Change, label: str | None, c
     ids, chosen = prompt.framed(table), slice(None)
     if change.position is not None:
         if (token := token_at(text, table, change.position)) is None:
-            raise FactorizeError("That word is not among the tokens that the model sees. Choose another --word.")
+            raise FactorizeError("That word is not among the tokens that the model sees. Choose another one.")
         chosen = slice(token, token + 1)
     before = coder.dictionary.encode(model.states([ids], [layer])[0], layer)[:, [factor]].toarray()[:, 0]
     after = before.copy()
@@ -155,7 +157,8 @@ def steer(coder: TextCoder, prompt: Prompt, change: Change, label: str | None, c
         untouched = ids.special[ids.kept] & (table[:, 0] != model.tokenizer.mask)
         before[untouched] = after[untouched] = 0
     if not (change.add or before[chosen].any()):
-        warn(f"Factor {factor} does not fire there at layer {layer}, so scaling it changes nothing. --add puts it in.")
+        cause = f"Factor {factor} does not fire there at layer {layer}"
+        warn(f"{cause}, so scaling it changes nothing. {option('add')} puts it in.")
     shifts = np.outer(after - before, coder.dictionary.direction(factor, layer))
     plain, steered = (head.logits_shifted(ids, target, layer, shift) for shift in (np.zeros_like(shifts), shifts))
     if not np.isfinite(steered).all():

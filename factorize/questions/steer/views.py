@@ -1,12 +1,16 @@
-"""Steered generation and its sweep, for the terminal."""
+"""The changed prediction, the steered generation and its sweep, in the terminal."""
 
-from rich.console import Group, RenderableType
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
 from rich.table import Column
 from rich.text import Text
 
 from factorize.questions.steer.steering import Steering, SweepScore
+from factorize.render.factors import print_heading
 from factorize.render.tables import number_column, piece_text, plain_table, table_of
 from factorize.render.text import printable
+from factorize.session import Session
 
 _HEADINGS = ["#add", "#effect", "#loss", "#repeats", "#random: effect", "#loss", "#repeats", "a continuation"]
 _KEY = (
@@ -56,3 +60,10 @@ def steering_view(steering: Steering) -> Group:
         bar.stylize("dark_orange" if rise > 0 else "steel_blue1")
         table.add_row(piece_text(word.piece), f"{word.before:.1%}", f"{word.after:.1%}", bar)
     return Group(where, "", table, "", f"The prediction moved by {steering.divergence:.3f} nats (KL).")
+
+
+def print_steer(screen: Console, session: Session, _: Any, found: Steering) -> None:
+    print_heading(screen, session, found.factor)
+    screen.print(steering_view(found))
+    if found.generation:
+        screen.print(generation_view(found))

@@ -18,7 +18,8 @@ from factorize.learning.learner import unit_rows
 from factorize.learning.outliers import OUTLIER_RATIO, ordinary_mask
 from factorize.pipeline.dominance import dominance, energies, outlying, recommend
 from factorize.questions.study.geometry import standardized
-from factorize.questions.study.subject import Study, Subject
+from factorize.questions.study.pages import Study
+from factorize.questions.study.subject import Subject
 
 _LISTED = 5
 _EXEMPT = 0.25  # of a dimension's median value, under which a state is exempt from it

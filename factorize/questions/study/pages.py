@@ -1,10 +1,10 @@
-"""A study's page, as plain text and pictures, and how a run keeps it."""
+"""What every study's result starts with, and what a run keeps of it: its page, as plain text and pictures."""
 
-import hashlib
 from dataclasses import dataclass, field
 
-from factorize.store.folder import Folder
-from factorize.store.results import ResultKind, Results, results_of_kind
+from factorize.display import Displayed
+from factorize.store.documents import Count
+from factorize.store.results import ResultKind
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Scatter:
 
 @dataclass(frozen=True)
 class Section:
-    """Everything in it is plain text, which its reader escapes."""
+    """One part of a study's page. Everything in it is plain text, which its reader escapes."""
 
     title: str
     note: str = ""
@@ -37,17 +37,32 @@ class Page:
     figures: dict[str, str]  # PNG files in base64, by name
 
 
-STUDY_PAGE = ResultKind("study", 1, Page, has_text=True)  # its one entry has the number 0
+STUDY_PAGE = ResultKind("study", 1, Page, quotes="user")
 
 
-def keep_study(folder: Folder, page: Page, layers: list[int]) -> None:
-    """A study of the same files and word, at the same layers, replaces the earlier one."""
-    about = hashlib.sha256(page.about.encode(errors="replace")).hexdigest()
-    settings = {"study": page.study, "about": about, "layers": layers}
-    Results(folder, STUDY_PAGE, settings).keep({0: page}, "The study's page is")
+# Its one entry, number 0, lists the factors that the latest study of senses has found to tell senses apart.
+SENSE_FACTORS = ResultKind("senses", 1, list[Count], quotes="nobody")
 
 
-def stored_studies(folder: Folder) -> dict[str, Page]:
-    """Return the pages by a name that stays the same."""
-    pages = [(page, study.key[:8]) for study in results_of_kind(folder, STUDY_PAGE) if (page := study.read().get(0))]
-    return dict(sorted(((f"{page.study}-{key}", page) for page, key in pages), key=lambda entry: entry[0]))
+@dataclass(frozen=True)
+class Study(Displayed):
+    """What every result of `study` starts with. Each study adds fields of its own, as the manual lists them.
+
+    Attributes
+    ----------
+    study, model : str
+        The study's name and the model's.
+    run : str or None
+        The name of the run whose factors were studied.
+    notes : list of str
+        What was left out, and why.
+
+    Examples
+    --------
+    >>> factorize.study("outliers", "corpus.txt", run="runs/bert", max_tokens="2k").notes
+    """
+
+    study: str
+    model: str
+    run: str | None
+    notes: list[str]

@@ -7,6 +7,7 @@ import numpy as np
 from factorize.corpus.sample import SampledWindow
 from factorize.errors import FactorizeError
 from factorize.model.transformer import Transformer
+from factorize.questions.study.pages import Study
 from factorize.questions.study.position_probes import Reading, explained_by_position, probe_both, three_parts
 from factorize.questions.study.position_tables import (
     OtherModel,
@@ -16,7 +17,7 @@ from factorize.questions.study.position_tables import (
     table_of,
 )
 from factorize.questions.study.splitting import grouping
-from factorize.questions.study.subject import Study, Subject
+from factorize.questions.study.subject import Subject
 
 POSITIONAL = 0.3  # of a factor's variance at a layer that position alone explains
 _FEWEST_WINDOWS = 8

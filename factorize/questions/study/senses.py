@@ -8,20 +8,15 @@ from scipy.sparse import csr_matrix
 
 from factorize.questions.study.geometry import standardized
 from factorize.questions.study.joining import Joined, choose_pairs, leanings
+from factorize.questions.study.pages import Study
 from factorize.questions.study.predictors import Predictor, predictors
 from factorize.questions.study.splitting import Split, interval
-from factorize.questions.study.subject import Study, Subject
+from factorize.questions.study.subject import Subject
 from factorize.questions.study.tagged import Tagged, tagged_words
 from factorize.questions.study.word_map import WordMap
-from factorize.store.documents import Count
 from factorize.store.layout import group
-from factorize.store.results import ResultKind
 
 _RANKS = (8, 32, 128)
-
-
-# Its one entry, number 0, lists the factors that the latest study of senses has found to tell senses apart.
-SENSE_FACTORS = ResultKind("senses", 1, list[Count])
 
 
 @dataclass(frozen=True)

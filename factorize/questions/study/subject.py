@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from scipy.sparse import csr_matrix, identity, vstack
 
-from factorize.display import Displayed
 from factorize.errors import FactorizeError, warn
 from factorize.model.alignment import Alignment, align
 from factorize.model.text_coder import TextCoder
@@ -20,30 +19,6 @@ from factorize.store.reader import Reader
 
 _LONGEST = 4096  # tokens of a sentence, for a model that states no lower limit
 _CODED_AT_ONCE = 8192
-
-
-@dataclass(frozen=True)
-class Study(Displayed):
-    """What every result of `study` starts with. Each study adds attributes of its own, as the manual lists them.
-
-    Attributes
-    ----------
-    study, model : str
-        The study's name and the model's.
-    run : str or None
-        The name of the run whose factors were studied.
-    notes : list of str
-        What was left out, and why.
-
-    Examples
-    --------
-    >>> factorize.study("outliers", "corpus.txt", run="runs/bert", max_tokens="2k").notes
-    """
-
-    study: str
-    model: str
-    run: str | None
-    notes: list[str]
 
 
 @contextmanager

@@ -9,12 +9,12 @@ import numpy as np
 from factorize.corpus.sentences import Sentence
 from factorize.errors import FactorizeError
 from factorize.questions.study.geometry import plane
+from factorize.questions.study.pages import SENSE_FACTORS, Study
 from factorize.questions.study.parsed import spans_of, trees_of, wholly_seen
 from factorize.questions.study.predictors import Predictor, at_best_layers, predictors
-from factorize.questions.study.senses import SENSE_FACTORS
 from factorize.questions.study.splitting import Split, interval, split_sentences
 from factorize.questions.study.structural_probe import batches, probed_points
-from factorize.questions.study.subject import Study, Subject
+from factorize.questions.study.subject import Subject
 from factorize.questions.study.trees import Parse, Tree, score, score_points
 
 _FEWEST_EDGES = 5

@@ -1,17 +1,15 @@
 """The factors behind a kind of prediction: in the terminal, as a page and as a plot."""
 
-from pathlib import Path
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from factorize.questions.attribute.result import Circuit
 from factorize.render.colours import COLOURS
-from factorize.render.document import document
 from factorize.render.elements import Element, card, element, factor_link, own_text, table
 from factorize.render.tables import table_of
 from factorize.render.text import printable
-from factorize.store.disk import write_file
 
 _CURVE_HEADINGS = ["#first k", "#factors", "#95% interval", "#dimensions", "#random factors"]
 _FACTOR_HEADINGS = ["#factor", "name", "#estimate", "#share"]
@@ -79,14 +77,10 @@ def circuit_page(found: Circuit, links: bool) -> Element:
     )
 
 
-def _write_page(found: Circuit, path: Path) -> None:
-    write_file(path, document(title(found), circuit_page(found, links=False)))
-
-
-def _write_plot(found: Circuit, path: Path) -> None:
+def circuit_figure(found: Circuit) -> Any:
     from matplotlib.figure import Figure
 
-    from factorize.render.figures import plain_frame, save_figure
+    from factorize.render.figures import plain_frame
 
     figure, counts = Figure((6, 3.8), layout="constrained"), [point.k for point in found.curve]
     axes = figure.add_subplot(xscale="log", xlabel="first k", ylabel="share of the effect, held out")
@@ -98,7 +92,4 @@ def _write_plot(found: Circuit, path: Path) -> None:
     axes.set_title(f"{title(found)[:60]}, layer {found.layer}", loc="left", fontsize=10, parse_math=False)
     axes.legend(edgecolor="none")
     plain_frame(axes)
-    save_figure(figure, path)
-
-
-WRITERS = {".html": _write_page, **dict.fromkeys([".png", ".svg", ".pdf"], _write_plot)}
+    return figure

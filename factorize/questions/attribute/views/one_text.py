@@ -7,7 +7,7 @@ from rich.text import Text
 
 from factorize.questions.attribute.result import Attribution, Node
 from factorize.questions.attribute.views.graph import graph, token_text
-from factorize.render.document import document
+from factorize.render import notebook
 from factorize.render.elements import Element, as_markup, card, element, factor_link, own_text, table
 from factorize.render.tables import table_of
 from factorize.render.text import printable
@@ -47,7 +47,7 @@ def _node_rows(found: Attribution) -> list[list[str]]:
 
 
 def _layer_table(found: Attribution) -> tuple[list[str], list[list[str]]]:
-    """Each kind of what is left over has its estimate, and its effect in brackets."""
+    """Return the headings and rows of the table by layer. Each unexplained part has its effect in brackets."""
     kinds = list(dict.fromkeys(own.kind for own in found.unexplained))
     cells = {(own.layer, own.kind): f"{own.estimate:+.2f} ({own.effect:+.2f})" for own in found.unexplained}
     rows = [
@@ -71,7 +71,7 @@ def attribution_view(found: Attribution, count: int) -> RenderableType:
 
 
 def attribution_page(found: Attribution, links: bool) -> Element:
-    """With `links`, each factor opens in the explorer."""
+    """Lay an attribution out as a page. With `links`, each factor opens in the explorer."""
     rows = (
         [factor_link(int(factor), int(rest[3]), links), *map(own_text, rest)] for factor, *rest in _node_rows(found)
     )
@@ -89,12 +89,11 @@ def attribution_page(found: Attribution, links: bool) -> Element:
     )
 
 
-def _write_page(found: Attribution, path: Path) -> None:
-    write_file(path, document(title(found), attribution_page(found, links=False)))
-
-
-def _write_graph(found: Attribution, path: Path) -> None:
+def write_graph(found: Attribution, path: Path) -> None:
     write_file(path, as_markup(graph(found, links=False)).encode(errors="replace"))
 
 
-WRITERS = {".html": _write_page, ".svg": _write_graph}
+def attribution_html(found: Attribution) -> str:
+    heading = f"<p><b>{notebook.own(title(found))}</b> {notebook.own(found.text)}</p>"
+    heading += f"<p>{notebook.dim(notebook.own(summary(found)))}</p>"
+    return f'{heading}<div style="overflow-x:auto">{as_markup(graph(found, links=False))}</div>'

@@ -36,7 +36,7 @@ class Links(Displayed):
 
 
 def framed_pieces(tokenizer: "Tokenizer", text: str, window: Framed) -> list[str]:
-    """The text of each position of a window's maps, special ones included."""
+    """Return the text of each position of a window's maps, special ones included."""
     tokens = zip(window.table[:, :3].tolist(), window.special.tolist(), strict=True)
     return [tokenizer.piece(id) if special else text[slice(*trim(text, *span))] for (id, *span), special in tokens]
 
@@ -53,7 +53,7 @@ def drawable_window(attention: "Attention", text: str, cutter: Cutter | None = N
 
 
 def links_of(attention: "Attention", text: str, heads: Sequence[int], cutter: Cutter | None = None) -> Links:
-    """`cutter` is that of a run, which may obey special tokens in the text."""
+    """Return a text's attention in some heads. `cutter` is a run's, which may obey special tokens in the text."""
     from factorize.model.attention import Input
 
     text, window = text.strip(), drawable_window(attention, text, cutter)

@@ -19,9 +19,10 @@ from factorize.questions.study.attention.inputs import find_words
 from factorize.questions.study.attention.links import Links, links_of
 from factorize.questions.study.attention.probes import Probes, probing
 from factorize.questions.study.attention.writers import Writers, find_writers, why_untraceable
+from factorize.questions.study.pages import Study
 from factorize.questions.study.parsed import wholly_seen, with_every_word
 from factorize.questions.study.splitting import FEWEST_SENTENCES, split_parts, usable_sentences
-from factorize.questions.study.subject import Study, Subject
+from factorize.questions.study.subject import Subject
 
 TRACED_FACTORS = 20
 _DRAWN_HEADS, _DRAWN_CHARACTERS = 4, 70

@@ -12,7 +12,6 @@ from factorize.corpus.framed import frame
 from factorize.errors import FactorizeError
 from factorize.factors.contexts import top_contexts
 from factorize.model.text_coder import TextCoder
-from factorize.questions.explain.target import FactorActivation
 from factorize.questions.study.attention.links import framed_pieces
 from factorize.store.factors import FACTORS
 from factorize.store.folder import Folder
@@ -21,6 +20,7 @@ from factorize.store.results import ResultKind, Results
 
 if TYPE_CHECKING:
     from factorize.model.writing import Gates, Spot
+    from factorize.questions.explain.target import FactorActivation
 
 LEADERS = 3
 _CONTEXTS, _DRAWS, _READS = 16, 2, 5
@@ -36,7 +36,7 @@ class Read:
 
 @dataclass(frozen=True)
 class Writer:
-    """Both figures are the share of the activation that is lost without it."""
+    """A head or a block that writes a factor. Both figures are the share of the activation that is lost without it."""
 
     layer: int
     estimate: float  # by the gradient
@@ -61,13 +61,11 @@ class Writers:
     random: float  # and without as many others
 
 
-_WRITERS = ResultKind(
-    "writers", 1, Writers, lambda folder: {"top": folder.checksum_of("encode", FACTORS)}, has_text=True
-)
+WRITERS = ResultKind("writers", 1, Writers, "corpus", lambda folder: {"top": folder.checksum_of("encode", FACTORS)})
 
 
 def stored_writers(folder: Folder, layer: int) -> Results[Writers]:
-    return Results(folder, _WRITERS, {"layer": layer})
+    return Results(folder, WRITERS, {"layer": layer})
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ class _Context:
     position: int
 
 
-def _contexts(reader: Reader, coder: TextCoder, activation_of: FactorActivation, gates: "Gates") -> list[_Context]:
+def _contexts(reader: Reader, coder: TextCoder, activation_of: "FactorActivation", gates: "Gates") -> list[_Context]:
     from factorize.model.writing import Spot
 
     found, tokenizer = (
@@ -102,7 +100,7 @@ def _contexts(reader: Reader, coder: TextCoder, activation_of: FactorActivation,
 
 
 def _reading(contexts: list[_Context], links: list[np.ndarray]) -> tuple[list[Read], int | None]:
-    """`links` has, for each context, what one head's attention to each position adds."""
+    """Return the tokens that a head reads, and any usual offset. `links` has what each position of a context adds."""
     pieces, offsets = Counter[str](), Counter[int]()
     for context, added in zip(contexts, links, strict=True):
         for position in np.flatnonzero(added > 0).tolist():
@@ -118,9 +116,9 @@ def _reading(contexts: list[_Context], links: list[np.ndarray]) -> tuple[list[Re
 
 
 def _falls(
-    activation_of: FactorActivation, gates: "Gates", spots: list["Spot"], closed: list[np.ndarray]
+    activation_of: "FactorActivation", gates: "Gates", spots: list["Spot"], closed: list[np.ndarray]
 ) -> list[float]:
-    """The share of the activation that each trial loses. It closes the gates (spots, any number) that it lists."""
+    """Return the share of the activation that each trial loses. A trial lists the gates (spots, any) that it closes."""
     opened = np.ones((1 + len(closed), len(spots), gates.count))
     for trial, numbers in zip(opened[1:], closed, strict=True):
         np.put_along_axis(trial, np.broadcast_to(numbers, (len(spots), numbers.shape[-1])), 0, axis=1)
@@ -131,6 +129,7 @@ def _falls(
 
 def _trace(reader: Reader, coder: TextCoder, factor: int, layer: int) -> Writers:
     from factorize.model.writing import Gates
+    from factorize.questions.explain.target import FactorActivation
 
     activation_of, gates = FactorActivation(coder.dictionary, factor, layer), Gates(coder.attention, layer)
     contexts = _contexts(reader, coder, activation_of, gates)
@@ -172,7 +171,7 @@ def why_untraceable(reader: Reader, factor: int, layer: int) -> str | None:
 
 
 def find_writers(reader: Reader, load_coder: Callable[[], TextCoder], factor: int, layer: int) -> Writers:
-    """They are stored, and the model is loaded only if they are not yet."""
+    """Return a factor's writers at a layer. They are stored, and the model is loaded only if they are not yet."""
     if reason := why_untraceable(reader, factor, layer):
         raise FactorizeError(reason)
     stored = stored_writers(reader.folder, layer)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from factorize.questions.study.pages import Page, Scatter, Section
 from factorize.render.colours import COLOURS
 from factorize.render.elements import Element
+from factorize.render.text import printable
 
 NUMBERS = re.compile(r"[-+\d.,%*/ e]*(?: to [-+\d.]+)?|table|chain")
 
@@ -52,8 +53,12 @@ def _section(section: Section, figures: dict[str, str], links: bool) -> Element:
     return ["section", {"class": "card"}, *parts, *([_table(section, links)] if section.rows else [])]
 
 
-def elements(page: Page, links: bool) -> Element:
-    """With `links` to the explorer's pages of factors."""
+def title(page: Page) -> str:
+    return printable(f"{page.study.capitalize()}: {page.about}")
+
+
+def answer_page(page: Page, links: bool) -> Element:
+    """Lay a study out as a page. With `links`, each factor opens in the explorer."""
     return [
         "article",
         {"class": "study"},

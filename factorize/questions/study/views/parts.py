@@ -11,9 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from factorize.factors.factor import Factor
-from factorize.questions.study.pages import Page, Section
+from factorize.questions.study.pages import Page, Section, Study
 from factorize.questions.study.predictors import Predictor
-from factorize.questions.study.subject import Study
 from factorize.render.colours import COLOURS
 from factorize.render.figures import layer_axis, plain_frame
 from factorize.render.tables import factor_name

@@ -1,76 +1,24 @@
 """Which factors recur in another run: pairs by their atoms, and pairs by their activations on the same states."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.sparse import csr_matrix, vstack
 
 from factorize.dictionary.dictionary import Dictionary
-from factorize.display import Displayed, DisplayedList
-from factorize.errors import FactorizeError, warn
+from factorize.display import DisplayedList
+from factorize.errors import FactorizeError, option, warn
 from factorize.factors.matches import BestMatch, keep_better_matches
 from factorize.learning.learner import unit_rows
 from factorize.learning.matching import Correlations, match
 from factorize.model.samples import Sample
 from factorize.progress import Report, counter
+from factorize.questions.compare.result import Comparison, Pairing
 from factorize.store.reader import Reader
 
 MOST_STATES = 5_000_000  # whose codes are in memory
 
 
-@dataclass(frozen=True)
-class Pairing:
-    factor: int
-    match: int | None  # its partner by atoms; None if it is left alone
-    cosine: float
-    correlation: float  # of its activations with that partner's
-    activation_match: int | None  # its partner by activations
-    activation_correlation: float
-
-
-@dataclass(frozen=True)
-class Comparison(Displayed):
-    """Which factors of one run recur in another, as `Run.compare` finds.
-
-    Attributes
-    ----------
-    run, other : str
-        The two runs' names.
-    factors, other_factors : int
-        The sizes of their dictionaries.
-    layers, tokens : list of int, int
-        On which states the activations were compared.
-    threshold : float
-        The cosine or correlation from which a factor counts as recurring.
-    recurring, recurring_by_activations, recurring_by_both : float
-        The shares of this run's factors that recur by their atoms, by their activations, and by both at once.
-    silent : int
-        The factors that do not fire on these tokens, and so have no correlation.
-    matches : list
-        For each `factor`: its `match` by atoms, with their `cosine` and `correlation`; and its `activation_match`, with
-        their `activation_correlation`.
-
-    Examples
-    --------
-    >>> run.compare("runs/again").matches[7].cosine
-    """
-
-    run: str
-    other: str
-    factors: int
-    other_factors: int
-    layers: list[int]
-    tokens: int
-    threshold: float
-    recurring: float
-    recurring_by_activations: float
-    recurring_by_both: float
-    silent: int
-    matches: list[Pairing]
-
-
 def shared_layers(ours: Reader, theirs: Reader) -> list[int]:
-    """Refuses runs that cannot be compared."""
+    """Return the layers that two runs share, and refuse runs that cannot be compared."""
     from factorize.model.identity import differences
 
     names, models = (ours.folder.name, theirs.folder.name), [run.folder.manifest.model for run in (ours, theirs)]
@@ -87,7 +35,7 @@ def shared_layers(ours: Reader, theirs: Reader) -> list[int]:
 
 
 def _in_our_space(ours: Dictionary, theirs: Dictionary) -> np.ndarray:
-    """Their atoms. A dimension is stretched by the geometric mean, over layers, of the ratio of its two scales."""
+    """Return their atoms in our scaling. Each dimension is stretched by the geometric mean of its scales' ratios."""
     return unit_rows(theirs.unit_atoms * np.exp(np.log(theirs.scale / ours.scale).mean(axis=0)))
 
 
@@ -113,10 +61,11 @@ def _keep(ours: Reader, theirs: Reader, pairs: list[Pairing]) -> None:
 def compare(
     ours: Reader, theirs: Reader, sample: Sample, layers: list[int], threshold: float, device: str, report: Report
 ) -> Comparison:
-    """Both runs keep the pairs by atoms."""
+    """Pair the factors of two runs by atoms and by activations. Both runs keep the pairs by atoms."""
     if sample.tokens * len(layers) > MOST_STATES:
         raise FactorizeError(
-            f"{sample.tokens:,} tokens at {len(layers)} layer(s) are over {MOST_STATES:,} states. Lower --max-tokens."
+            f"{sample.tokens:,} tokens at {len(layers)} layer(s) are over {MOST_STATES:,} states. "
+            f"Lower {option('max_tokens')}."
         )
     atoms = ours.dictionary.unit_atoms
     others = _in_our_space(ours.dictionary.at_layers(layers), theirs.dictionary.at_layers(layers))

@@ -1,0 +1,59 @@
+"""The request of `evaluate`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from factorize.errors import FactorizeError, warn
+from factorize.progress import Report
+from factorize.questions import fields
+from factorize.questions.evaluate.advice import advise
+from factorize.questions.evaluate.result import EVALUATION, Evaluation
+from factorize.questions.evaluate.text import MeasuredText
+from factorize.questions.question import Question
+from factorize.session import Session
+from factorize.store.results import Results
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateRequest(MeasuredText):
+    """Measure the dictionary at each layer, beside random atoms and PCA at the same sparsity, and say what to change.
+
+    Without a corpus, it is measured on the run's held-out passages. The run keeps the result.
+    """
+
+    layers: list[int] | None = fields.layers()
+    loss_tokens: int = fields.count(
+        2000, "On how many of the tokens the model's loss is measured. That is the slow part, and 0 leaves it out.", 0
+    )
+
+
+def _has_head_now(load_model: Callable[[], Any]) -> bool:
+    """Say whether the model has its head. A stored evaluation has no loss if the model lacked its head then."""
+    from factorize.model.head import has_head
+
+    try:
+        return has_head(load_model())
+    except FactorizeError as error:
+        warn(f"The stored evaluation has no loss, and the model is needed to find one. {error}")
+        return False
+
+
+def _answer(session: Session, request: EvaluateRequest, report: Report) -> Evaluation:
+    from factorize.model.samples import run_sample
+    from factorize.questions.evaluate.measure import TRAINING_TOKENS, evaluate
+
+    reader, layers, asked = session.reader, sorted(session.layers(request.layers)), request.loss_tokens
+    tol, held_out = reader.dictionary.tol, reader.layout.held_out
+    sample, text = request.sample(session, held_out)
+    key = {"text": text, "tokens": sample.tokens, "layers": layers, "loss_tokens": sample.first(asked).tokens}
+    stored = Results(session.folder, EVALUATION, key | {"tol": tol})
+    found = stored.read().get(0)
+    if found is None or (asked and found.loss is None and _has_head_now(sample.load_model)):
+        training = run_sample(reader, sample.load_model, ~held_out, TRAINING_TOKENS * session.folder.has("text"))
+        found = evaluate(reader.dictionary_on(session.source.device).at_layers(layers), sample, training, asked, report)
+        stored.keep({0: found}, "The evaluation is")
+    return replace(found, warnings=advise(found, tol))
+
+
+EVALUATE = Question("evaluate", EvaluateRequest, _answer, route=None, stores=(EVALUATION,))

@@ -1,0 +1,52 @@
+"""The request of `explain`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from factorize.arguments import find_position
+from factorize.errors import FactorizeError, option
+from factorize.progress import Report
+from factorize.questions import fields
+from factorize.questions.explain.explanation import WEIGHTS, Explanation, explain_word
+from factorize.questions.explain.methods import DEFAULT_METHOD, SAMPLES, Method
+from factorize.questions.fields import REQUIRED, AtToken
+from factorize.questions.question import Question
+from factorize.session import Session
+
+
+def method_field() -> Any:
+    return fields.choice(
+        DEFAULT_METHOD,
+        tuple(SAMPLES),
+        "How tokens are weighed: shortlist is quick, lime is the paper's, occlusion takes out each token once, and "
+        "gradient integrates.",
+    )
+
+
+def choose_method(name: str = DEFAULT_METHOD, samples: int | None = None, seed: int = 0) -> Method:
+    if samples is not None and SAMPLES[name] is None:
+        raise FactorizeError(f"The method {name!r} takes out each token once, so it takes no {option('samples')}.")
+    return Method(name, samples or SAMPLES[name], seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainRequest(AtToken):
+    """Weigh each token of a text by how much it makes a factor fire on one word."""
+
+    factor: int = fields.factor()
+    text: str = fields.text(REQUIRED, "A text that holds the word.", is_argument=True)
+    layer: int | None = fields.layer()
+    method: str = method_field()
+    samples: int | None = fields.whole(
+        None, "How many tokens, texts or steps the method tries. Each method has its own default.", 2, 100_000, 1000
+    )
+    seed: int = fields.seed("The seed of the texts that lime tries.")
+
+
+def _answer(session: Session, request: ExplainRequest, _: Report) -> Explanation:
+    method = choose_method(request.method, request.samples, request.seed)
+    position = find_position(request.text, request.word, request.occurrence, request.position)
+    return explain_word(session, *session.at(request.factor, request.layer), request.text, position, method)
+
+
+EXPLAIN = Question("explain", ExplainRequest, _answer, stores=(WEIGHTS,))

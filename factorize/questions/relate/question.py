@@ -1,0 +1,85 @@
+"""The request of `relate`."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from factorize.config import READING
+from factorize.progress import Report
+from factorize.questions import fields
+from factorize.questions.fields import REQUIRED, Files
+from factorize.questions.question import Question, Route
+from factorize.questions.relate.result import FINDINGS, MOST_CONTROLS, Relation, with_names
+from factorize.session import Session
+
+
+def _check_table(table: Any, *_: Any) -> Any:
+    """Return paths as `Files`, and rows as they are."""
+    paths = table if isinstance(table, list | tuple) else [table]
+    return Files(paths) if paths and all(isinstance(path, str | os.PathLike) for path in paths) else table
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelateRequest:
+    """Find which factors go with a column of a table. Half of the rows choose factors, and the others test them.
+
+    The texts' codes are kept in your cache folder, so the next question about the table is quick.
+    """
+
+    table: Any = fields.declare(
+        REQUIRED,
+        "The table's files. Without a `target` there must be several, and each row's file is its class. In Python it "
+        "may be a DataFrame or any iterable of dicts.",
+        _check_table,
+        list[str],
+        metavar="FILE",
+        is_argument=True,
+        is_served=False,
+        is_input=True,
+    )
+    target: str | None = fields.word(None, "The column to explain: yes or no, several classes, or numbers.", "COLUMN")
+    controls: list[str] | None = fields.texts(
+        None, "Columns to hold fixed. A text's length always is.", MOST_CONTROLS, metavar="COLUMN", flag="--control"
+    )
+    group: str | None = fields.word(
+        None, "A column such as the author. Rows that share a value stay in one half, and count as dependent.", "COLUMN"
+    )
+    layers: list[int] | None = fields.layers(
+        "The layers to choose one from. By default, those at a quarter, a half and three quarters of the depth."
+    )
+    n: int = fields.n(20, "How many factors to choose and test.", 200, 200)
+    kind: str | None = fields.choice(None, ("classes", "number"), "How to read the target. By default, as it looks.")
+    positive: str | None = fields.declare(
+        None,
+        "One class of the target, to compare with all the others.",
+        lambda value, *_: str(value),
+        str,
+        metavar="CLASS",
+    )
+    seed: int = fields.seed("The seed of the split of the rows.")
+    out: Files | None = fields.out("Also write a page (.html), a table (.csv) or a forest plot (.png, .svg, .pdf).")
+    overwrite: bool = fields.overwrite()
+    keep: bool = fields.switch(
+        True,
+        "Keep the codes in the cache, and the answer in the run. Both quote the table.",
+        is_served=False,
+        shapes_answer=False,
+    )
+    reading: dict[str, Any] = fields.reading((*READING, "id_column"), served=("text_column",))
+
+
+def _answer(session: Session, request: RelateRequest, report: Report) -> Relation:
+    from factorize.questions.relate.answer import relate
+
+    return relate(session, request, report)
+
+
+RELATE = Question(
+    "relate",
+    RelateRequest,
+    _answer,
+    Route(fixed={"keep": False}, rows="table"),  # a client's table leaves nothing on the server
+    kept=FINDINGS,
+    kept_route="findings",
+    renamed=with_names,
+)
