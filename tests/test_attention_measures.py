@@ -13,11 +13,10 @@ from factorize.corpus.sentences import read_treebanks
 from factorize.model.attention import Attention, Input
 from factorize.model.loading import adopt_model
 from factorize.progress import silent
-from factorize.questions.study.attention import coreference, relations
+from factorize.questions.study.attention import single_heads
 from factorize.questions.study.attention.habits import Habits, jensen_shannon
 from factorize.questions.study.attention.inputs import Worded, find_words, most_attended
-from factorize.questions.study.attention.parser import fit_parser, scores
-from factorize.questions.study.attention.probes import pair_probe
+from factorize.questions.study.attention.probes import fit_parser, pair_probe, scores
 from factorize.questions.study.subject import Subject
 
 
@@ -92,17 +91,19 @@ def test_relations_by_hand_in_both_directions_and_on_other_data(tmp_path):
         [("the", 3, "det"), ("old", 3, "amod"), ("king", 0, "root")],
         [("a", 2, "det"), ("king", 3, "nsubj"), ("left", 0, "root")],
     )
-    choosing, scoring = relations.RelationCounts(), relations.RelationCounts()
+    choosing, scoring = single_heads.RelationCounts(), single_heads.RelationCounts()
     for _ in range(2):
         choosing.add(long, pointing([2, 0, 2], [1, 0, 1]))
     choosing.add(short, pointing([1, 2, 1], [2, 0, 0]))
-    assert relations.best_heads(choosing, choosing, name) == [
-        relations.Relation("det", 3, 1, 1, "dependent", 1, 2, 2 / 3),
-        relations.Relation("amod", 2, 1, 2, "parent", 1, 1, 1),
-        relations.Relation("nsubj", 1, 1, 1, "dependent", 1, 1, 1),
+    assert single_heads.relation_heads(choosing, choosing, name) == [
+        single_heads.Relation("det", 3, 1, 1, "dependent", 1, 2, 2 / 3),
+        single_heads.Relation("amod", 2, 1, 2, "parent", 1, 1, 1),
+        single_heads.Relation("nsubj", 1, 1, 1, "dependent", 1, 1, 1),
     ]
     scoring.add(short, pointing([2, 2, 0], [1, 0, 0]))
-    assert relations.best_heads(choosing, scoring, name)[0] == relations.Relation("det", 1, 1, 1, "dependent", 0, 2, 0)
+    assert single_heads.relation_heads(choosing, scoring, name)[0] == single_heads.Relation(
+        "det", 1, 1, 1, "dependent", 0, 2, 0
+    )
 
 
 @pytest.mark.parametrize(
@@ -138,17 +139,17 @@ def test_antecedents_by_hand(subject, tmp_path):
         ],
         [("he", 2, "_", "Entity=(1-x)", "PRON"), ("left", 0, "_"), ("water", 2, "_", "Entity=(2-x)")],
     )
-    [stretch], tally = coreference.stretches(subject, sentences), coreference.AntecedentCounts(2)
+    [stretch], tally = single_heads.stretches(subject, sentences), single_heads.AntecedentCounts(2)
     assert list(stretch.anaphors()) == [(4, [1, 3], [1]), (6, [1, 3, 4], [3])]
     # The first head prefers the verb to the antecedents, and the second gets only the pronoun right.
     maps = pointing([0, 0, 0, 0, 1, 0, 3], [0, 0, 0, 0, 1, 0, 4])
     maps[0, :, 5] = 2
     tally.add(stretch, maps)
-    choice = coreference.Choice
-    assert coreference.best_heads(tally, tally, name) == [
-        coreference.Antecedents("all", 2, choice(1, 1, 1, [1, 0.5]), choice(1, 2, 0.5, [0, 0.5]), 0, 0.5),
-        coreference.Antecedents("pronoun", 1, choice(1, 1, 1, [1, 1]), choice(1, 2, 1, [0, 1]), 0, 0),
-        coreference.Antecedents("nominal", 1, choice(1, 1, 1, [1, 0]), choice(1, 2, 0, [0, 0]), 0, 1),
+    choice = single_heads.Choice
+    assert single_heads.antecedent_heads(tally, tally, name) == [
+        single_heads.Antecedents("all", 2, choice(1, 1, 1, [1, 0.5]), choice(1, 2, 0.5, [0, 0.5]), 0, 0.5),
+        single_heads.Antecedents("pronoun", 1, choice(1, 1, 1, [1, 1]), choice(1, 2, 1, [0, 1]), 0, 0),
+        single_heads.Antecedents("nominal", 1, choice(1, 1, 1, [1, 0]), choice(1, 2, 0, [0, 0]), 0, 1),
     ]
 
 

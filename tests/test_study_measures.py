@@ -12,10 +12,11 @@ from scipy.stats import ortho_group, spearmanr
 
 from factorize.learning.learner import unit_rows
 from factorize.pipeline.dominance import harm
-from factorize.questions.study import outliers, position_probes, position_tables, structural_probe, syntax, trees
-from factorize.questions.study.centroids import Lexicon
-from factorize.questions.study.joining import Pairs, leanings
+from factorize.questions.study import outliers, position_tables, structural_probe, syntax
+from factorize.questions.study.parsed import Tree, score, score_points
+from factorize.questions.study.positions import explained_by_position, probe_both, three_parts
 from factorize.questions.study.predictors import predictors
+from factorize.questions.study.senses import Lexicon, Pairs, leanings
 from factorize.questions.study.splitting import hold_out
 from factorize.questions.study.word_map import cluster
 
@@ -73,19 +74,19 @@ def test_planted_periods_and_rotated_tables(rng):
 
 def test_position_is_read_where_it_is_planted_and_not_where_only_training_windows_have_it(rng):
     positions, windows = np.tile(np.arange(40), 80), np.repeat(np.arange(80), 40)
-    parts, signal = position_probes.three_parts(windows, rng), np.outer(positions, noise(rng, 16)).astype(np.float32)
+    parts, signal = three_parts(windows, rng), np.outer(positions, noise(rng, 16)).astype(np.float32)
     assert all(len(set(parts[windows == window])) == 1 for window in range(80))
-    for reading in position_probes.probe_both(noise(rng, 3200, 16) + signal, positions, windows, parts, rng):
+    for reading in probe_both(noise(rng, 3200, 16) + signal, positions, windows, parts, rng):
         assert reading.r2 > 0.98 and reading.error < 1 and abs(reading.shuffled_r2) < 0.2
     hidden = noise(rng, 3200, 16) + signal * (parts < 2)[:, None]
-    assert all(reading.r2 < 0.1 for reading in position_probes.probe_both(hidden, positions, windows, parts, rng))
+    assert all(reading.r2 < 0.1 for reading in probe_both(hidden, positions, windows, parts, rng))
 
 
 def test_a_factor_that_follows_position_is_told_from_one_that_does_not(rng):
     positions = np.tile(np.arange(20), 400)
     own, other = 2.0 * (positions == 7), 2.0 * (rng.random(8000) < 0.05)
     codes = csr_matrix(np.stack([own, other, own + other, 0 * own], axis=1))
-    r2, means = position_probes.explained_by_position(codes, positions, np.arange(8000) >= 4000)
+    r2, means = explained_by_position(codes, positions, np.arange(8000) >= 4000)
     assert r2 == pytest.approx([1, 0, 0.5, 0], abs=0.05) and means[:, 0].argmax() == 7
 
 
@@ -154,7 +155,7 @@ def test_held_out_groups_are_whole_and_leave_some_on_each_side(groups):
 def random_tree(rng, words, first=0):
     order, parents = rng.permutation(words), np.full(words, -1)
     parents[order[1:]] = order[[rng.integers(at) for at in range(1, words)]]
-    return trees.Tree(first, parents, np.ones(words, bool))
+    return Tree(first, parents, np.ones(words, bool))
 
 
 @given(st.integers(1, 30))
@@ -166,9 +167,9 @@ def test_tree_distances_are_path_lengths(words):
 
 def test_a_chain_is_scored_by_hand():
     # "The old cat sat down ." has the edges 0-2, 1-2, 2-3 and 3-4, besides that of its full stop.
-    tree = trees.Tree(0, np.array([2, 2, 3, -1, 3, 3]), np.arange(6) < 5)
-    found = trees.score([tree], [tree.chain()])
-    assert (found.uuas, trees.score([tree], [tree.distances]).uuas) == (3 / 4, 1)
+    tree = Tree(0, np.array([2, 2, 3, -1, 3, 3]), np.arange(6) < 5)
+    found = score([tree], [tree.chain()])
+    assert (found.uuas, score([tree], [tree.distances]).uuas) == (3 / 4, 1)
     assert found.spearman == pytest.approx(
         np.mean([spearmanr(*rows)[0] for rows in zip(tree.distances, tree.chain(), strict=True)])
     )
@@ -179,13 +180,13 @@ def test_the_probe_finds_trees_that_are_planted_under_louder_noise(rng):
     vectors = np.hstack([np.vstack([tree.pythagorean() for tree in planted]), noise(rng, 1840, 16)])
     vectors = (vectors @ ortho_group.rvs(24, random_state=0)).astype(np.float32)
     probe = structural_probe.fit_probe(vectors, *map(structural_probe.batches, (planted[:170], planted[170:190])), rng)
-    assert trees.score_points(planted[190:], vectors).uuas < 0.5
-    assert trees.score_points(planted[190:], vectors @ probe).uuas > 0.95
+    assert score_points(planted[190:], vectors).uuas < 0.5
+    assert score_points(planted[190:], vectors @ probe).uuas > 0.95
 
 
 def test_edge_lengths_and_overlap_by_hand():
     words = [SimpleNamespace(deprel=name) for name in ("det", "root", "obj")]
-    parsed = [(SimpleNamespace(words=words), trees.Tree(0, np.array([1, -1, 1]), np.ones(3, bool)))] * 5
+    parsed = [(SimpleNamespace(words=words), Tree(0, np.array([1, -1, 1]), np.ones(3, bool)))] * 5
     found = syntax.edge_lengths(parsed, np.array([[1.0, 0], [0, 0], [0, 3]]))
     assert [(at.relation, at.edges, at.length) for at in found] == [("det", 5, 1), ("obj", 5, 9)]
     shared = syntax.overlap(np.array([[1, 0, 0], [0.6, 0.8, 0], [0, 0, 1.0], [0, 1, 0]]), [0, 1], [1, 2])

@@ -1,6 +1,6 @@
 """Outlier dimensions, tokens of huge norm, and what both do to similarity.
 
-Every figure of a dimension is over the *ordinary* states: those of real tokens that are not outliers themselves.
+Every measure of a dimension is over the *ordinary* states: those of real tokens that are not outliers themselves.
 """
 
 from collections import Counter
@@ -13,34 +13,33 @@ from scipy.sparse import csr_matrix
 from factorize.corpus.sample import SampledWindow
 from factorize.corpus.words import word_starts
 from factorize.display import Displayed
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.learning.learner import unit_rows
 from factorize.learning.outliers import OUTLIER_RATIO, ordinary_mask
 from factorize.pipeline.dominance import dominance, energies, outlying, recommend
-from factorize.questions.study.geometry import standardized
-from factorize.questions.study.subject import Study, Subject
+from factorize.questions.study.subject import Study, Subject, standardized
 
 _LISTED = 5
-_EXEMPT = 0.25  # of a dimension's median value, under which a state is exempt from it
+_EXEMPT = 0.25  # a state is exempt from a dimension if its value there is under this share of the median
 _FEWEST_USES = 5
 
 
 @dataclass(frozen=True)
 class Dimension:
     dimension: int
-    share: float  # of the layer's energy
+    share: float  # its share of the layer's energy
     outlier: bool
     mean: float
-    leads: float  # the share of states in which it is the largest
-    cosine_share: float | None  # of the mean cosine between random tokens; None where that is about 0
-    exempt: float  # the share of states
-    exempt_tokens: list[str]  # those that mostly are, special ones included
+    leads: float  # the share of states in which it is the largest dimension
+    cosine_share: float | None  # its share of the mean cosine between random tokens; None if that is about 0
+    exempt: float  # the share of states that are exempt from it
+    exempt_tokens: list[str]  # the tokens that are exempt in most of their uses, special ones included
 
 
 @dataclass(frozen=True)
 class Similarity:
     random: float  # the mean cosine between two different tokens
-    same: float | None  # between two uses of one token
+    same: float | None  # the mean cosine between two uses of one token
 
 
 @dataclass(frozen=True)
@@ -49,35 +48,35 @@ class HugeToken:
     special: bool
     position: int | None  # in the model's input, from 0; None if it varies
     count: int
-    ratio: float  # of its norm to the median one
-    dimension: int  # its largest
+    ratio: float  # its norm over the median norm
+    dimension: int  # its largest dimension
 
 
 @dataclass(frozen=True)
 class OutlierLayer(Displayed):
     layer: int
-    norm: float  # the median
-    dimensions: list[Dimension]  # those with the most energy, largest first
+    norm: float  # the median norm
+    dimensions: list[Dimension]  # the dimensions with the most energy, largest first
     outlier_dimensions: list[int]
-    energy: float  # that all those hold
-    centered_energy: float  # that the outlier dimensions of centred states hold
-    similarity: dict[str, Similarity]  # raw, centered, standardized, and with those dimensions removed
+    energy: float  # the share of the energy that the outlier dimensions hold
+    centered_energy: float  # the share that the outlier dimensions hold after the states are centred
+    similarity: dict[str, Similarity]  # raw, centered, standardized, and with the outlier dimensions removed
     huge: list[HugeToken]
-    huge_share: float  # of the real tokens
+    huge_share: float  # the share of real tokens that have a huge norm
     first_position: float  # the norm of a real token that is put first, with no special one, over the median
 
 
 @dataclass(frozen=True)
 class Carrier:
     factor: int
-    share: float  # of its atom's squared length that lies in the dimension
+    share: float  # the share of its atom's squared length that lies in the dimension
 
 
 @dataclass(frozen=True)
 class OutlierDimension:
     dimension: int
-    layers: list[int]  # at which it is an outlier
-    share: float  # the mean over all layers
+    layers: list[int]  # the layers at which it is an outlier
+    share: float  # its mean share of the energy, over all layers
     factors: list[Carrier] | None
 
 
@@ -86,7 +85,7 @@ class WordState(Displayed):
     word: str
     text: str
     start: int
-    layers: list[int]  # the first and the last
+    layers: list[int]  # the first and the last layer of the study
     states: list[list[float]]
 
 
@@ -95,22 +94,22 @@ class OutlierStudy(Study):
     tokens: int
     dimensions: list[OutlierDimension]
     layers: list[OutlierLayer]
-    normalize: str  # the one to train with
+    normalize: str  # the normalisation that is recommended for training
     word: WordState | None
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """An entry a state, special ones included."""
+    """The token of each state, special tokens included."""
 
-    kinds: np.ndarray  # numbers of `pieces`
+    kinds: np.ndarray  # indices into `pieces`
     pieces: list[str]
     real: np.ndarray
     positions: np.ndarray
 
 
 def _tokens(subject: Subject, windows: list[SampledWindow]) -> Tokens:
-    """A special token is a kind of its own, even if it has the id of a real one."""
+    """List the tokens of all windows. A special token is a kind of its own, even if it has the id of a real one."""
     tokenizer, names = subject.model.tokenizer, dict[int, str]()
     before, after = ([-1 - id for id in ids] for ids in (tokenizer.prefix, tokenizer.suffix))
     for window in windows:
@@ -123,9 +122,9 @@ def _tokens(subject: Subject, windows: list[SampledWindow]) -> Tokens:
 
 
 def cosine_parts(directions: np.ndarray, kinds: np.ndarray) -> tuple[np.ndarray, float | None]:
-    """Exact means over all pairs of unit vectors: each dimension's part for different kinds, and all for the same.
+    """Return each dimension's part of the mean cosine between different kinds, and the mean cosine within a kind.
 
-    Over a set, the products of all ordered pairs sum to the square of its sum.
+    Both are exact means over all pairs of unit vectors: the dot products of a set's pairs sum to the square of its sum.
     """
     members = csr_matrix((np.ones(len(kinds), np.float32), (kinds, np.arange(len(kinds)))))
     sums, counts = (members @ directions).astype(np.float64), np.bincount(kinds).astype(np.float64)
@@ -150,14 +149,13 @@ def _huge(states: np.ndarray, is_huge: np.ndarray, norm: float, tokens: Tokens) 
         rows = np.flatnonzero(is_huge & (tokens.kinds == kind))
         position = int(tokens.positions[rows[0]]) if np.ptp(tokens.positions[rows]) == 0 else None
         ratio, largest = np.median(np.linalg.norm(states[rows], axis=1)) / norm, energies(states[rows]).argmax()
-        found.append(
-            HugeToken(tokens.pieces[kind], not tokens.real[rows[0]], position, count, float(ratio), int(largest))
-        )
+        is_special = not tokens.real[rows[0]]
+        found.append(HugeToken(tokens.pieces[kind], is_special, position, count, float(ratio), int(largest)))
     return found
 
 
 def measure_layer(layer: int, states: np.ndarray, tokens: Tokens, first_norm: float) -> tuple[OutlierLayer, np.ndarray]:
-    """And every dimension's share of the energy."""
+    """Return the measures of one layer, and every dimension's share of its energy."""
     is_ordinary, norms = tokens.real.copy(), np.linalg.norm(states, axis=1)
     is_ordinary[tokens.real] = ordinary_mask(states[tokens.real])
     ordinary, kinds, norm = states[is_ordinary], tokens.kinds[is_ordinary], float(np.median(norms[is_ordinary])) or 1.0
@@ -199,7 +197,7 @@ def measure_layer(layer: int, states: np.ndarray, tokens: Tokens, first_norm: fl
 
 
 def _first_norms(subject: Subject, windows: list[SampledWindow]) -> dict[int, float]:
-    """This tells a position that is huge from a special token that is."""
+    """Return each layer's norm of a real token at position 0. It tells a huge position from a huge special token."""
     longest = sorted((window.tokens[:16, 0] for window in windows[:: max(1, len(windows) // 64)]), key=len)[-32:]
     ids, norms = torch.from_numpy(np.stack([row[: len(longest[0])] for row in longest])).long(), {}
 
@@ -211,7 +209,7 @@ def _first_norms(subject: Subject, windows: list[SampledWindow]) -> dict[int, fl
 
 
 def _overall(subject: Subject, layers: list[OutlierLayer], shares: np.ndarray) -> list[OutlierDimension]:
-    """Those that are outliers at some layer, by their mean share."""
+    """Return the dimensions that are outliers at some layer, in order of their mean share of the energy."""
     found = []
     for dimension in sorted({d for layer in layers for d in layer.outlier_dimensions}, key=lambda d: (-shares[d], d)):
         carriers = None
@@ -230,7 +228,9 @@ def _word_state(subject: Subject, windows: list[SampledWindow], word: str) -> Wo
         subject.note(f"The word {word!r} is not in the sampled text, so its state is that of the word on its own.")
     aligned, layers = subject.align([(text, start, start + len(word))]), sorted({subject.layers[0], subject.layers[-1]})
     if aligned.window[0] < 0:
-        raise FactorizeError("The model's tokenizer drops that word, so it has no state. Choose another --word.")
+        raise FactorizeError(
+            f"The model's tokenizer drops that word, so it has no state. Choose another {option('word')}."
+        )
     return WordState(word, text, start, layers, aligned.states(subject.model, layers, lambda _: None)[:, 0].tolist())
 
 
@@ -238,9 +238,8 @@ def study_outliers(subject: Subject, windows: list[SampledWindow], word: str | N
     state = None if word is None else _word_state(subject, windows, word)
     tokens, firsts = _tokens(subject, windows), _first_norms(subject, windows)
     with subject.states("states", [window.tokens[:, 0] for window in windows], framed=True) as states:
-        measured = [
-            measure_layer(layer, states[layer], tokens, firsts[layer]) for layer in subject.each_layer("measure")
-        ]
+        each_layer = subject.each("measure", subject.layers)
+        measured = [measure_layer(layer, states[layer], tokens, firsts[layer]) for layer in each_layer]
     layers = [layer for layer, _ in measured]
     return OutlierStudy(
         **subject.heading("outliers"),

@@ -1,4 +1,4 @@
-"""A table of learned position embeddings; and two models' tables and tokenizers beside each other."""
+"""Measures of a table of learned position embeddings, and the comparison of two models' tables and tokenizers."""
 
 from dataclasses import dataclass
 
@@ -8,48 +8,32 @@ from factorize.corpus.sample import SampledWindow
 from factorize.display import Displayed
 from factorize.learning.learner import unit_rows
 from factorize.model.transformer import Transformer
-from factorize.questions.browse.atom_map import embed
-from factorize.questions.study.geometry import plane
-from factorize.questions.study.position_probes import Reading, probe_both, three_parts
 
 _PERIODS = 5
-_PADDING = 8  # times the table's length, so that a period need not divide it
+_PADDING = 8  # the Fourier transform is this many times as long as the table, so that a period need not divide it
 _MOST_POSITIONS = 4096
 
 
 @dataclass(frozen=True)
 class Period:
     period: float  # in positions
-    power: float  # as a share of the strongest's
-
-
-@dataclass(frozen=True)
-class PositionTable(Displayed):
-    positions: int
-    norms: list[float]
-    spectrum: list[float]  # each principal component's share of the variance
-    components: int  # that hold 90% of it
-    periods: list[Period]
-    pca: list[list[float]]
-    tsne: list[list[float]]
-    position: Reading | None  # on held-out positions
-    distance: Reading | None
+    power: float  # as a share of the strongest period's power
 
 
 @dataclass(frozen=True)
 class Drift:
     position: int
-    windows: int  # that are so long
-    drift: float  # the mean position of the same character under the other tokenizer, less this one
+    windows: int  # the number of windows that reach this position
+    drift: float  # the mean position of the same character under the other tokenizer, minus `position`
     low: float  # the 10th percentile
-    high: float  # the 90th
-    same: float  # the share in which there is no drift
+    high: float  # the 90th percentile
+    same: float  # the share of windows with no drift
 
 
 @dataclass(frozen=True)
 class OtherModel(Displayed):
     model: str
-    positions: int | None  # that both tables have; None unless both have one
+    positions: int | None  # the number that both tables have; None unless both models have a table
     cka: float | None
     shuffled_cka: float | None
     correlation: float | None  # between the two similarity matrices
@@ -66,36 +50,19 @@ def similarities(table: np.ndarray) -> np.ndarray:
 
 
 def power_spectrum(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Frequencies in cycles a position, and the power at each, summed over dimensions."""
-    tapered = (table - table.mean(axis=0)) * np.hanning(len(table))[:, None]
-    return np.fft.rfftfreq(_PADDING * len(table)), np.square(
-        np.abs(np.fft.rfft(tapered, _PADDING * len(table), 0))
-    ).sum(axis=1)
+    """Return the frequencies, in cycles per position, and the power at each, summed over dimensions."""
+    tapered, length = (table - table.mean(axis=0)) * np.hanning(len(table))[:, None], _PADDING * len(table)
+    return np.fft.rfftfreq(length), np.square(np.abs(np.fft.rfft(tapered, length, 0))).sum(axis=1)
 
 
 def periods(table: np.ndarray) -> list[Period]:
-    """The highest peaks. One that does not fit into the table twice is a trend, and not a period."""
+    """Return the strongest periods. A peak that does not fit into the table twice is a trend, and is left out."""
     from scipy.signal import find_peaks
 
     frequencies, power = power_spectrum(table)
     peaks = find_peaks(np.append(power, 0), distance=2 * _PADDING)[0]
     peaks = sorted(peaks[frequencies[peaks] >= 2 / len(table)], key=lambda peak: -power[peak])[:_PERIODS]
     return [Period(float(1 / frequencies[peak]), float(power[peak] / power[peaks[0]])) for peak in peaks]
-
-
-def describe_table(table: np.ndarray, random: np.random.Generator) -> PositionTable:
-    variances, rows = np.square(np.linalg.svdvals(table - table.mean(axis=0))), np.arange(len(table))
-    spectrum = variances / (variances.sum() or 1)
-    return PositionTable(
-        len(table),
-        np.linalg.norm(table, axis=1).tolist(),
-        spectrum.tolist(),
-        int(np.searchsorted(np.cumsum(spectrum), 0.9)) + 1,
-        periods(table),
-        plane(table).tolist(),
-        embed(table).tolist(),
-        *probe_both(table, rows, np.zeros_like(rows), three_parts(rows, random), random),
-    )
 
 
 def cka(ours: np.ndarray, theirs: np.ndarray) -> float:
@@ -105,7 +72,7 @@ def cka(ours: np.ndarray, theirs: np.ndarray) -> float:
 
 
 def drift(model: Transformer, other: Transformer, windows: list[SampledWindow]) -> list[Drift]:
-    """Tokens are paired by their last character, which no tokenizer's leading space can be."""
+    """Compare where two tokenizers put the same text. Tokens pair by last character, as a first may be a space."""
     found: dict[int, list[int]] = {}
     for window, theirs in zip(windows, other.tokenizer([window.text for window in windows]), strict=True):
         ours, ends = np.maximum.accumulate(window.tokens[:, 2]), np.maximum.accumulate(theirs[:, 2])
@@ -115,17 +82,11 @@ def drift(model: Transformer, other: Transformer, windows: list[SampledWindow]) 
         places = len(other.tokenizer.prefix) + first + np.minimum(byte, np.maximum(after - first - 1, 0))
         for position, place in enumerate(places.tolist(), len(model.tokenizer.prefix)):
             found.setdefault(position, []).append(place - position)
-    return [
-        Drift(
-            position,
-            len(gaps),
-            float(np.mean(gaps)),
-            float(np.quantile(gaps, 0.1)),
-            float(np.quantile(gaps, 0.9)),
-            gaps.count(0) / len(gaps),
-        )
-        for position, gaps in found.items()
-    ]
+    drifts = []
+    for position, gaps in found.items():
+        low, high = np.quantile(gaps, [0.1, 0.9]).tolist()
+        drifts.append(Drift(position, len(gaps), float(np.mean(gaps)), low, high, gaps.count(0) / len(gaps)))
+    return drifts
 
 
 def compare_models(

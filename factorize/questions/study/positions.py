@@ -1,26 +1,113 @@
-"""Position in a model: in its table, in each layer's states, and in a run's factors."""
+"""How a model represents position: linear probes on its table and its states, and the factors that follow position."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from factorize.corpus.sample import SampledWindow
+from factorize.display import Displayed
 from factorize.errors import FactorizeError
 from factorize.model.transformer import Transformer
-from factorize.questions.study.position_probes import Reading, explained_by_position, probe_both, three_parts
+from factorize.questions.browse.atom_map import embed
 from factorize.questions.study.position_tables import (
     OtherModel,
-    PositionTable,
+    Period,
     compare_models,
-    describe_table,
+    periods,
     table_of,
 )
-from factorize.questions.study.splitting import grouping
-from factorize.questions.study.subject import Study, Subject
+from factorize.questions.study.splitting import grouping, hold_out
+from factorize.questions.study.subject import Study, Subject, plane, standardized
 
-POSITIONAL = 0.3  # of a factor's variance at a layer that position alone explains
+NEAR = 16  # the largest distance between the two tokens of a pair
+_MOST_PAIRS = 50_000
+POSITIONAL = 0.3  # a factor is positional if position alone explains this share of its variance at a layer
 _FEWEST_WINDOWS = 8
-_FEWEST_FIRINGS = 20  # on held-out tokens, without which a factor's R² is luck
+_FEWEST_FIRINGS = 20  # on held-out tokens; with fewer, a factor's R² is luck
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A probe's scores on held-out rows. The control is the same probe, fitted to shuffled targets."""
+
+    r2: float
+    error: float  # the mean absolute error, in positions
+    shuffled_r2: float
+    shuffled_error: float
+
+
+def read_out(
+    vectors: np.ndarray, targets: np.ndarray, parts: np.ndarray, random: np.random.Generator
+) -> Reading | None:
+    """Fit a ridge regression on part 0, choose its penalty on part 1 and score it on part 2. None if rows are few."""
+    (train, tuning, scored), truth = (np.flatnonzero(parts == part) for part in range(3)), targets[parts == 2]
+    if min(len(train), len(tuning), len(scored)) < 2 or not truth.var():
+        return None
+    centre, mean = vectors[train].mean(axis=0), targets[train].mean()
+    given = vectors[train] - centre
+    wanted = np.stack([targets[train], random.permutation(targets[train])], axis=1) - mean
+    variances, axes = np.linalg.eigh((given.T @ given).astype(float))
+    along = axes.T @ (given.T @ wanted.astype(np.float32))
+    # The weights are (penalties, width, 2). The penalties run from almost none to one that leaves only the mean.
+    weights = axes @ (along / (np.abs(variances)[:, None] + len(train) * np.logspace(-4, 4, 9)[:, None, None]))
+    missed = np.square((vectors[tuning] - centre) @ weights + mean - targets[tuning, None]).sum(axis=1)
+    errors = (vectors[scored] - centre) @ weights[missed.argmin(axis=0), :, [0, 1]].T + mean - truth[:, None]
+    r2, error = (1 - np.square(errors).mean(axis=0) / truth.var()).tolist(), np.abs(errors).mean(axis=0).tolist()
+    return Reading(r2[0], error[0], r2[1], error[1])
+
+
+def three_parts(groups: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Assign whole groups of rows to part 0 (training), 1 (tuning) or 2 (scoring)."""
+    parts = 2 * hold_out(groups, random).astype(int)
+    parts[parts == 0] = hold_out(groups[parts == 0], random, 0.2)
+    return parts
+
+
+def probe_both(
+    vectors: np.ndarray, positions: np.ndarray, windows: np.ndarray, parts: np.ndarray, random: np.random.Generator
+) -> tuple[Reading | None, Reading | None]:
+    """Probe for a vector's position, and for the signed distance of two near tokens from their vectors' difference.
+
+    Rows must be in order of window and position. Both tokens of a pair are in the same window and the same part.
+    """
+    vectors = standardized(vectors, parts == 0)
+    first = random.integers(len(vectors), size=min(2 * NEAR * len(vectors), _MOST_PAIRS))
+    second = np.clip(first + random.integers(-NEAR, NEAR + 1, len(first)), 0, len(vectors) - 1)
+    is_pair = (first != second) & (windows[first] == windows[second]) & (parts[first] == parts[second])
+    first, second = first[is_pair], second[is_pair]
+    return (
+        read_out(vectors, positions, parts, random),
+        read_out(vectors[second] - vectors[first], positions[second] - positions[first], parts[first], random),
+    )
+
+
+def explained_by_position(
+    codes: csr_matrix, positions: np.ndarray, held_out: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Predict each factor by its mean at each position. Return the held-out R², and the means (positions, factors)."""
+    at = csr_matrix((np.ones(len(positions)), (positions, np.arange(len(positions)))))
+    (sums, counts), (test_sums, test_counts) = (
+        ((at[:, part] @ codes[part]).toarray(), at[:, part].sum(axis=1).A) for part in (~held_out, held_out)
+    )
+    means = sums / np.maximum(counts, 1)
+    squares = np.bincount(codes[held_out].indices, codes[held_out].data.astype(float) ** 2, codes.shape[1])
+    left = squares - (2 * means * test_sums - test_counts * means**2).sum(axis=0)
+    variance = squares - test_sums.sum(axis=0) ** 2 / max(test_counts.sum(), 1)
+    return np.where(variance > 1e-9, 1 - left / np.maximum(variance, 1e-9), 0), means
+
+
+@dataclass(frozen=True)
+class PositionTable(Displayed):
+    positions: int
+    norms: list[float]
+    spectrum: list[float]  # each principal component's share of the variance
+    components: int  # the number that hold 90% of the variance
+    periods: list[Period]
+    pca: list[list[float]]
+    tsne: list[list[float]]
+    position: Reading | None  # on held-out positions
+    distance: Reading | None
 
 
 @dataclass(frozen=True)
@@ -33,10 +120,10 @@ class PositionLayer:
 @dataclass(frozen=True)
 class PositionFactor:
     factor: int
-    layer: int  # at which position explains most of it
+    layer: int  # the layer at which position explains most of its variance
     r2: float
     shuffled_r2: float
-    position: int  # at which it is strongest
+    position: int  # the position at which it is strongest
     means: list[float]  # its mean activation at each position, from 0
 
 
@@ -50,6 +137,15 @@ class PositionStudy(Study):
     factors: list[PositionFactor] | None
 
 
+def _describe_table(table: np.ndarray, random: np.random.Generator) -> PositionTable:
+    norms, variances = np.linalg.norm(table, axis=1), np.square(np.linalg.svdvals(table - table.mean(axis=0)))
+    spectrum, rows = variances / (variances.sum() or 1), np.arange(len(table))
+    components = int(np.searchsorted(np.cumsum(spectrum), 0.9)) + 1
+    maps = plane(table).tolist(), embed(table).tolist()
+    readings = probe_both(table, rows, np.zeros_like(rows), three_parts(rows, random), random)
+    return PositionTable(len(table), norms.tolist(), spectrum.tolist(), components, periods(table), *maps, *readings)
+
+
 def _positional(
     subject: Subject, states: np.ndarray, layer: int, positions: np.ndarray, held_out: np.ndarray
 ) -> list[PositionFactor]:
@@ -58,12 +154,8 @@ def _positional(
     r2, means = explained_by_position(codes, positions, held_out)
     shuffled, _ = explained_by_position(codes, subject.random(3).permutation(positions), held_out)
     chosen = np.flatnonzero((r2 >= POSITIONAL) & (codes[held_out].getnnz(axis=0) >= _FEWEST_FIRINGS)).tolist()
-    return [
-        PositionFactor(
-            f, layer, float(r2[f]), float(shuffled[f]), int(means[:, f].argmax()), means[:, f].round(3).tolist()
-        )
-        for f in chosen
-    ]
+    peaks, curves = means.argmax(axis=0).tolist(), means.T.round(3)
+    return [PositionFactor(f, layer, float(r2[f]), float(shuffled[f]), peaks[f], curves[f].tolist()) for f in chosen]
 
 
 def study_positions(
@@ -80,7 +172,7 @@ def study_positions(
     parts = three_parts(grouping(subject, documents, "windows"), subject.random(1))[numbers]
     held_out, layers, found = parts == 2, [], []
     with subject.states("states", ids) as kept:
-        for layer in subject.each_layer("probe"):
+        for layer in subject.each("probe", subject.layers):
             states = kept[layer]
             layers.append(PositionLayer(layer, *probe_both(states, positions, numbers, parts, subject.random(2))))
             found += _positional(subject, states, layer, positions, held_out)
@@ -90,7 +182,7 @@ def study_positions(
         **subject.heading("positions"),
         tokens=len(positions),
         held_out_tokens=int(held_out.sum()),
-        table=None if table is None else describe_table(table, subject.random(4)),
+        table=None if table is None else _describe_table(table, subject.random(4)),
         layers=layers,
         other=None if other is None else compare_models(subject.model, other, windows, subject.random(5)),
         factors=sorted(best.values(), key=lambda entry: -entry.r2) if subject.coder else None,

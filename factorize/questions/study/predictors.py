@@ -1,4 +1,4 @@
-"""The one factor that best predicts each label, chosen on some rows and scored on the others."""
+"""The single factor that best predicts each label. It is chosen on training rows and scored on held-out rows."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,8 @@ from scipy.sparse import csr_matrix
 
 from factorize.questions.probe.thresholds import best_factors
 
-_FEWEST_TO_CHOOSE, _FEWEST_TO_SCORE = 10, 5  # rows with a label, and without it
-_TELLING = 0.1  # of F1, over always answering yes
+_FEWEST_TO_CHOOSE, _FEWEST_TO_SCORE = 10, 5  # rows with a label, and also rows without it
+_LEAST_GAIN = 0.1  # the least gain in F1 over always answering yes, for a factor to count as informative
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,15 @@ class Predictor:
     train_f1: float
     f1: float
     always: float  # the F1 of always answering yes
-    examples: int  # held-out ones with the label
+    examples: int  # the number of held-out rows with the label
 
     @property
     def is_telling(self) -> bool:
-        return self.f1 >= self.always + _TELLING
+        return self.f1 >= self.always + _LEAST_GAIN
 
 
 def predictors(codes: csr_matrix, layer: int, labels: np.ndarray, held_out: np.ndarray) -> list[Predictor]:
-    """For each of the rows' `labels` that is common enough, commonest first. An empty label is none."""
+    """Return a predictor for each label that is common enough, commonest first. An empty string means no label."""
     names, numbers = np.unique(labels, return_inverse=True)
     enough = names != ""
     for part, fewest in ((~held_out, _FEWEST_TO_CHOOSE), (held_out, _FEWEST_TO_SCORE)):
@@ -42,13 +42,12 @@ def predictors(codes: csr_matrix, layer: int, labels: np.ndarray, held_out: np.n
         if cut:
             answers, count = cut.answers(scored), int(wanted.sum())
             f1 = float(2 * (answers & wanted).sum() / (answers.sum() + count))
-            found.append(
-                Predictor(name, cut.column, layer, cut.threshold, cut.f1, f1, 2 * count / (count + len(wanted)), count)
-            )
+            always = 2 * count / (count + len(wanted))
+            found.append(Predictor(name, cut.column, layer, cut.threshold, cut.f1, f1, always, count))
     return sorted(found, key=lambda predictor: -predictor.examples)
 
 
 def at_best_layers(found: list[Predictor]) -> list[Predictor]:
-    """Each label's best, by the rows that chose."""
+    """Keep each label's predictor with the best F1 on the training rows."""
     best = {predictor.label: predictor for predictor in sorted(found, key=lambda one: (one.train_f1, -one.layer))}
     return sorted(best.values(), key=lambda predictor: (-predictor.examples, predictor.label))

@@ -1,4 +1,4 @@
-"""Holding text out, and saying how far a figure on it can be trusted."""
+"""Splitting text into a training part and a held-out part, and the interval of a score on the held-out part."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from factorize.corpus.sentences import Sentence
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.questions.study.subject import Subject
 
 Usable = Callable[[list[Sentence]], list[Sentence]]
@@ -17,7 +17,7 @@ _FEWEST_DOCUMENTS = 8
 
 
 def hold_out(groups: np.ndarray, random: np.random.Generator, share: float = HELD_OUT) -> np.ndarray:
-    """A mask of about `share` of the rows, in whole groups. Of two groups or more, each side gets one."""
+    """Return a mask of about `share` of the rows, in whole groups. With two groups or more, neither side is empty."""
     _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     order = random.permutation(len(sizes))
     count = np.abs(np.cumsum(sizes[order]) - share * len(groups)).argmin() + 1
@@ -25,16 +25,16 @@ def hold_out(groups: np.ndarray, random: np.random.Generator, share: float = HEL
 
 
 def grouping(subject: Subject, documents: np.ndarray, unit: str) -> np.ndarray:
-    """The rows' documents; or each row for itself, where they are too few to be split."""
+    """Return the groups to hold out: the rows' documents, or the single rows if there are too few documents."""
     if len(np.unique(documents)) >= _FEWEST_DOCUMENTS:
         return documents
     if len(np.unique(documents)) < len(documents):
-        subject.note(f"There are under {_FEWEST_DOCUMENTS} documents, so single {unit} are held out, which flatters.")
+        subject.note(f"With under {_FEWEST_DOCUMENTS} documents, single {unit} are held out, which flatters scores.")
     return np.arange(len(documents))
 
 
 def interval(gains: np.ndarray, counts: np.ndarray, groups: np.ndarray) -> list[float]:
-    """95% bootstrap interval, over groups, of `gains.sum() / counts.sum()`."""
+    """Return the 95% bootstrap interval of `gains.sum() / counts.sum()`. Whole groups are resampled."""
     numbers = np.unique(groups, return_inverse=True)[1] % 2000
     sums = np.stack([np.bincount(numbers, gains), np.bincount(numbers, counts)])
     drawn = sums[:, np.random.default_rng(0).integers(sums.shape[1], size=(1000, sums.shape[1]))].sum(axis=2)
@@ -43,12 +43,12 @@ def interval(gains: np.ndarray, counts: np.ndarray, groups: np.ndarray) -> list[
 
 @dataclass(frozen=True)
 class Split:
-    """Arrays have an entry a sentence."""
+    """Sentences, split for training, tuning and scoring. Each array has one entry for each sentence."""
 
     sentences: list[Sentence]
     groups: np.ndarray
     held_out: np.ndarray
-    tuning: np.ndarray  # a part of the others, on which choices are made
+    tuning: np.ndarray  # a mask of the training sentences on which layers and other choices are made
     too_long: int
 
 
@@ -58,34 +58,35 @@ def _sample(subject: Subject, sentences: list[Sentence], words: int) -> list[Sen
         return sentences
     order = subject.random(0).permutation(len(sentences))
     kept = np.sort(order[np.cumsum(sizes[order]) <= words])
-    subject.note(f"A sample of {len(kept):,} of {len(sentences):,} sentences is used. --max-tokens sets its words.")
+    sample = f"A sample of {len(kept):,} of {len(sentences):,} sentences"
+    subject.note(f"{sample} is used. {option('max_tokens')} sets its number of words.")
     return [sentences[number] for number in kept]
 
 
 def usable_sentences(
     subject: Subject, given: list[Sentence], test: list[Sentence], words: int, usable: Usable
 ) -> tuple[list[list[Sentence]], int]:
-    """Those of `given` and of `test`, and how many are too long. `usable` drops what a study cannot use."""
+    """Return the usable sentences of `given` and of `test`, and how many were too long. `usable` is a filter."""
     texts, parts, too_long = {sentence.text for sentence in given}, [], 0
     if seen := sum(sentence.text in texts for sentence in test):
-        subject.note(f"{seen:,} sentence(s) of --test are left out, as they are also among those to learn from.")
+        subject.note(f"{seen:,} sentence(s) of {option('test')} are left out, as they are also training sentences.")
     for part in (given, [sentence for sentence in test if sentence.text not in texts]):
         part = _sample(subject, part, words)
         fits = subject.fit([sentence.text for sentence in part])
         parts.append(usable([sentence for sentence, fit in zip(part, fits, strict=True) if fit]))
         too_long += fits.count(False)
     if too_long:
-        subject.note(f"{too_long:,} sentence(s) are left out, as they pass the model's {subject.longest:,} tokens.")
+        subject.note(f"{too_long:,} sentence(s) are left out, as they exceed the model's {subject.longest:,} tokens.")
     return parts, too_long
 
 
 def split_sentences(
     subject: Subject, given: list[Sentence], test: list[Sentence], words: int, usable: Usable = list
 ) -> Split:
-    """`test` is held out, or else a part of the `given`."""
+    """Split the usable sentences. `test` is held out; without it, a part of `given` is."""
     parts, too_long = usable_sentences(subject, given, test, words, usable)
     if len(parts[0]) < FEWEST_SENTENCES or (test and not parts[1]):
-        counts = f"{len(parts[0])} to learn from" + f" and {len(parts[1])} in --test" * bool(test)
+        counts = f"{len(parts[0])} to learn from" + f" and {len(parts[1])} in {option('test')}" * bool(test)
         raise FactorizeError(f"There are too few usable sentences: {counts}. Give at least 10, and other ones to test.")
     return split_parts(subject, parts, too_long)
 

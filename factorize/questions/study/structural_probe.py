@@ -6,26 +6,24 @@ The loss is the absolute error, as a mean over each sentence's pairs and then ov
 import numpy as np
 import torch
 
-from factorize.questions.study.geometry import standardized
-from factorize.questions.study.trees import Tree
+from factorize.questions.study.parsed import Tree
+from factorize.questions.study.subject import standardized
 
 RANK = 64
-_SENTENCES = 32  # a batch
-_PAIRS = 1 << 20  # at most, in a batch
+_SENTENCES = 32  # in a batch
+_PAIRS = 1 << 20  # the most pairs of words in a batch
 _STEPS, _CHECKS = 1200, 12
 _RATE = 3e-3
-_DROPOUT = 0.1  # a treebank of 2,000 sentences has fewer words than the map has numbers
+_DROPOUT = 0.1  # a treebank of 2,000 sentences has fewer words than the probe has parameters
 
 Batch = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 def _batch(trees: list[Tree]) -> Batch:
-    """The words' rows; their distances; and each pair's weight, which is 0 for padding."""
+    """Return the words' rows, their tree distances, and each pair's weight, which is 0 for padding."""
     longest = max(map(len, trees))
-    rows, (distances, weights) = (
-        np.zeros((len(trees), longest), int),
-        np.zeros((2, len(trees), longest, longest), np.float32),
-    )
+    rows = np.zeros((len(trees), longest), int)
+    distances, weights = np.zeros((2, len(trees), longest, longest), np.float32)
     for at, tree in enumerate(trees):
         rows[at, : len(tree)] = np.r_[tree.rows]
         distances[at, : len(tree), : len(tree)] = tree.distances
@@ -34,7 +32,7 @@ def _batch(trees: list[Tree]) -> Batch:
 
 
 def batches(trees: list[Tree]) -> list[Batch]:
-    """Of sentences of like length. One word has no distance to learn from."""
+    """Group sentences of similar length into batches. A sentence of one word has no distance to learn from."""
     waiting, found = sorted((tree for tree in trees if len(tree) > 1), key=len, reverse=True), []
     start = 0
     while start < len(waiting):
@@ -51,11 +49,10 @@ def _loss(points: torch.Tensor, distances: torch.Tensor, weights: torch.Tensor) 
 
 
 def fit_probe(vectors: np.ndarray, train: list[Batch], tuning: list[Batch], random: np.random.Generator) -> np.ndarray:
-    """(width, rank), from the check at which the loss on `tuning` is least. `vectors` are standardised."""
+    """Fit the probe (width, rank) to standardised `vectors`, and return the checkpoint with the least tuning loss."""
     given, width = torch.from_numpy(vectors), vectors.shape[1]
-    start = random.standard_normal((width, min(RANK, width)), np.float32) / np.float32(
-        np.sqrt(2 * width * min(RANK, width))
-    )
+    rank = min(RANK, width)
+    start = random.standard_normal((width, rank), np.float32) / np.float32(np.sqrt(2 * width * rank))
     steps = min(_STEPS, 200 * len(train))
     with torch.enable_grad():
         probe = torch.tensor(start, requires_grad=True)
@@ -77,6 +74,6 @@ def fit_probe(vectors: np.ndarray, train: list[Batch], tuning: list[Batch], rand
 def probed_points(
     states: np.ndarray, known: np.ndarray, train: list[Batch], tuning: list[Batch], random: np.random.Generator
 ) -> np.ndarray:
-    """(words, rank): raw `states`, standardised by the `known` ones, under the probe that is fitted to them."""
+    """Standardise raw `states` by the `known` ones, fit a probe, and return the projected states (words, rank)."""
     vectors = standardized(states, known)
     return vectors @ fit_probe(vectors, train, tuning, random)

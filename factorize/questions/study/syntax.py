@@ -8,14 +8,12 @@ import numpy as np
 
 from factorize.corpus.sentences import Sentence
 from factorize.errors import FactorizeError
-from factorize.questions.study.geometry import plane
-from factorize.questions.study.parsed import spans_of, trees_of, wholly_seen
+from factorize.questions.study.parsed import Parse, Tree, score, score_points, spans_of, trees_of, wholly_seen
 from factorize.questions.study.predictors import Predictor, at_best_layers, predictors
 from factorize.questions.study.senses import SENSE_FACTORS
 from factorize.questions.study.splitting import Split, interval, split_sentences
 from factorize.questions.study.structural_probe import batches, probed_points
-from factorize.questions.study.subject import Study, Subject
-from factorize.questions.study.trees import Parse, Tree, score, score_points
+from factorize.questions.study.subject import Study, Subject, plane
 
 _FEWEST_EDGES = 5
 _DRAWN_WORDS = 13
@@ -30,22 +28,22 @@ class Parsing:
 @dataclass(frozen=True)
 class SyntaxLayer(Parsing):
     layer: int
-    gain_interval: list[float]  # of `uuas`, over the better of the chain and layer 0
+    gain_interval: list[float]  # of the gain in `uuas` over the better of the left-to-right chain and layer 0
 
 
 @dataclass(frozen=True)
 class EdgeLength:
     relation: str
     edges: int
-    length: float  # the mean squared one, which would be 1 in an exact embedding
+    length: float  # the mean squared length, which would be 1 in an exact embedding
 
 
 @dataclass(frozen=True)
 class Drawing:
-    """Each embedding by its two leading principal components."""
+    """Three embeddings of one sentence's tree, each projected on its two leading principal components."""
 
     words: list[str]
-    heads: list[int]  # places in `words`; -1 for the root
+    heads: list[int]  # indices into `words`; -1 for the root
     probe: list[list[float]]
     pythagorean: list[list[float]]
     random: list[list[float]]  # each edge is a step in a random direction
@@ -53,14 +51,14 @@ class Drawing:
 
 @dataclass(frozen=True)
 class Overlap:
-    """Of the factors that predict their label clearly better than always answering yes."""
+    """The overlap of syntactic and sense factors. Only factors that clearly beat always answering yes count."""
 
     syntactic: int
     sense: int
     shared: list[int]
-    expected: float  # shared by chance
-    cosine: float  # the mean, of a syntactic atom with the nearest other sense atom
-    other_cosine: float  # the same, of all the other atoms
+    expected: float  # the number that would be shared by chance
+    cosine: float  # the mean cosine of a syntactic atom with the nearest other sense atom
+    other_cosine: float  # the same mean for all other atoms
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ class SyntaxStudy(Study):
     too_long: int
     chain: Parsing
     layers: list[SyntaxLayer]
-    best_layer: int  # chosen without the held-out sentences; that of `relations` and `drawing`
+    best_layer: int  # chosen without the held-out sentences; `relations` and `drawing` are from it
     relations: list[EdgeLength]
     drawing: Drawing
     pos_factors: list[Predictor] | None
@@ -90,7 +88,7 @@ def edge_lengths(parsed: list[tuple[Sentence, Tree]], points: np.ndarray) -> lis
 
 
 def _drawing(subject: Subject, parsed: list[tuple[Sentence, Tree]], points: np.ndarray) -> Drawing:
-    """Of the first held-out sentence of a length that reads well, however well it is parsed."""
+    """Draw the first held-out sentence of a readable length. How well it is parsed plays no part in the choice."""
     from scipy.linalg import orthogonal_procrustes
 
     sentence, tree = min(parsed, key=lambda pair: abs(len(pair[1]) - _DRAWN_WORDS))
@@ -113,9 +111,8 @@ def _overlap(subject: Subject, found: list[Predictor]) -> Overlap | None:
     if subject.reader is None:
         return None
     syntactic = sorted({predictor.factor for predictor in found if predictor.is_telling})
-    if not (
-        sense := [f for f in subject.reader.results(SENSE_FACTORS).read().get(0, []) if f < subject.reader.factors]
-    ):
+    sense = [f for f in subject.reader.results(SENSE_FACTORS).read().get(0, []) if f < subject.reader.factors]
+    if not sense:
         subject.note("The overlap with sense factors is left out. `factorize study senses --run` finds those first.")
     return overlap(subject.reader.dictionary.unit_atoms, syntactic, sense) if sense and syntactic else None
 
@@ -129,7 +126,7 @@ def _layers(split: Split, chain: Parse, parses: dict[int, Parse]) -> list[Syntax
 
 
 def study_syntax(subject: Subject, given: list[Sentence], test: list[Sentence], words: int) -> SyntaxStudy:
-    """`subject.layers` must hold 0."""
+    """Run the study of syntax. `subject.layers` must include layer 0, which is a baseline."""
     split = split_sentences(subject, given, test, words, partial(wholly_seen, subject))
     sentences, trees, aligned = split.sentences, trees_of(split.sentences), subject.align(spans_of(split.sentences))
     parts = (~split.held_out & ~split.tuning, split.tuning, split.held_out)
@@ -138,13 +135,10 @@ def study_syntax(subject: Subject, given: list[Sentence], test: list[Sentence], 
         raise FactorizeError("No held-out sentence has two words, so there is no edge to score. Give longer ones.")
     held_out, in_batches = np.repeat(split.held_out, list(map(len, trees))), (batches(train), batches(tuning))
     all_words = [word for sentence in sentences for word in sentence.words]
-    labels = [
-        np.array(column, object)
-        for column in ([w.upos or w.xpos or "" for w in all_words], [w.deprel or "" for w in all_words])
-    ]
+    labels = np.array([[w.upos or w.xpos or "" for w in all_words], [w.deprel or "" for w in all_words]], object)
     parses, best, found = {}, (-1.0, 0, np.zeros(0)), (list[Predictor](), list[Predictor]())
     with subject.states("states", aligned.windows, aligned.rows) as kept:
-        for layer in subject.each_layer("probe"):
+        for layer in subject.each("probe", subject.layers):
             states = kept[layer]
             points = probed_points(states, ~held_out, *in_batches, subject.random(2))
             parses[layer] = score_points(scored, points)

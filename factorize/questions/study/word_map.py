@@ -1,4 +1,4 @@
-"""One word's uses, mapped and clustered at each layer."""
+"""A map of one word's uses at each layer, with their clusters."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,18 +7,17 @@ import numpy as np
 
 from factorize.corpus.words import word_starts
 from factorize.display import Displayed
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.learning.learner import unit_rows
 from factorize.questions.browse.atom_map import embed
-from factorize.questions.study.geometry import standardized
 from factorize.questions.study.predictors import Predictor, predictors
 from factorize.questions.study.splitting import hold_out
-from factorize.questions.study.subject import Subject
+from factorize.questions.study.subject import Subject, standardized
 
 _FEWEST_USES, _MOST_USES = 5, 400
 _MOST_CLUSTERS = 6
-_SHOWN = 110  # characters on each side
-_SEEN = 20_000  # characters on each side, which is more than any window
+_SHOWN = 110  # characters that an excerpt shows on each side of the word
+_SEEN = 20_000  # characters that are kept for the model on each side, which is more than any window
 
 # A text, and the senses of its tagged words by their start.
 Tagged = tuple[str, dict[int, str]]
@@ -35,17 +34,17 @@ class Use:
 @dataclass(frozen=True)
 class WordLayer(Displayed):
     layer: int
-    points: list[list[float]]  # of each use, from 0 to 1
-    clusters: list[int]  # of each use; 0 is the largest
+    points: list[list[float]]  # the coordinates of each use, from 0 to 1
+    clusters: list[int]  # the cluster of each use; 0 is the largest
     silhouette: float | None
-    agreement: float | None  # of the clusters with tagged senses: the adjusted Rand index, which is 0 by chance
-    factors: list[Predictor] | None  # for each cluster
+    agreement: float | None  # the adjusted Rand index between clusters and tagged senses, which is 0 by chance
+    factors: list[Predictor] | None  # the best factor for each cluster
 
 
 @dataclass(frozen=True)
 class WordMap(Displayed):
     word: str
-    found: int  # uses in the text, of which `uses` is a sample
+    found: int  # the number of uses in the text, of which `uses` is a sample
     uses: list[Use]
     layers: list[WordLayer]
 
@@ -56,7 +55,7 @@ def _excerpt(use: Use, margin: int) -> Use:
 
 
 def _sample_uses(texts: Iterable[Tagged], word: str, random: np.random.Generator) -> tuple[list[Use], int]:
-    """A reservoir sample, and how many there were."""
+    """Return a reservoir sample of a word's uses, and the total number of uses."""
     kept, count = list[Use](), 0
     for text, senses in texts:
         for start in word_starts(text, word):
@@ -67,7 +66,7 @@ def _sample_uses(texts: Iterable[Tagged], word: str, random: np.random.Generator
 
 
 def cluster(directions: np.ndarray) -> tuple[np.ndarray, float | None]:
-    """k-means, with the k of the best silhouette."""
+    """Cluster by k-means, with the k that has the best silhouette. Return the clusters and that silhouette."""
     from sklearn.cluster import KMeans
     from sklearn.metrics import silhouette_score
 
@@ -82,7 +81,7 @@ def cluster(directions: np.ndarray) -> tuple[np.ndarray, float | None]:
 def _map_layer(subject: Subject, uses: list[Use], layer: int, states: np.ndarray) -> WordLayer:
     from sklearn.metrics import adjusted_rand_score
 
-    # Uses that are equal but for rounding, as at layer 0 without positions, must not be blown up into a picture.
+    # States may differ only by rounding, as at layer 0 without positions. Standardising would magnify that noise.
     is_flat = states.std(axis=0).max() <= 1e-5 * np.abs(states).max()
     directions = np.zeros_like(states) if is_flat else unit_rows(standardized(states))
     (clusters, silhouette), tagged = cluster(directions), [row for row, use in enumerate(uses) if use.sense]
@@ -100,9 +99,9 @@ def map_word(subject: Subject, texts: Iterable[Tagged], word: str, window: int) 
     if len(uses := [uses[row] for row in np.flatnonzero(has_token)]) < _FEWEST_USES:
         raise FactorizeError(
             f"The text has {len(uses)} distinct use(s) of {word!r} that the model sees, and a map needs "
-            f"{_FEWEST_USES}. Give more text, or another --word."
+            f"{_FEWEST_USES}. Give more text, or another {option('word')}."
         )
     aligned = subject.align([(use.text, use.start, use.end) for use in uses], window)
     with subject.states("uses", aligned.windows, aligned.rows) as states:
-        layers = [_map_layer(subject, uses, layer, states[layer]) for layer in subject.each_layer("map")]
+        layers = [_map_layer(subject, uses, layer, states[layer]) for layer in subject.each("map", subject.layers)]
     return WordMap(word, count, [_excerpt(use, _SHOWN) for use in uses], layers)

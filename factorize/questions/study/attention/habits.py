@@ -1,4 +1,4 @@
-"""What each head does on any text: where it looks, how widely, and how unlike the other heads."""
+"""What each head does on any text: where it attends, how widely, and how much it differs from the other heads."""
 
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -14,13 +14,14 @@ from factorize.progress import counter
 from factorize.questions.study.subject import Subject
 
 TARGETS = ("first", "separator", "punctuation", "other")
-_COMPARED_ENTRIES = 1 << 17  # of each head's maps, for the distances between heads
+_COMPARED_ENTRIES = 1 << 17  # entries of each head's maps that are sampled for the distances between heads
 _GRADIENT_TOKENS = 4000
+_MEANS = ("previous", "same", "next", "first", "separator", "punctuation", "entropy")
 
 
 @dataclass(frozen=True)
 class Gradients:
-    """The mean size of the loss's derivative by one attention weight, by the kind of token that gets it."""
+    """The mean size of the loss's derivative by an attention weight, for each kind of token that is attended to."""
 
     first: float | None
     separator: float | None
@@ -30,20 +31,20 @@ class Gradients:
 
 @dataclass(frozen=True)
 class Habit:
-    """Means over the ordinary tokens, of the attention that they give. Entropies are in nats."""
+    """Where one head attends, as means over the ordinary tokens. Entropies are in nats."""
 
     layer: int
     head: int
     previous: float
     same: float
     next: float
-    first: float  # to the first position, which is [CLS] or its like where the model has one
-    separator: float | None  # None for a model without one
+    first: float  # attention to the first position, which is [CLS] or a similar token if the model has one
+    separator: float | None  # None for a model without a separator
     punctuation: float
     entropy: float
-    first_entropy: float | None  # from the first position; None for a causal model, in which that sees only itself
+    first_entropy: float | None  # of the first position's attention; None for a causal model, where it sees only itself
     gradients: Gradients | None  # None for a model without an output head
-    point: list[float]  # in the map of the heads' distances
+    point: list[float]  # its coordinates in the map of the heads' distances
 
 
 def _entropy_terms(weights: np.ndarray) -> np.ndarray:
@@ -53,7 +54,7 @@ def _entropy_terms(weights: np.ndarray) -> np.ndarray:
 
 
 def jensen_shannon(columns: np.ndarray, rows: int) -> np.ndarray:
-    """(heads, heads): the root of the mean divergence. `columns` has `rows` distributions of each head, end to end."""
+    """Return the Jensen-Shannon distances (heads, heads). Each head's row joins `rows` distributions end to end."""
     mixed = np.zeros((len(columns), len(columns)))
     for start in range(0, columns.shape[1], 1024):
         halves = columns[:, start : start + 1024] / 2
@@ -72,11 +73,11 @@ def _map_of(distances: np.ndarray) -> np.ndarray:
 
 
 class Habits:
-    """Sums over inputs, which may come in any order."""
+    """Sums the heads' habits over inputs, which may be added in any order."""
 
     def __init__(self, subject: Subject, attention: Attention, inputs: Sequence[Input]) -> None:
         self._subject, self._attention, self._inputs = subject, attention, inputs
-        self._sums = np.zeros((8, attention.heads))  # in the order of `Habit`'s fields
+        self._sums = np.zeros((8, attention.heads))  # a row for each of `_MEANS`, and one for the first entropy
         self.tokens, self._has_separator = 0, False
         self._compared: dict[int, np.ndarray] = {}
         entries = sum(len(given.ids) * (len(given.ids) + subject.model.special_tokens) for given in inputs)
@@ -87,7 +88,7 @@ class Habits:
         )
 
     def _kinds(self, given: Input) -> tuple[np.ndarray, np.ndarray]:
-        """A mask of the ordinary positions, and one for each of `TARGETS`."""
+        """Return a mask of the ordinary positions, and a mask for each of `TARGETS`."""
         ids, special = self._attention.framed(given)
         positions = np.arange(len(ids))
         marks = np.array([*map(self._is_punctuation, ids.tolist())]) & ~special
@@ -113,20 +114,20 @@ class Habits:
         columns = np.hstack([part.reshape(len(part), -1) for part in parts])
         return jensen_shannon(columns, max(1, sum(part.shape[1] for part in parts)))
 
-    def _posed(self, given: Input) -> tuple[Input, np.ndarray, np.ndarray]:
+    def _prediction_task(self, given: Input) -> tuple[Input, np.ndarray, np.ndarray]:
         places, seen = np.delete(np.arange(len(given.ids)), given.between), kept_ids(given.ids).copy()
         masked, asked, answers = pose(self._subject.model, seen[places])
         seen[places] = kept_ids(masked)
         return Input(seen, given.between), places[asked], answers
 
     def gradients(self) -> list[Gradients]:
-        """On a sample of the inputs. The model must have an output head."""
+        """Return each head's gradients, on a sample of the inputs. The model must have an output head."""
         order = self._subject.random(5).permutation(len(self._inputs))
         sizes = np.array([len(self._inputs[number].ids) for number in order])
         inputs = [self._inputs[number] for number in order[np.cumsum(sizes) - sizes < _GRADIENT_TOKENS]]
         sums, counts = np.zeros((self._attention.heads, len(TARGETS))), np.zeros(len(TARGETS))
         advance = counter(self._subject.report, "loss", sum(len(given.ids) for given in inputs))
-        for number, slopes in self._attention.loss_gradients(inputs, self._posed):
+        for number, slopes in self._attention.loss_gradients(inputs, self._prediction_task):
             ordinary, targets = self._kinds(inputs[number])
             seen = ordinary[:, None] & (np.tri(len(ordinary), dtype=bool) | (not self._subject.model.causal))
             sums += (np.abs(slopes) * seen).sum(axis=1) @ targets.T
@@ -137,20 +138,9 @@ class Habits:
     def listed(self, distances: np.ndarray, gradients: list[Gradients] | None) -> list[Habit]:
         found, points = [], _map_of(distances).tolist()
         for head, sums in enumerate(self._sums.T):
-            previous, same, following, first, separator, punctuation, entropy = (sums[:7] / self.tokens).tolist()
-            found.append(
-                Habit(
-                    *self._attention.name(head),
-                    previous=previous,
-                    same=same,
-                    next=following,
-                    first=first,
-                    separator=separator if self._has_separator else None,
-                    punctuation=punctuation,
-                    entropy=entropy,
-                    first_entropy=None if self._subject.model.causal else float(sums[7] / len(self._inputs)),
-                    gradients=gradients[head] if gradients else None,
-                    point=points[head],
-                )
-            )
+            means = dict(zip(_MEANS, (sums[:7] / self.tokens).tolist(), strict=True))
+            means["separator"] = means["separator"] if self._has_separator else None
+            means["first_entropy"] = None if self._subject.model.causal else float(sums[7] / len(self._inputs))
+            gradient = gradients[head] if gradients else None
+            found.append(Habit(*self._attention.name(head), **means, gradients=gradient, point=points[head]))
         return found

@@ -1,26 +1,29 @@
-"""Pairs of passages as the model's inputs, and the words of an input."""
+"""The inputs of the study of attention, and their attention maps between tokens and between words."""
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from factorize.corpus.passages import Passage
 from factorize.corpus.windows import cut_passages
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.model.alignment import align
-from factorize.model.attention import Input
+from factorize.model.attention import Attention, Input
+from factorize.progress import counter
 from factorize.questions.study.subject import Subject
 from factorize.store.arrays import bounds_of
 
 
 def sample_pairs(subject: Subject, passages: Iterable[Passage], tokens: int) -> list[Input]:
-    """A seeded sample of the starts of consecutive passages, each in half of a window."""
+    """Return a seeded sample of pairs of consecutive passages. The start of each passage gets half of a window."""
     tokenizer, random = subject.model.tokenizer, subject.random(4)
-    if (room := (subject.window - subject.model.special_tokens - len(tokenizer.between)) // 2) < 1:
-        raise FactorizeError(f"A --window of {subject.window} has no room for two passages. Give a larger one.")
-    firsts = (next(iter(windows), None) for _, windows in cut_passages(passages, tokenizer, room))
+    if (half := (subject.window - subject.model.special_tokens - len(tokenizer.between)) // 2) < 1:
+        raise FactorizeError(
+            f"A {option('window')} of {subject.window} has no room for two passages. Give a larger one."
+        )
+    firsts = (next(iter(windows), None) for _, windows in cut_passages(passages, tokenizer, half))
     starts = (window.tokens[:, 0] for window in firsts if window)
     kept: list[tuple[float, int, Input]] = []
     size = 0
@@ -31,22 +34,33 @@ def sample_pairs(subject: Subject, passages: Iterable[Passage], tokens: int) -> 
         while size > tokens and len(kept) > 1:
             size -= len(heapq.heappop(kept)[2].ids)
     if not kept:
-        raise FactorizeError("--pairs needs two passages or more. If each line is one, add --split line.")
+        cure = f"If each line is one, add {option('split', 'line')}."
+        raise FactorizeError(f"{option('pairs')} needs two passages or more. {cure}")
     return [pair for _, _, pair in sorted(kept, key=lambda entry: entry[1])]
+
+
+def read_maps(
+    subject: Subject, attention: Attention, task: str, inputs: list[Input], layers: Sequence[int] = ()
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield each input's number, its attention maps and its states at `layers`, and report the progress."""
+    advance = counter(subject.report, task, sum(len(given.ids) for given in inputs))
+    for number, (maps, states) in attention.maps(inputs, layers):
+        yield number, maps, states
+        advance(len(inputs[number].ids))
 
 
 @dataclass(frozen=True)
 class Worded:
-    """An input, with the first and the last position of each word's pieces in its maps."""
+    """An input, with the positions of each word's first and last piece."""
 
     input: Input
     first: np.ndarray
     last: np.ndarray
 
     def between_words(self, maps: np.ndarray, special: np.ndarray) -> np.ndarray:
-        """(heads, 1 + words, 1 + words): the sum over a target's pieces, and the mean over a source's.
+        """Return the maps between words (heads, 1 + words, 1 + words). All special tokens together count as word 0.
 
-        The special tokens together come first, as one word.
+        Attention is summed over the pieces of the target word, and averaged over the pieces of the source word.
         """
         positions = np.arange(len(special))
         pieces = np.vstack([special, (self.first[:, None] <= positions) & (positions <= self.last[:, None])])
@@ -55,7 +69,7 @@ class Worded:
 
 
 def find_words(subject: Subject, texts: Sequence[tuple[str, Sequence[tuple[int, int]]]]) -> list[Worded]:
-    """Each text must fit the model, and each of its words' spans must have a token."""
+    """Find the pieces of each text's words. Each text must fit the model, and each word must have a token."""
     spans, before = [(text, *span) for text, words in texts for span in words], len(subject.model.tokenizer.prefix)
     starts, ends = (align(subject.model, subject.longest, spans, piece) for piece in ("first", "last"))
     found, bounds = [], bounds_of([len(words) for _, words in texts])
@@ -68,6 +82,6 @@ def find_words(subject: Subject, texts: Sequence[tuple[str, Sequence[tuple[int, 
 
 
 def most_attended(rows: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """(heads, sources), of `rows` (heads, sources, targets). It is -1 where no candidate gets any attention."""
+    """Return the candidate that gets most attention in `rows` (heads, sources, targets), or -1 if none gets any."""
     allowed = np.where(candidates, rows, 0)
     return np.where(allowed.max(axis=2) > 0, allowed.argmax(axis=2), -1)

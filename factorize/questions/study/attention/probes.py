@@ -1,47 +1,78 @@
-"""Probes that see only attention between words, beside the structural probe on the same sentences' states."""
+"""Probes that see only the attention between words, beside the structural probe on the same sentences' states.
+
+The parser is Clark et al.'s: a softmax of a weighted mix of all heads, in both directions, gives a word's parent. The
+special tokens stand for the root, and have their own weights. The loss is convex, so the parser needs no seed.
+"""
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
+import torch
 
 from factorize.display import Displayed
-from factorize.questions.study.attention.parser import fit_parser, scores
-from factorize.questions.study.parsed import trees_of
+from factorize.questions.study.parsed import Parse, score, score_points, trees_of
 from factorize.questions.study.splitting import Split, interval
 from factorize.questions.study.structural_probe import batches, probed_points
 from factorize.questions.study.subject import States, Subject, scratch_writing
-from factorize.questions.study.trees import Parse, score, score_points
 
-_ENTRIES, _WORDS = 1 << 28, 50_000  # of the maps and of the sentences that are kept for the probes
+_ITERATIONS = 100
+_RIDGE = 0.01  # the weight of the ridge penalty, relative to the summed loss of all words
+_ENTRIES, _WORDS = 1 << 28, 50_000  # the most entries of maps, and the most words, that are kept for the probes
+
+
+def scores(maps: np.ndarray, weights: torch.Tensor) -> torch.Tensor:
+    """Return each parent's log-probability (sentences, words, 1 + words), from maps with the heads as last axis."""
+    mixed = torch.tensor(maps).float() @ weights
+    words, root = mixed[:, 1:, 1:, 0] + mixed[:, 1:, 1:, 1].mT, mixed[:, 1:, 0, 2] + mixed[:, 0, 1:, 3]
+    words = words.masked_fill(torch.eye(words.shape[1], dtype=torch.bool), -torch.inf)
+    return torch.cat([root[..., None], words], dim=2).log_softmax(dim=2)
+
+
+@torch.enable_grad()
+def fit_parser(groups: Sequence[tuple[np.ndarray, np.ndarray]]) -> torch.Tensor:
+    """Fit the weights (heads, 4). A group has the maps of sentences of one length, and their parents (-1: the root)."""
+    weights = torch.zeros(groups[0][0].shape[-1], 4, requires_grad=True)
+    optimizer = torch.optim.LBFGS([weights], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
+    words = sum(parents.size for _, parents in groups)
+
+    def descend(loss: torch.Tensor) -> float:
+        (loss / words).backward()
+        return loss.item() / words
+
+    def closure() -> float:
+        optimizer.zero_grad()
+        losses = (-scores(maps, weights).gather(2, torch.tensor(right + 1)[..., None]).sum() for maps, right in groups)
+        return descend(_RIDGE * weights.square().sum()) + sum(map(descend, losses))
+
+    optimizer.step(closure)
+    return weights.detach()
 
 
 @dataclass(frozen=True)
 class Parser:
-    """Attachment scores without punctuation: `uas` is directed, and the others are of spanning trees."""
+    """Attachment scores, without punctuation. `uas` is directed, and the `uuas` scores are of spanning trees."""
 
     uas: float
-    offset: int  # the commonest, from a word to its parent
+    offset: int  # the commonest offset from a word to its parent
     offset_uas: float
     uuas: float
     chain_uuas: float
     structural_layer: int
     structural_uuas: float
-    gain_interval: list[float]  # of `uuas`, over the structural probe
+    gain_interval: list[float]  # of the gain in `uuas` over the structural probe
 
 
 @dataclass(frozen=True)
 class PairProbe:
-    pairs: int  # that are scored
+    pairs: int  # the number that are scored
     accuracy: float
-    baseline: float  # of the commonest answer at each offset between the two words
-    always: float  # of the commonest answer
+    baseline: float  # the accuracy of the commonest answer at each offset between the two words
+    always: float  # the accuracy of the commonest answer
 
 
 @dataclass(frozen=True)
@@ -73,14 +104,12 @@ def pair_probe(features: np.ndarray, offsets: np.ndarray, labels: np.ndarray, he
 
 
 class Prober:
-    """Keeps a sample of a split's sentences: their maps between words and their words' states wait in files."""
+    """Keeps the word maps and states of a sample of sentences in two temporary files, and then fits the probes."""
 
     def __init__(self, subject: Subject, split: Split, heads: int, files: tuple[IO[bytes], IO[bytes]]) -> None:
         self._subject, self._heads, self._file = subject, heads, files[0]
-        sizes, order = (
-            np.array([len(s.words) for s in split.sentences]),
-            subject.random(6).permutation(len(split.groups)),
-        )
+        sizes = np.array([len(sentence.words) for sentence in split.sentences])
+        order = subject.random(6).permutation(len(sizes))
         parts = 2 * split.held_out + split.tuning
         is_kept = (np.cumsum((sizes[order] + 1) ** 2) * heads <= _ENTRIES) & (np.cumsum(sizes[order]) <= _WORDS)
         is_kept[np.unique(parts[order], return_index=True)[1]] = True  # no part may be empty
@@ -92,7 +121,7 @@ class Prober:
         self._states = States(files[1], subject.layers, int(sizes[kept].sum()), subject.model.width)
 
     def add(self, number: int, maps: np.ndarray, states: np.ndarray) -> None:
-        """`maps` (heads, 1 + words, 1 + words), and `states` (layers, words, width)."""
+        """Keep the `maps` (heads, 1 + words, 1 + words) and `states` (layers, words, width) of a sampled sentence."""
         if (place := self._places.get(number)) is not None:
             self._file.seek(2 * self._starts[place])
             with scratch_writing(self._file):
@@ -101,30 +130,28 @@ class Prober:
                 self._states.add(layer, np.r_[self._trees[place].rows], found)
 
     def _batches(self) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Places of sentences, with their maps (sentences, 1 + words, 1 + words, heads)."""
+        """Yield the indices of each batch's sentences, and their maps (sentences, 1 + words, 1 + words, heads)."""
         kept = np.memmap(self._file, np.float16, "r")
-        for (_, size), group in groupby(
-            range(len(self._trees)), lambda at: (self._parts[at], len(self._trees[at]) + 1)
-        ):
+        keys = [(part, len(tree) + 1) for part, tree in zip(self._parts, self._trees, strict=True)]
+        for (_, size), group in groupby(range(len(keys)), keys.__getitem__):
             places = list(group)
             maps = kept[self._starts[places[0]] : self._starts[places[-1] + 1]]
             yield places, maps.reshape(len(places), size, size, self._heads)
 
     def _structural(self) -> tuple[int, Parse]:
-        """At the layer that does best on the tuning sentences."""
+        """Return the layer at which the structural probe is best on the tuning sentences, and its held-out parse."""
         train, tuning, scored = ([self._trees[at] for at in np.flatnonzero(self._parts == part)] for part in range(3))
         known, found = np.repeat(self._parts < 2, [*map(len, self._trees)]), []
         in_batches = batches(train), batches(tuning)
-        for layer in self._subject.each_layer("probe"):
+        for layer in self._subject.each("probe", self._subject.layers):
             points = probed_points(self._states[layer], known, *in_batches, self._subject.random(2))
             found.append((score_points(tuning, points).uuas, layer, score_points(scored, points)))
         return max(found, key=lambda entry: entry[0])[1:]
 
     def _parser(self) -> Parser:
         trees, is_scored = self._trees, self._parts == 2
-        known = [
-            (maps, np.stack([trees[at].parents for at in of])) for of, maps in self._batches() if not is_scored[of[0]]
-        ]
+        training = ((places, maps) for places, maps in self._batches() if not is_scored[places[0]])
+        known = [(maps, np.stack([trees[at].parents for at in places])) for places, maps in training]
         weights, scored = fit_parser(known), [tree for tree, held in zip(trees, is_scored, strict=True) if held]
         chances = [one for of, maps in self._batches() if is_scored[of[0]] for one in scores(maps, weights).numpy()]
         # The spanning tree takes the likelier direction of each edge.
@@ -147,16 +174,15 @@ class Prober:
         )
 
     def _pairs(self) -> tuple[PairProbe | None, PairProbe | None]:
-        """A pair is its attention both ways. For `related`, each sentence gives as many of each answer."""
+        """Fit the two probes on pairs of words, whose features are their attention in both directions."""
         related, relation = (list[tuple[np.ndarray, ...]]() for _ in range(2))
         random = self._subject.random(7)
-        for place, maps in (
-            (at, one[1:, 1:]) for of, batch in self._batches() for at, one in zip(of, batch, strict=True)
-        ):
+        sentence_maps = (maps[1:, 1:] for _, batch in self._batches() for maps in batch)
+        for place, maps in enumerate(sentence_maps):
             tree, words = self._trees[place], self._sentences[place].words
-            yes, no = (
-                random.permutation(np.argwhere(np.triu(mask))) for mask in (tree.distances == 1, tree.distances > 1)
-            )
+            # For `related`, each sentence gives as many pairs with an edge as without one.
+            yes = random.permutation(np.argwhere(np.triu(tree.distances == 1)))
+            no = random.permutation(np.argwhere(np.triu(tree.distances > 1)))
             below = np.flatnonzero((tree.parents >= 0) & [word.deprel is not None for word in words])
             count, names = min(len(yes), len(no)), np.array([words[at].deprel for at in below], str)
             for listed, (one, other), labels in (
@@ -170,9 +196,3 @@ class Prober:
 
     def finish(self) -> Probes:
         return Probes(len(self._trees), int((self._parts == 2).sum()), self._parser(), *self._pairs())
-
-
-@contextmanager
-def probing(subject: Subject, split: Split, heads: int) -> Iterator[Prober]:
-    with TemporaryFile() as maps, TemporaryFile() as states:
-        yield Prober(subject, split, heads, (maps, states))

@@ -1,9 +1,9 @@
-"""What the studies' tables and figures are made of."""
+"""Helpers for the studies' tables and figures."""
 
 import io
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,16 +19,25 @@ from factorize.render.figures import layer_axis, plain_frame
 from factorize.render.tables import factor_name
 from factorize.render.text import printable
 
-Namer = Callable[[int], Factor | None]  # None for a run that is not encoded
+Namer = Callable[[int], Factor | None]  # looks a factor up; it gives None in a run that is not encoded
 
+SMALL_TEXT: dict[str, Any] = {"fontsize": 8, "parse_math": False}  # a dollar sign in a user's text starts no formula
 _MARKERS = "os^Dv"
 
 
 @dataclass(frozen=True)
 class Draft:
+    """A study's finding and sections. Its figures are drawn only when a page is made."""
+
     finding: str
-    sections: list[Section]
-    figures: Mapping[str, Callable[[], Figure]]  # drawn only for a page
+    sections: list[Section] = field(default_factory=list)
+    figures: dict[str, Callable[[], Figure]] = field(default_factory=dict)
+
+    def add(self, section: Section, draw: Callable[[], Figure] | None = None) -> None:
+        """Add a section, and the function that draws the figure which the section names."""
+        self.sections.append(section)
+        if draw:
+            self.figures[section.figure] = draw
 
     def page(self, found: Study, about: str) -> Page:
         figures = {}
@@ -42,12 +51,17 @@ def cell(value: Any, form: str = ".2f") -> str:
     return "-" if value is None else format(value, form)
 
 
-def span(values: Sequence[float], form: str = "+.3f") -> str:
-    return " to ".join(format(value, form) for value in values)
+def cells(entry: object, **forms: str) -> list[str]:
+    """Format some fields of `entry`, as in `cells(layer, accuracy=".3f")`. The entry or a field may be None."""
+    return [cell(entry and getattr(entry, name), form) for name, form in forms.items()]
+
+
+def span(values: Sequence[float]) -> str:
+    return " to ".join(f"{value:+.3f}" for value in values)
 
 
 def ranges(numbers: Sequence[int]) -> str:
-    """Such as `0, 2-5`."""
+    """Write ascending numbers as ranges, such as `0, 2-5`."""
     runs = np.split(np.array(numbers), np.flatnonzero(np.diff(numbers) != 1) + 1)
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs if len(run))
 
@@ -57,15 +71,12 @@ def pieces(texts: Iterable[str]) -> str:
 
 
 def named(factor: int, name: Namer) -> list[str]:
-    """The cells under `factor` and `top words`."""
+    """Return the cells for the columns `factor` and `top words`."""
     return [str(factor), factor_name(found, 36, 4).plain if (found := name(factor)) else ""]
 
 
 def predictor_section(title: str, note: str, heading: str, found: Sequence[Predictor], name: Namer) -> Section:
-    rows = [
-        [at.label, str(at.examples), str(at.layer), cell(at.f1), cell(at.always), *named(at.factor, name)]
-        for at in found
-    ]
+    rows = [cells(at, label="", examples="", layer="", f1=".2f", always=".2f") + named(at.factor, name) for at in found]
     note = note if rows else "No label has enough examples, with it and without it, to choose a factor and score it."
     return Section(title, note, [heading, "held out", "layer", "F1", "always", "factor", "top words"], rows)
 
@@ -83,18 +94,11 @@ def panels(*titles: str, columns: int | None = None, height: float = 3.3) -> tup
 
 def slanted_ticks(axes: Axes, names: Sequence[str]) -> None:
     labels = [printable(name[:20]) for name in names]
-    axes.set_xticks(
-        range(len(names)), labels, rotation=70, ha="right", rotation_mode="anchor", fontsize=8, parse_math=False
-    )
+    axes.set_xticks(range(len(names)), labels, rotation=70, ha="right", rotation_mode="anchor", **SMALL_TEXT)
 
 
-def by_layer(
-    axes: Axes,
-    layers: list[int],
-    curves: Mapping[str, Sequence[Any]],
-    levels: dict[str, float | None] | None = None,
-) -> None:
-    """`levels` are baselines, which are the same at every layer."""
+def by_layer(axes: Axes, layers: list[int], curves: Mapping[str, Sequence], levels: dict | None = None) -> None:
+    """Plot some curves over the layers. `levels` has baselines by label, which are the same at every layer."""
     for number, (label, values) in enumerate(curves.items()):
         style: dict[str, Any] = {"color": COLOURS[number % len(COLOURS)], "marker": _MARKERS[number % len(_MARKERS)]}
         axes.plot(layers, np.array(values, float), markersize=3.5, label=label, **style)

@@ -1,6 +1,5 @@
 """The study of positions, as tables and figures."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import PurePath
 
@@ -8,10 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from factorize.questions.study.pages import Section
-from factorize.questions.study.position_probes import NEAR, Reading
-from factorize.questions.study.position_tables import OtherModel, PositionTable, power_spectrum, similarities
-from factorize.questions.study.positions import POSITIONAL, PositionFactor, PositionStudy
-from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, named, panels
+from factorize.questions.study.position_tables import OtherModel, power_spectrum, similarities
+from factorize.questions.study.positions import NEAR, POSITIONAL, PositionFactor, PositionStudy, PositionTable, Reading
+from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, cells, named, panels
 from factorize.render.colours import COLOURS
 
 
@@ -48,18 +46,12 @@ def _probe_figure(found: PositionStudy) -> Figure:
 
 def _drift_figure(other: OtherModel) -> Figure:
     figure, (drift, same) = panels("The other's position of the same text, less ours", "Share at the same position")
-    positions = [at.position for at in other.drift]
-    drift.fill_between(
-        positions,
-        [at.low for at in other.drift],
-        [at.high for at in other.drift],
-        color=COLOURS[5],
-        alpha=0.3,
-        label="10th to 90th percentile",
-    )
-    drift.plot(positions, [at.drift for at in other.drift], color=COLOURS[0], label="mean")
+    rows = [(at.position, at.drift, at.low, at.high, at.same) for at in other.drift]
+    positions, means, lows, highs, shares = np.transpose(rows)
+    drift.fill_between(positions, lows, highs, color=COLOURS[5], alpha=0.3, label="10th to 90th percentile")
+    drift.plot(positions, means, color=COLOURS[0], label="mean")
     drift.legend(frameon=False, fontsize=8)
-    same.plot(positions, [at.same for at in other.drift], color=COLOURS[0])
+    same.plot(positions, shares, color=COLOURS[0])
     drift.set(xlabel="position")
     same.set(xlabel="position", ylim=(0, 1.02))
     return figure
@@ -67,19 +59,15 @@ def _drift_figure(other: OtherModel) -> Figure:
 
 def _factor_figure(factors: list[PositionFactor]) -> Figure:
     figure, [axes] = panels("Mean activation, as a share of its peak", height=4)
-    means = np.array([at.means for at in sorted(factors, key=lambda at: at.position)])
-    figure.colorbar(
-        axes.imshow(means / np.maximum(means.max(axis=1, keepdims=True), 1e-30), aspect="auto", interpolation="nearest")
-    )
+    means = np.array([at.means for at in factors])
+    shares = means / np.maximum(means.max(axis=1, keepdims=True), 1e-30)
+    figure.colorbar(axes.imshow(shares, aspect="auto", interpolation="nearest"))
     axes.set(xlabel="position", ylabel=f"{len(factors):,} positional factors", yticks=[])
     return figure
 
 
 def _cells(reading: Reading | None) -> list[str]:
-    return [
-        cell(getattr(reading, key, None), form)
-        for key, form in (("r2", "z.2f"), ("shuffled_r2", "z.2f"), ("error", ".1f"))
-    ]
+    return cells(reading, r2="z.2f", shuffled_r2="z.2f", error=".1f")
 
 
 def _other_section(other: OtherModel) -> Section:
@@ -100,9 +88,8 @@ def _other_section(other: OtherModel) -> Section:
 
 def _finding(found: PositionStudy) -> str:
     read = [f"{layer.position.r2:z.2f} at layer {layer.layer}" for layer in found.layers if layer.position]
-    parts = (
-        [f"Position is read from states with R² {' and '.join(dict.fromkeys([read[0], read[-1]]))}."] if read else []
-    )
+    ends = " and ".join(dict.fromkeys(read[:1] + read[-1:]))
+    parts = [f"Position is read from states with R² {ends}."] if read else []
     if found.table:
         parts.append(f"{found.table.components} components hold 90% of the variance of its table.")
     if found.factors is not None:
@@ -112,31 +99,26 @@ def _finding(found: PositionStudy) -> str:
 
 def draft(found: PositionStudy, name: Namer, table: np.ndarray | None) -> Draft:
     rows = [[str(at.layer), *_cells(at.position), *_cells(at.distance)] for at in found.layers]
-    sections: list[Section] = []
-    figures: dict[str, Callable[[], Figure]] = {"probes": partial(_probe_figure, found)}
+    page = Draft(_finding(found))
     if found.table and table is not None:
         rows.insert(0, ["table", *_cells(found.table.position), *_cells(found.table.distance)])
         norms = found.table.norms
         periods = [[cell(at.period, ".1f"), cell(at.power)] for at in found.table.periods]
         note = f"{len(norms)} learned positions, with norms from {min(norms):.2f} to {max(norms):.2f}. Its periods:"
-        sections.append(Section("The table of positions", note, ["period", "power"], periods, "table"))
-        figures["table"] = partial(_table_figure, found.table, table)
+        section = Section("The table of positions", note, ["period", "power"], periods, "table")
+        page.add(section, partial(_table_figure, found.table, table))
     note = (
         f"Linear probes, scored on {found.held_out_tokens:,} tokens of held-out passages, or on the table's held-out "
         f"positions. Distance is signed, between tokens up to {NEAR} apart. Errors are in positions."
     )
     headers = ["layer", "position R²", "shuffled", "error", "distance R²", "shuffled", "error"]
-    sections.append(Section("Probes", note, headers, rows, "probes"))
+    page.add(Section("Probes", note, headers, rows, "probes"), partial(_probe_figure, found))
     if found.other:
-        sections.append(_other_section(found.other))
-        figures["drift"] = partial(_drift_figure, found.other)
-    if found.factors:
-        rows = [
-            [str(at.position), str(at.layer), cell(at.r2), cell(at.shuffled_r2, "z.2f"), *named(at.factor, name)]
-            for at in sorted(found.factors, key=lambda at: at.position)
-        ]
+        page.add(_other_section(found.other), partial(_drift_figure, found.other))
+    if factors := sorted(found.factors or [], key=lambda at: at.position):
+        rows = [cells(f, position="", layer="", r2=".2f", shuffled_r2="z.2f") + named(f.factor, name) for f in factors]
         note = f"Position alone explains {POSITIONAL:.0%} or more of their held-out variance at some layer."
         headers = ["position", "layer", "R²", "shuffled", "factor", "top words"]
-        sections.append(Section("Factors that encode position", note, headers, rows, "factors"))
-        figures["factors"] = partial(_factor_figure, found.factors)
-    return Draft(_finding(found), sections, figures)
+        section = Section("Factors that encode position", note, headers, rows, "factors")
+        page.add(section, partial(_factor_figure, factors))
+    return page
