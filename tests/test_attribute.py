@@ -15,7 +15,7 @@ from serving import serving
 import factorize
 from factorize.model.predictor import Pass
 from factorize.model.staircase import starting_at
-from factorize.questions.attribute.integration import Integral
+from factorize.questions.attribute.paths import Integral
 
 MASKED, OTHER = "The old king [MASK] the city.", "The old bird [MASK] the road."
 

@@ -17,7 +17,7 @@ from factorize.learning.matching import nearest_cosines
 from factorize.model import samples
 from factorize.model.loading import adopt_model
 from factorize.model.loss import SplicedLoss, pose
-from factorize.questions.evaluate import splicing
+from factorize.questions.evaluate import measure
 from factorize.questions.evaluate.advice import advise
 from factorize.questions.evaluate.controls import Covariance, SparsePca
 
@@ -99,7 +99,7 @@ def test_figures_are_those_of_the_held_out_windows_by_hand(evaluated):
 
 def test_figures_do_not_change_with_batch_size(evaluated, copy, monkeypatch):
     monkeypatch.setattr(samples, "TOKENS_AT_ONCE", 300)
-    monkeypatch.setattr(splicing, "_BATCH_TOKENS", 200)
+    monkeypatch.setattr(measure, "_BATCH_TOKENS", 200)
     assert numbers(asdict(copy.evaluate())) == pytest.approx(numbers(asdict(evaluated[1])), rel=1e-3, abs=1e-4)
 
 
@@ -138,7 +138,7 @@ def test_the_rise_in_loss_is_that_of_a_plain_hook(runs, tmp_path):
 def test_the_share_recovered_is_against_the_mean(copy, monkeypatch):
     def losses(model, windows, dictionary, estimates, advance):
         rises = dict.fromkeys(estimates(1, np.ones((2, tiny.WIDTH), np.float32)), 3) | {"mean": 4, "ours refit": 1}
-        return splicing.Losses(np.array([2]), np.array([9.0]), {(1, name): np.array([n]) for name, n in rises.items()})
+        return measure.Losses(np.array([2]), np.array([9.0]), {(1, name): np.array([n]) for name, n in rises.items()})
 
     monkeypatch.setattr("factorize.questions.evaluate.measure.spliced_losses", losses)
     found = copy.evaluate(layers=1)

@@ -5,7 +5,7 @@ import pytest
 import factorize
 from factorize import FactorizeError
 from factorize.factors.descriptions import LLM_DESCRIPTIONS, Description
-from factorize.questions.find.word_kinds import kinds_of
+from factorize.questions.find.evidence import kinds_of
 from factorize.store.results import cache_folder
 
 

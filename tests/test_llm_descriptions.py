@@ -157,7 +157,7 @@ def test_a_server_that_cannot_serve_gets_a_remedy_and_changes_nothing(copy, monk
     with standing_in() as elsewhere:
         replies = {
             "Put its key into OPENAI_API_KEY": (401, {}, {"error": "sk-very-secret is wrong"}),
-            "Check --llm-model": (404, {}, {}),
+            "Check `llm_model`": (404, {}, {}),
             "answered 307": (307, {"Location": f"{elsewhere.url}/chat/completions"}, {}),
             "The job has stopped": (500, AT_ONCE, {}),
             "No factor was described": completion(""),

@@ -175,7 +175,7 @@ def test_a_column_of_a_treebank_from_the_command_line(cli, run, tmp_path):
         (rows(), {"labels": "verb"}, "No example has the label 'verb'.*'other'"),
         (rows(), {"word": "zebra"}, "no labelled span that is the word"),
         (rows(), {"column": "upos"}, "is for CoNLL-U"),
-        (rows(), {"test": "SAME"}, "Every text of --test"),
+        (rows(), {"test": "SAME"}, "Every text of `test`"),
         ([], {}, "no labelled span"),
     ],
 )

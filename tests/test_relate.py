@@ -14,8 +14,8 @@ import factorize
 from factorize.config import Settings
 from factorize.corpus.columns import Column
 from factorize.model.source import ModelSource
+from factorize.questions.relate.outcome import read_variable
 from factorize.questions.relate.table import Cells, read_rows
-from factorize.questions.relate.variables import read_variable
 
 ROWS = tiny.reviews()
 NASTY = '=1+1 <script>alert("x")</script> $a$ \x1b[31m'
@@ -178,7 +178,7 @@ def test_cells_are_read_as_people_mean_them(name, cells, kind, values):
         (changed(y=lambda at, _: "ab"[at % 2]), {"positive": "c"}, "no class 'c'"),
         (changed(y=lambda at, _: at % 2)[:30] * 5, {}, "30 distinct text"),
         (changed(y=lambda at, _: at % 2, g=lambda at, _: at % 7), {"group": "g"}, "7 group"),
-        (changed(y=lambda at, _: at % 2, c=lambda at, _: f"u{at}"), {"controls": "c"}, "give it as --group"),
+        (changed(y=lambda at, _: at % 2, c=lambda at, _: f"u{at}"), {"controls": "c"}, "give it as `group`"),
         (changed(y=lambda at, _: at % 2), {"controls": "Y"}, "is the target"),
         (ROWS, {}, "no column named 'y'. It has: 'text', 'stars'"),
         (ROWS, {"out": "findings.docx"}, "ending in .html"),

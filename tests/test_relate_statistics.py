@@ -8,9 +8,8 @@ from scipy.sparse import csr_matrix
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 
-from factorize.questions.relate.effects import estimate_effects
-from factorize.questions.relate.scores import is_clearly_better, score
-from factorize.questions.relate.selection import select
+from factorize.questions.relate.findings import estimate_effects
+from factorize.questions.relate.halves import is_clearly_better, score, select
 from factorize.threads import serial_blas
 
 

@@ -1,6 +1,8 @@
-"""A prediction to explain: the model's input, any input to compare it with, and the output that is followed."""
+"""A prediction to explain: the model's input, any input to compare it with, and the output that is measured."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,17 +11,19 @@ from torch import Tensor
 
 from factorize.corpus.framed import Framed
 from factorize.corpus.words import is_unspaced
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 from factorize.model.cutting import Cutter
 from factorize.model.predictor import LABEL, MASKED, NEXT, Measure, Predictor
 from factorize.model.prompts import Prompt
 
 MOST_TOKENS = 1024
-NONE = -1  # in place of a target or of what it is compared against
+NONE = -1  # stands for a target, or an answer to compare it against, that is not set
+
+Namer = Callable[[int], str]  # gives a factor's short name
 
 
 class UnusableError(FactorizeError):
-    """A prediction cannot be explained. `cause` is the same for all that fail in this way."""
+    """A prediction cannot be explained. `cause` is a short text by which such failures are counted."""
 
     def __init__(self, message: str, cause: str = "") -> None:
         super().__init__(message)
@@ -71,7 +75,7 @@ def _label(predictor: Predictor, name: str) -> int:
 
 
 def _token(predictor: Predictor, prompt: Prompt, word: str) -> int:
-    """Return the token that a word is in the place of the prediction. It gets the space that would come before it."""
+    """Return the id of a word's token at the place of the prediction, with the space that would come before it."""
     before = prompt.text[: prompt.masks()[0][0]] if predictor.kind == MASKED else prompt.text
     if predictor.kind == MASKED:
         is_spaced, before = before[-1:].isspace(), before.rstrip()
@@ -83,11 +87,8 @@ def _token(predictor: Predictor, prompt: Prompt, word: str) -> int:
     tokenizer, name = predictor.model.tokenizer, predictor.model.name
     if len(ids) > 1:
         pieces = " | ".join(repr(tokenizer.piece(id)) for id in ids[:8])
-        message = (
-            f"{word!r} is {len(ids)} tokens for {name}: {pieces}. A prediction is one token. Choose a word that is "
-            "one, or the first piece of this one."
-        )
-        raise UnusableError(message, "a target of several tokens")
+        cure = "A prediction is one token. Choose a word that is one, or the first piece of this one."
+        raise UnusableError(f"{word!r} is {len(ids)} tokens for {name}: {pieces}. {cure}", "a target of several tokens")
     if not ids or (ids[0] == tokenizer.unknown and ids[0] not in tokenizer.special_ids):
         raise UnusableError(f"{word!r} is not in the vocabulary of {name}.", "a target outside the vocabulary")
     return ids[0]
@@ -100,37 +101,32 @@ def _pieces(predictor: Predictor, window: Framed) -> str:
 def make_case(predictor: Predictor, cutter: Cutter, asked: Asked) -> Case:
     prompt = Prompt.of(cutter, asked.text)
     window, at = _framed(predictor, prompt)
-    target, against = (
-        NONE
-        if name is None
-        else _label(predictor, name)
-        if predictor.kind == LABEL
-        else _token(predictor, prompt, name)
-        for name in (asked.target, asked.against)
-    )
+    number_of = partial(_label, predictor) if predictor.kind == LABEL else partial(_token, predictor, prompt)
+    target, against = (NONE if name is None else number_of(name) for name in (asked.target, asked.against))
     if target == against != NONE:
-        raise UnusableError("--target and --against are the same to the model.", "the same target and against")
+        message = f"{option('target')} and {option('against')} are the same to the model."
+        raise UnusableError(message, "the same target and against")
     case = Case(prompt.text, window, at, None, None, target, against)
     if asked.instead is None:
         return case
     instead, instead_at = _framed(predictor, other := Prompt.of(cutter, asked.instead))
     if len(instead.ids) != len(window.ids):
         message = (
-            f"The text has {len(window)} tokens and --instead has {len(instead)}, so they cannot be swapped token for "
-            f"token. Reword one of them.\n  {_pieces(predictor, window)}\n  {_pieces(predictor, instead)}"
+            f"The text has {len(window)} tokens and {option('instead')} has {len(instead)}, so they cannot be swapped "
+            f"token for token. Reword one of them.\n  {_pieces(predictor, window)}\n  {_pieces(predictor, instead)}"
         )
         raise UnusableError(message, "a pair of unequal lengths")
     if instead_at != at:
-        raise UnusableError(
-            "The [MASK] must have the same position in the text and in --instead.", "masks in other places"
-        )
+        message = f"The [MASK] must have the same position in the text and in {option('instead')}."
+        raise UnusableError(message, "masks in other places")
     if np.array_equal(instead.ids, window.ids):
-        raise UnusableError("The text and --instead are the same tokens to the model.", "a pair of equal texts")
+        message = f"The text and {option('instead')} are the same tokens to the model."
+        raise UnusableError(message, "a pair of equal texts")
     return replace(case, instead_text=other.text, instead=instead)
 
 
 def with_answer(predictor: Predictor, case: Case, logits: Tensor) -> Case:
-    """Without a target, follow the model's own answer. Of two labels, one is always compared against the other."""
+    """Use the model's own answer as the target, if none is set. With two labels, the other one is `against`."""
     target = case.target
     if target == NONE:
         target = next(answer for answer in logits.argsort(descending=True)[:2].tolist() if answer != case.against)

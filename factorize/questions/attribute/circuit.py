@@ -1,6 +1,6 @@
-"""The factors behind a kind of prediction: ranked on some examples, and really swapped on others."""
+"""The factors behind a kind of prediction. They are ranked on some examples, and really swapped on the others."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,14 +10,14 @@ from factorize.errors import FactorizeError, warn
 from factorize.model.predictor import Predictor
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report
-from factorize.questions.attribute.cases import Case
+from factorize.questions.attribute.cases import Case, Namer
 from factorize.questions.attribute.paths import Batch, Path
 from factorize.questions.attribute.result import Circuit, CurvePoint, LayerShare, RankedFactor
 from factorize.store.layout import group
 
 COUNTS = (1, 2, 5, 10, 20, 50)
-_CHOOSING_COUNT, _CHOOSING_CASES = 20, 100  # a layer is chosen by so many factors, swapped in so many cases
-_POINTS, _POINTS_A_CASE = 400, (2, 16)  # at which gradients are taken: in all; and the least and the most of a case
+_CHOOSING_COUNT, _CHOOSING_CASES = 20, 100  # to choose a layer, this many factors are swapped in this many cases
+_POINTS, _POINTS_PER_CASE = 400, (2, 16)  # gradients to take in all; the least and the most for a case
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -31,7 +31,7 @@ class _Sums:
     change: float = 0
 
     def add(self, batch: Batch, path: Path, shares: np.ndarray) -> None:
-        """`shares` (points, cases) says where on each case's path gradients are taken."""
+        """Add a batch's estimates. `shares` (points, cases) says where on each case's path to take gradients."""
         states = np.concatenate([path.states - (1 - own[:, None, None]) * path.step for own in shares])
         gradients = batch.rerun({path.layer: states}, gradients=True)[path.layer].gradients
         gradient = gradients.reshape(-1, *path.states.shape).mean(axis=0)
@@ -41,7 +41,7 @@ class _Sums:
         self.change += float(np.sum(gradient * path.step))
 
     def ranked(self, estimates: np.ndarray) -> np.ndarray:
-        """Those come first that work in the direction of the whole change."""
+        """Rank by estimate, so that those which push in the direction of the whole change come first."""
         return np.argsort(-estimates * np.sign(self.change), kind="stable")
 
 
@@ -50,7 +50,7 @@ def _only_factors(path: Path, factors: np.ndarray) -> np.ndarray:
 
 
 def _only_drawn(path: Path, draws: np.ndarray) -> np.ndarray:
-    """`draws` (cases, count) has each case's own factors."""
+    """Return the part of the step that is due to each case's own factors, given in `draws` (cases, count)."""
     mask = np.zeros((len(draws), len(path.atoms)), bool)
     np.put_along_axis(mask, draws, True, axis=1)
     step = path.code_step.tocoo()
@@ -64,9 +64,8 @@ def _only_dimensions(path: Path, dimensions: np.ndarray) -> np.ndarray:
 
 def _effects(batch: Batch, path: Path, steps: list[np.ndarray]) -> np.ndarray:
     """Return how far the output falls (steps, cases) when each of some parts of the path's step is undone."""
-    return np.array(
-        [batch.outputs - batch.rerun({path.layer: path.states - step})[path.layer].values for step in steps]
-    )
+    outputs = [batch.rerun({path.layer: path.states - step})[path.layer].values for step in steps]
+    return batch.outputs - np.array(outputs)
 
 
 def _interval(parts: np.ndarray, wholes: np.ndarray) -> list[float]:
@@ -91,9 +90,9 @@ class CircuitSearch:
     def _rank(self, cases: list[Case], layers: list[int]) -> dict[int, _Sums]:
         factors, width = self._coder.dictionary.atoms.shape
         sums = {layer: _Sums(np.zeros(factors), np.zeros(width), np.zeros(factors, bool)) for layer in layers}
-        # An output may change all at once, somewhere on its path. The same few points in every case would miss that,
+        # An output may jump at one place on its path. The same few points in every case would miss that,
         # so each case has its own, and together they cover the path evenly.
-        points, done = int(np.clip(_POINTS // len(cases), *_POINTS_A_CASE)), 0
+        points, done = int(np.clip(_POINTS // len(cases), *_POINTS_PER_CASE)), 0
         for batch in self._batches("rank", cases, layers):
             offsets = np.arange(done, done := done + len(batch.cases)) * _GOLDEN % 1
             for layer in layers:
@@ -106,10 +105,8 @@ class CircuitSearch:
             for row, (layer, own) in enumerate(sums.items()):
                 path, first = batch.path(layer), own.ranked(own.factors)[:_CHOOSING_COUNT]
                 totals[row] += _effects(batch, path, [_only_factors(path, first), path.step]).sum(axis=1)
-        return [
-            LayerShare(layer, float(part / whole) if whole else 0.0)
-            for layer, (part, whole) in zip(sums, totals, strict=True)
-        ]
+        shares = [float(part / whole) if whole else 0.0 for part, whole in totals]
+        return list(map(LayerShare, sums, shares))
 
     def _held_out_effects(self, cases: list[Case], layer: int, sums: _Sums, seed: int) -> np.ndarray:
         """Return the effects (choices, cases): of the whole step, of all factors, and then for each count in turn."""
@@ -125,12 +122,10 @@ class CircuitSearch:
             found.append(_effects(batch, path, steps))
         return np.hstack(found).astype(np.float64)
 
-    def find(
-        self, ranking: list[Case], held_out: list[Case], layers: list[int], seed: int, name: Callable[[int], str]
-    ) -> Circuit:
+    def find(self, ranking: list[Case], held_out: list[Case], layers: list[int], seed: int, name: Namer) -> Circuit:
         sums = self._rank(ranking, layers)
         shares = self._layer_shares(ranking, sums)
-        # A share over one overshoots, which is no better than one as far under it.
+        # A share over 1 overshoots, so the best layer is the one whose share is nearest to 1.
         own = sums[layer := min(shares, key=lambda entry: abs(1 - entry.share)).layer]
         whole, everything, *rest = self._held_out_effects(held_out, layer, own, seed)
         if not (whole.mean() and own.change):

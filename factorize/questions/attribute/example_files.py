@@ -1,4 +1,4 @@
-"""A file of predictions to explain: `text`, and optionally `instead`, `target` and `against`."""
+"""Reading a file of predictions to explain, with the column `text` and optionally `instead`, `target` and `against`."""
 
 from collections import Counter
 from dataclasses import replace
@@ -10,7 +10,7 @@ from factorize.config import Settings
 from factorize.corpus.columns import Column, MissingColumnError
 from factorize.corpus.passages import valid_text
 from factorize.corpus.reading import read_file
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 from factorize.model.cutting import Cutter
 from factorize.model.predictor import MASKED, Predictor
 from factorize.model.prompts import Prompt
@@ -30,11 +30,11 @@ def _cell(value: object) -> str | None:
 
 def read_asked(path: Path, settings: Settings) -> list[Asked]:
     """Return each distinct example once."""
-    columns = [Column(name, "--examples", is_optional=True) for name in _OPTIONAL]
+    columns = [Column(name, option("examples"), is_optional=True) for name in _OPTIONAL]
     found: dict[tuple[str | None, ...], Asked] = {}
     for passage in read_file(path, replace(settings, text_column=settings.text_column or "text"), columns):
         if passage.chat:
-            raise FactorizeError(f"{passage.place} is a chat, and --examples reads plain text alone.")
+            raise FactorizeError(f"{passage.place} is a chat, and {option('examples')} reads plain text alone.")
         if text := valid_text(passage.text).strip():
             cells = [cell and (cell.strip() or None) for cell in map(_cell, passage.cells)]
             found.setdefault((text, *cells), Asked(text, *cells))
@@ -56,7 +56,7 @@ def _with_masks(cutter: Cutter, examples: list[Asked]) -> list[Asked]:
 def split_cases(
     predictor: Predictor, cutter: Cutter, examples: list[Asked], most: int, seed: int
 ) -> tuple[list[Case], list[Case], dict[str, int]]:
-    """Return the cases that rank, those that are held out, and the counts of the others by their cause.
+    """Return the cases for ranking, the held-out cases, and the number of unusable examples for each cause.
 
     Examples with the same two texts stay on one side, whichever of the two comes first.
     """
@@ -64,16 +64,15 @@ def split_cases(
     has_pairs, left_out, first_error = any(asked.instead for asked in examples), Counter[str](), ""
     families: dict[tuple[str, ...], list[Asked]] = {}
     for asked in examples:
-        families.setdefault(tuple(sorted(str(text).casefold() for text in (asked.text, asked.instead))), []).append(
-            asked
-        )
+        texts = sorted(str(text).casefold() for text in (asked.text, asked.instead))
+        families.setdefault(tuple(texts), []).append(asked)
     ordered, parts = [families[key] for key in sorted(families)], (list[Case](), list[Case]())
     for number in np.random.default_rng(seed).permutation(len(ordered)):
         side = min(parts, key=len)
         for asked in ordered[number]:
             try:
                 if sum(map(len, parts)) >= most:
-                    raise UnusableError("", f"no place among the {most:,} of --max-examples")
+                    raise UnusableError("", f"no place among the {most:,} of {option('max_examples')}")
                 if has_pairs and asked.instead is None:
                     raise UnusableError("", "no `instead`")
                 side.append(make_case(predictor, cutter, asked))

@@ -1,7 +1,12 @@
-"""The factors behind one prediction: estimated by integrated gradients, and the leading ones really taken away."""
+"""The factors behind one prediction, and their graph.
 
-from collections.abc import Callable
+An *estimate* is from integrated gradients. An *effect* is from really removing or swapping one of the leading factors.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -11,18 +16,62 @@ from factorize.errors import warn
 from factorize.model.predictor import LABEL, Predictor
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report
-from factorize.questions.attribute.cases import NONE, Case, measure_name
-from factorize.questions.attribute.graph import Key, key_of, leading_parts, make_graph
-from factorize.questions.attribute.integration import ROUNDING, Integral
-from factorize.questions.attribute.paths import TOL, Batch, Path
-from factorize.questions.attribute.result import Attribution, LayerSum, Part, Unexplained
+from factorize.questions.attribute.cases import NONE, Case, Namer, measure_name
+from factorize.questions.attribute.paths import ROUNDING, TOL, Batch, Integral, Path
+from factorize.questions.attribute.result import Attribution, Edge, LayerSum, Node, Part, Unexplained
 
-_MOST_ERROR = 0.05  # of a layer's change in output, from which a warning is given
-_MOST_UNEXPLAINED = 0.65  # of a text's normalised states, likewise
+_PARTS, _PARTS_PER_LAYER = 56, (2, 12)  # the graph's rough number of parts; the least and the most for a layer
+_LEAST_PART, _LEAST_EDGE = 0.05, 0.02  # as shares of the largest part
+_MOST_EDGES = 40
+_MOST_ERROR = 0.05  # a warning is given if the estimates miss a layer's change in output by more than this share
+_MOST_UNEXPLAINED = 0.65  # and if the dictionary leaves more than this share of a text's normalised states unexplained
+
+
+Key = tuple[int, int, int]  # layer, position and factor
+Rests = dict[int, dict[str, np.ndarray]]  # by layer and kind: the steps of the states that belong to no factor
+
+
+def _key(part: Part) -> Key:
+    return part.layer, part.position, part.factor
+
+
+def _leading_parts(parts: list[Part], layers: list[int]) -> list[Part]:
+    """Return the parts that the graph shows. `parts` must be sorted, the largest first.
+
+    These are the first few of each layer, and the same factor and token in a neighbouring layer if it is large there.
+    """
+    large = {_key(p): p for p in parts if abs(p.estimate) >= _LEAST_PART * abs(parts[0].estimate) > 0}
+    count, chosen = int(np.clip(_PARTS // len(layers), *_PARTS_PER_LAYER)), dict[Key, Part]()
+    for index, layer in enumerate(layers):
+        for part in [part for part in large.values() if part.layer == layer][:count]:
+            near = (large.get((at, part.position, part.factor)) for at in layers[max(0, index - 1) : index + 2])
+            chosen |= {_key(own): own for own in near if own and abs(own.estimate) >= abs(part.estimate) / 2}
+    return list(chosen.values())
+
+
+def _make_graph(
+    parts: list[Part], links: Mapping[tuple[Key, Key], float], layers: list[int], name: Namer
+) -> tuple[list[Node], list[Edge]]:
+    """Join the parts of one factor and token at neighbouring layers. Nodes are in the order of tokens, then layers."""
+    ordered = sorted(parts, key=lambda part: (part.position, part.factor, part.layer))
+    runs = groupby(enumerate(ordered), lambda e: (e[1].position, e[1].factor, layers.index(e[1].layer) - e[0]))
+    chains = sorted(([part for _, part in run] for _, run in runs), key=lambda own: (own[0].position, own[0].layer))
+    nodes, owners = [], {_key(part): number for number, own in enumerate(chains) for part in own}
+    for own in chains:
+        figures = [part.layer for part in own], [part.estimate for part in own], [part.effect or 0.0 for part in own]
+        nodes.append(Node(own[0].factor, own[0].start, own[0].end, own[0].position, name(own[0].factor), *figures))
+
+    least, between = _LEAST_EDGE * max((abs(part.estimate) for part in parts), default=0), defaultdict(list)
+    for (source, target), weight in links.items():
+        ends = owners[source], owners[target]
+        if ends[0] != ends[1] and abs(weight) > least:
+            between[ends].append(Edge(*ends, source[0], target[0], weight))
+    edges = [max(own, key=lambda edge: abs(edge.weight)) for own in between.values()]
+    return nodes, sorted(edges, key=lambda edge: -abs(edge.weight))[:_MOST_EDGES]
 
 
 def _integrate(batch: Batch, paths: dict[int, Path], report: Report) -> dict[int, Integral]:
-    """All layers go through the model together, in rounds."""
+    """Integrate the gradient along each layer's path. In each round, all layers pass through the model together."""
     integrals = {layer: Integral(path.step[0]) for layer, path in paths.items()}
     while shares := {layer: own.wanted[:, None, None] for layer, own in integrals.items() if len(own.wanted)}:
         report(Progress("explain", len(paths) - len(shares), len(paths), "layers"))
@@ -37,11 +86,7 @@ def _parts(case: Case, path: Path, gradient: np.ndarray) -> list[Part]:
     spans = [trim(case.text, start, end) for start, end in case.window.table[:, [START, END]].tolist()]
     activations = path.codes.toarray()[found.row, found.col]
     entries = zip(found.col.tolist(), found.row.tolist(), activations.tolist(), found.data.tolist(), strict=True)
-    return [
-        Part(factor, path.layer, spans[at][0], spans[at][1], at, own, estimate)
-        for factor, at, own, estimate in entries
-        if estimate
-    ]
+    return [Part(f, path.layer, spans[at][0], spans[at][1], at, own, part) for f, at, own, part in entries if part]
 
 
 def _left_over(path: Path) -> dict[str, np.ndarray]:
@@ -52,32 +97,23 @@ def _left_over(path: Path) -> dict[str, np.ndarray]:
 
 
 class _Checks:
-    """It takes parts away, one at a time, and sees what becomes of the output and of the next layer's `shown` parts.
+    """Removes parts one at a time, and measures the change in the output and in the next layer's `shown` parts.
 
-    `rests` has for each layer further steps of the states to take away, whose effects go into `rest_effects`.
+    Each of the `rests` is removed in the same way, and its effect goes into `rest_effects`.
     """
 
-    def __init__(
-        self,
-        coder: TextCoder,
-        batch: Batch,
-        paths: dict[int, Path],
-        parts: list[Part],
-        shown: list[Part],
-        rests: dict[int, dict[str, np.ndarray]],
-    ) -> None:
-        self._dictionary, self._paths, layers = coder.dictionary, paths, list(paths)
+    def __init__(self, batch: Batch, paths: dict[int, Path], parts: list[Part], shown: list[Part], rests: Rests):
+        self._dictionary, self._paths, layers = batch.coder.dictionary, paths, list(paths)
         self.effects: dict[Key, float] = {}
         self.rest_effects: dict[int, list[float]] = {}
         self.links: dict[tuple[Key, Key], float] = {}
         own = {layer: [part for part in parts if part.layer == layer] for layer in layers}
-        states = {
-            at: paths[at].states - np.concatenate([self._steps(at, own[at]), [*rests[at].values()]]) for at in layers
-        }
+        steps = {at: np.concatenate([self._steps(at, own[at]), [*rests[at].values()]]) for at in layers}
+        states = {at: paths[at].states - steps.pop(at) for at in layers}
         following = dict(zip(layers, [*layers[1:], layers[-1]], strict=True))
         for layer, found in batch.rerun(states, later=following).items():
             effects, count = (found.values[0] - found.values[1:]).tolist(), len(own[layer])
-            self.effects |= dict(zip(map(key_of, own[layer]), effects[:count], strict=True))
+            self.effects |= dict(zip(map(_key, own[layer]), effects[:count], strict=True))
             self.rest_effects[layer] = effects[count:]
             targets = [part for part in shown if part.layer == following[layer] != layer]
             self._link(own[layer], targets, found.later[: 1 + count])
@@ -86,19 +122,19 @@ class _Checks:
         return float(self._paths[part.layer].code_step[part.position, part.factor])
 
     def _steps(self, layer: int, parts: list[Part]) -> np.ndarray:
-        """Return a step of the states that changes nothing, and then that of each part."""
+        """Return a zero step of the states, and then the step of each part."""
         steps = np.zeros((1 + len(parts), *self._paths[layer].states.shape[1:]), np.float32)
         for row, part in enumerate(parts, 1):
             steps[row, part.position] = self._step(part) * self._dictionary.direction(part.factor, layer)
         return steps
 
     def _link(self, parts: list[Part], targets: list[Part], states: np.ndarray) -> None:
-        """`states` are those of the targets' layer: unchanged, and then without each of the parts."""
+        """Weigh the links from parts to targets. `states` are the targets' layer: unchanged, then without each part."""
         for position in {target.position for target in targets}:
             codes = self._dictionary.encode(states[:, position], targets[0].layer, TOL).toarray()
             for target in (target for target in targets if target.position == position):
                 lost = (codes[0, target.factor] - codes[1:, target.factor]) / self._step(target) * target.estimate
-                self.links |= {(key_of(part), key_of(target)): w for part, w in zip(parts, lost.tolist(), strict=True)}
+                self.links |= {(_key(part), _key(target)): w for part, w in zip(parts, lost.tolist(), strict=True)}
 
 
 def _warn_of_errors(sums: list[LayerSum], dtype: str) -> None:
@@ -125,28 +161,21 @@ def _warn_of_bad_fit(coder: TextCoder, paths: dict[int, Path]) -> None:
 
 
 def attribute_text(
-    predictor: Predictor,
-    coder: TextCoder,
-    case: Case,
-    layers: list[int],
-    count: int,
-    name: Callable[[int], str],
-    report: Report,
+    predictor: Predictor, coder: TextCoder, case: Case, layers: list[int], count: int, name: Namer, report: Report
 ) -> Attribution:
-    """Besides those of the graph, the first `count` parts are checked. `name` gives a factor's name."""
+    """Explain one prediction. Effects are measured for the parts in the graph, and for the `count` largest parts."""
     batch = Batch(predictor, coder, [case], layers)
     integrals = _integrate(batch, paths := {layer: batch.path(layer) for layer in layers}, report)
     gradients = {layer: integral.mean_gradient() for layer, integral in integrals.items()}
     parts = [part for layer in layers for part in _parts(case, paths[layer], gradients[layer])]
     parts.sort(key=lambda part: -abs(part.estimate))
-    shown, rests = leading_parts(parts, layers), {layer: _left_over(path) for layer, path in paths.items()}
-    checks = _Checks(coder, batch, paths, list(dict.fromkeys([*shown, *parts[:count]])), shown, rests)
+    shown, rests = _leading_parts(parts, layers), {layer: _left_over(path) for layer, path in paths.items()}
+    checks = _Checks(batch, paths, list(dict.fromkeys([*shown, *parts[:count]])), shown, rests)
     unexplained, sums = [], []
     for layer, rest in rests.items():
         estimates = [float(np.sum(gradients[layer] * step)) for step in rest.values()]
-        unexplained += [
-            Unexplained(layer, *row) for row in zip(rest, estimates, checks.rest_effects[layer], strict=True)
-        ]
+        rows = zip(rest, estimates, checks.rest_effects[layer], strict=True)
+        unexplained += [Unexplained(layer, *row) for row in rows]
         total = sum(part.estimate for part in parts if part.layer == layer)
         sums.append(LayerSum(layer, integrals[layer].change, total, sum(estimates), integrals[layer].points))
     report(Progress("explain", len(layers), len(layers), "layers"))
@@ -154,9 +183,9 @@ def attribute_text(
     _warn_of_bad_fit(coder, paths)
 
     def with_effect(part: Part) -> Part:
-        return replace(part, effect=checks.effects[key]) if (key := key_of(part)) in checks.effects else part
+        return replace(part, effect=checks.effects[key]) if (key := _key(part)) in checks.effects else part
 
-    keys, [case] = {key_of(part) for part in shown}, batch.cases
+    keys, [case] = {_key(part) for part in shown}, batch.cases
     links = {pair: weight for pair, weight in checks.links.items() if pair[0] in keys}
     spell = predictor.labels.__getitem__ if predictor.kind == LABEL else predictor.model.tokenizer.piece
     return Attribution(
@@ -171,5 +200,5 @@ def attribute_text(
         [*map(with_effect, parts)],
         unexplained,
         sums,
-        *make_graph([*map(with_effect, shown)], links, layers, name),
+        *_make_graph([*map(with_effect, shown)], links, layers, name),
     )

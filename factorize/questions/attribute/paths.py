@@ -1,7 +1,7 @@
-"""The straight path from a baseline's states to a text's, split into factors and what they leave out.
+"""The straight path from a baseline's states to a text's, its split into factors, and the mean gradient along it.
 
-With another text as the baseline, the path starts at that text's states. From *nothing*, an ordinary token starts at
-the layer's mean, where its code is zero, and a special token at the state that it has when the text is taken away.
+With another text as the baseline, the path starts at that text's states. Without one, an ordinary token starts at the
+layer's mean, where its code is zero, and a special token starts at the state that it has when the text is removed.
 """
 
 from dataclasses import dataclass
@@ -15,16 +15,19 @@ from factorize.model.predictor import Pass, Predictor, Rerun
 from factorize.model.text_coder import TextCoder
 from factorize.questions.attribute.cases import Case, measure_of, with_answer
 
-TOL = 1e-4  # of codes: finer than a run's, since two codes are subtracted
+TOL = 1e-4  # the codes' tolerance is finer than a run's, since two codes are subtracted
+_FIRST_POINTS, _MOST_POINTS = 5, 257
+_AIM, _AIM_WITHOUT_SIGNS = 0.04, 0.1  # the errors that are allowed, as shares of the change in output
+ROUNDING = 1e-4  # an error of this size comes from rounding in the model, and not from the integration
 
 
 @dataclass(frozen=True)
 class Path:
-    """At one layer, for some cases of equal length. A row of a matrix is a position of a case, case by case."""
+    """The paths at one layer of some cases of equal length. Matrices have a row for each position of each case."""
 
     layer: int
     states: np.ndarray  # (cases, positions, width), where the path ends
-    step: np.ndarray  # the same shape: the end less the start
+    step: np.ndarray  # the same shape: the end minus the start
     codes: csr_matrix  # (cases * positions, factors), at the end
     code_step: csr_matrix
     special: np.ndarray  # (cases, positions) masks of the tokens that have no code
@@ -51,10 +54,10 @@ class Path:
 
 
 class Batch:
-    """Some cases of equal length, which all have a text to compare with, or all have none."""
+    """Cases of equal length that pass through the model together. Either all have an `instead` text, or none has."""
 
     def __init__(self, predictor: Predictor, coder: TextCoder, cases: list[Case], layers: list[int]) -> None:
-        self._coder, at = coder, np.array([case.at for case in cases])
+        self.coder, at = coder, np.array([case.at for case in cases])
         ids = np.stack([case.window.ids for case in cases])
         self._pass = Pass(predictor, ids, at, layers)
         self.logits = self._pass.logits
@@ -71,15 +74,15 @@ class Batch:
             self._bare = dict(zip(layers, coder.model.states(bare, layers), strict=True))
 
     def _normalized(self, states: np.ndarray, layer: int) -> np.ndarray:
-        return self._coder.dictionary.normalize(states.reshape(-1, states.shape[-1]), layer)
+        return self.coder.dictionary.normalize(states.reshape(-1, states.shape[-1]), layer)
 
     def _codes(self, normalized: np.ndarray, is_coded: np.ndarray) -> csr_matrix:
         rows = np.flatnonzero(is_coded)
         spread = csr_matrix((np.ones(len(rows), np.float32), (rows, np.arange(len(rows)))), (is_coded.size, len(rows)))
-        return spread @ self._coder.dictionary.encode_normalized(normalized[rows], TOL)
+        return spread @ self.coder.dictionary.encode_normalized(normalized[rows], TOL)
 
     def path(self, layer: int) -> Path:
-        dictionary, states = self._coder.dictionary, self._pass.states[layer]
+        dictionary, states = self.coder.dictionary, self._pass.states[layer]
         index, ends = dictionary.layers.index(layer), [self._normalized(states, layer)]
         if self._other is None:
             start = np.broadcast_to(dictionary.mean[index], states.shape).copy()
@@ -90,17 +93,15 @@ class Batch:
         outliers = np.any([dictionary.outliers(end, layer) for end in ends], axis=0).reshape(self._special.shape)
         codes = [self._codes(end, ~self._special & ~outliers) for end in ends]
         code_step = codes[0] if self._other is None else codes[0] - codes[1]
-        masks = self._special, outliers & ~self._special
-        return Path(
-            layer, states, states - start, codes[0], code_step, *masks, dictionary.atoms, dictionary.scale[index]
-        )
+        masks, scale = (self._special, outliers & ~self._special), dictionary.scale[index]
+        return Path(layer, states, states - start, codes[0], code_step, *masks, dictionary.atoms, scale)
 
     def rerun(
         self, states: dict[int, np.ndarray], gradients: bool = False, later: dict[int, int] | None = None
     ) -> dict[int, Rerun]:
-        """Follow the output from other states (rows, positions, width) of some layers. Rows cycle through the cases.
+        """Run the model on from other states (rows, positions, width) of some layers. Rows cycle through the cases.
 
-        `later` has for each of the layers the one at which the states are read.
+        `later` gives, for each of those layers, a later layer whose states are also returned.
         """
         layers, counts = sorted(states), [len(states[layer]) for layer in sorted(states)]
         inputs = np.concatenate([np.arange(count) % len(self.cases) for count in counts])
@@ -109,3 +110,49 @@ class Batch:
         found = self._pass.rerun(*given, self._measure, gradients, wanted)
         parts = (np.split(part, np.cumsum(counts)[:-1]) for part in vars(found).values())
         return dict(zip(layers, map(Rerun, *parts), strict=True))
+
+
+class Integral:
+    """Integrated gradients: the mean gradient of an output along the straight path `step`.
+
+    Pass the `wanted` points to `add` until none are left. The output is known at both ends of every interval, so the
+    error of Simpson's rule on an interval is known too. The worst intervals are halved until the errors are a small
+    part of the whole change: both in sum and in absolute value, so that large errors cannot cancel each other.
+    """
+
+    def __init__(self, step: np.ndarray) -> None:
+        self._step, self.wanted = step, np.linspace(0, 1, _FIRST_POINTS)  # from 0 at the start to 1 at the end
+        self._known: dict[float, tuple[float, float, np.ndarray]] = {}  # the output, its slope and its gradient
+
+    @property
+    def points(self) -> int:
+        return len(self._known)
+
+    @property
+    def change(self) -> float:
+        return self._known[1][0] - self._known[0][0]
+
+    def add(self, values: np.ndarray, gradients: np.ndarray) -> None:
+        """Take the outputs (points,) at the wanted points, and their gradients (points, ...)."""
+        for point, value, gradient in zip(self.wanted.tolist(), values.tolist(), gradients, strict=True):
+            self._known[point] = value, float(np.sum(gradient * self._step, dtype=np.float64)), gradient
+        points = np.array(sorted(self._known))
+        firsts, middles, lasts = points[:-1:2], points[1::2], points[2::2]
+        value, slope = np.array([self._known[point][:2] for point in points]).T
+        errors = (lasts - firsts) * (slope[:-1:2] + 4 * slope[1::2] + slope[2::2]) / 6 - np.diff(value[::2])
+        allowed, sizes = np.array([_AIM, _AIM_WITHOUT_SIGNS]) * abs(self.change) + ROUNDING, np.abs(errors)
+        if (abs(errors.sum()) <= allowed[0] and sizes.sum() <= allowed[1]) or len(points) >= _MOST_POINTS:
+            self.wanted = np.zeros(0)
+            return
+        # Halving an interval removes most of its error, so the best intervals may use up the whole allowance.
+        order = np.argsort(sizes)
+        worst = order[np.cumsum(sizes[order]) > allowed[0]][-max(1, (_MOST_POINTS - len(points)) // 2) :]
+        self.wanted = np.concatenate([firsts[worst] + middles[worst], middles[worst] + lasts[worst]]) / 2
+
+    def mean_gradient(self) -> np.ndarray:
+        points = np.array(sorted(self._known))
+        weights, widths = np.zeros(len(points)), np.diff(points[::2]) / 6
+        weights[:-1:2] += widths
+        weights[1::2] += 4 * widths
+        weights[2::2] += widths
+        return np.asarray(sum(weight * self._known[at][2] for weight, at in zip(weights, points, strict=True)))

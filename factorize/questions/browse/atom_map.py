@@ -9,7 +9,7 @@ from factorize.store.results import ResultKind
 
 _MOST_POINTS = 20_000
 _PERPLEXITY = 20
-# Above this many points, t-SNE takes half its usual steps, with rougher forces between far points.
+# Above this many points, t-SNE takes half its usual steps, and approximates far points more roughly.
 _MANY_POINTS, _QUICKER = 5000, {"max_iter": 500, "angle": 0.8}
 _MAP = ResultKind("map", 1, tuple[float, float], lambda _: {"perplexity": _PERPLEXITY})
 
@@ -22,7 +22,7 @@ class Point:
 
 
 def embed(atoms: np.ndarray) -> np.ndarray:
-    """(atoms, 2). Atoms have unit length, so their distances rank as their cosines do."""
+    """Return a t-SNE map (atoms, 2), from 0 to 1. Atoms have unit length, so distances rank as cosines do."""
     from sklearn.manifold import TSNE
 
     if len(atoms) < 4 or atoms.shape[1] < 2:
@@ -35,13 +35,12 @@ def embed(atoms: np.ndarray) -> np.ndarray:
 
 
 def atom_map(reader: Reader) -> list[Point]:
-    """Of the factors that fire, or the most important of very many."""
+    """Return the map of the factors that fire. If there are very many, it has only the most important."""
     peaks = reader.table.importance.max(axis=1)
     factors = np.sort(np.argsort(-peaks, kind="stable")[: min(np.count_nonzero(peaks), _MOST_POINTS)]).tolist()
     stored = reader.results(_MAP)
     if sorted(points := dict(stored.read())) != factors:
-        points = dict(
-            zip(factors, embed(reader.dictionary.unit_atoms[factors]).astype(float).round(4).tolist(), strict=True)
-        )
+        places = embed(reader.dictionary.unit_atoms[factors]).astype(float).round(4)
+        points = dict(zip(factors, places.tolist(), strict=True))
         stored.keep(points, "The map is")
     return [Point(factor, *points[factor]) for factor in factors]

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from factorize.errors import warn
+from factorize.errors import setting, warn
 from factorize.factors.contexts import Context, Located, contexts_at
 from factorize.store.codes import keeps_all_codes
 from factorize.store.layout import group
@@ -32,14 +32,14 @@ class Band:
     low: float
     high: float
     count: int
-    contexts: list[ShadedContext]  # drawn at random from those activations
+    contexts: list[ShadedContext]  # a random sample of the activations in this band
 
 
 @dataclass(frozen=True)
 class Distribution:
     factor: int
     layer: int
-    tokens: int  # over which it is counted
+    tokens: int  # the number of tokens that the histogram covers
     all_codes: bool  # if not, only the top contexts' windows have codes, so weak activations are missing
     largest: float
     counts: list[int]  # in equal bins from 0 to `largest`
@@ -48,7 +48,7 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Histogram:
-    """A distribution whose bands have no contexts yet, and the samples for those, band after band."""
+    """A distribution whose bands have no contexts yet, with the tokens that were sampled for them, band by band."""
 
     whole: Distribution
     tokens: np.ndarray
@@ -65,14 +65,14 @@ def firings(reader: Reader, factor: int, context: Located) -> list[Firing]:
 
 
 def shade(reader: Reader, contexts: list[Context]) -> list[ShadedContext]:
-    """In a run without codes, only a context's own token is known to fire."""
+    """Add to each context all its tokens on which the factor fires. A run without codes knows only the top token."""
     if not reader.folder.has("codes"):
         return [ShadedContext(**vars(c), fired=[Firing(c.start, c.end, c.activation)]) for c in contexts]
     return [ShadedContext(**vars(context), fired=firings(reader, context.factor, context)) for context in contexts]
 
 
 def _ordinary_firings(reader: Reader, factors: np.ndarray, layer: int, shard: int) -> tuple[np.ndarray, ...]:
-    """Return the tokens, by the run's numbers, the factors and the activations of a shard's firings, less outliers."""
+    """Return a shard's firings without outliers, as tokens (numbered across the run), factors and activations."""
     tokens, owners, activations = reader.activations.of_many(factors, layer, shard)
     is_ordinary = ~reader.activations.outliers(layer, shard)[tokens]
     return tokens[is_ordinary] + reader.layout.first_token(shard), owners[is_ordinary], activations[is_ordinary]
@@ -81,16 +81,17 @@ def _ordinary_firings(reader: Reader, factors: np.ndarray, layer: int, shard: in
 def contexts_between(
     reader: Reader, factor: int, layer: int, band: tuple[float, float], count: int, seed: int
 ) -> list[Context]:
-    """Return a sample of the tokens whose activation is in a band of shares of the largest, strongest first."""
+    """Sample the tokens whose activation is in `band`, given as shares of the largest. The strongest come first."""
     reader.folder.require_part("codes")
     if not keeps_all_codes(reader.folder):
-        warn(f"{reader.folder.name} was made with --codes top, so the sample is of the top contexts' windows alone.")
+        made = f"{reader.folder.name} was made with {setting('codes', 'top')}"
+        warn(f"{made}, so the sample is of the top contexts' windows alone.")
     low, high = np.array(band) * reader.top_list(layer).activations[factor, 0]
     draws, kept = np.random.default_rng([seed, factor, layer]), np.zeros((0, 3))
     for shard in range(reader.layout.shards):
         tokens, _, activations = _ordinary_firings(reader, np.array([factor]), layer, shard)
         inside = (activations >= low) & (activations <= high)
-        # Each token draws a lot, and those with the lowest are a uniform sample.
+        # Each token gets a random number. Those with the lowest numbers are a uniform sample.
         found = [draws.random(inside.sum()), tokens[inside], activations[inside]]
         kept = np.concatenate([kept, np.stack(found, axis=1)])
         kept = kept[np.argsort(kept[:, 0])[:count]]
@@ -117,7 +118,7 @@ def _histogram(
 
 
 def _histograms(reader: Reader, factors: np.ndarray, layer: int, samples: int) -> Iterator[Histogram]:
-    """Yield one for each of some ascending factors. Outliers are left out, as they are of top contexts."""
+    """Yield a histogram for each of the ascending `factors`. Outliers are left out, as in top contexts."""
     counted = 0
     parts: list[tuple[np.ndarray, ...]] = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32))]
     for shard in reader.layout.spread_shards() if reader.folder.has("codes") else ():
@@ -130,13 +131,13 @@ def _histograms(reader: Reader, factors: np.ndarray, layer: int, samples: int) -
 
 
 def all_histograms(reader: Reader, samples: int) -> Iterator[Histogram]:
-    """Yield every factor's, at its peak layer. The codes of each layer are read once."""
+    """Yield every factor's histogram at its peak layer. The codes of each layer are read once."""
     for layer_index, factors in group(reader.table.importance.argmax(axis=1)):
         yield from _histograms(reader, factors, reader.layers[layer_index], samples)
 
 
 def distribution(reader: Reader, factor: int, layer: int, samples: int) -> Distribution:
-    """Return a factor's histogram with its samples as contexts. They are the same each time."""
+    """Return a factor's histogram with sampled contexts for each band. The sample is the same each time."""
     [found] = _histograms(reader, np.array([factor]), layer, samples)
     drawn = zip(found.tokens.tolist(), found.activations.tolist(), strict=True)
     entries = [(token, factor, layer, activation) for token, activation in drawn]

@@ -7,11 +7,11 @@ from factorize.factors.factor import WordFactor, factors_with
 from factorize.store.reader import Reader
 from factorize.store.text import visit_tokens
 
-_MOST_READ = 20_000  # contexts; a common word such as "of" is among far more
+_MOST_READ = 20_000  # contexts; a common word such as "of" is in far more than this
 
 
 def phrase_factors(reader: Reader, phrase: str) -> list[WordFactor]:
-    """A single word counts wherever it stands. A part of a longer phrase counts only inside that phrase."""
+    """Return the factors of a phrase. A single word counts anywhere, but a part of a phrase only inside it."""
     phrase, lists = phrase.strip(), [reader.top_list(layer) for layer in reader.layers]
     parts = [phrase[start:end].casefold() for start, end in split_words(phrase)]
     wanted = {part for part in parts if part.isalnum()} or set(parts)

@@ -1,4 +1,4 @@
-"""A sample of a run's corpus in two parts, one to make descriptions from and one to score them, with its codes."""
+"""A sample of a run's corpus with its codes, in two parts: one to make descriptions from, and one to score them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,16 +18,16 @@ from factorize.store.reader import Reader
 
 _STORED_TOKENS = 300_000
 _COMPUTED_TOKENS = 100_000  # where the run has not kept every code, so that the model must run again
-_TOKENS_AT_ONCE = 4096
+_BATCH_TOKENS = 4096
 _MOST_SHARDS = 200
-_HELD_OUT = 3  # one passage in so many
+_HELD_OUT = 3  # one passage in three is held out
 _FEWEST_PASSAGES = 30
 
 
 @dataclass(frozen=True)
 class Part:
-    tokens: np.ndarray  # ascending, by their numbers in the sample
-    passages: np.ndarray  # of each of those
+    tokens: np.ndarray  # the tokens' numbers in the sample, ascending
+    passages: np.ndarray  # the passage of each token
 
     def firings(self, column: csc_matrix) -> Firings:
         """Return a factor's firings in this part, from its activations on the whole sample (tokens, 1)."""
@@ -67,7 +67,7 @@ class CorpusParts:
                 [source] = text.sources(window, 1)
                 self.windows.append(text.window(window))
                 passages.append(numbered.setdefault((source.file, source.row), len(numbered)))
-        if len(numbered) < _FEWEST_PASSAGES:  # a few long passages, such as books, are parted by their windows
+        if len(numbered) < _FEWEST_PASSAGES:  # a few long passages, such as books, are split by window
             passages = list(range(len(passages)))
         self.lengths = layout.lengths[self._numbers]
         self.searched, self.held_out = split_passages(np.repeat(passages, self.lengths))
@@ -82,7 +82,7 @@ class CorpusParts:
     def _computed(self, wanted: dict[int, np.ndarray]) -> dict[int, list[csr_matrix]]:
         coder, parts = self._load_coder(), {layer: list[csr_matrix]() for layer in wanted}
         advance = counter(self._report, "encode", int(self.lengths.sum()))
-        for start, end in pairwise(cut_shards(self.lengths, _TOKENS_AT_ONCE)):
+        for start, end in pairwise(cut_shards(self.lengths, _BATCH_TOKENS)):
             for layer, states in coder.normalized_states(self.windows[start:end], list(wanted)):
                 codes = coder.dictionary.encode_normalized(states)[:, wanted[layer]]
                 parts[layer].append(codes.multiply(~coder.dictionary.outliers(states, layer)[:, None]))
@@ -90,7 +90,7 @@ class CorpusParts:
         return parts
 
     def activations(self, factors: list[int]) -> dict[int, csc_matrix]:
-        """Return each factor's activations (tokens, 1) at its peak layer. It counts as silent on outliers."""
+        """Return each factor's activations (tokens, 1) at its peak layer. They are set to zero on outliers."""
         peaks = np.array([self._reader.peak_layer(factor) for factor in factors], int)
         wanted = {layer: np.array(factors)[places] for layer, places in group(peaks)}
         computed = {} if self._is_stored or not factors else self._computed(wanted)

@@ -21,7 +21,7 @@ class Excerpt:
 
 
 class Excerpts:
-    """Those of one part of the corpus."""
+    """Draws excerpts from one part of the corpus."""
 
     def __init__(self, parts: CorpusParts, part: Part) -> None:
         self._windows, self._part, self._bounds = parts.windows, part, bounds_of(parts.lengths)
@@ -43,7 +43,7 @@ class Excerpts:
         plain, marked = (text.replace("\n", "↵").strip() for text in (window.text[spans[0][0] : spans[-1][1]], marked))
         return Excerpt(plain, marked, fires)
 
-    def _one_a_window(self, tokens: np.ndarray) -> np.ndarray:
+    def _one_per_window(self, tokens: np.ndarray) -> np.ndarray:
         return tokens[np.sort(np.unique(self._window_of[tokens], return_index=True)[1])]
 
     def draw(self, column: csc_matrix, count: int, seed: int) -> tuple[list[Excerpt], list[Excerpt]]:
@@ -54,12 +54,12 @@ class Excerpts:
         random, activations = np.random.default_rng(seed), column.toarray()[:, 0]
         firings = self._part.firings(column)
         order = np.argsort(random.exponential(size=len(firings.tokens)) / firings.shares)
-        firing = self._one_a_window(self._part.tokens[firings.tokens[order]])[:count]
+        firing = self._one_per_window(self._part.tokens[firings.tokens[order]])[:count]
         firing = firing[np.argsort(-activations[firing])]
         fired_before, shuffled = bounds_of(activations > 0), random.permutation(self._part.tokens)
         for margins in _MARGINS:
             firsts, stops = self._stretch(shuffled, margins)
-            silent = self._one_a_window(shuffled[fired_before[firsts] == fired_before[stops]])[: len(firing)]
+            silent = self._one_per_window(shuffled[fired_before[firsts] == fired_before[stops]])[: len(firing)]
             if len(silent) == len(firing):
                 break
         fired, quiet, mark_counts = [], [], []
@@ -67,7 +67,7 @@ class Excerpts:
             marks = first + np.flatnonzero(activations[first:stop] >= activations[token] / 2)
             fired.append(self._excerpt(first, stop, marks, True))
             mark_counts.append(len(marks))
-        # Silent excerpts get as many marks in like places, so that neither gives the answer away.
+        # Silent excerpts get as many marks in similar places, so that the marks do not give the answer away.
         for token, first, stop, marked in zip(silent, *self._stretch(silent, margins), mark_counts, strict=False):
             others = random.permutation(np.setdiff1d(np.arange(first, stop), token))
             quiet.append(self._excerpt(first, stop, np.append(others[: marked - 1], token), False))

@@ -7,16 +7,16 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 _RETRIES = 4
-_REPLY_TOKENS = 1000  # room for a model that reasons before it answers
+_REPLY_TOKENS = 1000  # enough for a model that reasons before it answers
 _QUOTED = 200
 
 
 class BadReply(Exception):
-    """One request has no usable answer. That costs its factor alone."""
+    """One request got no usable answer. Only its own factor fails, and the job goes on."""
 
 
 class NoService(BadReply):
@@ -32,7 +32,7 @@ class LlmSettings:
 
     @property
     def host(self) -> str:
-        """Where requests go, without any password that the address holds."""
+        """The host to which requests go, without any password that the address holds."""
         address = urlsplit(self.url)
         return f"{address.scheme}://{address.netloc.rpartition('@')[2]}"
 
@@ -70,7 +70,7 @@ class LlmServer:
         self._client.close()
 
     def _without_key(self, text: str) -> str:
-        """A server may repeat the key. One of a few letters, such as `x`, is a stand-in and no secret."""
+        """Hide the key, which a server may repeat. A very short key, such as `x`, is a placeholder and no secret."""
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
 
     def _failure(self, error: Any) -> Exception:
@@ -79,16 +79,15 @@ class LlmServer:
             if "Read" in type(error.__cause__).__name__ or self._has_answered:
                 return NoService(f"no answer came from the server within {self.settings.timeout:g} s")
             return FactorizeError(
-                f"The server at {host} cannot be reached. Start it, or check --llm: an address looks like "
+                f"The server at {host} cannot be reached. Start it, or check {option('llm')}: an address looks like "
                 "http://127.0.0.1:8080/v1. Stored descriptions are as they were."
             )
         said = f"{status} ({self._without_key(error.response.text)[:_QUOTED].strip()})"
         if status in (401, 403):
             return FactorizeError(f"The server at {host} answered {said}. Put its key into {KEY_VARIABLE}.")
         if status in (404, 405) or status < 400:
-            return FactorizeError(
-                f"The server at {host} answered {said}. Check --llm-model, and --llm, which mostly ends in /v1."
-            )
+            cure = f"Check {option('llm_model')}, and {option('llm')}, which usually ends in /v1."
+            return FactorizeError(f"The server at {host} answered {said}. {cure}")
         return (NoService if status in (408, 429) or status >= 500 else BadReply)(f"the server answered {said}")
 
     def _post(self, messages: list[Any], schema: dict[str, Any] | None) -> bytes:
@@ -103,7 +102,7 @@ class LlmServer:
                 try:
                     return send(model=self.settings.model, messages=messages, **extras).content
                 except (openai.BadRequestError, openai.UnprocessableEntityError):
-                    pass  # servers differ in the options that they take, so the bare request gets its turn
+                    pass  # servers differ in the options that they take, so try again without any
             reply = send(model=self.settings.model, messages=messages).content
             self._takes_options = False
             return reply

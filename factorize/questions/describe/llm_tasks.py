@@ -41,7 +41,7 @@ def _numbered(texts: list[str]) -> str:
 
 
 def write_description(server: LlmServer, excerpts: list[Excerpt]) -> str:
-    """A model that is not held to the schema may answer with a bare phrase, which is as good."""
+    """Ask for a description. A model that is not held to the schema may answer with a bare phrase, which is fine."""
     schema = _schema("description", {"type": "string", "maxLength": _LONGEST_DESCRIPTION})
     text = server.ask(_DESCRIBE, _numbered([excerpt.marked for excerpt in excerpts]), schema)
     if text.startswith(("{", "```")) or '"description"' in text:

@@ -17,16 +17,16 @@ from numba import njit
 from factorize.factors.descriptions import QUOTING_TRAITS, Rule
 from factorize.questions.describe.traits import TokenTraits
 
-MOST_TRAITS = 50  # of a condition
-_LEAST_GAIN = 0.001  # in F-score, for which a condition takes one more trait
-_PAIR_GAIN = 0.02  # for which a rule takes a second condition
+MOST_TRAITS = 50  # in one condition
+_LEAST_GAIN = 0.001  # the least gain in F-score for which a condition takes one more trait
+_PAIR_GAIN = 0.02  # the least gain for which a rule takes a second condition
 _WIDE = 3.0  # the weight of recall in the first condition of a pair, since the second will narrow it
-_FIRST_SLOTS = 3  # are tried for that condition
-_PROMISING = 0.8  # of the score to beat, at which a pair is worth refining
+_FIRST_SLOTS = 3  # the number of slots that are tried for the first condition of a pair
+_PROMISING = 0.8  # a pair is refined if it reaches this share of the score to beat
 
 
 class _Table(NamedTuple):
-    """One slot, read both ways: each token's traits, and each trait's tokens."""
+    """One slot as two sparse tables: each token's traits, and each trait's tokens."""
 
     trait_bounds: np.ndarray
     traits: np.ndarray
@@ -36,8 +36,8 @@ class _Table(NamedTuple):
 
 class Firings(NamedTuple):
     tokens: np.ndarray  # ascending
-    shares: np.ndarray  # of the summed activation
-    passages: np.ndarray  # equal ones stand together
+    shares: np.ndarray  # each firing's share of the summed activation
+    passages: np.ndarray  # each firing's passage; those of one passage are consecutive
 
 
 @njit(nogil=True, cache=True)
@@ -50,7 +50,7 @@ def _f_score(hits: float, matched: float, recall: float, beta: float) -> float:
 
 @njit(nogil=True, cache=True)
 def _open_counts(table: Any, is_open: Any) -> Any:
-    """Return how many open tokens have each trait. It visits the open tokens or the others, whichever are fewer."""
+    """Count for each trait the open (unmatched) tokens that have it. It visits those or the rest, if they are fewer."""
     mostly_open = 2 * np.count_nonzero(is_open) > len(is_open)
     counts = np.diff(table.token_bounds).astype(np.int32) * np.int32(mostly_open)
     for token in range(np.uintp(len(is_open))):
@@ -62,7 +62,7 @@ def _open_counts(table: Any, is_open: Any) -> Any:
 
 @njit(nogil=True, cache=True, _nrt=False)
 def _tally(table: Any, firings: Any, weights: Any, chosen: Any, sign: int, tallies: Any) -> None:
-    """Add some firings to the number, the weight and the share that `tallies` has for each of their traits."""
+    """Add the `chosen` firings to each of their traits' count, weight and share in `tallies`, or subtract them."""
     for firing in chosen:
         token, weight = firings.tokens[firing], sign * weights[firing]
         for entry in range(table.trait_bounds[token], table.trait_bounds[token + 1]):
@@ -85,7 +85,7 @@ def _count_passages(table: Any, firings: Any, chosen: Any) -> Any:
 
 @njit(nogil=True, cache=True)
 def _grow(table: Any, firings: Any, among: Any, weights: Any, first_trait: int, beta: float) -> tuple[Any, Any, float]:
-    """Return a set of traits from `first_trait` on, the trust in each, and its score on the tokens `among`.
+    """Grow a set of the traits from `first_trait` on. Return it, each trait's trust, and its score on tokens `among`.
 
     `weights` has the trust that the rule's other condition puts in each firing.
     """
@@ -139,14 +139,14 @@ class _Condition(NamedTuple):
 
 
 class _Scope(NamedTuple):
-    """What one condition leaves to another."""
+    """The tokens and firings that one condition matches, among which another condition is searched."""
 
     among: np.ndarray  # a mask of the tokens
     weights: np.ndarray  # the trust in each firing
 
 
 class RuleSearch:
-    """The search on one set of tokens, for any number of factors and threads."""
+    """Searches for rules on one set of tokens. It serves any number of factors, also from several threads."""
 
     def __init__(self, traits: TokenTraits) -> None:
         self._slots, self._all = traits.slots, ~traits.matches(None)
@@ -158,7 +158,7 @@ class RuleSearch:
             self._first_quoting[name] = sum(not trait.startswith(QUOTING_TRAITS) for trait in slot.traits)
 
     def _condition(self, slot: str, firings: Firings, scope: _Scope, beta: float = 1.0) -> _Condition:
-        """A broad shape may beat any one word and yet lose to a set of words. So words are also tried alone."""
+        """Grow one condition. Words are also tried alone: a shape may beat any one word, yet lose to a set of them."""
         table, quoting = self._tables[slot], self._first_quoting[slot]
         found = _Condition(slot, *_grow(table, firings, *scope, 0, beta))
         if (found.traits < quoting).any() and quoting < len(self._slots[slot].traits):

@@ -7,7 +7,7 @@ from scipy.special import betainc
 
 from factorize.questions.describe.rule_search import Firings
 
-_CHANCE = 1e-4  # of a factor without any pattern to get a rule: one in five dictionaries of 2,000 would have one
+_CHANCE = 1e-4  # how likely a factor with no pattern is to get a rule: one in five dictionaries of 2,000 has one
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def _f1(precision: float, recall: float) -> float:
 
 
 def score_rule(matched: np.ndarray, firings: Firings) -> RuleScore:
-    """Score the mask of the tokens that a rule matches."""
+    """Score a rule, given the mask of the tokens that it matches."""
     is_hit, count = matched[firings.tokens], int(np.count_nonzero(matched))
     if not (hits := int(np.count_nonzero(is_hit))):
         return RuleScore(0.0, 0.0, False)

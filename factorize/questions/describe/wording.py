@@ -1,12 +1,11 @@
 """A rule in plain English, such as "a number after a month"."""
 
 from factorize.factors.descriptions import Rule
-from factorize.questions.describe.traits import EDGE
-from factorize.questions.describe.word_traits import NAMES
+from factorize.questions.describe.traits import EDGE, NAMES
 
-_SHOWN = 5  # traits of a condition; the rule itself has all
+_SHOWN = 5  # the most traits that are named for a condition; the rule itself keeps all
 _LONGEST_WORD = 30
-_PARTS = {  # the name of each by itself, and after a list of words
+_PARTS = {  # each kind of piece has a name for use alone, and one for use after a list of words
     "whole": ("a word of one piece", "in one piece"),
     "first": ("the first piece of a split word", "its first piece"),
     "later": ("a later piece of a split word", "a later piece of it"),
@@ -50,7 +49,7 @@ def _positions(traits: list[str]) -> str:
 
 
 def _names(traits: list[str], slot: str) -> list[str]:
-    """All endings share one name, which stands where the first of them would."""
+    """Return the names of some traits. All endings share one name, which stands where the first of them would."""
     endings = [f"-{trait.partition(':')[2]}" for trait in traits if trait.startswith("ending:")]
     ending = f"a word ending in {'/'.join(endings)}"
     return list(dict.fromkeys(ending if t.startswith("ending:") else trait_name(t, slot) for t in traits))

@@ -1,11 +1,11 @@
-"""Coding the same texts through two models with one dictionary, and finding the factors that differ.
+"""Encoding the same texts through two models with one dictionary, and finding the factors that differ.
 
-Passages are dealt into folds. Every interval comes from leaving out one fold at a time, since the tokens of a passage
+Passages are divided into folds. Every interval comes from leaving out one fold at a time, since the tokens of a passage
 are not independent.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from scipy.sparse import csr_matrix
 from factorize.corpus.windows import Window
 from factorize.corpus.words import trim
 from factorize.dictionary.fit import FitSums, fit
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Report, counter
 from factorize.questions.diff.result import ChangedContext, ChangedFactor, LayerFit
@@ -26,18 +26,18 @@ from factorize.store.layout import cut_shards, group
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
 
-_FOLDS, _FEWEST_FOLDS, _TOKENS_AT_ONCE = 20, 8, 2048
-_FEWEST_FIRING = 5  # folds in which a factor must fire, in one model or the other
-_LEAST_CHANGE = 0.4  # which is a growth by half, or a fall by a third
-_MOST_CORRELATION = 0.5  # of a factor that has moved
-_LEAST_EXPLAINED = 0.6  # of the other model's variance, as a share of what is explained of the run's own model's
-_MOST_NON_ZEROS = 2  # in the other model's codes, as a multiple of those in the own model's
+_FOLDS, _FEWEST_FOLDS, _BATCH_TOKENS = 20, 8, 2048
+_FEWEST_FIRING = 5  # a factor is tested only if it fires in this many folds, in either model
+_LEAST_CHANGE = 0.4  # the least relative change that counts: a growth by half, or a fall by a third
+_MOST_CORRELATION = 0.5  # a factor has moved if its activations in the two models correlate less than this
+_LEAST_EXPLAINED = 0.6  # the least explained variance in the other model, as a share of that in the run's model
+_MOST_NON_ZEROS = 2  # the most non-zeros in the other model's codes, as a multiple of those in the run's model
 _FALSE_DISCOVERIES = 0.05
 _CONTEXTS, _MARGIN = 3, 100
 
 
 class _Moments:
-    """For each fold at one layer: sums of two models' activations, and the tokens where they differ most."""
+    """Sums of two models' activations for each fold of one layer, and the tokens on which they differ most."""
 
     def __init__(self, folds: int, factors: int) -> None:
         self.tokens, self.sums = np.zeros(folds), np.zeros((folds, 5, factors))  # a, b, a * a, b * b and a * b
@@ -62,48 +62,43 @@ class _Moments:
 
 
 def _change_and_correlation(tokens: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """Return both (2, ..., factors), from counts (...) and sums (..., 5, factors). A silent factor has zeros."""
+    """Return the change and the correlation (2, ..., factors), from counts (...) and sums (..., 5, factors).
+
+    Both are zero for a factor that never fires.
+    """
     a, b, aa, bb, ab = np.moveaxis(sums, -2, 0).clip(0) / np.maximum(tokens, 1)[..., None]
     with np.errstate(all="ignore"):
         found = [2 * (b - a) / (a + b), (ab - a * b) / np.sqrt((aa - a * a) * (bb - b * b))]
     return np.nan_to_num(found, posinf=0, neginf=0).clip([[[-2]], [[-1]]], [[[2]], [[1]]])
 
 
-@dataclass(frozen=True)
-class _Estimates:
-    """Arrays are (2, factors): the change, and the correlation."""
+def _jackknife(moments: _Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the change and the correlation, the margins of their 95% intervals, and their p-values, each (2, factors).
 
-    values: np.ndarray
-    margins: np.ndarray  # of 95% intervals
-    p: np.ndarray  # of no change; and of a correlation that is not under the limit
-    is_tested: np.ndarray  # (factors,)
-
-
-def _estimate(moments: _Moments) -> _Estimates:
+    The null hypotheses are no change, and a correlation of at least `_MOST_CORRELATION`.
+    """
     folds, tokens, sums = len(moments.tokens), moments.tokens.sum(), moments.sums.sum(axis=0)
     values = _change_and_correlation(np.array([tokens]), sums[None])[:, 0]
     without = _change_and_correlation(tokens - moments.tokens, sums - moments.sums)
     errors, student = np.sqrt((folds - 1) * without.var(axis=1)) + 1e-12, stats.t(folds - 1)
     p = [2 * student.sf(np.abs(values[0]) / errors[0]), student.sf((_MOST_CORRELATION - values[1]) / errors[1])]
-    is_tested = (moments.sums[:, :2] > 0).sum(axis=0).max(axis=0) >= _FEWEST_FIRING
-    return _Estimates(values, student.isf(0.025) * errors, np.array(p), is_tested)
+    return values, student.isf(0.025) * errors, np.array(p)
 
 
 def _changed_factors(moments: _Moments, layer: int, is_reliable: bool) -> tuple[list[ChangedFactor], float]:
-    """Return them with the median change. A factor has not grown if it has only kept pace with all the others."""
-    found = _estimate(moments)
-    if not len(tested := np.flatnonzero(found.is_tested)):
+    """Return the changed factors, and the median change. Keeping pace with the median does not count as a change."""
+    values, margins, p = _jackknife(moments)
+    if not len(tested := np.flatnonzero((moments.sums[:, :2] > 0).sum(axis=0).max(axis=0) >= _FEWEST_FIRING)):
         return [], 0.0
-    is_clear = stats.false_discovery_control(found.p[:, tested], axis=1) < _FALSE_DISCOVERIES
-    typical = float(np.median(changes := found.values[0, tested]))
-    has_resized = is_clear[0] & (
-        (changes >= max(typical, 0) + _LEAST_CHANGE) | (changes <= min(typical, 0) - _LEAST_CHANGE)
-    )
+    is_clear = stats.false_discovery_control(p[:, tested], axis=1) < _FALSE_DISCOVERIES
+    typical = float(np.median(changes := values[0, tested]))
+    is_large = (changes >= max(typical, 0) + _LEAST_CHANGE) | (changes <= min(typical, 0) - _LEAST_CHANGE)
+    has_resized = is_clear[0] & is_large
     means, changed = moments.sums[:, :2].sum(axis=0) / moments.tokens.sum(), []
     for at in np.flatnonzero(has_resized | is_clear[1]):
-        (change, correlation), margins = found.values[:, factor := tested[at]].tolist(), found.margins[:, factor]
-        interval = np.clip([change - margins[0], change + margins[0]], -2, 2).tolist()
-        around = np.clip([correlation - margins[1], correlation + margins[1]], -1, 1).tolist()
+        (change, correlation), margin = values[:, factor := tested[at]].tolist(), margins[:, factor]
+        interval = np.clip([change - margin[0], change + margin[0]], -2, 2).tolist()
+        around = np.clip([correlation - margin[1], correlation + margin[1]], -1, 1).tolist()
         kind = "moved" if not has_resized[at] else "grew" if change > 0 else "shrank"
         mean, other_mean = means[:, factor].tolist()
         figures = change, interval, correlation, around, mean, other_mean
@@ -112,18 +107,16 @@ def _changed_factors(moments: _Moments, layer: int, is_reliable: bool) -> tuple[
 
 
 class Diffing:
-    """`passages` (windows,) has the number of each window's passage."""
+    """The work of `diff` on some windows. `passages` (windows,) has the number of each window's passage."""
 
     def __init__(self, coder: TextCoder, other: "Transformer", windows: list[Window], passages: np.ndarray) -> None:
         if len(windows) < _FEWEST_FOLDS:
-            raise FactorizeError(
-                f"The text has {len(windows)} window(s), and intervals take {_FEWEST_FOLDS}. Give more text, or raise "
-                "--max-tokens."
-            )
+            cure = f"Give more text, or raise {option('max_tokens')}."
+            raise FactorizeError(f"The text has {len(windows)} window(s), and intervals need {_FEWEST_FOLDS}. {cure}")
         self._coder, self._other, self._windows = coder, other, windows
         self._bounds = bounds_of([len(window.tokens) for window in windows])
         self.tokens, numbers = int(self._bounds[-1]), np.unique(passages, return_inverse=True)[1]
-        # A few long passages, such as books, are parted by their windows.
+        # If there are only a few long passages, such as books, their windows are divided among the folds.
         self._folds = (numbers if numbers.max() >= _FOLDS else np.arange(len(windows))) % _FOLDS
 
     def _read(self, layers: list[int], report: Report) -> dict[int, _Moments]:
@@ -131,7 +124,7 @@ class Diffing:
         moments = {layer: _Moments(self._folds.max() + 1, len(dictionary.atoms)) for layer in layers}
         for fold, numbers in group(self._folds):
             lengths = np.diff(self._bounds)[numbers]
-            for start, end in pairwise(cut_shards(lengths, _TOKENS_AT_ONCE)):
+            for start, end in pairwise(cut_shards(lengths, _BATCH_TOKENS)):
                 ids = [self._windows[number].ids for number in numbers[start:end]]
                 tokens = spans(self._bounds[numbers[start:end]], lengths[start:end])
                 both = [model.states(ids, layers) for model in (self._coder.model, self._other)]
@@ -150,9 +143,8 @@ class Diffing:
         sides = {"grew": [0], "shrank": [1], "moved": [0, 1]}[changed.kind]
         pairs = moments.extremes[sides, :, changed.factor].reshape(-1, 2)
         tokens, contexts = moments.extreme_tokens[sides, :, changed.factor].ravel(), []
-        for at in np.argsort(-np.ptp(pairs, axis=1), kind="stable")[
-            : min(_CONTEXTS, np.count_nonzero(np.ptp(pairs, axis=1)))
-        ]:
+        gaps = np.ptp(pairs, axis=1)
+        for at in np.argsort(-gaps, kind="stable")[: min(_CONTEXTS, np.count_nonzero(gaps))]:
             window = self._windows[number := int(self._bounds.searchsorted(tokens[at], "right")) - 1]
             start, end = trim(window.text, *window.tokens[tokens[at] - self._bounds[number], 1:].tolist())
             first = max(0, start - _MARGIN)
@@ -163,23 +155,22 @@ class Diffing:
     def compare(
         self, layers: list[int], count: int, name: Callable[[int], str], report: Report
     ) -> tuple[list[LayerFit], list[ChangedFactor]]:
-        """The first `count` distinct factors of each kind get their names and contexts."""
+        """Return each layer's fit, and the changed factors. The first `count` of each kind get names and contexts."""
         moments, fits, changed = self._read(layers, report), [], list[ChangedFactor]()
         for layer, own in moments.items():
             ours, theirs = (fit([sums]) for sums in own.fits)
             explained = [0 if found["fvu"] is None else 1 - found["fvu"] for found in (ours, theirs)]
             is_reliable = explained[1] >= _LEAST_EXPLAINED * explained[0] > 0
-            # A lasso fits any state if it may use enough atoms, so a fit by far more of them is a bad one too.
+            # A lasso fits any state if it may use enough atoms, so needing far more atoms is also a bad fit.
             is_reliable &= (theirs["l0"] or 0) <= _MOST_NON_ZEROS * (ours["l0"] or 0)
             found, typical = _changed_factors(own, layer, is_reliable)
             changed += found
-            fits.append(
-                LayerFit(layer, ours["fvu"], theirs["fvu"], ours["l0"], theirs["l0"], is_reliable, len(found), typical)
-            )
+            measures = ours["fvu"], theirs["fvu"], ours["l0"], theirs["l0"]
+            fits.append(LayerFit(layer, *measures, is_reliable, len(found), typical))
         if poor := [str(own.layer) for own in fits if not own.is_reliable]:
             warn(
                 f"At layer {', '.join(poor)}, the dictionary fits {self._other.name} too badly to tell which factors "
-                "have changed. The states there have left what it knows. Train a dictionary on that model to read them."
+                "have changed. Its states there are unlike the training states. Train a dictionary on that model."
             )
 
         def size(entry: ChangedFactor) -> float:

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from factorize.errors import setting
 from factorize.questions.evaluate.result import DENSE, DUPLICATE, Evaluation, LayerEvaluation
 
 _FEW_TOKENS = 1000
-_FIRINGS = 20  # that the average factor needs on a sample before its silence there means anything
+_FIRINGS = 20  # the average factor must fire this often in a sample before silence there shows a dead factor
 _MOST_UNEXPLAINED = 0.5
 _LEAST_RECOVERED = 0.7
 _MOST_DEAD = 0.1
 _MOST_DENSE = _MOST_DUPLICATES = 0.05
-_OVERFIT = 1.3  # unexplained variance, over that of training text
-_UNEVEN = 4  # the most non-zeros of a layer, over the fewest
+_OVERFIT = 1.3  # the most unexplained variance, as a multiple of that on the training text
+_UNEVEN = 4  # the largest ratio between two layers' numbers of non-zeros
 
 
 def _layers(found: Evaluation, is_poor: Callable[[LayerEvaluation], Any]) -> str:
@@ -35,7 +36,8 @@ def _about_the_text(found: Evaluation) -> Iterator[str]:
             "the dictionary. Give other text, or none for the held-out passages."
         )
     if found.fvu_training is not None and _exceeds(found.fvu, _OVERFIT * found.fvu_training):
-        cure = "Train on more text, or with fewer --factors" if found.held_out else "Train on text more like this"
+        cure = f"Train on more text, or with fewer {setting('factors')}"
+        cure = cure if found.held_out else "Train on text more like this"
         yield (
             f"It leaves {found.fvu:.2f} of this text's variance unexplained, but only {found.fvu_training:.2f} of its "
             f"training text's. {cure}."
@@ -43,48 +45,41 @@ def _about_the_text(found: Evaluation) -> Iterator[str]:
 
 
 def _about_the_fit(found: Evaluation, tol: float) -> Iterator[str]:
+    factors, sparsity, steps, layers = map(setting, ("factors", "sparsity", "steps", "layers"))
     if where := _layers(found, lambda layer: _exceeds(layer.fvu_refit, layer.random.fvu_refit)):
-        yield f"At {where}, random atoms explain more. Train with more --steps and more text, on this very model."
+        yield f"At {where}, random atoms explain more. Train with more {steps} and more text, on this very model."
     if where := _layers(found, lambda layer: _exceeds(layer.fvu_refit, layer.pca.fvu_refit)):
-        yield (
-            f"At {where}, PCA explains more with as many non-zeros. Train with more --factors, --steps or text, "
-            "or with a lower --sparsity."
-        )
+        cure = f"Train with more {factors}, {steps} or text, or with a lower {sparsity}."
+        yield f"At {where}, PCA explains more with as many non-zeros. {cure}"
     if where := _layers(found, lambda layer: _exceeds(layer.fvu_refit, _MOST_UNEXPLAINED)):
-        yield (
-            f"At {where}, over {_MOST_UNEXPLAINED:.0%} of the variance is unexplained even when refitted. "
-            "Raise --sparsity or --factors."
-        )
+        cure = f"Raise {sparsity} or {factors}."
+        yield f"At {where}, over {_MOST_UNEXPLAINED:.0%} of the variance is unexplained even when refitted. {cure}"
     if where := _layers(found, lambda layer: _exceeds(_LEAST_RECOVERED, layer.loss_recovered_refit)):
         yield (
             f"At {where}, refitted codes recover under {_LEAST_RECOVERED:.0%} of the model's loss, so the factors miss "
-            "much of what it uses there. Raise --sparsity or --factors, or train on those --layers alone."
+            f"much of what it uses there. Raise {sparsity} or {factors}, or train on those {layers} alone."
         )
     counts = [layer.l0 for layer in found.layers if layer.l0 is not None]
     if counts and max(counts) > _UNEVEN * min(counts):
         yield (
             f"Layers get from {min(counts):.1f} to {max(counts):.1f} non-zeros, so one penalty does not suit them "
-            "all. Train with another --normalize, or on fewer --layers."
+            f"all. Train with another {setting('normalize')}, or on fewer {layers}."
         )
     if found.worst_violation > tol:
         yield f"A code's violation is {found.worst_violation:.2g}, over the tolerance {tol:g}. Raise the penalty."
 
 
 def _about_the_factors(found: Evaluation) -> Iterator[str]:
-    of_all = f"of {found.factors:,} factors"
-    is_telling = (found.l0 or 0) * found.tokens >= _FIRINGS * found.factors or (found.l0 or 0) < 1
-    if is_telling and found.dead > _MOST_DEAD * found.factors:
-        yield f"{found.dead:,} {of_all} never fire here. Train with fewer --factors, more text or a higher --sparsity."
+    of_all, factors, sparsity = f"of {found.factors:,} factors", setting("factors"), setting("sparsity")
+    is_enough = (found.l0 or 0) * found.tokens >= _FIRINGS * found.factors or (found.l0 or 0) < 1
+    if is_enough and found.dead > _MOST_DEAD * found.factors:
+        yield f"{found.dead:,} {of_all} never fire here. Train with fewer {factors}, more text or a higher {sparsity}."
     if found.dense > _MOST_DENSE * found.factors:
-        yield (
-            f"{found.dense:,} {of_all} fire on over {DENSE:.0%} of states, too often to mean one thing. "
-            "Lower --sparsity, or raise --factors."
-        )
+        cure = f"Lower {sparsity}, or raise {factors}."
+        yield f"{found.dense:,} {of_all} fire on over {DENSE:.0%} of states, too often to mean one thing. {cure}"
     if found.duplicates > _MOST_DUPLICATES * found.factors:
-        yield (
-            f"{found.duplicates:,} {of_all} nearly repeat another (cosine {DUPLICATE} or more). "
-            "Train with fewer --factors, or on more varied text."
-        )
+        cure = f"Train with fewer {factors}, or on more varied text."
+        yield f"{found.duplicates:,} {of_all} nearly repeat another (cosine {DUPLICATE} or more). {cure}"
 
 
 def advise(found: Evaluation, tol: float) -> list[str]:

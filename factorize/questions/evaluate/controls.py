@@ -22,7 +22,7 @@ class RandomAtoms:
 
     @classmethod
     def at_sparsity(cls, solver: Solver, atoms: np.ndarray, trial: np.ndarray, sparsity: float, tol: float) -> Self:
-        """Find the penalty that gives the `trial` states so many non-zeros."""
+        """Make the control with the penalty that gives the `trial` states `sparsity` non-zeros on average."""
         if not sparsity:
             return cls(solver, atoms, 1 + 2 * float(np.linalg.norm(trial, axis=1).max(initial=0)), tol)
         start = guess_penalty(trial, atoms, sparsity)
@@ -52,7 +52,7 @@ class Covariance:
             self.count, self.mean = self.count + len(states), self.mean + share * step
 
     def components(self) -> np.ndarray:
-        """(width, width), as rows, largest first."""
+        """Return the principal components as rows (width, width), the largest first."""
         return np.ascontiguousarray(np.linalg.eigh(self._scatter)[1].T[::-1])
 
 
@@ -60,7 +60,7 @@ class Covariance:
 class SparsePca:
     """PCA as a sparse code: each state keeps its own largest coefficients, which beats any fixed few components.
 
-    It is the lasso on the components and their negatives. They are orthogonal, so that takes `penalty` off the size
+    It is the lasso on the components and their negatives. They are orthogonal, so it takes `penalty` off the size
     of each coefficient, and refitting gives it back.
     """
 

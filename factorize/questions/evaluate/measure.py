@@ -1,13 +1,17 @@
-"""How good a dictionary is on text that it has not seen, beside random atoms and PCA at the same sparsity."""
+"""How good a dictionary is on text that it has not seen, beside random atoms and PCA at the same sparsity.
+
+It is judged by its fit to the states, and by the model's loss when a layer's states are replaced with reconstructions.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from factorize.corpus.framed import Ids
 from factorize.dictionary.dictionary import Dictionary
 from factorize.dictionary.fit import FitSums, Rebuild, fit, ratio
 from factorize.learning.matching import nearest_cosines
@@ -15,18 +19,61 @@ from factorize.model.samples import Sample
 from factorize.progress import Report, counter
 from factorize.questions.evaluate.controls import Covariance, RandomAtoms, SparsePca, random_atoms
 from factorize.questions.evaluate.result import DENSE, DUPLICATE, Evaluation, Figures, LayerEvaluation
-from factorize.questions.evaluate.splicing import Losses, spliced_losses
 from factorize.solvers.choice import make_solver
 
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
 
-TRAINING_TOKENS = 16_384  # that PCA is fitted to
-_TRIAL_TOKENS, _TRIAL_STATES = 2048, 384  # on which the controls' sparsity is matched
-_TRAINING_STATES = 1024  # on which the dictionary's fit to its own training text is taken
+# Takes a layer and its normalised states, and returns the reconstructions to try, by name.
+Estimates = Callable[[int, np.ndarray], Mapping[str, np.ndarray]]
+
+_BATCH_TOKENS = 640  # a batch is small, since a causal model gives logits for every token
+TRAINING_TOKENS = 16_384  # the training tokens to which PCA is fitted
+_TRIAL_TOKENS, _TRIAL_STATES = 2048, 384  # the sample on which the controls' sparsity is matched
+_TRAINING_STATES = 1024  # the sample on which the dictionary's fit to its own training text is measured
 
 Rebuilds = Mapping[int, Mapping[str, Rebuild]]  # by layer and name
 SumsByName = dict[tuple[int, str], FitSums]
+Advance = Callable[[int], None]  # is told the number of tokens that were just done
+
+
+@dataclass(frozen=True)
+class Losses:
+    """The model's losses. Arrays have a sum for each window, so that dictionaries can be compared window by window."""
+
+    predictions: np.ndarray
+    plain: np.ndarray
+    rises: dict[tuple[int, str], np.ndarray]  # by layer and estimate
+
+    def per_prediction(self, sums: np.ndarray) -> float:
+        return float(sums.sum() / self.predictions.sum())
+
+
+def spliced_losses(
+    model: "Transformer", windows: Sequence[Ids], dictionary: Dictionary, estimates: Estimates, advance: Advance
+) -> Losses:
+    """Measure the loss with one layer's states replaced at a time. Outliers keep theirs: they count in no measure."""
+    from factorize.model.loss import SplicedLoss
+
+    losses = Losses(np.zeros(len(windows), int), np.zeros(len(windows)), {})
+    lengths = np.array([len(ids) for ids in windows])
+
+    def work(batch: list[int]) -> None:
+        batch_loss = SplicedLoss(model, [windows[number] for number in batch], dictionary.layers)
+        losses.predictions[batch], losses.plain[batch] = batch_loss.predictions, batch_loss.loss
+        for layer in dictionary.layers:
+            states = batch_loss.states[layer].copy()
+            normalized = dictionary.normalize(states, layer)
+            ordinary = ~dictionary.outliers(normalized, layer)
+            for name, estimate in estimates(layer, normalized[ordinary]).items():
+                states[ordinary] = dictionary.denormalize(estimate, layer)
+                rises = losses.rises.setdefault((layer, name), np.zeros(len(windows)))
+                rises[batch] = batch_loss.spliced(layer, states) - batch_loss.loss
+            advance(int(lengths[batch].sum()))
+
+    for _ in model.in_batches(model.sizes(windows), work, _BATCH_TOKENS):
+        pass
+    return losses
 
 
 def _add(sums: SumsByName, key: tuple[int, str], states: np.ndarray, rebuild: Rebuild) -> None:
@@ -35,9 +82,9 @@ def _add(sums: SumsByName, key: tuple[int, str], states: np.ndarray, rebuild: Re
 
 
 def sum_sample(
-    sample: Sample, dictionary: Dictionary, rebuilds: Rebuilds, advance: Callable[[int], None] = lambda _: None
+    sample: Sample, dictionary: Dictionary, rebuilds: Rebuilds, advance: Advance = lambda _: None
 ) -> tuple[SumsByName, Counter[int]]:
-    """And each layer's count of outliers."""
+    """Return the sums of the fit for each layer and way to rebuild, and each layer's number of outliers."""
     sums: SumsByName = {}
     outliers: Counter[int] = Counter()
     for layer, states, left_out in sample.ordinary_states(dictionary):
@@ -54,9 +101,9 @@ def splice_sample(
     dictionary: Dictionary,
     rebuilds: Rebuilds,
     means: Mapping[int, np.ndarray],
-    advance: Callable[[int], None] = lambda _: None,
+    advance: Advance = lambda _: None,
 ) -> Losses:
-    """The estimates are called `mean`, and NAME and `NAME refit` for each way to rebuild."""
+    """Measure the spliced losses. They are named `mean`, and `NAME` and `NAME refit` for each way to rebuild."""
 
     def estimates(layer: int, states: np.ndarray) -> dict[str, np.ndarray]:
         found = {"mean": np.broadcast_to(means[layer], states.shape)}
@@ -85,7 +132,7 @@ def _read_training(
 
 
 def _with_controls(sample: Sample, dictionary: Dictionary, covariances: Mapping[int, Covariance]) -> Rebuilds:
-    """The controls get as many non-zeros as the dictionary has on this very text, at each layer."""
+    """Return the ways to rebuild states. At each layer, the controls match the dictionary's sparsity on this text."""
     atoms = random_atoms(*dictionary.atoms.shape)
     trials: dict[int, list[np.ndarray]] = {layer: [] for layer in dictionary.layers}
     for layer, states, _ in sample.first(_TRIAL_TOKENS).ordinary_states(dictionary):
@@ -105,7 +152,7 @@ def _with_controls(sample: Sample, dictionary: Dictionary, covariances: Mapping[
 
 
 @dataclass(frozen=True)
-class _Findings:
+class _Measurements:
     sums: SumsByName
     outliers: Counter[int]
     repeats: Mapping[str, np.ndarray]  # masks of the atoms that nearly repeat another
@@ -137,7 +184,7 @@ class _Findings:
         )
 
     def judged(self, layers: list[int]) -> dict[str, Any]:
-        training = [(layer, "training") for layer in layers]  # which a run without its text has none of
+        training = [(layer, "training") for layer in layers]  # a run without its text has no such sums
         return {
             **vars(self.figures(layers, "ours")),
             "states": sum(self.sums[layer, "ours"].states for layer in layers),
@@ -150,7 +197,7 @@ class _Findings:
 
 
 def evaluate(dictionary: Dictionary, sample: Sample, training: Sample, loss_tokens: int, report: Report) -> Evaluation:
-    """At all the dictionary's layers, and as yet without warnings. Nothing is fitted to `sample` but sparsities."""
+    """Evaluate all of a dictionary's layers, leaving `warnings` empty. Only sparsities are fitted to `sample`."""
     model, layers = sample.load_model() if loss_tokens else None, dictionary.layers
     covariances, trained = _read_training(training, dictionary, report)
     rebuilds, losses = _with_controls(sample, dictionary, covariances), None
@@ -165,14 +212,14 @@ def evaluate(dictionary: Dictionary, sample: Sample, training: Sample, loss_toke
             losses = splice_sample(model, asked, dictionary, rebuilds, means, advance)
     atoms = {"ours": dictionary.unit_atoms, "random": random_atoms(*dictionary.atoms.shape)}
     repeats = {name: nearest_cosines(rows) >= DUPLICATE for name, rows in atoms.items()}
-    findings = _Findings(sums | trained, outliers, repeats, losses)
+    measured = _Measurements(sums | trained, outliers, repeats, losses)
     return Evaluation(
-        **findings.judged(layers),
+        **measured.judged(layers),
         held_out=sample.store is not None,
         tokens=sample.tokens,
         trained_on=sample.trained_on,
         loss=losses.per_prediction(losses.plain) if losses else None,
         predictions=int(losses.predictions.sum()) if losses else 0,
-        layers=[LayerEvaluation(**findings.judged([layer]), layer=layer) for layer in layers],
+        layers=[LayerEvaluation(**measured.judged([layer]), layer=layer) for layer in layers],
         warnings=[],
     )

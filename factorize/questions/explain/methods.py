@@ -13,12 +13,12 @@ import numpy as np
 if TYPE_CHECKING:
     from factorize.questions.explain.target import Target
 
-# With what each counts as its samples: perturbed texts, steps along the path, or tokens that are confirmed.
+# Each method's default number of samples: tokens to confirm, perturbed texts, or steps along the path.
 SAMPLES = {"shortlist": 7, "lime": 500, "occlusion": None, "gradient": 16}
 DEFAULT_METHOD = "shortlist"
-_TURNING = np.array([0.4, 0.6])  # presences about which a model stops reading a token as itself
-_TOGETHER = np.array([0, 1, 3])  # shifted round a list of seven, these put each pair in exactly one group
-_PRIOR = 0.1  # the weight of a token's slope, against 1 for each text that is tried
+_TURNING = np.array([0.4, 0.6])  # around these presences, a model stops reading a token as itself
+_TOGETHER = np.array([0, 1, 3])  # rotated through a list of seven, these offsets put each pair in exactly one group
+_PRIOR = 0.1  # the weight of a token's gradient, where each text that is tried has weight 1
 _KERNEL_WIDTH = 0.25  # of LIME's weights, in cosine distance
 
 
@@ -30,20 +30,20 @@ class Method:
 
 
 def occlude(target: "Target", tokens: np.ndarray) -> np.ndarray:
-    """The activations with each of `tokens` alone taken out."""
+    """Return the activation with each of `tokens` taken out, one at a time."""
     return target.activations(np.arange(len(target.ids)) != tokens[:, None])
 
 
 def mean_slopes(target: "Target", levels: np.ndarray, readout: np.ndarray | None = None) -> np.ndarray:
-    """Over points of the path from a blank context, at level 0, to the real one."""
+    """Return the mean gradient over some `levels` of the path from a blank context (0) to the real one (1)."""
     presence = np.where(np.arange(len(target.ids)) == target.token, 1, levels[:, None])
     return target.slopes(presence, readout).mean(axis=0)
 
 
 def shortlist(target: "Target", context: np.ndarray, length: int, activation: float, readout: np.ndarray) -> np.ndarray:
-    """Slopes propose the leading tokens, and taking those out three at a time measures them.
+    """Let gradients propose the leading tokens, and measure those by taking them out three at a time.
 
-    The readout is the real state's, so that a factor which stops firing early on the path still has slopes.
+    The `readout` is that of the real state, so that a factor which stops firing early on the path still has gradients.
     """
     weights = mean_slopes(target, _TURNING, readout)[context].astype(float)
     listed, rows = np.argsort(-weights, kind="stable")[:length], np.arange(length)[:, None]
@@ -58,7 +58,7 @@ def shortlist(target: "Target", context: np.ndarray, length: int, activation: fl
 
 
 def lime(target: "Target", context: np.ndarray, samples: int, seed: int) -> np.ndarray:
-    """A ridge regression on which tokens are kept. Each sample takes out from one to all; the first, none."""
+    """Fit a ridge regression on which tokens are kept. The first sample keeps all; the others drop from one to all."""
     from sklearn.linear_model import Ridge
 
     random = np.random.default_rng(seed)
@@ -73,7 +73,7 @@ def lime(target: "Target", context: np.ndarray, samples: int, seed: int) -> np.n
 
 
 def weigh(target: "Target", method: Method) -> tuple[float, np.ndarray]:
-    """The activation, and a weight for each token. All are zero if the factor does not fire."""
+    """Return the activation, and a weight for each token. All are zero if the factor does not fire."""
     weights, context = np.zeros(len(target.ids)), np.delete(np.arange(len(target.ids)), target.token)
     activation, without_word, readout = target.baseline()
     if activation > 0 and len(context):

@@ -1,4 +1,4 @@
-"""A text in stretches, each with how strongly its token's weight shades it."""
+"""A text cut into stretches, each with the shade that shows its token's weight."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Stretch:
 
 
 def by_span(weighed: Weighed) -> dict[tuple[int, int], float]:
-    """The bytes of one character share its span, so their weights add up."""
+    """Return the weight of each span. The tokens for the bytes of one character share a span, so theirs add up."""
     weights: dict[tuple[int, int], float] = defaultdict(float)
     for token in weighed.tokens:
         weights[trim(weighed.text, token.start, token.end)] += token.weight
@@ -27,9 +27,9 @@ def by_span(weighed: Weighed) -> dict[tuple[int, int], float]:
 
 
 def stretches(weighed: Weighed) -> list[Stretch]:
-    """Tokens, and the gaps before them."""
+    """Return the stretches of a text: each token, and the gap before it."""
     weights, word = by_span(weighed), trim(weighed.text, weighed.start, weighed.end)
-    # Against a part of the activation at least, so that a context which hardly matters does not look as if it did.
+    # Full shade needs at least a quarter of the activation, so that a context which hardly matters looks pale.
     full = max(weighed.activation / 4, *(abs(weight) * (span != word) for span, weight in weights.items()), 1e-30)
     found, done = [], min(weights)[0]
     for (start, end), weight in sorted(weights.items()):

@@ -44,17 +44,17 @@ class Target:
         return blended_states(self.coder.blending, self.ids, self.token, presence, self.layer)
 
     def baseline(self) -> tuple[float, float, np.ndarray]:
-        """The activation; that without the token itself; and the *readout*, its derivative by the real state."""
+        """Return the activation, the activation without the token itself, and the *readout*: its gradient by state."""
         states = self._blended(np.arange(len(self.ids)) != np.array([[-1], [self.token]]))
         activations, gradients = self._activation.with_gradients(states)
         return float(activations[0]), float(activations[1]), gradients[:1]
 
     def activations(self, presence: np.ndarray) -> np.ndarray:
-        """(rows,), for `presence` (rows, tokens)."""
+        """Return the activations (rows,) for the tokens' `presence` (rows, tokens)."""
         return self._activation(self._blended(presence))
 
     def slopes(self, presence: np.ndarray, readout: np.ndarray | None = None) -> np.ndarray:
-        """(rows, tokens): the exact derivative of `activations`, or else of the state along a fixed `readout`."""
+        """Return the gradient by presence (rows, tokens): of the activation, or of the state along a `readout`."""
 
         def gradients(states: np.ndarray) -> np.ndarray:
             if readout is not None:

@@ -1,7 +1,7 @@
 """Finding the factors that fire on some example texts and not on others.
 
 A factor's strength in a text is its largest activation there, as a share of its importance at its peak layer, and at
-most 1. Its score is its mean strength in the `like` texts less that in the `unlike` texts. The mean over the `like`
+most 1. Its score is its mean strength in the `like` texts minus that in the `unlike` texts. The mean over the `like`
 texts is of square roots, and is then squared, so that firing in all of them counts more than firing strongly in one.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csc_matrix, vstack
 
 from factorize.corpus.words import trim
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.model.text_coder import TextCoder
 from factorize.questions.find.result import Span
 from factorize.store.reader import Reader
@@ -23,7 +23,8 @@ _ROUNDING = 1e-3  # a smaller score may come from the solver's tolerance alone
 class _Example:
     def __init__(self, reader: Reader, coder: TextCoder, text: str) -> None:
         if not (windows := [window for _, window in coder.cutter.texts([text])]):
-            raise FactorizeError(f"The example {text[:40]!r} has no tokens. Give --like and --unlike some words.")
+            cure = f"Give {option('like')} and {option('unlike')} some words."
+            raise FactorizeError(f"The example {text[:40]!r} has no tokens. {cure}")
         self._text = text
         self._spans = [
             [window.offset + at for at in trim(window.text, start, end)]

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from factorize.config import PathLike
-from factorize.errors import ModelError, first_line
+from factorize.errors import ModelError, first_line, option
 from factorize.model.hash_cache import files_key
 from factorize.model.loading import unobtrusive
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MODEL_VARIABLE = "FACTORIZE_EMBEDDING_MODEL"
 _LONGEST = 128  # tokens of a text
-_TOKENS_AT_ONCE = 2048
+_BATCH_TOKENS = 2048
 
 
 def model_name(given: PathLike | None) -> str:
@@ -42,13 +42,13 @@ class Embedder:
             raise ModelError(
                 f"`find` needs the sentence model {name!r}, which cannot be loaded: {cause} Check the name and "
                 f"the network; or fetch one elsewhere with `hf download {DEFAULT_MODEL} --local-dir DIR`, and name "
-                f"that folder in --embedding-model or in the variable {MODEL_VARIABLE}."
+                f"that folder in {option('embedding_model')} or in the variable {MODEL_VARIABLE}."
             ) from None
         self.key = f"{name} {files_key([folder], 'float32')}"  # it changes with the model's files
 
     @torch.inference_mode()
     def _pooled(self, ids: list[list[int]]) -> np.ndarray:
-        """All rows have one length, so none is padded."""
+        """Return the unit vector of each row of ids. All rows have the same length, so none is padded."""
         states = self._model(torch.tensor(ids, device=self._model.device)).last_hidden_state
         return torch.nn.functional.normalize(states.mean(dim=1)).cpu().numpy()
 
@@ -60,7 +60,7 @@ class Embedder:
         for row, own in enumerate(ids):
             by_length.setdefault(len(own), []).append(row)
         for length, rows in by_length.items():
-            for first in range(0, len(rows), step := _TOKENS_AT_ONCE // max(length, 1)):
+            for first in range(0, len(rows), step := _BATCH_TOKENS // max(length, 1)):
                 batch = rows[first : first + step]
                 vectors[batch] = self._pooled([ids[row] for row in batch]) if length else 0
                 advance(len(batch))

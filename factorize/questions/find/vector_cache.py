@@ -13,7 +13,7 @@ from factorize.store.arrays import ArrayFile, pack
 from factorize.store.disk import write_file
 from factorize.store.results import cache_folder
 
-_WORTH_KEEPING = 50  # new vectors, which take about as long to make as the file takes to write
+_WORTH_KEEPING = 50  # the file is written only for this many new vectors, which take as long to make as it does
 
 
 def cached_vectors(embedder: Embedder, texts: Sequence[str], key: str, report: Report) -> np.ndarray:

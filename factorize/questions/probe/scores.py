@@ -1,6 +1,6 @@
 """Precision, recall and F1 of yes-or-no answers, with 95% intervals.
 
-The intervals are from a Bayesian bootstrap over groups of examples, since those of one text are not independent.
+The intervals are from a Bayesian bootstrap over groups of examples, since the examples of one text are not independent.
 Each kind of outcome also gets Jeffreys' half count, so that ten right answers out of ten do not claim certainty.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 from factorize.display import Displayed
 
 _DRAWS = 1000
-_MOST_GROUPS = 2000  # beyond this they are pooled, which keeps them independent
+_MOST_GROUPS = 2000  # more groups than this are pooled, which keeps them independent
 
 
 @dataclass(frozen=True)

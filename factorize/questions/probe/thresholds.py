@@ -9,7 +9,7 @@ from scipy.sparse import csr_matrix
 
 @dataclass(frozen=True)
 class Threshold:
-    """Answers yes where `sign * column > sign * threshold`."""
+    """A classifier that answers yes where `sign * column > sign * threshold`."""
 
     column: int
     sign: int
@@ -22,12 +22,12 @@ class Threshold:
         return self.sign * column.astype(float) > self.sign * self.threshold
 
 
-# Its number and sign; the rows that may be answered yes, largest first; their signed values, and then the others'.
+# A column's number and sign; the rows that may get a yes, largest first; and their signed values, then the next value.
 _Column = tuple[int, int, np.ndarray, np.ndarray]
 
 
 def _best(columns: Iterable[_Column], truth: np.ndarray) -> list[Threshold | None]:
-    """Of equal cuts, the one with the widest margin."""
+    """Return each label's best threshold. If several have the same F1, the one with the widest margin wins."""
     positives = truth.sum(axis=1, keepdims=True)
     found: list[Threshold | None] = [None] * len(truth)
     for number, sign, rows, values in columns:
@@ -42,7 +42,7 @@ def _best(columns: Iterable[_Column], truth: np.ndarray) -> list[Threshold | Non
 
 
 def best_factors(codes: csr_matrix, truth: np.ndarray) -> list[Threshold | None]:
-    """For `truth` (labels, rows). A factor says yes by firing; None where none fires on a label's rows."""
+    """Return the best factor for each label of `truth` (labels, rows), or None if none fires on the label's rows."""
 
     def columns() -> Iterator[_Column]:
         by_factor = codes.tocsc()
@@ -55,7 +55,7 @@ def best_factors(codes: csr_matrix, truth: np.ndarray) -> list[Threshold | None]
 
 
 def best_dimensions(states: np.ndarray, truth: np.ndarray) -> list[Threshold | None]:
-    """A dimension may say yes by being high or by being low."""
+    """Return the best dimension for each label. A dimension may answer yes by being high or by being low."""
 
     def columns() -> Iterator[_Column]:
         for dimension, values in enumerate(states.T):

@@ -1,4 +1,4 @@
-"""From labelled spans to a fair trial: which labels, and which examples choose a predictor and which score it."""
+"""Which labels `probe` uses, and which examples choose a predictor and which score it."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from factorize.corpus.examples import Example, respell
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 
 FEWEST = 5  # examples with a label, and without it, in each part
 MOST_LABELS = 100
-_FEWEST_DOCUMENTS = 20  # with fewer, the parts would differ too much, and windows are dealt out instead
+_FEWEST_DOCUMENTS = 20  # with fewer documents the parts would differ too much, so windows are split instead
 
 
 def _listed(counts: Counter[str], most: int = 12) -> str:
@@ -18,7 +18,7 @@ def _listed(counts: Counter[str], most: int = 12) -> str:
 
 
 def sample_examples(examples: list[Example], most: int, seed: int) -> list[Example]:
-    """Whole texts, since a text costs the model the same for one span as for all."""
+    """Sample up to `most` examples by whole texts, since the model's cost is the same for one span as for all."""
     if len(examples) <= most:
         return examples
     numbers = {text: number for number, text in enumerate(dict.fromkeys(example.text for example in examples))}
@@ -30,14 +30,16 @@ def unseen(test: list[Example], train: list[Example]) -> list[Example]:
     texts = {example.text for example in train}
     kept = [example for example in test if example.text not in texts]
     if not kept:
-        raise FactorizeError("Every text of --test is also among those that choose the factor. Give other texts.")
+        raise FactorizeError(f"Every text of {option('test')} is also a training text. Give other texts.")
     if len(kept) < len(test):
-        warn(f"{len(test) - len(kept):,} example(s) of --test are left out, as their texts also choose the factor.")
+        warn(
+            f"{len(test) - len(kept):,} example(s) of {option('test')} are left out, as their texts are training texts."
+        )
     return respell(kept, train)
 
 
 def choose_labels(examples: list[Example], asked: list[str] | None) -> list[str]:
-    """Those `asked` for, in any case; or else all that have enough examples, commonest first."""
+    """Return the labels that were `asked` for, ignoring case; or else all with enough examples, commonest first."""
     counts = Counter(example.label for example in examples)
     if len(counts) == 1:
         raise FactorizeError(
@@ -56,7 +58,8 @@ def choose_labels(examples: list[Example], asked: list[str] | None) -> list[str]
             f"Of {len(examples):,}, there are: {_listed(rare)}."
         )
     if len(labels) > MOST_LABELS:
-        raise FactorizeError(f"There are {len(labels):,} labels, and a probe takes {MOST_LABELS}. Choose with --label.")
+        cure = f"Choose with {option('labels')}."
+        raise FactorizeError(f"There are {len(labels):,} labels, and a probe takes {MOST_LABELS}. {cure}")
     if asked is None and len(usable) < len(counts):
         rare = Counter({label: n for label, n in counts.items() if label not in usable})
         warn(f"{len(rare):,} label(s) have too few examples to be probed, such as {_listed(rare, 3)}.")
@@ -67,12 +70,12 @@ def choose_labels(examples: list[Example], asked: list[str] | None) -> list[str]
 class Trial:
     labels: list[str]
     truth: np.ndarray  # (labels, examples)
-    scored: np.ndarray  # (examples,) a mask of the part that scores
-    groups: np.ndarray  # (examples,) those of one group are in one part
+    scored: np.ndarray  # (examples,) a mask of the held-out part
+    groups: np.ndarray  # (examples,) the examples of one group are in the same part
 
 
 def _groups(examples: list[Example], windows: np.ndarray) -> np.ndarray:
-    """A text that several documents have goes with the first."""
+    """Return each example's group. A text that is in several documents belongs to the first of them."""
     firsts: dict[str, tuple[str, int]] = {}
     documents = [firsts.setdefault(example.text, (example.file, example.document)) for example in examples]
     numbers = {document: number for number, document in enumerate(dict.fromkeys(documents))}
@@ -80,7 +83,7 @@ def _groups(examples: list[Example], windows: np.ndarray) -> np.ndarray:
 
 
 def _halve(truth: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
-    """Groups are dealt out in random order, each to the part that has less of the labels in it."""
+    """Return a mask of the held-out half. In random order, each group joins the half that has less of its labels."""
     kinds = np.vstack([truth, ~truth.any(axis=0)])
     shares = np.stack([np.bincount(groups, kind) / max(kind.sum(), 1) for kind in kinds], axis=1)
     lead, scored = np.zeros(len(kinds)), np.zeros(len(shares), bool)
@@ -93,7 +96,7 @@ def _halve(truth: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
 def make_trial(
     examples: list[Example], windows: np.ndarray, labels: list[str], tests: int, seed: int, insist: bool
 ) -> Trial:
-    """The last `tests` examples score, or else half of all. A label that a part lacks is dropped, or refused."""
+    """Hold out the last `tests` examples, or else half. A label with too few is dropped, or refused if `insist`."""
     truth, groups = np.array([[e.label == label for e in examples] for label in labels]), _groups(examples, windows)
     scored = np.arange(len(examples)) >= len(examples) - tests if tests else _halve(truth, groups, seed)
     fewest = np.min([(side & part).sum(axis=1) for side in (truth, ~truth) for part in (scored, ~scored)], axis=0)

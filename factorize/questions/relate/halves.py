@@ -1,19 +1,133 @@
-"""The two parts of a table, ready for choosing columns on one and scoring them on the other."""
+"""Choosing a few columns that explain the outcome on one half of a table, and scoring them on the other half.
 
+The columns are chosen by forward selection: each step takes the column that lowers the squared error of a regression
+the most, given the controls and the columns before it. It works on a sparse matrix, which scikit-learn's selectors
+would make dense.
+"""
+
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import stats
 from scipy.linalg import orth
 from scipy.sparse import csr_matrix
+from sklearn.linear_model import RidgeCV
+from sklearn.metrics import r2_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, SplineTransformer, StandardScaler
+from sklearn.tree import DecisionTreeRegressor
 
-from factorize.questions.relate import scores
-from factorize.questions.relate.controls import Controls
 from factorize.questions.relate.outcome import UsableRows
-from factorize.questions.relate.result import NUMBER
-from factorize.questions.relate.selection import Selection, select
+from factorize.questions.relate.result import CLASSES, NUMBER, YES_NO
 from factorize.questions.relate.units import Units
 
-MOST_UNITS = 20_000  # that choose, and that are scored: more would hardly change a choice or a score
+_UNITS_PER_KNOT, _MOST_KNOTS = 100, 6
+_UNITS_PER_LEAF, _MOST_LEAVES = 50, 16
+FEWEST_CLUSTERS = 5  # a column must be non-zero in this many clusters
+_LEAST_NEW = 0.5  # the share of a column's variance that the earlier columns must leave unexplained
+METRICS = {YES_NO: "auc", CLASSES: "macro_auc", NUMBER: "r2"}
+_PENALTIES = np.logspace(-1, 6, 15)
+_FOLDS = 10
+_LEAST_LEAD = 0.01  # the least difference in score that counts as useful
+MOST_UNITS = 20_000  # that are used to choose, and to score; more would hardly change a choice or a score
+
+
+class Controls:
+    """Turns what is held fixed, a text's length and the user's control columns, into columns of a regression.
+
+    A number gets a straight line and a spline, and each class gets a column. A small tree adds any step or interaction
+    that those would miss, such as an outcome that changes at exactly 100 characters. It is fitted to `numbers` (units,
+    numbers), `classes` (units, columns) and the `outcome` of the choosing half.
+    """
+
+    def __init__(self, numbers: np.ndarray, classes: np.ndarray, outcome: np.ndarray) -> None:
+        units = len(numbers)
+        self._scaler = StandardScaler().fit(numbers)
+        self._quantiles = QuantileTransformer(n_quantiles=min(units, 200), subsample=None).fit(numbers)
+        knots = min(units // _UNITS_PER_KNOT, _MOST_KNOTS)
+        self._spline = SplineTransformer(knots).fit(self._quantiles.transform(numbers)) if knots >= 2 else None
+        leaves = int(np.clip(units // _UNITS_PER_LEAF, 2, _MOST_LEAVES))
+        self._tree = DecisionTreeRegressor(max_leaf_nodes=leaves, min_samples_leaf=5, random_state=0)
+        self._tree.fit(self._tree_input(numbers, classes), outcome)
+
+    def _tree_input(self, numbers: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return np.column_stack([self._scaler.transform(numbers), classes])
+
+    def design(self, numbers: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Return the columns (units, columns) for some units. They include a constant, and may repeat each other."""
+        named = np.column_stack([classes, self._tree.apply(self._tree_input(numbers, classes))])
+        curves = [self._spline.transform(self._quantiles.transform(numbers))] if self._spline else []
+        indicators = OneHotEncoder().fit_transform(named).toarray()
+        return np.column_stack([self._scaler.transform(numbers), *curves, indicators])
+
+
+@dataclass(frozen=True)
+class Selection:
+    columns: list[int]  # in the order in which they were taken
+    explained: float  # the share of the outcome's variance that they explain beyond the controls
+
+
+def select(features: csr_matrix, outcome: np.ndarray, basis: np.ndarray, clusters: np.ndarray, count: int) -> Selection:
+    """Choose up to `count` of the columns of `features` (units, columns), for an `outcome` (units, outcomes).
+
+    `basis` has orthonormal columns that span the controls.
+    """
+    members = csr_matrix((np.ones(len(clusters), np.float32), (clusters, np.arange(len(clusters)))))
+    allowed = np.flatnonzero((members @ features).getnnz(axis=0) >= FEWEST_CLUSTERS)
+    columns = features[:, allowed].T.tocsr().astype(np.float64)
+    total = np.square(outcome - outcome.mean(axis=0)).sum()
+    residual = outcome - basis @ (basis.T @ outcome)
+    dots, whole = columns @ residual, columns.power(2).sum(axis=1).A1
+    variance = whole - np.square(columns @ basis).sum(axis=1)  # of each column, after the controls are removed
+    least, chosen, explained = np.maximum(_LEAST_NEW * variance, 1e-6 * whole), list[int](), 0.0
+    while len(chosen) < count and (is_candidate := variance > least).any():
+        gains = np.where(is_candidate, np.square(dots).sum(axis=1) / np.where(is_candidate, variance, 1), 0)
+        if gains[best := int(gains.argmax())] <= 1e-9 * total:
+            break
+        column = columns[best].toarray()[0]
+        column -= basis @ (basis.T @ column)
+        column /= np.linalg.norm(column)
+        overlaps = columns @ column
+        dots -= np.outer(overlaps, column @ residual)
+        variance -= overlaps**2
+        basis, explained = np.column_stack([basis, column]), explained + gains[best] / total
+        chosen.append(int(allowed[best]))
+    return Selection(chosen, explained)
+
+
+def predict_outcome(fitting: np.ndarray, outcome: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """Return a ridge regression's predictions (units, outcomes) for the rows of `scored`."""
+    if not fitting.shape[1]:
+        return np.tile(outcome.mean(axis=0), (len(scored), 1))
+    model = make_pipeline(StandardScaler(), RidgeCV(_PENALTIES)).fit(fitting.astype(np.float64), outcome)
+    return model.predict(scored.astype(np.float64)).reshape(len(scored), -1)
+
+
+def score(predicted: np.ndarray, outcome: np.ndarray, kind: str) -> float:
+    """Return R², or the mean over the classes of the AUC of one against the rest. It is NaN where nothing varies.
+
+    The AUC comes from ranks, as in the Mann-Whitney test, because a unit's outcome may be a share of a class.
+    """
+    if kind == NUMBER:
+        return float(r2_score(outcome, predicted)) if len(outcome) > 1 and np.ptp(outcome) else np.nan
+    members = outcome.sum(axis=0)
+    pairs = members * (len(outcome) - members)
+    wins = (stats.rankdata(predicted, axis=0) * outcome).sum(axis=0) - members * (members + 1) / 2
+    return float(np.mean(wins[pairs > 0] / pairs[pairs > 0])) if (pairs > 0).any() else np.nan
+
+
+def is_clearly_better(
+    ours: np.ndarray, theirs: np.ndarray, outcome: np.ndarray, clusters: np.ndarray, kind: str
+) -> bool:
+    """Say whether one prediction beats another by a useful margin, and by a paired test over folds of clusters."""
+    folds = np.unique(clusters, return_inverse=True)[1] % _FOLDS
+    masks = [folds == fold for fold in np.unique(folds)]
+    leads = np.array([score(ours[own], outcome[own], kind) - score(theirs[own], outcome[own], kind) for own in masks])
+    leads = leads[~np.isnan(leads)]
+    if len(leads) < 2 or score(ours, outcome, kind) < score(theirs, outcome, kind) + _LEAST_LEAD:
+        return False
+    return bool(leads.mean() > stats.t.isf(0.025, len(leads) - 1) * stats.sem(leads))
 
 
 def standardized(outcome: np.ndarray) -> np.ndarray:
@@ -22,7 +136,7 @@ def standardized(outcome: np.ndarray) -> np.ndarray:
 
 
 class Halves:
-    """`lengths` (texts, measures) has each text's length in several measures."""
+    """The choosing and the testing half of a table. `lengths` (texts, measures) has each text's lengths."""
 
     def __init__(self, rows: UsableRows, choosing: Units, testing: Units, lengths: np.ndarray) -> None:
         self.target, self._lengths = rows.target, lengths
@@ -41,16 +155,16 @@ class Halves:
 
     @cached_property
     def basis(self) -> np.ndarray:
-        """Orthonormal columns that span the controls of the units that choose."""
+        """Orthonormal columns that span the controls of the choosing half."""
         return orth(self.controls_of(self.choosing), 1e-8)
 
     def select(self, features: csr_matrix, count: int, outcome: np.ndarray | None = None) -> Selection:
-        """Choose columns of `features`, which has a row for each unit that chooses."""
+        """Choose columns of `features`, which has a row for each unit of the choosing half."""
         outcome = standardized(self.outcome if outcome is None else outcome)
         return select(features, outcome, self.basis, self.choosing.clusters, count)
 
     def predict(self, choosing: csr_matrix, scored: csr_matrix, columns: list[int]) -> np.ndarray:
-        return scores.predict(choosing[:, columns].toarray(), self.outcome, scored[:, columns].toarray())
+        return predict_outcome(choosing[:, columns].toarray(), self.outcome, scored[:, columns].toarray())
 
     def score(self, predicted: np.ndarray) -> float:
-        return scores.score(predicted, self.scored_outcome, self.target.kind)
+        return score(predicted, self.scored_outcome, self.target.kind)

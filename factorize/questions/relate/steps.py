@@ -1,36 +1,74 @@
-"""The steps from a coded table to an answer: choose on one part of the units, then test and score on the other."""
+"""The steps of `relate`: choose factors on one half of the units, then test and score them on the other half.
+
+Their score is compared with four baselines: as many words, the whole state, the controls, and a shuffled target.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_matrix
+from sklearn.feature_extraction.text import CountVectorizer
 
+from factorize.corpus.words import split_words
 from factorize.progress import Progress, Report
-from factorize.questions.relate import baselines
 from factorize.questions.relate.coded_table import CodedTable
-from factorize.questions.relate.effects import LEVEL
-from factorize.questions.relate.findings import confirm_factors
-from factorize.questions.relate.halves import Halves
+from factorize.questions.relate.findings import LEVEL, confirm_factors
+from factorize.questions.relate.halves import METRICS, Halves, is_clearly_better, predict_outcome, score
 from factorize.questions.relate.outcome import UsableRows
 from factorize.questions.relate.result import Relation
-from factorize.questions.relate.scores import METRICS, is_clearly_better
 from factorize.questions.relate.table import Table
 from factorize.questions.relate.units import Units
 
-_UNITS_A_FACTOR, _FEW_UNITS = 10, 200
-_HIGH_SCORE = 0.9  # which shows that a near-perfect fit of the controls holds on other rows too
-_MOST_EXPLAINED = 0.99  # by the controls, beyond which only the error of their curves is left
+_SHUFFLES = 3
+_UNITS_PER_FACTOR, _FEW_UNITS = 10, 200
+_HIGH_SCORE = 0.9  # a held-out score over this shows that a near-perfect fit of the controls is real
+_MOST_EXPLAINED = 0.99  # if the controls explain more of the outcome, only the error of their curves is left
+
+
+def _words_of(text: str) -> list[str]:
+    return [word.lower() for start, end in split_words(text) if (word := text[start:end].strip())]
+
+
+def _word_baseline(halves: Halves, table: Table, count: int) -> tuple[list[str], np.ndarray]:
+    """Choose words as factors are chosen, and return them with their predictions."""
+    counter = CountVectorizer(analyzer=_words_of, dtype=np.float32)
+    choosing, scored = ([table.passages[at].text for at in own.texts] for own in (halves.choosing, halves.scored))
+    features = counter.fit_transform(choosing).sqrt()
+    columns = halves.select(features, count).columns
+    predicted = halves.predict(features, counter.transform(scored).sqrt(), columns)
+    return counter.get_feature_names_out()[columns].tolist(), predicted
+
+
+def _state_score(halves: Halves, coded: CodedTable, layer: int) -> float:
+    choosing, scored = (coded.states(units.texts, layer) for units in (halves.choosing, halves.scored))
+    return halves.score(predict_outcome(choosing, halves.outcome, scored))
+
+
+def _controls_score(halves: Halves) -> float:
+    choosing, scored = np.split(halves.controls_of(halves.choosing, halves.scored), [len(halves.choosing)])
+    return halves.score(predict_outcome(choosing, halves.outcome, scored))
+
+
+def _shuffled_score(halves: Halves, choosing: csr_matrix, scored: csr_matrix, count: int, seed: int) -> float:
+    """Shuffle the outcome in each part, choose factors for that, and score them. Return the mean of a few tries."""
+    random, found = np.random.default_rng(seed), []
+    for _ in range(_SHUFFLES):
+        outcome, scored_outcome = random.permutation(halves.outcome), random.permutation(halves.scored_outcome)
+        columns = halves.select(choosing, count, outcome).columns
+        predicted = predict_outcome(choosing[:, columns].toarray(), outcome, scored[:, columns].toarray())
+        found.append(score(predicted, scored_outcome, halves.target.kind))
+    return float(np.mean(found))
 
 
 @dataclass(frozen=True)
 class Request:
     layers: list[int]
-    count: int  # of factors to choose
+    count: int  # the number of factors to choose
     seed: int
 
 
 def _strengths(coded: CodedTable, units: Units, layer: int) -> csr_matrix:
-    """The root keeps a few short texts, whose means are large, from deciding a regression."""
+    """Return the root of each text's mean code. The root keeps short texts, whose means are large, from dominating."""
     return coded.pooled(units.texts, layer, "mean").sqrt()
 
 
@@ -42,12 +80,12 @@ def _is_settled_by_controls(halves: Halves) -> bool:
 def find_relation(
     table: Table, coded: CodedTable, rows: UsableRows, parts: tuple[Units, Units], request: Request, report: Report
 ) -> Relation:
-    """`coded` must have the codes of the request's layers. `parts` are the units that choose, and those that test."""
+    """Answer `relate`. `coded` must have the request's layers. `parts` are the choosing and the testing units."""
     steps, target, notes = len(request.layers) + 2, rows.target, list(rows.notes)
     report(Progress("relate", 0, steps, "steps"))
     sizes = np.fromiter(((len(p.text), len(p.text.split())) for p in table.passages), np.dtype((np.int64, 2)))
     halves = Halves(rows, *parts, np.column_stack([coded.lengths(), sizes]))
-    count, best = min(request.count, max(1, len(halves.choosing) // _UNITS_A_FACTOR)), None
+    count, best = min(request.count, max(1, len(halves.choosing) // _UNITS_PER_FACTOR)), None
     for done, tried in enumerate(request.layers, 1):
         selection = halves.select(strengths := _strengths(coded, halves.choosing, tried), count)
         if best is None or selection.explained > best[1].explained:
@@ -56,7 +94,7 @@ def find_relation(
     assert best
     layer, factors, choosing = best[0], best[1].columns, best[2]
 
-    if (score_controls := baselines.controls_score(halves)) > _HIGH_SCORE and _is_settled_by_controls(halves):
+    if (score_controls := _controls_score(halves)) > _HIGH_SCORE and _is_settled_by_controls(halves):
         notes.append(f"Length and the controls alone settle {target.name!r}, so nothing is left to find.")
         factors = []
     elif len(factors) < request.count:
@@ -67,7 +105,7 @@ def find_relation(
     report(Progress("relate", steps - 1, steps, "steps"))
 
     predicted = halves.predict(choosing, scored := _strengths(coded, halves.scored, layer), factors)
-    words, by_words = baselines.by_words(halves, table, len(factors))
+    words, by_words = _word_baseline(halves, table, len(factors))
     is_better = is_clearly_better(predicted, by_words, halves.scored_outcome, halves.scored.clusters, target.kind)
     found = Relation(
         table.name,
@@ -76,9 +114,9 @@ def find_relation(
         METRICS[target.kind],
         score=halves.score(predicted),
         score_words=halves.score(by_words),
-        score_state=baselines.state_score(halves, coded, layer),
+        score_state=_state_score(halves, coded, layer),
         score_controls=score_controls,
-        score_shuffled=baselines.shuffled_score(halves, choosing, scored, count, request.seed),
+        score_shuffled=_shuffled_score(halves, choosing, scored, count, request.seed),
         words_do_as_well=not is_better,
         findings=[finding for finding in findings if finding.p < LEVEL],
         unconfirmed=[replace(finding, examples=[]) for finding in findings if finding.p >= LEVEL],

@@ -14,7 +14,7 @@ from factorize.corpus.columns import Column, MissingColumnError
 from factorize.corpus.files import named_files
 from factorize.corpus.passages import Passage, valid_text
 from factorize.corpus.reading import read_file, read_strings
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.store.text import Source
 
 MOST_ROWS = 5_000_000
@@ -25,7 +25,7 @@ _NARROW = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
 @dataclass(frozen=True)
 class Cells:
-    """One column. Each distinct spelling is kept once."""
+    """The cells of one column. Each distinct spelling is stored once."""
 
     column: Column
     spellings: list[str]
@@ -40,7 +40,7 @@ class Table:
     passages: list[Passage]
     texts: np.ndarray  # (rows,) the number of each row's passage
     columns: dict[Column, Cells]
-    without_text: int  # further rows, which have other cells and no text
+    without_text: int  # the number of further rows, which have other cells but no text
 
     def source(self, text: int) -> Source:
         """Return the first place where the table has a text."""
@@ -85,13 +85,13 @@ def _collect(name: str, passages: Iterable[Passage], columns: Sequence[Column]) 
         for spelling, known, rows in zip(own, spellings, cells, strict=True):
             rows.append(known.setdefault(spelling, len(known)))
     if not texts:
-        raise FactorizeError(f"There is no text in {name}. Check --text-column.")
+        raise FactorizeError(f"There is no text in {name}. Check {option('text_column')}.")
     found = map(Cells, columns, map(list, spellings), map(np.array, cells))
     return Table(name, firsts, np.array(texts), dict(zip(columns, found, strict=True)), without_text)
 
 
 def _with_all_columns(passages: Iterator[Passage], columns: Sequence[Column], where: str) -> Iterator[Passage]:
-    """Pass the records on. A field that not one of them has is a mistyped name, and is refused at the end."""
+    """Yield the passages. At the end, refuse a column that none of them has, since its name must be mistyped."""
     errors: dict[int, Exception] = {}
     seen: set[int] = set()
     has_rows = False
@@ -109,7 +109,7 @@ def _with_all_columns(passages: Iterator[Passage], columns: Sequence[Column], wh
 
 
 def _short_names(paths: list[str]) -> list[str]:
-    """Return the paths' last names, unless those do not tell them apart."""
+    """Return the paths' file names, or the whole paths if the names are not distinct."""
     names = [Path(path).name for path in paths]
     return names if all(names) and len({name.casefold() for name in names}) == len(names) else paths
 
@@ -124,7 +124,7 @@ def read_files(paths: list[PathLike], settings: Settings, columns: Sequence[Colu
     if len(parts) == 1:
         parts = [(name, {file: name}) for file, name in files.items()]
     if FILE in columns and len(parts) < 2:
-        raise FactorizeError("Say what to explain: a column with --target, or give several files to compare.")
+        raise FactorizeError(f"Say what to explain: give a column as {option('target')}, or several files to compare.")
     if sum(len(own) for _, own in parts) > len(files):
         raise FactorizeError("Two of the paths lead to the same file. Give each file once.")
     labels = _short_names([path for path, _ in parts])

@@ -1,7 +1,7 @@
-"""From rows to the units of the statistics, and their split into two parts that share nothing.
+"""From rows to the units of the statistics, and their split into two halves that share nothing.
 
 Rows with the same text and the same controls are one *unit*, with their mean outcome. Units whose texts have the same
-words, or which share a group, are one *cluster*. Whole clusters go to the part that chooses factors, or to the part
+words, or which share a group, are one *cluster*. Whole clusters go to the half that chooses factors, or to the half
 that tests them. Nothing here depends on the order of the rows.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import connected_components
 
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.questions.relate.outcome import UsableRows
 from factorize.questions.relate.result import NUMBER, YES_NO
 from factorize.questions.relate.table import Table
@@ -24,12 +24,12 @@ _WORDS = re.compile(r"\w+").findall
 
 @dataclass(frozen=True)
 class Units:
-    """They are in a seeded random order of their clusters, so the first ones are a fair sample."""
+    """Units in a seeded random order of their clusters, so that the first ones are a fair sample."""
 
     texts: np.ndarray  # (units,) the number of each one's text
     clusters: np.ndarray  # (units,) ascending
     outcome: csr_matrix  # (units, outcomes): the mean number, the share of yes, or the share of each class
-    controls: np.ndarray  # (units, controls): a number, or a class's place
+    controls: np.ndarray  # (units, controls): a number, or the index of a class
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -67,29 +67,27 @@ def _make_units(table: Table, rows: UsableRows, seed: int) -> Units:
     order = np.lexsort(keys)
     is_first = np.r_[True, np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)]
     firsts, owners = order[is_first], np.cumsum(is_first) - 1
-    weights = 1 / np.bincount(owners)[owners]
+    sizes = np.bincount(owners)
     if rows.target.kind in (NUMBER, YES_NO):
-        outcome = csr_matrix(np.bincount(owners, values[order])[:, None] / np.bincount(owners)[:, None])
+        outcome = csr_matrix(np.bincount(owners, values[order])[:, None] / sizes[:, None])
     else:
-        outcome = csr_matrix(
-            (weights, (owners, values[order].astype(np.int64))), (len(firsts), len(rows.target.classes))
-        )
+        shape = len(firsts), len(rows.target.classes)
+        outcome = csr_matrix((1 / sizes[owners], (owners, values[order].astype(np.int64))), shape)
     return Units(texts[firsts], np.unique(clusters[firsts], return_inverse=True)[1], outcome, controls[firsts])
 
 
 def split_table(table: Table, rows: UsableRows, seed: int) -> tuple[Units, Units]:
-    """Return the part that chooses and the part that tests. Each gets about half of every class."""
+    """Return the choosing half and the testing half. Each gets about half of every class."""
     units, kind = _make_units(table, rows, seed), rows.target.kind
     _, firsts, sizes = np.unique(units.clusters, return_index=True, return_counts=True)
     if len(firsts) < FEWEST_CLUSTERS:
         raise FactorizeError(
-            f"The rows fall into {len(firsts)} group(s) of texts that belong together, and {FEWEST_CLUSTERS} are the "
-            "least that can be split in two and tested. A column with so few values is better given as --control."
+            f"The rows fall into {len(firsts)} group(s) of texts that belong together, and splitting and testing need "
+            f"at least {FEWEST_CLUSTERS}. A column with so few values is better given as {option('controls')}."
         )
-    own = units.outcome[firsts]
-    classes = (
-        np.zeros(len(firsts)) if kind == NUMBER else own.toarray()[:, 0] > 0.5 if kind == YES_NO else own.argmax(1).A1
-    )
+    own, classes = units.outcome[firsts], np.zeros(len(firsts))
+    if kind != NUMBER:
+        classes = own.toarray()[:, 0] > 0.5 if kind == YES_NO else own.argmax(1).A1
     is_testing = np.zeros(len(firsts), bool)
     is_testing[np.lexsort([np.log2(sizes).astype(int), classes])[::2]] = True
     is_testing = np.repeat(is_testing, sizes)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from factorize.corpus.framed import frame
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 from factorize.model.generating import Sampling, generate, surprise
 from factorize.model.prompts import Prompt
 from factorize.model.text_coder import TextCoder
@@ -13,19 +13,19 @@ from factorize.progress import Progress, Report
 from factorize.questions.steer.hook import SteeringHook, shift_of
 from factorize.questions.steer.steering import Change, Generation, SweepPoint, SweepScore
 
-_MULTIPLES = (0, 0.25, 0.5, 1, 2, 4)  # of the activation that is added
+_MULTIPLES = (0, 0.25, 0.5, 1, 2, 4)  # the strengths of a sweep, as multiples of the added activation
 _SAMPLES = 8  # continuations for each strength and direction
 
 
 class Continuer:
-    """It continues one prompt, with a change at one layer."""
+    """Continues one prompt, with a change to a factor at one layer."""
 
     def __init__(self, coder: TextCoder, prompt: Prompt, change: Change, sampling: Sampling) -> None:
         self._coder, self._change, self._sampling, model = coder, change, sampling, coder.model
         if not model.causal:
             raise FactorizeError(f"{model.name} fills in masks, and cannot continue a text. Use a model such as GPT-2.")
         if change.position is not None:
-            raise FactorizeError("Generation is steered at every token, so it cannot go with --word.")
+            raise FactorizeError(f"Generation is steered at every token, so it cannot go with {option('word')}.")
         self._ids = prompt.framed(prompt.tokens(is_masked=False)[0]).ids
         if len(self._ids) + sampling.tokens > model.max_window:
             raise FactorizeError(
@@ -41,7 +41,7 @@ class Continuer:
         return generate(model, self._ids, draws, self._sampling, hooks, hook.watching(model.backbone))
 
     def _text(self, new: np.ndarray) -> str:
-        """Some tokenizers drop the space before a first word, so the continuation is cut from the whole text."""
+        """Decode new tokens after the prompt's end, since some tokenizers drop the space before a first word."""
         decode, end = self._coder.model.tokenizer.text_of, self._ids[-8:]
         whole, before = decode([*end.tolist(), *new.tolist()]), decode(end.tolist())
         return whole[len(before) :] if whole.startswith(before) else decode(new.tolist())
@@ -55,7 +55,7 @@ class Continuer:
         return Generation(*texts, *ids, sampling.temperature, sampling.seed)
 
     def _score(self, continuations: list[np.ndarray]) -> SweepScore:
-        """The unchanged model reads the continuations, so the activation that was added is not counted."""
+        """Score continuations. The unchanged model reads them, so the activation that was added is not counted."""
         coder, change, said = self._coder, self._change, [new for new in continuations if len(new)]
         if not said:
             return SweepScore(0.0, None, None, "")

@@ -16,10 +16,10 @@ _TOL = 1e-4  # finer than a run's, so that rounding in a cached pass hardly chan
 
 
 class SteeringHook:
-    """Each activation of a factor in `scales` is multiplied, and then `shift` is added to the state.
+    """Multiplies the activations of the factors in `scales`, and then adds `shift` to the state.
 
     `shift` is (width,), or (rows, 1, width) to treat the rows of a batch differently. The tokens in `special` and
-    outliers are left alone: the dictionary is not made for them, and a model relies on them to park its attention.
+    outliers are left alone: the dictionary is not made for them, and a model relies on them as attention sinks.
     """
 
     def __init__(
@@ -33,7 +33,7 @@ class SteeringHook:
 
     @contextmanager
     def watching(self, backbone: Backbone) -> Iterator[None]:
-        """Note the ids of each pass, to know its special tokens."""
+        """Record the token ids of each pass, so that the hook knows which tokens are special."""
 
         def note(_: Any, arguments: tuple) -> None:
             self._seen.ids = arguments[0] if arguments else None
@@ -56,13 +56,13 @@ class SteeringHook:
 
 
 def shift_of(dictionary: Dictionary, layer: int, adds: Mapping[int, float]) -> np.ndarray:
-    """Return what some activation of each factor adds to a raw state."""
+    """Return the vector that the activations `adds`, given by factor, add to a raw state."""
     return sum((add * dictionary.direction(f, layer) for f, add in adds.items()), np.zeros(dictionary.atoms.shape[1]))
 
 
 @contextmanager
 def steering_in(backbone: Backbone, hooks: Mapping[int, SteeringHook]) -> Iterator[None]:
-    """Steer the passes that a model's owner makes, in any thread. `hooks` has one for each layer."""
+    """Steer the passes that the user makes with their own model, in any thread. `hooks` has one for each layer."""
     with ExitStack() as undo:
         for layer, hook in hooks.items():
             undo.enter_context(hook.watching(backbone))

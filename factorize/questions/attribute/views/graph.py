@@ -1,14 +1,17 @@
 """The graph of a prediction as SVG: a column for each layer, and a row for each node.
 
-Styles are attributes and text takes the page's colour, so the same drawing serves the explorer, a file and a notebook.
+It needs no style sheet, and its text takes the page's colour, so it works in the explorer, a file and a notebook.
 """
+
+from functools import partial
+from itertools import repeat
 
 from factorize.questions.attribute.result import Attribution, Edge, Node
 from factorize.render.elements import Element, element
 from factorize.render.text import printable, shortened
 
 _RAISES, _LOWERS = "#e08400", "#3d8fd6"
-_ROW, _TOP, _TOKEN, _NAMES, _WIDTH = 24, 44, 96, 380, 1000  # the left edges are those of a name and of the first layer
+_ROW, _TOP, _TOKEN, _NAMES, _WIDTH = 24, 44, 96, 380, 1000  # pixels; `_NAMES` is the left edge of the first layer
 _LEFT_OVER = {"remainder": "what the dictionary leaves out", "special": "special tokens", "outliers": "outlier tokens"}
 
 
@@ -36,7 +39,7 @@ class _Drawing:
         return element("text", text, x=x, y=y + 4, text_anchor=anchor, fill="currentColor", **more)
 
     def _dot(self, layer: int, row: float, estimate: float, effect: float) -> Element:
-        """Its area shows the estimate. One that is larger than any factor's is drawn as large as the row allows."""
+        """Draw a dot whose area shows the estimate. It never grows beyond its row."""
         radius = min(1.5 + 8 * (abs(estimate) / self._largest) ** 0.5, _ROW / 2, self._step / 2)
         about = element("title", f"layer {layer}: estimate {estimate:+.2f}, effect {effect:+.2f}")
         return element("circle", about, cx=self._x(layer), cy=self._y(row), r=f"{radius:.1f}", fill=_colour(estimate))
@@ -49,32 +52,20 @@ class _Drawing:
             self._text(str(node.factor), _TOKEN + 40, y, "end", font_weight=600),
             self._text(shortened(printable(node.name), 34), _TOKEN + 48, y),
             element("line", stroke=_colour(peak[0]), stroke_width=20, stroke_linecap="round", opacity=0.18, **ends),
-            *(
-                self._dot(layer, row, *rest)
-                for layer, *rest in zip(node.layers, node.estimates, node.effects, strict=True)
-            ),
         ]
-        return (
-            element("a", *parts, href=f"#/factors/{node.factor}?layers={peak[1]}")
-            if self._links
-            else element("g", *parts)
-        )
+        parts += map(self._dot, node.layers, repeat(row), node.estimates, node.effects)
+        address = f"#/factors/{node.factor}?layers={peak[1]}"
+        return element("a", *parts, href=address) if self._links else element("g", *parts)
 
     def _edge(self, edge: Edge) -> Element:
-        (x, y), (to_x, to_y) = (
-            (self._x(edge.source_layer), self._y(edge.source)),
-            (self._x(edge.target_layer), self._y(edge.target)),
-        )
-        middle, width = round((x + to_x) / 2, 1), 0.6 + 5 * min(abs(edge.weight) / self._largest, 1)
-        first, second = (
-            f"{node.factor} ({printable(node.name)})"
-            for node in map(self._found.nodes.__getitem__, (edge.source, edge.target))
-        )
+        x, y = self._x(edge.source_layer), self._y(edge.source)
+        to_x, to_y = self._x(edge.target_layer), self._y(edge.target)
+        middle, width = round((x + to_x) / 2, 1), f"{0.6 + 5 * min(abs(edge.weight) / self._largest, 1):.1f}"
+        nodes = self._found.nodes[edge.source], self._found.nodes[edge.target]
+        first, second = (f"{node.factor} ({printable(node.name)})" for node in nodes)
         about = element("title", f"{edge.weight:+.2f} of the estimate of factor {second} is owed to factor {first}")
-        curve = f"M{x} {y}C{middle} {y} {middle} {to_y} {to_x} {to_y}"
-        return element(
-            "path", about, d=curve, fill="none", stroke=_colour(edge.weight), stroke_width=f"{width:.1f}", opacity=0.6
-        )
+        curve, colour = f"M{x} {y}C{middle} {y} {middle} {to_y} {to_x} {to_y}", _colour(edge.weight)
+        return element("path", about, d=curve, fill="none", stroke=colour, stroke_width=width, opacity=0.6)
 
     def _rule(self, row: float, right: float) -> Element:
         y = _TOP + row * _ROW
@@ -82,12 +73,10 @@ class _Drawing:
 
     def draw(self) -> Element:
         found, right, every = self._found, _NAMES + self._step * len(self._layers), -(-len(self._layers) // 24)
-        parts = [
-            self._text("token", 0, _TOP - 14, opacity=0.65),
-            self._text("factor", _TOKEN + 40, _TOP - 14, "end", opacity=0.65),
-        ]
-        parts.append(self._text("layer", (_NAMES + right) / 2, 10, "middle", opacity=0.65))
-        parts += [self._text(str(at), self._x(at), _TOP - 14, "middle", opacity=0.65) for at in self._layers[::every]]
+        heading = partial(self._text, opacity=0.65)
+        parts = [heading("token", 0, _TOP - 14), heading("factor", _TOKEN + 40, _TOP - 14, "end")]
+        parts.append(heading("layer", (_NAMES + right) / 2, 10, "middle"))
+        parts += [heading(str(at), self._x(at), _TOP - 14, "middle") for at in self._layers[::every]]
         for row, node in enumerate(found.nodes):
             if not row or node.position != found.nodes[row - 1].position:
                 token = shortened(token_text(found, node.start, node.end), 12)
@@ -105,5 +94,5 @@ class _Drawing:
 
 
 def graph(found: Attribution, links: bool) -> Element:
-    """With `links`, each node opens its factor in the explorer."""
+    """Draw the graph. With `links`, each node opens its factor in the explorer."""
     return _Drawing(found, links).draw()

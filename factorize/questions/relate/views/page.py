@@ -1,4 +1,4 @@
-"""Findings as a page: in the explorer, and in a file of its own."""
+"""The answer of `relate` as a page, for the explorer and for a file."""
 
 from factorize.questions.relate.result import CLASSES, Example, Finding, Relation
 from factorize.questions.relate.views import wording
@@ -39,55 +39,45 @@ def _forest(found: Relation, findings: list[Finding], links: bool) -> Element:
     return table(["#factor", "fires on", *["class"] * has_classes, "", "#effect", "#95% interval", "#p"], rows)
 
 
-def marked(example: Example) -> Element:
+def _marked(example: Example) -> Element:
     parts, done, text = list[Element | str](), 0, printable(example.text)
     for mark in example.marks:
-        parts += [
-            text[done : mark.start],
-            element("mark.raises", text[mark.start : mark.end], title=f"{mark.activation:.1f}"),
-        ]
+        token = element("mark.raises", text[mark.start : mark.end], title=f"{mark.activation:.1f}")
+        parts += [text[done : mark.start], token]
         done = mark.end
     return element("span.flow", *parts, text[done:], dir="auto")
 
 
-def _finding(found: Relation, finding: Finding, links: bool) -> Element:
-    def rows(is_counter: bool) -> list[Element]:
-        return [
-            element(
-                "li",
-                element("span.chip", own_text(e.outcome)),
-                marked(e),
-                element("span.note", own_text(e.source.place)),
-            )
-            for e in finding.examples
-            if e.is_counter == is_counter
-        ]
+def _example(example: Example) -> Element:
+    outcome, place = own_text(example.outcome), own_text(example.source.place)
+    return element("li", element("span.chip", outcome), _marked(example), element("span.note", place))
 
+
+def _finding(found: Relation, finding: Finding, links: bool) -> Element:
+    agreeing = [_example(example) for example in finding.examples if not example.is_counter]
+    counter = [_example(example) for example in finding.examples if example.is_counter]
     effect = f"{wording.effect_text(found, finding.effect)} ({wording.interval_text(found, finding)})"
-    heading = element(
-        "h2", "Factor ", factor_link(finding.factor, finding.layer, links), ": ", own_text(wording.name(finding))
-    )
+    link = factor_link(finding.factor, finding.layer, links)
+    heading = element("h2", "Factor ", link, ": ", own_text(wording.name(finding)))
     return element(
         "section.card",
         element("header", heading, element("b", finding.outcome and own_text(f"{finding.outcome} "), effect)),
         (text := wording.description(finding)) and element("p.note", own_text(text)),
         element("p", own_text(wording.plain_means(found, finding))),
-        element("ul.examples", *rows(False)),
-        element("h3", "Counter-examples" if rows(True) else "No testing row with this factor goes against it."),
-        element("ul.examples", *rows(True)),
+        element("ul.examples", *agreeing),
+        element("h3", "Counter-examples" if counter else "No testing row with this factor goes against it."),
+        element("ul.examples", *counter),
     )
 
 
 def relation_page(found: Relation, links: bool) -> Element:
-    """With `links`, each factor opens in the explorer."""
+    """Return the page. With `links`, each factor opens in the explorer."""
     about_effects = (
         f"An effect is a difference in {wording.unit(found)}. It compares rows with the factor and rows without it, "
         "with the controls and the other chosen factors held fixed. An interval is for one effect, and p is corrected."
     )
-    scores = table(
-        ["predicted from", f"#{wording.METRIC_NAMES[found.metric]}"],
-        ([own_text(name), f"{score:.3f}"] for name, score in wording.baselines(found)),
-    )
+    rows = ([own_text(name), f"{score:.3f}"] for name, score in wording.baselines(found))
+    scores = table(["predicted from", f"#{wording.METRIC_NAMES[found.metric]}"], rows)
     words = found.words and element("p.note", "The words: ", own_text(", ".join(found.words)))
     return element(
         "article.answer",

@@ -1,15 +1,14 @@
-"""Findings for the terminal."""
+"""The answer of `relate` in the terminal."""
 
 from rich.console import Console, Group, RenderableType
-from rich.table import Column
 from rich.text import Text
 
 from factorize.questions.relate.result import CLASSES, Example, Finding, Relation, bracketed
 from factorize.questions.relate.views import wording
-from factorize.render.tables import is_coloured, number_column, plain_table
+from factorize.render.tables import is_coloured, table_of
 from factorize.render.text import TOKEN_STYLE, printable
 
-_IN_FULL = 3  # findings whose examples are shown
+_IN_FULL = 3  # the number of findings whose examples are shown
 
 
 def _example(console: Console, found: Relation, example: Example) -> Text:
@@ -33,27 +32,15 @@ def _in_full(console: Console, found: Relation, finding: Finding) -> list[Text]:
 
 
 def relation_view(console: Console, found: Relation) -> RenderableType:
-    scores = plain_table(Column("predicted from"), number_column(wording.METRIC_NAMES[found.metric]))
-    for name, score in wording.baselines(found):
-        scores.add_row(Text(printable(name)), f"{score:.3f}")
-    has_classes = found.kind == CLASSES
-    numbers = map(number_column, ("effect", "95% interval", "p", "rows"))
-    table = plain_table(number_column("factor"), *[Column("class")] * has_classes, *numbers, Column("fires on"))
-    for finding in found.findings:
-        figures = wording.effect_text(found, finding.effect), wording.interval_text(found, finding)
-        table.add_row(
-            str(finding.factor),
-            *[Text(printable(finding.outcome or ""))] * has_classes,
-            *figures,
-            wording.p_text(finding.p),
-            f"{finding.share:.1%}",
-            Text(printable(wording.name(finding))),
-        )
-    parts: list[RenderableType] = [
-        Text(printable(wording.title(found)), "bold"),
-        Text(printable(wording.method(found))),
-    ]
-    parts += ["", scores, "", Text(printable(wording.verdict(found)))]
+    baselines = ((name, f"{score:.3f}") for name, score in wording.baselines(found))
+    scores = table_of(["predicted from", f"#{wording.METRIC_NAMES[found.metric]}"], baselines)
+    has_classes, rows = found.kind == CLASSES, []
+    for at in found.findings:
+        numbers = wording.effect_text(found, at.effect), wording.interval_text(found, at), wording.p_text(at.p)
+        rows.append([str(at.factor), *[at.outcome or ""] * has_classes, *numbers, f"{at.share:.1%}", wording.name(at)])
+    table = table_of(["#factor", *["class"] * has_classes, "#effect", "#95% interval", "#p", "#rows", "fires on"], rows)
+    parts: list[RenderableType] = [Text(printable(wording.title(found)), "bold")]
+    parts += [Text(printable(wording.method(found))), "", scores, "", Text(printable(wording.verdict(found)))]
     if found.findings:
         parts += [Text(printable(f"An effect is a difference in {wording.unit(found)}.")), "", table, ""]
         parts += [line for finding in found.findings[:_IN_FULL] for line in _in_full(console, found, finding)]

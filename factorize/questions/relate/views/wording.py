@@ -1,4 +1,4 @@
-"""The words for findings, which every view shares. They speak of association, never of cause."""
+"""The sentences and number formats that all views of `relate` share. They speak of association, never of cause."""
 
 from factorize.factors.descriptions import credit
 from factorize.questions.relate.result import CLASSES, NUMBER, YES_NO, Finding, Relation
@@ -12,19 +12,11 @@ def title(found: Relation) -> str:
 
 
 def unit(found: Relation) -> str:
-    """Return what an effect is a difference of."""
+    """Return the unit in which an effect is measured."""
     if found.kind == NUMBER:
         return found.target
-    return (
-        f"share of {found.target} = {found.classes[1]}, in points"
-        if found.kind == YES_NO
-        else "share of the class, in points"
-    )
-
-
-def scale(found: Relation) -> int:
-    """Return what an effect is multiplied by when it is shown: a share is shown in percentage points."""
-    return 1 if found.kind == NUMBER else 100
+    which = f"{found.target} = {found.classes[1]}" if found.kind == YES_NO else "the class"
+    return f"share of {which}, in points"
 
 
 def _number(value: float, sign: str = "") -> str:
@@ -44,7 +36,7 @@ def p_text(p: float) -> str:
 
 
 def name(finding: Finding) -> str:
-    """Return a person's label, or else the words on which the factor fires in this table."""
+    """Return the user's label for the factor, or else the words on which it fires in this table."""
     return finding.label or " ".join(finding.words)
 
 
