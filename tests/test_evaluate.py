@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from conftest import SMALL
 from hypothesis import given, strategies as st
 from scipy.optimize import nnls
 from scipy.sparse import csr_matrix
@@ -13,6 +14,7 @@ from sklearn.decomposition import PCA
 
 import factorize
 from factorize.dictionary.fit import FitSums, Reconstruction, fit, objective
+from factorize.errors import naming_flags
 from factorize.learning.matching import nearest_cosines
 from factorize.model import samples
 from factorize.model.loading import adopt_model
@@ -164,13 +166,13 @@ def test_states_that_are_not_stored_are_computed(evaluated, make_run):
     ("changes", "layer_changes", "advice"),
     [
         ({"dead": 30}, {}, "never fire"),
-        ({"dense": 30}, {}, "Lower --sparsity"),
+        ({"dense": 30}, {}, "Lower `sparsity`"),
         ({"duplicates": 30}, {}, "nearly repeat"),
         ({"fvu_training": 0.01}, {}, "more text"),
         ({"worst_violation": 0.5}, {}, "tolerance"),
         ({"tokens": 500}, {}, "rough"),
         ({}, {"loss_recovered_refit": 0.5}, "At layer 0, refitted codes recover"),
-        ({}, {"l0": 60}, "--normalize"),
+        ({}, {"l0": 60}, "`normalize`"),
         ({}, {"fvu_refit": 0.9}, "random atoms explain more"),
         ({}, {"fvu_refit": 0.9}, "PCA explains more"),
         ({}, {"fvu_refit": 0.9}, "50% of the variance"),
@@ -185,6 +187,8 @@ def test_each_fault_has_its_advice(evaluated, changes, layer_changes, advice):
 
 def test_the_command_gives_the_stored_result_as_a_table_a_plot_and_json(cli, evaluated, tmp_path):
     run, found = evaluated
+    with naming_flags({}):  # the command's advice names flags
+        found = replace(found, warnings=advise(found, SMALL["tol"]))
     assert cli("evaluate", run, "--model", tmp_path / "not needed", "--json").json == asdict(found)
     outcome = cli("evaluate", run, "--out", tmp_path / "quality.svg")
     assert f"{found.fvu:.3f} {found.pca.fvu:.3f} {found.random.fvu:.3f}" in outcome.out and "recovered" in outcome.out

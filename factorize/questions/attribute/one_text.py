@@ -24,7 +24,7 @@ _PARTS, _PARTS_PER_LAYER = 56, (2, 12)  # the graph's rough number of parts; the
 _LEAST_PART, _LEAST_EDGE = 0.05, 0.02  # as shares of the largest part
 _MOST_EDGES = 40
 _MOST_ERROR = 0.05  # a warning is given if the estimates miss a layer's change in output by more than this share
-_MOST_UNEXPLAINED = 0.65  # and if the dictionary leaves more than this share of a text's normalised states unexplained
+_MOST_UNEXPLAINED = 0.65  # a warning is given if more than this share of a text's states is left unexplained
 
 
 Key = tuple[int, int, int]  # layer, position and factor

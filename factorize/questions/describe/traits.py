@@ -5,13 +5,13 @@ words `nearby`, and its `position`. A word's traits are its spelling, its shape,
 """
 
 import re
-import unicodedata
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
+from unicodedata import category
 
 import numpy as np
 from scipy.sparse import csc_matrix, csr_matrix
@@ -54,31 +54,29 @@ _CLASSES = {
     "modal": ("a modal verb", "can cannot could may might must shall should will would"),
     "negation": ("a negation", "no not never none nothing nobody neither nor cannot"),
 }
-_SHAPES = {
-    "number": ("a number", r"\d+"),
-    "digit": ("a single digit", r"\d"),
-    "two-digits": ("a two-digit number", r"\d\d"),
-    "three-digits": ("a three-digit number", r"\d\d\d"),
-    "year": ("a year", r"1\d\d\d|20\d\d"),
-    "ordinal": ("an ordinal in digits", r"\d+(st|nd|rd|th)"),
-    "mixed": ("a word with digits in it", r"(?=.*\d)(?=.*[^\W\d_]).+"),
-    "letter": ("a single letter", r"[^\W\d_]"),
-    "space": ("white space", r"\s+"),
-}
-_OTHER_SHAPES = {
-    "lower": "a lower-case word",
-    "capitalised": "a capitalised word",
-    "capitals": "a word in capitals",
-    "punctuation": "a punctuation mark",
-    "symbol": "a symbol",
-    "non-ascii": "a word with letters outside ASCII",
+# Each shape has its name in a description, and the test that a word must pass.
+_SHAPES: dict[str, tuple[str, Callable[[str], object]]] = {
+    "number": ("a number", re.compile(r"\d+").fullmatch),
+    "digit": ("a single digit", re.compile(r"\d").fullmatch),
+    "two-digits": ("a two-digit number", re.compile(r"\d\d").fullmatch),
+    "three-digits": ("a three-digit number", re.compile(r"\d\d\d").fullmatch),
+    "year": ("a year", re.compile(r"1\d\d\d|20\d\d").fullmatch),
+    "ordinal": ("an ordinal in digits", re.compile(r"\d+(st|nd|rd|th)").fullmatch),
+    "mixed": ("a word with digits in it", re.compile(r"(?=.*\d)(?=.*[^\W\d_]).+").fullmatch),
+    "letter": ("a single letter", re.compile(r"[^\W\d_]").fullmatch),
+    "space": ("white space", re.compile(r"\s+").fullmatch),
+    "lower": ("a lower-case word", lambda word: word.isalpha() and word.islower()),
+    "capitalised": ("a capitalised word", lambda word: word[0].isupper() and not (len(word) > 1 and word.isupper())),
+    "capitals": ("a word in capitals", lambda word: len(word) > 1 and word.isupper()),
+    "punctuation": ("a punctuation mark", lambda word: category(word[0])[0] == "P"),
+    "symbol": ("a symbol", lambda word: category(word[0])[0] == "S"),
+    "non-ascii": ("a word with letters outside ASCII", lambda word: category(word[0])[0] == "L" and not word.isascii()),
 }
 _ENDINGS = "s ed ing ly er est or ion ment ness ity ence ance ism ist al ic ive ous ful less able an ese ize ate"
 _SHORTEST_STEM = 3
 
 NAMES = {f"class:{key}": name for key, (name, _) in _CLASSES.items()}
 NAMES |= {f"shape:{key}": name for key, (name, _) in _SHAPES.items()}
-NAMES |= {f"shape:{key}": name for key, name in _OTHER_SHAPES.items()}
 NAMES |= {f"ending:{ending}": f"a word ending in -{ending}" for ending in _ENDINGS.split()}
 
 _CLASSES_OF = defaultdict[str, list[str]](list)
@@ -92,25 +90,12 @@ EDGE = "edge:"  # stands before the first word of a window, and after the last
 _POSITION_STEPS = (1, 4, 16, 64)
 
 
-def _shapes(word: str) -> list[str]:
-    category = unicodedata.category(word[0])[0]
-    tests = {
-        "lower": word.isalpha() and word.islower(),
-        "capitalised": word[0].isupper() and not (len(word) > 1 and word.isupper()),
-        "capitals": len(word) > 1 and word.isupper(),
-        "punctuation": category == "P",
-        "symbol": category == "S",
-        "non-ascii": category == "L" and not word.isascii(),
-    }
-    matched = [key for key, (_, pattern) in _SHAPES.items() if re.fullmatch(pattern, word)]
-    return [f"shape:{key}" for key in (*matched, *(key for key, passes in tests.items() if passes))]
-
-
 def word_traits(word: str) -> list[str]:
     """Return the traits of a word, the word itself among them."""
     folded = word.casefold()
     endings = [e for e in _ENDINGS.split() if folded.endswith(e) and len(folded) >= len(e) + _SHORTEST_STEM]
-    return [f"is:{folded}", *_shapes(word), *_CLASSES_OF.get(folded, ()), *(f"ending:{e}" for e in endings)]
+    shapes = [f"shape:{key}" for key, (_, test) in _SHAPES.items() if test(word)]
+    return [f"is:{folded}", *shapes, *_CLASSES_OF.get(folded, ()), *(f"ending:{e}" for e in endings)]
 
 
 def _topic_traits(word: str) -> list[str]:

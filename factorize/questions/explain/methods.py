@@ -19,7 +19,7 @@ DEFAULT_METHOD = "shortlist"
 _TURNING = np.array([0.4, 0.6])  # around these presences, a model stops reading a token as itself
 _TOGETHER = np.array([0, 1, 3])  # rotated through a list of seven, these offsets put each pair in exactly one group
 _PRIOR = 0.1  # the weight of a token's gradient, where each text that is tried has weight 1
-_KERNEL_WIDTH = 0.25  # of LIME's weights, in cosine distance
+_KERNEL_WIDTH = 0.25  # the width of LIME's kernel, in cosine distance
 
 
 @dataclass(frozen=True)

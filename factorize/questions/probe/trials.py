@@ -32,9 +32,7 @@ def unseen(test: list[Example], train: list[Example]) -> list[Example]:
     if not kept:
         raise FactorizeError(f"Every text of {option('test')} is also a training text. Give other texts.")
     if len(kept) < len(test):
-        warn(
-            f"{len(test) - len(kept):,} example(s) of {option('test')} are left out, as their texts are training texts."
-        )
+        warn(f"{len(test) - len(kept):,} example(s) of {option('test')} are left out, as their texts are in training.")
     return respell(kept, train)
 
 

@@ -28,7 +28,7 @@ _AGREEING, _COUNTER = (0, 0.1, 0.5), (0, 0.5)  # examples' ranks, as shares; the
 _WORD_TEXTS, _NEAR, _WORDS = 200, 20, 5  # texts that are read; tokens on each side; words that are listed
 _LEAST_WEIGHT = 0.05  # of a listed word, as a share of the first word's weight
 _MARGIN = 120  # characters that are shown on each side of the strongest token
-_MOST_NUMBERS = 30_000_000  # in the regression's matrix, of which statsmodels makes several copies
+_MOST_NUMBERS = 30_000_000  # the most entries in the regression's matrix, which statsmodels copies several times
 _THRESHOLDS = np.linspace(0, 0.99, 100)  # the thresholds to try, as quantiles of the non-zero activations
 
 

@@ -30,7 +30,7 @@ METRICS = {YES_NO: "auc", CLASSES: "macro_auc", NUMBER: "r2"}
 _PENALTIES = np.logspace(-1, 6, 15)
 _FOLDS = 10
 _LEAST_LEAD = 0.01  # the least difference in score that counts as useful
-MOST_UNITS = 20_000  # that are used to choose, and to score; more would hardly change a choice or a score
+MOST_UNITS = 20_000  # the most units that choose, or are scored; more would hardly change a choice or a score
 
 
 class Controls:
@@ -96,14 +96,6 @@ def select(features: csr_matrix, outcome: np.ndarray, basis: np.ndarray, cluster
     return Selection(chosen, explained)
 
 
-def predict_outcome(fitting: np.ndarray, outcome: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    """Return a ridge regression's predictions (units, outcomes) for the rows of `scored`."""
-    if not fitting.shape[1]:
-        return np.tile(outcome.mean(axis=0), (len(scored), 1))
-    model = make_pipeline(StandardScaler(), RidgeCV(_PENALTIES)).fit(fitting.astype(np.float64), outcome)
-    return model.predict(scored.astype(np.float64)).reshape(len(scored), -1)
-
-
 def score(predicted: np.ndarray, outcome: np.ndarray, kind: str) -> float:
     """Return R², or the mean over the classes of the AUC of one against the rest. It is NaN where nothing varies.
 
@@ -163,8 +155,13 @@ class Halves:
         outcome = standardized(self.outcome if outcome is None else outcome)
         return select(features, outcome, self.basis, self.choosing.clusters, count)
 
-    def predict(self, choosing: csr_matrix, scored: csr_matrix, columns: list[int]) -> np.ndarray:
-        return predict_outcome(choosing[:, columns].toarray(), self.outcome, scored[:, columns].toarray())
+    def predict(self, choosing: np.ndarray, scored: np.ndarray, outcome: np.ndarray | None = None) -> np.ndarray:
+        """Fit a ridge regression to the choosing half's columns, and predict the scored units (units, outcomes)."""
+        outcome = self.outcome if outcome is None else outcome
+        if not choosing.shape[1]:
+            return np.tile(outcome.mean(axis=0), (len(scored), 1))
+        model = make_pipeline(StandardScaler(), RidgeCV(_PENALTIES)).fit(choosing.astype(np.float64), outcome)
+        return model.predict(scored.astype(np.float64)).reshape(len(scored), -1)
 
     def score(self, predicted: np.ndarray) -> float:
         return score(predicted, self.scored_outcome, self.target.kind)

@@ -13,7 +13,7 @@ from factorize.corpus.words import split_words
 from factorize.progress import Progress, Report
 from factorize.questions.relate.coded_table import CodedTable
 from factorize.questions.relate.findings import LEVEL, confirm_factors
-from factorize.questions.relate.halves import METRICS, Halves, is_clearly_better, predict_outcome, score
+from factorize.questions.relate.halves import METRICS, Halves, is_clearly_better, score
 from factorize.questions.relate.outcome import UsableRows
 from factorize.questions.relate.result import Relation
 from factorize.questions.relate.table import Table
@@ -35,18 +35,8 @@ def _word_baseline(halves: Halves, table: Table, count: int) -> tuple[list[str],
     choosing, scored = ([table.passages[at].text for at in own.texts] for own in (halves.choosing, halves.scored))
     features = counter.fit_transform(choosing).sqrt()
     columns = halves.select(features, count).columns
-    predicted = halves.predict(features, counter.transform(scored).sqrt(), columns)
+    predicted = halves.predict(features[:, columns].toarray(), counter.transform(scored).sqrt()[:, columns].toarray())
     return counter.get_feature_names_out()[columns].tolist(), predicted
-
-
-def _state_score(halves: Halves, coded: CodedTable, layer: int) -> float:
-    choosing, scored = (coded.states(units.texts, layer) for units in (halves.choosing, halves.scored))
-    return halves.score(predict_outcome(choosing, halves.outcome, scored))
-
-
-def _controls_score(halves: Halves) -> float:
-    choosing, scored = np.split(halves.controls_of(halves.choosing, halves.scored), [len(halves.choosing)])
-    return halves.score(predict_outcome(choosing, halves.outcome, scored))
 
 
 def _shuffled_score(halves: Halves, choosing: csr_matrix, scored: csr_matrix, count: int, seed: int) -> float:
@@ -55,7 +45,7 @@ def _shuffled_score(halves: Halves, choosing: csr_matrix, scored: csr_matrix, co
     for _ in range(_SHUFFLES):
         outcome, scored_outcome = random.permutation(halves.outcome), random.permutation(halves.scored_outcome)
         columns = halves.select(choosing, count, outcome).columns
-        predicted = predict_outcome(choosing[:, columns].toarray(), outcome, scored[:, columns].toarray())
+        predicted = halves.predict(choosing[:, columns].toarray(), scored[:, columns].toarray(), outcome)
         found.append(score(predicted, scored_outcome, halves.target.kind))
     return float(np.mean(found))
 
@@ -94,7 +84,8 @@ def find_relation(
     assert best
     layer, factors, choosing = best[0], best[1].columns, best[2]
 
-    if (score_controls := _controls_score(halves)) > _HIGH_SCORE and _is_settled_by_controls(halves):
+    controls = np.split(halves.controls_of(halves.choosing, halves.scored), [len(halves.choosing)])
+    if (score_controls := halves.score(halves.predict(*controls))) > _HIGH_SCORE and _is_settled_by_controls(halves):
         notes.append(f"Length and the controls alone settle {target.name!r}, so nothing is left to find.")
         factors = []
     elif len(factors) < request.count:
@@ -104,7 +95,9 @@ def find_relation(
     findings, remarks = confirm_factors(halves, table, coded, layer, factors) if factors else ([], [])
     report(Progress("relate", steps - 1, steps, "steps"))
 
-    predicted = halves.predict(choosing, scored := _strengths(coded, halves.scored, layer), factors)
+    scored = _strengths(coded, halves.scored, layer)
+    predicted = halves.predict(choosing[:, factors].toarray(), scored[:, factors].toarray())
+    by_state = halves.predict(coded.states(halves.choosing.texts, layer), coded.states(halves.scored.texts, layer))
     words, by_words = _word_baseline(halves, table, len(factors))
     is_better = is_clearly_better(predicted, by_words, halves.scored_outcome, halves.scored.clusters, target.kind)
     found = Relation(
@@ -114,7 +107,7 @@ def find_relation(
         METRICS[target.kind],
         score=halves.score(predicted),
         score_words=halves.score(by_words),
-        score_state=_state_score(halves, coded, layer),
+        score_state=halves.score(by_state),
         score_controls=score_controls,
         score_shuffled=_shuffled_score(halves, choosing, scored, count, request.seed),
         words_do_as_well=not is_better,

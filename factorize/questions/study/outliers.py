@@ -46,7 +46,7 @@ class Similarity:
 class HugeToken:
     piece: str
     special: bool
-    position: int | None  # in the model's input, from 0; None if it varies
+    position: int | None  # its position in the model's input, from 0; None if that varies
     count: int
     ratio: float  # its norm over the median norm
     dimension: int  # its largest dimension
@@ -228,9 +228,7 @@ def _word_state(subject: Subject, windows: list[SampledWindow], word: str) -> Wo
         subject.note(f"The word {word!r} is not in the sampled text, so its state is that of the word on its own.")
     aligned, layers = subject.align([(text, start, start + len(word))]), sorted({subject.layers[0], subject.layers[-1]})
     if aligned.window[0] < 0:
-        raise FactorizeError(
-            f"The model's tokenizer drops that word, so it has no state. Choose another {option('word')}."
-        )
+        raise FactorizeError(f"The tokenizer drops that word, so it has no state. Choose another {option('word')}.")
     return WordState(word, text, start, layers, aligned.states(subject.model, layers, lambda _: None)[:, 0].tolist())
 
 

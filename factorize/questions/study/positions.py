@@ -10,13 +10,7 @@ from factorize.display import Displayed
 from factorize.errors import FactorizeError
 from factorize.model.transformer import Transformer
 from factorize.questions.browse.atom_map import embed
-from factorize.questions.study.position_tables import (
-    OtherModel,
-    Period,
-    compare_models,
-    periods,
-    table_of,
-)
+from factorize.questions.study.position_tables import OtherModel, Period, compare_models, periods, table_of
 from factorize.questions.study.splitting import grouping, hold_out
 from factorize.questions.study.subject import Study, Subject, plane, standardized
 

@@ -234,7 +234,7 @@ class SenseLayer:
     layer: int
     accuracy: float
     gain_interval: list[float]  # of the gain in accuracy over the most frequent sense
-    f1: float  # over all held-out tagged words
+    f1: float  # the F1 over all held-out tagged words
     subspaces: list[Subspace]
     joined: Joined | None
     codes: float | None  # the accuracy on the run's codes
@@ -308,9 +308,8 @@ def study_senses(subject: Subject, split: Split | None, word: WordMap | None) ->
             tuning_scores.append(inner.right(tuning, vectors).sum())
             if codes is not None:
                 tuning_score = int(inner.right(tuning, codes).sum())
-                best_codes = (
-                    best_codes if best_codes and best_codes[0] >= tuning_score else (tuning_score, layer, codes)
-                )
+                if best_codes is None or tuning_score > best_codes[0]:
+                    best_codes = tuning_score, layer, codes
             gain = interval(right.astype(int) - frequent, np.ones(len(right)), tagged.groups[scored])
             subspaces = _subspaces(tagged, vectors, subject.random(2))
             leaning = leanings(tagged, pairs, states, joined[layer]) if pairs.spans else None

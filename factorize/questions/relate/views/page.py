@@ -23,19 +23,11 @@ def _interval(finding: Finding, low: float, high: float) -> Element:
 
 def _forest(found: Relation, findings: list[Finding], links: bool) -> Element:
     ends = [0.0, *(end for finding in (*found.findings, *found.unconfirmed) for end in finding.interval)]
-    has_classes = found.kind == CLASSES
-    rows = (
-        [
-            factor_link(finding.factor, finding.layer, links),
-            own_text(wording.name(finding)),
-            *[own_text(finding.outcome or "")] * has_classes,
-            _interval(finding, min(ends), max(ends)),
-            wording.effect_text(found, finding.effect),
-            wording.interval_text(found, finding),
-            wording.p_text(finding.p),
-        ]
-        for finding in findings
-    )
+    has_classes, rows = found.kind == CLASSES, []
+    for finding in findings:
+        names = [own_text(wording.name(finding)), *[own_text(finding.outcome or "")] * has_classes]
+        link, line = factor_link(finding.factor, finding.layer, links), _interval(finding, min(ends), max(ends))
+        rows.append([link, *names, line, *wording.numbers(found, finding)])
     return table(["#factor", "fires on", *["class"] * has_classes, "", "#effect", "#95% interval", "#p"], rows)
 
 

@@ -36,7 +36,7 @@ def relation_view(console: Console, found: Relation) -> RenderableType:
     scores = table_of(["predicted from", f"#{wording.METRIC_NAMES[found.metric]}"], baselines)
     has_classes, rows = found.kind == CLASSES, []
     for at in found.findings:
-        numbers = wording.effect_text(found, at.effect), wording.interval_text(found, at), wording.p_text(at.p)
+        numbers = wording.numbers(found, at)
         rows.append([str(at.factor), *[at.outcome or ""] * has_classes, *numbers, f"{at.share:.1%}", wording.name(at)])
     table = table_of(["#factor", *["class"] * has_classes, "#effect", "#95% interval", "#p", "#rows", "fires on"], rows)
     parts: list[RenderableType] = [Text(printable(wording.title(found)), "bold")]

@@ -35,6 +35,11 @@ def p_text(p: float) -> str:
     return "<0.0001" if p < 1e-4 else f"{p:.2g}"
 
 
+def numbers(found: Relation, finding: Finding) -> list[str]:
+    """Return the cells for a finding's effect, interval and p-value."""
+    return [effect_text(found, finding.effect), interval_text(found, finding), p_text(finding.p)]
+
+
 def name(finding: Finding) -> str:
     """Return the user's label for the factor, or else the words on which it fires in this table."""
     return finding.label or " ".join(finding.words)

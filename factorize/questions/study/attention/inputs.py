@@ -20,9 +20,7 @@ def sample_pairs(subject: Subject, passages: Iterable[Passage], tokens: int) -> 
     """Return a seeded sample of pairs of consecutive passages. The start of each passage gets half of a window."""
     tokenizer, random = subject.model.tokenizer, subject.random(4)
     if (half := (subject.window - subject.model.special_tokens - len(tokenizer.between)) // 2) < 1:
-        raise FactorizeError(
-            f"A {option('window')} of {subject.window} has no room for two passages. Give a larger one."
-        )
+        raise FactorizeError(f"A {option('window')} of {subject.window} cannot hold two passages. Give a larger one.")
     firsts = (next(iter(windows), None) for _, windows in cut_passages(passages, tokenizer, half))
     starts = (window.tokens[:, 0] for window in firsts if window)
     kept: list[tuple[float, int, Input]] = []

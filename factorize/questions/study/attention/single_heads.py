@@ -69,7 +69,7 @@ class Choice:
     layer: int
     head: int
     accuracy: float
-    accuracies: list[float]  # of every head, layer by layer
+    accuracies: list[float]  # the accuracy of every head, layer by layer
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Stretch:
     """Consecutive sentences, joined into one text."""
 
     text: str = ""
-    spans: list[tuple[int, int]] = field(default_factory=list)  # of its words
+    spans: list[tuple[int, int]] = field(default_factory=list)  # the span of each word
     heads: dict[int, tuple[Word, set[str]]] = field(default_factory=dict)  # mentions' head words and entities
 
     def append(self, sentence: Sentence) -> None:

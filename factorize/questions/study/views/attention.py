@@ -19,19 +19,8 @@ from factorize.questions.study.attention.single_heads import Antecedents, Relati
 from factorize.questions.study.attention.study import AttentionStudy
 from factorize.questions.study.attention.writers import Writers
 from factorize.questions.study.pages import Section
-from factorize.questions.study.views.parts import (
-    SMALL_TEXT,
-    Draft,
-    Namer,
-    by_layer,
-    cell,
-    cells,
-    named,
-    panels,
-    pieces,
-    slanted_ticks,
-    span,
-)
+from factorize.questions.study.views import parts
+from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, cells, named, panels, pieces
 from factorize.render.colours import COLOURS
 from factorize.render.text import printable
 
@@ -85,7 +74,7 @@ def _distances_figure(heads: list[Habit], distances: list[list[float]]) -> Figur
 def _paired_bars(axes: Axes, names: Sequence[str], series: Mapping[str, Sequence[float]]) -> None:
     for shift, colour, (label, values) in zip((-0.2, 0.2), (COLOURS[0], "0.65"), series.items(), strict=True):
         axes.bar(np.arange(len(names)) + shift, values, 0.4, color=colour, label=label)
-    slanted_ticks(axes, names)
+    parts.slanted_ticks(axes, names)
     axes.figure.legend(frameon=False, fontsize=8, ncols=2, loc="outside upper right")
 
 
@@ -116,7 +105,7 @@ def _links_figure(found: Links) -> Figure:
         axes.add_collection(LineCollection(lines, colors=colours, linewidths=1.4))
         for place, piece in enumerate(found.pieces):
             for x, side in ((-0.04, "right"), (1.04, "left")):
-                axes.text(x, place, printable(pieces([piece[:14]])), ha=side, va="center", **SMALL_TEXT)
+                axes.text(x, place, printable(pieces([piece[:14]])), ha=side, va="center", **parts.SMALL_TEXT)
         axes.set(xlim=(-0.7, 1.7), ylim=(len(found.pieces) - 0.5, -0.5))
         axes.set_axis_off()
     return figure
@@ -205,7 +194,7 @@ def _probe_section(found: Probes) -> Section:
     if found.sentences < _FAIR_SENTENCES:
         note += "That is too few for the structural probe, so maps and states cannot be compared."
     else:
-        note += f"The maps' gain over the states is {span(parser.gain_interval)} (95% interval)."
+        note += f"The maps' gain over the states is {cell(parser.gain_interval, '+.3f')} (95% interval)."
     return Section("Probes on attention alone", note, ["question", "attention", "rival", "which is"], rows)
 
 
@@ -231,16 +220,16 @@ def _add_writer_sections(page: Draft, found: list[Writers], name: Namer) -> None
 
 
 def _finding(found: AttentionStudy, shown: list[Relation]) -> str:
-    parts = []
+    sentences = []
     if shown:
         best = max(shown, key=lambda at: at.edges * (at.accuracy - at.baseline))
         finds = f"finds {best.accuracy:.1%} of {best.relation}"
-        parts.append(f"Head {_name(best)} {finds}, and an offset {best.baseline:.1%}.")
+        sentences.append(f"Head {_name(best)} {finds}, and an offset {best.baseline:.1%}.")
     elif found.heads:
-        parts.append("The {1} gets {2:.0%} of all attention.".format(*_sink(found.heads)))
+        sentences.append("The {1} gets {2:.0%} of all attention.".format(*_sink(found.heads)))
     if found.factors:
-        parts.append(_writers_finding(found.factors))
-    return " ".join(parts) or ("One sentence is drawn." if found.drawing else "Nothing could be studied.")
+        sentences.append(_writers_finding(found.factors))
+    return " ".join(sentences) or ("One sentence is drawn." if found.drawing else "Nothing could be studied.")
 
 
 def _writers_finding(found: list[Writers]) -> str:

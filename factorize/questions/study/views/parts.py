@@ -39,6 +39,14 @@ class Draft:
         if draw:
             self.figures[section.figure] = draw
 
+    def add_predictors(self, label: str, note: str, found: Sequence[Predictor], name: Namer) -> None:
+        """Add a section with the best factor for each label. `label` says what the labels are, such as "sense"."""
+        forms = {"label": "", "examples": "", "layer": "", "f1": ".2f", "always": ".2f"}
+        if not (rows := [cells(at, **forms) + named(at.factor, name) for at in found]):
+            note = "No label has enough examples, with it and without it, to choose a factor and score it."
+        headers = [label, "held out", "layer", "F1", "always", "factor", "top words"]
+        self.add(Section(f"The factor for each {label}", note, headers, rows))
+
     def page(self, found: Study, about: str) -> Page:
         figures = {}
         for name, draw in self.figures.items():
@@ -48,16 +56,15 @@ class Draft:
 
 
 def cell(value: Any, form: str = ".2f") -> str:
+    """Format a value for a table. None becomes a dash, and a list is an interval."""
+    if isinstance(value, list):
+        return " to ".join(format(end, form) for end in value)
     return "-" if value is None else format(value, form)
 
 
 def cells(entry: object, **forms: str) -> list[str]:
     """Format some fields of `entry`, as in `cells(layer, accuracy=".3f")`. The entry or a field may be None."""
     return [cell(entry and getattr(entry, name), form) for name, form in forms.items()]
-
-
-def span(values: Sequence[float]) -> str:
-    return " to ".join(f"{value:+.3f}" for value in values)
 
 
 def ranges(numbers: Sequence[int]) -> str:
@@ -73,12 +80,6 @@ def pieces(texts: Iterable[str]) -> str:
 def named(factor: int, name: Namer) -> list[str]:
     """Return the cells for the columns `factor` and `top words`."""
     return [str(factor), factor_name(found, 36, 4).plain if (found := name(factor)) else ""]
-
-
-def predictor_section(title: str, note: str, heading: str, found: Sequence[Predictor], name: Namer) -> Section:
-    rows = [cells(at, label="", examples="", layer="", f1=".2f", always=".2f") + named(at.factor, name) for at in found]
-    note = note if rows else "No label has enough examples, with it and without it, to choose a factor and score it."
-    return Section(title, note, [heading, "held out", "layer", "F1", "always", "factor", "top words"], rows)
 
 
 def panels(*titles: str, columns: int | None = None, height: float = 3.3) -> tuple[Figure, list[Axes]]:

@@ -8,17 +8,7 @@ from matplotlib.figure import Figure
 
 from factorize.questions.study.pages import Scatter, Section
 from factorize.questions.study.senses import SenseStudy
-from factorize.questions.study.views.parts import (
-    Draft,
-    Namer,
-    by_layer,
-    cell,
-    cells,
-    named,
-    panels,
-    predictor_section,
-    span,
-)
+from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, cells, named, panels
 from factorize.questions.study.word_map import Use, WordMap
 from factorize.render.colours import COLOURS
 
@@ -96,9 +86,8 @@ def _add_tagged_sections(page: Draft, found: SenseStudy, name: Namer) -> None:
     has_codes = any(at.codes is not None for at in found.layers)
     headers, rows = ["layer", "accuracy", "gain, 95% interval", "F1", *["on codes"] * has_codes], []
     for at in found.layers:
-        layer = str(at.layer) + "*" * (at.layer == found.best_layer)
-        row = [layer, cell(at.accuracy, ".3f"), span(at.gain_interval), *cells(at, f1=".3f", codes=".3f")]
-        rows.append(row[: len(headers)])
+        scores = cells(at, accuracy=".3f", gain_interval="+.3f", f1=".3f", codes=".3f")
+        rows.append([str(at.layer) + "*" * (at.layer == found.best_layer), *scores][: len(headers)])
     note = (
         f"Accuracy is on {found.ambiguous:,} held-out uses of ambiguous words, where the most frequent sense has "
         f"{found.baseline:.3f}. F1 is on all {found.tagged:,} tagged ones, where it has {found.baseline_f1:.3f}. "
@@ -126,7 +115,7 @@ def _add_tagged_sections(page: Draft, found: SenseStudy, name: Namer) -> None:
     if found.factors is not None:
         clear = sum(at.is_telling for at in found.factors)
         note = f"Among its word's uses. For {clear} of {len(found.factors)}, it beats always answering yes by 0.1."
-        page.add(predictor_section("The factor for each sense", note, "sense", found.factors, name))
+        page.add_predictors("sense", note, found.factors, name)
 
 
 def _finding(found: SenseStudy) -> str:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from factorize.questions.study.pages import Section
 from factorize.questions.study.syntax import Drawing, EdgeLength, Overlap, SyntaxStudy
 from factorize.questions.study.views import parts
-from factorize.questions.study.views.parts import SMALL_TEXT, Draft, Namer, by_layer, cell, cells, named, panels, span
+from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, cells, named, panels
 from factorize.render.colours import COLOURS
 from factorize.render.text import printable
 
@@ -38,7 +38,7 @@ def _tree_figure(drawing: Drawing, layer: int) -> Figure:
             axes.plot(*points[[place, place if head < 0 else head]].T, ".-", color=COLOURS[5], linewidth=1)
             at_one_place.setdefault(tuple(points[place].round(2)), []).append(printable(word[:20]))
         for point, words in at_one_place.items():
-            axes.annotate(" | ".join(words), point, (0, 3), textcoords="offset points", ha="center", **SMALL_TEXT)
+            axes.annotate(" | ".join(words), point, (0, 3), textcoords="offset points", ha="center", **parts.SMALL_TEXT)
         axes.margins(0.14)
         axes.set_axis_off()
     return figure
@@ -61,8 +61,7 @@ def draft(found: SyntaxStudy, name: Namer) -> Draft:
     )
     rows = [["chain", cell(found.chain.uuas, ".3f"), "", cell(found.chain.spearman, ".3f")]]
     for at in found.layers:
-        layer = str(at.layer) + "*" * (at is best)
-        rows.append([layer, cell(at.uuas, ".3f"), span(at.gain_interval), cell(at.spearman, ".3f")])
+        rows.append([str(at.layer) + "*" * (at is best), *cells(at, uuas=".3f", gain_interval="+.3f", spearman=".3f")])
     note = (
         f"On {found.held_out_sentences:,} held-out sentences of {found.sentences:,}. The gain is over the better of "
         "the chain and layer 0. * is the layer chosen without them."
@@ -78,7 +77,7 @@ def draft(found: SyntaxStudy, name: Namer) -> Draft:
     for heading, factors in (("part of speech", found.pos_factors), ("relation", found.relation_factors)):
         if factors is not None:
             note = "Beside always answering yes. Factor, threshold and layer are chosen on the other sentences."
-            page.add(parts.predictor_section(f"The factor for each {heading}", note, heading, factors, name))
+            page.add_predictors(heading, note, factors, name)
     if found.overlap:
         page.add(_overlap_section(found.overlap, name))
     return page
