@@ -10,10 +10,12 @@ import os
 import threading
 import tracemalloc
 import warnings
+from types import SimpleNamespace
 
 import datasets
 import openpyxl
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
@@ -22,7 +24,7 @@ from hypothesis import HealthCheck, given, settings, strategies as st
 
 from factorize import FactorizeError, FactorizeWarning
 from factorize.config import Settings, parse_settings
-from factorize.corpus import json_files, streams
+from factorize.corpus import streams
 from factorize.corpus.reading import Corpus
 from factorize.corpus.streams import zstd
 
@@ -138,15 +140,20 @@ STRAY_QUOTE = 'id\ttext\n1\t"I know\n\n2\tfoo bar\n3\tshe said"\n4\tend\n'
         ("a.tsv", NO_HEADER, {"text_column": "0", "no_header": True}, "counted from 0"),
         ("a.tsv", "One thing.\tAnother thing.\n" * 3, {"no_header": True}, "--text-column"),
         ("a.tsv", STRAY_QUOTE, {}, "lines 2 to 5: the quoting is ambiguous.*--quoting none"),
-        ("a.txt", "She left.\n\nHe went.".encode("utf-16-le"), {}, "NUL characters.*--encoding utf-16-le"),
+        ("a.txt", "She left.\n\nHe went.".encode("utf-16-le"), {}, "a.txt is not utf-8.*NUL characters.*`encoding`"),
         ("a.txt", "Она ушла домой рано.\nОн тоже.".encode("utf-16-le"), {}, "NUL characters"),
-        ("a.csv", FRAME[:2].to_csv().encode("utf-16-be"), {}, "NUL characters.*--encoding utf-16-be"),
+        ("a.csv", FRAME[:2].to_csv().encode("utf-16-be"), {}, "NUL characters.*`encoding`"),
+        ("a.json", json.dumps(ROWS).encode("utf-16-le"), {}, "NUL characters.*`encoding`"),
+        ("a.jsonl", LINES.encode("utf-16"), {"encoding": "cp1252"}, "not cp1252.*NUL characters"),
+        ("a.txt", "\r\n\r\n\r\nОна ушла.".encode("utf-16-le"), {}, "NUL characters"),
         ("a.txt", "She left.".encode("utf-16-le"), {"encoding": "utf-16"}, "utf-16-le"),
         ("a.dat", SAYS_TEXT, {"text_column": "body"}, "no use for --text-column.*--format csv"),
         ("a.txt", LINES, {"id_column": "id"}, "no use for --id-column.*--format"),
-        ("a.json", json.dumps(ROWS)[:-1], {}, "end of the array is missing"),
+        ("a.json", json.dumps(ROWS)[:-1], {}, "line 1 is not JSON.*one complete array"),
         ("a.json", json.dumps(ROWS, indent=1)[:-20], {}, "line 16 is not JSON"),
-        ("a.json", json.dumps(ROWS) * 2, {}, "something follows the array"),
+        ("a.json", json.dumps(ROWS) * 2, {}, "Extra data.*one complete array"),
+        ("a.json", "\n\n[\n" + LINES.replace("\n", ",\n") + "]", {}, "line [78] is not JSON"),
+        ("a.json", "\n" + LINES + "{", {}, "line 6 is not JSON"),
         ("a.json", json.dumps({"n": 4, "data": ROWS}, indent=1), {}, "items of 'data'"),
         ("a.json", FRAME.to_json(), {}, 'orient="records"'),
         ("a.json", json.dumps(NESTED), {"text_column": "post"}, r"--text-column post\.body"),
@@ -201,11 +208,25 @@ def test_a_table_that_pandas_wrote_is_read_rightly_or_called_ambiguous(read, tex
 
 
 @reusing_a_folder
-@given(st.lists(st.text(min_size=1).filter(str.strip), min_size=1), st.sampled_from([None, 1]), st.integers(1, 40))
-def test_a_json_array_is_the_same_wherever_its_parts_end(read, monkeypatch, texts, indent, part):
-    monkeypatch.setattr(json_files, "_PART", part)
+@given(st.lists(st.text(min_size=1).filter(str.strip), min_size=1), st.sampled_from([None, 1]))
+def test_a_json_array_that_python_wrote_gives_its_texts(read, texts, indent):
     rows = [{"n": -1.5e10, "ok": True, "text": text, "none": float("-inf")} for text in texts]
     assert read("a.json", json.dumps(rows, indent=indent)) == texts
+
+
+def test_a_stray_nul_or_padding_with_nuls_is_kept(read):
+    assert read("a.txt", "She left\0 the bank.\n\nHe went home.\0\0\0\0\0\0") == [
+        "She left\0 the bank.",
+        "He went home.\0\0\0\0\0\0",
+    ]
+
+
+@pytest.mark.parametrize(("name", "pack"), [("a.json", bytes), ("a.json.gz", gzip.compress)])
+def test_an_array_that_may_not_fit_in_memory_is_refused_and_json_lines_is_not(read, monkeypatch, name, pack):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=100_000))
+    assert read(name, pack(LINES.encode() * 100)) == TEXTS * 100
+    with pytest.raises(FactorizeError, match=r"over 10 kB.*JSON Lines"):
+        read(name, pack(json.dumps(ROWS * 100).encode()))
 
 
 @pytest.mark.parametrize(("content", "format"), [(FRAME.to_csv().encode(), "csv"), (FRAME.to_parquet(), "parquet")])
@@ -246,9 +267,9 @@ def test_a_file_that_unpacks_past_the_limit_is_refused_before_its_first_passage(
         next(Corpus(path, None).passages(Settings()))
 
 
-def test_an_array_on_one_line_is_never_in_memory_whole(tmp_path):
+def test_json_lines_is_never_in_memory_whole(tmp_path):
     rows = [{"post": {"body": f"{number} {'word ' * 200}"}} for number in range(5000)]
-    (path := tmp_path / "a.json").write_text(json.dumps(rows))
+    (path := tmp_path / "a.json").write_text("\n".join(map(json.dumps, rows)))
     tracemalloc.start()
     count = sum(1 for _ in Corpus(path, None).passages(Settings(text_column="post.body")))
     peak = tracemalloc.get_traced_memory()[1]

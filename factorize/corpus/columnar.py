@@ -100,5 +100,5 @@ def read_columnar(layout: str, path: Path, settings: Settings, beside: Sequence[
         with open_seekable(path) as file:
             schema, batches = (_parquet if layout == "Parquet" else _arrow)(file, path)
             yield from _passages(schema, batches, path, settings, layout, beside)
-    except pyarrow.ArrowException as error:
+    except (pyarrow.ArrowException, UnicodeError) as error:
         raise FactorizeError(f"Cannot read {path} as {layout}: {first_line(error)}") from None

@@ -8,7 +8,6 @@ from typing import Any
 from factorize.config import Settings
 from factorize.corpus.files import TABLES, format_of
 from factorize.corpus.passages import valid_text
-from factorize.corpus.streams import reading
 from factorize.corpus.tables import read_columns, whole_cell
 from factorize.corpus.treebanks import read_sentences, word_spans
 from factorize.errors import FactorizeError, warn
@@ -71,15 +70,14 @@ def _from_treebank(path: Path, settings: Settings, column: str) -> Iterator[Exam
     """A word that has no value in the column is passed over."""
     filled: set[str] = set()
     wanted, document = column.strip().casefold(), 0
-    with reading(path, settings.encoding):
-        for passage, sentence in read_sentences(path, settings):
-            line, (text, spans) = passage.line or 0, word_spans(sentence, passage.text)
-            document = document if passage.continues else line
-            for word, start, end in spans:
-                values = {key: value for key, value in _annotations(word).items() if value not in (None, "", "_")}
-                filled.update(values)
-                if wanted in values:
-                    yield Example(text, start, end, values[wanted], str(path), line, document)
+    for passage, sentence in read_sentences(path, settings):
+        line, (text, spans) = passage.line or 0, word_spans(sentence, passage.text)
+        document = document if passage.continues else line
+        for word, start, end in spans:
+            values = {key: value for key, value in _annotations(word).items() if value not in (None, "", "_")}
+            filled.update(values)
+            if wanted in values:
+                yield Example(text, start, end, values[wanted], str(path), line, document)
     if wanted not in filled:
         has = f"It has: {', '.join(sorted(filled)[:40])}. Choose one with --column." if filled else "It has no words."
         raise FactorizeError(f"No word of {path} has a value for {column!r}. {has}")

@@ -1,4 +1,4 @@
-"""JSON Lines, and a JSON array of records. Both are streamed."""
+"""Read JSON Lines as a stream, and any other JSON file as a whole."""
 
 import json
 import re
@@ -11,16 +11,18 @@ from factorize.config import Settings
 from factorize.corpus.columns import Column
 from factorize.corpus.passages import MAX_CHARACTERS, Passage, too_long
 from factorize.corpus.records import from_record, with_text_column
-from factorize.corpus.streams import read_parts, whole_lines
+from factorize.corpus.streams import read_parts
 from factorize.errors import FactorizeError, first_line
+from factorize.progress import size_text
 
-_PART = 1 << 16  # characters
-_SPACE = re.compile(r"[ \t\n\r]*")
-_DECODER = json.JSONDecoder()
+_MEMORY_PER_BYTE = 10  # A parsed JSON file takes up to about this many times its size in memory.
+_NOT_SPACE = re.compile(r"[^ \t\n\r]")
 
 
-def _lines(parts: Iterator[str], path: Path) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(whole_lines(parts, path), 1):
+def _parse_lines(lines: Iterator[tuple[int, str]], path: Path) -> Iterator[tuple[int, Any]]:
+    for number, line in lines:
+        if len(line) > MAX_CHARACTERS:
+            raise too_long(f"{path}, line {number:,},")
         try:
             if not line.isspace():
                 yield number, json.loads(line)
@@ -31,82 +33,48 @@ def _lines(parts: Iterator[str], path: Path) -> Iterator[tuple[int, Any]]:
             ) from None
 
 
-class _Document:
-    """JSON that is not laid out in lines, read a value at a time."""
+def _read_whole(parts: Iterator[str], path: Path) -> str:
+    """Join the parts of a JSON file. A file that may not fit in memory when it is parsed is refused."""
+    import psutil
 
-    def __init__(self, parts: Iterator[str], path: Path) -> None:
-        self._parts, self._path, self._text, self._at, self.line = parts, path, "", 0, 1
-
-    def _read_more(self) -> bool:
-        """Double what is at hand, so that a long value is not parsed again and again."""
-        kept, length = [self._text[self._at :]], 0
-        if len(kept[0]) > MAX_CHARACTERS:
-            raise too_long(f"{self._path}, from line {self.line:,},")
-        while length < max(_PART, len(kept[0])) and (part := next(self._parts, "")):
-            kept.append(part)
-            length += len(part)
-        self._text, self._at = "".join(kept), 0
-        return length > 0
-
-    def _move_to(self, end: int) -> None:
-        self.line += self._text.count("\n", self._at, end)
-        self._at = end
-
-    def peek(self) -> str:
-        """Return the next character that is not a space, or nothing at the end."""
-        while True:
-            self._move_to(_SPACE.match(self._text, self._at).end())  # type: ignore[union-attr]
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
-
-    def skip(self, character: str) -> bool:
-        if is_there := self.peek() == character:
-            self._at += 1
-        return is_there
-
-    def fault(self, cause: str, lines_on: int = 0) -> FactorizeError:
-        return FactorizeError(f"{self._path}, line {self.line + lines_on:,} is not JSON ({cause}). Mend it there.")
-
-    def value(self) -> tuple[int, Any]:
-        self.peek()
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
-            except json.JSONDecodeError as error:
-                lines_on = self._text.count("\n", self._at, error.pos)
-                may_be_cut = error.pos > len(self._text) - 12 or error.msg.startswith("Unterminated string")
-                if not (may_be_cut and self._read_more()):
-                    raise self.fault(error.msg, lines_on) from None
-            except (ValueError, RecursionError) as error:
-                raise self.fault(first_line(error)) from None
-            else:
-                line = self.line
-                self._move_to(end)
-                return line, value
-
-    def records(self) -> Iterator[tuple[int, Any]]:
-        """Yield the items of an array; or objects that follow each other, as jq prints them."""
-        if not self.skip("["):
-            while self.peek():
-                yield self.value()
-            return
-        while not self.skip("]"):
-            yield self.value()
-            if not self.skip(",") and self.peek() != "]":
-                raise self.fault("a comma or the end of the array is missing")
-        if self.peek():
-            raise self.fault("something follows the array")
+    limit = psutil.virtual_memory().total // _MEMORY_PER_BYTE
+    kept, size, size_on_disk = [], 0, path.stat().st_size
+    for part in parts:
+        if max(size := size + len(part), size_on_disk) > limit:
+            raise FactorizeError(
+                f"{path} is JSON of over {size_text(limit)}, which is too large to read whole on this machine. Save it "
+                "as JSON Lines, which may have any size: `jq -c '.[]' FILE > FILE.jsonl` converts an array."
+            )
+        kept.append(part)
+    return "".join(kept)
 
 
-def _records(path: Path, encoding: str) -> tuple[str, Iterator[tuple[int, Any]]]:
-    """Return the file's layout, and each record with the line that it starts on."""
-    parts, blank, first = read_parts(path, encoding, _PART), 0, ""
-    while (first := next(parts, "")).isspace():
-        blank += first.endswith("\n")
-    parts = chain(("\n" for _ in range(blank)), [first] * bool(first), parts)
-    if first.lstrip().startswith("[") or first.strip() == "{":
-        return "JSON", _Document(parts, path).records()
-    return "JSON Lines", _lines(parts, path)
+def _parse_whole(text: str, is_array: bool, path: Path, line: int) -> list[Any]:
+    """Return the items of an array, or objects that follow each other as jq prints them. `text` starts on `line`."""
+    try:
+        if is_array:
+            return json.loads(text)
+        records, end, decoder = [], 0, json.JSONDecoder()
+        while start := _NOT_SPACE.search(text, end):
+            record, end = decoder.raw_decode(text, start.start())
+            records.append(record)
+        return records
+    except (ValueError, RecursionError) as error:
+        line += getattr(error, "lineno", 1) - 1
+        raise FactorizeError(
+            f"{path}, line {line:,} is not JSON ({getattr(error, 'msg', first_line(error))}). The file must hold one "
+            "complete array, or an object for each record."
+        ) from None
+
+
+def _records(path: Path, encoding: str) -> tuple[str, Iterator[tuple[int | None, Any]]]:
+    """Return the name of the file's layout, and its records. A record of JSON Lines comes with its line number."""
+    parts = read_parts(path, encoding)
+    line, first = next(((number, part) for number, part in enumerate(parts, 1) if not part.isspace()), (1, "\n"))
+    if (is_array := first.lstrip().startswith("[")) or first.strip() == "{":
+        records = _parse_whole(_read_whole(chain([first], parts), path), is_array, path, line)
+        return "JSON", ((None, record) for record in records)
+    return "JSON Lines", _parse_lines(enumerate(chain([first], parts), line), path)
 
 
 def _refuse_wrapped(record: dict[str, Any], error: FactorizeError) -> FactorizeError:

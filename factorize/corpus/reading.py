@@ -4,9 +4,8 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import repeat, tee
 from pathlib import Path
 from typing import Any
@@ -19,33 +18,31 @@ from factorize.corpus.json_files import read_json
 from factorize.corpus.passages import Passage, valid_text
 from factorize.corpus.plain import read_text
 from factorize.corpus.records import as_key, from_record, with_text_column
-from factorize.corpus.streams import reading
 from factorize.corpus.tables import read_table
-from factorize.corpus.treebanks import read_conllu
-from factorize.errors import FactorizeError
+from factorize.corpus.treebanks import read_sentences
+from factorize.errors import FactorizeError, option
 
-_WITHOUT_COLUMNS = {"text": read_text, "conllu": read_conllu}
-_WITH_COLUMNS: dict[str, Callable[[Path, Settings, Sequence[Column]], Iterator[Passage]]] = {
-    **dict.fromkeys(TABLES, read_table),
-    "json": read_json,
-    "parquet": partial(read_columnar, "Parquet"),
-    "arrow": partial(read_columnar, "Arrow"),
-}
 _SHOWN, _SHOWN_CHARACTERS = 3, 100
 
 
 def read_file(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> Iterator[Passage]:
-    """Yield a file's passages, blank ones too, each with its cells in the columns `beside` the text."""
-    with reading(path, settings.encoding):
-        if (format := format_of(path, settings.format)) in _WITH_COLUMNS:
-            yield from _WITH_COLUMNS[format](path, settings, beside)
-        elif beside:
-            raise FactorizeError(
-                f"{path} is not read as a table, so it has no column for {beside[0].flag}. If it is one, add "
-                "--format csv, tsv or jsonl."
-            )
-        else:
-            yield from _WITHOUT_COLUMNS[format](path, settings)
+    """Yield a file's passages, including blank ones. Each has its cells in the extra columns `beside`."""
+    format = format_of(path, settings.format)
+    if format in TABLES:
+        yield from read_table(path, settings, beside)
+    elif format == "json":
+        yield from read_json(path, settings, beside)
+    elif format in ("parquet", "arrow"):
+        yield from read_columnar(format.title(), path, settings, beside)
+    elif beside:
+        raise FactorizeError(
+            f"{path} is not read as a table, so it has no column for {beside[0].flag}. If it is a table, set "
+            f"{option('format')} to csv, tsv or jsonl."
+        )
+    elif format == "conllu":
+        yield from (passage for passage, _ in read_sentences(path, settings))
+    else:
+        yield from read_text(path, settings)
 
 
 def _items(texts: Iterable[Any]) -> Iterable[Any]:

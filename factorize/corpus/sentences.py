@@ -8,7 +8,6 @@ from typing import Any
 from factorize.config import Settings
 from factorize.corpus.files import format_of
 from factorize.corpus.mentions import Mention, id_field, read_mentions
-from factorize.corpus.streams import reading
 from factorize.corpus.treebanks import read_sentences, starts_document, word_spans
 from factorize.errors import FactorizeError
 
@@ -82,14 +81,13 @@ def _word(token: Any, start: int, end: int) -> Word:
 
 def _read(path: Path, settings: Settings) -> Iterator[Sentence]:
     document, field = 0, 0
-    with reading(path, settings.encoding):
-        for passage, sentence in read_sentences(path, settings):
-            line, (text, spans) = passage.line or 0, word_spans(sentence, passage.text)
-            document = line if starts_document(sentence) else document
-            field = id_field(sentence, field)
-            if spans:
-                words = [_word(*span) for span in spans]
-                yield Sentence(text, words, str(path), line, document, *read_mentions(sentence, field))
+    for passage, sentence in read_sentences(path, settings):
+        line, (text, spans) = passage.line or 0, word_spans(sentence, passage.text)
+        document = line if starts_document(sentence) else document
+        field = id_field(sentence, field)
+        if spans:
+            words = [_word(*span) for span in spans]
+            yield Sentence(text, words, str(path), line, document, *read_mentions(sentence, field))
 
 
 def read_treebanks(paths: list[Path], settings: Settings, column: str) -> list[Sentence]:

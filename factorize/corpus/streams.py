@@ -4,17 +4,20 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import shutil
 import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 from factorize.corpus.passages import MAX_CHARACTERS, too_long
-from factorize.errors import FactorizeError, first_line
+from factorize.errors import FactorizeError, first_line, option
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -24,7 +27,7 @@ else:
 # A file is refused once it has unpacked to over this size, and to over so many times what was read of it.
 # Real text unpacks to 3 to 30 times its size.
 FREE_BYTES, MOST_INFLATION = 100_000_000, 200
-_SAMPLE_CHARACTERS = 4096
+_CHECKED_LINES, _CHECKED_CHARACTERS = 5, 4096  # The start of the first lines is checked for NUL characters.
 _LONG_WINDOWS: dict[Any, int] = {zstd.DecompressionParameter.window_log_max: 31}  # as `zstd --long=31` writes
 
 UNPACKERS: dict[str, Callable[[Any], Any]] = {
@@ -60,35 +63,36 @@ class _Counted(io.RawIOBase):
 
 
 @contextmanager
-def _unpacking(path: Path, unpack: Callable[[Any], Any]) -> Iterator[tuple[IO[bytes], _Counted]]:
-    with path.open("rb") as file, unpack(packed := _Counted(file)) as stream:
-        yield io.BufferedReader(_Counted(stream, lambda count: check_inflation(count, packed.count, path))), packed
+def _unpacking(packed: _Counted, unpack: Callable[[Any], Any], path: Path) -> Iterator[IO[bytes]]:
+    with unpack(packed) as stream:
+        yield io.BufferedReader(_Counted(stream, lambda count: check_inflation(count, packed.count, path)))
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    if (unpack := UNPACKERS.get(path.suffix.lower())) is None:
+def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file, and decompress it if its name says so. A failure to read it becomes a `FactorizeError`."""
+    unpack = UNPACKERS.get(path.suffix.lower())
+    try:
         with path.open("rb") as file:
-            yield file
-        return
-    if path.is_file():  # its start is unpacked ahead, so that a refusal does not wait for all that text to be read
-        with _unpacking(path, unpack) as (stream, packed):
-            while packed.count <= FREE_BYTES // MOST_INFLATION and stream.read(1 << 20):
-                pass
-    with _unpacking(path, unpack) as (stream, _):
-        yield stream
-
-
-def _starts_with(path: Path, mark: bytes) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(mark)) == mark
+            # pandas' documentation names a Parquet file df.parquet.gzip or .gz for the compression inside it.
+            if unpack is None or file.peek(4).startswith(b"PAR1"):
+                yield file
+                return
+            if path.is_file():  # Decompress the start in advance, so that a refusal comes before any text is used.
+                with _unpacking(packed := _Counted(file), unpack, path) as stream:
+                    while packed.count <= FREE_BYTES // MOST_INFLATION and stream.read(1 << 20):
+                        pass
+                file.seek(0)
+            with _unpacking(_Counted(file), unpack, path) as stream:
+                yield stream
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+        raise FactorizeError(f"Cannot read {path}: {first_line(error)}") from None
 
 
 @contextmanager
 def open_seekable(path: Path) -> Iterator[IO[bytes]]:
     """For formats that are read from their end. A pipe or a compressed file is first copied to a temporary one."""
-    # pandas' own docs call a Parquet file df.parquet.gzip or .gz for the compression inside it.
-    with path.open("rb") if path.is_file() and _starts_with(path, b"PAR1") else open_bytes(path) as stream:
+    with _open_bytes(path) as stream:
         if stream.seekable():
             yield stream
             return
@@ -98,68 +102,36 @@ def open_seekable(path: Path) -> Iterator[IO[bytes]]:
             yield copy
 
 
-@contextmanager
-def reading(path: Path, encoding: str) -> Iterator[None]:
-    """Turns what goes wrong in reading a user's file into a message."""
+def read_parts(path: Path, encoding: str) -> Iterator[str]:
+    """Yield a file's lines, with every line ending as a line feed. A line over `MAX_CHARACTERS` comes in parts."""
     try:
-        yield
+        with _open_bytes(path) as content, io.TextIOWrapper(content, encoding) as stream:
+            parts = iter(partial(stream.readline, MAX_CHARACTERS + 1), "")
+            head = [next(parts, "").removeprefix("\ufeff"), *islice(parts, _CHECKED_LINES - 1)]
+            # UTF-16 can be valid UTF-8, with a NUL beside every space and line ending. A stray NUL is allowed.
+            start = "".join(line[:_CHECKED_CHARACTERS] for line in head)
+            if len(re.findall("\0+", start)) > (start.count(" ") + start.count("\n")) / 2:
+                raise UnicodeError("it is full of NUL characters")
+            yield from filter(None, chain(head, parts))
     except UnicodeError as error:
-        examples = "utf-16-le, if it has no byte-order mark" if encoding == "utf-16" else "cp1252 or utf-16"
         raise FactorizeError(
-            f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). Name its encoding with --encoding, "
-            f"such as {examples}. If it is no text file, name its --format."
+            f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). Give its encoding with "
+            f"{option('encoding')}, such as cp1252, utf-16 or utf-16-le. If it is not text, give {option('format')}."
         ) from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
-        raise FactorizeError(f"Cannot read {path}: {first_line(error)}") from None
-
-
-def _refuse_wide_characters(start: str, path: Path) -> None:
-    """UTF-16 without its mark is valid UTF-8, with a NUL beside each space and line end at the least."""
-    runs = sum(1 for part in start.split("\0")[1:] if part)
-    if runs >= max(3, 0.9 * (start.count(" ") + start.count("\n"))):
-        encoding = "utf-16-be" if start.encode(errors="replace")[::2].count(0) > start.count("\0") / 2 else "utf-16-le"
-        raise FactorizeError(
-            f"{path} is full of NUL characters, as UTF-16 is when it is read as another encoding. Add --encoding "
-            f"{encoding}. If it is no text file, name its --format."
-        )
-
-
-def read_parts(path: Path, encoding: str, size: int) -> Iterator[str]:
-    """Yield the file's lines, each kind of line end read as a line feed. A line of over `size` comes in parts."""
-    with open_bytes(path) as content, io.TextIOWrapper(content, encoding) as stream:
-        head, length = [], 0
-        while length < _SAMPLE_CHARACTERS and (line := stream.readline(size)):
-            head.append(line if length else line.removeprefix("\ufeff"))
-            length += len(line)
-        _refuse_wide_characters("".join(line[:_SAMPLE_CHARACTERS] for line in head), path)
-        yield from filter(None, head)
-        while line := stream.readline(size):
-            yield line
-
-
-def whole_lines(parts: Iterator[str], path: Path) -> Iterator[str]:
-    line: list[str] = []
-    length = 0
-    for part in parts:
-        line.append(part)
-        if (length := length + len(part)) > MAX_CHARACTERS:
-            raise too_long(str(path))
-        if part.endswith("\n"):
-            yield "".join(line)
-            line, length = [], 0
-    if line:
-        yield "".join(line)
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
-    return whole_lines(read_parts(path, encoding, 1 << 20), path)
+    for line in read_parts(path, encoding):
+        if len(line) > MAX_CHARACTERS:
+            raise too_long(str(path))
+        yield line
 
 
 def read_blocks(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
     """The runs of lines between blank ones, each with the number of its first line."""
     block: list[str] = []
     first = size = 0
-    for number, line in enumerate(read_lines(path, encoding), 1):
+    for number, line in enumerate(chain(read_lines(path, encoding), ["\n"]), 1):
         if not line.isspace():
             first, size = (first, size + len(line)) if block else (number, len(line))
             if size > MAX_CHARACTERS:
@@ -168,5 +140,3 @@ def read_blocks(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
         elif block:
             yield first, "".join(block).removesuffix("\n")
             block = []
-    if block:
-        yield first, "".join(block).removesuffix("\n")

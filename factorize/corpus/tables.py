@@ -11,7 +11,7 @@ from factorize.corpus.columns import Column, choose_text_column, find_beside, fi
 from factorize.corpus.files import format_of
 from factorize.corpus.headers import HEAD, NUMBER, Header, find_header, numbered_header
 from factorize.corpus.passages import MAX_CHARACTERS, Passage
-from factorize.corpus.streams import read_lines, reading
+from factorize.corpus.streams import read_lines
 from factorize.corpus.table_rows import read_rows
 from factorize.corpus.workbooks import sheet_lines
 from factorize.errors import FactorizeError, warn
@@ -122,11 +122,10 @@ def read_table(path: Path, settings: Settings, beside: Sequence[Column] = ()) ->
 
 def read_columns(path: Path, settings: Settings, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     """Of a table with fixed column names: each row that has anything in them, with the number of its line."""
-    with reading(path, settings.encoding):
-        header, _, rows = _open(path, settings, names[0])
-        if header is None:
-            raise FactorizeError(f"{path} is empty. It needs a header with the columns {', '.join(names)}.")
-        columns = [find_column(header.names, name, None, str(path)) for name in names]
-        for line, cells in rows:
-            if any(cells[column].strip() for column in columns):
-                yield line, [cells[column] for column in columns]
+    header, _, rows = _open(path, settings, names[0])
+    if header is None:
+        raise FactorizeError(f"{path} is empty. It needs a header with the columns {', '.join(names)}.")
+    columns = [find_column(header.names, name, None, str(path)) for name in names]
+    for line, cells in rows:
+        if any(cells[column].strip() for column in columns):
+            yield line, [cells[column] for column in columns]

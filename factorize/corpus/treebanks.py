@@ -86,7 +86,3 @@ def read_sentences(path: Path, settings: Settings) -> Iterator[tuple[Passage, co
         key = sentence.metadata.get("sent_id")
         yield Passage(text, str(path), row, line, key, continues, origin="CoNLL-U, a passage a sentence"), sentence
         row, in_document, new_document = row + 1, in_document or new_document, False
-
-
-def read_conllu(path: Path, settings: Settings) -> Iterator[Passage]:
-    return (passage for passage, _ in read_sentences(path, settings))
