@@ -62,7 +62,7 @@ REFUSED = {
     "gemma3n_text": "several streams",
     "albert": "one block for each layer",
     "funnel": "not what it gives as its hidden_states",
-    "cpmant": "cannot be read rightly",
+    "cpmant": "cannot be read correctly",
     "vit": "not a text model",
 }
 

@@ -13,8 +13,7 @@ from conftest import SMALL
 from serving import serving
 
 import factorize
-from factorize.model.predictor import Pass
-from factorize.model.staircase import starting_at
+from factorize.model.predictor import Pass, starting_at
 from factorize.questions.attribute.integration import Integral
 
 MASKED, OTHER = "The old king [MASK] the city.", "The old bird [MASK] the road."

@@ -25,7 +25,7 @@ class Chat:
 
     @property
     def roles(self) -> list[str]:
-        """Each message's role, as `--roles` names it."""
+        """Return each message's role, spelled as in the `roles` setting."""
         return [message["role"].strip().lower() for message in self.messages]
 
     def outline(self, length: int) -> str:
@@ -45,21 +45,16 @@ def is_chat(value: Any) -> bool:
 
 
 def _is_text(part: Mapping[str, Any]) -> bool:
-    text = part.get("text")
-    return (
-        isinstance(text, str)
-        if part.get("type") is None
-        else "text" in str(part["type"]) and isinstance(text, str | None)
-    )
+    if part.get("type") is None:
+        return isinstance(part.get("text"), str)
+    return "text" in str(part["type"]) and isinstance(part.get("text"), str | None)
 
 
 def _content(content: Any, where: str) -> str | list[dict[str, str]]:
     if isinstance(content, str | None):
         return content or ""
     if not is_chat(content):
-        raise FactorizeError(
-            f"{where} has a content of type {type(content).__name__}. Give a string or a list of parts."
-        )
+        raise FactorizeError(f"{where} has content of type {type(content).__name__}. Give a string or a list of parts.")
     if others := [part.get("type") for part in content if not _is_text(part)]:
         raise FactorizeError(
             f"{where} has a part of the type {others[0]!r}, and only text can be read. The states of the text would "

@@ -6,11 +6,10 @@ from typing import IO, Any
 
 from factorize.config import Settings
 from factorize.corpus.chats import BESIDE_A_CHAT
-from factorize.corpus.columns import Column, find_beside
+from factorize.corpus.columns import Column, as_key, find_beside, from_record, split_field, with_text_column
 from factorize.corpus.passages import MAX_CHARACTERS, Passage, too_long
-from factorize.corpus.records import as_key, from_record, split_field, with_text_column
 from factorize.corpus.streams import check_inflation, open_seekable
-from factorize.errors import FactorizeError, first_line
+from factorize.errors import FactorizeError, first_line, option
 
 _BATCH_BYTES, _BATCH_ROWS = 50_000_000, 256
 _UNNAMED_INDEX = "__index_level_0__"
@@ -80,7 +79,7 @@ def _passages(
     names, (index, span) = schema.names, _index_of(schema)
     others = [name for name in names if name not in index]
     settings = with_text_column(settings, others if len(others) == 1 + len(beside) else names, str(path), beside)
-    fields = [(settings.text_column, "--text-column"), (settings.id_column, "--id-column")]
+    fields = [(settings.text_column, option("text_column")), (settings.id_column, option("id_column"))]
     fields += [(c.name, c.flag) for c in beside if not c.is_optional or find_beside(names, c, str(path)) is not None]
     wanted = [names[split_field(names, field, flag, str(path))[0]] for field, flag in fields if field]
     wanted += [*index, *(name for name in BESIDE_A_CHAT if name in names and is_nested(schema.field(wanted[0]).type))]

@@ -8,9 +8,9 @@ from typing import Any
 from factorize.config import Settings
 from factorize.corpus.files import TABLES, format_of
 from factorize.corpus.passages import valid_text
+from factorize.corpus.sentences import read_sentences, word_spans
 from factorize.corpus.tables import read_columns, whole_cell
-from factorize.corpus.treebanks import read_sentences, word_spans
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 
 COLUMNS = ("form", "lemma", "upos", "xpos", "deprel")
 MOST_EXAMPLES = 5_000_000
@@ -58,7 +58,7 @@ def _from_table(path: Path, settings: Settings) -> Iterator[Example]:
         span = _span(text, offsets, f"{path}, line {line:,}")
         yield Example(text, *span, spellings.setdefault(label.casefold(), label), str(path), line, document)
     if unlabelled:
-        warn(f"{path}: {len(unlabelled):,} row(s) have no label and are passed over, such as line {unlabelled[0]:,}.")
+        warn(f"{path}: {len(unlabelled):,} row(s) have no label and are skipped, such as line {unlabelled[0]:,}.")
 
 
 def _annotations(word: Any) -> dict[str, Any]:
@@ -66,9 +66,10 @@ def _annotations(word: Any) -> dict[str, Any]:
     return {**{key.casefold(): value for key, value in features.items()}, **{key: word.get(key) for key in COLUMNS}}
 
 
-def _from_treebank(path: Path, settings: Settings, column: str) -> Iterator[Example]:
+def _from_treebank(path: Path, settings: Settings, column: str | None) -> Iterator[Example]:
     """A word that has no value in the column is passed over."""
     filled: set[str] = set()
+    column = column or "upos"
     wanted, document = column.strip().casefold(), 0
     for passage, sentence in read_sentences(path, settings):
         line, (text, spans) = passage.line or 0, word_spans(sentence, passage.text)
@@ -79,7 +80,8 @@ def _from_treebank(path: Path, settings: Settings, column: str) -> Iterator[Exam
             if wanted in values:
                 yield Example(text, start, end, values[wanted], str(path), line, document)
     if wanted not in filled:
-        has = f"It has: {', '.join(sorted(filled)[:40])}. Choose one with --column." if filled else "It has no words."
+        listed = ", ".join(sorted(filled)[:40])
+        has = f"It has: {listed}. Choose one with {option('column')}." if filled else "It has no words."
         raise FactorizeError(f"No word of {path} has a value for {column!r}. {has}")
 
 
@@ -87,16 +89,11 @@ def read_examples(paths: list[Path], settings: Settings, column: str | None, wor
     """Each distinct one once. With a `word`, only the spans that are that word, in any case."""
     found: dict[tuple[str, int, int, str], Example] = {}
     for path in paths:
-        if format_of(path, settings.format) == "conllu":
-            examples = _from_treebank(path, settings, column or "upos")
-        elif format_of(path, settings.format) in (*TABLES, "text") and column is None:
-            examples = _from_table(path, settings)
-        elif format_of(path, settings.format) in (*TABLES, "text"):
-            raise FactorizeError(f"--column is for CoNLL-U. In {path}, the labels are in the column named label.")
-        else:
-            raise FactorizeError(
-                f"Labelled spans are read from CSV, TSV, Excel or CoNLL-U, and {path} is none of those."
-            )
+        if (format := format_of(path, settings.format)) not in (*TABLES, "text", "conllu"):
+            raise FactorizeError(f"Cannot read labelled spans from {path}. Give a CSV, TSV, Excel or CoNLL-U file.")
+        if format != "conllu" and column is not None:
+            raise FactorizeError(f"{option('column')} is for CoNLL-U. {path} has its labels in the column named label.")
+        examples = _from_treebank(path, settings, column) if format == "conllu" else _from_table(path, settings)
         for example in examples:
             if word is None or example.text[example.start : example.end].strip().casefold() == word.strip().casefold():
                 found.setdefault((example.text, example.start, example.end, example.label), example)

@@ -3,13 +3,15 @@
 import glob
 import json
 import os
+import re
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from factorize.config import PathLike
-from factorize.corpus.hub_files import DATASET, download_dataset
 from factorize.corpus.streams import UNPACKERS
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, first_line, warn
+from factorize.progress import size_text
 
 FORMATS = {
     **dict.fromkeys([".txt", ".text", ".md", ".rst"], "text"),
@@ -26,6 +28,10 @@ _UNREADABLE = {".xls", ".ods", ".doc", ".docx", ".pdf", ".zip", ".tar", ".tgz", 
 # What the datasets library keeps beside a data set's rows.
 _DATASET_MARKS = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json"}
 _DATASET_OTHERS = ("state.json", "cache-*.arrow", "*.lock", "README.md", *_DATASET_MARKS)
+# `Path` makes one slash of the two.
+_DATASET = re.compile(
+    r"hf:/+datasets/(?P<name>[\w.-]+/[\w.-]+)(?:@(?P<revision>refs/convert/\w+|[^/]+))?(?:/(?P<part>.*))?", re.ASCII
+)
 
 
 def suffix(path: Path) -> str:
@@ -44,10 +50,8 @@ def named_files(patterns: Iterable[PathLike]) -> dict[Path, str]:
     """Return each file once, with its name for results. A folder's or a glob's files are in order of name."""
     found: dict[Path, tuple[Path, str]] = {}
     for pattern in patterns:
-        if address := DATASET.fullmatch(os.fspath(pattern)):
-            files = download_dataset(address, lambda file: suffix(file) in FORMATS and not _is_about_dataset(file))
-        else:
-            files = {file: str(file) for file in _local_files(pattern)}
+        address = _DATASET.fullmatch(os.fspath(pattern))
+        files = _hub_files(address) if address else {file: str(file) for file in _local_files(pattern)}
         for file, name in files.items():
             found.setdefault(file.resolve(), (file, name))
     return dict(found.values())
@@ -76,9 +80,8 @@ def _listed_parts(folder: Path, files: list[Path], children: list[str]) -> tuple
         if (folder / "dataset_dict.json").exists():
             return [], [name for name in json.loads((folder / "dataset_dict.json").read_bytes())["splits"] if name]
         if (folder / "state.json").exists():
-            return [
-                folder / file["filename"] for file in json.loads((folder / "state.json").read_bytes())["_data_files"]
-            ], []
+            state = json.loads((folder / "state.json").read_bytes())
+            return [folder / file["filename"] for file in state["_data_files"]], []
     except (OSError, ValueError, LookupError, TypeError):
         raise FactorizeError(
             f"The data set in {folder} has a damaged list of its parts. Name its files: '*.arrow'."
@@ -115,3 +118,42 @@ def _folder_files(folder: Path) -> list[Path]:
     if others := sorted(set(files) - set(known)):
         warn(f"Skipped {len(others):,} file(s) of unknown kind in {folder}, such as {others[0].name}.")
     return known
+
+
+def _download(address: re.Match) -> dict[Path, str]:
+    """Download the files that a match of `_DATASET` names. Return each with an address that includes its commit."""
+    from huggingface_hub import HfApi, constants, snapshot_download
+    from huggingface_hub.utils import filter_repo_objects
+
+    name, part = address["name"], (address["part"] or "").strip("/")
+    commit = str(HfApi().dataset_info(name, revision=address["revision"]).sha)
+    entries = HfApi().list_repo_tree(name, recursive=True, revision=commit, repo_type="dataset")
+    sizes = {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
+    readable = [file for file in sizes if suffix(Path(file)) in FORMATS and not _is_about_dataset(Path(file))]
+    matching = filter_repo_objects(readable, allow_patterns=[part, f"{part}/*"] if part else None)
+    files = [part] if part in sizes else sorted(matching)
+    if not files:
+        some = ", ".join(readable[:5]) or "none"
+        raise FactorizeError(f"No file of text matches {address[0]}. The data set has files such as: {some}.")
+    (cache := Path(constants.HF_HUB_CACHE)).mkdir(parents=True, exist_ok=True)
+    folder = cache / f"datasets--{name.replace('/', '--')}" / "snapshots" / commit
+    if (size := sum(sizes[file] for file in files if not (folder / file).exists())) > shutil.disk_usage(cache).free:
+        raise FactorizeError(
+            f"{address[0]} has {size_text(size)} in {len(files):,} file(s), which do not fit on the disk of {cache}. "
+            f"Name a part of it, such as hf://datasets/{name}/{files[0]}."
+        )
+    patterns = [*map(glob.escape, files)]
+    folder = Path(snapshot_download(name, repo_type="dataset", revision=commit, allow_patterns=patterns))
+    return {folder / file: f"hf://datasets/{name}@{commit}/{file}" for file in files}
+
+
+def _hub_files(address: re.Match) -> dict[Path, str]:
+    try:
+        return _download(address)
+    except FactorizeError:
+        raise
+    except Exception as error:  # The Hub client and its HTTP library each have their own error classes.
+        raise FactorizeError(
+            f"Cannot get {address[0]} from the Hub ({first_line(error)[:160]}). Check the name and the network; a "
+            "gated or private data set needs `hf auth login`. Or download it elsewhere, and give its folder."
+        ) from None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from factorize.corpus.columns import same_name
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 
 HEAD = 30  # the header is among this many first lines
 NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*").fullmatch
@@ -93,13 +93,14 @@ def _check_is_no_row(head: list[str], header: Header, wanted: str, lines: list[i
     is_asked_number = NUMBER(wanted) and any(same_name(name, wanted) for name in over_numbers)
     if is_asked_number or (any(map(NUMBER, over_numbers)) and any(map(_SENTENCE, header.names))):
         raise FactorizeError(
-            f"{place} looks like a row of the table, not like its header. If the table has no header, add --no-header. "
-            "If it has one, give its line with --header-line."
+            f"{place} looks like a row of the table, not like its header. If the table has no header, add "
+            f"{option('no_header', True)}. If it has one, give its line with {option('header_line')}."
         )
     if header.filled == 1 and header.line - 1 in lines:
         message = (
             f"{place} says {''.join(header.names).strip()[:40]!r}, and has text right above it. If it is the header, "
-            f"add --header-line {header.line + 1}. If it is a row, give the header's line there, or add --no-header."
+            f"add {option('header_line', header.line + 1)}. If it is a row, give the header's line instead, or add "
+            f"{option('no_header', True)}."
         )
         if header.line - 2 in lines:
             raise FactorizeError(message)
@@ -113,7 +114,7 @@ def find_header(head: list[str], wanted: str, delimiters: str, line: int | None,
     """
     lines = _lines_with_content(head, delimiters)
     if line is not None and lines and line - 1 not in lines:
-        raise FactorizeError(f"{path} has nothing on line {line}, so that cannot be its --header-line.")
+        raise FactorizeError(f"{path} has nothing on line {line}, so that cannot be its {option('header_line')}.")
     chosen = lines if line is None or not lines else [line - 1]
     if not (candidates := [_header(head, number, delimiter) for number in chosen for delimiter in delimiters]):
         return None

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from factorize.config import Settings
-from factorize.corpus.columns import Column
+from factorize.corpus.columns import Column, from_record, with_text_column
 from factorize.corpus.passages import MAX_CHARACTERS, Passage, too_long
-from factorize.corpus.records import from_record, with_text_column
 from factorize.corpus.streams import read_parts
-from factorize.errors import FactorizeError, first_line
+from factorize.errors import FactorizeError, first_line, option
 from factorize.progress import size_text
 
 _MEMORY_PER_BYTE = 10  # A parsed JSON file takes up to about this many times its size in memory.
@@ -90,13 +89,13 @@ def read_json(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> 
         passage = Passage("", str(path), row, line, origin=layout)
         if isinstance(record, str | list | None):  # a bare text, or a bare chat
             if settings.id_column and record is not None:
-                raise FactorizeError(f"{passage.place} is not an object, so it has no --id-column.")
+                raise FactorizeError(f"{passage.place} is not an object, so it has no {option('id_column')}.")
             yield passage.holding(record, {})
         elif isinstance(record, dict):
             if set(record) >= {"role", "content"} and "text" not in record and settings.text_column is None:
                 raise FactorizeError(
                     f'{passage.place} is one message of a chat. Put each chat in an object, as {{"messages": [...]}}; '
-                    "or read each message as plain text, with --text-column content."
+                    f"or read each message as plain text, with {option('text_column', 'content')}."
                 )
             try:
                 # The first record decides, so that a later one's lone id is not its text.

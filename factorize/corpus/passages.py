@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from factorize.corpus.chats import Chat, is_chat, read_chat
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 
 # Of one line, field or passage. A long novel has 3 million.
 MAX_CHARACTERS = 50_000_000
@@ -50,7 +50,7 @@ class Passage:
         if not isinstance(value, str | None):
             if self.file is None:
                 raise FactorizeError(f"texts must hold strings; item {self.row:,} is of type {type(value).__name__}.")
-            cure = "Give a record for each text, or choose a column of strings with --text-column."
+            cure = f"Give a record for each text, or choose a column of strings with {option('text_column')}."
             raise FactorizeError(f"{self.place}: the text is of type {type(value).__name__}, not a string. {cure}")
         if len(value or "") > MAX_CHARACTERS:
             raise too_long(f"{self.place},")
@@ -59,8 +59,8 @@ class Passage:
 
 def too_long(where: str) -> FactorizeError:
     return FactorizeError(
-        f"{where} has a line or passage of more than {MAX_CHARACTERS:,} characters. "
-        "Break it up with blank lines or, if each line is a passage, use --split line."
+        f"{where} has a line or passage of more than {MAX_CHARACTERS:,} characters. Break it up with blank lines or, "
+        f"if each line is a passage, use {option('split', 'line')}."
     )
 
 

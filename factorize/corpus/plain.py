@@ -7,7 +7,7 @@ from pathlib import Path
 from factorize.config import Settings
 from factorize.corpus.passages import Passage
 from factorize.corpus.streams import read_blocks, read_lines
-from factorize.errors import FactorizeError, flag, warn
+from factorize.errors import FactorizeError, option, warn
 
 _MANY_LINES, _SOME_LINES, _FEW_LINES = 100, 8, 3
 _SENTENCE_LINE = re.compile(r"[.!?…。！？][\"'”’) ]*$", re.MULTILINE)
@@ -17,7 +17,8 @@ _HEAD_CHARACTERS = 4096
 def _hint_at_lines(path: Path, line: int, text: str) -> None:
     warn(
         f"{path}: the {text.count(chr(10)) + 1:,} lines from line {line:,} are read as one passage, since no blank "
-        "line parts them. If each line is a passage, use --split line. If the file is a table, name its --format."
+        f"line separates them. If each line is a passage, use {option('split', 'line')}. If the file is a table, give "
+        f"its {option('format')}."
     )
 
 
@@ -38,30 +39,31 @@ def _paragraphs(path: Path, settings: Settings) -> Iterator[tuple[int, str]]:
         _hint_at_lines(path, line, text)
 
 
-def _check_column_flags(path: Path, start: str, settings: Settings) -> None:
+def _check_table_options(path: Path, start: str, settings: Settings) -> None:
     """A pipe or an unknown ending does not show that a file is a table, and its raw rows would become the corpus."""
     given = [name for name in ("text_column", "id_column", "delimiter", "no_header") if getattr(settings, name)]
     if not given or settings.format == "text":
         return
-    message = f"{path} is read as plain text, which has no use for {flag(given[0])}. "
+    message = f"{path} is read as plain text, which has no use for {option(given[0])}. "
     marks = [column.split(".")[0] for column in (settings.text_column, settings.id_column) if column]
     first = start[:_HEAD_CHARACTERS].partition("\n")[0].casefold()
     is_named = any(
         re.search(rf"(?:^|[\",;|\t]) ?{re.escape(mark.casefold())} ?(?:$|[\",;|\t])", first) for mark in marks
     )
     if is_named or settings.no_header or (settings.delimiter and settings.delimiter in first):
-        raise FactorizeError(message + "Name its format, as in --format csv or --format jsonl.")
-    warn(message + "If it is a table, name its --format.")
+        raise FactorizeError(message + f"Give its format, as in {option('format', 'csv')}.")
+    warn(message + f"If it is a table, give its {option('format')}.")
 
 
 def read_text(path: Path, settings: Settings) -> Iterator[Passage]:
+    blocks: Iterator[tuple[int, str]]
     if settings.split == "line":
         lines = enumerate(read_lines(path, settings.encoding), 1)
         blocks = ((number, line.removesuffix("\n")) for number, line in lines if not line.isspace())
     else:
-        blocks = (block for block in _paragraphs(path, settings))
+        blocks = _paragraphs(path, settings)
     origin = f"plain text, a passage a {settings.split}"
     for row, (line, text) in enumerate(blocks):
         if row == 0:
-            _check_column_flags(path, text, settings)
+            _check_table_options(path, text, settings)
         yield Passage(text, str(path), row, line, origin=origin)

@@ -12,14 +12,13 @@ from typing import Any
 
 from factorize.config import PathLike, Settings
 from factorize.corpus.columnar import read_columnar
-from factorize.corpus.columns import Column
+from factorize.corpus.columns import Column, as_key, from_record, with_text_column
 from factorize.corpus.files import TABLES, format_of, named_files
 from factorize.corpus.json_files import read_json
 from factorize.corpus.passages import Passage, valid_text
 from factorize.corpus.plain import read_text
-from factorize.corpus.records import as_key, from_record, with_text_column
+from factorize.corpus.sentences import read_sentences
 from factorize.corpus.tables import read_table
-from factorize.corpus.treebanks import read_sentences
 from factorize.errors import FactorizeError, option
 
 _SHOWN, _SHOWN_CHARACTERS = 3, 100
@@ -93,9 +92,6 @@ class Corpus:
         self._strings: Iterator[Passage] | None = None  # once their start has been looked at
         self._digest, self._first, self._origins = hashlib.sha256(), list[Passage](), Counter[str]()
 
-    def _start_of(self, file: Path, settings: Settings) -> Passage | None:
-        return next((passage for passage in read_file(file, settings) if passage.text.strip()), None)
-
     def check(self, settings: Settings) -> bool:
         """Read the start of each file, so that a missing column or a wrong encoding shows before long work.
 
@@ -104,7 +100,8 @@ class Corpus:
         if self._texts is not None:
             self._strings, ahead = tee(self._strings or read_strings(self._texts, settings))
             return next((passage.chat is not None for passage in ahead if passage.text.strip()), False)
-        starts = [self._start_of(file, settings) for file in self.files if file.is_file()]
+        readers = (read_file(file, settings) for file in self.files if file.is_file())
+        starts = [next((passage for passage in passages if passage.text.strip()), None) for passages in readers]
         if self.files and len(starts) == len(self.files) and not any(starts):
             raise self.empty()
         return any(start and start.chat for start in starts)

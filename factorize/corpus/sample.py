@@ -9,8 +9,9 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -39,7 +40,7 @@ def _unpacked(packed: bytes) -> Framed | None:
     return Framed(np.frombuffer(table, np.int32).reshape(-1, COLUMNS), tuple(roles), added)
 
 
-class WindowSample:
+class WindowSample(AbstractContextManager["WindowSample"]):
     """With `whole_passages`, passages are drawn in place of windows."""
 
     def __init__(self, max_tokens: int | None, seed: int, whole_passages: bool = False) -> None:
@@ -60,15 +61,12 @@ class WindowSample:
             CREATE TABLE cut_passages (passage INTEGER PRIMARY KEY, windows INT);
         """)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._database.close()
         if isinstance(error, sqlite3.DatabaseError):
             raise FactorizeError(
-                f"Cannot keep the corpus's windows in a temporary file: {error}. Make room, or set TMPDIR to a folder "
-                "on a larger disk, and run the same command again."
+                f"Cannot keep the corpus's windows in a temporary file: {error}. Free some space, or set TMPDIR to a "
+                "folder on a larger disk, and run the same command again."
             ) from None
 
     def _hash(self, content: bytes) -> bytes:

@@ -1,17 +1,59 @@
 """A treebank's sentences as words with their annotations, and as trees."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import conllu
+from conllu.exceptions import ParseException
+
 from factorize.config import Settings
 from factorize.corpus.files import format_of
-from factorize.corpus.mentions import Mention, id_field, read_mentions
-from factorize.corpus.treebanks import read_sentences, starts_document, word_spans
-from factorize.errors import FactorizeError
+from factorize.corpus.passages import Passage
+from factorize.corpus.streams import read_blocks
+from factorize.errors import FactorizeError, first_line
 
 MOST_WORDS = 5_000_000
+_BRACKET = re.compile(r"\(([^()]+)(\))?|(?<![^()])([^()]++)\)")
+_LATER_PART = re.compile(r"\[(?!1/)\d+/\d+]")
+MOST_LINES = 100_000  # of a sentence
+
+
+@dataclass(frozen=True, slots=True)
+class Mention:
+    entity: str  # its name in its document
+    first: int  # the IDs of its words
+    last: int
+
+
+def id_field(sentence: conllu.TokenList, before: int) -> int:
+    """Which of a bracket's fields names the entity. `# global.Entity` says so, from its sentence on."""
+    names = (sentence.metadata.get("global.Entity") or "").split("-")
+    return next((place for place, name in enumerate(names) if name in ("eid", "GRP")), before)
+
+
+def read_mentions(sentence: conllu.TokenList, field: int) -> tuple[list[Mention], int]:
+    """And how many brackets have no partner in the sentence. A mention in parts is its first part."""
+    mentions, unpaired = [], 0
+    opened: dict[str, list[int]] = {}
+    for token in sentence:
+        number, misc = token["id"], token.get("misc") or {}
+        # An empty node, such as 8.1, stands between two words.
+        first, last = (number, number) if isinstance(number, int) else (number[0] + 1, number[0])
+        brackets = next((value for key, value in misc.items() if key.casefold() == "entity"), None) or ""
+        for opening, closes_at_once, closing in _BRACKET.findall(brackets):
+            fields = (opening or closing).split("-")
+            name = fields[field if field < len(fields) else 0]
+            if opening:
+                opened.setdefault(name, []).append(first)
+            if closing or closes_at_once:
+                if not opened.get(name):
+                    unpaired += 1
+                elif (start := opened[name].pop()) <= last and not _LATER_PART.search(name):
+                    mentions.append(Mention(name.partition("[")[0], start, last))
+    return mentions, unpaired + sum(map(len, opened.values()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +105,80 @@ class Sentence:
         raise FactorizeError(
             f"{self.file}, the sentence at line {self.line:,}: its HEAD column is not a tree: {fault}."
         )
+
+
+def _surface(sentence: conllu.TokenList) -> list[tuple[conllu.Token, list[conllu.Token]]]:
+    """The tokens as written, each with its words: a multiword token has several, and an empty node is not written."""
+    written: list[tuple[conllu.Token, list[conllu.Token]]] = []
+    covered = 0
+    for token in sentence:
+        number = token["id"]
+        if isinstance(number, tuple) and number[1] == "-":
+            covered = number[2]
+            written.append((token, []))
+        elif isinstance(number, int) and number > covered:
+            written.append((token, [token]))
+        elif isinstance(number, int) and written:
+            written[-1][1].append(token)
+    return written
+
+
+def _join_forms(sentence: conllu.TokenList) -> str:
+    parts = []
+    for token, _ in _surface(sentence):
+        parts += [token["form"], "" if (token.get("misc") or {}).get("SpaceAfter") == "No" else " "]
+    return "".join(parts[:-1])
+
+
+def _letters(text: str) -> str:
+    return "".join(text.split())
+
+
+def word_spans(sentence: conllu.TokenList, text: str) -> tuple[str, list[tuple[conllu.Token, int, int]]]:
+    """The text, or the joined forms where it is not made of those; and each word with its start and end in it.
+
+    Words that do not spell their multiword token, as `de le` does not spell `du`, each span all of it.
+    """
+    surface = _surface(sentence)
+    if _letters(text) != "".join(_letters(token["form"]) for token, _ in surface):
+        text = _join_forms(sentence)
+    places, first, spans = [at for at, letter in enumerate(text) if not letter.isspace()], 0, []
+    for token, words in surface:
+        whole, start = _letters(token["form"]), first
+        spells = "".join(_letters(word["form"]) for word in words).lower() == whole.lower()
+        for word in words:
+            if length := len(_letters(word["form"]) if spells else whole):
+                spans.append((word, places[start], places[min(start + length, len(places)) - 1] + 1))
+            start += length * spells
+        first += len(whole)
+    return text, spans
+
+
+def starts_document(sentence: conllu.TokenList) -> bool:
+    return any(key.startswith("newdoc") for key in sentence.metadata)
+
+
+def read_sentences(path: Path, settings: Settings) -> Iterator[tuple[Passage, conllu.TokenList]]:
+    """A sentence's text is its `# text`, and its id its `# sent_id`. Documents start at `# newdoc`."""
+    row, in_document, new_document = 0, False, False
+    for line, block in read_blocks(path, settings.encoding):
+        if block.count("\n") >= MOST_LINES:
+            raise FactorizeError(
+                f"{path}, the sentence at line {line:,} has over {MOST_LINES:,} lines. A blank line ends a sentence."
+            )
+        try:
+            sentence = conllu.parse_token_and_metadata(block)
+        except ParseException as error:
+            raise FactorizeError(f"{path}, the sentence at line {line:,} is not CoNLL-U: {first_line(error)}") from None
+        new_document |= starts_document(sentence)
+        if not sentence:
+            continue
+        if new_document:  # its comment may have stood apart, above a blank line
+            sentence.metadata.setdefault("newdoc", None)
+        text, continues = sentence.metadata.get("text") or _join_forms(sentence), in_document and not new_document
+        key = sentence.metadata.get("sent_id")
+        yield Passage(text, str(path), row, line, key, continues, origin="CoNLL-U, a passage a sentence"), sentence
+        row, in_document, new_document = row + 1, in_document or new_document, False
 
 
 def _all_reach_the_root(parents: list[int]) -> bool:

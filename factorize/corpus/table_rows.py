@@ -12,7 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from factorize.corpus.headers import NUMBER, Header
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 
 _EVIDENCE_LINES, _EVIDENCE_CHARACTERS = 1000, 10_000  # how much is searched for a sign of how the file was written
 # A cell that no quoting program would write, and one that only such a program would.
@@ -73,10 +73,11 @@ class _Rows:
             raise FactorizeError(self._ambiguity(number, len(taken)))
         return self._signs == {"csv"}
 
-    def _ambiguity(self, number: int, count: int) -> str:
+    def _ambiguity(self, number: int, count: int, outcome: str = "") -> str:
         return (
             f"{self._path}, lines {number:,} to {number + count - 1:,}: the quoting is ambiguous. They may be one row "
-            "with a quoted cell, or rows whose text has quote marks. Say which: --quoting csv, or --quoting none."
+            f"with a quoted cell, or rows whose text has quote marks. {outcome}Say which: {option('quoting', 'csv')}, "
+            f"or {option('quoting', 'none')}."
         )
 
     def _row(self, line: str, number: int) -> tuple[list[str], int]:
@@ -92,12 +93,12 @@ class _Rows:
             if not self._is_open or (self._header.is_quoted and len(taken) > 1):
                 raise FactorizeError(
                     f"{self._path}, line {number:,}: the quotes do not pair up ({error}). Put such a cell in quotes, "
-                    'and write each quote inside it twice: "". If the file quotes no cell, add --quoting none.'
+                    f'and double each quote inside it: "". If the file quotes no cell, add {option("quoting", "none")}.'
                 ) from None
             self._signs.add("none")
         else:
             if not self._is_open and self._quoting == "auto" and _are_rows(taken, self._header):
-                warn(self._ambiguity(number, len(taken)).replace("Say which", "They are read as one. Say which"))
+                warn(self._ambiguity(number, len(taken), "They are read as one. "))
             if not self._is_open or self._fits_as_quoted(row, taken, number):
                 return row, len(taken)
         self._waiting.extendleft(reversed(taken[1:]))
@@ -121,13 +122,13 @@ def read_rows(lines: Iterator[str], header: Header, quoting: str, path: Path) ->
             cells = [header.delimiter.join(cells)]
         elif any(cell.strip() for cell in cells[width:]):
             raise FactorizeError(
-                f"{path}, line {line:,} has {len(cells)} cells where the header has {width}. "
-                f"Put quotes round a cell that holds {header.delimiter!r}; or if the rows have names, name that column."
+                f"{path}, line {line:,} has {len(cells)} cells where the header has {width}. Put quotes around a cell "
+                f"that holds {header.delimiter!r}. If the rows have names, give that column a header."
             )
         elif len(cells) < width and any(cell.strip() for cell in cells) and not is_warned:
             is_warned = True
             warn(
                 f"{path}, line {line:,} has {len(cells)} cell(s) where the header has {width}, and the others are "
-                "taken as empty. If a text goes on over several lines, it needs quotes round it."
+                "taken as empty. If a text goes on over several lines, it needs quotes around it."
             )
         yield line, cells + [""] * (width - len(cells))

@@ -14,9 +14,10 @@ from factorize.corpus.passages import MAX_CHARACTERS, Passage
 from factorize.corpus.streams import read_lines
 from factorize.corpus.table_rows import read_rows
 from factorize.corpus.workbooks import sheet_lines
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 
 MOST_CELLS = 1_000_000  # of a line
+_LAYOUTS = {",": "CSV", "\t": "TSV"}
 _NUMBERED_ROW = re.compile(r"\d+[,;\t]\S")
 # A lone column's first cell is surely its header if it is one of these.
 _USUAL_NAME = re.compile(
@@ -68,17 +69,15 @@ def _column_of_words(header: Header, head: list[str], asked: str | None, path: P
     if asked in header.names and (int(asked) in lettered or not lettered):
         return int(asked)
     listed = ", ".join(f"{at} ({cells[0][:30]!r})" for at, cells in enumerate(columns[:20]) if cells)
-    raise FactorizeError(
-        f"{path} has the columns {listed}, counted from 0. Choose that of the text with --text-column."
-    )
+    raise FactorizeError(f"{path} has the columns {listed}, counted from 0. Choose one with {option('text_column')}.")
 
 
 def _named_column(header: Header, head: list[str], settings: Settings, path: Path, beside: Sequence[Column]) -> int:
     try:
         text = choose_text_column(header.names, settings.text_column, str(path), beside=beside)
     except FactorizeError as error:
-        cures = f"If line {header.line + 1} is not its header, add --no-header or give --header-line."
-        raise FactorizeError(f"{error} {cures}") from None
+        cure = f"add {option('no_header', True)} or give {option('header_line')}"
+        raise FactorizeError(f"{error} If line {header.line + 1} is not its header, {cure}.") from None
     name = header.names[text]
     is_meant = settings.header_line or same_name(name, settings.text_column or "text") or _USUAL_NAME.fullmatch(name)
     cells = [header.delimiter.join(row) for row in header.rows_below(head)] if len(header.names) == 1 else []
@@ -90,7 +89,7 @@ def _named_column(header: Header, head: list[str], settings: Settings, path: Pat
     if not is_meant and not beside:
         warn(
             f"{path}: line {header.line + 1}, {name[:40]!r}, is taken as the header of the only column. If it is text, "
-            "add --no-header. If it is a title, name the header below it with --text-column."
+            f"add {option('no_header', True)}. If it is a title, name the real header with {option('text_column')}."
         )
     return text
 
@@ -104,11 +103,9 @@ def read_table(path: Path, settings: Settings, beside: Sequence[Column] = ()) ->
         text = _column_of_words(header, head, settings.text_column, path)
     else:
         text = _named_column(header, head, settings, path, beside)
-    key = find_column(header.names, settings.id_column, "--id-column", str(path)) if settings.id_column else None
+    key = find_column(header.names, settings.id_column, option("id_column"), str(path)) if settings.id_column else None
     is_workbook = format_of(path, settings.format) == "xlsx"
-    layout = (
-        "Excel" if is_workbook else {",": "CSV", "\t": "TSV"}.get(header.delimiter, f"CSV with {header.delimiter!r}")
-    )
+    layout = "Excel" if is_workbook else _LAYOUTS.get(header.delimiter, f"CSV with {header.delimiter!r}")
     place = "no header" if settings.no_header else f"header on line {header.line + 1}"
     origin = f"{layout}, {place}, column {header.names[text].strip()[:40]!r}"
     has_index = len(header.names) > 1 and not header.names[0].strip()  # pandas writes a frame's index so

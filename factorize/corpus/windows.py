@@ -12,7 +12,7 @@ import numpy as np
 
 from factorize.corpus.framed import KEPT, ROLE, Framed, Ids
 from factorize.corpus.passages import Passage
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, setting
 
 # Texts to one array each, of shape (tokens, 3): id, start, end.
 Tokenize = Callable[[list[str]], list[np.ndarray]]
@@ -88,7 +88,7 @@ def _strip(text: str, offset: int) -> tuple[str, int]:
 def _split(text: str, offset: int, tokens: np.ndarray, room: int) -> list[tuple[str, int]]:
     """Two or more parts of a text whose `tokens` are too many."""
     if len(text) == 1:
-        raise FactorizeError(f"The one character {text!r} takes {len(tokens)} tokens. Raise --window.")
+        raise FactorizeError(f"The character {text!r} alone takes {len(tokens)} tokens. Raise {setting('window')}.")
     cuts, first = [0], 0
     ends = np.maximum.accumulate(tokens[:, 2])
     while len(tokens) - first > room:

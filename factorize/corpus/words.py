@@ -2,7 +2,7 @@
 
 import re
 
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 
 # Scripts that are written without spaces, where a run of letters is a phrase and not a word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
@@ -63,8 +63,10 @@ def find_word(text: str, word: str, occurrence: int = 1) -> int:
     starts = word_starts(text, word)
     if not starts:
         raise FactorizeError(
-            f"The word {word!r} is not in the text {text[:60]!r}. Give --word as a whole word that is."
+            f"The word {word!r} is not in the text {text[:60]!r}. Give one of its whole words as {option('word')}."
         )
     if not 1 <= occurrence <= len(starts):
-        raise FactorizeError(f"The word {word!r} occurs {len(starts)} time(s), so --occurrence cannot be {occurrence}.")
+        raise FactorizeError(
+            f"The word {word!r} occurs {len(starts)} time(s), so {option('occurrence')} cannot be {occurrence}."
+        )
     return starts[occurrence - 1] + inside

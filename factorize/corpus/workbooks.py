@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from factorize.corpus.columns import same_name
 from factorize.corpus.streams import check_inflation, open_seekable
-from factorize.errors import FactorizeError, first_line, warn
+from factorize.errors import FactorizeError, first_line, option, warn
 
 _HEAD = 30  # rows, which show a sheet's header and its width
 _MOST_ROWS = 1 << 20  # as in Excel
@@ -43,6 +43,14 @@ def _text(value: Any) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _value(cell: Any, computed: Any, path: Path) -> Any:
+    # Some programs store a text that starts with = as a formula without a value.
+    if cell.data_type == "f" and computed.value is None and computed.data_type != "str":
+        warn(f"{path} has formulas that were never calculated. They are read as they were typed.")
+        return cell.value
+    return computed.value
+
+
 def _rows(sheet: Any, open_values: Callable[[], Any], path: Path) -> Iterator[list[str]]:
     """Yield each row's texts. The values of formulas are read beside them, once there is one."""
     values: Iterator[tuple] | None = None
@@ -50,14 +58,7 @@ def _rows(sheet: Any, open_values: Callable[[], Any], path: Path) -> Iterator[li
         if values is None and any(cell.data_type == "f" for cell in row):
             values = islice(_cells(open_values()[sheet.title]), number, None)
         shown = row if values is None else next(values)
-        pairs = list(zip(row, shown, strict=True))
-        # A program that writes a text which starts with = makes a formula of it, and gives that no value.
-        typed = [cell.data_type == "f" and value.value is None and value.data_type != "str" for cell, value in pairs]
-        if any(typed):
-            warn(f"{path} has formulas that were never worked out. They are read as they were typed.")
-        yield [
-            _text(cell.value if is_typed else value.value) for (cell, value), is_typed in zip(pairs, typed, strict=True)
-        ]
+        yield [_text(_value(cell, computed, path)) for cell, computed in zip(row, shown, strict=True)]
 
 
 def _choose_sheet(book: Any, asked: str | None, column: str, path: Path) -> Any:
@@ -71,7 +72,8 @@ def _choose_sheet(book: Any, asked: str | None, column: str, path: Path) -> Any:
         found = [title for title in found if any(same_name(cell, column) for cell in heads[title])]
     if len(found) != 1:
         problem = f"no sheet named {asked!r}" if asked else "several sheets"
-        raise FactorizeError(f"{path} has {problem}. Choose one with --sheet: {', '.join(map(repr, heads))[:400]}.")
+        listed = ", ".join(map(repr, heads))[:400]
+        raise FactorizeError(f"{path} has {problem}. Choose one with {option('sheet')}: {listed}.")
     return book[found[0]]
 
 
@@ -87,8 +89,7 @@ def sheet_lines(path: Path, sheet: str | None, column: str) -> Iterator[str]:
     """Yield a line for each row, with quotes where a cell needs them. A line may hold line breaks in its quotes."""
     with open_seekable(path) as file:
         try:
-            sizes = [(entry.file_size, entry.compress_size) for entry in zipfile.ZipFile(file).infolist()]
-            check_inflation(sum(size for size, _ in sizes), file.seek(0, 2), path)
+            check_inflation(sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()), file.seek(0, 2), path)
             with closing(_open(file, False)) as book:
                 yield from _as_lines(_rows(_choose_sheet(book, sheet, column, path), lambda: _open(file, True), path))
         except (FactorizeError, Warning, MemoryError):

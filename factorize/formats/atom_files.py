@@ -9,16 +9,17 @@ import numpy as np
 
 from factorize.config import MAX_FACTORS, MOST_TIER_SIZES, PathLike
 from factorize.dictionary.dictionary import PARAMETER
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn, wrong_value
 from factorize.factors.labels import clean_label
-from factorize.formats.autoencoder_config import (
+from factorize.formats.autoencoders import (
     AVERAGE_NORM,
     GEMMA_SCOPE_WEIGHTS,
     SPARSIFY_WEIGHTS,
     Autoencoder,
     describe_autoencoder,
+    read_encoder,
+    vector,
 )
-from factorize.formats.autoencoder_weights import read_encoder, vector
 from factorize.formats.saelens import CONFIG, WEIGHTS
 from factorize.formats.tensor_files import OPENERS, Tensors, open_tensors
 from factorize.learning.learner import unit_rows
@@ -52,14 +53,12 @@ def _find_file(given: PathLike) -> Path:
         if own := [file for file in found if file.parent == path] or (found if len(found) == 1 else []):
             return own[0]
         if (path / MANIFEST).exists():
-            raise FactorizeError(
-                f"{given} is a run. Apply its dictionary with `factorize run CORPUS --dictionary RUN`."
-            )
+            raise FactorizeError(f"{given} is a run. To apply it, use `factorize run CORPUS --dictionary RUN`.")
         problem = f"holds several dictionaries, such as {found[0].parent}" if found else "holds no dictionary"
         raise FactorizeError(f"{given} {problem}. Give one folder with {', '.join(_FOLDER_WEIGHTS)}, or a file.")
     if path.suffix.lower() not in OPENERS:
         is_pickle = path.suffix.lower() in (".pt", ".pth", ".pkl", ".bin", ".ckpt")
-        hint = "A pickle is never read, since it can run code." if is_pickle else "They go before the corpus."
+        hint = "A pickle is never read, since it can run code." if is_pickle else "Give the atoms before the corpus."
         raise FactorizeError(f"Cannot import {given}: atoms are read from {', '.join(OPENERS)}. {hint}")
     return path
 
@@ -73,7 +72,7 @@ def _choose(tensors: Tensors, wanted: str | None, path: Path) -> str:
     if len(chosen) != 1:
         first = list(tensors.shapes.items())[:12]
         listed = ", ".join(f"{repr(name[:40]) if name else 'an array of shape'} {shape}" for name, shape in first)
-        cure = "Name the atoms' matrix with --tensor" if matrices else "Atoms are a matrix, with one in each row"
+        cure = f"Choose the atoms with {option('tensor')}" if matrices else "The atoms must be a matrix"
         raise FactorizeError(f"{path} holds {listed or 'nothing'}. {cure}.")
     return chosen[0]
 
@@ -81,12 +80,12 @@ def _choose(tensors: Tensors, wanted: str | None, path: Path) -> str:
 def _is_in_rows(shape: tuple[int, ...], name: str, atoms_in: str | None, width: Callable[[], int], path: Path) -> bool:
     if atoms_in is not None:
         if str(atoms_in).lower() not in ("rows", "columns"):
-            raise FactorizeError(f"--atoms-in must be rows or columns; got {atoms_in!r}.")
+            raise wrong_value("atoms_in", "rows or columns", atoms_in)
         return atoms_in.lower() == "rows"
     if shape[0] != shape[1]:
         return shape[0] != width()
     if name not in (*_IN_ROWS, *_IN_COLUMNS):
-        raise FactorizeError(f"The matrix in {path} is square. Say where its atoms are: --atoms-in rows or columns.")
+        raise FactorizeError(f"The matrix in {path} is square. Set {option('atoms_in')} to rows or columns.")
     return name in _IN_ROWS
 
 
@@ -118,7 +117,7 @@ def _ours(tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, wishes: Wis
     if encoder == "imported" and wishes.encoder in (None, "imported"):
         return replace(found, atoms=atoms, parameters=parameters)
     if wishes.encoder == "imported":
-        raise FactorizeError(f"{found.file} holds no encoder. Leave out --encoder imported.")
+        raise FactorizeError(f"{found.file} holds no encoder. Leave out {option('encoder', 'imported')}.")
     if "tiers" in tensors.shapes and (np.diff(tiers := tensors.numbers("tiers", (factors,))) >= 0).all():
         sizes = np.unique(tiers, return_counts=True)[1].tolist()
         found = replace(found, tiers=sizes if 1 < len(sizes) <= MOST_TIER_SIZES else None)
@@ -135,13 +134,14 @@ def _own_layers(about: Autoencoder, path: Path, asked: list[int] | None) -> list
         if asked and about.layer not in asked:
             warn(
                 f"The atoms in {path.parent} are for {about.site!r:.60}, which is layer {about.layer} here, since "
-                "layer 0 is the input of the first block. --layers names others."
+                f"layer 0 is the input of the first block. {option('layers')} names others."
             )
         return [about.layer]
     if about.site and asked is None:
         raise FactorizeError(
             f"The atoms in {path.parent} are for {about.site!r:.60}{' as a transcoder' * about.is_transcoder}, and "
-            "factorize reads the states between blocks. To code those with them all the same, give --layers."
+            "factorize reads the states between blocks. To use the atoms on those states anyway, give "
+            f"{option('layers')}."
         )
     return asked if not about.site and asked and len(asked) == 1 else None
 
@@ -149,8 +149,8 @@ def _own_layers(about: Autoencoder, path: Path, asked: list[int] | None) -> list
 def _is_centred(about: Autoencoder, path: Path, wishes: Wishes) -> bool:
     if about.is_centred is None and about.is_early and not wishes.is_centred and wishes.can_centre():
         warn(
-            f"The config in {path.parent} does not say whether its states were centred. Most autoencoders of its age "
-            "were trained so, such as gpt2-small-res-jb. For those, add --center-writing-weights."
+            f"The config in {path.parent} does not say whether its states were centred. Most autoencoders of that time "
+            f"used centred states, such as gpt2-small-res-jb. For those, add {option('center_writing_weights', True)}."
         )
     return bool(about.is_centred) and wishes.can_centre()
 
@@ -161,8 +161,8 @@ def _unscaled(found: ImportedAtoms, about: Autoencoder, wishes: Wishes) -> Impor
     if factor is None and about.normalization == AVERAGE_NORM and found.parameters:
         raise FactorizeError(
             f"The autoencoder in {found.file} was trained on scaled states ({AVERAGE_NORM}), and its files do not give "
-            "the factor. Give --norm-scaling-factor with the norm_scaling_factor of its entry in SAELens's "
-            f"pretrained_saes.yaml, or with `{ESTIMATE}` to find one from the corpus."
+            f"the factor. Set {option('norm_scaling_factor')} to the norm_scaling_factor of its entry in SAELens's "
+            f"pretrained_saes.yaml, or to `{ESTIMATE}` to estimate it from the corpus."
         )
     if factor in (None, ESTIMATE):
         return replace(found, lacks_norm_factor=factor == ESTIMATE or about.normalization == AVERAGE_NORM)
@@ -182,7 +182,7 @@ def _theirs(
         found = replace(found, atoms=np.ascontiguousarray(atoms), parameters=parameters)
     own = _own_layers(about, path, layers)
     if own is None and found.parameters:
-        raise FactorizeError(f"{found.file} does not say which layer it is for. Give that one layer with --layers.")
+        raise FactorizeError(f"{found.file} does not say which layer it is for. Give one with {option('layers')}.")
     mean = bias[None] if bias is not None and own and about.normalization in ("none", AVERAGE_NORM) else None
     found = replace(found, layers=own, mean=mean, sparsity=about.k and float(about.k), model=about.model)
     return _unscaled(replace(found, is_centred=_is_centred(about, path, wishes)), about, wishes)

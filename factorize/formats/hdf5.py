@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -137,9 +137,5 @@ def _write_all(selection: Selection, export: _Export) -> None:
 
 
 def write_hdf5(selection: Selection, path: Path) -> None:
-    with _UnfailingFile(path) as stream:
-        export = _Export(stream)
-        try:
-            _write_all(selection, export)
-        finally:
-            export.close()
+    with _UnfailingFile(path) as stream, closing(_Export(stream)) as export:
+        _write_all(selection, export)

@@ -9,8 +9,7 @@ from pyarrow.parquet import ParquetWriter
 
 from factorize.codes import tables
 from factorize.factors.contexts import Context, piece_of
-from factorize.formats.optional_columns import DESCRIPTION_COLUMNS, optional_columns, optional_values
-from factorize.formats.selection import Selection
+from factorize.formats.selection import DESCRIPTION_COLUMNS, Selection, optional_columns, optional_values
 from factorize.progress import Progress
 
 _FACTOR = pa.schema(

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from factorize.formats.optional_columns import optional_cells, optional_columns
-from factorize.formats.selection import Selection
+from factorize.formats.selection import Selection, optional_cells, optional_columns
 from factorize.formats.text_formats import spreadsheet_cell
 
 _CONFIG = 'embeddings {\n  tensor_name: "atoms"\n  tensor_path: "vectors.tsv"\n  metadata_path: "metadata.tsv"\n}\n'

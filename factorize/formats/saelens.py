@@ -12,18 +12,15 @@ import numpy as np
 from safetensors.numpy import save
 from scipy.sparse import csr_matrix
 
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 from factorize.formats.difference import Coded, coded_states, describe_difference
 from factorize.formats.selection import Selection
 from factorize.learning.learner import unit_rows
 from factorize.version import __version__
 
 CONFIG, WEIGHTS = "cfg.json", "sae_weights.safetensors"
+_PURSUIT = {"architecture": "matching_pursuit", "residual_threshold": 0.0, "stop_on_duplicate_support": False}
 _SAELENS_VERSION = "6.57.2"  # whose layout this is; without one, SAELens takes the config for an old one
-
-
-def layer_folder(layer: int) -> str:
-    return f"layer-{layer:02}"
 
 
 def _hook_name(layer: int, is_t5: bool) -> str:
@@ -52,22 +49,12 @@ def _iterations(selection: Selection, coded: Coded) -> int:
     return max(1, round(coded.codes[:, selection.factors].nnz / max(len(coded.raw), 1)))
 
 
-def _write_pursuit(selection: Selection, coded: Coded, folder: Path) -> None:
-    config = {
-        "max_iterations": _iterations(selection, coded),
-        "residual_threshold": 0.0,
-        "stop_on_duplicate_support": False,
-    }
-    weights = {"W_dec": _decoder(selection, coded), "b_dec": coded.mean}
-    _write_layer(selection, coded.layer, {"architecture": "matching_pursuit", **config}, weights, folder)
-
-
 def _write_imported(selection: Selection, folder: Path) -> None:
     """An imported encoder is one that SAELens runs exactly."""
     dictionary, chosen = selection.reader.dictionary, selection.factors
     own, k = dictionary.parameters, int(dictionary.parameters["k"])
     if k and len(chosen) < len(dictionary.atoms):
-        raise FactorizeError("A TopK encoder chooses among all its factors, so --factor cannot go with this export.")
+        raise FactorizeError(f"A TopK encoder chooses among all its factors. Export it without {option('factors')}.")
     weights = {"W_enc": own["weights"][chosen].T, "b_enc": own["bias"][chosen], "W_dec": dictionary.atoms[chosen]}
     weights |= {"b_dec": dictionary.mean[0]} | ({} if k else {"threshold": own["threshold"][chosen]})
     config = {"architecture": "topk", "k": k} if k else {"architecture": "jumprelu"}
@@ -116,7 +103,10 @@ def write_saelens(selection: Selection, folder: Path) -> None:
 
     layers = list(coded_states(selection))
     for coded in layers:
-        _write_pursuit(selection, coded, folder if len(layers) == 1 else folder / layer_folder(coded.layer))
+        config = _PURSUIT | {"max_iterations": _iterations(selection, coded)}
+        weights = {"W_dec": _decoder(selection, coded), "b_dec": coded.mean}
+        destination = folder if len(layers) == 1 else folder / f"layer-{coded.layer:02}"
+        _write_layer(selection, coded.layer, config, weights, destination)
     warn(
         f"SAELens cannot give this run's codes exactly: it encodes by matching pursuit, which this run does not. The "
         f"export is of layer {', '.join(map(str, selection.layers))}. {describe_difference(selection, layers, encode)}"

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from factorize.dictionary.dictionary import PARAMETER
-from factorize.errors import warn
+from factorize.errors import setting, warn
 from factorize.factors.contexts import Context, top_contexts
+from factorize.factors.descriptions import shown_descriptions
 from factorize.factors.factor import Factor, describe_factor
 from factorize.learning.hierarchy import Hierarchy
 from factorize.progress import Progress, Report
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
 
 _CONTEXTS_AT_ONCE = 100_000
+DESCRIPTION_COLUMNS = ["description", "description_score", "description_control", "description_by"]
 
 
 def _strings(texts: Iterable[str | None]) -> np.ndarray:
@@ -105,7 +107,7 @@ class Selection:
     def has_codes(self) -> bool:
         """Warns if not."""
         if not (kept := keeps_all_codes(folder := self.reader.folder)):
-            cause = "made with --codes top" if folder.has("codes") else "exported without its codes"
+            cause = f"made with {setting('codes', 'top')}" if folder.has("codes") else "exported without its codes"
             warn(f"{folder.name} was {cause}, so the export has all but the codes.")
         return kept
 
@@ -131,3 +133,21 @@ class Selection:
                 block[context.factor].append(context)
             yield from ((self.describe(factor), contexts) for factor, contexts in block.items())
             self.report(Progress("export", start + len(block), len(self.factors), "factors"))
+
+
+def optional_columns(reader: Reader) -> list[str]:
+    of_tiers = ["tier", "parents", "children"] * bool(reader.hierarchy)
+    return of_tiers + DESCRIPTION_COLUMNS * bool(shown_descriptions(reader))
+
+
+def optional_values(factor: Factor) -> dict[str, object]:
+    found = factor.description
+    described = (found.text, found.score, found.control, found.by) if found else [None] * len(DESCRIPTION_COLUMNS)
+    family = {"tier": factor.tier, "parents": factor.parents, "children": factor.children}
+    return family | dict(zip(DESCRIPTION_COLUMNS, described, strict=True))
+
+
+def optional_cells(factor: Factor, columns: list[str]) -> list[object]:
+    """Return the cells of a text table, in which a list is joined by spaces."""
+    values = map(optional_values(factor).get, columns)
+    return [" ".join(map(str, cell)) if isinstance(cell, list) else "" if cell is None else cell for cell in values]

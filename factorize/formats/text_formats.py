@@ -8,8 +8,7 @@ from typing import Any
 
 from factorize.codes.tables import run_key_types
 from factorize.factors.contexts import piece_of
-from factorize.formats.optional_columns import optional_cells, optional_columns
-from factorize.formats.selection import Selection
+from factorize.formats.selection import Selection, optional_cells, optional_columns
 
 _FACTOR_COLUMNS = ["factor", "level", "peak_layer", "density", "top_words", "label", "reach", "stability", "positional"]
 _CONTEXT_COLUMNS = ["factor", "layer", "activation", "piece", "text", "start", "end", "token", "window"]

@@ -14,7 +14,7 @@ def _check_kind(config: Any, name: str) -> None:
     if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
         raise FactorizeError(
             f"The adapter {name} ({config.peft_type.value}) works on the model's input, not on its weights alone, so "
-            "its states cannot be read rightly. Use a LoRA adapter, or the base model."
+            "its states cannot be read correctly. Use a LoRA adapter, or the base model."
         )
 
 
@@ -39,9 +39,7 @@ def _make_room(model: Any, weights: dict[str, Any], config: Any, vocabulary: int
     """
     table, head = model.get_input_embeddings(), model.get_output_embeddings()
     table_name = next(name for name, part in model.named_modules() if part is table).rpartition(".")[2]
-    whole_tables = [
-        value for key, value in weights.items() if re.search(rf"\b{table_name}(\.base_layer)?\.weight$", key)
-    ]
+    whole_tables = [weights[key] for key in weights if re.search(rf"\b{table_name}(\.base_layer)?\.weight$", key)]
     rows = len(table.weight)
     if whole_tables:
         rows = len(whole_tables[0])
@@ -70,9 +68,7 @@ def apply_adapter(
     from peft import get_peft_model, set_peft_model_state_dict
 
     # peft writes a module that was trained whole three times, and reads only the copy under its plain name.
-    weights = {
-        key: value for key, value in weights.items() if not re.search(r"\.(modules_to_save|original_module)\.", key)
-    }
+    weights = {key: weights[key] for key in weights if not re.search(r"\.(modules_to_save|original_module)\.", key)}
     is_complete = _make_room(model, weights, config, vocabulary)
     parts, prefix = dict(model.named_children()), f"{model.base_model_prefix}."
 
@@ -81,24 +77,20 @@ def apply_adapter(
         key = key.removeprefix(_PEFT_PREFIX)
         if key.split(".")[0] in parts:
             return key
-        return (
-            prefix + key if key.split(".")[0] in dict(model.base_model.named_children()) else key.removeprefix(prefix)
-        )
+        is_in_body = key.split(".")[0] in dict(model.base_model.named_children())
+        return prefix + key if is_in_body else key.removeprefix(prefix)
 
     config.task_type, config.inference_mode = None, True
     # A classifier that was trained with the adapter has no place in a model without one.
     saved = [kept for kept in config.modules_to_save or () if any(n.endswith(kept) for n, _ in model.named_modules())]
     config.modules_to_save = saved or None
     adapted = get_peft_model(model, config)
-    report: Any = set_peft_model_state_dict(
-        adapted, {_PEFT_PREFIX + renamed(key): value for key, value in weights.items()}
-    )
+    report: Any = set_peft_model_state_dict(adapted, {_PEFT_PREFIX + renamed(key): weights[key] for key in weights})
     left_over = [key.removeprefix(_PEFT_PREFIX) for key in report.unexpected_keys]
     unfilled = [key.removeprefix(_PEFT_PREFIX) for key in report.missing_keys if ".default" in key]
     # Of an encoder-decoder, only the encoder may have been loaded.
-    if faulty := [
-        key for key in (*unfilled, *left_over) if is_used(key) and not key.startswith(("decoder.", "lm_head."))
-    ]:
+    faulty = [key for key in (*unfilled, *left_over) if is_used(key) and not key.startswith(("decoder.", "lm_head."))]
+    if faulty:
         raise FactorizeError(
             f"The adapter {name} does not fit its base model {config.base_model_name_or_path}: {len(faulty)} weights, "
             f"such as {faulty[0]}, are missing or have no place. Check its adapter_config.json."

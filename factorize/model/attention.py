@@ -50,11 +50,6 @@ class _Catching(TorchFunctionMode):
         return result if (changed := self._on_maps(block, result)) is None else changed
 
 
-def tracked(found: Tensor) -> Tensor:
-    """With a gradient, also where the model's weights are frozen."""
-    return found if found.requires_grad else found.requires_grad_()
-
-
 class Attention:
     """Heads are numbered through the model, block by block."""
 
@@ -97,12 +92,9 @@ class Attention:
         ids, mask, _ = self.model.pad([given.ids for given in inputs])
         found = {"input_ids": ids, "attention_mask": mask}
         if any(given.between for given in inputs) and 0 < tokenizer.second_type < getattr(config, "type_vocab_size", 0):
-            seconds = [
-                len(tokenizer.prefix) + given.between.stop if given.between else ids.shape[1] for given in inputs
-            ]
-            found["token_type_ids"] = tokenizer.second_type * (
-                torch.arange(ids.shape[1]) >= torch.tensor(seconds)[:, None]
-            )
+            starts = [len(tokenizer.prefix) + one.between.stop if one.between else ids.shape[1] for one in inputs]
+            is_second = torch.arange(ids.shape[1]) >= torch.tensor(starts)[:, None]
+            found["token_type_ids"] = tokenizer.second_type * is_second
         return self.model.backbone.on_device(found)
 
     @contextmanager
@@ -168,7 +160,8 @@ class Attention:
             shape, places = given["input_ids"].shape, [model.framed(one.ids).kept for one in seen]
             wanted = torch.from_numpy(np.concatenate([n * shape[1] + places[n][at] for n, at in enumerate(asked)]))
             with model.backbone.hooked({}, shape, model.whole, gradients=True):
-                with self.watching(lambda _, found: maps.append(tracked(found))):
+                # The maps need a gradient even if the model's weights are frozen.
+                with self.watching(lambda _, found: maps.append(found.requires_grad_())):
                     logits = head.project(given, wanted)
                 right = torch.from_numpy(np.concatenate(answers)).long().to(logits.device)
                 loss = torch.nn.functional.cross_entropy(logits, right, reduction="sum")

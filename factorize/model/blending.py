@@ -3,9 +3,7 @@
 A token's *presence* is 1 where it has its own embedding, 0 where it has the blank token's, and linear between.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -13,7 +11,7 @@ from torch import Tensor, nn
 
 from factorize.corpus.framed import ID, Ids
 from factorize.errors import FactorizeError
-from factorize.model.blocks import ShapeError, in_this_thread
+from factorize.model.blocks import ShapeError, entering, in_this_thread
 from factorize.model.self_check import distance
 from factorize.model.transformer import Transformer
 
@@ -43,17 +41,9 @@ def _states(model: Transformer, ids: Ids, token: int, presence: Tensor, layer: i
         blank = table.forward(arguments[0].new_full((1, 1), model.tokenizer.blank)).detach()
         return backbone.through_view(lambda real: torch.lerp(blank, real.detach(), shares.to(real)), shape, embedded)
 
-    @contextmanager
-    def blending() -> Iterator[None]:
-        with ExitStack() as undo:
-            for table in _token_tables(model):
-                undo.enter_context(table.register_forward_hook(in_this_thread(blend)))
-            yield
-
-    found: list[Any] = []
+    blending = entering(table.register_forward_hook(in_this_thread(blend)) for table in _token_tables(model))
     inputs = {"input_ids": given.repeat(len(presence), 1), "attention_mask": mask.repeat(len(presence), 1)}
-    backbone.read([layer], lambda _, states: found.append(states), blending(), presence.requires_grad, **inputs)
-    return found[0][:, int(kept[token])].float()
+    return backbone.states(layer, blending, presence.requires_grad, **inputs)[:, int(kept[token])]
 
 
 def check_blending(model: Transformer) -> None:

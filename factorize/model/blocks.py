@@ -5,7 +5,7 @@ for some families the last of `hidden_states` comes after a final norm. The last
 """
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -44,6 +44,15 @@ def in_this_thread(hook: Callable[..., Any]) -> Callable[..., Any]:
     """Return a torch hook that does nothing in other threads, where the model's owner may be using it."""
     owner = threading.get_ident()
     return lambda *arguments: hook(*arguments) if threading.get_ident() == owner else None
+
+
+@contextmanager
+def entering(managers: Iterable[AbstractContextManager]) -> Iterator[None]:
+    """Enter all the context managers. Pass a generator, so that no hook is registered before this is entered."""
+    with ExitStack() as undo:
+        for manager in managers:
+            undo.enter_context(manager)
+        yield
 
 
 def _outside_our_passes(hook: Callable[..., Any]) -> Callable[..., Any]:
@@ -191,8 +200,10 @@ class Backbone:
             self.module(**self.on_device(inputs))
             raise ShapeError(f"nothing at layer {max(layers)}")
 
-    def states(self, layer: int, **inputs: Tensor) -> Tensor:
-        """float32 (windows, positions, width)"""
+    def states(
+        self, layer: int, watch: AbstractContextManager | None = None, gradients: bool = False, /, **inputs: Tensor
+    ) -> Tensor:
+        """Return one layer's states as float32 (windows, positions, width). The other arguments are those of `read`."""
         found: list[Tensor] = []
-        self.read([layer], lambda _, states: found.append(states.float()), **inputs)
+        self.read([layer], lambda _, states: found.append(states.float()), watch, gradients, **inputs)
         return found[0]

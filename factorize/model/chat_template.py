@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from os.path import commonprefix
 from typing import Any
 
 from factorize.corpus.chats import Chat
@@ -50,12 +51,6 @@ def _start_in(before: str, content: str) -> int | None:
     letters = "".join(content.split())
     places = [at for at, letter in enumerate(before) if not letter.isspace()][-len(letters) :]
     return len(before) - places[0] if "".join(before[at] for at in places) == letters else None
-
-
-def _common_end(text: str, other: str) -> int:
-    """Return the length of the longest end that two strings share."""
-    pairs = enumerate(zip(reversed(text), reversed(other), strict=False))
-    return next((length for length, (ours, theirs) in pairs if ours != theirs), min(len(text), len(other)))
 
 
 class ChatTemplate:
@@ -103,7 +98,7 @@ class ChatTemplate:
         for before, number in zip(parts[::2], parts[1::2], strict=False) if "".join(parts[::2]) == text else ():
             (content, role), end = said[int(number)], end + len(before)
             if (length := _start_in(before, content)) is None:
-                length = _common_end(before, content)
+                length = len(commonprefix([before[::-1], content[::-1]]))  # noqa: RUF071 (the ending that they share)
                 # Where the rest is gone, as earlier turns' reasoning often is, no token has a wrong role.
                 missing = set(_WORD.findall(content[: len(content) - length])) - {"think", role}
                 is_changed |= len(missing & set(_WORD.findall(before[: len(before) - length]))) > len(missing) / 2
@@ -124,6 +119,6 @@ class ChatTemplate:
                 break
         if not results:
             raise FactorizeError(
-                f"The model's chat template refuses {where}: {first_line(errors[1])} Mend that chat, or leave it out."
+                f"The model's chat template refuses {where}: {first_line(errors[1])} Fix that chat, or leave it out."
             )
         return min(results, key=lambda rendered: len(rendered.lost))

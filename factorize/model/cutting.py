@@ -17,7 +17,7 @@ from factorize.corpus.chats import MOST_CHAT_CHARACTERS, TEMPLATE_ROLE
 from factorize.corpus.framed import END, ID, KEPT, ROLE, SPECIAL, START, Framed, frame
 from factorize.corpus.passages import Passage, valid_text
 from factorize.corpus.windows import Window, cut_passages, end_of_window
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, setting, warn
 
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
@@ -67,7 +67,7 @@ class Cutter:
         if counts[0] >= max(_FEW_UNKNOWN, _MOST_UNKNOWN * counts[1]):
             warn(
                 f"{counts[0] / counts[1]:.0%} of the tokens are unknown to the tokenizer of {self.model.name}, so the "
-                "model does not see that text. Use a model of its language, and check --encoding."
+                f"model does not see that text. Use a model of its language, and check {setting('encoding')}."
             )
 
     def _cut(self, passages: Iterable[Passage]) -> Cut:
@@ -127,7 +127,7 @@ class Cutter:
         if not tokenizer.template.exists:
             raise FactorizeError(
                 f"{passage.place} is a chat, and {name} has no chat template. Use a chat model (its name often ends in "
-                "Instruct or it), or choose a column of plain text with --text-column."
+                f"Instruct or it), or choose a column of plain text with {setting('text_column')}."
             )
         rendered = tokenizer.template.render(passage.chat, passage.place)
         if rendered.lost and not rendered.spans:
@@ -163,7 +163,7 @@ class Cutter:
                 if is_chat:
                     warn(
                         f"Some chats have more than {self.window:,} tokens, and are cut into windows. In a later "
-                        "window the model does not see how the chat began; a larger --window avoids that."
+                        f"window the model does not see how the chat began; a larger {setting('window')} avoids that."
                     )
             part = rest[:count].copy()
             start, end = int(part[:, START].min()) if first else 0, int(part[:, END].max())

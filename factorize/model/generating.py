@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from factorize.model.blocks import Hook
+from factorize.model.head import Head
 from factorize.model.loading import unobtrusive
 from factorize.model.transformer import Transformer
 
@@ -18,11 +19,6 @@ class Sampling:
     tokens: int
     temperature: float
     seed: int
-
-
-def _stop_ids(model: Transformer) -> list[int]:
-    stops = model.whole.generation_config.eos_token_id
-    return [] if stops is None else [stops] if isinstance(stops, int) else list(stops)
 
 
 def generate(
@@ -46,7 +42,8 @@ def generate(
         noise = {draw: random.gumbel(size=logits.shape[1]) for draw, random in randoms.items()}
         return logits + sampling.temperature * logits.new_tensor(np.stack([noise[draw] for draw in draws.tolist()]))
 
-    ids, stops = torch.from_numpy(prompt).long().repeat(len(draws), 1), _stop_ids(model)
+    ids, end_ids = torch.from_numpy(prompt).long().repeat(len(draws), 1), model.whole.generation_config.eos_token_id
+    stops = [] if end_ids is None else np.atleast_1d(end_ids).tolist()
     inputs = model.backbone.on_device({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
     options = {"do_sample": False, "num_beams": 1, "use_cache": True, "return_dict_in_generate": False}
     options |= {"max_new_tokens": sampling.tokens, "pad_token_id": next(iter(stops), 0)}
@@ -58,8 +55,6 @@ def generate(
 
 def surprise(model: Transformer, prompt: np.ndarray, continuation: np.ndarray) -> float:
     """Return the unchanged model's loss on a continuation, in nats, summed over its tokens."""
-    from factorize.model.head import Head
-
     ids = torch.from_numpy(np.concatenate([prompt, continuation])).long()[None]
     with model.backbone.hooked({}, ids.shape, model.whole):
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}

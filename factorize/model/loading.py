@@ -1,5 +1,7 @@
 """Loading a model by Hub name or folder, or adopting one that the user has loaded."""
 
+import difflib
+import errno
 import json
 import tempfile
 import weakref
@@ -12,15 +14,15 @@ from typing import Any
 import torch
 
 from factorize.devices import choose_device
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, first_line, option, setting, warn
 from factorize.model import adapters
 from factorize.model.hash_cache import files_key
-from factorize.model.load_errors import explain_failure, is_offline, is_out_of_memory, no_folder, too_little_memory
 from factorize.model.tower import body_of, text_part
 from factorize.model.transformer import CLASSIFIER, Origin, Transformer
 from factorize.store.results import cache_folder
 
 _ADAPTER_CONFIG = "adapter_config.json"
+_NO_NETWORK = ("ConnectError", "ConnectTimeout", "ConnectionError", "OfflineModeIsEnabled", "LocalEntryNotFoundError")
 
 
 @contextmanager
@@ -40,6 +42,83 @@ def unobtrusive() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+def _no_folder(name: str) -> FactorizeError:
+    folder = Path(name).expanduser()
+    if folder.is_file():
+        return FactorizeError(f"The model {name} is a file. Give {option('model')} the folder with its config.json.")
+    beside = [entry.name for entry in folder.parent.glob("*") if entry.is_dir()]
+    near = difflib.get_close_matches(folder.name, beside, 1)
+    cure = f"Did you mean {folder.parent / near[0]}?" if near else f"Give its current path as {option('model')}."
+    return FactorizeError(f"There is no model folder {name}. {cure}")
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """transformers raises an OSError for nearly everything, with the real cause behind it."""
+    seen: list[BaseException] = []
+    while error is not None and error not in seen:
+        seen.append(error)
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _kinds(error: BaseException) -> set[str]:
+    return {kind.__name__ for cause in _chain(error) for kind in type(cause).__mro__}
+
+
+def _is_offline(error: BaseException) -> bool:
+    return not _kinds(error).isdisjoint(_NO_NETWORK)
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    return any(
+        type(cause).__name__ in ("MemoryError", "OutOfMemoryError")
+        or getattr(cause, "errno", None) == errno.ENOMEM
+        or "allocate memory" in str(cause)
+        for cause in _chain(error)
+    )
+
+
+def _too_little_memory(name: str, dtype: str, detail: str = "") -> FactorizeError:
+    smaller = f"{setting('dtype', 'bfloat16')} halves its size, and " if dtype == "float32" else ""
+    return FactorizeError(
+        f"There is too little memory for the model {name!r}{detail}. {smaller}{option('device_map', 'auto')} keeps "
+        "what does not fit in main memory or on the disk."
+    )
+
+
+def _explain_failure(error: Exception, name: str, revision: str | None, dtype: str) -> FactorizeError:
+    kinds, folder = _kinds(error), Path(name)
+    if _is_out_of_memory(error):
+        return _too_little_memory(name, dtype)
+    if "GatedRepoError" in kinds:
+        return FactorizeError(
+            f"The model {name!r} is gated. Accept its terms on its page on the Hugging Face Hub, and then sign in with "
+            "`hf auth login` or set HF_TOKEN."
+        )
+    if "RevisionNotFoundError" in kinds:
+        return FactorizeError(f"The model {name!r} has no revision {revision!r}. Give a branch, tag or commit of it.")
+    # A name such as models/bert is a folder that was mistyped, if there is a folder named models.
+    if not folder.is_dir() and ("HFValidationError" in kinds or (len(folder.parts) > 1 and folder.parent.is_dir())):
+        return _no_folder(name)
+    if "RepositoryNotFoundError" in kinds:
+        return FactorizeError(
+            f"Cannot load the model {name!r}: the Hub has none of that name, and there is no such folder. Check the "
+            "name (as in google-bert/bert-base-uncased). For a private model, sign in with `hf auth login`."
+        )
+    if _is_offline(error):
+        return FactorizeError(
+            f"The Hub cannot be reached, and the model {name!r} is not in this machine's cache. Check the network and "
+            f"HF_HUB_OFFLINE; or fetch it elsewhere with `hf download {name} --local-dir DIR`, and give "
+            f"{option('model', 'DIR')}."
+        )
+    cure = "Check the name (as in google-bert/bert-base-uncased) or the folder."
+    if "trust_remote_code" in str(error):
+        cure = f"If you trust its authors, add {option('trust_remote_code', True)}."
+    elif isinstance(error, ImportError):
+        cure = "Install the package that it needs."
+    return FactorizeError(f"Cannot load the model {name!r}: {first_line(error)} {cure}")
+
+
 @contextmanager
 def _explaining(name: str, revision: str | None, dtype: str) -> Iterator[None]:
     try:
@@ -48,7 +127,7 @@ def _explaining(name: str, revision: str | None, dtype: str) -> Iterator[None]:
     except FactorizeError:
         raise
     except Exception as error:  # the Hub client, the config, the tokenizer and the weights each have their own
-        raise explain_failure(error, name, revision, dtype) from None
+        raise _explain_failure(error, name, revision, dtype) from None
 
 
 @dataclass(frozen=True)
@@ -68,15 +147,17 @@ def _locate(name: str, revision: str | None) -> _Checkpoint:
         if not is_adapter and not (folder / "config.json").is_file():
             raise FactorizeError(f"The folder {name} holds no model: it has no config.json. Give the folder that does.")
         if revision is not None:
-            warn(f"--revision chooses among the versions of a model on the Hub. It does nothing for the folder {name}.")
+            warn(
+                f"{setting('revision')} chooses a version of a model on the Hub. It does nothing for the folder {name}."
+            )
         return _Checkpoint(str(folder.resolve()), None, folder.resolve(), is_adapter)
     if folder.is_absolute() or folder.is_file() or name.startswith((".", "~")):
-        raise no_folder(name)
+        raise _no_folder(name)
     try:
         found = Path(cached_file(name, "config.json", revision=revision))
     except OSError as error:
         try:
-            found = Path(cached_file(name, _ADAPTER_CONFIG, revision=revision, local_files_only=is_offline(error)))
+            found = Path(cached_file(name, _ADAPTER_CONFIG, revision=revision, local_files_only=_is_offline(error)))
         except OSError:
             raise error from error.__cause__
     return _Checkpoint(name, found.parent.name, found.parent, found.name == _ADAPTER_CONFIG)
@@ -119,7 +200,7 @@ def _check_room(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str, t
         size, room = count * getattr(torch, dtype).itemsize, psutil.virtual_memory().total + psutil.swap_memory().total
         if size > room:
             detail = f": it takes {size / 1e9:,.1f} GB in {dtype}, and this machine has {room / 1e9:,.1f} GB"
-            raise too_little_memory(checkpoint.name, dtype, detail)
+            raise _too_little_memory(checkpoint.name, dtype, detail)
 
 
 def is_classifier(name: str, revision: str | None, dtype: str) -> bool:
@@ -222,8 +303,8 @@ def load_model(
         with unobtrusive():
             return Transformer(model, tokenizer, origin, has_head, unchanged, is_plain)
     except (MemoryError, RuntimeError) as error:
-        if is_out_of_memory(error):
-            raise too_little_memory(name, dtype) from None
+        if _is_out_of_memory(error):
+            raise _too_little_memory(name, dtype) from None
         raise
 
 

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from factorize.errors import FactorizeError
-from factorize.model.blocks import Hook
+from factorize.model.blocks import Backbone, Hook, entering, with_forward
 from factorize.model.head import Head, has_head
 from factorize.model.self_check import distance
-from factorize.model.staircase import starting_at
 from factorize.model.transformer import Transformer
 
 NEXT, MASKED, LABEL = "next", "masked", "label"
+_SCORING_PROBLEMS = ("regression", "multi_label_classification")
 
 # It takes logits (rows, classes) and the number of each row's input, and gives one number for each row.
 Measure = Callable[[Tensor, Tensor], Tensor]
@@ -48,9 +48,7 @@ class Predictor:
         config = model.backbone.module.config if self._classifier is None else self._classifier.config
         self.labels = [str(config.id2label[at]) for at in range(config.num_labels)] if self.kind == LABEL else []
         # Such a head's outputs do not compete, so they are no shares of one whole.
-        self.has_scores = self.kind == LABEL and (
-            len(self.labels) == 1 or config.problem_type in ("regression", "multi_label_classification")
-        )
+        self.has_scores = self.kind == LABEL and (len(self.labels) == 1 or config.problem_type in _SCORING_PROBLEMS)
 
     @contextmanager
     def logits(
@@ -75,6 +73,37 @@ class Predictor:
     def rows_at_once(self, length: int) -> int:
         """Return how many inputs of one length go into a batch, which may have to keep what a gradient needs."""
         return 1 if self.model.batching(length) == "none" else max(1, self.model.batch_tokens // (2 * length))
+
+
+def _first_rows(given: Any, rows: int, count: int) -> Any:
+    """Return a block's argument with the first `count` of the batch's `rows`, wherever it has them."""
+    if isinstance(given, tuple):
+        return tuple(_first_rows(part, rows, count) for part in given)
+    return given[:count] if isinstance(given, Tensor) and given.ndim > 1 and len(given) == rows else given
+
+
+def _on_first_rows(count: int, extras: tuple | None, run: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """`extras` is what the block returns after its states, or None if it returns those alone."""
+    states = arguments[0] if arguments else keywords["hidden_states"]
+    if count == len(states):
+        return run(*arguments, **keywords)
+    if count:
+        first = partial(_first_rows, rows=len(states), count=count)
+        found = run(*first(arguments), **{name: first(value) for name, value in keywords.items()})
+        states = torch.cat([found if extras is None else found[0], states[count:]])
+    return states if extras is None else (states, *extras)
+
+
+def starting_at(backbone: Backbone, layers: np.ndarray, extras: list[tuple | None]) -> AbstractContextManager:
+    """Make each row of a batch start at its own layer. `layers` (rows,) is ascending.
+
+    A block then computes only the rows that have started. One pass thus serves all layers and reads the weights once,
+    which takes most of the time for short texts. The numbers of rows and of positions must differ, or the two axes
+    cannot be told apart.
+    """
+    counts = np.searchsorted(layers, range(len(backbone.blocks)), "right").tolist()
+    forwards = (partial(_on_first_rows, count, extras[number]) for number, count in enumerate(counts))
+    return entering(map(with_forward, backbone.blocks, forwards))
 
 
 @dataclass(frozen=True)
@@ -131,9 +160,8 @@ class Pass:
             start, end = np.searchsorted(layers, [layer, layer + 1]).tolist()
             return torch.cat([found[:start], given[start:end].to(found), found[end:].detach()])
 
-        hooks = {
-            layer: partial(splice, layer) for layer in {*layers.tolist(), *([] if later is None else later.tolist())}
-        }
+        hooked = layers if later is None else np.concatenate([layers, later])
+        hooks = {layer: partial(splice, layer) for layer in set(hooked.tolist())}
         watch = starting_at(model.backbone, layers, self._extras) if skips else None
         with self._predictor.logits(self._ids[inputs], self._at[inputs], hooks, None, gradients, watch) as logits:
             values = measure(logits, inputs)

@@ -28,9 +28,8 @@ class Prompt:
         model = cutter.model
         if not model.tokenizer.template.exists:
             raise FactorizeError(f"{model.name} has no chat template. Give plain text, or use a chat model.")
-        return cls(
-            model.tokenizer.template.prompt(read_chat(given, {}, "The chat")), replace(cutter, obeys_special=True), True
-        )
+        text = model.tokenizer.template.prompt(read_chat(given, {}, "The chat"))
+        return cls(text, replace(cutter, obeys_special=True), is_chat=True)
 
     def masks(self) -> list[tuple[int, int]]:
         """Return the span of each [MASK], or of the model's own spelling of that."""

@@ -28,6 +28,6 @@ def check_relative(folder: Folder, other: "Transformer") -> "Transformer":
         )
     if (window := folder.stage("collect").settings["window"]) > other.max_window:
         raise FactorizeError(
-            f"{other.name} takes {other.max_window} tokens at once, and this run's window has {window}."
+            f"{other.name} takes at most {other.max_window} tokens, and this run's window has {window}."
         )
     return other

@@ -262,6 +262,6 @@ def check_model(model: Any, tokenizer: Any, name: str) -> Trials:
                     if module is tower.module:
                         causes.append(_cause(error))
     raise FactorizeError(
-        f"The states of {name} ({type(model).__name__}) cannot be read rightly: {causes[0]}. "
+        f"The states of {name} ({type(model).__name__}) cannot be read correctly: {causes[0]}. "
         "Use another model; docs/models.md lists the architectures that are known to work."
     )

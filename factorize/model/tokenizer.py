@@ -7,13 +7,48 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from tokenizers import AddedToken, Regex, Tokenizer as Backend, models, pre_tokenizers, processors
 
+from factorize.errors import FactorizeError
 from factorize.model.chat_template import ChatTemplate
-from factorize.model.slow_tokenizer import backend_of
 
 # Its ids show what a tokenizer does to case, accents, digits and spaces, which its vocabulary does not.
 _SAMPLE = "The naïve Façade wasn't 1,234 metres\nhigh -- 東京."
 _SPACE_MARKS = ("▁", "Ġ")  # what a vocabulary writes for the space before a word
+
+
+def _by_characters(given: Any) -> Backend:
+    vocabulary = given.get_vocab()
+    letters = "".join(rf"\x{{{ord(piece):x}}}" for piece in vocabulary if len(piece) == 1)
+    backend = Backend(models.WordLevel(vocabulary, unk_token=given.unk_token))
+    # A run of characters that are not in the vocabulary becomes one unknown token.
+    each_letter = pre_tokenizers.Split(Regex(f"[{letters}]"), "isolated")
+    backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), each_letter])
+    backend.add_special_tokens([AddedToken(token, special=True) for token in given.all_special_tokens])
+    framed = given.convert_ids_to_tokens(given.build_inputs_with_special_tokens([given.unk_token_id]))
+    template = ["$A" if token == given.unk_token else token for token in framed]
+    named = [(token, vocabulary[token]) for token in dict.fromkeys(template) if token != "$A"]
+    backend.post_processor = processors.TemplateProcessing(single=template, special_tokens=named)
+    return backend
+
+
+def _backend_of(given: Any) -> Backend:
+    """Return a private tokenizer with offsets that gives the ids of `given`, or refuse."""
+    if hasattr(given, "backend_tokenizer"):
+        return Backend.from_str(given.backend_tokenizer.to_str())
+    try:
+        backend, pieces = _by_characters(given), given.get_vocab()
+        letters = "".join(sorted(piece for piece in pieces if len(piece) == 1))
+        longer = [piece for piece in pieces if len(piece) > 1 and not piece.startswith("<")][:200]
+        samples = [letters, " ".join(letters[::-1]), f"{letters[:3]}\n{letters[3:]}", "The naïve 東京 road.", *longer]
+        if all(backend.encode(text).ids == given(text)["input_ids"] for text in samples):
+            return backend
+    except Exception:  # the tokenizer is of another kind, and tokenizers raises the bare class
+        pass
+    raise FactorizeError(
+        f"The tokenizer {type(given).__name__} gives no character offsets, so its tokens cannot be traced "
+        "to the text. Use a model that has a tokenizer.json."
+    )
 
 
 class Tokenizer:
@@ -23,7 +58,7 @@ class Tokenizer:
     """
 
     def __init__(self, given: Any, causal: bool) -> None:
-        self.template, self._backend = ChatTemplate(given), backend_of(given)
+        self.template, self._backend = ChatTemplate(given), _backend_of(given)
         self._backend.no_truncation()
         self._backend.no_padding()
         self._backend.encode_special_tokens = True
@@ -55,7 +90,7 @@ class Tokenizer:
 
     @cached_property
     def _obeying(self) -> Any:
-        backend = type(self._backend).from_str(self._backend.to_str())
+        backend = Backend.from_str(self._backend.to_str())
         backend.encode_special_tokens = False
         return backend
 

@@ -5,9 +5,9 @@ it estimates that ablation.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from factorize.corpus.framed import Ids
 from factorize.model.attention import Attention, Input
-from factorize.model.blocks import in_this_thread
+from factorize.model.blocks import entering, in_this_thread
 
 
 @dataclass(frozen=True)
@@ -61,18 +61,13 @@ class Gates:
             shaped, gates = output.view(len(spots), size, -1), feeds[:, block, None, None].to(output)
             return torch.where(is_token.to(output.device), shaped * gates, shaped).view_as(output)
 
-        @contextmanager
-        def gated() -> Iterator[None]:
-            with self._attention.watching(gate_heads), ExitStack() as undo:
-                for block, matrix in enumerate(self._outputs):
-                    undo.enter_context(matrix.register_forward_hook(in_this_thread(partial(gate_feed, block))))
-                yield
-
-        found: list[Tensor] = []
-        self._model.backbone.read(
-            [self._layer], lambda _, states: found.append(states), gated(), links.requires_grad, **given
+        feed_hooks = (
+            matrix.register_forward_hook(in_this_thread(partial(gate_feed, block)))
+            for block, matrix in enumerate(self._outputs)
         )
-        return found[0][torch.arange(len(spots)), places.cpu()].float()
+        gated = entering(chain([self._attention.watching(gate_heads)], feed_hooks))
+        states = self._model.backbone.states(self._layer, gated, links.requires_grad, **given)
+        return states[torch.arange(len(spots)), places.cpu()]
 
     def states(self, spots: Sequence[Spot], gates: np.ndarray) -> np.ndarray:
         """(spots, width), under `gates` (spots, count)."""
@@ -101,9 +96,8 @@ class Gates:
             feeds = torch.ones(len(batch), len(self._outputs), requires_grad=True)
             states = self._states([spots[at] for at in batch], links, feeds)
             outer = torch.from_numpy(gradients(states.detach().cpu().numpy())).to(states)
-            return [
-                found.numpy() for found in torch.autograd.grad(states, [links, feeds], outer, materialize_grads=True)
-            ]
+            slopes = torch.autograd.grad(states, [links, feeds], outer, materialize_grads=True)
+            return [slope.numpy() for slope in slopes]
 
         for batch, (links, feeds) in self._model.in_batches(sizes, work, self._model.batch_tokens // 3):
             for row, number in enumerate(batch):

@@ -2,8 +2,9 @@
 
 import io
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import h5py
 import numpy as np
@@ -25,9 +26,8 @@ def pack(arrays: Arrays) -> list[bytes | memoryview]:
     with h5py.File(buffer, "w") as file:
         for name, array in others:
             file.create_dataset(name, data=array, track_times=False)
-        place = file.create_dataset(
-            last, largest.shape, largest.dtype, dcpl=early, fill_time="never", track_times=False
-        )
+        options = {"dcpl": early, "fill_time": "never", "track_times": False}
+        place = file.create_dataset(last, largest.shape, largest.dtype, **options)
         if (start := place.id.get_offset()) is None:  # no place is set aside for a scalar or an empty array
             place[()] = largest
     rest = buffer.getvalue()
@@ -70,7 +70,7 @@ class Strings:
         return self._content[self._bounds[number] : self._bounds[number + 1]].decode(errors="replace")
 
 
-class ArrayFile:
+class ArrayFile(AbstractContextManager["ArrayFile"]):
     """Reads such a file, and refuses the HDF5 features that reach into other files or inflate beyond its size.
 
     A checksum shows only that a file is the one that its manifest names. Both may be a stranger's, and compiled
@@ -83,9 +83,6 @@ class ArrayFile:
             self._file = h5py.File(path, "r", locking=False)
         except OSError as error:
             raise FactorizeError(f"Cannot read {path}: {first_line(error)}") from None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
@@ -139,8 +136,7 @@ class ArrayFile:
             is_plain = False
         if not is_plain:
             raise self.fault(f"has no plain array {name!r}")
-        if shape is not None and (
-            found.ndim != len(shape) or any(own not in (None, n) for own, n in zip(shape, found.shape, strict=True))
-        ):
+        sizes = zip(shape or (), found.shape, strict=False)
+        if shape is not None and (found.ndim != len(shape) or any(own not in (None, size) for own, size in sizes)):
             raise self.fault(f"has {name!r} in the shape {found.shape}, where the run needs {shape}")
         return found

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, setting
 from factorize.store.arrays import ArrayFile, Arrays
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout, shard_name
@@ -92,9 +92,9 @@ def stored_codes(folder: Folder, layout: Layout, layer: int) -> Iterator["csr_ma
     folder.require_part("codes")
     if not keeps_all_codes(folder):
         raise FactorizeError(
-            f"{folder.name} was made with --codes top, so it has not kept every token's code. "
-            f"`factorize train {folder.name} --out OTHER --dictionary {folder.name}`, then "
-            "`factorize encode OTHER --codes all`, makes a run that has."
+            f"{folder.name} was made with {setting('codes', 'top')}, so it has not kept every token's code. To make a "
+            f"run that has, use `factorize train {folder.name} --out OTHER --dictionary {folder.name}` and then "
+            "`factorize encode OTHER --codes all`."
         )
     return (shard_codes(folder, layout, shard, layer) for shard in range(layout.shards))
 

@@ -106,9 +106,9 @@ def require_place(path: Path) -> None:
 
 def cannot_write(path: Path, error: OSError) -> FactorizeError:
     if isinstance(error, FileExistsError | NotADirectoryError):
-        return FactorizeError(f"Cannot write {path}: a part of that path is a file, not a folder. Give another --out.")
+        return FactorizeError(f"Cannot write {path}: a part of that path is a file, not a folder. Give another path.")
     return FactorizeError(
-        f"Cannot write {path}: {error.strerror or error}. What was finished is kept: mend that, and run the same "
+        f"Cannot write {path}: {error.strerror or error}. What was finished is kept: fix that, and run the same "
         "command again."
     )
 

@@ -27,10 +27,6 @@ def cut_shards(lengths: np.ndarray, shard_tokens: int) -> np.ndarray:
     return np.append(np.flatnonzero(np.diff(shards, prepend=-1)), len(lengths))
 
 
-def _text_bytes(folder: Folder) -> int:
-    return sum(path.stat().st_size for path in (folder.path / "text").glob("*.h5") if path.is_file())
-
-
 def count_shards(folder: Folder) -> int:
     """Of text, which need not be there yet."""
     with folder.read(LAYOUT) as file:
@@ -61,7 +57,8 @@ class Layout:
             )
             if not 0 < layout.tokens == corpus.tokens or (np.diff(stored) < 1).any():
                 raise file.fault("has other windows than its run")
-            if layout.tokens > _TRUSTED_TOKENS and folder.has("text") and layout.tokens > _text_bytes(folder):
+            text_sizes = (path.stat().st_size for path in folder.path.glob("text/*.h5") if path.is_file())
+            if layout.tokens > _TRUSTED_TOKENS and folder.has("text") and layout.tokens > sum(text_sizes):
                 raise file.fault("claims more tokens than the run's text files can hold")
         if as_planned or folder.has("states"):
             return layout

@@ -9,15 +9,15 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from factorize.corpus.framed import Ids
+from factorize.corpus.framed import COLUMNS, KEPT, NO_ROLE, ROLE, Framed, Ids
 from factorize.corpus.windows import Window
-from factorize.store.arrays import Arrays, Strings, bounds_of, pack_strings
+from factorize.store.arrays import ArrayFile, Arrays, Strings, bounds_of, pack_strings
 from factorize.store.documents import Count
 from factorize.store.folder import Folder
-from factorize.store.frames import Frames, frame_arrays
 from factorize.store.layout import Layout, shard_name
 
 MOST_ID = 1 << 24  # of a token; the largest vocabularies have a sixteenth of that
+_Names = tuple[tuple[str, ...], dict[int, str]]  # a window's roles, and its added tokens by id
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,40 @@ class Source:
         return f"{name}:{self.line}" if self.line else f"{name}[{self.row}]"
 
 
+def _frame_arrays(frames: Sequence[Framed | None]) -> Arrays:
+    if all(framed is None for framed in frames):
+        return {}
+    filled = [Framed(np.zeros((0, COLUMNS), np.int32)) if framed is None else framed for framed in frames]
+    return {
+        "framed": np.concatenate([framed.table for framed in filled]).astype(np.int32),
+        "framed_windows": bounds_of([len(framed.table) for framed in filled]),
+        **pack_strings("framed_names", (msgspec.json.encode((f.roles, f.added)).decode() for f in filled)),
+    }
+
+
+class _Frames:
+    """Windows go by their numbers in the shard. `lengths` are their counts of kept tokens."""
+
+    def __init__(self, file: ArrayFile, lengths: np.ndarray) -> None:
+        self._table = file.array("framed", np.int32, (None, COLUMNS), NO_ROLE)
+        self._bounds = file.bounds("framed_windows", len(lengths), len(self._table))
+        self._names, self._fault = Strings(file, "framed_names", len(lengths)), file.fault
+        kept = np.diff(bounds_of(self._table[:, KEPT] != 0)[self._bounds])
+        if ((kept != lengths) & (np.diff(self._bounds) > 0)).any() or self._table[:, :ROLE].min(initial=0) < 0:
+            raise self._fault("has framed windows that do not agree with its tokens")
+
+    def __getitem__(self, window: int) -> Framed | None:
+        if not len(table := self._table[self._bounds[window] : self._bounds[window + 1]]):
+            return None
+        try:
+            roles, added = msgspec.json.decode(self._names[window], type=_Names)
+        except msgspec.DecodeError:
+            raise self._fault("has malformed names of roles") from None
+        if table[:, ROLE].max() >= len(roles):
+            raise self._fault("has a token of a role that it does not name")
+        return Framed(table, roles, added)
+
+
 def _as_json(source: dict[str, Any]) -> str:
     return json.dumps({name: value for name, value in source.items() if value is not None or name != "index"})
 
@@ -69,7 +103,7 @@ def text_arrays(windows: Sequence[Window], sources: Sequence[list[dict[str, Any]
     return {
         **pack_strings("text", (window.text for window in windows)),
         "tokens": np.concatenate([window.tokens for window in windows]).astype(np.int32),
-        **frame_arrays([window.framed for window in windows]),
+        **_frame_arrays([window.framed for window in windows]),
         **pack_strings("sources", (_as_json(source) for window in sources for source in window)),
         "window_sources": bounds_of([len(window) for window in sources]),
     }
@@ -86,20 +120,17 @@ class TextShard:
             self._texts, self._sources = Strings(file, "text", windows), Strings(file, "sources")
             self._window_sources = file.bounds("window_sources", windows, len(self._sources), step=1).tolist()
             self.tokens = file.array("tokens", np.int32, (layout.tokens_in(shard), 3), 0)
-            self._frames = Frames(file, layout.lengths[layout.windows_of(shard)]) if "framed" in file.names() else None
+            self._frames = _Frames(file, layout.lengths[layout.windows_of(shard)]) if "framed" in file.names() else None
             self._fault, self.has_indexes = file.fault, self._sources.holds(', "index": ')
 
     def text(self, window: int) -> str:
         return self._texts[window - self._first_window]
 
-    def tokens_in(self, window: int) -> np.ndarray:
-        start, end = self._layout.token_bounds[window : window + 2] - self.first_token
-        return self.tokens[start:end]
-
     def window(self, window: int) -> Window:
         """Return a window without its offset, which is in its sources."""
         framed = self._frames[window - self._first_window] if self._frames else None
-        return Window(self.text(window), 0, self.tokens_in(window), framed)
+        start, end = self._layout.token_bounds[window : window + 2] - self.first_token
+        return Window(self.text(window), 0, self.tokens[start:end], framed)
 
     def about(self, window: int, token: int) -> tuple[str | None, str | None]:
         """Return the role of a token of the run, and its name if it is a special one that the text does not spell."""

@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from factorize.errors import warn
+import numpy as np
+
+from factorize.errors import FactorizeError, option, warn
 from factorize.formats.saelens import CONFIG, WEIGHTS
+from factorize.formats.tensor_files import Tensors
 from factorize.store.documents import read_document
 
 SPARSIFY_WEIGHTS = "sae.safetensors"
@@ -19,6 +22,8 @@ _BLOCK = re.compile(
     r"|(?P<before>\.(?:hook_resid_pre|hook_normalized_resid_pre|hook_in|input)))?"
 )
 _GEMMA_SCOPE = re.compile(r"gemma-scope-(?P<size>\d+b)-(?P<tuning>pt|it)-(?P<site>res|mlp|att|transcoders)")
+_ARCHITECTURES = ("standard", "jumprelu", "topk", "gated")
+_OTHER_NAMES = {"W_enc": "w_enc", "b_enc": "encoder.bias"}
 
 
 @dataclass(frozen=True)
@@ -95,10 +100,8 @@ def _gemma_scope(path: Path) -> Autoencoder:
     found = Autoencoder(architecture="jumprelu", subtracts_bias=False)
     if "hf_hook_point_in" in (config := _table(path.with_name("config.json"))):
         site, architecture = config["hf_hook_point_in"], str(config.get("architecture", "jump_relu")).replace("_", "")
-        is_transcoder = config.get("hf_hook_point_out") not in (None, site)
-        return replace(
-            found, site=site, model=config.get("model_name"), architecture=architecture, is_transcoder=is_transcoder
-        )
+        is_transcoder, model = config.get("hf_hook_point_out") not in (None, site), config.get("model_name")
+        return replace(found, site=site, model=model, architecture=architecture, is_transcoder=is_transcoder)
     folders = path.absolute().parent.parts[-3:]  # such as layer_12/width_16k/average_l0_82
     place = next((name for name in folders[::-1] if re.fullmatch(r"layer_\d+(_width.*)?|embedding", name)), None)
     if place is None or place == "embedding":
@@ -121,3 +124,70 @@ def describe_autoencoder(path: Path) -> Autoencoder:
     if path.name not in (WEIGHTS, SPARSIFY_WEIGHTS) or not path.with_name(CONFIG).exists():
         return Autoencoder()
     return _saelens(path) if path.name == WEIGHTS else _sparsify(path)
+
+
+def vector(tensors: Tensors, name: str, size: int) -> np.ndarray:
+    """Return a vector that may be stored as a matrix of one row."""
+    return tensors.numbers(name, (1, size) if tensors.shapes[name] == (1, size) else (size,)).reshape(size)
+
+
+def _check_mappable(about: Autoencoder, path: Path) -> None:
+    if about.architecture is None:
+        problem = "it has no config of SAELens, sparsify or Gemma Scope that says how its encoder works"
+    elif about.is_transcoder or (about.site and about.layer is None):
+        problem = f"it is {'a transcoder' if about.is_transcoder else f'for {about.site!r:.60}'}"
+        problem += ", and factorize reads the states between blocks"
+    elif about.architecture not in _ARCHITECTURES:
+        problem = f"it is of the kind {about.architecture!r:.40}, not ReLU, JumpReLU, TopK or gated"
+    elif about.normalization not in ("none", AVERAGE_NORM):
+        problem = f"it scales each state by itself (normalize_activations is {about.normalization!r:.40})"
+    elif about.architecture == "topk" and about.k is None:
+        problem = "its config gives no k"
+    else:
+        return
+    raise FactorizeError(
+        f"The encoder of {path} cannot be imported: {problem}. Without {option('encoder', 'imported')}, its atoms get "
+        "lasso codes."
+    )
+
+
+def read_encoder(
+    tensors: Tensors, about: Autoencoder, atoms: np.ndarray, centre: np.ndarray | None, path: Path
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Return the atoms that one unit of activation stands for, and the encoder of states less their `centre`."""
+    _check_mappable(about, path)
+    factors, width = atoms.shape
+
+    def present(name: str) -> str:
+        if found := [own for own in (name, _OTHER_NAMES.get(name)) if own in tensors.shapes]:
+            return str(found[0])
+        raise FactorizeError(f"{path} has no {name} for its encoder. Leave out {option('encoder', 'imported')}.")
+
+    def per_factor(name: str) -> np.ndarray:
+        return vector(tensors, present(name), factors)
+
+    present("b_dec")
+    if "encoder.weight" in tensors.shapes:
+        weights = tensors.numbers("encoder.weight", (factors, width))
+    else:
+        weights = tensors.numbers(present("W_enc"), (width, factors)).T
+    threshold = np.zeros(factors, np.float32)
+    if about.architecture == "gated":
+        # The gate and the magnitude share their direction, so the gate is a threshold on the magnitude.
+        gain, bias = np.exp(per_factor("r_mag")), per_factor("b_mag")
+        weights, threshold = weights * gain[:, None], bias - gain * per_factor("b_gate")
+    else:
+        bias = per_factor("b_enc")
+    if about.architecture == "jumprelu":
+        is_logarithm = "log_threshold" in tensors.shapes  # as in a checkpoint of training
+        threshold = np.exp(per_factor("log_threshold")) if is_logarithm else per_factor("threshold")
+    if about.rescales and about.architecture == "topk":
+        lengths = np.linalg.norm(atoms, axis=1, keepdims=True)
+        weights, bias, atoms = weights * lengths, bias * lengths[:, 0], atoms / np.where(lengths > 0, lengths, 1)
+    if "scaling_factor" in tensors.shapes:  # of early SAELens, between the activations and the decoder
+        atoms = atoms * per_factor("scaling_factor")[:, None]
+    if centre is not None and not about.subtracts_bias:
+        bias = bias + np.einsum("fw,w->f", weights, centre, dtype=np.float64)
+    k = min(about.k or 0, factors) if about.architecture == "topk" else 0
+    parameters = {"weights": weights, "bias": bias, "threshold": threshold, "k": k}
+    return atoms, {name: np.array(value, np.float32, order="C") for name, value in parameters.items()}
