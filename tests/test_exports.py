@@ -37,7 +37,7 @@ def test_hdf5(run, tmp_path, factors):
 
 
 def test_csv(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(selection, "_CONTEXTS_AT_ONCE", 500)
+    monkeypatch.setattr(selection, "_BATCH_CONTEXTS", 500)
     run.export("csv", tmp_path)
     factors, contexts = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("factors", "contexts"))
     np.testing.assert_allclose(factors.filter(like="importance_"), run.importance)

@@ -1,1 +1,1 @@
-"""Text in: files to passages, passages to windows, windows to a sample."""
+"""Read files as passages, cut the passages into windows, and sample the windows."""

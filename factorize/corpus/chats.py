@@ -1,4 +1,4 @@
-"""Conversations, as `messages` or ShareGPT rows give them."""
+"""Read conversations from rows in the `messages` format or the ShareGPT format."""
 
 import json
 from collections.abc import Mapping
@@ -8,8 +8,8 @@ from typing import Any
 from factorize.errors import FactorizeError
 
 CHAT_COLUMNS = ("messages", "conversations", "conversation")
-BESIDE_A_CHAT = ("system", "tools")  # the other columns of a row that its template is given
-TEMPLATE_ROLE = "template"  # of the tokens that a chat template puts round the messages
+BESIDE_A_CHAT = ("system", "tools")  # the other columns of a row that are passed to the chat template
+TEMPLATE_ROLE = "template"  # the role of the tokens that a chat template adds around the messages
 MOST_CHAT_CHARACTERS = 2_000_000  # a chat is tokenized whole, at hundreds of bytes for each character
 
 _USUAL_ROLES = ("system", "user", "assistant", "tool")
@@ -18,7 +18,7 @@ _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", 
 
 @dataclass(frozen=True)
 class Chat:
-    """Each message has a `role` and a `content`, which is a string or a list of parts that all are text."""
+    """A conversation. Each message has a `role`, and a `content` that is a string or a list of text parts."""
 
     messages: list[dict[str, Any]]
     tools: list | None = None
@@ -29,7 +29,7 @@ class Chat:
         return [message["role"].strip().lower() for message in self.messages]
 
     def outline(self, length: int) -> str:
-        """Return the start of each message after its role, for a person to check."""
+        """Return each message's role and the start of its text, as a preview for the user."""
         contents = (message["content"] for message in self.messages)
         texts = (said if isinstance(said, str) else "".join(part["text"] for part in said) for said in contents)
         return " | ".join(f"{role}: {text[: length // 3]}" for role, text in zip(self.roles, texts, strict=True))
@@ -64,7 +64,7 @@ def _content(content: Any, where: str) -> str | list[dict[str, str]]:
 
 
 def _message(given: Mapping[str, Any], where: str) -> dict[str, Any]:
-    # Parquet gives every message the keys of all, and a template takes an empty `tool_calls` for a real one.
+    # Parquet gives each message the keys of all messages, and a template mistakes an empty `tool_calls` for a call.
     given = {str(key).lower(): value for key, value in given.items()}
     message = {key: value for key, value in given.items() if value is not None}
     if "role" not in message and isinstance(speaker := message.pop("from", None), str):
@@ -74,7 +74,7 @@ def _message(given: Mapping[str, Any], where: str) -> dict[str, Any]:
         raise FactorizeError(f"{where} needs `role` and `content`, or ShareGPT's `from` and `value`. It has neither.")
     if not isinstance(message.get("role"), str) or not message["role"].strip():
         raise FactorizeError(f"{where} has no `role`, such as user or assistant. Give it one.")
-    if (role := message["role"].strip().lower()) in _USUAL_ROLES:  # which templates know in this spelling alone
+    if (role := message["role"].strip().lower()) in _USUAL_ROLES:  # Templates know only this spelling.
         message["role"] = role
     return {**message, "content": _content(message.get("content"), where)}
 

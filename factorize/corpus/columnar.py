@@ -1,4 +1,4 @@
-"""Parquet and Arrow files: a passage a row, with the index of the pandas frame that was saved."""
+"""Read Parquet and Arrow files. Each row is a passage, and keeps its pandas index if the file has one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -14,18 +14,18 @@ from factorize.errors import FactorizeError, first_line, option
 _BATCH_BYTES, _BATCH_ROWS = 50_000_000, 256
 _UNNAMED_INDEX = "__index_level_0__"
 
-# Given the names of some columns, it yields batches of rows that have them.
+# A function that takes column names, and yields batches of rows with those columns.
 Batches = Callable[[list[str]], Iterator[Any]]
 
 
 def _parquet(file: IO[bytes], path: Path) -> tuple[Any, Batches]:
     from pyarrow.parquet import ParquetFile
 
-    # Without a buffer a whole row group is read at once, and pandas puts a million rows in one.
+    # Without a buffer a whole row group is read into memory, and pandas puts a million rows in one.
     table = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
 
     def batches(columns: list[str]) -> Iterator[Any]:
-        """A value that is stored once may fill every row, so a batch is small enough even if one fills its chunk."""
+        """Yield batches that fit in memory even if one huge value, which is stored once, repeats in every row."""
         starts, unpacked, packed = tuple(f"{name}." for name in columns), 0, file.seek(0, 2)
         for number in range(table.num_row_groups):
             group = table.metadata.row_group(number)
@@ -43,7 +43,7 @@ def _parquet(file: IO[bytes], path: Path) -> tuple[Any, Batches]:
 
 
 def _arrow(file: IO[bytes], path: Path) -> tuple[Any, Batches]:
-    """Arrow has two layouts: the datasets library writes streams, and Feather files have a mark and a footer."""
+    """Open an Arrow file in either layout: a stream, as `datasets` writes, or Feather, which has a footer."""
     from pyarrow import ipc
 
     has_footer, packed = file.read(6) == b"ARROW1", file.seek(0, 2)
@@ -61,11 +61,11 @@ def _arrow(file: IO[bytes], path: Path) -> tuple[Any, Batches]:
 
 
 def _index_of(schema: Any) -> tuple[list[str], range | None]:
-    """Return the columns that hold a frame's index, or else the range that it is, unless that is its row numbers."""
+    """Return the columns that hold a pandas index, or else the index as a range. Plain row numbers give neither."""
     try:
         levels = list((schema.pandas_metadata or {}).get("index_columns", [_UNNAMED_INDEX]))
         span = next((range(at["start"], at["stop"], at["step"]) for at in levels if isinstance(at, dict)), None)
-    except (ValueError, TypeError, KeyError, AttributeError):  # another tool's note under pandas' name
+    except (ValueError, TypeError, KeyError, AttributeError):  # Another tool has written metadata under pandas' key.
         return [], None
     columns = [level for level in levels if isinstance(level, str) and level in schema.names]
     return columns, None if span is None or (span.start, span.step) == (0, 1) else span
@@ -92,7 +92,7 @@ def _passages(
 
 
 def read_columnar(layout: str, path: Path, settings: Settings, beside: Sequence[Column] = ()) -> Iterator[Passage]:
-    """`layout` is Parquet or Arrow."""
+    """Yield a passage for each row of a file. `layout` is "Parquet" or "Arrow"."""
     import pyarrow
 
     try:

@@ -1,4 +1,4 @@
-"""Finding the text and id columns among a table's or a record's names."""
+"""Find the text, the id and other columns in a table, or in a record from JSON, Parquet, Arrow or Python."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from factorize.errors import FactorizeError, option
 
 
 class Column(NamedTuple):
-    """A column that is read beside the text, with the flag that has named it."""
+    """An extra column that is read with the text. `flag` is the option that named it, spelled for messages."""
 
     name: str
     flag: str
@@ -20,7 +20,7 @@ class Column(NamedTuple):
 
 
 class MissingColumnError(FactorizeError):
-    """A table or a record has no column of some name."""
+    """A table or a record has no column with the requested name."""
 
 
 def same_name(name: str, wanted: str) -> bool:
@@ -40,7 +40,7 @@ def find_column(names: Sequence[str], wanted: str, flag: str | None, where: str)
 
 
 def find_beside(names: Sequence[str], column: Column, where: str) -> int | None:
-    """Return the number of a column that is read beside the text, or None for an optional one that is not there."""
+    """Return the position of an extra column among `names`, or None if it is optional and missing."""
     if column.is_optional and not any(same_name(name, column.name) for name in names):
         return None
     return find_column(names, column.name, column.flag, where)
@@ -49,9 +49,9 @@ def find_beside(names: Sequence[str], column: Column, where: str) -> int | None:
 def choose_text_column(
     names: Sequence[str], asked: str | None, where: str, others: Sequence[str] = (), beside: Sequence[Column] = ()
 ) -> int:
-    """Return the number of the column that is asked for; or else of the only one, of `text`, or of one of `others`.
+    """Return the position of the text column: the one `asked` for, the only one, `text`, or one of `others`.
 
-    The columns that are read `beside` the text do not count, so a table of reviews and stars needs no flag.
+    The extra columns `beside` the text do not count, so a table of reviews and stars needs no option.
     """
     named = [at for at, name in enumerate(names) if name.strip() and not any(same_name(name, c.name) for c in beside)]
     if asked is None and len(named) == 1:
@@ -61,16 +61,16 @@ def choose_text_column(
 
 
 def as_key(value: Any) -> str | int | None:
-    """Return an id or an index as a source keeps it."""
+    """Convert an id or a pandas index label to the type that a `Source` stores."""
     if isinstance(value, Integral) and not isinstance(value, bool):
         return int(value)
     return None if value is None else valid_text(str(value))
 
 
 def split_field(names: Sequence[str], wanted: str, flag: str, where: str) -> tuple[int, str]:
-    """Return the number of the name that a field such as `post.body` starts with, and the rest of the field.
+    """Return the position of the name that a nested field such as `post.body` starts with, and the rest of the field.
 
-    A name may itself hold dots, so the longest that fits is taken.
+    A name may itself contain dots, so the longest name that matches is taken.
     """
     ends = [len(wanted), *(at for at in range(len(wanted) - 1, 0, -1) if wanted[at] == ".")]
     end = next((end for end in ends if any(same_name(name, wanted[:end]) for name in names)), len(wanted))
@@ -78,7 +78,7 @@ def split_field(names: Sequence[str], wanted: str, flag: str, where: str) -> tup
 
 
 def field_of(record: Mapping[Any, Any], wanted: str, flag: str, where: str) -> Any:
-    """Return a field's value. A number in it counts through a list, from 0. What lies under a null is None."""
+    """Return the value of a nested field. A number in it indexes a list from 0. A field under a null is None."""
     if wanted in record:
         return record[wanted]
     value, rest = record, wanted
@@ -96,14 +96,14 @@ def field_of(record: Mapping[Any, Any], wanted: str, flag: str, where: str) -> A
 
 
 def with_text_column(settings: Settings, names: Sequence[str], where: str, beside: Sequence[Column] = ()) -> Settings:
-    """Return the settings with the column that the text is in, if none was asked for."""
+    """Return the settings with `text_column` filled in, if the user did not choose one."""
     if settings.text_column is not None:
         return settings
     return replace(settings, text_column=names[choose_text_column(names, None, where, CHAT_COLUMNS, beside)])
 
 
 def _cell_of(record: Mapping[Any, Any], column: Column, where: str) -> Any:
-    """A record may leave out a field that has no value. The cell is then the error to raise if all records do."""
+    """Return a record's value in a column. If it is missing, return the error to raise should all records lack it."""
     try:
         return plain_value(field_of(record, column.name, column.flag, where))
     except MissingColumnError as error:
@@ -113,7 +113,7 @@ def _cell_of(record: Mapping[Any, Any], column: Column, where: str) -> Any:
 def from_record(
     passage: Passage, record: Mapping[Any, Any], settings: Settings, beside: Sequence[Column] = ()
 ) -> Passage:
-    """Return `passage` with a record's text, its id and its cells `beside` those. `settings` has a text column."""
+    """Return `passage` with a record's text, id and extra cells. `settings.text_column` must be set."""
     assert settings.text_column is not None
     where = passage.place
     text = field_of(record, settings.text_column, option("text_column"), where)

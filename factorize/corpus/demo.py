@@ -1,11 +1,11 @@
-"""Text that needs no download: the language reference that Python's `help()` shows."""
+"""Provide demo text that needs no download: the language reference that Python's `help()` shows."""
 
 import re
 from collections.abc import Iterator
 
 
 def demo_texts() -> Iterator[str]:
-    """Its paragraphs of prose, unwrapped. Code, grammar rules and drawn tables would give factors of layout."""
+    """Yield the reference's prose paragraphs. Code, grammar rules and tables would give factors for layout."""
     from pydoc_data.topics import topics
 
     for topic in topics.values():

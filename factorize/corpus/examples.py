@@ -1,4 +1,4 @@
-"""Labelled spans of text: from a table with text, start, end and label, or from a column of a treebank."""
+"""Read labelled spans of text, from a table with text, start, end and label, or from a column of a treebank."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -46,7 +46,7 @@ def _span(text: str, cells: list[str], where: str) -> tuple[int, int]:
 
 
 def _from_table(path: Path, settings: Settings) -> Iterator[Example]:
-    """Labels that differ only in case or spaces are one, spelled as it first is."""
+    """Yield a table's spans. Labels that differ only in case or spaces all get the spelling that comes first."""
     spellings: dict[str, str] = {}
     texts: dict[str, tuple[str, int]] = {}
     unlabelled = []
@@ -67,7 +67,7 @@ def _annotations(word: Any) -> dict[str, Any]:
 
 
 def _from_treebank(path: Path, settings: Settings, column: str | None) -> Iterator[Example]:
-    """A word that has no value in the column is passed over."""
+    """Yield each word of a CoNLL-U file that has a value in `column`, with that value as its label."""
     filled: set[str] = set()
     column = column or "upos"
     wanted, document = column.strip().casefold(), 0
@@ -86,7 +86,7 @@ def _from_treebank(path: Path, settings: Settings, column: str | None) -> Iterat
 
 
 def read_examples(paths: list[Path], settings: Settings, column: str | None, word: str | None) -> list[Example]:
-    """Each distinct one once. With a `word`, only the spans that are that word, in any case."""
+    """Return the distinct labelled spans in some files. A `word` keeps only the spans that equal it, in any case."""
     found: dict[tuple[str, int, int, str], Example] = {}
     for path in paths:
         if (format := format_of(path, settings.format)) not in (*TABLES, "text", "conllu"):
@@ -106,7 +106,7 @@ def read_examples(paths: list[Path], settings: Settings, column: str | None, wor
 
 
 def respell(examples: list[Example], like: list[Example]) -> list[Example]:
-    """With labels spelled as in `like`, where they differ only in case."""
+    """Return the examples with their labels spelled as in `like`, where the two differ only in case."""
     known = {example.label for example in like}
     spellings = {label.casefold(): label for label in sorted(known)}
     return [e if e.label in known else replace(e, label=spellings.get(e.label.casefold(), e.label)) for e in examples]

@@ -1,4 +1,4 @@
-"""From the paths that users give to files, and from a file's name to its format."""
+"""Find the files that the user's paths name, on disk or on the Hugging Face Hub, and tell each file's format."""
 
 import glob
 import json
@@ -25,29 +25,29 @@ FORMATS = {
 }
 TABLES = ("csv", "tsv", "xlsx")
 _UNREADABLE = {".xls", ".ods", ".doc", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".7z", ".rar", ".lz4"}
-# What the datasets library keeps beside a data set's rows.
+# The metadata files that the datasets library saves with a data set's rows.
 _DATASET_MARKS = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json"}
 _DATASET_OTHERS = ("state.json", "cache-*.arrow", "*.lock", "README.md", *_DATASET_MARKS)
-# `Path` makes one slash of the two.
+# One slash after `hf:` is accepted too, because `Path` collapses two slashes into one.
 _DATASET = re.compile(
     r"hf:/+datasets/(?P<name>[\w.-]+/[\w.-]+)(?:@(?P<revision>refs/convert/\w+|[^/]+))?(?:/(?P<part>.*))?", re.ASCII
 )
 
 
 def suffix(path: Path) -> str:
-    """Return a file's ending, less that of any compression."""
+    """Return a file's extension, ignoring that of any compression."""
     return (Path(path.stem) if path.suffix.lower() in UNPACKERS else path).suffix.lower()
 
 
 def format_of(path: Path, given: str | None = None) -> str:
-    """A file that is named outright and has no known ending is plain text, unless a format is `given`."""
+    """Return the `given` format, or else the one that the extension shows. An unknown extension is plain text."""
     if given is None and suffix(path) in _UNREADABLE:
         raise FactorizeError(f"Cannot read {path}: save or unpack it as one of {', '.join(FORMATS)}.")
     return {"jsonl": "json"}.get(given or "", given) or FORMATS.get(suffix(path), "text")
 
 
 def named_files(patterns: Iterable[PathLike]) -> dict[Path, str]:
-    """Return each file once, with its name for results. A folder's or a glob's files are in order of name."""
+    """Map each distinct file to the name that results show. The files of a folder or a glob are sorted by name."""
     found: dict[Path, tuple[Path, str]] = {}
     for pattern in patterns:
         address = _DATASET.fullmatch(os.fspath(pattern))
@@ -70,12 +70,12 @@ def _local_files(pattern: PathLike) -> list[Path]:
     return [file for match in matches for file in (_folder_files(match) if match.is_dir() else [match])]
 
 
-def _is_about_dataset(file: Path) -> bool:
+def _is_metadata(file: Path) -> bool:
     return any(map(file.match, _DATASET_OTHERS))
 
 
 def _listed_parts(folder: Path, files: list[Path], children: list[str]) -> tuple[list[Path], list[str]]:
-    """Return the files and the splits that a saved data set lists. Saving over another leaves that one's there too."""
+    """Return the files and splits that a saved data set lists. Its folder may also hold those of an earlier save."""
     try:
         if (folder / "dataset_dict.json").exists():
             return [], [name for name in json.loads((folder / "dataset_dict.json").read_bytes())["splits"] if name]
@@ -89,13 +89,13 @@ def _listed_parts(folder: Path, files: list[Path], children: list[str]) -> tuple
     return files, children
 
 
-def _unlisted(error: OSError) -> None:
+def _refuse_folder(error: OSError) -> None:
     raise FactorizeError(f"Cannot read the folder {error.filename}: {error.strerror}.")
 
 
 def _folder_files(folder: Path) -> list[Path]:
     files, visited = [], set()
-    for parent, children, names in os.walk(folder, onerror=_unlisted, followlinks=True):
+    for parent, children, names in os.walk(folder, onerror=_refuse_folder, followlinks=True):
         # A link may lead back to a folder that was read, and a run may be written inside its own corpus's folder.
         is_run = "manifest.json" in names and {".lock", "windows.h5"} & set(names)
         if is_run or (real := os.path.realpath(parent)) in visited:
@@ -106,7 +106,7 @@ def _folder_files(folder: Path) -> list[Path]:
         # Excel keeps a file that starts with ~$ beside a workbook that is open.
         own = [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
         if not _DATASET_MARKS.isdisjoint(names):
-            own = [file for file in own if not _is_about_dataset(file)]
+            own = [file for file in own if not _is_metadata(file)]
             own, children[:] = _listed_parts(Path(parent), own, children)
         files += own
     known = sorted(file for file in files if suffix(file) in FORMATS)
@@ -129,7 +129,7 @@ def _download(address: re.Match) -> dict[Path, str]:
     commit = str(HfApi().dataset_info(name, revision=address["revision"]).sha)
     entries = HfApi().list_repo_tree(name, recursive=True, revision=commit, repo_type="dataset")
     sizes = {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
-    readable = [file for file in sizes if suffix(Path(file)) in FORMATS and not _is_about_dataset(Path(file))]
+    readable = [file for file in sizes if suffix(Path(file)) in FORMATS and not _is_metadata(Path(file))]
     matching = filter_repo_objects(readable, allow_patterns=[part, f"{part}/*"] if part else None)
     files = [part] if part in sizes else sorted(matching)
     if not files:

@@ -1,4 +1,7 @@
-"""A window as the model sees it: with its special tokens, and with a mark on each token whose state is kept."""
+"""Framed windows: the model's whole input for a window, with its special tokens and a mark on each kept token.
+
+A token is *kept* if the run uses its state.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,15 +16,15 @@ NO_ROLE = -1
 
 @dataclass(frozen=True, eq=False)
 class Framed:
-    """Its length and its slices count the kept tokens alone, so it can stand where an array of their ids does."""
+    """A window with its special tokens. Length and slices count only kept tokens, as an array of their ids would."""
 
     table: np.ndarray  # (positions, COLUMNS)
-    roles: tuple[str, ...] = ()  # the names that the column ROLE counts through
+    roles: tuple[str, ...] = ()  # the names that the ROLE column indexes
     added: dict[int, str] = field(default_factory=dict)  # by id, the names of special tokens that cover no text
 
     @property
     def ids(self) -> np.ndarray:
-        """The id at every position."""
+        """Return the token id at every position."""
         return self.table[:, ID]
 
     @property
@@ -30,14 +33,14 @@ class Framed:
 
     @property
     def kept(self) -> np.ndarray:
-        """The positions of the kept tokens."""
+        """Return the positions of the kept tokens."""
         return np.flatnonzero(self.table[:, KEPT])
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.table[:, KEPT]))
 
     def positions_with(self, tokens: slice) -> np.ndarray:
-        """Return the positions that remain when all kept tokens but these are taken out."""
+        """Return the positions of a slice of the kept tokens, and of all the tokens that are not kept."""
         remaining = self.table[:, KEPT] == 0
         remaining[self.kept[tokens]] = True
         return np.flatnonzero(remaining)
@@ -55,12 +58,12 @@ class Framed:
         return None if (role := self.table[position, ROLE]) == NO_ROLE else self.roles[role]
 
     def added_at(self, position: int) -> str | None:
-        """Return the name of a special token that was put round the text, and None for any other token."""
+        """Return the name of a special token that was added around the text, and None for any other token."""
         id, start, end = self.table[position, :ROLE].tolist()
         return self.added.get(id) if start == end else None
 
 
-# What the model is given of a window. A bare array of ids gets the tokenizer's usual special tokens round it.
+# A window as input to the model. A plain array of ids gets the tokenizer's usual special tokens around it.
 Ids = np.ndarray | Framed
 
 
@@ -69,7 +72,7 @@ def kept_ids(window: Ids) -> np.ndarray:
 
 
 def frame(tokens: np.ndarray, prefix: Sequence[int], suffix: Sequence[int]) -> Framed:
-    """Put special tokens round a table of tokens, which has the first columns or all. They cover no text."""
+    """Add special tokens, which cover no text, around a table of tokens. It may have only the first columns."""
     table = np.zeros((len(prefix) + len(tokens) + len(suffix), COLUMNS), np.int32)
     inner = slice(len(prefix), len(prefix) + len(tokens))
     table[:, ROLE], table[:, SPECIAL] = NO_ROLE, 1

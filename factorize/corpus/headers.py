@@ -1,4 +1,4 @@
-"""Finding a table's header and its delimiter among its first lines."""
+"""Find a table's header and delimiter in its first lines."""
 
 import csv
 import re
@@ -27,7 +27,7 @@ class Header:
         return sum(bool(name.strip()) for name in self.names)
 
     @property
-    def has_names_alone(self) -> bool:
+    def has_only_names(self) -> bool:
         return not any(NUMBER(name) or _SENTENCE(name) for name in self.names)
 
     def rows_below(self, head: list[str]) -> list[list[str]]:
@@ -47,7 +47,7 @@ def _header(head: list[str], line: int, delimiter: str) -> Header:
 
 
 def _heads_a_table(head: list[str], header: Header) -> bool:
-    """Whether it has several cells, and as many as most rows below it."""
+    """Say whether a candidate header has several cells, and as many as most of the rows below it."""
     widths = Counter(map(len, header.rows_below(head)))
     return header.filled > 1 and 2 * widths[len(header.names)] > widths.total()
 
@@ -57,13 +57,13 @@ def _is_under_a_header(head: list[str], header: Header, candidates: list[Header]
     shape = header.delimiter, len(header.names), header.is_spaced
     alike = [other for other in candidates if (other.delimiter, len(other.names), other.is_spaced) == shape]
     above = [other for other in alike if other.line < header.line and other.filled >= max(2, shape[1] - 1)]
-    if not above or not header.has_names_alone:
+    if not above or not header.has_only_names:
         return bool(above)
-    # A name over a column of numbers is no row, whatever stands above it.
+    # A line with a name above a column of numbers is not a row, whatever comes before it.
     pairs = zip(header.names, header.columns_below(head), strict=True)
     names_numbers = any(name.strip() and len(cells) > 1 and all(map(NUMBER, cells)) for name, cells in pairs)
     next_to = [other for other in above if header.line - other.line <= len(above)]
-    return not names_numbers and any(other.has_names_alone for other in next_to)
+    return not names_numbers and any(other.has_only_names for other in next_to)
 
 
 def _lines_with_content(head: list[str], delimiters: str) -> list[int]:
@@ -71,14 +71,14 @@ def _lines_with_content(head: list[str], delimiters: str) -> list[int]:
 
 
 def _is_title(header: Header, named: list[Header]) -> bool:
-    return any(other.line == header.line + 1 and other.has_names_alone for other in named)
+    return any(other.line == header.line + 1 and other.has_only_names for other in named)
 
 
 def _likeliest(head: list[str], candidates: list[Header], wanted: str, delimiters: str) -> Header:
     named = [header for header in candidates if any(same_name(name, wanted) for name in header.names)]
     named = [header for header in named if not _is_under_a_header(head, header, candidates)]
-    # A title may have the name too, but no table has numbers or sentences in its header if a later line has none.
-    if named := sorted(named, key=lambda header: not header.has_names_alone and _is_title(header, named)):
+    # A title may contain the name too. A line with numbers or sentences ranks last if the next line has only names.
+    if named := sorted(named, key=lambda header: not header.has_only_names and _is_title(header, named)):
         return next((header for header in named if _heads_a_table(head, header)), named[0])
     # With no such name the table must have one column. A space after each comma marks prose, not a header.
     tables = (header for header in candidates[: 5 * len(delimiters)] if not header.is_spaced)
@@ -86,8 +86,8 @@ def _likeliest(head: list[str], candidates: list[Header], wanted: str, delimiter
     return next((header for header in tables if _heads_a_table(head, header)), widest_first)
 
 
-def _check_is_no_row(head: list[str], header: Header, wanted: str, lines: list[int], path: Path) -> None:
-    """A row that is taken for the header would be lost, and so would all above it."""
+def _check_not_a_row(head: list[str], header: Header, wanted: str, lines: list[int], path: Path) -> None:
+    """Refuse a header that seems to be a row, because that row and all above it would be lost."""
     place, columns = f"{path}, line {header.line + 1}", header.columns_below(head)
     over_numbers = [name for name, cells in zip(header.names, columns, strict=True) if all(map(NUMBER, cells))]
     is_asked_number = NUMBER(wanted) and any(same_name(name, wanted) for name in over_numbers)
@@ -108,9 +108,9 @@ def _check_is_no_row(head: list[str], header: Header, wanted: str, lines: list[i
 
 
 def find_header(head: list[str], wanted: str, delimiters: str, line: int | None, path: Path) -> Header | None:
-    """Return the given `line`, from 1; or else the first with a cell named `wanted`, so that a title is passed over.
+    """Return the header on `line` (from 1), or else on the first line with a cell named `wanted`, below any title.
 
-    It is None for a file with no content.
+    Return None for a file with no content.
     """
     lines = _lines_with_content(head, delimiters)
     if line is not None and lines and line - 1 not in lines:
@@ -120,7 +120,7 @@ def find_header(head: list[str], wanted: str, delimiters: str, line: int | None,
         return None
     header = _likeliest(head, candidates, wanted, delimiters)
     if line is None:
-        _check_is_no_row(head, header, wanted, lines, path)
+        _check_not_a_row(head, header, wanted, lines, path)
     return header
 
 

@@ -76,7 +76,7 @@ def _records(path: Path, encoding: str) -> tuple[str, Iterator[tuple[int | None,
     return "JSON Lines", _parse_lines(enumerate(chain([first], parts), line), path)
 
 
-def _refuse_wrapped(record: dict[str, Any], error: FactorizeError) -> FactorizeError:
+def _with_wrapping_hint(record: dict[str, Any], error: FactorizeError) -> FactorizeError:
     lists = (name for name, value in record.items() if isinstance(value, list) and value and isinstance(value[0], dict))
     if (name := next(lists, None)) is None:
         return error
@@ -87,7 +87,7 @@ def read_json(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> 
     layout, records = _records(path, settings.encoding)
     for row, (line, record) in enumerate(records):
         passage = Passage("", str(path), row, line, origin=layout)
-        if isinstance(record, str | list | None):  # a bare text, or a bare chat
+        if isinstance(record, str | list | None):  # a text or a chat that is not inside an object
             if settings.id_column and record is not None:
                 raise FactorizeError(f"{passage.place} is not an object, so it has no {option('id_column')}.")
             yield passage.holding(record, {})
@@ -98,12 +98,12 @@ def read_json(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> 
                     f"or read each message as plain text, with {option('text_column', 'content')}."
                 )
             try:
-                # The first record decides, so that a later one's lone id is not its text.
+                # The first record sets the text column, so a later record with only an id is not read as text.
                 settings = with_text_column(settings, list(record), passage.place, beside)
                 passage = Passage("", str(path), row, line, origin=f"{layout}, field {settings.text_column!r}")
                 passage = from_record(passage, record, settings, beside)
             except FactorizeError as error:
-                raise (error if row else _refuse_wrapped(record, error)) from None
+                raise (error if row else _with_wrapping_hint(record, error)) from None
             yield passage
         else:
             raise FactorizeError(f"{passage.place} is not an object or a string. Each record must be one of those.")

@@ -1,4 +1,4 @@
-"""Passages, the unit in which text comes in, and the limits on them."""
+"""Passages, the units in which text is read, and the limit on their length."""
 
 import math
 import re
@@ -9,14 +9,14 @@ from typing import Any
 from factorize.corpus.chats import Chat, is_chat, read_chat
 from factorize.errors import FactorizeError, option, warn
 
-# Of one line, field or passage. A long novel has 3 million.
+# The limit for one line, field or passage. A long novel has 3 million characters.
 MAX_CHARACTERS = 50_000_000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def plain_value(item: Any) -> Any:
-    """An Arrow scalar's value; and None for pandas' two ways to mark a gap."""
+    """Convert an Arrow scalar to a Python value, and pandas' missing values (NaN and NA) to None."""
     item = item.as_py() if hasattr(item, "as_py") else item
     return None if (isinstance(item, float) and math.isnan(item)) or type(item).__name__ == "NAType" else item
 
@@ -26,17 +26,17 @@ class Passage:
     text: str
     file: str | None  # None for text given from Python
     row: int  # its number in its file, from 0
-    line: int | None = None  # on which it starts, from 1
+    line: int | None = None  # the line on which it starts, from 1
     id: str | int | None = None
     continues: bool = False  # whether it belongs to the same document as the passage before
-    chat: Chat | None = None  # its `text` is then the chat as JSON, since only a model's template can spell it out
+    chat: Chat | None = None  # `text` is then the chat as JSON, since only a model's template can render it
     index: str | int | None = None  # its label in the pandas frame that it comes from
     origin: str = "strings"  # how its file was read, in a few words
     cells: tuple[Any, ...] = ()  # its values in the other columns that were asked for
 
     @property
     def place(self) -> str:
-        """Where the passage is, for a message."""
+        """Describe where the passage is, for a message."""
         if self.file is None:
             return f"item {self.row:,} of texts"
         return f"{self.file}, " + (f"row {self.row:,}" if self.line is None else f"line {self.line:,}")
@@ -65,7 +65,7 @@ def too_long(where: str) -> FactorizeError:
 
 
 def valid_text(text: str) -> str:
-    """`text`, with U+FFFD for each lone surrogate: JSON allows them, and tokenizers do not. Offsets stay."""
+    """Replace each lone surrogate with U+FFFD, keeping the offsets. JSON allows them, but tokenizers do not."""
     text, replaced = (text, 0) if text.isascii() else _SURROGATE.subn("\ufffd", text)
     if replaced:
         warn("Some text holds half of a surrogate pair, as a cut-off emoji leaves. It is read as U+FFFD.")

@@ -1,4 +1,4 @@
-"""Plain text: a passage a paragraph, or a line."""
+"""Read plain text. Each paragraph, or each line, is a passage."""
 
 import re
 from collections.abc import Iterator
@@ -22,8 +22,8 @@ def _hint_at_lines(path: Path, line: int, text: str) -> None:
     )
 
 
-def _has_a_passage_a_line(text: str) -> bool:
-    """Say whether a block seems to be many passages. The lines of a wrapped paragraph seldom end its sentences."""
+def _has_passage_per_line(text: str) -> bool:
+    """Say whether each line of a block seems to be a passage. A wrapped paragraph's lines seldom end a sentence."""
     lines = text.count("\n") + 1
     return lines >= _MANY_LINES or (lines >= _SOME_LINES and len(_SENTENCE_LINE.findall(text)) >= 0.7 * lines)
 
@@ -31,7 +31,7 @@ def _has_a_passage_a_line(text: str) -> bool:
 def _paragraphs(path: Path, settings: Settings) -> Iterator[tuple[int, str]]:
     count, is_hinted = 0, False
     for line, text in read_blocks(path, settings.encoding):
-        if not is_hinted and (is_hinted := _has_a_passage_a_line(text)):
+        if not is_hinted and (is_hinted := _has_passage_per_line(text)):
             _hint_at_lines(path, line, text)
         count += 1
         yield line, text
@@ -40,7 +40,7 @@ def _paragraphs(path: Path, settings: Settings) -> Iterator[tuple[int, str]]:
 
 
 def _check_table_options(path: Path, start: str, settings: Settings) -> None:
-    """A pipe or an unknown ending does not show that a file is a table, and its raw rows would become the corpus."""
+    """Refuse or warn if table options are given for plain text, since a table's raw rows may become the corpus."""
     given = [name for name in ("text_column", "id_column", "delimiter", "no_header") if getattr(settings, name)]
     if not given or settings.format == "text":
         return

@@ -1,4 +1,4 @@
-"""A corpus as one stream of passages, whatever it is made of, and the fingerprint of its content."""
+"""Read a corpus of any format as one stream of passages, and compute the fingerprint of its content."""
 
 import hashlib
 import json
@@ -53,7 +53,7 @@ def _items(texts: Iterable[Any]) -> Iterable[Any]:
 
 
 def _labels(texts: Any) -> Iterable[Any]:
-    """Return the index of a pandas Series, unless that is its row numbers."""
+    """Return the index labels of a pandas Series, or an endless None if the index is only the row numbers."""
     index = getattr(texts, "index", None)
     is_plain = not hasattr(index, "nlevels") or (getattr(index, "start", None), getattr(index, "step", None)) == (0, 1)
     return repeat(None) if is_plain or index is None else map(as_key, index)
@@ -62,7 +62,7 @@ def _labels(texts: Any) -> Iterable[Any]:
 def read_strings(
     texts: Iterable[Any], settings: Settings | None = None, beside: Sequence[Column] = ()
 ) -> Iterator[Passage]:
-    """Strings, chats, or rows with a text column, as a Hugging Face dataset has. A missing text keeps its row."""
+    """Yield passages from strings, chats, or rows such as a Hugging Face dataset's. A missing text keeps its row."""
     settings = settings or Settings()
     for row, (item, index) in enumerate(zip(_items(texts), _labels(texts), strict=False)):
         if not isinstance(item, Mapping):
@@ -76,9 +76,9 @@ def read_strings(
 
 
 class Corpus:
-    """Files or strings. Strings may come from a generator, so a corpus is read through at most once.
+    """A corpus of files or strings. The strings may come from a generator, so a corpus is read at most once.
 
-    Chats are refused unless it `takes_chats`, since only a reader that knows of them gives them their template.
+    Chats are refused unless `takes_chats` is set, since the caller must apply the chat template to them.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class Corpus:
         self._texts, self._takes_chats = texts, takes_chats
         self.names = {} if paths is None else named_files([paths] if isinstance(paths, str | os.PathLike) else paths)
         self.files = list(self.names)
-        self._strings: Iterator[Passage] | None = None  # once their start has been looked at
+        self._strings: Iterator[Passage] | None = None  # set once `check` has read the first of them
         self._digest, self._first, self._origins = hashlib.sha256(), list[Passage](), Counter[str]()
 
     def check(self, settings: Settings) -> bool:
@@ -119,7 +119,7 @@ class Corpus:
             yield from passages if name == str(file) else (replace(passage, file=name) for passage in passages)
 
     def passages(self, settings: Settings) -> Iterator[Passage]:
-        """The passages that are not blank."""
+        """Yield the passages that are not blank."""
         for passage in self._stream(settings):
             if passage.chat and not self._takes_chats:
                 raise FactorizeError(f"{passage.place} is a chat, and this command reads plain text alone.")
@@ -132,11 +132,11 @@ class Corpus:
                 yield passage if text is passage.text else replace(passage, text=text)
 
     def fingerprint(self) -> str:
-        """Of the texts, ids and document bounds read so far. File names take no part, so a corpus may move."""
+        """Hash the texts, ids and document bounds read so far. File names are left out, so a corpus may move."""
         return self._digest.hexdigest()
 
     def summary(self) -> list[str]:
-        """Say in a few lines how the passages so far were understood, with the first of them."""
+        """Return a few lines that say how the passages so far were read, and show the first ones."""
         source = f"{len(self.files):,} files" if self.files[1:] else next(iter(self.names.values()), "Python")
         ways = [f"{count:,} of " * (len(self._origins) > 1) + origin for origin, count in self._origins.most_common(5)]
         lines = [f"Read {self._origins.total():,} passage(s) from {source}: {'; '.join(ways)}. The first are:"]

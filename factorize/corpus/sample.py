@@ -1,4 +1,4 @@
-"""The windows of a run: each distinct one once, with all its sources, and no more tokens than were asked for.
+"""Sample a run's windows. Each distinct window is kept once with all its sources, up to a limit on tokens.
 
 A window's key is a seeded hash of its content. Equal windows share a key. A window's rank is its key, or else the
 hash of its passage, and those of lowest rank are a uniform sample of the whole corpus that one pass can find. Windows
@@ -24,7 +24,7 @@ from factorize.errors import FactorizeError
 
 @dataclass(frozen=True)
 class SampledWindow(Window):
-    """It may stand in several passages, so its offsets are in its sources."""
+    """A window that may occur in several passages. Each of its `sources` has its own offset."""
 
     sources: list[dict[str, Any]] = field(default_factory=list)  # in the corpus's order
 
@@ -41,7 +41,7 @@ def _unpacked(packed: bytes) -> Framed | None:
 
 
 class WindowSample(AbstractContextManager["WindowSample"]):
-    """With `whole_passages`, passages are drawn in place of windows."""
+    """A uniform sample of a corpus's windows. With `whole_passages`, passages are drawn instead of windows."""
 
     def __init__(self, max_tokens: int | None, seed: int, whole_passages: bool = False) -> None:
         self._max_tokens, self._whole_passages = max_tokens, whole_passages
@@ -112,7 +112,7 @@ class WindowSample(AbstractContextManager["WindowSample"]):
         self._database.execute("DELETE FROM sources WHERE rank >= ?", (self._bound,))
 
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
-        """Settle the sample. Returns each window's count of tokens and its document, in the corpus's order."""
+        """Make the sample final. Return each window's token count and its document, in the corpus's order."""
         if self._max_tokens:
             self._trim(self._max_tokens)
         if self._whole_passages:  # the passage in which a window was first seen may have left the sample

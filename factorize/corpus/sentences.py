@@ -1,4 +1,4 @@
-"""A treebank's sentences as words with their annotations, and as trees."""
+"""Read CoNLL-U treebanks: sentences, the spans and annotations of their words, trees and coreference."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from factorize.errors import FactorizeError, first_line
 MOST_WORDS = 5_000_000
 _BRACKET = re.compile(r"\(([^()]+)(\))?|(?<![^()])([^()]++)\)")
 _LATER_PART = re.compile(r"\[(?!1/)\d+/\d+]")
-MOST_LINES = 100_000  # of a sentence
+MOST_LINES = 100_000  # in one sentence
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,13 +29,17 @@ class Mention:
 
 
 def id_field(sentence: conllu.TokenList, before: int) -> int:
-    """Which of a bracket's fields names the entity. `# global.Entity` says so, from its sentence on."""
+    """Return which field of an `Entity=` bracket is the entity's id. `# global.Entity` sets it from there on."""
     names = (sentence.metadata.get("global.Entity") or "").split("-")
     return next((place for place, name in enumerate(names) if name in ("eid", "GRP")), before)
 
 
 def read_mentions(sentence: conllu.TokenList, field: int) -> tuple[list[Mention], int]:
-    """And how many brackets have no partner in the sentence. A mention in parts is its first part."""
+    """Return a sentence's coreference mentions, and the number of brackets that have no partner in it.
+
+    They are read from `Entity=` in the MISC column, as GUM and CorefUD write it. Of a discontinuous mention, only the
+    first part is returned.
+    """
     mentions, unpaired = [], 0
     opened: dict[str, list[int]] = {}
     for token in sentence:
@@ -43,12 +47,12 @@ def read_mentions(sentence: conllu.TokenList, field: int) -> tuple[list[Mention]
         # An empty node, such as 8.1, stands between two words.
         first, last = (number, number) if isinstance(number, int) else (number[0] + 1, number[0])
         brackets = next((value for key, value in misc.items() if key.casefold() == "entity"), None) or ""
-        for opening, closes_at_once, closing in _BRACKET.findall(brackets):
+        for opening, closes_here, closing in _BRACKET.findall(brackets):
             fields = (opening or closing).split("-")
             name = fields[field if field < len(fields) else 0]
             if opening:
                 opened.setdefault(name, []).append(first)
-            if closing or closes_at_once:
+            if closing or closes_here:
                 if not opened.get(name):
                     unpaired += 1
                 elif (start := opened[name].pop()) <= last and not _LATER_PART.search(name):
@@ -58,7 +62,7 @@ def read_mentions(sentence: conllu.TokenList, field: int) -> tuple[list[Mention]
 
 @dataclass(frozen=True, slots=True)
 class Word:
-    """An empty column is None."""
+    """A word of a treebank. An empty column is None."""
 
     number: int  # its ID
     start: int
@@ -83,13 +87,13 @@ class Sentence:
     line: int
     document: int  # the line on which its document starts; 0 without `# newdoc`
     mentions: Sequence[Mention] = ()
-    unpaired: int = 0  # brackets of mentions that it does not hold whole
+    unpaired: int = 0  # the number of mention brackets that have no partner in this sentence
 
     def form(self, word: Word) -> str:
         return self.text[word.start : word.end]
 
     def parents(self) -> list[int] | None:
-        """Each word's head as its place in `words`, and -1 for the root. None if no word has a head."""
+        """Return the index in `words` of each word's head, with -1 for the root. Return None if no word has one."""
         if all(word.head is None for word in self.words):
             return None
         places = {None: -2, 0: -1} | {word.number: place for place, word in enumerate(self.words)}
@@ -108,7 +112,7 @@ class Sentence:
 
 
 def _surface(sentence: conllu.TokenList) -> list[tuple[conllu.Token, list[conllu.Token]]]:
-    """The tokens as written, each with its words: a multiword token has several, and an empty node is not written."""
+    """Return each written token with its words. A multiword token has several, and empty nodes are left out."""
     written: list[tuple[conllu.Token, list[conllu.Token]]] = []
     covered = 0
     for token in sentence:
@@ -135,9 +139,10 @@ def _letters(text: str) -> str:
 
 
 def word_spans(sentence: conllu.TokenList, text: str) -> tuple[str, list[tuple[conllu.Token, int, int]]]:
-    """The text, or the joined forms where it is not made of those; and each word with its start and end in it.
+    """Return a sentence's text, and each word with its start and end. A text that does not match is rebuilt.
 
-    Words that do not spell their multiword token, as `de le` does not spell `du`, each span all of it.
+    The rebuilt text is the joined forms. Words that do not spell their multiword token, as `de le` does not spell `du`,
+    each span the whole token.
     """
     surface = _surface(sentence)
     if _letters(text) != "".join(_letters(token["form"]) for token, _ in surface):
@@ -159,7 +164,7 @@ def starts_document(sentence: conllu.TokenList) -> bool:
 
 
 def read_sentences(path: Path, settings: Settings) -> Iterator[tuple[Passage, conllu.TokenList]]:
-    """A sentence's text is its `# text`, and its id its `# sent_id`. Documents start at `# newdoc`."""
+    """Yield each sentence with its passage, which has its `# text` and `# sent_id`. `# newdoc` starts a document."""
     row, in_document, new_document = 0, False, False
     for line, block in read_blocks(path, settings.encoding):
         if block.count("\n") >= MOST_LINES:
@@ -182,7 +187,7 @@ def read_sentences(path: Path, settings: Settings) -> Iterator[tuple[Passage, co
 
 
 def _all_reach_the_root(parents: list[int]) -> bool:
-    """By doubling the length of a jump, where the root stays in place."""
+    """Say whether every word leads to the root. Each step doubles the distance, and the root stays in place."""
     above = [place if parent < 0 else parent for place, parent in enumerate(parents)]
     for _ in range(len(parents).bit_length()):
         above = [above[place] for place in above]
@@ -207,7 +212,7 @@ def _read(path: Path, settings: Settings) -> Iterator[Sentence]:
 
 
 def read_treebanks(paths: list[Path], settings: Settings, column: str) -> list[Sentence]:
-    """`column` is what the caller is after."""
+    """Return the sentences of some CoNLL-U files. `column` names what the caller needs, for the error message."""
     found, words = [], 0
     for path in paths:
         if format_of(path, settings.format) != "conllu":
@@ -220,6 +225,6 @@ def read_treebanks(paths: list[Path], settings: Settings, column: str) -> list[S
 
 
 def distinct(sentences: list[Sentence]) -> list[Sentence]:
-    """The first with each text."""
+    """Return the first sentence with each distinct text."""
     firsts: dict[str, Sentence] = {}
     return [sentence for sentence in sentences if firsts.setdefault(sentence.text, sentence) is sentence]

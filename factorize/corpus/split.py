@@ -1,4 +1,4 @@
-"""Which windows are held out, and whose states are stored."""
+"""Choose the windows that are held out, and the windows whose states are stored."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ def _first_reaching(lengths: np.ndarray, target: float) -> int:
 
 
 def choose_held_out(lengths: np.ndarray, documents: np.ndarray, seed: int) -> np.ndarray:
-    """A mask of windows: whole documents or, where those are few and huge, contiguous blocks of windows.
+    """Return a mask of held-out windows: whole documents or, if those are few and huge, contiguous blocks.
 
     It takes a tenth of a small corpus and a twentieth of a larger one, up to 50,000 tokens. Something is always
     left to train on, so a corpus of one window has none held out.
@@ -26,7 +26,7 @@ def choose_held_out(lengths: np.ndarray, documents: np.ndarray, seed: int) -> np
 
 
 def choose_stored(lengths: np.ndarray, held_out: np.ndarray, tokens: int, seed: int) -> np.ndarray:
-    """A mask of random windows with at most `tokens` in all, of which about a tenth is held out, if so many are."""
+    """Return a mask of random windows with at most `tokens` in total. Up to about a tenth are held-out ones."""
     if lengths.sum() <= tokens:
         return np.ones(len(lengths), bool)
     order = np.random.default_rng([seed, 1]).permutation(len(lengths))

@@ -1,4 +1,4 @@
-"""From a file, which may be compressed or a pipe, to its bytes and its lines."""
+"""Read the bytes or the lines of a file, which may be compressed or a pipe."""
 
 import bz2
 import gzip
@@ -24,8 +24,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-# A file is refused once it has unpacked to over this size, and to over so many times what was read of it.
-# Real text unpacks to 3 to 30 times its size.
+# A file is refused once its decompressed size exceeds both FREE_BYTES and MOST_INFLATION times the bytes read.
+# Real text decompresses to 3 to 30 times its size.
 FREE_BYTES, MOST_INFLATION = 100_000_000, 200
 _CHECKED_LINES, _CHECKED_CHARACTERS = 5, 4096  # The start of the first lines is checked for NUL characters.
 _LONG_WINDOWS: dict[Any, int] = {zstd.DecompressionParameter.window_log_max: 31}  # as `zstd --long=31` writes
@@ -48,7 +48,7 @@ def check_inflation(unpacked: int, packed: int, path: Path) -> None:
 
 
 class _Counted(io.RawIOBase):
-    """A stream that counts its bytes, and shows the count to `check`."""
+    """A stream that counts the bytes read from it, and calls `check` with the total after each read."""
 
     def __init__(self, stream: Any, check: Callable[[int], None] = lambda _: None) -> None:
         self._stream, self._check, self.count = stream, check, 0
@@ -91,7 +91,7 @@ def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_seekable(path: Path) -> Iterator[IO[bytes]]:
-    """For formats that are read from their end. A pipe or a compressed file is first copied to a temporary one."""
+    """Open a file for a format that needs seeking. A pipe or a compressed file is copied to a temporary file."""
     with _open_bytes(path) as stream:
         if stream.seekable():
             yield stream
@@ -128,7 +128,7 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
 
 
 def read_blocks(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    """The runs of lines between blank ones, each with the number of its first line."""
+    """Yield each block of lines between blank lines, with the number of its first line."""
     block: list[str] = []
     first = size = 0
     for number, line in enumerate(chain(read_lines(path, encoding), ["\n"]), 1):

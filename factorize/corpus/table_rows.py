@@ -1,4 +1,4 @@
-"""A table's lines to rows of cells.
+"""Split a table's lines into rows of cells.
 
 Many programs write TSV with no quoting at all, so that a cell may open with a quotation. Others quote a cell that
 holds a tab or a line break. Each row is read in the way that fits the table, and where both fit, the file is refused.
@@ -15,7 +15,7 @@ from factorize.corpus.headers import NUMBER, Header
 from factorize.errors import FactorizeError, option, warn
 
 _EVIDENCE_LINES, _EVIDENCE_CHARACTERS = 1000, 10_000  # how much is searched for a sign of how the file was written
-# A cell that no quoting program would write, and one that only such a program would.
+# The first matches a cell that no writer with quoting would produce, and the second one that only such a writer would.
 _BARE_QUOTE = re.compile(r'(?:^|\t)"[^"\t]*"[^"\t\n]')
 _DOUBLED_QUOTE = re.compile(r'(?:^|\t)"[^"\t]*""[^"\t]+""[^\t]*"(?:\t|$)')
 
@@ -38,7 +38,7 @@ class _Rows:
     def __init__(self, lines: Iterator[str], header: Header, quoting: str, path: Path) -> None:
         self._header, self._quoting, self._path = header, quoting, path
         self._waiting, self._lines = deque[str](), lines
-        self._is_open = quoting == "auto" and header.delimiter == "\t"  # whether the way of quoting is still open
+        self._is_undecided = quoting == "auto" and header.delimiter == "\t"  # whether to infer the quoting
         self._signs: set[str] = {"csv"} if header.is_quoted else set()
 
     def _next_line(self) -> str:
@@ -49,7 +49,7 @@ class _Rows:
         self._signs |= {sign for sign, cell in (("none", _BARE_QUOTE), ("csv", _DOUBLED_QUOTE)) if cell.search(start)}
 
     def _quoted(self, taken: list[str]) -> list[str]:
-        """Read the row that starts on the one line in `taken`, and add its other lines to that."""
+        """Parse the row that starts on the single line in `taken`, and append its further lines to `taken`."""
 
         def more() -> Iterator[str]:
             while line := self._next_line():
@@ -81,25 +81,25 @@ class _Rows:
         )
 
     def _row(self, line: str, number: int) -> tuple[list[str], int]:
-        """Return the cells of the row that starts on a line, and its count of lines."""
+        """Return the cells of the row that starts on a line, and the number of lines that it spans."""
         bare, taken = line.rstrip("\n").split(self._header.delimiter), [line]
         if self._quoting == "none":
             return bare, 1
-        if self._is_open and '"' in line:
+        if self._is_undecided and '"' in line:
             self._note_signs(line)
         try:
             row = self._quoted(taken)
         except csv.Error as error:
-            if not self._is_open or (self._header.is_quoted and len(taken) > 1):
+            if not self._is_undecided or (self._header.is_quoted and len(taken) > 1):
                 raise FactorizeError(
                     f"{self._path}, line {number:,}: the quotes do not pair up ({error}). Put such a cell in quotes, "
                     f'and double each quote inside it: "". If the file quotes no cell, add {option("quoting", "none")}.'
                 ) from None
             self._signs.add("none")
         else:
-            if not self._is_open and self._quoting == "auto" and _are_rows(taken, self._header):
+            if not self._is_undecided and self._quoting == "auto" and _are_rows(taken, self._header):
                 warn(self._ambiguity(number, len(taken), "They are read as one. "))
-            if not self._is_open or self._fits_as_quoted(row, taken, number):
+            if not self._is_undecided or self._fits_as_quoted(row, taken, number):
                 return row, len(taken)
         self._waiting.extendleft(reversed(taken[1:]))
         return bare, 1
@@ -118,7 +118,7 @@ def read_rows(lines: Iterator[str], header: Header, quoting: str, path: Path) ->
     width, is_warned = len(header.names), False
     for line, cells in _Rows(lines, header, quoting, path):
         if width == 1:
-            # Nothing shows a lone column's delimiter, so its writer had no reason to quote a comma.
+            # A table of one column has no delimiter, so its writer had no reason to quote a comma.
             cells = [header.delimiter.join(cells)]
         elif any(cell.strip() for cell in cells[width:]):
             raise FactorizeError(

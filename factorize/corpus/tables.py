@@ -1,4 +1,4 @@
-"""CSV, TSV and Excel tables: a passage a row."""
+"""Read CSV, TSV and Excel tables. Each row is a passage."""
 
 import csv
 import re
@@ -16,19 +16,19 @@ from factorize.corpus.table_rows import read_rows
 from factorize.corpus.workbooks import sheet_lines
 from factorize.errors import FactorizeError, option, warn
 
-MOST_CELLS = 1_000_000  # of a line
+MOST_CELLS = 1_000_000  # in one line
 _LAYOUTS = {",": "CSV", "\t": "TSV"}
 _NUMBERED_ROW = re.compile(r"\d+[,;\t]\S")
-# A lone column's first cell is surely its header if it is one of these.
+# In a table of one column, a first cell with one of these names is taken as the header without a warning.
 _USUAL_NAME = re.compile(
     r"\s*(?:0|body|(?:text|sentence|review|content|comment|message|prompt|question|passage|document|tweet)s?)\s*", re.I
 )
-# pandas writes 30.0 in a column that has a gap. 1.000 may be one or a thousand, so it is no match.
+# pandas writes 30.0 in a column with missing values. 1.000 may be one or a thousand, so it is no match.
 _WHOLE = re.compile(r"(-?\d{1,9})(?:[.,]0{1,2})?|(\d(?:\.\d+)?[eE]\+?0?\d)")
 
 
 def whole_cell(cell: str) -> int | None:
-    """None unless it is a whole number."""
+    """Return the whole number in a cell, or None if the cell holds anything else."""
     found = _WHOLE.fullmatch(cell.strip())
     return int(number) if found and (number := float(found[1] or found[2])).is_integer() else None
 
@@ -118,7 +118,7 @@ def read_table(path: Path, settings: Settings, beside: Sequence[Column] = ()) ->
 
 
 def read_columns(path: Path, settings: Settings, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
-    """Of a table with fixed column names: each row that has anything in them, with the number of its line."""
+    """Yield the line number and the cells in the columns `names`, for each row in which one of them is filled."""
     header, _, rows = _open(path, settings, names[0])
     if header is None:
         raise FactorizeError(f"{path} is empty. It needs a header with the columns {', '.join(names)}.")

@@ -1,4 +1,4 @@
-"""Cutting passages into windows that fit the model.
+"""Cut passages into windows that fit the model.
 
 A window is a slice of its passage, and its tokens are those of that slice alone. So tokenizing a stored
 window's text again gives the stored tokens, also where a leading space would change a word's token.
@@ -14,7 +14,7 @@ from factorize.corpus.framed import KEPT, ROLE, Framed, Ids
 from factorize.corpus.passages import Passage
 from factorize.errors import FactorizeError, setting
 
-# Texts to one array each, of shape (tokens, 3): id, start, end.
+# A function that returns an array (tokens, 3) of id, start and end for each text.
 Tokenize = Callable[[list[str]], list[np.ndarray]]
 
 _BATCH_CHARACTERS = 500_000
@@ -26,9 +26,9 @@ _WORD_END = re.compile(r"\S(?=\s)")
 @dataclass(frozen=True)
 class Window:
     text: str
-    offset: int  # of `text` in its passage
-    tokens: np.ndarray  # (tokens, 3): id, and start and end in `text`; of the tokens whose states are kept
-    framed: Framed | None = None  # all that the model sees, unless that is `tokens` in the usual special ones
+    offset: int  # where `text` starts in its passage
+    tokens: np.ndarray  # (tokens, 3): the id, start and end in `text` of each token whose state is kept
+    framed: Framed | None = None  # the model's input, unless that is `tokens` with the usual special tokens
 
     @classmethod
     def of(cls, text: str, offset: int, framed: Framed) -> "Window":
@@ -50,9 +50,9 @@ class Window:
         return [self.framed.added_at(at) or piece for at, piece in zip(self.framed.kept, spelled, strict=True)]
 
     def around(self, token: int) -> tuple["Window", int]:
-        """Return the window with all the words that can bear on one token, and that token's number in it.
+        """Return the window with every token kept that can affect one token, and that token's index in it.
 
-        The words of every role are among them, also if a run keeps the states of one role alone.
+        The tokens of all roles are included, even if the run keeps the states of only one role.
         """
         if self.framed is None:
             return self, token
@@ -61,23 +61,23 @@ class Window:
         return Window.of(self.text, self.offset, self.framed.changed(KEPT, wanted)), int(wanted[:position].sum())
 
 
-def _cut(text: str, tokens: np.ndarray, room: int) -> int:
-    """Where to end a window that starts at `tokens[0]`, given more than `room` tokens."""
-    first, limit = int(tokens[0, 1]), int(tokens[room, 1])
-    near = max(first, int(tokens[room // 2, 1]) - 1)
-    # The patterns look ahead past `limit`, at what follows the cut.
+def _cut(text: str, tokens: np.ndarray, limit: int) -> int:
+    """Return the offset in `text` at which to end a window that starts at `tokens[0]`. Over `limit` tokens remain."""
+    first, cut_before = int(tokens[0, 1]), int(tokens[limit, 1])
+    near = max(first, int(tokens[limit // 2, 1]) - 1)
+    # The patterns look ahead past `cut_before`, at what follows the cut.
     ends = [
         match.end()
-        for match in _SENTENCE_END.finditer(text, near, limit + 8)
-        if match.end() <= limit and not _ABBREVIATION.search(text, max(0, match.end() - 5), match.end())
-    ] or [match.end() for match in _WORD_END.finditer(text, first, limit + 1)]
-    return max(ends[-1] if ends else limit, first + 1)
+        for match in _SENTENCE_END.finditer(text, near, cut_before + 8)
+        if match.end() <= cut_before and not _ABBREVIATION.search(text, max(0, match.end() - 5), match.end())
+    ] or [match.end() for match in _WORD_END.finditer(text, first, cut_before + 1)]
+    return max(ends[-1] if ends else cut_before, first + 1)
 
 
-def end_of_window(text: str, tokens: np.ndarray, room: int) -> int:
-    """Return how many of `tokens` go into a window that is cut between tokens, given more than `room` of them."""
-    ends = np.maximum.accumulate(tokens[: room + 1, 2])
-    return int(np.clip(np.searchsorted(ends, _cut(text, tokens, room), "right"), 1, room))
+def end_of_window(text: str, tokens: np.ndarray, limit: int) -> int:
+    """Return how many of `tokens` go into the next window, cut between tokens. There must be more than `limit`."""
+    ends = np.maximum.accumulate(tokens[: limit + 1, 2])
+    return int(np.clip(np.searchsorted(ends, _cut(text, tokens, limit), "right"), 1, limit))
 
 
 def _strip(text: str, offset: int) -> tuple[str, int]:
@@ -85,14 +85,14 @@ def _strip(text: str, offset: int) -> tuple[str, int]:
     return trimmed.rstrip(), offset + len(text) - len(trimmed)
 
 
-def _split(text: str, offset: int, tokens: np.ndarray, room: int) -> list[tuple[str, int]]:
-    """Two or more parts of a text whose `tokens` are too many."""
+def _split(text: str, offset: int, tokens: np.ndarray, limit: int) -> list[tuple[str, int]]:
+    """Split a text that has too many tokens into two or more parts, each with its offset."""
     if len(text) == 1:
         raise FactorizeError(f"The character {text!r} alone takes {len(tokens)} tokens. Raise {setting('window')}.")
     cuts, first = [0], 0
     ends = np.maximum.accumulate(tokens[:, 2])
-    while len(tokens) - first > room:
-        cut = min(max(_cut(text, tokens[first:], room), cuts[-1] + 1), len(text) - 1)
+    while len(tokens) - first > limit:
+        cut = min(max(_cut(text, tokens[first:], limit), cuts[-1] + 1), len(text) - 1)
         if cut == cuts[-1]:
             break
         cuts.append(cut)
@@ -100,27 +100,27 @@ def _split(text: str, offset: int, tokens: np.ndarray, room: int) -> list[tuple[
     return [_strip(text[start:end], offset + start) for start, end in zip(cuts, [*cuts[1:], None], strict=True)]
 
 
-def cut_texts(texts: list[str], tokenize: Tokenize, room: int) -> list[list[Window]]:
-    """Each text's windows, of 1 to `room` tokens."""
+def cut_texts(texts: list[str], tokenize: Tokenize, limit: int) -> list[list[Window]]:
+    """Return each text's windows, which have 1 to `limit` tokens."""
     windows: list[list[Window]] = [[] for _ in texts]
     parts = [(number, *_strip(text, 0)) for number, text in enumerate(texts)]
     while parts:
         longer = []
         for (number, text, offset), tokens in zip(parts, tokenize([part[1] for part in parts]), strict=True):
-            if len(tokens) > room:
-                longer += [(number, *part) for part in _split(text, offset, tokens, room)]
+            if len(tokens) > limit:
+                longer += [(number, *part) for part in _split(text, offset, tokens, limit)]
             elif text and len(tokens):
                 windows[number].append(Window(text, offset, tokens))
         parts = longer
     return [sorted(found, key=lambda window: window.offset) for found in windows]
 
 
-def _cut_huge(text: str, tokenize: Tokenize, room: int) -> Iterator[Window]:
-    """A stretch at a time, since a tokenizer takes hundreds of bytes of memory for each character."""
+def _cut_huge(text: str, tokenize: Tokenize, limit: int) -> Iterator[Window]:
+    """Cut a very long text piece by piece, since a tokenizer needs hundreds of bytes of memory per character."""
     start = 0
     while start < len(text):
         end = start + _BATCH_CHARACTERS
-        [windows] = cut_texts([text[start:end]], tokenize, room)
+        [windows] = cut_texts([text[start:end]], tokenize, limit)
         if end < len(text) and windows and windows[-1].offset > 0:
             end = start + windows.pop().offset
         yield from (Window(window.text, start + window.offset, window.tokens) for window in windows)
@@ -128,14 +128,14 @@ def _cut_huge(text: str, tokenize: Tokenize, room: int) -> Iterator[Window]:
 
 
 def cut_passages(
-    passages: Iterable[Passage], tokenize: Tokenize, room: int
+    passages: Iterable[Passage], tokenize: Tokenize, limit: int
 ) -> Iterator[tuple[Passage, Iterable[Window]]]:
-    """Streams the passages, each with its windows."""
+    """Yield each passage with its windows. Passages are tokenized in batches."""
     batch: list[Passage] = []
     size = 0
 
     def flush() -> Iterator[tuple[Passage, Iterable[Window]]]:
-        yield from zip(batch, cut_texts([passage.text for passage in batch], tokenize, room), strict=True)
+        yield from zip(batch, cut_texts([passage.text for passage in batch], tokenize, limit), strict=True)
         batch.clear()
 
     for passage in passages:
@@ -144,7 +144,7 @@ def cut_passages(
             yield from flush()
             size = len(passage.text)
         if size > _BATCH_CHARACTERS:
-            yield passage, _cut_huge(passage.text, tokenize, room)
+            yield passage, _cut_huge(passage.text, tokenize, limit)
         else:
             batch.append(passage)
     yield from flush()

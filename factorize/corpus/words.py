@@ -1,4 +1,4 @@
-"""Words in text, as against tokens."""
+"""Find words in text. A word may consist of several tokens."""
 
 import re
 
@@ -16,13 +16,13 @@ _MARKED = re.compile(r"([^][]*)\[([^][]+)]([^][]*)").fullmatch
 
 
 def trim(text: str, start: int, end: int) -> tuple[int, int]:
-    """A token's span without the space that some tokenizers count into it, unless it is all space."""
+    """Return a token's span without the spaces that some tokenizers include in it, unless it has only spaces."""
     piece = text[start:end]
     return (end - len(piece.lstrip()), start + len(piece.rstrip())) if piece.strip() else (start, end)
 
 
 def word_around(text: str, start: int, end: int) -> tuple[str, str]:
-    """The whole word of which a token is a piece, and that piece. Punctuation stands for itself."""
+    """Return the whole word that a token is a piece of, and that piece. A punctuation mark is its own word."""
     start, end = trim(text, start, end)
     piece = text[start:end][:_LONGEST]
     if end > start and _IS_LETTER(text, end - 1) and (rest := _LETTERS(text, end)):
@@ -38,12 +38,12 @@ def is_unspaced(character: str) -> bool:
 
 
 def split_words(text: str) -> list[tuple[int, int]]:
-    """Return the span of each word. A punctuation mark stands for itself, and so does a run of line breaks."""
+    """Return the span of each word. A punctuation mark counts as a word, and so does a run of line breaks."""
     return [match.span() for match in _WORDS(text)]
 
 
 def word_starts(text: str, word: str) -> list[int]:
-    """Of all its uses as a whole word, in any letter case."""
+    """Return the start of every occurrence of `word` as a whole word, in any letter case."""
 
     def splits_a_word(at: int) -> bool:
         return bool(at and _IS_LETTER(text, at - 1) and _IS_LETTER(text, at))
@@ -53,7 +53,7 @@ def word_starts(text: str, word: str) -> list[int]:
 
 
 def find_word(text: str, word: str, occurrence: int = 1) -> int:
-    """Where a whole word starts, in any letter case. Occurrences count from 1.
+    """Return where a whole word starts in a text, in any letter case. Occurrences count from 1.
 
     Brackets, as in `Nish[ap]ur`, point at a piece of the word, unless the text has them too.
     """

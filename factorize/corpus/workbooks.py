@@ -1,4 +1,4 @@
-"""Excel workbooks. A sheet is given as the lines of a TSV file, so that one reader finds the header of any table."""
+"""Read an Excel sheet as the lines of a TSV file, so that the same code finds the header of any table."""
 
 import csv
 import io
@@ -14,14 +14,14 @@ from factorize.corpus.columns import same_name
 from factorize.corpus.streams import check_inflation, open_seekable
 from factorize.errors import FactorizeError, first_line, option, warn
 
-_HEAD = 30  # rows, which show a sheet's header and its width
+_HEAD = 30  # this many first rows decide a sheet's header and width
 _MOST_ROWS = 1 << 20  # as in Excel
 
 
 def _open(file: IO[bytes], with_values: bool) -> Any:
     from openpyxl import load_workbook
 
-    with warnings.catch_warnings():  # of styles and extensions, which hold no text
+    with warnings.catch_warnings():  # openpyxl warns about styles and extensions, which hold no text.
         warnings.simplefilter("ignore")
         return load_workbook(file, read_only=True, data_only=with_values, keep_links=False)
 
@@ -52,7 +52,7 @@ def _value(cell: Any, computed: Any, path: Path) -> Any:
 
 
 def _rows(sheet: Any, open_values: Callable[[], Any], path: Path) -> Iterator[list[str]]:
-    """Yield each row's texts. The values of formulas are read beside them, once there is one."""
+    """Yield each row's texts. From the first formula on, the sheet is also read with its calculated values."""
     values: Iterator[tuple] | None = None
     for number, row in enumerate(_cells(sheet)):
         if values is None and any(cell.data_type == "f" for cell in row):
@@ -62,7 +62,7 @@ def _rows(sheet: Any, open_values: Callable[[], Any], path: Path) -> Iterator[li
 
 
 def _choose_sheet(book: Any, asked: str | None, column: str, path: Path) -> Any:
-    """Without a name, it is the only sheet that has anything in it, or else the only one with the column."""
+    """Return the sheet that was asked for, or else the only one with content, or else the only one with `column`."""
     heads = {
         sheet.title: [_text(c.value) for row in islice(_cells(sheet), _HEAD) for c in row] for sheet in book.worksheets
     }
@@ -94,7 +94,7 @@ def sheet_lines(path: Path, sheet: str | None, column: str) -> Iterator[str]:
                 yield from _as_lines(_rows(_choose_sheet(book, sheet, column, path), lambda: _open(file, True), path))
         except (FactorizeError, Warning, MemoryError):
             raise
-        except Exception as error:  # the zip, the XML and openpyxl each have their own
+        except Exception as error:  # zipfile, the XML parser and openpyxl each have their own error classes.
             raise FactorizeError(
                 f"Cannot read {path} as an Excel workbook ({first_line(error)[:120]}). Save it again as .xlsx, without "
                 "a password."

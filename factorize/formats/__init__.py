@@ -1,1 +1,1 @@
-"""Exports and imports."""
+"""Export runs to other tools' formats, and import other tools' dictionaries."""

@@ -1,4 +1,4 @@
-"""The npz and safetensors exports."""
+"""Write the npz and safetensors exports."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ def write_npz(selection: Selection, path: Path) -> None:
 
 
 def write_safetensors(selection: Selection, path: Path) -> None:
-    """It holds only numbers, so the lists of strings go into its metadata, as JSON."""
+    """Write a safetensors file. The format holds only numbers, so lists of strings go into its metadata as JSON."""
     arrays = {name: np.asarray(values, order="C") for name, values in selection.arrays().items()}
     metadata = {name: json.dumps(arrays.pop(name).tolist()) for name in [*arrays] if arrays[name].dtype.kind == "U"}
     path.write_bytes(save(arrays, {**metadata, "model": selection.reader.folder.manifest.model.name}))

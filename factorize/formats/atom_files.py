@@ -1,4 +1,4 @@
-"""Reading other people's atoms: .npy, .npz, safetensors, and the folders of SAELens and sparsify."""
+"""Read atoms to import from .npy, .npz and safetensors files, and from the folders of SAELens and sparsify."""
 
 import json
 from collections.abc import Callable
@@ -28,13 +28,13 @@ from factorize.store.parts import MANIFEST
 
 _FOLDER_WEIGHTS = (WEIGHTS, SPARSIFY_WEIGHTS, *GEMMA_SCOPE_WEIGHTS)
 _IN_ROWS = ("atoms", "W_dec", "w_dec")
-_IN_COLUMNS = ("decoder.weight",)  # of a torch.nn.Linear
+_IN_COLUMNS = ("decoder.weight",)  # A torch.nn.Linear has its atoms in columns.
 ESTIMATE = "estimate"
 
 
 @dataclass(frozen=True)
 class Wishes:
-    """What the user has said of the autoencoder, beside its file."""
+    """The user's options for importing an autoencoder."""
 
     encoder: str | None = None
     norm_factor: float | str | None = None  # a number, or ESTIMATE
@@ -89,19 +89,19 @@ def _is_in_rows(shape: tuple[int, ...], name: str, atoms_in: str | None, width: 
     return name in _IN_ROWS
 
 
-def _unit(atoms: np.ndarray, path: Path) -> np.ndarray:
+def _unit_atoms(atoms: np.ndarray, path: Path) -> np.ndarray:
     if not 2 <= len(atoms) <= MAX_FACTORS or not atoms.any():
         raise FactorizeError(f"{path} has {len(atoms):,} atom(s). A run takes 2 to {MAX_FACTORS:,}, not all zero.")
     largest = np.maximum(atoms.max(axis=1), -atoms.min(axis=1))
     if zero := int(np.count_nonzero(largest == 0)):
         warn(f"{zero:,} of the atoms in {path} are zero. They keep their numbers, and never fire.")
     if np.abs(np.linalg.norm(atoms[largest > 0].clip(-2, 2), axis=1) - 1).max() < 1e-5:
-        return np.ascontiguousarray(atoms)  # to the bit, so that an export of ours gives its run's codes
+        return np.ascontiguousarray(atoms)  # unchanged, so that our own export gives exactly its run's codes
     return np.ascontiguousarray(unit_rows(atoms / np.where(largest > 0, largest, 1)[:, None]))
 
 
-def _ours(tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, wishes: Wishes) -> ImportedAtoms:
-    """Add what an npz or safetensors export has besides its atoms."""
+def _with_export_details(tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, wishes: Wishes) -> ImportedAtoms:
+    """Add the normalisation, labels and encoder that our own npz or safetensors export holds with its atoms."""
     layers, (factors, width) = tensors.numbers("layers", tensors.shapes["layers"][:1]).astype(int).tolist(), atoms.shape
     mean, scale = (tensors.numbers(name, (len(layers), width)) for name in ("mean", "scale"))
     if tensors.numbers("penalty", ()) < 0 or not (scale > 0).all():
@@ -123,7 +123,7 @@ def _ours(tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, wishes: Wis
         found = replace(found, tiers=sizes if 1 < len(sizes) <= MOST_TIER_SIZES else None)
     if not (penalty := float(tensors.read("penalty"))):  # it was made with an imported encoder
         return found
-    if wishes.encoder not in (None, encoder):  # under which its penalty would give another sparsity
+    if wishes.encoder not in (None, encoder):  # With another encoder, the penalty would give another sparsity.
         return replace(found, scale=scale)
     return replace(found, scale=scale, penalty=penalty, thresholds=parameters)
 
@@ -156,7 +156,10 @@ def _is_centred(about: Autoencoder, path: Path, wishes: Wishes) -> bool:
 
 
 def _unscaled(found: ImportedAtoms, about: Autoencoder, wishes: Wishes) -> ImportedAtoms:
-    """SAELens keeps the factor of a published autoencoder in its own list of them, and not in the files."""
+    """Undo the scaling of the states that an autoencoder was trained on.
+
+    SAELens keeps a published autoencoder's scaling factor in its own catalogue, so the user may have to give it.
+    """
     factor = wishes.norm_factor or (about.norm_factor if about.normalization == AVERAGE_NORM else None)
     if factor is None and about.normalization == AVERAGE_NORM and found.parameters:
         raise FactorizeError(
@@ -171,10 +174,10 @@ def _unscaled(found: ImportedAtoms, about: Autoencoder, wishes: Wishes) -> Impor
     return found.for_raw_states(float(factor or 0))
 
 
-def _theirs(
+def _with_autoencoder_details(
     tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, path: Path, layers: list[int] | None, wishes: Wishes
 ) -> ImportedAtoms:
-    """Add what an autoencoder's files say besides its atoms."""
+    """Add the layer, mean and encoder that another tool's autoencoder files hold with the atoms."""
     about = describe_autoencoder(path)
     bias = vector(tensors, "b_dec", atoms.shape[1]) if "b_dec" in tensors.shapes else None
     if wishes.encoder == "imported":
@@ -196,13 +199,13 @@ def read_atoms(
     width: Callable[[], int],
     wishes: Wishes = Wishes(),
 ) -> ImportedAtoms:
-    """`layers` are those asked for. `width` gives the model's, which tells rows from columns."""
+    """Read the atoms to import for the requested `layers`. `width()` is the model's, and tells rows from columns."""
     path = _find_file(given)
     with open_tensors(path) as tensors:
         name = _choose(tensors, tensor, path)
         atoms = tensors.numbers(name, tensors.shapes[name])
         atoms = atoms if _is_in_rows(atoms.shape, name, atoms_in, width, path) else atoms.T
-        found = ImportedAtoms(str(given), _unit(atoms, path))
+        found = ImportedAtoms(str(given), _unit_atoms(atoms, path))
         if name == "atoms" and {"layers", "mean", "scale", "penalty"} <= set(tensors.shapes):
-            return _ours(tensors, found, atoms, wishes)
-        return _theirs(tensors, found, atoms, path, layers, wishes)
+            return _with_export_details(tensors, found, atoms, wishes)
+        return _with_autoencoder_details(tensors, found, atoms, path, layers, wishes)

@@ -1,4 +1,4 @@
-"""What the files round an autoencoder's weights say of it, in the layouts of SAELens, sparsify and Gemma Scope."""
+"""Read the configuration and the encoder of an autoencoder from SAELens, sparsify or Gemma Scope."""
 
 import re
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ _OTHER_NAMES = {"W_enc": "w_enc", "b_enc": "encoder.bias"}
 
 @dataclass(frozen=True)
 class Autoencoder:
-    """What is not said is None."""
+    """What an autoencoder's files say about it. A field is None if they do not say."""
 
     site: str | None = None  # the place in the model that it reads, by its authors' name
     model: str | None = None
@@ -38,40 +38,40 @@ class Autoencoder:
     subtracts_bias: bool = True  # whether the decoder's bias is taken from a state before it is encoded
     rescales: bool = False  # whether activations count in units of the atoms' lengths
     normalization: str = "none"
-    norm_factor: float | None = None  # by which AVERAGE_NORM multiplied the states
+    norm_factor: float | None = None  # the number by which AVERAGE_NORM multiplied the states
     is_centred: bool | None = None  # TransformerLens's center_writing_weights
     is_early: bool = False  # whether it is from the time when SAELens centred the states and did not say so
 
     @property
     def layer(self) -> int | None:
-        """The layer that it reads, or None if its states are not those between blocks."""
+        """Return the layer that the autoencoder reads, or None if it does not read the states between blocks."""
         found = None if self.is_transcoder else _BLOCK.fullmatch(self.site or "")
         return None if found is None else int(found["number"]) + (found["before"] is None)
 
 
-def _table(path: Path) -> dict[str, Any]:
+def _read_config(path: Path) -> dict[str, Any]:
     return dict(read_document(path)) if path.is_file() else {}
 
 
-def _count(value: Any) -> int | None:
+def _positive_int(value: Any) -> int | None:
     return value if isinstance(value, int) and value > 0 else None
 
 
 def _saelens(path: Path) -> Autoencoder:
-    """Before version 6 the config was flat, and named TopK as an activation function."""
-    config = _table(path.with_name(CONFIG))
+    """Read a SAELens config. Before version 6 it was flat, and named TopK as an activation function."""
+    config = _read_config(path.with_name(CONFIG))
     config |= config.get("metadata") or {}
     function = config.get("activation_fn_str") or config.get("activation_fn") or "relu"
     arguments, architecture = dict(config.get("activation_fn_kwargs") or {}), config.get("architecture", "standard")
     if function != "relu" and architecture in ("standard", "topk"):
         architecture = "abstopk" if arguments.get("signed") else function
     normalization = config.get("normalize_activations") or "none"
-    scaler = _table(path.with_name("activation_scaler.json"))  # a checkpoint of its training has one
+    scaler = _read_config(path.with_name("activation_scaler.json"))  # a checkpoint of its training has one
     return Autoencoder(
         site=config.get("hook_name") or config.get("hook_point"),
         model=config.get("model_name"),
         architecture=str(architecture),
-        k=_count(config.get("k") or arguments.get("k") or config.get("max_iterations")),
+        k=_positive_int(config.get("k") or arguments.get("k") or config.get("max_iterations")),
         is_transcoder="transcoder" in str(architecture),
         subtracts_bias=bool(config.get("apply_b_dec_to_input", True)),
         rescales=bool(config.get("rescale_acts_by_decoder_norm")),
@@ -83,22 +83,22 @@ def _saelens(path: Path) -> Autoencoder:
 
 
 def _sparsify(path: Path) -> Autoencoder:
-    """It names the place that it reads by the folder's name alone, and the model in the folder above."""
-    config, folder = _table(path.with_name(CONFIG)), path.absolute().parent
+    """Read a sparsify config. Only the folder's name gives the site, and the parent folder's config names the model."""
+    config, folder = _read_config(path.with_name(CONFIG)), path.absolute().parent
     unusual = [name for name in ("signed", "skip_connection") if config.get(name)]
     return Autoencoder(
         site=folder.name if re.search(r"\.\d|^layers_\d|^embed_", folder.name) else None,
-        model=_table(folder.with_name("config.json")).get("model"),
+        model=_read_config(folder.with_name("config.json")).get("model"),
         architecture=unusual[0] if unusual else str(config.get("activation", "topk")),
-        k=_count(config.get("k")),
+        k=_positive_int(config.get("k")),
         is_transcoder=bool(config.get("transcode")),
     )
 
 
 def _gemma_scope(path: Path) -> Autoencoder:
-    """Its `layer_N` is the output of the block that is numbered N from 0. The first release has no config."""
+    """Describe a Gemma Scope autoencoder. `layer_N` is the output of block N, from 0. Release 1 has no config."""
     found = Autoencoder(architecture="jumprelu", subtracts_bias=False)
-    if "hf_hook_point_in" in (config := _table(path.with_name("config.json"))):
+    if "hf_hook_point_in" in (config := _read_config(path.with_name("config.json"))):
         site, architecture = config["hf_hook_point_in"], str(config.get("architecture", "jump_relu")).replace("_", "")
         is_transcoder, model = config.get("hf_hook_point_out") not in (None, site), config.get("model_name")
         return replace(found, site=site, model=model, architecture=architecture, is_transcoder=is_transcoder)
@@ -118,7 +118,7 @@ def _gemma_scope(path: Path) -> Autoencoder:
 
 
 def describe_autoencoder(path: Path) -> Autoencoder:
-    """`path` is the file of weights."""
+    """Describe the autoencoder whose weights are in the file `path`."""
     if path.name in GEMMA_SCOPE_WEIGHTS:
         return _gemma_scope(path)
     if path.name not in (WEIGHTS, SPARSIFY_WEIGHTS) or not path.with_name(CONFIG).exists():
@@ -131,7 +131,7 @@ def vector(tensors: Tensors, name: str, size: int) -> np.ndarray:
     return tensors.numbers(name, (1, size) if tensors.shapes[name] == (1, size) else (size,)).reshape(size)
 
 
-def _check_mappable(about: Autoencoder, path: Path) -> None:
+def _check_importable(about: Autoencoder, path: Path) -> None:
     if about.architecture is None:
         problem = "it has no config of SAELens, sparsify or Gemma Scope that says how its encoder works"
     elif about.is_transcoder or (about.site and about.layer is None):
@@ -154,8 +154,11 @@ def _check_mappable(about: Autoencoder, path: Path) -> None:
 def read_encoder(
     tensors: Tensors, about: Autoencoder, atoms: np.ndarray, centre: np.ndarray | None, path: Path
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Return the atoms that one unit of activation stands for, and the encoder of states less their `centre`."""
-    _check_mappable(about, path)
+    """Return the atoms, scaled to one unit of activation, and the encoder's parameters for states minus `centre`.
+
+    The parameters are in the form that `dictionary.imported` runs.
+    """
+    _check_importable(about, path)
     factors, width = atoms.shape
 
     def present(name: str) -> str:
@@ -184,7 +187,7 @@ def read_encoder(
     if about.rescales and about.architecture == "topk":
         lengths = np.linalg.norm(atoms, axis=1, keepdims=True)
         weights, bias, atoms = weights * lengths, bias * lengths[:, 0], atoms / np.where(lengths > 0, lengths, 1)
-    if "scaling_factor" in tensors.shapes:  # of early SAELens, between the activations and the decoder
+    if "scaling_factor" in tensors.shapes:  # Early SAELens applied it between the activations and the decoder.
         atoms = atoms * per_factor("scaling_factor")[:, None]
     if centre is not None and not about.subtracts_bias:
         bias = bias + np.einsum("fw,w->f", weights, centre, dtype=np.float64)

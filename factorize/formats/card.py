@@ -1,4 +1,4 @@
-"""The README of an exported run, which the Hub shows as its card."""
+"""Write the README of an exported run, which the Hub shows as its model card."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from factorize.store.reader import Reader
 from factorize.version import __version__
 
 _SHOWN = 8
-_GIVES_UP = {
+_OMITTED_PARTS = {
     "states": "the stored states, which only training needs",
     "codes": "every token's code, which `run.codes`, histograms and factors that fire together need",
     "text": "the corpus's text, and with it top contexts, top words and search",
@@ -20,7 +20,7 @@ _GIVES_UP = {
 
 
 def _plain(text: str) -> str:
-    """For one line of Markdown, in which it can be no tag, link or table border."""
+    """Escape text for one line of Markdown, so that it cannot become a tag, a link or a table border."""
     return re.sub(r"[\\`*_\[\]<>|&~$!#:@]", r"\\\g<0>", " ".join(text.split()))
 
 
@@ -71,7 +71,7 @@ def card(export: Folder, selection: Selection) -> str:
     info = describe_run(export)
     header = ["library_name: factorize", "tags: [factorize, interpretability, dictionary-learning]"]
     header += [f"base_model: {json.dumps(info.model)}"] if info.commit else []
-    missing = [f"- {_GIVES_UP[part]}" for part in info.omitted if part in _GIVES_UP]
+    missing = [f"- {_OMITTED_PARTS[part]}" for part in info.omitted if part in _OMITTED_PARTS]
     if export.has("text") and not selection.has_all_factors:
         missing.append(f"- the top contexts of all but {len(selection.factors):,} factor(s)")
     shown = [factor for factor in highlights(Reader(export), _SHOWN) if factor.top_words or factor.label]

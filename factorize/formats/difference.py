@@ -1,4 +1,4 @@
-"""How far another tool's codes are from ours, on the same atoms and states."""
+"""Measure how far another tool's codes are from ours, on the same atoms and states."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _STATES = 2048
 
 @dataclass(frozen=True)
 class Coded:
-    """Some ordinary states of one layer, with our codes."""
+    """A sample of one layer's states, without outliers, and our codes for them."""
 
     layer: int
     raw: np.ndarray
@@ -29,7 +29,7 @@ class Coded:
     codes: csr_matrix
 
 
-# From some states to the other tool's codes, a column for each exported factor and in our units, and what it rebuilds.
+# A function that returns the other tool's codes (states, exported factors) in our units, and its reconstruction.
 OtherEncoder = Callable[[Coded], tuple[csr_matrix, np.ndarray]]
 
 
@@ -42,7 +42,7 @@ def _sample(selection: Selection) -> Sample:
 
 
 def coded_states(selection: Selection) -> Iterator[Coded]:
-    """Of held-out text, where there is any."""
+    """Yield a sample of each exported layer's states with our codes. It is from held-out text, if there is any."""
     dictionary = selection.reader.dictionary_on("cpu")
     parts: dict[int, list[np.ndarray]] = {}
     for layer, raw in _sample(selection).states(selection.layers):
@@ -64,10 +64,10 @@ def describe_difference(selection: Selection, layers: list[Coded], encode: Other
         states, rebuilt = ((raw - coded.mean) / coded.scale for raw in (coded.raw, rebuilt))
         sums[0].append(FitSums.of(states, Reconstruction(theirs, rebuilt, None, 0.0)))
         sums[1].append(FitSums.of(states, Reconstruction(ours, ours @ atoms, None, 0.0)))
-        products = np.asarray(ours.multiply(theirs).sum(axis=1))[:, 0]
+        dot_products = np.asarray(ours.multiply(theirs).sum(axis=1))[:, 0]
         lengths = norm(ours, axis=1), norm(theirs, axis=1)
         either = np.maximum(*lengths) > 0
-        cosines.append((products / np.maximum(lengths[0] * lengths[1], 1e-30))[either])
+        cosines.append((dot_products / np.maximum(lengths[0] * lengths[1], 1e-30))[either])
     (their, our), measured = map(fit, sums), np.concatenate(cosines)
     if not len(measured) or their["fvu"] is None:
         return "The run has too few states on which these factors fire to measure the difference."

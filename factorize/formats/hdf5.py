@@ -1,4 +1,4 @@
-"""The HDF5 export, which streams a run's text and codes into one file."""
+"""Write the HDF5 export, which streams a run's text and codes into one file."""
 
 import io
 import json
@@ -19,7 +19,7 @@ _CHUNK = 1 << 16
 
 
 class _UnfailingFile(io.FileIO):
-    """A file whose writes never fail, since HDF5 crashes the process after one that does.
+    """A file whose writes never fail, because HDF5 crashes the process after a failed write.
 
     From the first failure on, writes go to memory, where HDF5 can read them back until it has closed the file.
     """
@@ -60,7 +60,7 @@ class _UnfailingFile(io.FileIO):
 
 
 class _Export:
-    """Every call to HDF5 is one step, in which nothing is raised: neither a full disk nor Ctrl-C."""
+    """An HDF5 file that is written in steps. A full disk or Ctrl-C is raised after a step, never inside HDF5."""
 
     def __init__(self, stream: _UnfailingFile) -> None:
         self._stream = stream
@@ -87,7 +87,7 @@ class _Export:
             file[name][len(file[name]) - len(values) :] = values
 
     def append_strings(self, name: str, strings: list[str]) -> None:
-        """HDF5's strings end at a NUL. U+FFFD in its place keeps every offset."""
+        """Append strings, with each NUL replaced by U+FFFD. HDF5 ends a string at a NUL, and offsets must stay."""
         self.append(name, np.array([string.replace("\0", "\ufffd") for string in strings], h5py.string_dtype()))
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The dictionary file of Yun et al.'s code: (width, factors), for raw states. It has no place for a normalisation."""
+"""Write the .npy dictionary of Yun et al.'s code: (width, factors), for raw states. It cannot hold a normalisation."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Parquet: five tables that join on `factor`, `window` and `token`, and to the user's own on `source`."""
+"""Write five Parquet tables that join on `factor`, `window` and `token`, and to the user's table on `source`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,12 +43,12 @@ _CONTEXT = {
 _CODE = pa.schema(
     {"layer": pa.int32(), "token": pa.int64(), "factor": pa.int32(), "activation": pa.float32(), "outlier": pa.bool_()}
 )
-_FACTORS_AT_ONCE = 4096
+_BATCH_FACTORS = 4096
 _GROUP_ROWS = 200_000
 
 
 def _write(path: Path, parts: Iterator[pa.Table]) -> None:
-    """There is at least one part. Small ones are joined, since a row group is what a reader skips or scans."""
+    """Write one or more tables as one file. Small ones are joined, since readers skip or scan whole row groups."""
     waiting = [next(parts)]
     with path.open("wb") as file, ParquetWriter(file, waiting[0].schema, compression="zstd") as writer:
         for part in parts:
@@ -61,7 +61,7 @@ def _write(path: Path, parts: Iterator[pa.Table]) -> None:
 
 def _factors(selection: Selection) -> Iterator[pa.Table]:
     schema = pa.schema([*_FACTOR, *((name, _OPTIONAL[name]) for name in optional_columns(selection.reader))])
-    for start in range(0, len(selection.factors), _FACTORS_AT_ONCE):
+    for start in range(0, len(selection.factors), _BATCH_FACTORS):
         rows = [
             {
                 **vars(factor),
@@ -70,7 +70,7 @@ def _factors(selection: Selection) -> Iterator[pa.Table]:
                 "layers": selection.layers,
                 "atom": selection.reader.dictionary.atoms[factor.factor],
             }
-            for factor in map(selection.describe, selection.factors[start : start + _FACTORS_AT_ONCE])
+            for factor in map(selection.describe, selection.factors[start : start + _BATCH_FACTORS])
         ]
         yield pa.Table.from_pylist(rows, schema)
 

@@ -1,4 +1,4 @@
-"""The Embedding Projector's files. Its TSV has no quoting, so a cell can hold no tab or line break."""
+"""Write the Embedding Projector's files. Its TSV has no quoting, so a cell cannot hold a tab or a line break."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Folders that SAELens loads, one a layer.
+"""Write folders that SAELens loads, one for each layer.
 
 A lasso code has no encoder matrix. SAELens's matching pursuit needs none either, so that is the architecture: its
 decoder is exact, and its greedy encoder is as near as SAELens comes to our codes.
@@ -20,24 +20,24 @@ from factorize.version import __version__
 
 CONFIG, WEIGHTS = "cfg.json", "sae_weights.safetensors"
 _PURSUIT = {"architecture": "matching_pursuit", "residual_threshold": 0.0, "stop_on_duplicate_support": False}
-_SAELENS_VERSION = "6.57.2"  # whose layout this is; without one, SAELens takes the config for an old one
+_SAELENS_VERSION = "6.57.2"  # This layout is that version's. SAELens takes a config with no version as old.
 
 
 def _hook_name(layer: int, is_t5: bool) -> str:
-    """TransformerLens 4's."""
+    """Return the name that TransformerLens 4 gives to a layer's states."""
     blocks = "encoder_blocks" if is_t5 else "blocks"
     return f"{blocks}.{layer - 1}.hook_resid_post" if layer else f"{blocks}.0.hook_resid_pre"
 
 
 def pursue(states: np.ndarray, atoms: np.ndarray, iterations: int) -> np.ndarray:
-    """Non-negative matching pursuit: each step takes the atom that best fits what is left."""
-    left, codes, rows = states.copy(), np.zeros((len(states), len(atoms)), np.float32), np.arange(len(states))
+    """Encode states by non-negative matching pursuit. Each step adds the atom that best fits the residual."""
+    residual, codes, rows = states.copy(), np.zeros((len(states), len(atoms)), np.float32), np.arange(len(states))
     for _ in range(iterations):
-        fits = left @ atoms.T
+        fits = residual @ atoms.T
         best = fits.argmax(axis=1)
         steps = np.maximum(fits[rows, best], 0)
         codes[rows, best] += steps
-        left -= steps[:, None] * atoms[best]
+        residual -= steps[:, None] * atoms[best]
     return codes
 
 
@@ -50,7 +50,7 @@ def _iterations(selection: Selection, coded: Coded) -> int:
 
 
 def _write_imported(selection: Selection, folder: Path) -> None:
-    """An imported encoder is one that SAELens runs exactly."""
+    """Write an imported encoder with its own architecture, which SAELens runs exactly."""
     dictionary, chosen = selection.reader.dictionary, selection.factors
     own, k = dictionary.parameters, int(dictionary.parameters["k"])
     if k and len(chosen) < len(dictionary.atoms):

@@ -1,4 +1,4 @@
-"""What goes into an export."""
+"""The factors and layers of a run that go into an export, as arrays and as table columns."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 
     from factorize.model.transformer import Transformer
 
-_CONTEXTS_AT_ONCE = 100_000
+_BATCH_CONTEXTS = 100_000
 DESCRIPTION_COLUMNS = ["description", "description_score", "description_control", "description_by"]
 
 
 def _strings(texts: Iterable[str | None]) -> np.ndarray:
-    """Neither NumPy's strings nor HDF5's keep a NUL."""
+    """Return an array of strings with U+FFFD for each NUL, which neither NumPy's strings nor HDF5's keep."""
     return np.array([(text or "").replace("\0", "\ufffd") for text in texts])
 
 
@@ -82,7 +82,7 @@ class Selection:
         }
 
     def _encoder_arrays(self) -> dict[str, Any]:
-        """Return what it takes beside atoms, mean and scale to get the run's codes. The lasso needs nothing."""
+        """Return the arrays besides atoms, mean and scale that give the run's codes. The lasso needs none."""
         dictionary = self.reader.dictionary
         arrays = {"center_writing_weights": True} if dictionary.is_centred else {}
         if dictionary.parameters.get("k") and len(self.factors) < self.reader.factors:
@@ -92,27 +92,27 @@ class Selection:
         return arrays | {PARAMETER + name: own[self.factors] if own.ndim else own for name, own in parameters}
 
     def _hierarchy_arrays(self) -> dict[str, np.ndarray]:
-        """Return the factors' tiers, and each link that one of them has. A link holds the run's numbers of factors."""
+        """Return the factors' tiers, and their parent and child links. Links use the run's factor numbers."""
         if (found := self.reader.hierarchy) is None:
             return {}
         is_own = np.isin(found.family, self.factors).any(axis=1)
         return Hierarchy(found.tiers[self.factors], found.family[is_own], found.family_share[is_own]).arrays()
 
     def has_text(self) -> bool:
-        """Warns if not."""
+        """Say whether the run has its text, and warn if it does not."""
         if not (folder := self.reader.folder).has("text"):
             warn(f"{folder.name} was exported without its text, so this export has no contexts or tokens either.")
         return folder.has("text")
 
     def has_codes(self) -> bool:
-        """Warns if not."""
+        """Say whether the run has every token's code, and warn if it does not."""
         if not (kept := keeps_all_codes(folder := self.reader.folder)):
             cause = f"made with {setting('codes', 'top')}" if folder.has("codes") else "exported without its codes"
             warn(f"{folder.name} was {cause}, so the export has all but the codes.")
         return kept
 
     def codes(self, layer: int) -> Iterator[tuple["csr_matrix", np.ndarray]]:
-        """A shard at a time, with a column for each of `factors`; and its mask of outliers."""
+        """Yield each shard's codes, with a column for each selected factor, and the shard's mask of outliers."""
         folder, layout = self.reader.folder, self.reader.layout
         for shard, codes in enumerate(stored_codes(folder, layout, layer)):
             chosen = codes if self.has_all_factors else codes[:, self.factors]
@@ -123,9 +123,9 @@ class Selection:
         return replace(found, importance=[found.importance[layer_index] for layer_index in self.layer_indexes])
 
     def entries(self) -> Iterator[tuple[Factor, list[Context]]]:
-        """Each factor with its contexts, layer by layer and best first."""
+        """Yield each selected factor with its top contexts, ordered by layer and then strongest first."""
         self.has_text()
-        step = max(1, _CONTEXTS_AT_ONCE // (len(self.layers) * self.contexts))
+        step = max(1, _BATCH_CONTEXTS // (len(self.layers) * self.contexts))
         for start in range(0, len(self.factors), step):
             block: dict[int, list[Context]] = {factor: [] for factor in self.factors[start : start + step]}
             pairs = [(factor, layer) for factor in block for layer in self.layers]
@@ -136,6 +136,7 @@ class Selection:
 
 
 def optional_columns(reader: Reader) -> list[str]:
+    """Return the columns that only some runs have. They come last in a table, so the others keep their positions."""
     of_tiers = ["tier", "parents", "children"] * bool(reader.hierarchy)
     return of_tiers + DESCRIPTION_COLUMNS * bool(shown_descriptions(reader))
 
@@ -148,6 +149,6 @@ def optional_values(factor: Factor) -> dict[str, object]:
 
 
 def optional_cells(factor: Factor, columns: list[str]) -> list[object]:
-    """Return the cells of a text table, in which a list is joined by spaces."""
+    """Return a factor's optional columns as the cells of a text table. A list is joined by spaces."""
     values = map(optional_values(factor).get, columns)
     return [" ".join(map(str, cell)) if isinstance(cell, list) else "" if cell is None else cell for cell in values]

@@ -1,4 +1,4 @@
-"""Named arrays from .npy, .npz and safetensors files, which may be a stranger's."""
+"""Read named arrays from .npy, .npz and safetensors files, which may be untrusted."""
 
 import zipfile
 import zlib
@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from factorize.errors import FactorizeError, first_line
 
-_MOST_NUMBERS = 1 << 31  # the most factors, at width 8,192
+_MOST_NUMBERS = 1 << 31  # enough for the largest allowed dictionary at width 8,192
 _MOST_INFLATION = 100  # weights hardly compress
 _UNREADABLE = (OSError, ValueError, TypeError, LookupError, EOFError, RecursionError, MemoryError)
 _UNREADABLE_PACKING = (SafetensorError, zipfile.BadZipFile, zlib.error)
@@ -25,7 +25,7 @@ class Tensors:
     metadata: dict[str, str]
 
     def numbers(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        """In float32. Raises ValueError unless they have `shape` and are finite."""
+        """Return an array as float32. Raise ValueError unless it has `shape` and is finite."""
         if self.shapes[name] != shape or np.prod(shape, dtype=float) > _MOST_NUMBERS:
             raise ValueError(f"{name!r:.40} has the shape {self.shapes[name]}, which is wrong or too large")
         values = self.read(name)
@@ -71,7 +71,7 @@ OPENERS = {".npy": _open_npy, ".npz": _open_npz, ".safetensors": _open_safetenso
 
 @contextmanager
 def open_tensors(path: Path) -> Iterator[Tensors]:
-    """What goes wrong in reading it, also in the caller's block, becomes a message."""
+    """Open a file of arrays. A failure to read it, also inside the `with` block, becomes a `FactorizeError`."""
     try:
         with OPENERS[path.suffix.lower()](path) as tensors:
             yield tensors

@@ -1,4 +1,4 @@
-"""CSV and JSON Lines."""
+"""Write the CSV and JSON Lines exports."""
 
 import csv
 import json
@@ -13,21 +13,21 @@ from factorize.formats.selection import Selection, optional_cells, optional_colu
 _FACTOR_COLUMNS = ["factor", "level", "peak_layer", "density", "top_words", "label", "reach", "stability", "positional"]
 _CONTEXT_COLUMNS = ["factor", "layer", "activation", "piece", "text", "start", "end", "token", "window"]
 _SOURCE_COLUMNS = ["file", "line", "row", "offset", "id"]
-_GUARDED = re.compile("'+[=+@-]")
+_ESCAPED = re.compile("'+[=+@-]")
 
 
 def spreadsheet_cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    """Put an apostrophe before text that starts like a formula, so that a spreadsheet does not run it."""
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
 def label_cell(label: str | None) -> str | None:
-    """Labels are read back, so one that only looks guarded gets an apostrophe too."""
-    return f"'{label}" if label and _GUARDED.match(label) else spreadsheet_cell(label)
+    """Escape a label so that `label_of` restores it. A label that already looks escaped gets an apostrophe too."""
+    return f"'{label}" if label and _ESCAPED.match(label) else spreadsheet_cell(label)
 
 
 def label_of(cell: str) -> str:
-    return cell[1:] if _GUARDED.match(cell) else cell
+    return cell[1:] if _ESCAPED.match(cell) else cell
 
 
 def write_csv(selection: Selection, folder: Path) -> None:

@@ -1,1 +1,1 @@
-"""Hugging Face models: text to tokens, tokens to states."""
+"""Load Hugging Face models, tokenize text for them, and read or change their states."""

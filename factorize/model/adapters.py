@@ -1,4 +1,4 @@
-"""LoRA and other adapters of the peft library: one in a folder, or one on a model that the user has loaded."""
+"""Apply LoRA and other peft adapters, from a folder or on a model that the user has loaded."""
 
 import re
 from collections.abc import Callable
@@ -31,11 +31,10 @@ def read_adapter_config(folder: Path, name: str) -> Any:
     return config
 
 
-def _make_room(model: Any, weights: dict[str, Any], config: Any, vocabulary: int) -> bool:
-    """Give the model the adapter's added tokens, and part its head from its embeddings where they share weights.
+def _prepare_embeddings(model: Any, weights: dict[str, Any], config: Any, vocabulary: int) -> bool:
+    """Resize the embeddings for the adapter's added tokens, and untie them from the head if the adapter changes one.
 
-    Otherwise a merge would write the change of the one into the other too. Returns false if the head now has rows
-    for which there are no weights.
+    With tied weights, merging would change both. Return False if the head now has rows for which there are no weights.
     """
     table, head = model.get_input_embeddings(), model.get_output_embeddings()
     table_name = next(name for name, part in model.named_modules() if part is table).rpartition(".")[2]
@@ -60,20 +59,20 @@ def _make_room(model: Any, weights: dict[str, Any], config: Any, vocabulary: int
 def apply_adapter(
     model: Any, config: Any, weights: dict[str, Any], vocabulary: int, name: str, is_used: Callable[[str], bool]
 ) -> bool:
-    """Put an adapter's `weights` into a model, and return whether all of them had a place.
+    """Put an adapter's `weights` into a model, and return whether all of them matched the model.
 
-    peft only warns when weights are left over, as all are if the adapter was trained under another head. Here that is
-    refused for the weights that bear on states, whose names in `model` make `is_used` true.
+    peft only warns when weights are left over, as all are if the adapter was trained with another head. Here that is an
+    error for the weights that affect the states. `is_used` tells those by their names in `model`.
     """
     from peft import get_peft_model, set_peft_model_state_dict
 
     # peft writes a module that was trained whole three times, and reads only the copy under its plain name.
     weights = {key: weights[key] for key in weights if not re.search(r"\.(modules_to_save|original_module)\.", key)}
-    is_complete = _make_room(model, weights, config, vocabulary)
+    is_complete = _prepare_embeddings(model, weights, config, vocabulary)
     parts, prefix = dict(model.named_children()), f"{model.base_model_prefix}."
 
     def renamed(key: str) -> str:
-        """Add or drop the body's name, if only one of the adapter and the model has a head."""
+        """Add or drop the base model's prefix, if only one of the adapter and the model has a head."""
         key = key.removeprefix(_PEFT_PREFIX)
         if key.split(".")[0] in parts:
             return key
@@ -88,7 +87,7 @@ def apply_adapter(
     report: Any = set_peft_model_state_dict(adapted, {_PEFT_PREFIX + renamed(key): weights[key] for key in weights})
     left_over = [key.removeprefix(_PEFT_PREFIX) for key in report.unexpected_keys]
     unfilled = [key.removeprefix(_PEFT_PREFIX) for key in report.missing_keys if ".default" in key]
-    # Of an encoder-decoder, only the encoder may have been loaded.
+    # For an encoder-decoder model, it may be that only the encoder was loaded.
     faulty = [key for key in (*unfilled, *left_over) if is_used(key) and not key.startswith(("decoder.", "lm_head."))]
     if faulty:
         raise FactorizeError(

@@ -1,4 +1,4 @@
-"""From spans of text to the tokens that stand for them, and those tokens' states."""
+"""Find the token that represents each span of text, and read the states of those tokens."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,9 +20,9 @@ PIECES = ("first", "last")
 
 @dataclass(frozen=True)
 class Alignment:
-    windows: list[np.ndarray]  # token ids, of the windows that hold a span
-    window: np.ndarray  # (spans,) its number among those; -1 where the tokenizer drops the whole span
-    token: np.ndarray  # (spans,) its number in that window
+    windows: list[np.ndarray]  # the token ids of each window that holds a span
+    window: np.ndarray  # (spans,) each span's index in `windows`; -1 where the tokenizer drops the whole span
+    token: np.ndarray  # (spans,) the index of each span's token in its window
 
     @property
     def tokens(self) -> int:
@@ -30,11 +30,11 @@ class Alignment:
 
     @property
     def rows(self) -> np.ndarray:
-        """(spans,) each one's token, counted through the windows. Every span must have one."""
+        """Return each span's token (spans,), numbered across all windows. Every span must have a token."""
         return bounds_of(list(map(len, self.windows)))[self.window] + self.token
 
     def states(self, model: "Transformer", layers: list[int], advance: Callable[[int], None]) -> np.ndarray:
-        """(layers, spans, width), raw. Every span must have a token."""
+        """Return the spans' raw states (layers, spans, width). Every span must have a token."""
         wanted, spans = np.unique(self.rows, return_inverse=True)
         rows = np.full(self.tokens, -1)
         rows[wanted] = np.arange(len(wanted))
@@ -49,7 +49,7 @@ class Alignment:
 
 
 def align(model: "Transformer", size: int, spans: Sequence[tuple[str, int, int]], piece: str) -> Alignment:
-    """Each span (text, start, end) to the first or last token that overlaps it. Texts are cut to windows of `size`."""
+    """Match each span (text, start, end) to the first or last token that overlaps it, in windows of `size`."""
     numbers = {text: number for number, text in enumerate(dict.fromkeys(text for text, _, _ in spans))}
     cut = Cutter(model, size).texts(list(numbers))
     rows: list[list[tuple[int, int, int, int]]] = [[] for _ in numbers]  # start, end, window, token

@@ -1,7 +1,7 @@
-"""Reading and changing a model's attention maps, whatever its family.
+"""Read and change the attention maps of a model of any family.
 
 With eager attention, a block's maps are the first softmax in it over (windows, heads, positions, positions). They are
-caught there, before they weigh the values, so a change to them or a gradient by them is the real one.
+intercepted before they multiply the values, so changes to them and gradients with respect to them are exact.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -21,26 +21,26 @@ from factorize.model.blocks import in_this_thread
 from factorize.model.head import Head
 from factorize.model.transformer import Transformer
 
-# Given a block's number from 0 and its maps, it returns others to go on with, or None to leave them.
+# A function of a block's index and its maps. It returns replacement maps, or None to keep them.
 OnMaps = Callable[[int, Tensor], Tensor | None]
 
 _SOFTMAXES = (torch.nn.functional.softmax, torch.softmax, Tensor.softmax)
-_BATCH_ENTRIES, _MOST_ENTRIES = 1 << 25, 1 << 28  # of all heads' maps: for a batch, and for one input
+_BATCH_ENTRIES, _MOST_ENTRIES = 1 << 25, 1 << 28  # limits on the size of all maps, for a batch and for an input
 
 
 @dataclass(frozen=True)
 class Input:
-    """One passage, or two with the special tokens that part them."""
+    """One passage, or two passages with the special tokens that separate them."""
 
-    ids: Ids  # without the special tokens round them
-    between: range = range(0)  # the positions in `ids` of those that part them
+    ids: Ids  # without the special tokens around them
+    between: range = range(0)  # the positions in `ids` of the separating tokens
 
 
-class _Catching(TorchFunctionMode):
+class _Interceptor(TorchFunctionMode):
     def __init__(self, on_maps: OnMaps) -> None:
         super().__init__()
         self._on_maps = on_maps
-        self.block: int | None = None  # the one whose maps are still to come
+        self.block: int | None = None  # the current block, until its maps have been seen
 
     def __torch_function__(self, call: Callable, _: Any, arguments: tuple = (), keywords: dict | None = None) -> Any:
         result = call(*arguments, **(keywords or {}))
@@ -51,7 +51,7 @@ class _Catching(TorchFunctionMode):
 
 
 class Attention:
-    """Heads are numbered through the model, block by block."""
+    """Access to a model's attention maps. Heads are numbered across the whole model, block by block."""
 
     def __init__(self, model: Transformer) -> None:
         self.model = model
@@ -69,7 +69,7 @@ class Attention:
         self.longest = min(model.max_window, isqrt(_MOST_ENTRIES // self.heads))
 
     def name(self, head: int) -> tuple[int, int]:
-        """Its layer and its number there, both from 1."""
+        """Return a head's layer and its number in that layer, both from 1."""
         return int(head) // self.per_block + 1, int(head) % self.per_block + 1
 
     def number(self, layer: int, head: int) -> int:
@@ -80,14 +80,14 @@ class Attention:
         return (layer - 1) * self.per_block + head - 1
 
     def framed(self, given: Input) -> tuple[np.ndarray, np.ndarray]:
-        """The id at each position of its maps, and a mask of the special ones."""
+        """Return the token id at each position of an input's maps, and a mask of the special tokens."""
         window = self.model.framed(given.ids)
         special = window.special
         special[window.kept[given.between]] = True
         return window.ids.astype(np.int64), special
 
     def tensors(self, inputs: Sequence[Input]) -> dict[str, Tensor]:
-        """The model's arguments, padded on the right."""
+        """Return the model's keyword arguments for a batch of inputs, padded on the right."""
         tokenizer, config = self.model.tokenizer, self.model.backbone.tower.config
         ids, mask, _ = self.model.pad([given.ids for given in inputs])
         found = {"input_ids": ids, "attention_mask": mask}
@@ -99,30 +99,30 @@ class Attention:
 
     @contextmanager
     def watching(self, on_maps: OnMaps) -> Iterator[None]:
-        """For a pass that has sole use of the backbone, which is then left as it came."""
-        module, catching = self.model.backbone.tower.module, _Catching(on_maps)
+        """Call `on_maps` in each block, and restore the model afterwards. Use it inside `Backbone.hooked`."""
+        module, interceptor = self.model.backbone.tower.module, _Interceptor(on_maps)
         with ExitStack() as undo:
             if (usual := module.config._attn_implementation) != "eager":
                 module.set_attn_implementation("eager")
                 undo.callback(module.set_attn_implementation, usual)
             for number, block in enumerate(self.model.backbone.blocks):
-                enter = in_this_thread(lambda *_, at=number: setattr(catching, "block", at))
+                enter = in_this_thread(lambda *_, at=number: setattr(interceptor, "block", at))
                 undo.enter_context(block.register_forward_pre_hook(enter))
-            with catching:
+            with interceptor:
                 yield
 
     def _batches(self, inputs: Sequence[Input], work: Callable[[list[Input]], list], part: int = 1) -> Iterator[Any]:
-        """Each input's number, with its entry of `work`. A batch is a `part` of the usual size."""
+        """Run `work` on batches of 1/`part` of the usual size, and yield each input's index with its result."""
         lengths = np.array([len(given.ids) for given in inputs], int)
-        room = min(self.model.batch_tokens, _BATCH_ENTRIES // (self.heads * lengths.max(initial=1)))
+        budget = min(self.model.batch_tokens, _BATCH_ENTRIES // (self.heads * lengths.max(initial=1)))
         sizes = self.model.sizes([given.ids for given in inputs])
-        for batch, found in self.model.in_batches(sizes, lambda at: work([inputs[n] for n in at]), room // part + 1):
+        for batch, found in self.model.in_batches(sizes, lambda at: work([inputs[n] for n in at]), budget // part + 1):
             yield from zip(batch, found, strict=True)
 
     def maps(
         self, inputs: Sequence[Input], layers: Sequence[int] = ()
     ) -> Iterator[tuple[int, tuple[np.ndarray, np.ndarray]]]:
-        """Each input's number, with its maps (heads, from, to) and its states (`layers`, positions, width)."""
+        """Yield each input's index, with its maps (heads, from, to) and its states (`layers`, positions, width)."""
         model, read = self.model, sorted({*layers, self.model.depth})
 
         def work(batch: list[Input]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -147,9 +147,9 @@ class Attention:
     def loss_gradients(
         self, inputs: Sequence[Input], pose: Callable[[Input], tuple[Input, np.ndarray, np.ndarray]]
     ) -> Iterator[tuple[int, np.ndarray]]:
-        """Each input's number, with the derivative of its summed loss by its maps (heads, from, to).
+        """Yield each input's index, with the gradient of its summed loss with respect to its maps (heads, from, to).
 
-        `pose` gives what the model sees of an input, the positions in it that are asked, and the right answers.
+        `pose` returns the model's actual input, the positions to predict, and the correct tokens.
         """
         model, head = self.model, Head(self.model)
 
@@ -168,4 +168,4 @@ class Attention:
                 slopes = torch.cat(torch.autograd.grad(loss, maps), dim=1).float().cpu().numpy()
             return [slopes[row, :, :end, :end] for row, end in enumerate(given["attention_mask"].sum(dim=1).tolist())]
 
-        return self._batches(inputs, work, part=3)  # the way back needs what every block has computed
+        return self._batches(inputs, work, part=3)  # The backward pass keeps every block's intermediate results.

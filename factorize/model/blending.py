@@ -1,4 +1,4 @@
-"""A token's state when its window's tokens are blended with the blank token, and its derivative by their presence.
+"""Compute a token's state and its gradient when the tokens of its window are blended with the blank token.
 
 A token's *presence* is 1 where it has its own embedding, 0 where it has the blank token's, and linear between.
 """
@@ -29,14 +29,14 @@ def _token_tables(model: Transformer) -> list[nn.Module]:
 
 
 def _states(model: Transformer, ids: Ids, token: int, presence: Tensor, layer: int) -> Tensor:
-    """The embeddings are changed by hooks, since many models treat `inputs_embeds` otherwise than ids."""
+    """Return a token's state for each row of `presence`. Hooks are used, as `inputs_embeds` can differ from ids."""
     backbone, window = model.backbone, model.framed(ids)
     given, mask, kept = model.pad([window])
     shape = (len(presence), len(window.ids))
     shares = torch.ones(shape, dtype=presence.dtype).index_copy(1, kept, presence)[..., None]
 
     def blend(table: nn.Module, arguments: tuple, embedded: Tensor) -> Tensor | None:
-        if arguments[0].numel() < shape[0] * shape[1]:  # LED embeds its own padding apart
+        if arguments[0].numel() < shape[0] * shape[1]:  # LED embeds its own padding separately
             return None
         blank = table.forward(arguments[0].new_full((1, 1), model.tokenizer.blank)).detach()
         return backbone.through_view(lambda real: torch.lerp(blank, real.detach(), shares.to(real)), shape, embedded)
@@ -64,7 +64,7 @@ def check_blending(model: Transformer) -> None:
 
 
 def blended_states(model: Transformer, ids: Ids, token: int, presence: np.ndarray, layer: int) -> np.ndarray:
-    """(rows, width), for `presence` (rows, tokens)."""
+    """Return a token's states (rows, width), one for each row of `presence` (rows, tokens)."""
 
     def work(batch: list[int]) -> Tensor:
         return _states(model, ids, token, torch.tensor(presence[batch], dtype=torch.float32), layer)
@@ -81,7 +81,10 @@ def blended_slopes(
     layer: int,
     gradients: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """(rows, tokens): the derivative by presence of a function of the state, whose `gradients` are given."""
+    """Return the gradient (rows, tokens) of a function of a token's state with respect to `presence`.
+
+    `gradients` takes states, and returns the function's gradient with respect to them.
+    """
 
     @torch.inference_mode(False)
     @torch.enable_grad()
@@ -92,5 +95,5 @@ def blended_slopes(
         return torch.autograd.grad(states, given, outer)[0]
 
     sizes = model.sizes([ids]).repeat(len(presence))
-    # Smaller batches, since the way back needs what every block has computed.
+    # Batches are smaller, since the backward pass keeps every block's intermediate results.
     return model.rows_in_batches(sizes, len(ids), work, model.batch_tokens // 2)

@@ -1,4 +1,4 @@
-"""Reading and changing the states of any transformer that is a list of blocks.
+"""Read and change the states of any transformer that is a list of blocks.
 
 Layer 0 is the input of the first block, and layer `l` the output of block `l`. Hooks read them there, because
 for some families the last of `hidden_states` comes after a final norm. The last hook ends the pass.
@@ -20,7 +20,7 @@ from factorize.errors import FactorizeError
 from factorize.model.products import quick_products
 from factorize.model.tower import Tower
 
-# Given a layer's states (windows, positions, width), it returns others to go on with, or None to leave them.
+# Given a layer's states (windows, positions, width), a hook returns replacements, or None to keep them.
 Hook = Callable[[Tensor], Tensor | None]
 
 # Hooks and modes belong to the model object, so all who share one object share its lock.
@@ -36,8 +36,8 @@ class ShapeError(FactorizeError):
         self.found = found
 
 
-class _Enough(Exception):
-    """Raised from a hook once the last layer wanted has been read."""
+class _StopPass(Exception):
+    """A hook raises this to end the forward pass, once the last requested layer has been read."""
 
 
 def in_this_thread(hook: Callable[..., Any]) -> Callable[..., Any]:
@@ -77,11 +77,13 @@ def with_forward(block: nn.Module, replacement: Callable[..., Any]) -> Iterator[
             vars(block)["forward"] = own
 
 
-def _remembered(number: int, outputs: list[Any], run: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+def _cached_forward(
+    number: int, outputs: list[Any], run: Callable[..., Any], /, *arguments: Any, **keywords: Any
+) -> Any:
     if number == len(outputs):
         outputs.append(run(*arguments, **keywords))
     output = outputs[number]
-    # Copies, since a later block may write into its input.
+    # Return copies, since a later block may write into its input.
     return output.clone() if isinstance(output, Tensor) else (output[0].clone(), *output[1:])
 
 
@@ -89,11 +91,11 @@ def _remembered(number: int, outputs: list[Any], run: Callable[..., Any], /, *ar
 class Backbone:
     """A model without its head or decoder. `self_check` finds the fields with which its states come out right."""
 
-    module: Any  # what is called: the tower itself, or a multimodal model round it
+    module: Any  # what is called: the tower itself, or a multimodal model around it
     tower: Tower
     length_first: bool = False  # whether the blocks pass on (positions, windows, width), as XLNet's do
     at_inputs: bool = False  # whether a layer is read as the next block's input, since it changes on the way there
-    final_norm: nn.Module | None = None  # as whose input the last layer is read, for the same reason
+    final_norm: nn.Module | None = None  # if set, the last layer is read as this norm's input, for the same reason
 
     @property
     def blocks(self) -> nn.ModuleList:
@@ -131,14 +133,14 @@ class Backbone:
             changed = hook(output if isinstance(output, Tensor) else output[0])
             return changed if changed is None or isinstance(output, Tensor) else (changed, *output[1:])
 
-        # Ahead of any other hook, so that those see what the next block sees.
+        # Our hook runs first, so that other hooks see what the next block sees.
         following = self.blocks[layer] if layer < len(self.blocks) else self.final_norm
         if following is not None and (layer == 0 or self.at_inputs):
             return following.register_forward_pre_hook(guard(before), prepend=True, with_kwargs=True)
         return self.blocks[layer - 1].register_forward_hook(guard(after), prepend=True)
 
     def attach_for_owner(self, layer: int, hook: Hook) -> AbstractContextManager:
-        """Hook the passes that the model's owner makes, in any thread, until the result is left. Ours are spared."""
+        """Hook the user's own forward passes, in any thread, until the returned context exits. Ours skip the hook."""
         return self._attach(layer, partial(self.through_view, hook, None), _outside_our_passes)
 
     @contextmanager
@@ -150,10 +152,10 @@ class Backbone:
         gradients: bool = False,
         outputs: list[Any] | None = None,
     ) -> Iterator[None]:
-        """Sole use of the backbone, or of the `whole` model round it, which is then left as it came.
+        """Lock the backbone, or the `whole` model around it, and attach `hooks`. The model is restored afterwards.
 
-        `shape` is that of the input ids. `outputs` has those of the first blocks for the same input, which are then
-        not run. The others' are added.
+        `shape` is that of the input ids. `outputs` caches the blocks' outputs for one input: a block whose output is in
+        the list is not run, and the outputs of the other blocks are appended.
         """
         lock = _LOCKS.setdefault(self.blocks, threading.Lock())
         with lock, ExitStack() as undo, torch.inference_mode(not gradients), torch.set_grad_enabled(gradients):
@@ -170,7 +172,7 @@ class Backbone:
                 undo.enter_context(self._attach(layer, partial(self.through_view, hook, shape)))
             if outputs is not None:
                 for number, block in enumerate(self.blocks):
-                    undo.enter_context(with_forward(block, partial(_remembered, number, outputs)))
+                    undo.enter_context(with_forward(block, partial(_cached_forward, number, outputs)))
             with quick_products(self.device):
                 yield
 
@@ -187,16 +189,16 @@ class Backbone:
         /,
         **inputs: Tensor,
     ) -> None:
-        """Call `take(layer_index, states)` for each layer, in a pass that runs inside `watch`."""
+        """Run a forward pass inside the context `watch`, and call `take(layer_index, states)` for each layer."""
 
         def deliver(layer_index: int, states: Tensor) -> None:
             take(layer_index, states)
             if layers[layer_index] == max(layers):
-                raise _Enough
+                raise _StopPass
 
         hooks = {layer: partial(deliver, layer_index) for layer_index, layer in enumerate(layers)}
         shape = inputs["input_ids"].shape
-        with self.hooked(hooks, shape, gradients=gradients), watch or nullcontext(), suppress(_Enough):
+        with self.hooked(hooks, shape, gradients=gradients), watch or nullcontext(), suppress(_StopPass):
             self.module(**self.on_device(inputs))
             raise ShapeError(f"nothing at layer {max(layers)}")
 

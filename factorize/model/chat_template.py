@@ -1,4 +1,4 @@
-"""A chat as the text that the model's own template makes of it, and the place of each message in that text.
+"""Render a chat with the model's own template, and find each message in the rendered text.
 
 Templates say nothing of where they put a message. So the chat is rendered a second time, with a mark at the end of
 each message. Marks at the start would not do, since some templates drop the reasoning that a message begins with.
@@ -15,7 +15,7 @@ from factorize.corpus.chats import Chat
 from factorize.corpus.passages import valid_text
 from factorize.errors import FactorizeError, first_line
 
-_MARK = "QZJ{}XKV"  # of letters and digits alone, so that no filter of a template changes it
+_MARK = "QZJ{}XKV"  # only letters and digits, so that no template filter changes it
 _WORD = re.compile(r"\w+")
 _MARKS = re.compile(_MARK.format(r"(\d+)"))
 
@@ -24,7 +24,7 @@ _MARKS = re.compile(_MARK.format(r"(\d+)"))
 class Rendered:
     text: str
     spans: list[tuple[int, int, str]]  # start, end and role of each text of a message that was found
-    lost: list[str]  # the roles of the messages that were not
+    lost: list[str]  # the roles of the messages that were not found
     is_changed: bool  # whether the template has rewritten a message, so that a part of it is in no span
 
 
@@ -41,9 +41,9 @@ def _as_parts(content: Any) -> list[dict[str, str]]:
 
 
 def _start_in(before: str, content: str) -> int | None:
-    """Return how far back from the end of `before` a message starts, which the template may have spaced or escaped.
+    """Return how far from the end of `before` a message starts. The template may have escaped or respaced it.
 
-    It is None if only the message's end is there.
+    Return None if `before` has only the end of the message.
     """
     for form in (content, json.dumps(content, ensure_ascii=False)[1:-1], json.dumps(content)[1:-1]):
         if before.endswith(form):
@@ -62,7 +62,7 @@ class ChatTemplate:
         return bool(getattr(self._tokenizer, "chat_template", None))
 
     def prompt(self, chat: Chat) -> str:
-        """Return a chat's text up to where the assistant speaks; or, if the last message is its own, goes on."""
+        """Render a chat up to where the assistant starts its reply, or continues it if the last message is its own."""
         messages = [{**message, "content": _as_string(message["content"])} for message in chat.messages]
         goes_on = chat.roles[-1] == "assistant"
         options = {"add_generation_prompt": not goes_on, "continue_final_message": goes_on}
@@ -79,7 +79,7 @@ class ChatTemplate:
         contents, said = [form(message["content"]) for message in chat.messages], list[tuple[str, str]]()
 
         def marked(text: str, role: str) -> str:
-            """The mark goes before any space at the end, which a template may trim."""
+            """Add a mark to a message's text. It goes before any trailing space, which a template may trim."""
             if not text.strip():
                 return text
             said.append((text.strip(), role))
@@ -99,7 +99,7 @@ class ChatTemplate:
             (content, role), end = said[int(number)], end + len(before)
             if (length := _start_in(before, content)) is None:
                 length = len(commonprefix([before[::-1], content[::-1]]))  # noqa: RUF071 (the ending that they share)
-                # Where the rest is gone, as earlier turns' reasoning often is, no token has a wrong role.
+                # If the template only dropped the start, such as an earlier turn's reasoning, no role is wrong.
                 missing = set(_WORD.findall(content[: len(content) - length])) - {"think", role}
                 is_changed |= len(missing & set(_WORD.findall(before[: len(before) - length]))) > len(missing) / 2
             spans.append((end - length, end, role))
@@ -108,7 +108,7 @@ class ChatTemplate:
         return Rendered(valid_text(text), spans, lost, is_changed)
 
     def render(self, chat: Chat, where: str) -> Rendered:
-        """Some templates take only strings and some only lists of parts. A chat is given in the form that works."""
+        """Render a chat in the form that the template accepts: some take only strings, some only lists of parts."""
         results, errors = [], []
         for form in (lambda content: content, _as_string, _as_parts):
             try:

@@ -1,4 +1,4 @@
-"""Passages to the windows that one model sees: plain text, text with special tokens in it, and chats.
+"""Cut passages into a model's windows. A passage is plain text, text with special tokens in it, or a chat.
 
 Plain text is cut as text, by `corpus.windows`. The other two are tokenized whole and cut between tokens, so that
 their ids are exactly those of the model's own tokenizer and chat template.
@@ -30,9 +30,9 @@ Cut = Iterator[tuple[Passage, Iterable[Window]]]
 @dataclass(frozen=True)
 class Cutter:
     model: "Transformer"
-    window: int  # the most tokens that the model sees at once, special ones included
-    obeys_special: bool = False  # whether a special token that a text spells is read as that token
-    roles: list[str] | None = None  # whose tokens are kept of a chat; by default everyone's
+    window: int  # the most tokens in one window, special ones included
+    obeys_special: bool = False  # whether a special token's name in a text is read as that token
+    roles: list[str] | None = None  # the roles whose tokens are kept in a chat; by default all
     special_states: bool = False
 
     @classmethod
@@ -52,7 +52,7 @@ class Cutter:
         return [(passage.row, window) for passage, windows in self.passages(passages) for window in windows]
 
     def passages(self, passages: Iterable[Passage]) -> Cut:
-        """Stream the passages, each with those of its windows that keep a token."""
+        """Yield each passage with its windows. A window that keeps no token is left out."""
         tokenizer, counts = self.model.tokenizer, np.zeros(2, int)
 
         def counted(window: Window) -> Window:
@@ -84,7 +84,7 @@ class Cutter:
         return self.model.tokenizer([text], self.obeys_special)[0]
 
     def whole(self, text: str, table: np.ndarray) -> Framed:
-        """Frame a table of a text's tokens as one window in which all are kept, the special ones too."""
+        """Return a table of a text's tokens as one framed window, which keeps all of them, even special ones."""
         tokenizer = self.model.tokenizer
         if not self.obeys_special:
             return frame(table, tokenizer.prefix, tokenizer.suffix)
@@ -98,7 +98,7 @@ class Cutter:
         return self._window(window.text, window.offset, framed)
 
     def _window(self, text: str, offset: int, framed: Framed) -> Window:
-        """Choose the tokens to keep, and name the special ones that the text does not spell."""
+        """Build a window: choose the tokens to keep, and name the special tokens that are not in the text."""
         table = framed.table
         kept = ~framed.special | self.special_states
         if self.roles and framed.roles:
@@ -152,7 +152,7 @@ class Cutter:
         return rendered.text, replace(tokens.changed(ROLE, roles), roles=names)
 
     def _slices(self, text: str, tokens: Framed, is_chat: bool) -> Iterator[Window]:
-        """A chat's first window has what its template gave it, and no more. Later ones begin as plain text does."""
+        """Cut tokens into windows. A chat's first window has only its template's special tokens before it."""
         tokenizer, table, first = self.model.tokenizer, tokens.table, 0
         while first < len(table):
             rest = table[first:]

@@ -1,4 +1,4 @@
-"""Continuing a text with a causal model, from a seed of our own."""
+"""Continue a text with a causal model, using our own random seed."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -29,10 +29,10 @@ def generate(
     hooks: Mapping[int, Hook],
     watch: AbstractContextManager,
 ) -> list[np.ndarray]:
-    """Return the new ids of a continuation for each of `draws`, without any token that ends it.
+    """Return the new token ids of one continuation for each of `draws`, without the end-of-text token.
 
-    The likeliest token after Gumbel noise is a sample. Rows with the same number in `draws` get the same noise, so
-    they differ only where the hooks make them differ. The model runs inside `watch`.
+    Sampling takes the likeliest token after adding Gumbel noise. Rows with the same number in `draws` get the same
+    noise, so they differ only where the hooks make them differ. The model runs inside the context `watch`.
     """
     from transformers import LogitsProcessorList
 

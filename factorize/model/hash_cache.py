@@ -1,4 +1,4 @@
-"""The hashes of weights that were read from files, kept for as long as those files are unchanged."""
+"""Cache the hashes of a model's weights for as long as its files are unchanged."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ Hashes = tuple[str, WeightHashes]
 
 
 def files_key(folders: Iterable[Path], dtype: str) -> str:
-    """Return a key for a checkpoint's files as they are now, and for what else shapes the loaded weights.
+    """Return a key for a checkpoint's files as they are now, the dtype and the version of transformers.
 
     Any write to a file moves its change time, which no program can set back.
     """
@@ -26,7 +26,7 @@ def files_key(folders: Iterable[Path], dtype: str) -> str:
 
 
 def cached_hashes(key: str, compute: Callable[[], Hashes]) -> Hashes:
-    """A cache that cannot be read or written costs only time."""
+    """Return the cached hashes for `key`, or compute and cache them. A failure of the cache is ignored."""
     path = cache_folder() / "weights" / f"{key}.json"
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(path.read_bytes(), type=tuple[Hash, WeightHashes])

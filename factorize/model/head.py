@@ -1,4 +1,4 @@
-"""A model's predictions of masked or next tokens, with states changed on the way."""
+"""Compute a model's logits for masked or next tokens, optionally with changed states."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -27,13 +27,13 @@ class Head:
     def logits(
         self, windows: Sequence[Ids], tokens: np.ndarray, hooks: Mapping[int, Hook], outputs: list[Any] | None = None
     ) -> torch.Tensor:
-        """float32 (tokens, vocabulary), at `tokens`, which count through `windows`. All windows are one batch."""
+        """Return float32 logits (tokens, vocabulary) at `tokens`, numbered across `windows`, in one batch."""
         ids, mask, real = self._model.pad(windows)
         with self._model.backbone.hooked(hooks, ids.shape, self._model.whole, outputs=outputs):
             return self.project({"input_ids": ids, "attention_mask": mask}, real[tokens])
 
     def project(self, inputs: Mapping[str, torch.Tensor], wanted: torch.Tensor) -> torch.Tensor:
-        """The same at the flat positions `wanted`, for a caller that has sole use of the model."""
+        """Return the logits at the flat positions `wanted`. Call this inside `Backbone.hooked`."""
         whole, shape, selected = self._model.whole, inputs["input_ids"].shape, []
 
         def pick(found: torch.Tensor) -> torch.Tensor:
@@ -52,13 +52,13 @@ class Head:
         return (logits[0] if selected else pick(logits)).float()
 
     def logits_of(self, states: np.ndarray) -> np.ndarray:
-        """(states, vocabulary): what the head makes of these, were they states of the last layer."""
+        """Return the logits (states, vocabulary) that the model gives if these are its last layer's states."""
         windows = [np.array([self._model.tokenizer.blank])] * len(states)
         hooks = {self._model.depth: lambda found: torch.from_numpy(states).to(found)[:, None].expand_as(found).clone()}
         return self.logits(windows, np.arange(len(states)), hooks).cpu().numpy()
 
     def logits_shifted(self, ids: Ids, token: int, layer: int, shifts: np.ndarray) -> np.ndarray:
-        """(vocabulary,) at one token of a window, with `shifts` (tokens, width) added to the states of `layer`."""
+        """Return one token's logits (vocabulary,), with `shifts` (tokens, width) added to the states of `layer`."""
         window = self._model.framed(ids)
         framed = torch.zeros(len(window.ids), shifts.shape[1], dtype=torch.float64)
         framed[window.kept] = torch.from_numpy(shifts).double()

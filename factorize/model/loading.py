@@ -1,4 +1,4 @@
-"""Loading a model by Hub name or folder, or adopting one that the user has loaded."""
+"""Load a model by Hub name or folder, or adopt one that the user has loaded, and explain any failure."""
 
 import difflib
 import errno
@@ -27,7 +27,7 @@ _NO_NETWORK = ("ConnectError", "ConnectTimeout", "ConnectionError", "OfflineMode
 
 @contextmanager
 def unobtrusive() -> Iterator[None]:
-    """Load without progress bars or reports, and leave torch's random state as it is, though some weights are drawn."""
+    """Silence transformers' progress bars and logs, and restore torch's random state, which loading changes."""
     from transformers.utils import logging
 
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -53,7 +53,7 @@ def _no_folder(name: str) -> FactorizeError:
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """transformers raises an OSError for nearly everything, with the real cause behind it."""
+    """Yield an error and its causes. transformers wraps nearly every real cause in an OSError."""
     seen: list[BaseException] = []
     while error is not None and error not in seen:
         seen.append(error)
@@ -126,7 +126,7 @@ def _explaining(name: str, revision: str | None, dtype: str) -> Iterator[None]:
             yield
     except FactorizeError:
         raise
-    except Exception as error:  # the Hub client, the config, the tokenizer and the weights each have their own
+    except Exception as error:  # The Hub client, config, tokenizer and weights each have their own error classes.
         raise _explain_failure(error, name, revision, dtype) from None
 
 
@@ -190,16 +190,19 @@ def _loader(config: Any) -> Any:
     return fitting[-1 if getattr(config, "is_decoder", False) else 0] if fitting else hf.AutoModel
 
 
-def _check_room(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str, trust_remote_code: bool) -> None:
-    """Refuse a model that is larger than main memory, since the system would end the process without a word."""
+def _check_memory(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str, trust_remote_code: bool) -> None:
+    """Refuse a model that is larger than main memory, since the system would kill the process with no message."""
     import psutil
 
     if getattr(config, "quantization_config", None) is None:
         with torch.device("meta"):
             count = loader.from_config(config, trust_remote_code=trust_remote_code).num_parameters()
-        size, room = count * getattr(torch, dtype).itemsize, psutil.virtual_memory().total + psutil.swap_memory().total
-        if size > room:
-            detail = f": it takes {size / 1e9:,.1f} GB in {dtype}, and this machine has {room / 1e9:,.1f} GB"
+        size, memory = (
+            count * getattr(torch, dtype).itemsize,
+            psutil.virtual_memory().total + psutil.swap_memory().total,
+        )
+        if size > memory:
+            detail = f": it takes {size / 1e9:,.1f} GB in {dtype}, and this machine has {memory / 1e9:,.1f} GB"
             raise _too_little_memory(checkpoint.name, dtype, detail)
 
 
@@ -228,7 +231,7 @@ def _load_weights(
     elif getattr(config, "quantization_config", None) is not None:
         options["device_map"] = device  # quantised weights cannot be moved once they are loaded
     elif device == "cpu":
-        _check_room(checkpoint, config, loader, dtype, trust_remote_code)
+        _check_memory(checkpoint, config, loader, dtype, trust_remote_code)
     model, report = loader.from_pretrained(
         checkpoint.name, dtype=getattr(torch, dtype), output_loading_info=True, **options
     )
@@ -238,7 +241,7 @@ def _load_weights(
 
 
 def _load_tokenizer(checkpoints: list[_Checkpoint], trust_remote_code: bool) -> Any:
-    """An adapter may bring a tokenizer of its own, with more tokens or another chat template."""
+    """Load the adapter's tokenizer if it has one, and else the base model's. Their tokens or templates may differ."""
     import transformers
     from transformers.utils import cached_file
 
@@ -253,7 +256,7 @@ def _load_tokenizer(checkpoints: list[_Checkpoint], trust_remote_code: bool) -> 
 
 
 def _tower_prefix(model: Any) -> str:
-    """Return what the names of the weights that bear on states begin with."""
+    """Return the prefix of the names of the weights that affect the states."""
     tower = text_part(body_of(model))
     return next(f"{name}." if name else "" for name, part in model.named_modules() if part is tower)
 
@@ -267,7 +270,7 @@ def load_model(
     device_map: str | None = None,
     classifies: bool = False,
 ) -> Transformer:
-    """Load a model with the head that predicts words, if it has one; or, if it `classifies`, with that for labels."""
+    """Load a model with its language-modelling head, if it has one. With `classifies`, load its classifier head."""
     device = choose_device(device)
     with _explaining(name, revision, dtype):
         checkpoints = [given := _locate(name, revision)]
@@ -281,10 +284,10 @@ def load_model(
         model, missing = _load_weights(base, dtype, device, device_map, trust_remote_code, classifies)
         prefix = _tower_prefix(model)
 
-        def bears_on_states(key: str) -> bool:
+        def affects_states(key: str) -> bool:
             return key.startswith(prefix) and not key.startswith(f"{prefix}pooler.")
 
-        if lacking := [*filter(bears_on_states, missing)]:
+        if lacking := [*filter(affects_states, missing)]:
             raise FactorizeError(
                 f"The model {base.name!r} lacks {len(lacking)} of its weights, such as {lacking[0]}, so they would be "
                 "random. Use a complete checkpoint."
@@ -294,8 +297,8 @@ def load_model(
             from peft import load_peft_weights
 
             weights = load_peft_weights(given.name, device="cpu", revision=given.commit)
-            has_head &= adapters.apply_adapter(model, adapter, weights, len(tokenizer), name, bears_on_states)
-        # Files that changed meanwhile, as those just fetched did, say nothing of the weights that were read.
+            has_head &= adapters.apply_adapter(model, adapter, weights, len(tokenizer), name, affects_states)
+        # If the files changed during loading, as in a download, their key does not identify the loaded weights.
         unchanged = key if key == files_key(folders, dtype) and not device_map else None
     origin = Origin(given.name, given.commit, "@".join(filter(None, (base.name, base.commit))) if adapter else None)
     is_plain = not (adapter or device_map or trust_remote_code or getattr(model.config, "quantization_config", None))
@@ -309,7 +312,7 @@ def load_model(
 
 
 def adopt_model(pair: Any) -> Transformer:
-    """A loaded `(model, tokenizer)`, which stays on its device and in its dtype."""
+    """Wrap a `(model, tokenizer)` that the user has loaded. The model keeps its device and its dtype."""
     if not (isinstance(pair, tuple | list) and len(pair) == 2 and hasattr(pair[0], "config")):
         raise FactorizeError(
             f"model must be a Hub name, a folder or a loaded (model, tokenizer); got {type(pair).__name__}."

@@ -1,4 +1,4 @@
-"""A model's loss on a batch of windows, as it is and with other states spliced in at a layer."""
+"""Compute a model's loss on a batch of windows, unchanged and with one layer's states replaced."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,9 +15,9 @@ MASKED_SHARE = 0.15
 
 
 def pose(model: Transformer, ids: Ids) -> tuple[Framed, np.ndarray, np.ndarray]:
-    """What the model sees of a window, the kept tokens at which it is asked, and the right answers.
+    """Return the model's input for a window, the kept tokens at which it must predict, and the correct tokens.
 
-    Which tokens are masked depends on the window alone, so on neither its batch nor the dictionary.
+    Which tokens are masked depends only on the window, and not on its batch or the dictionary.
     """
     window = model.framed(ids)
     kept = window.kept
@@ -34,7 +34,7 @@ def pose(model: Transformer, ids: Ids) -> tuple[Framed, np.ndarray, np.ndarray]:
 
 
 class SplicedLoss:
-    """Losses are in nats, summed over each window's `predictions`. A splice skips the blocks before it, if it can."""
+    """Each window's loss in nats, summed over its `predictions`. A splice skips the earlier blocks if it can."""
 
     def __init__(self, model: Transformer, windows: Sequence[Ids], layers: Sequence[int]) -> None:
         self._seen, asked, answers = zip(*(pose(model, ids) for ids in windows), strict=True)
@@ -57,7 +57,7 @@ class SplicedLoss:
         return np.bincount(np.repeat(np.arange(len(self._seen)), self.predictions), losses, len(self._seen))
 
     def spliced(self, layer: int, states: np.ndarray) -> np.ndarray:
-        """The loss with `states` in place of `self.states[layer]`. The tokens that frame a window keep theirs."""
+        """Return the loss with `states` in place of `self.states[layer]`. Added special tokens keep their states."""
 
         def splice(found: torch.Tensor) -> torch.Tensor:
             rows, others = self._real.to(found.device), torch.from_numpy(states).to(found)

@@ -1,4 +1,4 @@
-"""A model's answer to some inputs, and that answer again with other states at one layer, with its gradient."""
+"""Compute a model's prediction, and recompute it and its gradient with one layer's states replaced."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -19,13 +19,13 @@ from factorize.model.transformer import Transformer
 NEXT, MASKED, LABEL = "next", "masked", "label"
 _SCORING_PROBLEMS = ("regression", "multi_label_classification")
 
-# It takes logits (rows, classes) and the number of each row's input, and gives one number for each row.
+# A function of logits (rows, classes) and the index of each row's input. It returns one number for each row.
 Measure = Callable[[Tensor, Tensor], Tensor]
 
 
 @contextmanager
 def _with_a_pad_token(config: Any) -> Iterator[None]:
-    """A causal classifier refuses a batch unless it knows a pad token, though these batches have no padding."""
+    """Set a dummy pad token for a while. A causal classifier refuses a batch without one, even with no padding."""
     is_lacking = getattr(config, "pad_token_id", 0) is None
     vars(config).update({"pad_token_id": -1} if is_lacking else {})
     try:
@@ -47,7 +47,7 @@ class Predictor:
         self.kind = LABEL if self._classifier is not None else NEXT if model.causal else MASKED
         config = model.backbone.module.config if self._classifier is None else self._classifier.config
         self.labels = [str(config.id2label[at]) for at in range(config.num_labels)] if self.kind == LABEL else []
-        # Such a head's outputs do not compete, so they are no shares of one whole.
+        # Such a head's outputs are independent scores, not probabilities that sum to 1.
         self.has_scores = self.kind == LABEL and (len(self.labels) == 1 or config.problem_type in _SCORING_PROBLEMS)
 
     @contextmanager
@@ -60,7 +60,7 @@ class Predictor:
         gradients: bool = False,
         watch: AbstractContextManager | None = None,
     ) -> Iterator[Tensor]:
-        """Give the logits (rows, classes) for `ids` (rows, positions), read at `at`. The pass runs inside `watch`."""
+        """Yield the logits (rows, classes) for `ids` (rows, positions) at `at`. The pass runs inside `watch`."""
         backbone, inputs = self.model.backbone, {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         whole = self.model.whole if self._classifier is None else self._classifier
         with backbone.hooked(hooks, ids.shape, whole, gradients, outputs), watch or nullcontext():
@@ -71,19 +71,19 @@ class Predictor:
                     yield whole(**backbone.on_device(inputs))[0].float()
 
     def rows_at_once(self, length: int) -> int:
-        """Return how many inputs of one length go into a batch, which may have to keep what a gradient needs."""
+        """Return the batch size for inputs of one length, leaving memory for a backward pass."""
         return 1 if self.model.batching(length) == "none" else max(1, self.model.batch_tokens // (2 * length))
 
 
 def _first_rows(given: Any, rows: int, count: int) -> Any:
-    """Return a block's argument with the first `count` of the batch's `rows`, wherever it has them."""
+    """Cut a block's argument to the first `count` of the batch's `rows`, in each tensor that has a batch axis."""
     if isinstance(given, tuple):
         return tuple(_first_rows(part, rows, count) for part in given)
     return given[:count] if isinstance(given, Tensor) and given.ndim > 1 and len(given) == rows else given
 
 
 def _on_first_rows(count: int, extras: tuple | None, run: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """`extras` is what the block returns after its states, or None if it returns those alone."""
+    """Run a block on the first `count` rows only. `extras` is what it returns after its states, or None."""
     states = arguments[0] if arguments else keywords["hidden_states"]
     if count == len(states):
         return run(*arguments, **keywords)
@@ -129,7 +129,7 @@ class Pass:
 
     @cached_property
     def _can_skip(self) -> bool:
-        """Whether blocks can leave out the rows that start later. In some models, they pass on more than states."""
+        """Say whether blocks can skip the rows that start later. Some models' blocks pass on more than states."""
         model, known = self._predictor.model, sorted(self.states)
         if model.backbone.length_first or any(extra is not None for own in self._extras for extra in own or ()):
             return False
@@ -169,12 +169,16 @@ class Pass:
         return tuple(part.numpy(force=True) for part in (values, slopes, read))
 
     def _batches(self, layers: np.ndarray) -> Iterator[slice]:
-        """A row that starts late takes less memory, so more of those go into a batch."""
+        """Yield the rows of each batch. A row that starts at a late layer takes less memory, so more of them fit."""
         depth, length = self._predictor.model.depth, self._ids.shape[1]
         costs = np.maximum(depth - layers, depth / 4) if self._can_skip else np.full(len(layers), depth)
-        room, first = self._predictor.rows_at_once(length), 0
+        capacity, first = self._predictor.rows_at_once(length), 0
         while first < len(layers):
-            count = 1 if room == 1 else max(1, int(np.searchsorted(np.cumsum(costs[first:]), room * depth, "right")))
+            count = (
+                1
+                if capacity == 1
+                else max(1, int(np.searchsorted(np.cumsum(costs[first:]), capacity * depth, "right")))
+            )
             yield slice(first, first := first + count - (count == length > 1))
 
     def rerun(
@@ -188,10 +192,10 @@ class Pass:
     ) -> Rerun:
         """Run the rest of the model from `states` (rows, positions, width).
 
-        Each row has its layer in `layers`, which is ascending; its input in `inputs`; and in `later` any layer to read.
+        For each row, `layers` (ascending) gives its layer, `inputs` its input, and `later` a layer to read, if any.
         """
         parts, model = [], self._predictor.model
-        with torch.inference_mode(False):  # the caller may be in it
+        with torch.inference_mode(False):  # The caller may be in inference mode.
             for rows in self._batches(layers):
                 given = layers[rows], torch.tensor(inputs[rows]), torch.tensor(states[rows], dtype=torch.float32)
                 wanted = None if later is None else later[rows]

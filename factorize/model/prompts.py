@@ -1,4 +1,4 @@
-"""A text or a chat as the input of a model that is to predict something."""
+"""Turn a text or a chat into the input from which a model makes a prediction."""
 
 import re
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ class Prompt:
 
     @classmethod
     def of(cls, cutter: Cutter, given: str | list[Any]) -> "Prompt":
-        """A list of messages is spelled out by the model's template, up to where the assistant is to speak."""
+        """Make a prompt from a text or a list of messages. A chat is rendered up to the assistant's reply."""
         if isinstance(given, str):
             return cls(given, cutter)
         model = cutter.model
@@ -32,7 +32,7 @@ class Prompt:
         return cls(text, replace(cutter, obeys_special=True), is_chat=True)
 
     def masks(self) -> list[tuple[int, int]]:
-        """Return the span of each [MASK], or of the model's own spelling of that."""
+        """Return the span of each [MASK], or of the model's own mask token, in the text."""
         own = re.escape(self.cutter.model.tokenizer.mask_text or "[MASK]")
         return [match.span() for match in re.finditer(rf"\[MASK]|{own}", self.text, re.IGNORECASE)]
 
@@ -53,6 +53,6 @@ class Prompt:
         return np.concatenate([left, [[model.tokenizer.mask, start, end]], right + np.array([0, end, end])]), len(left)
 
     def framed(self, table: np.ndarray) -> Framed:
-        """Return a table of its tokens as one window. A whole chat has what its template gave it, and no more."""
+        """Return a table of the prompt's tokens as one window. A whole chat has only its template's special tokens."""
         whole = self.cutter.whole(self.text, table)
         return frame(whole.table[whole.kept], [], []) if self.is_chat and not table[0, 1] else whole

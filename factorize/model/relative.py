@@ -1,4 +1,4 @@
-"""Another model than a run's own, such as a fine-tuned one, in which the run's dictionary still has a meaning."""
+"""Check that a run's dictionary can be applied to another model, such as a fine-tuned copy of the run's own."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""A model's check of itself at first use: the states that hooks read must be the model's own.
+"""Check, when a model is first used, that the states that our hooks read are the model's own.
 
 Each way to read the states is tried on a few short inputs, against the model's `hidden_states`. The first that
 agrees is used. If none does, the model is refused with the cause.
@@ -24,13 +24,13 @@ from factorize.solvers.precision import rounds_to_tf32
 Batching = Literal["any", "equal lengths", "none"]
 
 TRIAL_LENGTH = 11
-_ROUNDING = 1e-4  # of a state's length, in float32
+_ROUNDING = 1e-4  # the rounding error allowed in float32, relative to a state's norm
 _ROUNDING_TRIAL_LENGTH = 128
 _CAPTURING = "_output_capturing_hooks_installed"
 
 
 def distance(found: Tensor, expected: Tensor) -> float:
-    """Return the largest error of any state, as a share of that state's length."""
+    """Return the largest error of any state, relative to that state's norm."""
     found, expected = found.float().cpu(), expected.float().cpu()
     errors = (found - expected).norm(dim=-1) / expected.norm(dim=-1).clamp_min(1e-30)
     return float(errors.nan_to_num(0).max())  # NaN is reported where states are used, with its own remedy
@@ -52,7 +52,7 @@ def _without_leftovers(model: Any) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Trials:
-    """Passes of a backbone over seeded random tokens."""
+    """Test passes of a backbone over seeded random tokens."""
 
     backbone: Backbone
     ordinary: np.ndarray  # the ids to draw from
@@ -67,12 +67,12 @@ class Trials:
 
     @property
     def rounding(self) -> float:
-        """How far rounding alone may move a state, when its batch changes."""
+        """Return the relative error that rounding alone may cause in a state when its batch changes."""
         is_rough = rounds_to_tf32(self.backbone.device)
         return 0.1 if self.backbone.tower.dtype.itemsize < 4 else 1e-2 if is_rough else _ROUNDING
 
     def inputs(self, *lengths: int) -> dict[str, Tensor]:
-        """Return a batch that is padded as the product pads. Its first row's tokens depend on no other length."""
+        """Return a batch that is padded as real batches are. The first row does not depend on the other lengths."""
         ids = np.zeros((len(lengths), max(lengths)), np.int64)
         for row, length in enumerate(lengths):
             ids[row, :length] = np.random.default_rng(row).choice(self.ordinary, length)
@@ -84,10 +84,10 @@ class Trials:
         with self.backbone.hooked(hooks, inputs["input_ids"].shape, outputs=outputs):
             return self.backbone.module(**self.backbone.on_device(inputs))[0]
 
-    def states(self, inputs: Mapping[str, Tensor], products: AbstractContextManager | None = None) -> list[Tensor]:
-        """Return each layer's states, as the product reads them."""
+    def states(self, inputs: Mapping[str, Tensor], matmul_mode: AbstractContextManager | None = None) -> list[Tensor]:
+        """Return each layer's states as our hooks read them. The pass runs inside the context `matmul_mode`."""
         found: list[Tensor] = []
-        self.backbone.read(range(self.depth + 1), lambda _, states: found.append(states.clone()), products, **inputs)
+        self.backbone.read(range(self.depth + 1), lambda _, states: found.append(states.clone()), matmul_mode, **inputs)
         return found
 
     def own(self, inputs: Mapping[str, Tensor]) -> Any:
@@ -124,7 +124,7 @@ class Trials:
     def batching(self, longest: int) -> Batching:
         """Find out which windows of up to `longest` tokens may share a batch.
 
-        Another batch rounds otherwise, and some models magnify that a thousand times, as Pythia does. So a difference
+        Another batch rounds differently, and some models magnify that a thousand times, as Pythia does. So a difference
         counts only if it is well over what a change in the last digit makes.
         """
         short = max(1, longest // 2 - 1)
@@ -138,13 +138,13 @@ class Trials:
 
         return "any" if agrees(longest) else "equal lengths" if agrees(short) else "none"
 
-    def agrees_under(self, products: AbstractContextManager) -> bool:
-        """Say whether `products` move every state less than float16 does. A model that magnifies rounding fails."""
+    def agrees_under(self, matmul_mode: AbstractContextManager) -> bool:
+        """Say whether `matmul_mode` changes each state less than float16 does. Models that magnify rounding fail."""
         inputs = self.inputs(min(_ROUNDING_TRIAL_LENGTH, self.backbone.tower.positions() or _ROUNDING_TRIAL_LENGTH))
-        return max(map(distance, self.states(inputs, products), self.states(inputs))) <= _ROUNDING
+        return max(map(distance, self.states(inputs, matmul_mode), self.states(inputs))) <= _ROUNDING
 
     def runs_in(self, whole: Any) -> bool:
-        """Say whether a model with a head gives its backbone these same states. BLIP's needs an image."""
+        """Say whether a model with its head computes the same states as its backbone. BLIP's head needs an image."""
         inputs, found = self.inputs(self.length), list[Tensor]()
         expected, hooks = self.states(inputs)[-1], {self.depth: lambda states: found.append(states.clone())}
         try:
@@ -155,7 +155,7 @@ class Trials:
         return len(found) == 1 and distance(found[0], expected) <= self.rounding
 
     def can_skip(self, blocks: int) -> bool:
-        """Say whether the first blocks' outputs can be used again. Gemma 4's later blocks also need their keys."""
+        """Say whether the first blocks' outputs can be reused. In Gemma 4, later blocks also need their keys."""
         inputs, outputs = self.inputs(self.length), list[Any]()
         expected = self.output(inputs, {}, outputs)
         try:
@@ -165,7 +165,7 @@ class Trials:
 
 
 def _are_equal(found: Tensor, own: Any, mask: Tensor) -> bool:
-    """The model's own states may still have the padding that it added."""
+    """Say whether our states equal the model's own, ignoring padding, including any that the model added."""
     if not isinstance(own, Tensor) or own.ndim != 3 or own[:, : found.shape[1]].shape != found.shape:
         return False
     real = mask.bool()
@@ -173,7 +173,7 @@ def _are_equal(found: Tensor, own: Any, mask: Tensor) -> bool:
 
 
 def _check_states(found: list[Tensor], own: Any, mask: Tensor) -> None:
-    """The last layer is left to `_check_splices`, since the model's own may come after a final norm."""
+    """Compare our states with `hidden_states`. `_check_splices` has the last layer, as a final norm may change it."""
     depth, theirs = len(found) - 1, own.hidden_states
     if len({states.shape for states in found}) > 1:
         raise UnreadableError("its layers differ in width")
@@ -185,7 +185,7 @@ def _check_states(found: list[Tensor], own: Any, mask: Tensor) -> None:
 
 
 def _check_splices(trials: Trials, inputs: dict[str, Tensor], found: list[Tensor], output: Tensor) -> None:
-    """The first and the last row of the batch have no padding."""
+    """Check that states can be put back, and that the last layer decides the output. Rows 0 and -1 have no padding."""
     mask, copies = inputs["attention_mask"], {n: partial(lambda n, _: found[n].clone(), n) for n in range(len(found))}
     output = output[:, : mask.shape[1]]
     if not _are_equal(output, trials.output(inputs, copies), mask):
@@ -196,7 +196,7 @@ def _check_splices(trials: Trials, inputs: dict[str, Tensor], found: list[Tensor
 
 
 def _check_positions(trials: Trials) -> None:
-    """A model may put states of its own before those of the tokens, in its `hidden_states` too."""
+    """Check that the first state is the first token's. A model may put states of its own before the tokens."""
     inputs = trials.inputs(trials.length)
     before = trials.backbone.states(0, **inputs)[0, 0]
     inputs["input_ids"][0, 0] = int(trials.ordinary[trials.ordinary != int(inputs["input_ids"][0, 0])][0])
@@ -232,7 +232,7 @@ def _cause(error: Exception) -> str:
 
 
 def _ordinary_ids(tower: Tower, tokenizer: Any) -> np.ndarray:
-    """Without a tokenizer, the first half of the vocabulary is taken: added tokens come at its end."""
+    """Return the ids that are not special. Without a tokenizer, use the first half: added tokens come last."""
     control, size = {getattr(tower.config, "pad_token_id", None)}, len(tower.embeddings.weight)
     if tokenizer is not None:
         control |= {*tokenizer.all_special_ids, *tokenizer.get_added_vocab().values()}
@@ -241,7 +241,7 @@ def _ordinary_ids(tower: Tower, tokenizer: Any) -> np.ndarray:
 
 
 def check_model(model: Any, tokenizer: Any, name: str) -> Trials:
-    """Return trials of the backbone that gives a model's own states. A model that has none is refused."""
+    """Find the backbone that gives a model's own states, and return its `Trials`. Refuse a model that has none."""
     causes: list[str] = []
     with torch.random.fork_rng(devices=[]):
         try:
@@ -250,7 +250,7 @@ def check_model(model: Any, tokenizer: Any, name: str) -> Trials:
         except Exception as error:
             causes.append(_cause(error))
         else:
-            # The model round a text tower may give it other masks or positions, so that is called if it takes text.
+            # The model around a text tower may give it other masks or positions, so that is called if it takes text.
             places = [(False, None), (True, None), (True, tower.norm_after_blocks())]
             for module, place, length_first in product(dict.fromkeys([body, tower.module]), places, (False, True)):
                 try:

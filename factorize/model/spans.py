@@ -1,4 +1,4 @@
-"""The state of a token when the model sees only a span round it, with every token at its old position.
+"""Compute a token's state when the model sees only a span around it, with every token at its original position.
 
 The plain way masks the rest of the window out of attention. Where the model takes position ids, the rest need
 not be computed at all, and a span of five tokens costs a twentieth of its window.
@@ -72,9 +72,9 @@ class SpanReader:
             self.cuts = False
 
     def states(self, spans: Sequence[Span], layer: int) -> np.ndarray:
-        """(spans, width)"""
+        """Return the state (spans, width) of each span's token."""
         model, longest = self._model, self._model.backbone.tower.attention_span()
-        # A sliding window counts places in the input, so cutting would bring the special tokens into its sight.
+        # Sliding-window attention counts input positions, so cutting would bring the special tokens into range.
         cuts = self.cuts and (longest is None or model.sizes([span.ids for span in spans]).max(initial=0) <= longest)
         sizes = model.sizes([span.ids[span.seen] if cuts else span.ids for span in spans])
         read = cut_states if cuts else masked_states

@@ -1,4 +1,4 @@
-"""Text to token ids with offsets, and the special tokens that frame a window."""
+"""Tokenize text with character offsets, and find the special tokens that go around a window."""
 
 import hashlib
 import json
@@ -33,7 +33,11 @@ def _by_characters(given: Any) -> Backend:
 
 
 def _backend_of(given: Any) -> Backend:
-    """Return a private tokenizer with offsets that gives the ids of `given`, or refuse."""
+    """Return a private fast tokenizer, with offsets, that gives the same ids as `given`.
+
+    A Python tokenizer has no offsets. It is rebuilt if it takes one character at a time, as those of protein models do,
+    and refused otherwise.
+    """
     if hasattr(given, "backend_tokenizer"):
         return Backend.from_str(given.backend_tokenizer.to_str())
     try:
@@ -43,7 +47,7 @@ def _backend_of(given: Any) -> Backend:
         samples = [letters, " ".join(letters[::-1]), f"{letters[:3]}\n{letters[3:]}", "The naïve 東京 road.", *longer]
         if all(backend.encode(text).ids == given(text)["input_ids"] for text in samples):
             return backend
-    except Exception:  # the tokenizer is of another kind, and tokenizers raises the bare class
+    except Exception:  # the tokenizer is of another kind, and tokenizers raises plain Exception
         pass
     raise FactorizeError(
         f"The tokenizer {type(given).__name__} gives no character offsets, so its tokens cannot be traced "
@@ -54,7 +58,7 @@ def _backend_of(given: Any) -> Backend:
 class Tokenizer:
     """A private copy of a Hugging Face tokenizer, set so that users' text is never cut or padded.
 
-    A special token that a text spells stays ordinary characters, unless the caller asks that it be obeyed.
+    A special token's name in a text is read as ordinary characters, unless the caller passes `obeying`.
     """
 
     def __init__(self, given: Any, causal: bool) -> None:
@@ -76,7 +80,7 @@ class Tokenizer:
         self.suffix: list[int] = [] if causal else framed.ids[real[-1] + 1 :]
         self._has_own_prefix = bool(self.prefix)
         if causal and not self.prefix:
-            # The first position of a causal model soaks up attention and has a huge norm; no real token gets it.
+            # The first position of a causal model is an attention sink with a huge norm, so no real token goes there.
             self.prefix = [id for id in (given.bos_token_id, given.eos_token_id) if id is not None][:1]
         self._causal = causal
         self._control = np.zeros(self.size, bool)
@@ -99,7 +103,7 @@ class Tokenizer:
         return re.compile("|".join(map(re.escape, self._special.values())) or "(?!)")
 
     def special_in(self, text: str) -> str | None:
-        """Return the first special token that a text spells."""
+        """Return the first special token whose name occurs in a text, or None."""
         return match[0] if (match := self._spelled.search(text)) else None
 
     def are_special(self, text: str, table: np.ndarray) -> np.ndarray:
@@ -110,9 +114,9 @@ class Tokenizer:
         return special
 
     def frame_for(self, table: np.ndarray, is_start: bool = True) -> tuple[list[int], list[int]]:
-        """Return the special tokens to put before and after a table of tokens, less those that it has itself.
+        """Return the special tokens to put before and after a table of tokens, except those that it already has.
 
-        A text that starts with a special token needs no other to soak up attention.
+        A text that starts with a special token needs no other as an attention sink.
         """
         ids = table[: len(self.prefix), 0].tolist()
         has_prefix = ids == self.prefix or (is_start and not self._has_own_prefix and ids[0] in self._special)
@@ -121,13 +125,13 @@ class Tokenizer:
 
     @cached_property
     def _pair(self) -> tuple[Any, list[int]]:
-        """One text twice, framed as a pair; and the places in it of the ordinary tokens."""
+        """Return the encoding of a sample pair of texts, and the positions of its ordinary tokens."""
         paired = self._backend.encode("a", "a")
         return paired, [at for at, special in enumerate(paired.special_tokens_mask) if not special]
 
     @property
     def between(self) -> list[int]:
-        """The special tokens that part two passages."""
+        """Return the special tokens that separate the two passages of a pair."""
         paired, real = self._pair
         return [] if self._causal else paired.ids[real[len(real) // 2 - 1] + 1 : real[len(real) // 2]]
 
@@ -137,7 +141,7 @@ class Tokenizer:
         return paired.type_ids[real[-1]]
 
     def __call__(self, texts: list[str], obeying: bool = False) -> list[np.ndarray]:
-        """For each text, an array (tokens, 3) of id, start and end."""
+        """Return an array (tokens, 3) of id, start and end for each text."""
         tables = []
         encodings = (self._obeying if obeying else self._backend).encode_batch(texts, add_special_tokens=False)
         for text, encoding in zip(texts, encodings, strict=True):
@@ -155,14 +159,14 @@ class Tokenizer:
         return tables
 
     def piece(self, id: int) -> str:
-        """An entry of the vocabulary as text, for a token that stands in no text: a prediction."""
+        """Return a vocabulary entry as text, for a token that has no span, such as a predicted one."""
         return self.text_of([id])
 
     def text_of(self, ids: list[int]) -> str:
         return self._backend.decode(ids, skip_special_tokens=False)
 
     def ordinary(self) -> np.ndarray:
-        """The ids of all but the control tokens."""
+        """Return the ids of all tokens except the control tokens."""
         return np.flatnonzero(~self._control)
 
     def fingerprint(self) -> str:

@@ -1,4 +1,4 @@
-"""The part of a checkpoint that reads text, and the list of blocks in it."""
+"""Find a model's *tower*: the part that reads text, with its list of blocks."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ _POSITION_TABLE = re.compile(r"(?:^|\.)(?:wpe|position_embeddings?|positions_emb
 
 
 class UnreadableError(Exception):
-    """A model's states cannot be read rightly. The message is the cause, as a clause about the model."""
+    """A model's states cannot be read correctly. The message is the cause, as a clause about the model."""
 
 
 def body_of(model: Any) -> Any:
@@ -22,7 +22,7 @@ def body_of(model: Any) -> Any:
 
 
 def text_part(body: Any) -> Any:
-    """Return the part of a multimodal model that its `text_config` describes. Any other model is its own."""
+    """Return the part of a multimodal model that its `text_config` describes. Any other model is returned whole."""
     if (config := getattr(body.config, "text_config", None)) is None:
         return body
     parts = (part for part in body.modules() if type(getattr(part, "config", None)) is type(config))
@@ -55,7 +55,7 @@ class Tower:
 
     @property
     def device(self) -> torch.device:
-        """Where the inputs go. Offloaded weights are on no device, but accelerate notes where they are used."""
+        """Return the device for the inputs. Offloaded weights have none, but accelerate records where they run."""
         for part in self.module.modules():
             if (device := getattr(getattr(part, "_hf_hook", None), "execution_device", None)) is not None:
                 return torch.device(device)
@@ -63,24 +63,24 @@ class Tower:
 
     @property
     def dtype(self) -> torch.dtype:
-        """What the model computes in, which is not the type of any quantised weights."""
+        """Return the dtype in which the model computes, which is not that of any quantised weights."""
         types = (weights.dtype for weights in self.module.parameters())
         return next(dtype for dtype in types if dtype.is_floating_point and dtype.itemsize > 1)
 
     def norm_after_blocks(self) -> nn.Module | None:
-        """Return the first norm that is declared after the blocks and beside them. It is usually the final one."""
+        """Return the first norm that is declared after the blocks, in the same module. It is usually the final norm."""
         beside = next([*part.children()] for part in self.module.modules() if self.blocks in part.children())
         return next((part for part in beside[beside.index(self.blocks) :] if "Norm" in type(part).__name__), None)
 
     def first_position(self) -> int:
-        """The number of the first position: RoBERTa counts from its padding index."""
+        """Return the position id of the first token. RoBERTa counts from its padding index."""
         for name, part in self.module.named_modules():
             if name.endswith("position_embeddings") and isinstance(part, nn.Embedding) and part.padding_idx is not None:
                 return part.padding_idx + 1
         return 0
 
     def position_table(self) -> Tensor | None:
-        """(positions, width), from the first that is used. None where positions are relative or rotary."""
+        """Return the position embeddings (positions, width) from the first one used; None if relative or rotary."""
         for name, part in self.module.named_modules():
             if isinstance(part, nn.Embedding) and _POSITION_TABLE.search(name):
                 first = getattr(part, "offset", 0) + self.first_position()  # BART and OPT state an offset
@@ -94,7 +94,7 @@ class Tower:
         return min(spans) // 2 if spans else None  # some count both sides
 
     def positions(self) -> int | None:
-        """The longest input, if the model states one. Some run past it without complaint."""
+        """Return the maximum input length, if the model states one. Some models exceed it without an error."""
         names = ("max_position_embeddings", "n_positions", "max_encoder_position_embeddings", "max_seq_len")
         stated = next((value for name in names if (value := getattr(self.config, name, None)) and value > 0), None)
         if stated and hasattr(self.config, "num_random_blocks"):

@@ -1,4 +1,4 @@
-"""A model that its owner runs, and that we only put hooks on."""
+"""Find where to hook a model that the user runs, and check that it is the run's model."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from factorize.store.manifest import WeightHashes
 
 @dataclass
 class _Known:
-    """What is slow to find out about a model. It holds no part of the model, which can therefore be freed."""
+    """Cached facts about a model that are slow to compute. It holds no reference to the model, which can be freed."""
 
     stamp: Any
     length_first: bool
@@ -36,7 +36,7 @@ _KNOWN: WeakKeyDictionary[Any, _Known] = WeakKeyDictionary()
 
 
 def _special_ids(model: Any, tokenizer: Any) -> list[int]:
-    """Without a tokenizer, only those that the model's settings name are known."""
+    """Return the ids of the special tokens. Without a tokenizer, only those in the model's config are known."""
     if tokenizer is not None:
         return Tokenizer(tokenizer, causal=False).special_ids
     configs = (model.config, getattr(model, "generation_config", None))

@@ -1,7 +1,7 @@
-"""What each head and each feed-forward block adds to one token's state.
+"""Measure what each attention head and each feed-forward block adds to one token's state.
 
-Each has a *gate*, which multiplies its output at that token alone. Closing it is an ablation, and the derivative by
-it estimates that ablation.
+Each has a *gate*, which multiplies its output at that token alone. Setting it to 0 is an ablation, and the
+derivative with respect to it estimates that ablation.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -28,14 +28,14 @@ class Spot:
 
 
 def _last_matrix(block: nn.Module) -> nn.Module:
-    """An adapter counts as one matrix with the one that it wraps."""
+    """Return a block's last linear layer. An adapter and the layer that it wraps count as one."""
     wrapped = {inner for part in block.modules() if hasattr(part, "base_layer") for inner in [*part.modules()][1:]}
     matrices = (part for part in block.modules() if getattr(getattr(part, "weight", None), "ndim", 0) == 2)
     return [part for part in matrices if part not in wrapped][-1]
 
 
 class Gates:
-    """Of the blocks up to `layer`. A row of gates has their heads in order, and then their feed-forward blocks."""
+    """The gates of the blocks up to `layer`. A row of gates has all heads in order, then the feed-forward blocks."""
 
     def __init__(self, attention: Attention, layer: int) -> None:
         self._attention, self._model, self._layer = attention, attention.model, layer
@@ -47,7 +47,7 @@ class Gates:
         self.count = self.heads + len(self._outputs)
 
     def _states(self, spots: list[Spot], links: Tensor, feeds: Tensor) -> Tensor:
-        """(spots, width). `links` (spots, heads, positions or 1) gate a head's attention to each position."""
+        """Return gated states (spots, width). `links` (spots, heads, positions or 1) scale attention to a position."""
         given, per_block = self._attention.tensors([Input(spot.ids) for spot in spots]), self._attention.per_block
         device, size = self._model.backbone.device, given["input_ids"].shape[1]
         places = torch.tensor([self._model.framed(spot.ids).kept[spot.token] for spot in spots], device=device)
@@ -70,7 +70,7 @@ class Gates:
         return states[torch.arange(len(spots)), places.cpu()]
 
     def states(self, spots: Sequence[Spot], gates: np.ndarray) -> np.ndarray:
-        """(spots, width), under `gates` (spots, count)."""
+        """Return the spots' states (spots, width) with the given `gates` (spots, count)."""
 
         def work(batch: list[int]) -> Tensor:
             rows = torch.tensor(gates[batch], dtype=torch.float32)
@@ -82,10 +82,10 @@ class Gates:
     def slopes(
         self, spots: Sequence[Spot], gradients: Callable[[np.ndarray], np.ndarray]
     ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """The derivatives of a function of the state, whose `gradients` are given.
+        """Yield the derivatives of a function of each spot's state. `gradients` gives its gradient at some states.
 
-        For each spot: its number, those by each head's attention to each position (heads, positions), which add up
-        to that by the head's gate, and those by the feed-forward gates.
+        Each item has the spot's index, the derivatives for each head's attention to each position (heads, positions),
+        and those for the feed-forward gates. A head's derivatives sum to the derivative for its gate.
         """
         sizes = self._model.sizes([spot.ids for spot in spots])
 

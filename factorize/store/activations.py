@@ -1,4 +1,4 @@
-"""Some factors' stored activations, read from memory-mapped code shards without loading the others' codes."""
+"""Read some factors' stored activations from memory-mapped code shards, without loading all the codes."""
 
 import mmap
 from functools import cache, lru_cache
@@ -14,7 +14,7 @@ _MAPPED_SHARDS = 100  # each holds a file open, and macOS allows a process 256
 
 
 class Activations:
-    """Tokens count from the start of their shard."""
+    """A reader of a run's stored activations. Tokens are numbered from the start of their shard."""
 
     def __init__(self, folder: Folder, layout: Layout) -> None:
         self._folder, self._layout = folder, layout
@@ -39,7 +39,7 @@ class Activations:
         return {layer: [np.frombuffer(content, *extent) for extent in parts] for layer, parts in extents.items()}
 
     def of(self, factor: int, layer: int, shard: int, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the tokens from `start` to `end` on which a factor fires, and how much."""
+        """Return the tokens from `start` to `end` on which a factor fires, and its activations on them."""
         bounds, factors, activations, _ = self._mapped(shard)[layer]
         first, last = bounds[start], bounds[end]
         entries = (factors[first:last] == factor).nonzero()[0].astype(bounds.dtype) + first
@@ -51,12 +51,12 @@ class Activations:
         """Return the token, factor and activation of each firing of the `wanted` factors, on some tokens or on all."""
         bounds, factors, activations, _ = self._mapped(shard)[layer]
         among = slice(None) if tokens is None else spans(bounds[tokens], bounds[tokens + 1] - bounds[tokens])
-        # One factor, as a page asks for, is found sooner by a plain comparison.
+        # One factor, as a page asks for, is found faster by a plain comparison.
         is_wanted = factors[among] == int(wanted[0]) if len(wanted) == 1 else np.isin(factors[among], wanted)
         entries = (is_wanted.nonzero()[0] if isinstance(among, slice) else among[is_wanted]).astype(bounds.dtype)
         return bounds.searchsorted(entries, "right") - 1, factors[entries], activations[entries]
 
     def outliers(self, layer: int, shard: int) -> np.ndarray:
-        """A mask (tokens,)."""
+        """Return a mask (tokens,) of the shard's tokens whose states are outliers at a layer."""
         masks = self._mapped(shard)[layer][-1].reshape(len(self._folder.layers), -1)
         return masks[self._folder.layers.index(layer)] != 0

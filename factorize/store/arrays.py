@@ -1,4 +1,4 @@
-"""The one kind of HDF5 file in a run: named arrays at the root, contiguous and uncompressed."""
+"""Write and read a run's HDF5 files, which hold named arrays at the root, contiguous and uncompressed."""
 
 import io
 from collections.abc import Iterable, Mapping
@@ -16,9 +16,9 @@ Shape = tuple[int | None, ...]
 
 
 def pack(arrays: Arrays) -> list[bytes | memoryview]:
-    """The file's bytes, in pieces. It is built in memory, because HDF5 does not recover from a full disk.
+    """Return an HDF5 file's bytes, in pieces. It is built in memory, because HDF5 cannot recover from a full disk.
 
-    The largest array is not copied: HDF5 only sets its place aside, and the array itself is one of the pieces.
+    The largest array is not copied: HDF5 only reserves space for it, and the array itself is one of the pieces.
     """
     *others, (last, largest) = sorted(((n, np.asarray(a)) for n, a in arrays.items()), key=lambda item: item[1].nbytes)
     buffer, early = io.BytesIO(), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
@@ -28,7 +28,7 @@ def pack(arrays: Arrays) -> list[bytes | memoryview]:
             file.create_dataset(name, data=array, track_times=False)
         options = {"dcpl": early, "fill_time": "never", "track_times": False}
         place = file.create_dataset(last, largest.shape, largest.dtype, **options)
-        if (start := place.id.get_offset()) is None:  # no place is set aside for a scalar or an empty array
+        if (start := place.id.get_offset()) is None:  # No space is reserved for a scalar or an empty array
             place[()] = largest
     rest = buffer.getvalue()
     if start is None:
@@ -37,24 +37,24 @@ def pack(arrays: Arrays) -> list[bytes | memoryview]:
 
 
 def pack_strings(name: str, strings: Iterable[str]) -> dict[str, np.ndarray]:
-    """UTF-8 bytes with their bounds, since HDF5's own strings cannot hold NUL."""
+    """Return strings as an array of UTF-8 bytes and an array of bounds, since HDF5's strings cannot hold NUL."""
     encoded = [string.encode() for string in strings]
     return {name: np.frombuffer(b"".join(encoded), np.uint8), f"{name}_bounds": bounds_of([len(e) for e in encoded])}
 
 
 def bounds_of(lengths: Any) -> np.ndarray:
-    """Item `i` spans `bounds[i]` to `bounds[i + 1]`."""
+    """Return the bounds of consecutive items with these lengths. Item `i` spans `bounds[i]` to `bounds[i + 1]`."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges `start, ..., start + length - 1`, one after another."""
+    """Return the ranges `start, ..., start + length - 1`, concatenated."""
     bounds = bounds_of(lengths)
     return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
 
 
 class Strings:
-    """Packed strings, each decoded when it is asked for."""
+    """A list of strings that `pack_strings` stored. Each is decoded when it is requested."""
 
     def __init__(self, file: "ArrayFile", name: str, count: int | None = None) -> None:
         self._content = file.array(name, np.uint8, (None,)).tobytes()
@@ -71,10 +71,10 @@ class Strings:
 
 
 class ArrayFile(AbstractContextManager["ArrayFile"]):
-    """Reads such a file, and refuses the HDF5 features that reach into other files or inflate beyond its size.
+    """A reader of a run's HDF5 file. It refuses HDF5 features that open other files or expand past the file's size.
 
-    A checksum shows only that a file is the one that its manifest names. Both may be a stranger's, and compiled
-    loops index by what they hold, so every array is read against its shape and range.
+    A checksum shows only that a file is the one that its manifest names. Both may be untrusted, and compiled loops use
+    the arrays as indexes, so the shape and range of every array are checked.
     """
 
     def __init__(self, path: Path) -> None:
@@ -96,7 +96,7 @@ class ArrayFile(AbstractContextManager["ArrayFile"]):
     def array(
         self, name: str, dtype: Any, shape: Shape | None, least: float = -np.inf, most: float = np.inf
     ) -> np.ndarray:
-        """It must have `shape`, where None is any length, and finite numbers from `least` to `most`."""
+        """Read an array, which must have `shape` (None is any length) and finite values from `least` to `most`."""
         found = self.dataset(name, shape)
         if (found.dtype.kind == "f") != (np.dtype(dtype).kind == "f"):
             raise self.fault(f"has {name!r} as {found.dtype}")
@@ -108,19 +108,19 @@ class ArrayFile(AbstractContextManager["ArrayFile"]):
         return values.astype(dtype, copy=False)
 
     def bounds(self, name: str, items: int | None, total: int, step: int = 0) -> np.ndarray:
-        """Of `items` that have `total` entries between them, and at least `step` each."""
+        """Read the bounds of `items` items, which must have `total` entries together and at least `step` each."""
         found = self.array(name, np.int64, (None if items is None else items + 1,), 0, total)
         if len(found) == 0 or found[0] != 0 or found[-1] != total or (np.diff(found) < step).any():
             raise self.fault(f"has bounds out of order in {name!r}")
         return found
 
     def extent(self, name: str) -> tuple[np.dtype, int, int]:
-        """An array's type, its count of numbers, and their offset in the file."""
+        """Return an array's dtype, its number of elements, and its offset in the file."""
         found = self.dataset(name)
         return found.dtype, found.size, found.id.get_offset() or 0
 
     def dataset(self, name: str, shape: Shape | None = None) -> h5py.Dataset:
-        """For reading a part."""
+        """Return a checked HDF5 dataset without reading it, so that the caller can read a part."""
         try:
             found: Any = self._file[name] if isinstance(self._file.get(name, getlink=True), h5py.HardLink) else None
             is_plain = (

@@ -1,4 +1,4 @@
-"""Sparse codes in a file, one CSR matrix a layer, and the counts that go with a shard of them."""
+"""Store sparse codes as one CSR matrix for each layer, with the counts that belong to each shard."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -51,13 +51,13 @@ def shard_outliers(folder: Folder, layout: Layout, shard: int, layer: int) -> np
 
 @dataclass(frozen=True)
 class CodeShard:
-    """Lists have one entry a layer. The counts cover all states, also those whose codes are not kept."""
+    """One shard's codes, as a matrix for each layer. The counts also cover the states whose codes are not kept."""
 
     codes: list["csr_matrix"]
     outliers: np.ndarray  # (layers, tokens) bool
-    fired: np.ndarray  # (layers, factors) on how many tokens that are not outliers
-    missed: np.ndarray  # (layers,) codes over the tolerance
-    worst: np.ndarray  # (layers,) violation
+    fired: np.ndarray  # (layers, factors) the number of tokens on which a factor fires, without outliers
+    missed: np.ndarray  # (layers,) the number of codes whose violation exceeds the tolerance
+    worst: np.ndarray  # (layers,) the largest violation
 
     @classmethod
     def load(cls, folder: Folder, name: str, tokens: int) -> "CodeShard":
@@ -88,7 +88,7 @@ def keeps_all_codes(folder: Folder) -> bool:
 
 
 def stored_codes(folder: Folder, layout: Layout, layer: int) -> Iterator["csr_matrix"]:
-    """Every token's code, a shard at a time."""
+    """Return an iterator over the shards of one layer's codes. The run must have kept every token's code."""
     folder.require_part("codes")
     if not keeps_all_codes(folder):
         raise FactorizeError(

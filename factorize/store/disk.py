@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and paths that stay inside their folder."""
+"""Write files atomically, and check that paths stay inside their folder."""
 
 import hashlib
 import os
@@ -33,14 +33,14 @@ def remove(path: Path) -> None:
 
 
 def hub_cache_of(root: Path) -> Path | None:
-    """The Hub client's cache, if `root` is a download in it."""
+    """Return the Hub client's cache folder if `root` is a download in it, and otherwise None."""
     real = Path(os.path.realpath(root))
     is_download = real.parent.name == "snapshots" and real.parents[1].name.startswith(("models--", "datasets--"))
     return real.parents[2] if is_download else None
 
 
 def inside(root: Path, name: str) -> Path:
-    """`root / name`, unless a link leads from there to another place. The Hub client's links to its blobs may."""
+    """Return `root / name`. Refuse a link that leads out of `root`, except the Hub client's links to its blobs."""
     real, top = Path(os.path.realpath(root / name)), Path(os.path.realpath(root))
     if not real.is_relative_to(top):
         cache = hub_cache_of(top)
@@ -52,9 +52,10 @@ def inside(root: Path, name: str) -> Path:
 
 
 def _move_in(partial: Path, folder: Path, stale: Sequence[Path]) -> None:
-    """What goes is first moved into `partial`, since a rename is quick and a folder cannot be renamed over another.
+    """Move the entries of `partial` into `folder`, in place of the stale ones and those with the same names.
 
-    Top-level JSON goes first and comes last, because it is what tells a reader that the rest is there.
+    Old entries are first moved into `partial`, since a rename is fast and a folder cannot be renamed over another.
+    Top-level JSON is removed first and added last, because it tells a reader that the rest is there.
     """
     written = sorted(partial.iterdir(), key=lambda entry: entry.suffix == ".json")
     replaced = [folder / entry.name for entry in written if (folder / entry.name).is_dir()]
@@ -66,9 +67,9 @@ def _move_in(partial: Path, folder: Path, stale: Sequence[Path]) -> None:
 
 @contextmanager
 def replacing(path: Path, stale: Sequence[Path] = ()) -> Iterator[Path]:
-    """A temporary name to write a file or folder under, which becomes `path` if all goes well.
+    """Yield a temporary path at which to write a file or a folder. It is renamed to `path` if no error occurs.
 
-    Where a folder is written and `path` is one already, it stays: its `stale` entries go, and the new ones move in.
+    If `path` is already a folder, it stays: its `stale` entries are removed, and the new entries are moved in.
     """
     is_there = path.is_dir()
     partial = (path if is_there else path.parent) / f".{uuid.uuid4().hex[:12]}{PARTIAL}"
@@ -124,6 +125,6 @@ def checksum(path: Path) -> str:
 
 
 def free_bytes(path: Path) -> int:
-    """On the disk where `path` is or would be."""
+    """Return the free space on the disk where `path` is or would be."""
     path = path.resolve()
     return shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free

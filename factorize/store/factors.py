@@ -1,4 +1,4 @@
-"""What `encode` finds out about factors: a table of them all, and each layer's top lists."""
+"""Store what `encode` finds out about factors: a table of all factors, and each layer's top contexts."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -15,7 +15,7 @@ FACTORS = "factors.h5"
 @dataclass(frozen=True)
 class FactorTable:
     importance: np.ndarray  # (factors, layers)
-    fired: np.ndarray  # (factors, layers): on how many tokens
+    fired: np.ndarray  # (factors, layers): the number of tokens on which a factor fires
 
     @classmethod
     def load(cls, folder: Folder) -> "FactorTable":
@@ -25,7 +25,7 @@ class FactorTable:
             return cls(file.array("importance", np.float32, shape, 0), file.array("fired", np.int64, shape, 0))
 
     def arrays(self, words: list[tuple[str, str]]) -> Arrays:
-        """`words` has the pairs of a word and one of its pieces that top lists refer to by number."""
+        """Return the arrays to store. `words` has the (word, piece) pairs that top lists refer to by index."""
         return {
             "importance": self.importance,
             "fired": self.fired,
@@ -46,11 +46,11 @@ def read_words(folder: Folder, part: Literal["words", "pieces"]) -> Strings:
 
 @dataclass(frozen=True)
 class TopList:
-    """One layer's top contexts. Arrays are (factors, contexts), best first; a short list ends in tokens of -1."""
+    """One layer's top contexts. Arrays are (factors, contexts), strongest first, and padded with the token -1."""
 
     tokens: np.ndarray
     activations: np.ndarray
-    words: np.ndarray  # the number of each token's word and piece
+    words: np.ndarray  # the index of each token's (word, piece) pair
 
     @classmethod
     def load(cls, folder: Folder, layer: int) -> "TopList":

@@ -1,8 +1,8 @@
-"""The index of one layer's top-activating contexts: their tokens and codes, searched by cosine.
+"""Search one layer's top-activating contexts by the cosine of their codes.
 
 FAISS has no sparse index, so it holds a dense form: each unit code times a random matrix of signs, which keeps
 inner products to within about `1 / sqrt(_DIMENSIONS)`. It proposes candidates and the sparse codes decide. The
-FAISS index is built on first use and never read from a file, since its reader is not safe on strangers' files.
+FAISS index is built on first use and never read from a file, since its reader is not safe on untrusted files.
 """
 
 import sys
@@ -32,7 +32,7 @@ def index_arrays(tokens: np.ndarray, codes: csr_matrix, layer: int) -> Arrays:
 
 
 def can_load_faiss() -> bool:
-    """On macOS, FAISS and torch each bring an OpenMP library, and a process that loads both aborts or crashes."""
+    """Say whether FAISS can be used. On macOS, FAISS and torch each bring an OpenMP, and loading both crashes."""
     return sys.platform != "darwin"
 
 
@@ -62,18 +62,18 @@ class ContextIndex:
         return index
 
     def nearest(self, code: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and cosines of the contexts nearest `code` (factors,), among those that share a factor with it."""
+        """Return the rows and cosines of the contexts nearest to `code` (factors,) that share a factor with it."""
         wanted = min(max(_CANDIDATES, 20 * count), len(self.tokens))
         if wanted == 0 or not code.any():
             return self._rank(np.zeros(0, int), code, count)
         if not can_load_faiss():
             return self._rank(np.arange(len(self.tokens)), code, count)
-        # A sparse product, since a dense one would leave BLAS's threads spinning in the way of the model's.
+        # The multiplication is sparse. A dense one would leave BLAS's threads spinning, and slow the model down.
         _, [candidates] = self._faiss.search(csr_matrix(code, dtype=np.float32) @ self._projection, wanted)
         return self._rank(np.sort(candidates[candidates >= 0]), code, count)
 
     def firing_all(self, code: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The same, among the contexts that have all of `code`'s factors. The sparse codes answer this alone."""
+        """Return the rows and cosines of the nearest contexts that have all of `code`'s factors, without FAISS."""
         factors = np.flatnonzero(code)
         return self._rank(np.flatnonzero(self.codes[:, factors].getnnz(axis=1) == len(factors)), code, count)
 

@@ -1,6 +1,6 @@
-"""Checksums of the files of an unfinished stage, which the manifest does not list yet.
+"""Record the checksums of an unfinished stage's files, which the manifest does not list yet.
 
-A line is added before its file appears. It is not synced: one that a crash loses only has its file made again.
+A line is added before its file appears. It is not synced: if a crash loses a line, that file is written again.
 """
 
 from pathlib import Path
@@ -11,7 +11,7 @@ from factorize.store.parts import SCRATCH
 
 
 def note_file(root: Path, rank: int, name: str, sha256: str) -> None:
-    path = inside(root, f"{SCRATCH}/written-{rank}.txt")  # one a rank, since NFS does not append atomically
+    path = inside(root, f"{SCRATCH}/written-{rank}.txt")  # one for each rank, since NFS does not append atomically
     try:
         path.parent.mkdir(exist_ok=True)
         with path.open("a", encoding="ascii") as file:
@@ -21,7 +21,7 @@ def note_file(root: Path, rank: int, name: str, sha256: str) -> None:
 
 
 class Journal:
-    """As it stood when this was made."""
+    """The recorded checksums, as they were when this object was created."""
 
     def __init__(self, root: Path) -> None:
         self._root, self._checksums = root, dict[str, set[str]]()

@@ -1,4 +1,4 @@
-"""How a run's tokens fall into windows, and its windows into shards. All are numbered in the corpus's order."""
+"""The division of a run's tokens into windows, and of its windows into shards. All are in the corpus's order."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +10,7 @@ from factorize.store.folder import Folder
 
 LAYOUT = "windows.h5"
 _SPREAD_TOKENS = 500_000
-_TRUSTED_TOKENS = 1_000_000  # so few exhaust no memory, whether they are there or not
+_TRUSTED_TOKENS = 1_000_000  # A claim of up to this many tokens cannot exhaust memory, so it is not checked.
 
 
 def shard_name(kind: str, shard: int) -> str:
@@ -22,13 +22,13 @@ def layer_name(kind: str, layer: int) -> str:
 
 
 def cut_shards(lengths: np.ndarray, shard_tokens: int) -> np.ndarray:
-    """Bounds of runs of windows with about `shard_tokens` each."""
+    """Group consecutive windows into shards of about `shard_tokens` tokens, and return the shards' bounds."""
     shards = bounds_of(lengths)[:-1] // shard_tokens
     return np.append(np.flatnonzero(np.diff(shards, prepend=-1)), len(lengths))
 
 
 def count_shards(folder: Folder) -> int:
-    """Of text, which need not be there yet."""
+    """Return the number of text shards that the layout plans. They need not be written yet."""
     with folder.read(LAYOUT) as file:
         return len(file.dataset("shard_bounds", (None,))) - 1
 
@@ -43,7 +43,7 @@ class Layout:
 
     @classmethod
     def load(cls, folder: Folder, as_planned: bool = False) -> "Layout":
-        """A pruned run has no stored windows, so its states come from the model; unless `as_planned`."""
+        """Read a run's layout. A pruned run lists no stored windows unless `as_planned`, so the model gives states."""
         corpus, window = folder.manifest.corpus, folder.stage("collect").settings["window"]
         with folder.read(LAYOUT) as file:
             lengths = file.array("lengths", np.int32, (corpus.windows,), 1, window)
@@ -90,7 +90,7 @@ class Layout:
         return len(self.state_bounds) - 1
 
     def spread_shards(self) -> range:
-        """All; or of a large corpus, evenly spaced ones that are enough for one factor's statistics."""
+        """Return all shards or, for a large corpus, enough evenly spaced ones for one factor's statistics."""
         return range(0, self.shards, -(-self.tokens // _SPREAD_TOKENS))
 
     def shard_of(self, window: int) -> int:
@@ -115,12 +115,12 @@ class Layout:
         return np.searchsorted(self.token_bounds, tokens, "right") - 1
 
     def by_shard(self, windows: np.ndarray) -> list[tuple[int, np.ndarray]]:
-        """The shards that hold `windows`, each with the places in `windows` that fall in it."""
+        """Return each shard that holds some of `windows`, with the indexes into `windows` of those that it holds."""
         return group(np.searchsorted(self.shard_bounds, windows, "right") - 1)
 
 
 def group(keys: np.ndarray) -> list[tuple[int, np.ndarray]]:
-    """Each distinct key, ascending, with the places where it stands."""
+    """Return each distinct key in ascending order, with the indexes at which it occurs."""
     order = np.argsort(keys, kind="stable")
     distinct, firsts = np.unique(keys[order], return_index=True)
     return list(zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False))

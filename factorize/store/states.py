@@ -1,4 +1,4 @@
-"""State shards: `state = states[layer, token] * 2 ** exponents[layer, token]`, in float16.
+"""Read state shards, which are float16: `state = states[layer, token] * 2 ** exponents[layer, token]`.
 
 Each state has its own power of two, so float16 neither overflows (T5 passes 65,504) nor loses small states.
 A shard is mapped into memory only while rows are copied from it, because its pages count as the process's memory.
@@ -23,7 +23,7 @@ from factorize.store.text import MOST_ID
 from factorize.threads import map_blocks
 
 LARGEST_EXPONENT = 14  # a stored state's largest coordinate is just under 2 ** this
-_SCATTERED = 16  # rows apart, at which reading ahead from the disk would mostly be wasted
+_SCATTERED = 16  # If rows are on average further apart than this, the disk's read-ahead is mostly wasted.
 _THREADED_ROWS = 8192
 
 
@@ -39,7 +39,7 @@ class _Shard:
     ids: np.ndarray  # (tokens,)
 
     def copy_rows(self, positions: np.ndarray, halves: np.ndarray, rows: np.ndarray) -> None:
-        """Copy the states at `positions`, which count through all layers, into those `rows` of `halves`."""
+        """Copy the states at `positions`, which are flat indexes into (layers, tokens), to `rows` of `halves`."""
         size = self.offset + self.exponents.size * halves[0].nbytes
         with self.path.open("rb") as file:
             if os.fstat(file.fileno()).st_size < size:
@@ -61,7 +61,10 @@ def _copy_rows(source: Any, positions: Any, target: Any, rows: Any) -> None:
 
 @njit(nogil=True, cache=True)
 def _unpack(bits: Any, powers: Any, layer_indexes: Any, mean: Any, scale: Any, out: Any) -> None:
-    """float16 moved into a float32's bits is the same number times 2 ** -112. numba has no float16 of its own."""
+    """Convert float16 bits to normalised float32 states, since numba has no float16.
+
+    The bits of a float16, shifted into a float32, give the same number times 2 ** -112.
+    """
     wide = np.empty(bits.shape[1], np.int32)
     small = wide.view(np.float32)
     inverse = np.float32(1) / scale
@@ -91,7 +94,7 @@ def unpack(
 
 
 class StateStore:
-    """Reads the stored states. The tokens that have them are numbered from 0, through the stored windows."""
+    """A reader of the stored states. The stored tokens are numbered from 0, across all stored windows."""
 
     def __init__(self, folder: Folder, layout: Layout) -> None:
         self._folder, self._layout = folder, layout
@@ -123,7 +126,7 @@ class StateStore:
         return unpack(*self.read_packed(layer_indexes, stored_tokens), normalization, layer_indexes)
 
     def read_packed(self, layer_indexes: np.ndarray, stored_tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return those states as they are stored, with their exponents. Several threads read, a shard each."""
+        """Return states in float16, as they are stored, with their exponents. Shards are read in parallel."""
         halves, exponents = np.empty((len(stored_tokens), self.width), "<f2"), np.empty(len(stored_tokens), np.int8)
         numbers = np.searchsorted(self._shard_bounds, stored_tokens, "right") - 1
         groups = [(self._shard(number), rows, self._shard_bounds[number]) for number, rows in group(numbers)]

@@ -1,4 +1,4 @@
-"""Text shards: each window's text, tokens and sources."""
+"""Write and read text shards, which hold each window's text, tokens and sources."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from factorize.store.documents import Count
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout, shard_name
 
-MOST_ID = 1 << 24  # of a token; the largest vocabularies have a sixteenth of that
+MOST_ID = 1 << 24  # the highest token id allowed; the largest vocabularies have a sixteenth of that
 _Names = tuple[tuple[str, ...], dict[int, str]]  # a window's roles, and its added tokens by id
 
 
@@ -53,7 +53,7 @@ class Source:
 
     @property
     def place(self) -> str:
-        """A short name for the source: its id, or else its file and line."""
+        """Return a short name for the source: its id, or else its file and line."""
         if self.id is not None:
             return str(self.id)
         name = PurePath(self.file).name if self.file else "text"
@@ -61,6 +61,7 @@ class Source:
 
 
 def _frame_arrays(frames: Sequence[Framed | None]) -> Arrays:
+    """Return the arrays of a shard's framed windows, if it has any. A window that is not framed gets no rows."""
     if all(framed is None for framed in frames):
         return {}
     filled = [Framed(np.zeros((0, COLUMNS), np.int32)) if framed is None else framed for framed in frames]
@@ -72,7 +73,7 @@ def _frame_arrays(frames: Sequence[Framed | None]) -> Arrays:
 
 
 class _Frames:
-    """Windows go by their numbers in the shard. `lengths` are their counts of kept tokens."""
+    """A shard's framed windows, indexed from the start of the shard. `lengths` are their counts of kept tokens."""
 
     def __init__(self, file: ArrayFile, lengths: np.ndarray) -> None:
         self._table = file.array("framed", np.int32, (None, COLUMNS), NO_ROLE)
@@ -110,7 +111,7 @@ def text_arrays(windows: Sequence[Window], sources: Sequence[list[dict[str, Any]
 
 
 class TextShard:
-    """Windows and tokens go by their numbers in the whole run."""
+    """One shard of a run's text. Windows and tokens are given by their numbers in the whole run."""
 
     def __init__(self, folder: Folder, layout: Layout, shard: int) -> None:
         self._layout = layout
@@ -133,7 +134,7 @@ class TextShard:
         return Window(self.text(window), 0, self.tokens[start:end], framed)
 
     def about(self, window: int, token: int) -> tuple[str | None, str | None]:
-        """Return the role of a token of the run, and its name if it is a special one that the text does not spell."""
+        """Return a token's role, and its name if it is a special token that does not appear in the text."""
         if self._frames is None or (framed := self._frames[window - self._first_window]) is None:
             return None, None
         position = framed.kept[token - self._layout.token_bounds[window]]
@@ -152,12 +153,12 @@ class TextShard:
 
 
 def text_shards(folder: Folder, layout: Layout) -> Iterator[tuple[TextShard, np.ndarray]]:
-    """Each in turn, with the numbers of its windows."""
+    """Yield each text shard of a run, with the numbers of its windows."""
     return ((TextShard(folder, layout, shard), layout.windows_of(shard)) for shard in range(layout.shards))
 
 
 def read_token_ids(folder: Folder, layout: Layout, windows: np.ndarray) -> list[Ids]:
-    """Of ascending windows."""
+    """Return the token ids of each of `windows`, which must be in ascending order."""
     ids = []
     for shard, places in layout.by_shard(windows):
         text = TextShard(folder, layout, shard)
@@ -168,7 +169,7 @@ def read_token_ids(folder: Folder, layout: Layout, windows: np.ndarray) -> list[
 def visit_tokens(
     read_shard: Callable[[int], TextShard], layout: Layout, tokens: np.ndarray
 ) -> Iterator[tuple[int, TextShard, int, int, int]]:
-    """For each of `tokens`, in any order: its place in `tokens`, its shard, its window, and its start and end."""
+    """Yield each token's index in `tokens`, its shard, its window, its start and its end, in any order."""
     windows = layout.window_of(tokens)
     for shard, places in layout.by_shard(windows):
         text = read_shard(shard)
