@@ -185,7 +185,7 @@ def test_a_special_token_in_a_message_is_the_templates_too_and_is_warned_of():
 
 def test_a_long_chat_is_cut_between_its_own_tokens_with_a_warning():
     pair, chat = chat_model(), talk(*SAID[:12])
-    with pytest.warns(FactorizeWarning, match="larger --window"):
+    with pytest.warns(FactorizeWarning, match="larger `window`"):
         windows = [window for _, window in Cutter(adopt_model(pair), 40, special_states=True).texts([chat])]
     first, *later = (window.framed.ids.tolist() for window in windows)
     assert first + [id for ids in later for id in ids[1:]] == template_ids(pair[1], chat)

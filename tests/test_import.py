@@ -56,11 +56,11 @@ def test_atoms_are_found_in_rows_or_columns_of_any_file(tmp_path):
 
 def test_an_ambiguous_file_names_the_flag_that_settles_it(tmp_path):
     np.save(tmp_path / "square.npy", ATOMS[:32])
-    with pytest.raises(FactorizeError, match=r"square.*--atoms-in"):
+    with pytest.raises(FactorizeError, match=r"square.*`atoms_in`"):
         read(tmp_path / "square.npy")
     np.testing.assert_allclose(read(tmp_path / "square.npy", atoms_in="rows").atoms, UNIT[:32], atol=1e-6)
     two = tensors(tmp_path / "two.safetensors", a=-ATOMS, b=ATOMS)
-    with pytest.raises(FactorizeError, match=r"'a' \(40, 32\), 'b'.*--tensor"):
+    with pytest.raises(FactorizeError, match=r"'a' \(40, 32\), 'b'.*`tensor`"):
         read(two)
     np.testing.assert_allclose(read(two, "b").atoms, UNIT, atol=1e-6)
 
@@ -80,7 +80,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(tmp_path):
 def test_an_autoencoders_folder_gives_its_layer_and_bias(tmp_path, name, weights, config, layer):
     folder = autoencoder(tmp_path / name, weights, config)
     if layer is None:
-        with pytest.raises(FactorizeError, match=r"between blocks.*--layers"):
+        with pytest.raises(FactorizeError, match=r"between blocks.*`layers`"):
             read(folder)
         assert read(folder, layers=[1]).mean is None
     else:

@@ -202,7 +202,7 @@ def test_what_the_files_leave_open_is_said(tmp_path):
         read(gemma_scope(tmp_path), [1])
     with pytest.warns(FactorizeWarning, match="taken to be one of the residual stream"):
         assert read(gemma_scope(tmp_path, "downloads") / "params.npz").layers == [2]
-    with pytest.warns(FactorizeWarning, match="add --center-writing-weights"):
+    with pytest.warns(FactorizeWarning, match="add `center_writing_weights=True`"):
         read(saelens(tmp_path / "a", metadata={}, hook_point="blocks.1.hook_resid_pre"))
     scaled = saelens(tmp_path / "b", **_SCALING)
     (scaled / "activation_scaler.json").write_text('{"scaling_factor": 4.0}')
@@ -216,7 +216,7 @@ def test_what_the_files_leave_open_is_said(tmp_path):
         (lambda at: saelens(at, activation_fn_str="tanh-relu"), {}, "of the kind 'tanh-relu'"),
         (lambda at: saelens(at, architecture="transcoder"), {"layers": 2}, "a transcoder"),
         (lambda at: saelens(at, normalize_activations="layer_norm"), {}, "normalize_activations is 'layer_norm'"),
-        (lambda at: saelens(at, **_SCALING), {}, "expected_average_only_in.*--norm-scaling-factor"),
+        (lambda at: saelens(at, **_SCALING), {}, "expected_average_only_in.*`norm_scaling_factor`"),
         (lambda at: saelens(at, architecture="jumprelu"), {}, "has no threshold"),
         (lambda at: sparsify(at, activation="groupmax"), {}, "of the kind 'groupmax'"),
         (lambda at: sparsify(at, "layers.1.mlp"), {"layers": 2}, "it is for 'layers.1.mlp'"),

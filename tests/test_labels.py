@@ -87,7 +87,7 @@ def test_tables_as_people_save_them(copy, tmp_path, content):
         (b"factor,label\n1,new\nx,b", "line 3: 'x' is not"),
         (b"factor,label\n1,new\n1,b", "another label"),
         (b"factor,label\n1,a, b", "3 cells"),
-        (b"factor,label\n1,caf\xe9", "--encoding"),
+        (b"factor,label\n1,caf\xe9", "`encoding`"),
         (b"1,new\n2,b", "no column named 'factor'"),
         (b"", "is empty"),
     ],

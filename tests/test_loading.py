@@ -178,7 +178,7 @@ def test_a_mistyped_folder_and_too_little_memory_each_name_their_remedy(saved, t
         load(tmp_path / "models")
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps({**config, "vocab_size": 10**11}))
-    with pytest.raises(FactorizeError, match=r"too little memory.*GB.*--dtype bfloat16.*--device-map auto"):
+    with pytest.raises(FactorizeError, match=r"too little memory.*GB.*dtype=.bfloat16.*device_map=.auto"):
         load(folder)
     monkeypatch.setattr(torch.nn.Module, "to", lambda *_: torch.empty(1 << 60, dtype=torch.int8))
     with pytest.raises(FactorizeError, match="too little memory"):

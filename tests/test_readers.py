@@ -68,7 +68,7 @@ def test_the_only_column_needs_no_name_and_no_quotes(read):
 
 
 def test_a_title_above_a_lone_column_is_pointed_out(read):
-    with pytest.warns(FactorizeWarning, match="'My corpus'.*--text-column"):
+    with pytest.warns(FactorizeWarning, match="'My corpus'.*`text_column`"):
         read("a.csv", "My corpus\n\nsentence\nOne.")
     assert texts(read("a.csv", "My corpus\n\nsentence\nOne.", text_column="sentence")) == ["One."]
 
@@ -131,8 +131,8 @@ def test_the_fingerprint_follows_content_not_names(tmp_path):
     ("name", "content", "message"),
     [
         ("missing.txt", None, "No file or folder matches"),
-        ("a.csv", "id,body\n1,x\n", "no column named 'text'.*'id', 'body'.*--text-column"),
-        ("a.csv", "Title\nid;body\n1;x\n2;y\n3;z\n", "'id', 'body'|--text-column"),
+        ("a.csv", "id,body\n1,x\n", "no column named 'text'.*'id', 'body'.*`text_column`"),
+        ("a.csv", "Title\nid;body\n1;x\n2;y\n3;z\n", "'id', 'body'|`text_column`"),
         ("a.csv", "Text,TEXT\nx,y\n", "several columns"),
         ("a.csv", "id,text\n1,a,b\n", "line 2 has 3 cells"),
         ("a.csv", 'id,text\n1,"open\n2,b\n', "line 2: the quotes"),
@@ -161,7 +161,7 @@ def test_another_encoding_by_name(read):
 @pytest.mark.parametrize("content", ["x" * 101, "xxxx\n" * 21])
 def test_a_line_or_passage_past_the_limit_is_refused(read, monkeypatch, content):
     monkeypatch.setattr(streams, "MAX_CHARACTERS", 100)
-    with pytest.raises(FactorizeError, match="--split line"):
+    with pytest.raises(FactorizeError, match=r"split=.line"):
         read("a.txt", content)
 
 

@@ -175,7 +175,7 @@ def test_codes_top_gives_the_same_answers_from_fewer_codes(make_run):
         name for name in checksums(full) if name.startswith("codes/")
     }
     assert top.info().stages["encode"]["bytes"] < 0.7 * full.info().stages["encode"]["bytes"]
-    with pytest.raises(FactorizeError, match="--codes top"):
+    with pytest.raises(FactorizeError, match='made with `codes="top"`'):
         top.codes(1)
 
 

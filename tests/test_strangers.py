@@ -167,7 +167,7 @@ def test_code_that_comes_with_the_runs_model_does_not_run(copy, saved, tmp_path)
     (model / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     (model / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}))
     edit_manifest(copy.path, lambda manifest: manifest["model"].update(name=str(model)))
-    with pytest.raises(FactorizeError, match="--trust-remote-code"):
+    with pytest.raises(FactorizeError, match="`trust_remote_code=True`"):
         factorize.open_run(copy.path).inspect("The king left.")
     assert not (tmp_path / "ran").exists()
 

@@ -51,7 +51,7 @@ def _check_table_options(path: Path, start: str, settings: Settings) -> None:
         re.search(rf"(?:^|[\",;|\t]) ?{re.escape(mark.casefold())} ?(?:$|[\",;|\t])", first) for mark in marks
     )
     if is_named or settings.no_header or (settings.delimiter and settings.delimiter in first):
-        raise FactorizeError(message + f"Give its format, as in {option('format', 'csv')}.")
+        raise FactorizeError(message + f"Set {option('format')} to its format, such as csv or jsonl.")
     warn(message + f"If it is a table, give its {option('format')}.")
 
 

@@ -115,8 +115,8 @@ def read_parts(path: Path, encoding: str) -> Iterator[str]:
             yield from filter(None, chain(head, parts))
     except UnicodeError as error:
         raise FactorizeError(
-            f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). Give its encoding with "
-            f"{option('encoding')}, such as cp1252, utf-16 or utf-16-le. If it is not text, give {option('format')}."
+            f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). Set {option('encoding')} to the right "
+            f"one, such as cp1252, utf-16 or utf-16-le. If it is not text, give its {option('format')}."
         ) from None
 
 
