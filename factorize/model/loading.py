@@ -197,10 +197,8 @@ def _check_memory(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str,
     if getattr(config, "quantization_config", None) is None:
         with torch.device("meta"):
             count = loader.from_config(config, trust_remote_code=trust_remote_code).num_parameters()
-        size, memory = (
-            count * getattr(torch, dtype).itemsize,
-            psutil.virtual_memory().total + psutil.swap_memory().total,
-        )
+        size = count * getattr(torch, dtype).itemsize
+        memory = psutil.virtual_memory().total + psutil.swap_memory().total
         if size > memory:
             detail = f": it takes {size / 1e9:,.1f} GB in {dtype}, and this machine has {memory / 1e9:,.1f} GB"
             raise _too_little_memory(checkpoint.name, dtype, detail)

@@ -172,13 +172,9 @@ class Pass:
         """Yield the rows of each batch. A row that starts at a late layer takes less memory, so more of them fit."""
         depth, length = self._predictor.model.depth, self._ids.shape[1]
         costs = np.maximum(depth - layers, depth / 4) if self._can_skip else np.full(len(layers), depth)
-        capacity, first = self._predictor.rows_at_once(length), 0
+        most, first = self._predictor.rows_at_once(length), 0
         while first < len(layers):
-            count = (
-                1
-                if capacity == 1
-                else max(1, int(np.searchsorted(np.cumsum(costs[first:]), capacity * depth, "right")))
-            )
+            count = 1 if most == 1 else max(1, int(np.searchsorted(np.cumsum(costs[first:]), most * depth, "right")))
             yield slice(first, first := first + count - (count == length > 1))
 
     def rerun(
