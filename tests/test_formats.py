@@ -10,10 +10,12 @@ import os
 import threading
 import tracemalloc
 import warnings
+from types import SimpleNamespace
 
 import datasets
 import openpyxl
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
@@ -22,7 +24,7 @@ from hypothesis import HealthCheck, given, settings, strategies as st
 
 from factorize import FactorizeError, FactorizeWarning
 from factorize.config import Settings, parse_settings
-from factorize.corpus import json_files, streams
+from factorize.corpus import streams
 from factorize.corpus.reading import Corpus
 from factorize.corpus.streams import zstd
 
@@ -124,37 +126,42 @@ STRAY_QUOTE = 'id\ttext\n1\t"I know\n\n2\tfoo bar\n3\tshe said"\n4\tend\n'
 @pytest.mark.parametrize(
     ("name", "content", "flags", "message"),
     [
-        ("a.csv", SAYS_TEXT, {}, "no column named 'text'.*'body'.*--text-column"),
+        ("a.csv", SAYS_TEXT, {}, "no column named 'text'.*'body'.*`text_column`"),
         ("a.csv", SAYS_TEXT, {"text_column": "text"}, "no column named 'text'"),
         ("a.csv", "word,type\ncat,image\ndog,text\nbird,image\n", {}, "no column named 'text'"),
-        ("a.csv", SAYS_TEXT.partition("\n")[2], {}, "looks like a row.*--no-header"),
-        ("a.csv", "word\ncat\ntext\ndog\n", {}, "line 3 says 'text'.*--header-line 3"),
-        ("a.csv", "Source,Twitter\nid,text\n1,One.\n", {}, "--header-line"),
+        ("a.csv", SAYS_TEXT.partition("\n")[2], {}, "looks like a row.*`no_header=True`"),
+        ("a.csv", "word\ncat\ntext\ndog\n", {}, "line 3 says 'text'.*`header_line=3`"),
+        ("a.csv", "Source,Twitter\nid,text\n1,One.\n", {}, "`header_line`"),
         ("a.xlsx", workbook(a=list(csv.reader(io.StringIO(SAYS_TEXT)))), {}, "no column named 'text'"),
-        ("a.tsv", NO_HEADER, {}, "--no-header"),
-        ("a.csv", pd.Series(["the king", "left it", "she saw"]).to_csv(), {"text_column": "0"}, "--header-line"),
+        ("a.tsv", NO_HEADER, {}, "`no_header=True`"),
+        ("a.csv", pd.Series(["the king", "left it", "she saw"]).to_csv(), {"text_column": "0"}, "`header_line`"),
         ("a.jsonl", json.dumps([{"role": "user", "content": "a"}]), {}, "one message of a chat"),
-        ("a.tsv", NO_HEADER, {"text_column": "0"}, "--no-header"),
+        ("a.tsv", NO_HEADER, {"text_column": "0"}, "`no_header=True`"),
         ("a.tsv", NO_HEADER, {"text_column": "0", "no_header": True}, "counted from 0"),
-        ("a.tsv", "One thing.\tAnother thing.\n" * 3, {"no_header": True}, "--text-column"),
-        ("a.tsv", STRAY_QUOTE, {}, "lines 2 to 5: the quoting is ambiguous.*--quoting none"),
-        ("a.txt", "She left.\n\nHe went.".encode("utf-16-le"), {}, "NUL characters.*--encoding utf-16-le"),
+        ("a.tsv", "One thing.\tAnother thing.\n" * 3, {"no_header": True}, "`text_column`"),
+        ("a.tsv", STRAY_QUOTE, {}, "lines 2 to 5: the quoting is ambiguous.*quoting=.none"),
+        ("a.txt", "She left.\n\nHe went.".encode("utf-16-le"), {}, "a.txt is not utf-8.*NUL characters.*`encoding`"),
         ("a.txt", "Она ушла домой рано.\nОн тоже.".encode("utf-16-le"), {}, "NUL characters"),
-        ("a.csv", FRAME[:2].to_csv().encode("utf-16-be"), {}, "NUL characters.*--encoding utf-16-be"),
+        ("a.csv", FRAME[:2].to_csv().encode("utf-16-be"), {}, "NUL characters.*`encoding`"),
+        ("a.json", json.dumps(ROWS).encode("utf-16-le"), {}, "NUL characters.*`encoding`"),
+        ("a.jsonl", LINES.encode("utf-16"), {"encoding": "cp1252"}, "not cp1252.*NUL characters"),
+        ("a.txt", "\r\n\r\n\r\nОна ушла.".encode("utf-16-le"), {}, "NUL characters"),
         ("a.txt", "She left.".encode("utf-16-le"), {"encoding": "utf-16"}, "utf-16-le"),
-        ("a.dat", SAYS_TEXT, {"text_column": "body"}, "no use for --text-column.*--format csv"),
-        ("a.txt", LINES, {"id_column": "id"}, "no use for --id-column.*--format"),
-        ("a.json", json.dumps(ROWS)[:-1], {}, "end of the array is missing"),
+        ("a.dat", SAYS_TEXT, {"text_column": "body"}, "no use for `text_column`.*`format`.*csv"),
+        ("a.txt", LINES, {"id_column": "id"}, "no use for `id_column`.*`format`"),
+        ("a.json", json.dumps(ROWS)[:-1], {}, "line 1 is not JSON.*one complete array"),
         ("a.json", json.dumps(ROWS, indent=1)[:-20], {}, "line 16 is not JSON"),
-        ("a.json", json.dumps(ROWS) * 2, {}, "something follows the array"),
+        ("a.json", json.dumps(ROWS) * 2, {}, "Extra data.*one complete array"),
+        ("a.json", "\n\n[\n" + LINES.replace("\n", ",\n") + "]", {}, "line [78] is not JSON"),
+        ("a.json", "\n" + LINES + "{", {}, "line 6 is not JSON"),
         ("a.json", json.dumps({"n": 4, "data": ROWS}, indent=1), {}, "items of 'data'"),
         ("a.json", FRAME.to_json(), {}, 'orient="records"'),
-        ("a.json", json.dumps(NESTED), {"text_column": "post"}, r"--text-column post\.body"),
+        ("a.json", json.dumps(NESTED), {"text_column": "post"}, r"text_column=.post\.body"),
         ("a.json", json.dumps(NESTED), {"text_column": "post.text"}, "no column named 'text'.*'body', 'tags'"),
         ("a.jsonl.zst", TWO_FRAMES[:-5], {}, "Cannot read"),
         ("a.jsonl.xz", LINES, {}, "Cannot read"),
         ("a.arrow", "not arrow at all", {}, "Cannot read"),
-        ("a.xlsx", workbook(a=CELLS, b=CELLS), {}, "several sheets.*--sheet: 'a', 'b'"),
+        ("a.xlsx", workbook(a=CELLS, b=CELLS), {}, "several sheets.*`sheet`: 'a', 'b'"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 14 else "",
 )
@@ -166,12 +173,12 @@ def test_a_file_that_cannot_be_read_as_meant_names_the_cause_and_the_flag(read, 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.txt", "".join(f"Sentence number {n} stands alone .\n" for n in range(9)) + "\nEnd.", "--split line"),
-        ("a.txt", "one tweet\nanother tweet\na third", "--split line"),
-        ("a.csv", "Thanks\nSee you later.\n", "'Thanks'.*--no-header"),
+        ("a.txt", "".join(f"Sentence number {n} stands alone .\n" for n in range(9)) + "\nEnd.", "split=.line"),
+        ("a.txt", "one tweet\nanother tweet\na third", "split=.line"),
+        ("a.csv", "Thanks\nSee you later.\n", "'Thanks'.*`no_header=True`"),
         ("a.tsv", "id\ttext\n1\tfirst line\nsecond line\n", "line 3 has 1 cell"),
         ("a.csv", FRAME[["text"]].to_csv(index_label=False), "every row starts with a number"),
-        ("a.csv", 'id,text\n1,"I know\n2,she said"\n', "--quoting none"),
+        ("a.csv", 'id,text\n1,"I know\n2,she said"\n', "quoting=.none"),
         ("a.xlsx", workbook(a=[["text"], ["=) is a smile"]]), "read as they were typed"),
     ],
 )
@@ -201,11 +208,25 @@ def test_a_table_that_pandas_wrote_is_read_rightly_or_called_ambiguous(read, tex
 
 
 @reusing_a_folder
-@given(st.lists(st.text(min_size=1).filter(str.strip), min_size=1), st.sampled_from([None, 1]), st.integers(1, 40))
-def test_a_json_array_is_the_same_wherever_its_parts_end(read, monkeypatch, texts, indent, part):
-    monkeypatch.setattr(json_files, "_PART", part)
+@given(st.lists(st.text(min_size=1).filter(str.strip), min_size=1), st.sampled_from([None, 1]))
+def test_a_json_array_that_python_wrote_gives_its_texts(read, texts, indent):
     rows = [{"n": -1.5e10, "ok": True, "text": text, "none": float("-inf")} for text in texts]
     assert read("a.json", json.dumps(rows, indent=indent)) == texts
+
+
+def test_a_stray_nul_or_padding_with_nuls_is_kept(read):
+    assert read("a.txt", "She left\0 the bank.\n\nHe went home.\0\0\0\0\0\0") == [
+        "She left\0 the bank.",
+        "He went home.\0\0\0\0\0\0",
+    ]
+
+
+@pytest.mark.parametrize(("name", "pack"), [("a.json", bytes), ("a.json.gz", gzip.compress)])
+def test_an_array_that_may_not_fit_in_memory_is_refused_and_json_lines_is_not(read, monkeypatch, name, pack):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=100_000))
+    assert read(name, pack(LINES.encode() * 100)) == TEXTS * 100
+    with pytest.raises(FactorizeError, match=r"over 10 kB.*JSON Lines"):
+        read(name, pack(json.dumps(ROWS * 100).encode()))
 
 
 @pytest.mark.parametrize(("content", "format"), [(FRAME.to_csv().encode(), "csv"), (FRAME.to_parquet(), "parquet")])
@@ -246,9 +267,9 @@ def test_a_file_that_unpacks_past_the_limit_is_refused_before_its_first_passage(
         next(Corpus(path, None).passages(Settings()))
 
 
-def test_an_array_on_one_line_is_never_in_memory_whole(tmp_path):
+def test_json_lines_is_never_in_memory_whole(tmp_path):
     rows = [{"post": {"body": f"{number} {'word ' * 200}"}} for number in range(5000)]
-    (path := tmp_path / "a.json").write_text(json.dumps(rows))
+    (path := tmp_path / "a.json").write_text("\n".join(map(json.dumps, rows)))
     tracemalloc.start()
     count = sum(1 for _ in Corpus(path, None).passages(Settings(text_column="post.body")))
     peak = tracemalloc.get_traced_memory()[1]

@@ -1,4 +1,4 @@
-"""Labelled spans of text: from a table with text, start, end and label, or from a column of a treebank."""
+"""Read labelled spans of text, from a table with text, start, end and label, or from a column of a treebank."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,10 +8,9 @@ from typing import Any
 from factorize.config import Settings
 from factorize.corpus.files import TABLES, format_of
 from factorize.corpus.passages import valid_text
-from factorize.corpus.streams import reading
+from factorize.corpus.sentences import read_sentences, word_spans
 from factorize.corpus.tables import read_columns, whole_cell
-from factorize.corpus.treebanks import read_sentences, word_spans
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 
 COLUMNS = ("form", "lemma", "upos", "xpos", "deprel")
 MOST_EXAMPLES = 5_000_000
@@ -47,7 +46,7 @@ def _span(text: str, cells: list[str], where: str) -> tuple[int, int]:
 
 
 def _from_table(path: Path, settings: Settings) -> Iterator[Example]:
-    """Labels that differ only in case or spaces are one, spelled as it first is."""
+    """Yield a table's spans. Labels that differ only in case or spaces all get the spelling that comes first."""
     spellings: dict[str, str] = {}
     texts: dict[str, tuple[str, int]] = {}
     unlabelled = []
@@ -59,7 +58,7 @@ def _from_table(path: Path, settings: Settings) -> Iterator[Example]:
         span = _span(text, offsets, f"{path}, line {line:,}")
         yield Example(text, *span, spellings.setdefault(label.casefold(), label), str(path), line, document)
     if unlabelled:
-        warn(f"{path}: {len(unlabelled):,} row(s) have no label and are passed over, such as line {unlabelled[0]:,}.")
+        warn(f"{path}: {len(unlabelled):,} row(s) have no label and are skipped, such as line {unlabelled[0]:,}.")
 
 
 def _annotations(word: Any) -> dict[str, Any]:
@@ -67,38 +66,34 @@ def _annotations(word: Any) -> dict[str, Any]:
     return {**{key.casefold(): value for key, value in features.items()}, **{key: word.get(key) for key in COLUMNS}}
 
 
-def _from_treebank(path: Path, settings: Settings, column: str) -> Iterator[Example]:
-    """A word that has no value in the column is passed over."""
+def _from_treebank(path: Path, settings: Settings, column: str | None) -> Iterator[Example]:
+    """Yield each word of a CoNLL-U file that has a value in `column`, with that value as its label."""
     filled: set[str] = set()
+    column = column or "upos"
     wanted, document = column.strip().casefold(), 0
-    with reading(path, settings.encoding):
-        for passage, sentence in read_sentences(path, settings):
-            line, (text, spans) = passage.line or 0, word_spans(sentence, passage.text)
-            document = document if passage.continues else line
-            for word, start, end in spans:
-                values = {key: value for key, value in _annotations(word).items() if value not in (None, "", "_")}
-                filled.update(values)
-                if wanted in values:
-                    yield Example(text, start, end, values[wanted], str(path), line, document)
+    for passage, sentence in read_sentences(path, settings):
+        line, (text, spans) = passage.line or 0, word_spans(sentence, passage.text)
+        document = document if passage.continues else line
+        for word, start, end in spans:
+            values = {key: value for key, value in _annotations(word).items() if value not in (None, "", "_")}
+            filled.update(values)
+            if wanted in values:
+                yield Example(text, start, end, values[wanted], str(path), line, document)
     if wanted not in filled:
-        has = f"It has: {', '.join(sorted(filled)[:40])}. Choose one with --column." if filled else "It has no words."
+        listed = ", ".join(sorted(filled)[:40])
+        has = f"It has: {listed}. Choose one with {option('column')}." if filled else "It has no words."
         raise FactorizeError(f"No word of {path} has a value for {column!r}. {has}")
 
 
 def read_examples(paths: list[Path], settings: Settings, column: str | None, word: str | None) -> list[Example]:
-    """Each distinct one once. With a `word`, only the spans that are that word, in any case."""
+    """Return the distinct labelled spans in some files. A `word` keeps only the spans that equal it, in any case."""
     found: dict[tuple[str, int, int, str], Example] = {}
     for path in paths:
-        if format_of(path, settings.format) == "conllu":
-            examples = _from_treebank(path, settings, column or "upos")
-        elif format_of(path, settings.format) in (*TABLES, "text") and column is None:
-            examples = _from_table(path, settings)
-        elif format_of(path, settings.format) in (*TABLES, "text"):
-            raise FactorizeError(f"--column is for CoNLL-U. In {path}, the labels are in the column named label.")
-        else:
-            raise FactorizeError(
-                f"Labelled spans are read from CSV, TSV, Excel or CoNLL-U, and {path} is none of those."
-            )
+        if (format := format_of(path, settings.format)) not in (*TABLES, "text", "conllu"):
+            raise FactorizeError(f"Cannot read labelled spans from {path}. Give a CSV, TSV, Excel or CoNLL-U file.")
+        if format != "conllu" and column is not None:
+            raise FactorizeError(f"{option('column')} is for CoNLL-U. {path} has its labels in the column named label.")
+        examples = _from_treebank(path, settings, column) if format == "conllu" else _from_table(path, settings)
         for example in examples:
             if word is None or example.text[example.start : example.end].strip().casefold() == word.strip().casefold():
                 found.setdefault((example.text, example.start, example.end, example.label), example)
@@ -111,7 +106,7 @@ def read_examples(paths: list[Path], settings: Settings, column: str | None, wor
 
 
 def respell(examples: list[Example], like: list[Example]) -> list[Example]:
-    """With labels spelled as in `like`, where they differ only in case."""
+    """Return the examples with their labels spelled as in `like`, where the two differ only in case."""
     known = {example.label for example in like}
     spellings = {label.casefold(): label for label in sorted(known)}
     return [e if e.label in known else replace(e, label=spellings.get(e.label.casefold(), e.label)) for e in examples]

@@ -1,51 +1,47 @@
-"""A corpus as one stream of passages, whatever it is made of, and the fingerprint of its content."""
+"""Read a corpus of any format as one stream of passages, and compute the fingerprint of its content."""
 
 import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import repeat, tee
 from pathlib import Path
 from typing import Any
 
 from factorize.config import PathLike, Settings
 from factorize.corpus.columnar import read_columnar
-from factorize.corpus.columns import Column
+from factorize.corpus.columns import Column, as_key, from_record, with_text_column
 from factorize.corpus.files import TABLES, format_of, named_files
 from factorize.corpus.json_files import read_json
 from factorize.corpus.passages import Passage, valid_text
 from factorize.corpus.plain import read_text
-from factorize.corpus.records import as_key, from_record, with_text_column
-from factorize.corpus.streams import reading
+from factorize.corpus.sentences import read_sentences
 from factorize.corpus.tables import read_table
-from factorize.corpus.treebanks import read_conllu
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 
-_WITHOUT_COLUMNS = {"text": read_text, "conllu": read_conllu}
-_WITH_COLUMNS: dict[str, Callable[[Path, Settings, Sequence[Column]], Iterator[Passage]]] = {
-    **dict.fromkeys(TABLES, read_table),
-    "json": read_json,
-    "parquet": partial(read_columnar, "Parquet"),
-    "arrow": partial(read_columnar, "Arrow"),
-}
 _SHOWN, _SHOWN_CHARACTERS = 3, 100
 
 
 def read_file(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> Iterator[Passage]:
-    """Yield a file's passages, blank ones too, each with its cells in the columns `beside` the text."""
-    with reading(path, settings.encoding):
-        if (format := format_of(path, settings.format)) in _WITH_COLUMNS:
-            yield from _WITH_COLUMNS[format](path, settings, beside)
-        elif beside:
-            raise FactorizeError(
-                f"{path} is not read as a table, so it has no column for {beside[0].flag}. If it is one, add "
-                "--format csv, tsv or jsonl."
-            )
-        else:
-            yield from _WITHOUT_COLUMNS[format](path, settings)
+    """Yield a file's passages, including blank ones. Each has its cells in the extra columns `beside`."""
+    format = format_of(path, settings.format)
+    if format in TABLES:
+        yield from read_table(path, settings, beside)
+    elif format == "json":
+        yield from read_json(path, settings, beside)
+    elif format in ("parquet", "arrow"):
+        yield from read_columnar(format.title(), path, settings, beside)
+    elif beside:
+        raise FactorizeError(
+            f"{path} is not read as a table, so it has no column for {beside[0].flag}. If it is a table, set "
+            f"{option('format')} to csv, tsv or jsonl."
+        )
+    elif format == "conllu":
+        yield from (passage for passage, _ in read_sentences(path, settings))
+    else:
+        yield from read_text(path, settings)
 
 
 def _items(texts: Iterable[Any]) -> Iterable[Any]:
@@ -57,7 +53,7 @@ def _items(texts: Iterable[Any]) -> Iterable[Any]:
 
 
 def _labels(texts: Any) -> Iterable[Any]:
-    """Return the index of a pandas Series, unless that is its row numbers."""
+    """Return the index labels of a pandas Series, or an endless None if the index is only the row numbers."""
     index = getattr(texts, "index", None)
     is_plain = not hasattr(index, "nlevels") or (getattr(index, "start", None), getattr(index, "step", None)) == (0, 1)
     return repeat(None) if is_plain or index is None else map(as_key, index)
@@ -66,7 +62,7 @@ def _labels(texts: Any) -> Iterable[Any]:
 def read_strings(
     texts: Iterable[Any], settings: Settings | None = None, beside: Sequence[Column] = ()
 ) -> Iterator[Passage]:
-    """Strings, chats, or rows with a text column, as a Hugging Face dataset has. A missing text keeps its row."""
+    """Yield passages from strings, chats, or rows such as a Hugging Face dataset's. A missing text keeps its row."""
     settings = settings or Settings()
     for row, (item, index) in enumerate(zip(_items(texts), _labels(texts), strict=False)):
         if not isinstance(item, Mapping):
@@ -80,9 +76,9 @@ def read_strings(
 
 
 class Corpus:
-    """Files or strings. Strings may come from a generator, so a corpus is read through at most once.
+    """A corpus of files or strings. The strings may come from a generator, so a corpus is read at most once.
 
-    Chats are refused unless it `takes_chats`, since only a reader that knows of them gives them their template.
+    Chats are refused unless `takes_chats` is set, since the caller must apply the chat template to them.
     """
 
     def __init__(
@@ -93,11 +89,8 @@ class Corpus:
         self._texts, self._takes_chats = texts, takes_chats
         self.names = {} if paths is None else named_files([paths] if isinstance(paths, str | os.PathLike) else paths)
         self.files = list(self.names)
-        self._strings: Iterator[Passage] | None = None  # once their start has been looked at
+        self._strings: Iterator[Passage] | None = None  # set once `check` has read the first of them
         self._digest, self._first, self._origins = hashlib.sha256(), list[Passage](), Counter[str]()
-
-    def _start_of(self, file: Path, settings: Settings) -> Passage | None:
-        return next((passage for passage in read_file(file, settings) if passage.text.strip()), None)
 
     def check(self, settings: Settings) -> bool:
         """Read the start of each file, so that a missing column or a wrong encoding shows before long work.
@@ -107,7 +100,8 @@ class Corpus:
         if self._texts is not None:
             self._strings, ahead = tee(self._strings or read_strings(self._texts, settings))
             return next((passage.chat is not None for passage in ahead if passage.text.strip()), False)
-        starts = [self._start_of(file, settings) for file in self.files if file.is_file()]
+        readers = (read_file(file, settings) for file in self.files if file.is_file())
+        starts = [next((passage for passage in passages if passage.text.strip()), None) for passages in readers]
         if self.files and len(starts) == len(self.files) and not any(starts):
             raise self.empty()
         return any(start and start.chat for start in starts)
@@ -125,7 +119,7 @@ class Corpus:
             yield from passages if name == str(file) else (replace(passage, file=name) for passage in passages)
 
     def passages(self, settings: Settings) -> Iterator[Passage]:
-        """The passages that are not blank."""
+        """Yield the passages that are not blank."""
         for passage in self._stream(settings):
             if passage.chat and not self._takes_chats:
                 raise FactorizeError(f"{passage.place} is a chat, and this command reads plain text alone.")
@@ -138,11 +132,11 @@ class Corpus:
                 yield passage if text is passage.text else replace(passage, text=text)
 
     def fingerprint(self) -> str:
-        """Of the texts, ids and document bounds read so far. File names take no part, so a corpus may move."""
+        """Hash the texts, ids and document bounds read so far. File names are left out, so a corpus may move."""
         return self._digest.hexdigest()
 
     def summary(self) -> list[str]:
-        """Say in a few lines how the passages so far were understood, with the first of them."""
+        """Return a few lines that say how the passages so far were read, and show the first ones."""
         source = f"{len(self.files):,} files" if self.files[1:] else next(iter(self.names.values()), "Python")
         ways = [f"{count:,} of " * (len(self._origins) > 1) + origin for origin, count in self._origins.most_common(5)]
         lines = [f"Read {self._origins.total():,} passage(s) from {source}: {'; '.join(ways)}. The first are:"]

@@ -1,4 +1,4 @@
-"""The windows of a run: each distinct one once, with all its sources, and no more tokens than were asked for.
+"""Sample a run's windows. Each distinct window is kept once with all its sources, up to a limit on tokens.
 
 A window's key is a seeded hash of its content. Equal windows share a key. A window's rank is its key, or else the
 hash of its passage, and those of lowest rank are a uniform sample of the whole corpus that one pass can find. Windows
@@ -9,8 +9,9 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -23,7 +24,7 @@ from factorize.errors import FactorizeError
 
 @dataclass(frozen=True)
 class SampledWindow(Window):
-    """It may stand in several passages, so its offsets are in its sources."""
+    """A window that may occur in several passages. Each of its `sources` has its own offset."""
 
     sources: list[dict[str, Any]] = field(default_factory=list)  # in the corpus's order
 
@@ -39,8 +40,8 @@ def _unpacked(packed: bytes) -> Framed | None:
     return Framed(np.frombuffer(table, np.int32).reshape(-1, COLUMNS), tuple(roles), added)
 
 
-class WindowSample:
-    """With `whole_passages`, passages are drawn in place of windows."""
+class WindowSample(AbstractContextManager["WindowSample"]):
+    """A uniform sample of a corpus's windows. With `whole_passages`, passages are drawn instead of windows."""
 
     def __init__(self, max_tokens: int | None, seed: int, whole_passages: bool = False) -> None:
         self._max_tokens, self._whole_passages = max_tokens, whole_passages
@@ -60,15 +61,12 @@ class WindowSample:
             CREATE TABLE cut_passages (passage INTEGER PRIMARY KEY, windows INT);
         """)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._database.close()
         if isinstance(error, sqlite3.DatabaseError):
             raise FactorizeError(
-                f"Cannot keep the corpus's windows in a temporary file: {error}. Make room, or set TMPDIR to a folder "
-                "on a larger disk, and run the same command again."
+                f"Cannot keep the corpus's windows in a temporary file: {error}. Free some space, or set TMPDIR to a "
+                "folder on a larger disk, and run the same command again."
             ) from None
 
     def _hash(self, content: bytes) -> bytes:
@@ -114,7 +112,7 @@ class WindowSample:
         self._database.execute("DELETE FROM sources WHERE rank >= ?", (self._bound,))
 
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
-        """Settle the sample. Returns each window's count of tokens and its document, in the corpus's order."""
+        """Make the sample final. Return each window's token count and its document, in the corpus's order."""
         if self._max_tokens:
             self._trim(self._max_tokens)
         if self._whole_passages:  # the passage in which a window was first seen may have left the sample

@@ -1,4 +1,4 @@
-"""CSV, TSV and Excel tables: a passage a row."""
+"""Read CSV, TSV and Excel tables. Each row is a passage."""
 
 import csv
 import re
@@ -11,23 +11,24 @@ from factorize.corpus.columns import Column, choose_text_column, find_beside, fi
 from factorize.corpus.files import format_of
 from factorize.corpus.headers import HEAD, NUMBER, Header, find_header, numbered_header
 from factorize.corpus.passages import MAX_CHARACTERS, Passage
-from factorize.corpus.streams import read_lines, reading
+from factorize.corpus.streams import read_lines
 from factorize.corpus.table_rows import read_rows
 from factorize.corpus.workbooks import sheet_lines
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 
-MOST_CELLS = 1_000_000  # of a line
+MOST_CELLS = 1_000_000  # in one line
+_LAYOUTS = {",": "CSV", "\t": "TSV"}
 _NUMBERED_ROW = re.compile(r"\d+[,;\t]\S")
-# A lone column's first cell is surely its header if it is one of these.
+# In a table of one column, a first cell with one of these names is taken as the header without a warning.
 _USUAL_NAME = re.compile(
     r"\s*(?:0|body|(?:text|sentence|review|content|comment|message|prompt|question|passage|document|tweet)s?)\s*", re.I
 )
-# pandas writes 30.0 in a column that has a gap. 1.000 may be one or a thousand, so it is no match.
+# pandas writes 30.0 in a column with missing values. 1.000 may be one or a thousand, so it is no match.
 _WHOLE = re.compile(r"(-?\d{1,9})(?:[.,]0{1,2})?|(\d(?:\.\d+)?[eE]\+?0?\d)")
 
 
 def whole_cell(cell: str) -> int | None:
-    """None unless it is a whole number."""
+    """Return the whole number in a cell, or None if the cell holds anything else."""
     found = _WHOLE.fullmatch(cell.strip())
     return int(number) if found and (number := float(found[1] or found[2])).is_integer() else None
 
@@ -68,17 +69,15 @@ def _column_of_words(header: Header, head: list[str], asked: str | None, path: P
     if asked in header.names and (int(asked) in lettered or not lettered):
         return int(asked)
     listed = ", ".join(f"{at} ({cells[0][:30]!r})" for at, cells in enumerate(columns[:20]) if cells)
-    raise FactorizeError(
-        f"{path} has the columns {listed}, counted from 0. Choose that of the text with --text-column."
-    )
+    raise FactorizeError(f"{path} has the columns {listed}, counted from 0. Choose one with {option('text_column')}.")
 
 
 def _named_column(header: Header, head: list[str], settings: Settings, path: Path, beside: Sequence[Column]) -> int:
     try:
         text = choose_text_column(header.names, settings.text_column, str(path), beside=beside)
     except FactorizeError as error:
-        cures = f"If line {header.line + 1} is not its header, add --no-header or give --header-line."
-        raise FactorizeError(f"{error} {cures}") from None
+        cure = f"add {option('no_header', True)} or give {option('header_line')}"
+        raise FactorizeError(f"{error} If line {header.line + 1} is not its header, {cure}.") from None
     name = header.names[text]
     is_meant = settings.header_line or same_name(name, settings.text_column or "text") or _USUAL_NAME.fullmatch(name)
     cells = [header.delimiter.join(row) for row in header.rows_below(head)] if len(header.names) == 1 else []
@@ -90,7 +89,7 @@ def _named_column(header: Header, head: list[str], settings: Settings, path: Pat
     if not is_meant and not beside:
         warn(
             f"{path}: line {header.line + 1}, {name[:40]!r}, is taken as the header of the only column. If it is text, "
-            "add --no-header. If it is a title, name the header below it with --text-column."
+            f"add {option('no_header', True)}. If it is a title, name the real header with {option('text_column')}."
         )
     return text
 
@@ -104,11 +103,9 @@ def read_table(path: Path, settings: Settings, beside: Sequence[Column] = ()) ->
         text = _column_of_words(header, head, settings.text_column, path)
     else:
         text = _named_column(header, head, settings, path, beside)
-    key = find_column(header.names, settings.id_column, "--id-column", str(path)) if settings.id_column else None
+    key = find_column(header.names, settings.id_column, option("id_column"), str(path)) if settings.id_column else None
     is_workbook = format_of(path, settings.format) == "xlsx"
-    layout = (
-        "Excel" if is_workbook else {",": "CSV", "\t": "TSV"}.get(header.delimiter, f"CSV with {header.delimiter!r}")
-    )
+    layout = "Excel" if is_workbook else _LAYOUTS.get(header.delimiter, f"CSV with {header.delimiter!r}")
     place = "no header" if settings.no_header else f"header on line {header.line + 1}"
     origin = f"{layout}, {place}, column {header.names[text].strip()[:40]!r}"
     has_index = len(header.names) > 1 and not header.names[0].strip()  # pandas writes a frame's index so
@@ -121,12 +118,11 @@ def read_table(path: Path, settings: Settings, beside: Sequence[Column] = ()) ->
 
 
 def read_columns(path: Path, settings: Settings, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
-    """Of a table with fixed column names: each row that has anything in them, with the number of its line."""
-    with reading(path, settings.encoding):
-        header, _, rows = _open(path, settings, names[0])
-        if header is None:
-            raise FactorizeError(f"{path} is empty. It needs a header with the columns {', '.join(names)}.")
-        columns = [find_column(header.names, name, None, str(path)) for name in names]
-        for line, cells in rows:
-            if any(cells[column].strip() for column in columns):
-                yield line, [cells[column] for column in columns]
+    """Yield the line number and the cells in the columns `names`, for each row in which one of them is filled."""
+    header, _, rows = _open(path, settings, names[0])
+    if header is None:
+        raise FactorizeError(f"{path} is empty. It needs a header with the columns {', '.join(names)}.")
+    columns = [find_column(header.names, name, None, str(path)) for name in names]
+    for line, cells in rows:
+        if any(cells[column].strip() for column in columns):
+            yield line, [cells[column] for column in columns]

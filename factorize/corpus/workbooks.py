@@ -1,4 +1,4 @@
-"""Excel workbooks. A sheet is given as the lines of a TSV file, so that one reader finds the header of any table."""
+"""Read an Excel sheet as the lines of a TSV file, so that the same code finds the header of any table."""
 
 import csv
 import io
@@ -12,16 +12,16 @@ from typing import IO, Any
 
 from factorize.corpus.columns import same_name
 from factorize.corpus.streams import check_inflation, open_seekable
-from factorize.errors import FactorizeError, first_line, warn
+from factorize.errors import FactorizeError, first_line, option, warn
 
-_HEAD = 30  # rows, which show a sheet's header and its width
+_HEAD = 30  # this many first rows decide a sheet's header and width
 _MOST_ROWS = 1 << 20  # as in Excel
 
 
 def _open(file: IO[bytes], with_values: bool) -> Any:
     from openpyxl import load_workbook
 
-    with warnings.catch_warnings():  # of styles and extensions, which hold no text
+    with warnings.catch_warnings():  # openpyxl warns about styles and extensions, which hold no text.
         warnings.simplefilter("ignore")
         return load_workbook(file, read_only=True, data_only=with_values, keep_links=False)
 
@@ -43,25 +43,26 @@ def _text(value: Any) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _value(cell: Any, computed: Any, path: Path) -> Any:
+    # Some programs store a text that starts with = as a formula without a value.
+    if cell.data_type == "f" and computed.value is None and computed.data_type != "str":
+        warn(f"{path} has formulas that were never calculated. They are read as they were typed.")
+        return cell.value
+    return computed.value
+
+
 def _rows(sheet: Any, open_values: Callable[[], Any], path: Path) -> Iterator[list[str]]:
-    """Yield each row's texts. The values of formulas are read beside them, once there is one."""
+    """Yield each row's texts. From the first formula on, the sheet is also read with its calculated values."""
     values: Iterator[tuple] | None = None
     for number, row in enumerate(_cells(sheet)):
         if values is None and any(cell.data_type == "f" for cell in row):
             values = islice(_cells(open_values()[sheet.title]), number, None)
         shown = row if values is None else next(values)
-        pairs = list(zip(row, shown, strict=True))
-        # A program that writes a text which starts with = makes a formula of it, and gives that no value.
-        typed = [cell.data_type == "f" and value.value is None and value.data_type != "str" for cell, value in pairs]
-        if any(typed):
-            warn(f"{path} has formulas that were never worked out. They are read as they were typed.")
-        yield [
-            _text(cell.value if is_typed else value.value) for (cell, value), is_typed in zip(pairs, typed, strict=True)
-        ]
+        yield [_text(_value(cell, computed, path)) for cell, computed in zip(row, shown, strict=True)]
 
 
 def _choose_sheet(book: Any, asked: str | None, column: str, path: Path) -> Any:
-    """Without a name, it is the only sheet that has anything in it, or else the only one with the column."""
+    """Return the sheet that was asked for, or else the only one with content, or else the only one with `column`."""
     heads = {
         sheet.title: [_text(c.value) for row in islice(_cells(sheet), _HEAD) for c in row] for sheet in book.worksheets
     }
@@ -71,7 +72,8 @@ def _choose_sheet(book: Any, asked: str | None, column: str, path: Path) -> Any:
         found = [title for title in found if any(same_name(cell, column) for cell in heads[title])]
     if len(found) != 1:
         problem = f"no sheet named {asked!r}" if asked else "several sheets"
-        raise FactorizeError(f"{path} has {problem}. Choose one with --sheet: {', '.join(map(repr, heads))[:400]}.")
+        listed = ", ".join(map(repr, heads))[:400]
+        raise FactorizeError(f"{path} has {problem}. Choose one with {option('sheet')}: {listed}.")
     return book[found[0]]
 
 
@@ -87,13 +89,12 @@ def sheet_lines(path: Path, sheet: str | None, column: str) -> Iterator[str]:
     """Yield a line for each row, with quotes where a cell needs them. A line may hold line breaks in its quotes."""
     with open_seekable(path) as file:
         try:
-            sizes = [(entry.file_size, entry.compress_size) for entry in zipfile.ZipFile(file).infolist()]
-            check_inflation(sum(size for size, _ in sizes), file.seek(0, 2), path)
+            check_inflation(sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()), file.seek(0, 2), path)
             with closing(_open(file, False)) as book:
                 yield from _as_lines(_rows(_choose_sheet(book, sheet, column, path), lambda: _open(file, True), path))
         except (FactorizeError, Warning, MemoryError):
             raise
-        except Exception as error:  # the zip, the XML and openpyxl each have their own
+        except Exception as error:  # zipfile, the XML parser and openpyxl each have their own error classes.
             raise FactorizeError(
                 f"Cannot read {path} as an Excel workbook ({first_line(error)[:120]}). Save it again as .xlsx, without "
                 "a password."

@@ -1,4 +1,4 @@
-"""Reading other people's atoms: .npy, .npz, safetensors, and the folders of SAELens and sparsify."""
+"""Read atoms to import from .npy, .npz and safetensors files, and from the folders of SAELens and sparsify."""
 
 import json
 from collections.abc import Callable
@@ -9,16 +9,17 @@ import numpy as np
 
 from factorize.config import MAX_FACTORS, MOST_TIER_SIZES, PathLike
 from factorize.dictionary.dictionary import PARAMETER
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn, wrong_value
 from factorize.factors.labels import clean_label
-from factorize.formats.autoencoder_config import (
+from factorize.formats.autoencoders import (
     AVERAGE_NORM,
     GEMMA_SCOPE_WEIGHTS,
     SPARSIFY_WEIGHTS,
     Autoencoder,
     describe_autoencoder,
+    read_encoder,
+    vector,
 )
-from factorize.formats.autoencoder_weights import read_encoder, vector
 from factorize.formats.saelens import CONFIG, WEIGHTS
 from factorize.formats.tensor_files import OPENERS, Tensors, open_tensors
 from factorize.learning.learner import unit_rows
@@ -27,13 +28,13 @@ from factorize.store.parts import MANIFEST
 
 _FOLDER_WEIGHTS = (WEIGHTS, SPARSIFY_WEIGHTS, *GEMMA_SCOPE_WEIGHTS)
 _IN_ROWS = ("atoms", "W_dec", "w_dec")
-_IN_COLUMNS = ("decoder.weight",)  # of a torch.nn.Linear
+_IN_COLUMNS = ("decoder.weight",)  # A torch.nn.Linear has its atoms in columns.
 ESTIMATE = "estimate"
 
 
 @dataclass(frozen=True)
 class Wishes:
-    """What the user has said of the autoencoder, beside its file."""
+    """The user's options for importing an autoencoder."""
 
     encoder: str | None = None
     norm_factor: float | str | None = None  # a number, or ESTIMATE
@@ -52,14 +53,12 @@ def _find_file(given: PathLike) -> Path:
         if own := [file for file in found if file.parent == path] or (found if len(found) == 1 else []):
             return own[0]
         if (path / MANIFEST).exists():
-            raise FactorizeError(
-                f"{given} is a run. Apply its dictionary with `factorize run CORPUS --dictionary RUN`."
-            )
+            raise FactorizeError(f"{given} is a run. To apply it, use `factorize run CORPUS --dictionary RUN`.")
         problem = f"holds several dictionaries, such as {found[0].parent}" if found else "holds no dictionary"
         raise FactorizeError(f"{given} {problem}. Give one folder with {', '.join(_FOLDER_WEIGHTS)}, or a file.")
     if path.suffix.lower() not in OPENERS:
         is_pickle = path.suffix.lower() in (".pt", ".pth", ".pkl", ".bin", ".ckpt")
-        hint = "A pickle is never read, since it can run code." if is_pickle else "They go before the corpus."
+        hint = "A pickle is never read, since it can run code." if is_pickle else "Give the atoms before the corpus."
         raise FactorizeError(f"Cannot import {given}: atoms are read from {', '.join(OPENERS)}. {hint}")
     return path
 
@@ -73,7 +72,7 @@ def _choose(tensors: Tensors, wanted: str | None, path: Path) -> str:
     if len(chosen) != 1:
         first = list(tensors.shapes.items())[:12]
         listed = ", ".join(f"{repr(name[:40]) if name else 'an array of shape'} {shape}" for name, shape in first)
-        cure = "Name the atoms' matrix with --tensor" if matrices else "Atoms are a matrix, with one in each row"
+        cure = f"Choose the atoms with {option('tensor')}" if matrices else "The atoms must be a matrix"
         raise FactorizeError(f"{path} holds {listed or 'nothing'}. {cure}.")
     return chosen[0]
 
@@ -81,28 +80,28 @@ def _choose(tensors: Tensors, wanted: str | None, path: Path) -> str:
 def _is_in_rows(shape: tuple[int, ...], name: str, atoms_in: str | None, width: Callable[[], int], path: Path) -> bool:
     if atoms_in is not None:
         if str(atoms_in).lower() not in ("rows", "columns"):
-            raise FactorizeError(f"--atoms-in must be rows or columns; got {atoms_in!r}.")
+            raise wrong_value("atoms_in", "rows or columns", atoms_in)
         return atoms_in.lower() == "rows"
     if shape[0] != shape[1]:
         return shape[0] != width()
     if name not in (*_IN_ROWS, *_IN_COLUMNS):
-        raise FactorizeError(f"The matrix in {path} is square. Say where its atoms are: --atoms-in rows or columns.")
+        raise FactorizeError(f"The matrix in {path} is square. Set {option('atoms_in')} to rows or columns.")
     return name in _IN_ROWS
 
 
-def _unit(atoms: np.ndarray, path: Path) -> np.ndarray:
+def _unit_atoms(atoms: np.ndarray, path: Path) -> np.ndarray:
     if not 2 <= len(atoms) <= MAX_FACTORS or not atoms.any():
         raise FactorizeError(f"{path} has {len(atoms):,} atom(s). A run takes 2 to {MAX_FACTORS:,}, not all zero.")
     largest = np.maximum(atoms.max(axis=1), -atoms.min(axis=1))
     if zero := int(np.count_nonzero(largest == 0)):
         warn(f"{zero:,} of the atoms in {path} are zero. They keep their numbers, and never fire.")
     if np.abs(np.linalg.norm(atoms[largest > 0].clip(-2, 2), axis=1) - 1).max() < 1e-5:
-        return np.ascontiguousarray(atoms)  # to the bit, so that an export of ours gives its run's codes
+        return np.ascontiguousarray(atoms)  # unchanged, so that our own export gives exactly its run's codes
     return np.ascontiguousarray(unit_rows(atoms / np.where(largest > 0, largest, 1)[:, None]))
 
 
-def _ours(tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, wishes: Wishes) -> ImportedAtoms:
-    """Add what an npz or safetensors export has besides its atoms."""
+def _with_export_details(tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, wishes: Wishes) -> ImportedAtoms:
+    """Add the normalisation, labels and encoder that our own npz or safetensors export holds with its atoms."""
     layers, (factors, width) = tensors.numbers("layers", tensors.shapes["layers"][:1]).astype(int).tolist(), atoms.shape
     mean, scale = (tensors.numbers(name, (len(layers), width)) for name in ("mean", "scale"))
     if tensors.numbers("penalty", ()) < 0 or not (scale > 0).all():
@@ -118,13 +117,13 @@ def _ours(tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, wishes: Wis
     if encoder == "imported" and wishes.encoder in (None, "imported"):
         return replace(found, atoms=atoms, parameters=parameters)
     if wishes.encoder == "imported":
-        raise FactorizeError(f"{found.file} holds no encoder. Leave out --encoder imported.")
+        raise FactorizeError(f"{found.file} holds no encoder. Leave out {option('encoder', 'imported')}.")
     if "tiers" in tensors.shapes and (np.diff(tiers := tensors.numbers("tiers", (factors,))) >= 0).all():
         sizes = np.unique(tiers, return_counts=True)[1].tolist()
         found = replace(found, tiers=sizes if 1 < len(sizes) <= MOST_TIER_SIZES else None)
     if not (penalty := float(tensors.read("penalty"))):  # it was made with an imported encoder
         return found
-    if wishes.encoder not in (None, encoder):  # under which its penalty would give another sparsity
+    if wishes.encoder not in (None, encoder):  # With another encoder, the penalty would give another sparsity.
         return replace(found, scale=scale)
     return replace(found, scale=scale, penalty=penalty, thresholds=parameters)
 
@@ -135,13 +134,14 @@ def _own_layers(about: Autoencoder, path: Path, asked: list[int] | None) -> list
         if asked and about.layer not in asked:
             warn(
                 f"The atoms in {path.parent} are for {about.site!r:.60}, which is layer {about.layer} here, since "
-                "layer 0 is the input of the first block. --layers names others."
+                f"layer 0 is the input of the first block. {option('layers')} names others."
             )
         return [about.layer]
     if about.site and asked is None:
         raise FactorizeError(
             f"The atoms in {path.parent} are for {about.site!r:.60}{' as a transcoder' * about.is_transcoder}, and "
-            "factorize reads the states between blocks. To code those with them all the same, give --layers."
+            "factorize reads the states between blocks. To use the atoms on those states anyway, give "
+            f"{option('layers')}."
         )
     return asked if not about.site and asked and len(asked) == 1 else None
 
@@ -149,20 +149,23 @@ def _own_layers(about: Autoencoder, path: Path, asked: list[int] | None) -> list
 def _is_centred(about: Autoencoder, path: Path, wishes: Wishes) -> bool:
     if about.is_centred is None and about.is_early and not wishes.is_centred and wishes.can_centre():
         warn(
-            f"The config in {path.parent} does not say whether its states were centred. Most autoencoders of its age "
-            "were trained so, such as gpt2-small-res-jb. For those, add --center-writing-weights."
+            f"The config in {path.parent} does not say whether its states were centred. Most autoencoders of that time "
+            f"used centred states, such as gpt2-small-res-jb. For those, add {option('center_writing_weights', True)}."
         )
     return bool(about.is_centred) and wishes.can_centre()
 
 
 def _unscaled(found: ImportedAtoms, about: Autoencoder, wishes: Wishes) -> ImportedAtoms:
-    """SAELens keeps the factor of a published autoencoder in its own list of them, and not in the files."""
+    """Undo the scaling of the states that an autoencoder was trained on.
+
+    SAELens keeps a published autoencoder's scaling factor in its own catalogue, so the user may have to give it.
+    """
     factor = wishes.norm_factor or (about.norm_factor if about.normalization == AVERAGE_NORM else None)
     if factor is None and about.normalization == AVERAGE_NORM and found.parameters:
         raise FactorizeError(
             f"The autoencoder in {found.file} was trained on scaled states ({AVERAGE_NORM}), and its files do not give "
-            "the factor. Give --norm-scaling-factor with the norm_scaling_factor of its entry in SAELens's "
-            f"pretrained_saes.yaml, or with `{ESTIMATE}` to find one from the corpus."
+            f"the factor. Set {option('norm_scaling_factor')} to the norm_scaling_factor of its entry in SAELens's "
+            f"pretrained_saes.yaml, or to `{ESTIMATE}` to estimate it from the corpus."
         )
     if factor in (None, ESTIMATE):
         return replace(found, lacks_norm_factor=factor == ESTIMATE or about.normalization == AVERAGE_NORM)
@@ -171,10 +174,10 @@ def _unscaled(found: ImportedAtoms, about: Autoencoder, wishes: Wishes) -> Impor
     return found.for_raw_states(float(factor or 0))
 
 
-def _theirs(
+def _with_autoencoder_details(
     tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, path: Path, layers: list[int] | None, wishes: Wishes
 ) -> ImportedAtoms:
-    """Add what an autoencoder's files say besides its atoms."""
+    """Add the layer, mean and encoder that another tool's autoencoder files hold with the atoms."""
     about = describe_autoencoder(path)
     bias = vector(tensors, "b_dec", atoms.shape[1]) if "b_dec" in tensors.shapes else None
     if wishes.encoder == "imported":
@@ -182,7 +185,7 @@ def _theirs(
         found = replace(found, atoms=np.ascontiguousarray(atoms), parameters=parameters)
     own = _own_layers(about, path, layers)
     if own is None and found.parameters:
-        raise FactorizeError(f"{found.file} does not say which layer it is for. Give that one layer with --layers.")
+        raise FactorizeError(f"{found.file} does not say which layer it is for. Give one with {option('layers')}.")
     mean = bias[None] if bias is not None and own and about.normalization in ("none", AVERAGE_NORM) else None
     found = replace(found, layers=own, mean=mean, sparsity=about.k and float(about.k), model=about.model)
     return _unscaled(replace(found, is_centred=_is_centred(about, path, wishes)), about, wishes)
@@ -196,13 +199,13 @@ def read_atoms(
     width: Callable[[], int],
     wishes: Wishes = Wishes(),
 ) -> ImportedAtoms:
-    """`layers` are those asked for. `width` gives the model's, which tells rows from columns."""
+    """Read the atoms to import for the requested `layers`. `width()` is the model's, and tells rows from columns."""
     path = _find_file(given)
     with open_tensors(path) as tensors:
         name = _choose(tensors, tensor, path)
         atoms = tensors.numbers(name, tensors.shapes[name])
         atoms = atoms if _is_in_rows(atoms.shape, name, atoms_in, width, path) else atoms.T
-        found = ImportedAtoms(str(given), _unit(atoms, path))
+        found = ImportedAtoms(str(given), _unit_atoms(atoms, path))
         if name == "atoms" and {"layers", "mean", "scale", "penalty"} <= set(tensors.shapes):
-            return _ours(tensors, found, atoms, wishes)
-        return _theirs(tensors, found, atoms, path, layers, wishes)
+            return _with_export_details(tensors, found, atoms, wishes)
+        return _with_autoencoder_details(tensors, found, atoms, path, layers, wishes)

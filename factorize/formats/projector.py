@@ -1,11 +1,10 @@
-"""The Embedding Projector's files. Its TSV has no quoting, so a cell can hold no tab or line break."""
+"""Write the Embedding Projector's files. Its TSV has no quoting, so a cell cannot hold a tab or a line break."""
 
 from pathlib import Path
 
 import numpy as np
 
-from factorize.formats.optional_columns import optional_cells, optional_columns
-from factorize.formats.selection import Selection
+from factorize.formats.selection import Selection, optional_cells, optional_columns
 from factorize.formats.text_formats import spreadsheet_cell
 
 _CONFIG = 'embeddings {\n  tensor_name: "atoms"\n  tensor_path: "vectors.tsv"\n  metadata_path: "metadata.tsv"\n}\n'

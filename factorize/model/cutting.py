@@ -1,4 +1,4 @@
-"""Passages to the windows that one model sees: plain text, text with special tokens in it, and chats.
+"""Cut passages into a model's windows. A passage is plain text, text with special tokens in it, or a chat.
 
 Plain text is cut as text, by `corpus.windows`. The other two are tokenized whole and cut between tokens, so that
 their ids are exactly those of the model's own tokenizer and chat template.
@@ -17,7 +17,7 @@ from factorize.corpus.chats import MOST_CHAT_CHARACTERS, TEMPLATE_ROLE
 from factorize.corpus.framed import END, ID, KEPT, ROLE, SPECIAL, START, Framed, frame
 from factorize.corpus.passages import Passage, valid_text
 from factorize.corpus.windows import Window, cut_passages, end_of_window
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, setting, warn
 
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
@@ -30,9 +30,9 @@ Cut = Iterator[tuple[Passage, Iterable[Window]]]
 @dataclass(frozen=True)
 class Cutter:
     model: "Transformer"
-    window: int  # the most tokens that the model sees at once, special ones included
-    obeys_special: bool = False  # whether a special token that a text spells is read as that token
-    roles: list[str] | None = None  # whose tokens are kept of a chat; by default everyone's
+    window: int  # the most tokens in one window, special ones included
+    obeys_special: bool = False  # whether a special token's name in a text is read as that token
+    roles: list[str] | None = None  # the roles whose tokens are kept in a chat; by default all
     special_states: bool = False
 
     @classmethod
@@ -52,7 +52,7 @@ class Cutter:
         return [(passage.row, window) for passage, windows in self.passages(passages) for window in windows]
 
     def passages(self, passages: Iterable[Passage]) -> Cut:
-        """Stream the passages, each with those of its windows that keep a token."""
+        """Yield each passage with its windows. A window that keeps no token is left out."""
         tokenizer, counts = self.model.tokenizer, np.zeros(2, int)
 
         def counted(window: Window) -> Window:
@@ -67,7 +67,7 @@ class Cutter:
         if counts[0] >= max(_FEW_UNKNOWN, _MOST_UNKNOWN * counts[1]):
             warn(
                 f"{counts[0] / counts[1]:.0%} of the tokens are unknown to the tokenizer of {self.model.name}, so the "
-                "model does not see that text. Use a model of its language, and check --encoding."
+                f"model does not see that text. Use a model of its language, and check {setting('encoding')}."
             )
 
     def _cut(self, passages: Iterable[Passage]) -> Cut:
@@ -84,7 +84,7 @@ class Cutter:
         return self.model.tokenizer([text], self.obeys_special)[0]
 
     def whole(self, text: str, table: np.ndarray) -> Framed:
-        """Frame a table of a text's tokens as one window in which all are kept, the special ones too."""
+        """Return a table of a text's tokens as one framed window, which keeps all of them, even special ones."""
         tokenizer = self.model.tokenizer
         if not self.obeys_special:
             return frame(table, tokenizer.prefix, tokenizer.suffix)
@@ -98,7 +98,7 @@ class Cutter:
         return self._window(window.text, window.offset, framed)
 
     def _window(self, text: str, offset: int, framed: Framed) -> Window:
-        """Choose the tokens to keep, and name the special ones that the text does not spell."""
+        """Build a window: choose the tokens to keep, and name the special tokens that are not in the text."""
         table = framed.table
         kept = ~framed.special | self.special_states
         if self.roles and framed.roles:
@@ -127,7 +127,7 @@ class Cutter:
         if not tokenizer.template.exists:
             raise FactorizeError(
                 f"{passage.place} is a chat, and {name} has no chat template. Use a chat model (its name often ends in "
-                "Instruct or it), or choose a column of plain text with --text-column."
+                f"Instruct or it), or choose a column of plain text with {setting('text_column')}."
             )
         rendered = tokenizer.template.render(passage.chat, passage.place)
         if rendered.lost and not rendered.spans:
@@ -152,7 +152,7 @@ class Cutter:
         return rendered.text, replace(tokens.changed(ROLE, roles), roles=names)
 
     def _slices(self, text: str, tokens: Framed, is_chat: bool) -> Iterator[Window]:
-        """A chat's first window has what its template gave it, and no more. Later ones begin as plain text does."""
+        """Cut tokens into windows. A chat's first window has only its template's special tokens before it."""
         tokenizer, table, first = self.model.tokenizer, tokens.table, 0
         while first < len(table):
             rest = table[first:]
@@ -163,7 +163,7 @@ class Cutter:
                 if is_chat:
                     warn(
                         f"Some chats have more than {self.window:,} tokens, and are cut into windows. In a later "
-                        "window the model does not see how the chat began; a larger --window avoids that."
+                        f"window the model does not see how the chat began; a larger {setting('window')} avoids that."
                     )
             part = rest[:count].copy()
             start, end = int(part[:, START].min()) if first else 0, int(part[:, END].max())

@@ -1,4 +1,4 @@
-"""Continuing a text with a causal model, from a seed of our own."""
+"""Continue a text with a causal model, using our own random seed."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from factorize.model.blocks import Hook
+from factorize.model.head import Head
 from factorize.model.loading import unobtrusive
 from factorize.model.transformer import Transformer
 
@@ -20,11 +21,6 @@ class Sampling:
     seed: int
 
 
-def _stop_ids(model: Transformer) -> list[int]:
-    stops = model.whole.generation_config.eos_token_id
-    return [] if stops is None else [stops] if isinstance(stops, int) else list(stops)
-
-
 def generate(
     model: Transformer,
     prompt: np.ndarray,
@@ -33,10 +29,10 @@ def generate(
     hooks: Mapping[int, Hook],
     watch: AbstractContextManager,
 ) -> list[np.ndarray]:
-    """Return the new ids of a continuation for each of `draws`, without any token that ends it.
+    """Return the new token ids of one continuation for each of `draws`, without the end-of-text token.
 
-    The likeliest token after Gumbel noise is a sample. Rows with the same number in `draws` get the same noise, so
-    they differ only where the hooks make them differ. The model runs inside `watch`.
+    Sampling takes the likeliest token after adding Gumbel noise. Rows with the same number in `draws` get the same
+    noise, so they differ only where the hooks make them differ. The model runs inside the context `watch`.
     """
     from transformers import LogitsProcessorList
 
@@ -46,7 +42,8 @@ def generate(
         noise = {draw: random.gumbel(size=logits.shape[1]) for draw, random in randoms.items()}
         return logits + sampling.temperature * logits.new_tensor(np.stack([noise[draw] for draw in draws.tolist()]))
 
-    ids, stops = torch.from_numpy(prompt).long().repeat(len(draws), 1), _stop_ids(model)
+    ids, end_ids = torch.from_numpy(prompt).long().repeat(len(draws), 1), model.whole.generation_config.eos_token_id
+    stops = [] if end_ids is None else np.atleast_1d(end_ids).tolist()
     inputs = model.backbone.on_device({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
     options = {"do_sample": False, "num_beams": 1, "use_cache": True, "return_dict_in_generate": False}
     options |= {"max_new_tokens": sampling.tokens, "pad_token_id": next(iter(stops), 0)}
@@ -58,8 +55,6 @@ def generate(
 
 def surprise(model: Transformer, prompt: np.ndarray, continuation: np.ndarray) -> float:
     """Return the unchanged model's loss on a continuation, in nats, summed over its tokens."""
-    from factorize.model.head import Head
-
     ids = torch.from_numpy(np.concatenate([prompt, continuation])).long()[None]
     with model.backbone.hooked({}, ids.shape, model.whole):
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}

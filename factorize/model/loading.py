@@ -1,5 +1,7 @@
-"""Loading a model by Hub name or folder, or adopting one that the user has loaded."""
+"""Load a model by Hub name or folder, or adopt one that the user has loaded, and explain any failure."""
 
+import difflib
+import errno
 import json
 import tempfile
 import weakref
@@ -12,20 +14,20 @@ from typing import Any
 import torch
 
 from factorize.devices import choose_device
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, first_line, option, setting, warn
 from factorize.model import adapters
 from factorize.model.hash_cache import files_key
-from factorize.model.load_errors import explain_failure, is_offline, is_out_of_memory, no_folder, too_little_memory
 from factorize.model.tower import body_of, text_part
 from factorize.model.transformer import CLASSIFIER, Origin, Transformer
 from factorize.store.results import cache_folder
 
 _ADAPTER_CONFIG = "adapter_config.json"
+_NO_NETWORK = ("ConnectError", "ConnectTimeout", "ConnectionError", "OfflineModeIsEnabled", "LocalEntryNotFoundError")
 
 
 @contextmanager
 def unobtrusive() -> Iterator[None]:
-    """Load without progress bars or reports, and leave torch's random state as it is, though some weights are drawn."""
+    """Silence transformers' progress bars and logs, and restore torch's random state, which loading changes."""
     from transformers.utils import logging
 
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -40,6 +42,83 @@ def unobtrusive() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+def _no_folder(name: str) -> FactorizeError:
+    folder = Path(name).expanduser()
+    if folder.is_file():
+        return FactorizeError(f"The model {name} is a file. Give {option('model')} the folder with its config.json.")
+    beside = [entry.name for entry in folder.parent.glob("*") if entry.is_dir()]
+    near = difflib.get_close_matches(folder.name, beside, 1)
+    cure = f"Did you mean {folder.parent / near[0]}?" if near else f"Give its current path as {option('model')}."
+    return FactorizeError(f"There is no model folder {name}. {cure}")
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error and its causes. transformers wraps nearly every real cause in an OSError."""
+    seen: list[BaseException] = []
+    while error is not None and error not in seen:
+        seen.append(error)
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _kinds(error: BaseException) -> set[str]:
+    return {kind.__name__ for cause in _chain(error) for kind in type(cause).__mro__}
+
+
+def _is_offline(error: BaseException) -> bool:
+    return not _kinds(error).isdisjoint(_NO_NETWORK)
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    return any(
+        type(cause).__name__ in ("MemoryError", "OutOfMemoryError")
+        or getattr(cause, "errno", None) == errno.ENOMEM
+        or "allocate memory" in str(cause)
+        for cause in _chain(error)
+    )
+
+
+def _too_little_memory(name: str, dtype: str, detail: str = "") -> FactorizeError:
+    smaller = f"{setting('dtype', 'bfloat16')} halves its size, and " if dtype == "float32" else ""
+    return FactorizeError(
+        f"There is too little memory for the model {name!r}{detail}. {smaller}{option('device_map', 'auto')} keeps "
+        "what does not fit in main memory or on the disk."
+    )
+
+
+def _explain_failure(error: Exception, name: str, revision: str | None, dtype: str) -> FactorizeError:
+    kinds, folder = _kinds(error), Path(name)
+    if _is_out_of_memory(error):
+        return _too_little_memory(name, dtype)
+    if "GatedRepoError" in kinds:
+        return FactorizeError(
+            f"The model {name!r} is gated. Accept its terms on its page on the Hugging Face Hub, and then sign in with "
+            "`hf auth login` or set HF_TOKEN."
+        )
+    if "RevisionNotFoundError" in kinds:
+        return FactorizeError(f"The model {name!r} has no revision {revision!r}. Give a branch, tag or commit of it.")
+    # A name such as models/bert is a folder that was mistyped, if there is a folder named models.
+    if not folder.is_dir() and ("HFValidationError" in kinds or (len(folder.parts) > 1 and folder.parent.is_dir())):
+        return _no_folder(name)
+    if "RepositoryNotFoundError" in kinds:
+        return FactorizeError(
+            f"Cannot load the model {name!r}: the Hub has none of that name, and there is no such folder. Check the "
+            "name (as in google-bert/bert-base-uncased). For a private model, sign in with `hf auth login`."
+        )
+    if _is_offline(error):
+        return FactorizeError(
+            f"The Hub cannot be reached, and the model {name!r} is not in this machine's cache. Check the network and "
+            f"HF_HUB_OFFLINE; or fetch it elsewhere with `hf download {name} --local-dir DIR`, and give "
+            f"{option('model', 'DIR')}."
+        )
+    cure = "Check the name (as in google-bert/bert-base-uncased) or the folder."
+    if "trust_remote_code" in str(error):
+        cure = f"If you trust its authors, add {option('trust_remote_code', True)}."
+    elif isinstance(error, ImportError):
+        cure = "Install the package that it needs."
+    return FactorizeError(f"Cannot load the model {name!r}: {first_line(error)} {cure}")
+
+
 @contextmanager
 def _explaining(name: str, revision: str | None, dtype: str) -> Iterator[None]:
     try:
@@ -47,8 +126,8 @@ def _explaining(name: str, revision: str | None, dtype: str) -> Iterator[None]:
             yield
     except FactorizeError:
         raise
-    except Exception as error:  # the Hub client, the config, the tokenizer and the weights each have their own
-        raise explain_failure(error, name, revision, dtype) from None
+    except Exception as error:  # The Hub client, config, tokenizer and weights each have their own error classes.
+        raise _explain_failure(error, name, revision, dtype) from None
 
 
 @dataclass(frozen=True)
@@ -68,15 +147,17 @@ def _locate(name: str, revision: str | None) -> _Checkpoint:
         if not is_adapter and not (folder / "config.json").is_file():
             raise FactorizeError(f"The folder {name} holds no model: it has no config.json. Give the folder that does.")
         if revision is not None:
-            warn(f"--revision chooses among the versions of a model on the Hub. It does nothing for the folder {name}.")
+            warn(
+                f"{setting('revision')} chooses a version of a model on the Hub. It does nothing for the folder {name}."
+            )
         return _Checkpoint(str(folder.resolve()), None, folder.resolve(), is_adapter)
     if folder.is_absolute() or folder.is_file() or name.startswith((".", "~")):
-        raise no_folder(name)
+        raise _no_folder(name)
     try:
         found = Path(cached_file(name, "config.json", revision=revision))
     except OSError as error:
         try:
-            found = Path(cached_file(name, _ADAPTER_CONFIG, revision=revision, local_files_only=is_offline(error)))
+            found = Path(cached_file(name, _ADAPTER_CONFIG, revision=revision, local_files_only=_is_offline(error)))
         except OSError:
             raise error from error.__cause__
     return _Checkpoint(name, found.parent.name, found.parent, found.name == _ADAPTER_CONFIG)
@@ -109,17 +190,18 @@ def _loader(config: Any) -> Any:
     return fitting[-1 if getattr(config, "is_decoder", False) else 0] if fitting else hf.AutoModel
 
 
-def _check_room(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str, trust_remote_code: bool) -> None:
-    """Refuse a model that is larger than main memory, since the system would end the process without a word."""
+def _check_memory(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str, trust_remote_code: bool) -> None:
+    """Refuse a model that is larger than main memory, since the system would kill the process with no message."""
     import psutil
 
     if getattr(config, "quantization_config", None) is None:
         with torch.device("meta"):
             count = loader.from_config(config, trust_remote_code=trust_remote_code).num_parameters()
-        size, room = count * getattr(torch, dtype).itemsize, psutil.virtual_memory().total + psutil.swap_memory().total
-        if size > room:
-            detail = f": it takes {size / 1e9:,.1f} GB in {dtype}, and this machine has {room / 1e9:,.1f} GB"
-            raise too_little_memory(checkpoint.name, dtype, detail)
+        size = count * getattr(torch, dtype).itemsize
+        memory = psutil.virtual_memory().total + psutil.swap_memory().total
+        if size > memory:
+            detail = f": it takes {size / 1e9:,.1f} GB in {dtype}, and this machine has {memory / 1e9:,.1f} GB"
+            raise _too_little_memory(checkpoint.name, dtype, detail)
 
 
 def is_classifier(name: str, revision: str | None, dtype: str) -> bool:
@@ -147,7 +229,7 @@ def _load_weights(
     elif getattr(config, "quantization_config", None) is not None:
         options["device_map"] = device  # quantised weights cannot be moved once they are loaded
     elif device == "cpu":
-        _check_room(checkpoint, config, loader, dtype, trust_remote_code)
+        _check_memory(checkpoint, config, loader, dtype, trust_remote_code)
     model, report = loader.from_pretrained(
         checkpoint.name, dtype=getattr(torch, dtype), output_loading_info=True, **options
     )
@@ -157,7 +239,7 @@ def _load_weights(
 
 
 def _load_tokenizer(checkpoints: list[_Checkpoint], trust_remote_code: bool) -> Any:
-    """An adapter may bring a tokenizer of its own, with more tokens or another chat template."""
+    """Load the adapter's tokenizer if it has one, and else the base model's. Their tokens or templates may differ."""
     import transformers
     from transformers.utils import cached_file
 
@@ -172,7 +254,7 @@ def _load_tokenizer(checkpoints: list[_Checkpoint], trust_remote_code: bool) -> 
 
 
 def _tower_prefix(model: Any) -> str:
-    """Return what the names of the weights that bear on states begin with."""
+    """Return the prefix of the names of the weights that affect the states."""
     tower = text_part(body_of(model))
     return next(f"{name}." if name else "" for name, part in model.named_modules() if part is tower)
 
@@ -186,7 +268,7 @@ def load_model(
     device_map: str | None = None,
     classifies: bool = False,
 ) -> Transformer:
-    """Load a model with the head that predicts words, if it has one; or, if it `classifies`, with that for labels."""
+    """Load a model with its language-modelling head, if it has one. With `classifies`, load its classifier head."""
     device = choose_device(device)
     with _explaining(name, revision, dtype):
         checkpoints = [given := _locate(name, revision)]
@@ -200,10 +282,10 @@ def load_model(
         model, missing = _load_weights(base, dtype, device, device_map, trust_remote_code, classifies)
         prefix = _tower_prefix(model)
 
-        def bears_on_states(key: str) -> bool:
+        def affects_states(key: str) -> bool:
             return key.startswith(prefix) and not key.startswith(f"{prefix}pooler.")
 
-        if lacking := [*filter(bears_on_states, missing)]:
+        if lacking := [*filter(affects_states, missing)]:
             raise FactorizeError(
                 f"The model {base.name!r} lacks {len(lacking)} of its weights, such as {lacking[0]}, so they would be "
                 "random. Use a complete checkpoint."
@@ -213,8 +295,8 @@ def load_model(
             from peft import load_peft_weights
 
             weights = load_peft_weights(given.name, device="cpu", revision=given.commit)
-            has_head &= adapters.apply_adapter(model, adapter, weights, len(tokenizer), name, bears_on_states)
-        # Files that changed meanwhile, as those just fetched did, say nothing of the weights that were read.
+            has_head &= adapters.apply_adapter(model, adapter, weights, len(tokenizer), name, affects_states)
+        # If the files changed during loading, as in a download, their key does not identify the loaded weights.
         unchanged = key if key == files_key(folders, dtype) and not device_map else None
     origin = Origin(given.name, given.commit, "@".join(filter(None, (base.name, base.commit))) if adapter else None)
     is_plain = not (adapter or device_map or trust_remote_code or getattr(model.config, "quantization_config", None))
@@ -222,13 +304,13 @@ def load_model(
         with unobtrusive():
             return Transformer(model, tokenizer, origin, has_head, unchanged, is_plain)
     except (MemoryError, RuntimeError) as error:
-        if is_out_of_memory(error):
-            raise too_little_memory(name, dtype) from None
+        if _is_out_of_memory(error):
+            raise _too_little_memory(name, dtype) from None
         raise
 
 
 def adopt_model(pair: Any) -> Transformer:
-    """A loaded `(model, tokenizer)`, which stays on its device and in its dtype."""
+    """Wrap a `(model, tokenizer)` that the user has loaded. The model keeps its device and its dtype."""
     if not (isinstance(pair, tuple | list) and len(pair) == 2 and hasattr(pair[0], "config")):
         raise FactorizeError(
             f"model must be a Hub name, a folder or a loaded (model, tokenizer); got {type(pair).__name__}."

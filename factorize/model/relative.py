@@ -1,4 +1,4 @@
-"""Another model than a run's own, such as a fine-tuned one, in which the run's dictionary still has a meaning."""
+"""Check that a run's dictionary can be applied to another model, such as a fine-tuned copy of the run's own."""
 
 from typing import TYPE_CHECKING
 
@@ -28,6 +28,6 @@ def check_relative(folder: Folder, other: "Transformer") -> "Transformer":
         )
     if (window := folder.stage("collect").settings["window"]) > other.max_window:
         raise FactorizeError(
-            f"{other.name} takes {other.max_window} tokens at once, and this run's window has {window}."
+            f"{other.name} takes at most {other.max_window} tokens, and this run's window has {window}."
         )
     return other

@@ -1,4 +1,4 @@
-"""Text to token ids with offsets, and the special tokens that frame a window."""
+"""Tokenize text with character offsets, and find the special tokens that go around a window."""
 
 import hashlib
 import json
@@ -7,23 +7,62 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from tokenizers import AddedToken, Regex, Tokenizer as Backend, models, pre_tokenizers, processors
 
+from factorize.errors import FactorizeError
 from factorize.model.chat_template import ChatTemplate
-from factorize.model.slow_tokenizer import backend_of
 
 # Its ids show what a tokenizer does to case, accents, digits and spaces, which its vocabulary does not.
 _SAMPLE = "The naïve Façade wasn't 1,234 metres\nhigh -- 東京."
 _SPACE_MARKS = ("▁", "Ġ")  # what a vocabulary writes for the space before a word
 
 
+def _by_characters(given: Any) -> Backend:
+    vocabulary = given.get_vocab()
+    letters = "".join(rf"\x{{{ord(piece):x}}}" for piece in vocabulary if len(piece) == 1)
+    backend = Backend(models.WordLevel(vocabulary, unk_token=given.unk_token))
+    # A run of characters that are not in the vocabulary becomes one unknown token.
+    each_letter = pre_tokenizers.Split(Regex(f"[{letters}]"), "isolated")
+    backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), each_letter])
+    backend.add_special_tokens([AddedToken(token, special=True) for token in given.all_special_tokens])
+    framed = given.convert_ids_to_tokens(given.build_inputs_with_special_tokens([given.unk_token_id]))
+    template = ["$A" if token == given.unk_token else token for token in framed]
+    named = [(token, vocabulary[token]) for token in dict.fromkeys(template) if token != "$A"]
+    backend.post_processor = processors.TemplateProcessing(single=template, special_tokens=named)
+    return backend
+
+
+def _backend_of(given: Any) -> Backend:
+    """Return a private fast tokenizer, with offsets, that gives the same ids as `given`.
+
+    A Python tokenizer has no offsets. It is rebuilt if it takes one character at a time, as those of protein models do,
+    and refused otherwise.
+    """
+    if hasattr(given, "backend_tokenizer"):
+        return Backend.from_str(given.backend_tokenizer.to_str())
+    try:
+        backend, pieces = _by_characters(given), given.get_vocab()
+        letters = "".join(sorted(piece for piece in pieces if len(piece) == 1))
+        longer = [piece for piece in pieces if len(piece) > 1 and not piece.startswith("<")][:200]
+        samples = [letters, " ".join(letters[::-1]), f"{letters[:3]}\n{letters[3:]}", "The naïve 東京 road.", *longer]
+        if all(backend.encode(text).ids == given(text)["input_ids"] for text in samples):
+            return backend
+    except Exception:  # the tokenizer is of another kind, and tokenizers raises plain Exception
+        pass
+    raise FactorizeError(
+        f"The tokenizer {type(given).__name__} gives no character offsets, so its tokens cannot be traced "
+        "to the text. Use a model that has a tokenizer.json."
+    )
+
+
 class Tokenizer:
     """A private copy of a Hugging Face tokenizer, set so that users' text is never cut or padded.
 
-    A special token that a text spells stays ordinary characters, unless the caller asks that it be obeyed.
+    A special token's name in a text is read as ordinary characters, unless the caller passes `obeying`.
     """
 
     def __init__(self, given: Any, causal: bool) -> None:
-        self.template, self._backend = ChatTemplate(given), backend_of(given)
+        self.template, self._backend = ChatTemplate(given), _backend_of(given)
         self._backend.no_truncation()
         self._backend.no_padding()
         self._backend.encode_special_tokens = True
@@ -41,7 +80,7 @@ class Tokenizer:
         self.suffix: list[int] = [] if causal else framed.ids[real[-1] + 1 :]
         self._has_own_prefix = bool(self.prefix)
         if causal and not self.prefix:
-            # The first position of a causal model soaks up attention and has a huge norm; no real token gets it.
+            # The first position of a causal model is an attention sink with a huge norm, so no real token goes there.
             self.prefix = [id for id in (given.bos_token_id, given.eos_token_id) if id is not None][:1]
         self._causal = causal
         self._control = np.zeros(self.size, bool)
@@ -55,7 +94,7 @@ class Tokenizer:
 
     @cached_property
     def _obeying(self) -> Any:
-        backend = type(self._backend).from_str(self._backend.to_str())
+        backend = Backend.from_str(self._backend.to_str())
         backend.encode_special_tokens = False
         return backend
 
@@ -64,7 +103,7 @@ class Tokenizer:
         return re.compile("|".join(map(re.escape, self._special.values())) or "(?!)")
 
     def special_in(self, text: str) -> str | None:
-        """Return the first special token that a text spells."""
+        """Return the first special token whose name occurs in a text, or None."""
         return match[0] if (match := self._spelled.search(text)) else None
 
     def are_special(self, text: str, table: np.ndarray) -> np.ndarray:
@@ -75,9 +114,9 @@ class Tokenizer:
         return special
 
     def frame_for(self, table: np.ndarray, is_start: bool = True) -> tuple[list[int], list[int]]:
-        """Return the special tokens to put before and after a table of tokens, less those that it has itself.
+        """Return the special tokens to put before and after a table of tokens, except those that it already has.
 
-        A text that starts with a special token needs no other to soak up attention.
+        A text that starts with a special token needs no other as an attention sink.
         """
         ids = table[: len(self.prefix), 0].tolist()
         has_prefix = ids == self.prefix or (is_start and not self._has_own_prefix and ids[0] in self._special)
@@ -86,13 +125,13 @@ class Tokenizer:
 
     @cached_property
     def _pair(self) -> tuple[Any, list[int]]:
-        """One text twice, framed as a pair; and the places in it of the ordinary tokens."""
+        """Return the encoding of a sample pair of texts, and the positions of its ordinary tokens."""
         paired = self._backend.encode("a", "a")
         return paired, [at for at, special in enumerate(paired.special_tokens_mask) if not special]
 
     @property
     def between(self) -> list[int]:
-        """The special tokens that part two passages."""
+        """Return the special tokens that separate the two passages of a pair."""
         paired, real = self._pair
         return [] if self._causal else paired.ids[real[len(real) // 2 - 1] + 1 : real[len(real) // 2]]
 
@@ -102,7 +141,7 @@ class Tokenizer:
         return paired.type_ids[real[-1]]
 
     def __call__(self, texts: list[str], obeying: bool = False) -> list[np.ndarray]:
-        """For each text, an array (tokens, 3) of id, start and end."""
+        """Return an array (tokens, 3) of id, start and end for each text."""
         tables = []
         encodings = (self._obeying if obeying else self._backend).encode_batch(texts, add_special_tokens=False)
         for text, encoding in zip(texts, encodings, strict=True):
@@ -120,14 +159,14 @@ class Tokenizer:
         return tables
 
     def piece(self, id: int) -> str:
-        """An entry of the vocabulary as text, for a token that stands in no text: a prediction."""
+        """Return a vocabulary entry as text, for a token that has no span, such as a predicted one."""
         return self.text_of([id])
 
     def text_of(self, ids: list[int]) -> str:
         return self._backend.decode(ids, skip_special_tokens=False)
 
     def ordinary(self) -> np.ndarray:
-        """The ids of all but the control tokens."""
+        """Return the ids of all tokens except the control tokens."""
         return np.flatnonzero(~self._control)
 
     def fingerprint(self) -> str:
