@@ -4,8 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from factorize import Factor
-from factorize.render.colours import COLOURS
-from factorize.render.figures import layer_axis, plain_frame
+from factorize.render.figures import COLOURS, layer_axis, plain_frame
 
 
 def draw_shapes(shapes: Axes, peaks: Axes, factors: list[Factor], layers: list[int]) -> None:

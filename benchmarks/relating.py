@@ -18,9 +18,9 @@ from factorize.config import Settings
 from factorize.corpus.columns import Column
 from factorize.progress import silent, size_text
 from factorize.questions.relate.coded_table import CodedTable
-from factorize.questions.relate.outcome import Question, usable_rows
+from factorize.questions.relate.outcome import ColumnRoles, usable_rows
 from factorize.questions.relate.result import Relation
-from factorize.questions.relate.steps import Request, find_relation
+from factorize.questions.relate.steps import SearchOptions, find_relation
 from factorize.questions.relate.table import Cells, Table, read_files
 from factorize.questions.relate.units import split_table
 from factorize.store.results import cache_folder
@@ -47,8 +47,10 @@ class Trials:
 def answer(table: Table, coded: CodedTable, values: np.ndarray, layer: int, seed: int) -> Relation:
     spellings, rows = np.unique(values, return_inverse=True)
     table = replace(table, columns={TARGET: Cells(TARGET, [*map(str, spellings)], rows)})
-    usable = usable_rows(table, Question(TARGET, [], None, None, None))
-    return find_relation(table, coded, usable, split_table(table, usable, seed), Request([layer], 20, seed), silent)
+    usable = usable_rows(table, ColumnRoles(TARGET, [], None, None, None))
+    return find_relation(
+        table, coded, usable, split_table(table, usable, seed), SearchOptions([layer], 20, seed), silent
+    )
 
 
 def chance(trials: Trials, rounds: int) -> None:

@@ -12,8 +12,7 @@ from benchmarks.whole import main_run
 from factorize.questions.explain.methods import SAMPLES, weigh
 from factorize.questions.explain.question import choose_method
 from factorize.questions.explain.target import Target
-from factorize.questions.levels.measure import conclude
-from factorize.questions.levels.question import LevelsRequest
+from factorize.questions.levels.question import LevelsRequest, conclude
 
 _CONTEXTS, _TOKENS, _LEADING = 60, 32, 3
 _FACTORS = 100

@@ -26,16 +26,16 @@ from .pipeline.upkeep import Pruning as Pruning, Verification as Verification
 from .progress import Progress as Progress
 from .questions.answers import KeptAnswer as KeptAnswer
 from .questions.attribute.result import Attribution as Attribution, Circuit as Circuit
-from .questions.compare.result import Comparison as Comparison
-from .questions.describe.result import RuleMatch as RuleMatch
+from .questions.compare.measure import Comparison as Comparison
+from .questions.describe.rules import RuleMatch as RuleMatch
 from .questions.diff.result import ModelDifference as ModelDifference
 from .questions.evaluate.result import Evaluation as Evaluation
 from .questions.explain.explanation import Explanation as Explanation
-from .questions.inspect.inspection import InspectedToken as InspectedToken
-from .questions.neighbors.nearest import Neighbors as Neighbors
-from .questions.probe.result import Probe as Probe
+from .questions.inspect.question import InspectedToken as InspectedToken
+from .questions.neighbors.question import Neighbors as Neighbors
+from .questions.probe.measure import Probe as Probe
 from .questions.relate.result import Finding as Finding, Relation as Relation
-from .questions.search.matches import Match as Match
+from .questions.search.question import Match as Match
 from .questions.steer.steering import Steering as Steering
 from .questions.study.pages import Study as Study
 from .questions.study.question import study as study

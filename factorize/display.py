@@ -6,6 +6,8 @@ from dataclasses import asdict, fields, is_dataclass
 from pkgutil import resolve_name
 from typing import Any, TypeVar, get_args, get_type_hints
 
+from factorize.docstrings import documented, with_field_help
+
 Item = TypeVar("Item")
 
 HTML_ROWS = 50
@@ -44,13 +46,14 @@ def html_block(content: str) -> str:
 
 
 class Displayed:
-    """The base of the results that users get."""
+    """The base of the results that users get. A field's help is given as `Annotated[int, "The help."]`."""
 
     _table = ""  # the field that holds the rows of its main table, unless the result is one row itself
     _html = ""  # the function that draws it in a notebook, as `module:name`; without one, a notebook shows its `repr`
     _is_row = False  # whether that function takes a list of such results
 
     def __init_subclass__(cls) -> None:
+        cls.__doc__ = with_field_help(cls)
         if "__repr__" not in vars(cls):  # set on each class, since `dataclass` would replace an inherited one
             cls.__repr__ = _short_repr  # type: ignore[method-assign]
 
@@ -59,21 +62,15 @@ class Displayed:
             return DisplayedList([self])._repr_html_()
         return html_block(resolve_name(self._html)(self)) if self._html else None
 
+    @documented(
+        "For a list, a row for each result. For one result, a row for each of its factors, matches, predictions or "
+        "tokens; or for each of its layers, as of a `Probe`. A nested result gets a column for each of its fields, as "
+        "in `logistic_f1`.",
+        'table = run.probe("senses.csv").to_pandas()',
+        'table.pivot(index="layer", columns="label", values="f1")',
+    )
     def to_pandas(self) -> Any:
-        """Convert a result, or a list of results, to its main table.
-
-        Returns
-        -------
-        pandas.DataFrame
-            For a list, a row for each result. For one result, a row for each of its factors, matches, predictions or
-            tokens; or for each of its layers, as of a `Probe`. A nested result gets a column for each of its fields,
-            as in `logistic_f1`.
-
-        Examples
-        --------
-        >>> table = run.probe("senses.csv").to_pandas()
-        >>> table.pivot(index="layer", columns="label", values="f1")
-        """
+        """Convert a result, or a list of results, to its main table."""
         import pandas
 
         results: Any = self if isinstance(self, list) else self._rows()

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import requests
 
-from factorize.web.access import Access
+from factorize.web.guard import Access
 from factorize.web.server import listen, make_server
 from factorize.web.service import Served
 

@@ -1,7 +1,7 @@
 import pytest
 from serving import serving
 
-from factorize.web.access import Access
+from factorize.web.guard import Access
 
 TOKEN = "s3cret;/="
 

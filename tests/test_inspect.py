@@ -5,7 +5,7 @@ from test_runs import assert_close
 
 import factorize
 from factorize import FactorizeError
-from factorize.questions.inspect import inspection
+from factorize.questions.inspect import question as inspection
 
 
 def dense(tokens):

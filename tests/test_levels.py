@@ -9,7 +9,7 @@ from factorize import FactorizeError, FactorizeWarning
 from factorize.factors import reach
 from factorize.model.loading import adopt_model
 from factorize.model.spans import Span, SpanReader, masked_states
-from factorize.questions.levels import measure as levels
+from factorize.questions.levels import question as levels
 
 SHARE = 0.85  # a tiny random model has half of any activation with no context at all
 

@@ -9,7 +9,7 @@ from scipy.sparse import csc_matrix
 import factorize
 from factorize.progress import silent
 from factorize.questions.describe.corpus_parts import CorpusParts
-from factorize.questions.describe.excerpts import Excerpts
+from factorize.questions.describe.llm_tasks import Excerpts
 
 FACTORS = [3, 8, 13, 21, 34, 55]
 AT_ONCE = {"retry-after-ms": 1}

@@ -12,12 +12,12 @@ from scipy.stats import ortho_group, spearmanr
 
 from factorize.learning.learner import unit_rows
 from factorize.pipeline.dominance import harm
-from factorize.questions.study import outliers, position_tables, structural_probe, syntax
-from factorize.questions.study.parsed import Tree, score, score_points
+from factorize.questions.study import outliers, positions as position_tables, structural_probe, syntax
 from factorize.questions.study.positions import explained_by_position, probe_both, three_parts
 from factorize.questions.study.predictors import predictors
 from factorize.questions.study.senses import Lexicon, Pairs, leanings
 from factorize.questions.study.splitting import hold_out
+from factorize.questions.study.trees import Tree, score, score_points
 from factorize.questions.study.word_map import cluster
 
 

@@ -1,13 +1,11 @@
 """The methods of `Run` that ask a question. Each passes its arguments on, and takes its help from the request."""
 
-import inspect
-import re
-import textwrap
 from collections.abc import Callable, Iterable
-from typing import Any, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from factorize.arguments import Factors, Numbers, Paths, Texts
 from factorize.config import PathLike
+from factorize.docstrings import Function, documented
 from factorize.factors.contexts import Context
 from factorize.factors.factor import Factor
 from factorize.factors.family import Family
@@ -18,7 +16,6 @@ from factorize.questions.attribute.question import ATTRIBUTE, AttributeRequest
 from factorize.questions.attribute.result import Attribution, Circuit
 from factorize.questions.browse.question import FACTORS, INFO, SHOW, TOP, TopRequest
 from factorize.questions.compare.question import COMPARE, CompareRequest
-from factorize.questions.compare.result import Comparison
 from factorize.questions.describe.question import DESCRIBE, DescribeRequest
 from factorize.questions.diff.question import DIFF, DiffRequest
 from factorize.questions.diff.result import ModelDifference
@@ -29,47 +26,32 @@ from factorize.questions.explain.question import EXPLAIN, ExplainRequest
 from factorize.questions.fields import fields_of
 from factorize.questions.find.question import FIND, FindRequest
 from factorize.questions.find.result import FoundFactor
-from factorize.questions.inspect.inspection import InspectedToken
-from factorize.questions.inspect.question import INSPECT
-from factorize.questions.levels.measure import MeasuredFactor
-from factorize.questions.levels.question import LEVELS, LevelsRequest
-from factorize.questions.neighbors.nearest import Neighbors
-from factorize.questions.neighbors.question import NEIGHBORS, NeighborsRequest
+from factorize.questions.inspect.question import INSPECT, InspectedToken
+from factorize.questions.levels.question import LEVELS, LevelsRequest, MeasuredFactor
+from factorize.questions.neighbors.question import NEIGHBORS, Neighbors, NeighborsRequest
 from factorize.questions.probe.question import PROBE, ProbeRequest
-from factorize.questions.probe.result import Probe
 from factorize.questions.question import Question
 from factorize.questions.relate.question import RELATE, RelateRequest
 from factorize.questions.relate.result import Relation
-from factorize.questions.search.matches import Match
-from factorize.questions.search.question import SEARCH, SearchRequest
+from factorize.questions.search.question import SEARCH, Match, SearchRequest
 from factorize.questions.steer.question import STEER, SteerRequest
 from factorize.questions.steer.steering import Steering
 from factorize.session import Session
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+if TYPE_CHECKING:
+    from factorize.questions.compare.measure import Comparison
+    from factorize.questions.probe.measure import Probe
+
 Prompt = str | list[Any]  # a text, or a chat as a list of messages
 
 
-def _documented(question: Question, returns: str, *example: str) -> Callable[[Method], Method]:
-    """Make a method's docstring: its own or the request's summary, each argument's help, its result and an example."""
+def _asks(question: Question, returns: str, *example: str) -> Callable[[Function], Function]:
+    """Document a method with the help of a question's request, unless it has a summary of its own."""
+    helps = {name: field.help for name, field in fields_of(question.request).items()}
 
-    def document(method: Method) -> Method:
-        helps = {name: field.help for name, field in fields_of(question.request).items()}
-        helps["progress"] = "A function that is called with a `Progress` as the work goes on."
-        signature = inspect.signature(method)
-
-        def entry(heading: str, text: str) -> str:
-            return f"{heading}\n{textwrap.indent(textwrap.fill(text, 100), '    ')}"
-
-        given = [own for own in signature.parameters.values() if own.name != "self"]
-        sections = {
-            "Parameters": [entry("**" * (own.kind is own.VAR_KEYWORD) + own.name, helps[own.name]) for own in given],
-            "Returns": [entry(re.sub(r"[\w.]+\.", "", inspect.formatannotation(signature.return_annotation)), returns)],
-            "Examples": [f">>> {line}" for line in example],
-        }
-        parts = ("\n".join([title, "-" * len(title), *lines]) for title, lines in sections.items() if lines)
-        method.__doc__ = "\n\n".join([inspect.getdoc(method) or inspect.getdoc(question.request) or "", *parts])
-        return method
+    def document(method: Function) -> Function:
+        method.__doc__ = method.__doc__ or question.request.__doc__
+        return documented(returns, *example, **helps)(method)
 
     return document
 
@@ -84,22 +66,22 @@ class Asking:
         return ask(question, self._session, given, arguments.get("progress"))
 
     # fmt: off
-    @_documented(INFO, "What is known of the run, finished or not.", 'run.info().held_out["fvu"]')
+    @_asks(INFO, "What is known of the run, finished or not.", 'run.info().held_out["fvu"]')
     def info(self) -> RunInfo:
         return self._ask(INFO, locals())
 
-    @_documented(FACTORS, "In order of number; or, for a `word`, strongest first.", 'run.factors(word="left")')
+    @_asks(FACTORS, "In order of number; or, for a `word`, strongest first.", 'run.factors(word="left")')
     def factors(self, level: str | None = None, word: str | None = None, *, tier: int | None = None) -> list[Factor]:
         return self._ask(FACTORS, locals())
 
-    @_documented(SHOW, "The factor, its parents and its children. Only a run that was trained in tiers has any.",
-                 "[(parent.factor, parent.share) for parent in run.family(7).parents]")
+    @_asks(SHOW, "The factor, its parents and its children. Only a run that was trained in tiers has any.",
+           "[(parent.factor, parent.share) for parent in run.family(7).parents]")
     def family(self, factor: SupportsIndex) -> Family:
         """Describe a factor with the general factors that it fires under, and the specific ones under it."""
         return self._ask(SHOW, locals())
 
-    @_documented(TOP, "Best first, one layer after another. A warning says so if the run has kept fewer than `n`.",
-                 "[(c.activation, c.text[c.start : c.end]) for c in run.top_contexts(7, n=3)]")
+    @_asks(TOP, "Best first, one layer after another. A warning says so if the run has kept fewer than `n`.",
+           "[(c.activation, c.text[c.start : c.end]) for c in run.top_contexts(7, n=3)]")
     def top_contexts(
         self, factor: SupportsIndex, layer: Numbers | None = None, n: int = TopRequest.n, *,
         between: tuple[float, float] | None = None, seed: int = TopRequest.seed, explain: bool = False,
@@ -107,8 +89,8 @@ class Asking:
     ) -> list[Context]:
         return self._ask(TOP, locals())
 
-    @_documented(DESCRIBE, "Each has the `description` that this call gave it. That is None for a factor that never "
-                 "fires, or for which the language model failed.", "[f.description.text for f in run.describe([7, 8])]")
+    @_asks(DESCRIBE, "Each has the `description` that this call gave it. That is None for a factor that never "
+           "fires, or for which the language model failed.", "[f.description.text for f in run.describe([7, 8])]")
     def describe(
         self, factors: Factors | None = None, *, llm: str | None = None, llm_model: str | None = None,
         llm_timeout: float = DescribeRequest.llm_timeout, llm_concurrency: int = DescribeRequest.llm_concurrency,
@@ -116,30 +98,30 @@ class Asking:
     ) -> list[Factor]:
         return self._ask(DESCRIBE, locals())
 
-    @_documented(FIND, "Best first.", 'run.find("colours", n=3)  # doctest: +SKIP',
-                 'run.find(like="The king left the city.", unlike="The king saw the city.")[0].spans')
+    @_asks(FIND, "Best first.", 'run.find("colours", n=3)  # doctest: +SKIP',
+           'run.find(like="The king left the city.", unlike="The king saw the city.")[0].spans')
     def find(
         self, query: str | None = None, n: int = FindRequest.n, *, like: Texts | None = None,
         unlike: Texts | None = None, embedding_model: PathLike | None = None, progress: Report | None = None,
     ) -> list[FoundFactor]:
         return self._ask(FIND, locals())
 
-    @_documented(SEARCH, "Best first.", 'run.search("The king left the city.", "left", n=3)')
+    @_asks(SEARCH, "Best first.", 'run.search("The king left the city.", "left", n=3)')
     def search(
         self, text: str | None = None, word: str | None = None, *, occurrence: int = 1, position: int | None = None,
         factors: Factors | None = None, layer: int | None = None, n: int = SearchRequest.n,
     ) -> list[Match]:
         return self._ask(SEARCH, locals())
 
-    @_documented(INSPECT, "One for each token at each layer; or, for a `word`, for its token alone.",
-                 '[token] = run.inspect("The king left the city.", "left", layer=2)', "token.factors[:3]")
+    @_asks(INSPECT, "One for each token at each layer; or, for a `word`, for its token alone.",
+           '[token] = run.inspect("The king left the city.", "left", layer=2)', "token.factors[:3]")
     def inspect(
         self, texts: Texts, word: str | None = None, *, occurrence: int = 1, layer: Numbers | None = None
     ) -> list[InspectedToken]:
         return self._ask(INSPECT, locals())
 
-    @_documented(EXPLAIN, "The activation, and a signed weight for each token.",
-                 'run.explain(7, "The king left the city.", "left").tokens')
+    @_asks(EXPLAIN, "The activation, and a signed weight for each token.",
+           'run.explain(7, "The king left the city.", "left").tokens')
     def explain(
         self, factor: SupportsIndex, text: str, word: str | None = None, *, occurrence: int = 1,
         position: int | None = None, layer: int | None = None, method: str = ExplainRequest.method,
@@ -147,21 +129,21 @@ class Asking:
     ) -> Explanation:
         return self._ask(EXPLAIN, locals())
 
-    @_documented(LEVELS, "Each has its `reach` and `level`, and `reaches`, one for each context.",
-                 "run.levels([7, 8], contexts=5)[0].level")
+    @_asks(LEVELS, "Each has its `reach` and `level`, and `reaches`, one for each context.",
+           "run.levels([7, 8], contexts=5)[0].level")
     def levels(
         self, factors: Factors | None = None, *, contexts: int = LevelsRequest.contexts, progress: Report | None = None
     ) -> list[MeasuredFactor]:
         return self._ask(LEVELS, locals())
 
-    @_documented(NEIGHBORS, "The three lists, each best first.", "run.neighbors(7, n=3).direction")
+    @_asks(NEIGHBORS, "The three lists, each best first.", "run.neighbors(7, n=3).direction")
     def neighbors(
         self, factor: SupportsIndex, *, layer: int | None = None, n: int = NeighborsRequest.n, vocabulary: bool = True
     ) -> Neighbors:
         return self._ask(NEIGHBORS, locals())
 
-    @_documented(STEER, "The activations and the predictions, before and after; and any continuations.",
-                 'run.steer(7, "The king [MASK] the city.", add=5).predictions')
+    @_asks(STEER, "The activations and the predictions, before and after; and any continuations.",
+           'run.steer(7, "The king [MASK] the city.", add=5).predictions')
     def steer(
         self, factor: SupportsIndex, text: Prompt, word: str | None = None, *, occurrence: int = 1,
         position: int | None = None, scale: float | None = None, add: float | None = None, layer: int | None = None,
@@ -171,9 +153,9 @@ class Asking:
     ) -> Steering:
         return self._ask(STEER, locals())
 
-    @_documented(ATTRIBUTE, "Each factor's part at each token and layer, what no factor has, and the graph. A notebook "
-                 "draws the graph.",
-                 'run.attribute("The king [MASK] it.", "left", instead="The bird [MASK] it.").nodes')
+    @_asks(ATTRIBUTE, "Each factor's part at each token and layer, what no factor has, and the graph. A notebook "
+           "draws the graph.",
+           'run.attribute("The king [MASK] it.", "left", instead="The bird [MASK] it.").nodes')
     def attribute(
         self, text: Prompt, target: str | None = None, *, against: str | None = None, instead: Prompt | None = None,
         layers: Numbers | None = None, n: int = AttributeRequest.n, chat: bool = False, other_model: Any = None,
@@ -181,8 +163,8 @@ class Asking:
     ) -> Attribution:
         return self._ask(ATTRIBUTE, locals())
 
-    @_documented(ATTRIBUTE, "The leading factors at the best layer, and their curve beside those of dimensions and of "
-                 "random factors.", 'run.attribute_examples("pairs.csv", layers=1).factors[:5]')
+    @_asks(ATTRIBUTE, "The leading factors at the best layer, and their curve beside those of dimensions and of "
+           "random factors.", 'run.attribute_examples("pairs.csv", layers=1).factors[:5]')
     def attribute_examples(
         self, examples: PathLike, *, layers: Numbers | None = None,
         max_examples: int | str = AttributeRequest.max_examples, seed: int = AttributeRequest.seed,
@@ -195,8 +177,8 @@ class Asking:
         """
         return self._ask(ATTRIBUTE, locals())
 
-    @_documented(DIFF, "The fit of both models by layer, and the factors that grew, shrank or moved.",
-                 "run.diff((model, tokenizer), max_tokens=1000).factors")
+    @_asks(DIFF, "The fit of both models by layer, and the factors that grew, shrank or moved.",
+           "run.diff((model, tokenizer), max_tokens=1000).factors")
     def diff(
         self, other_model: Any, corpus: Paths | None = None, *, texts: Iterable[str] | None = None,
         layers: Numbers | None = None, max_tokens: int | str = DiffRequest.max_tokens, n: int = DiffRequest.n,
@@ -204,9 +186,9 @@ class Asking:
     ) -> ModelDifference:
         return self._ask(DIFF, locals())
 
-    @_documented(RELATE, "The findings, and the factors' score beside its baselines.",
-                 'found = run.relate("reviews.csv", "stars", out="findings.html", overwrite=True)',
-                 "[(finding.factor, finding.effect, finding.p) for finding in found.findings]")
+    @_asks(RELATE, "The findings, and the factors' score beside its baselines.",
+           'found = run.relate("reviews.csv", "stars", out="findings.html", overwrite=True)',
+           "[(finding.factor, finding.effect, finding.p) for finding in found.findings]")
     def relate(
         self, table: Any, target: str | None = None, *, controls: Texts | None = None, group: str | None = None,
         layers: Numbers | None = None, n: int = RelateRequest.n, kind: str | None = None, positive: str | None = None,
@@ -215,8 +197,8 @@ class Asking:
     ) -> Relation:
         return self._ask(RELATE, locals())
 
-    @_documented(EVALUATE, "The figures over all layers and for each, with warnings that say what to change.",
-                 "found = run.evaluate(loss_tokens=0)", "found.fvu_refit, found.pca.fvu_refit")
+    @_asks(EVALUATE, "The figures over all layers and for each, with warnings that say what to change.",
+           "found = run.evaluate(loss_tokens=0)", "found.fvu_refit, found.pca.fvu_refit")
     def evaluate(
         self, corpus: Paths | None = None, *, texts: Iterable[str] | None = None, layers: Numbers | None = None,
         max_tokens: int | str = EvaluateRequest.max_tokens, loss_tokens: int | str = EvaluateRequest.loss_tokens,
@@ -224,21 +206,21 @@ class Asking:
     ) -> Evaluation:
         return self._ask(EVALUATE, locals())
 
-    @_documented(COMPARE, "The share of factors that recur, and each factor's match.", 'run.compare("runs/again")')
+    @_asks(COMPARE, "The share of factors that recur, and each factor's match.", 'run.compare("runs/again")')
     def compare(
         self, other: PathLike, corpus: Paths | None = None, *, texts: Iterable[str] | None = None,
         threshold: float = CompareRequest.threshold, max_tokens: int | str = CompareRequest.max_tokens,
         out: Paths | None = None, overwrite: bool = False, progress: Report | None = None, **reading: Any,
-    ) -> Comparison:
+    ) -> "Comparison":
         return self._ask(COMPARE, locals())
 
-    @_documented(PROBE, "One for each label. The list's `to_pandas` gives a row for each label and layer.",
-                 'run.probe("senses.csv", "verb").to_pandas()[["layer", "factor", "f1"]]')
+    @_asks(PROBE, "One for each label. The list's `to_pandas` gives a row for each label and layer.",
+           'run.probe("senses.csv", "verb").to_pandas()[["layer", "factor", "f1"]]')
     def probe(
         self, examples: Paths, labels: Texts | None = None, *, column: str | None = None, word: str | None = None,
         test: Paths | None = None, layers: Numbers | None = None, piece: str = ProbeRequest.piece,
         max_examples: int | str = ProbeRequest.max_examples, seed: int = ProbeRequest.seed, out: Paths | None = None,
         overwrite: bool = False, progress: Report | None = None, **reading: Any,
-    ) -> list[Probe]:
+    ) -> list["Probe"]:
         return self._ask(PROBE, locals())
     # fmt: on

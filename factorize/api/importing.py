@@ -14,6 +14,7 @@ from factorize.arguments import Paths
 from factorize.config import STAGES, PathLike, Settings, parse_settings
 from factorize.corpus.demo import demo_texts
 from factorize.corpus.reading import Corpus
+from factorize.docstrings import documented
 from factorize.errors import FactorizeError, option, warn, wrong_value
 from factorize.formats.atom_files import ESTIMATE, Wishes, read_atoms
 from factorize.pipeline.stages import fill
@@ -44,6 +45,19 @@ def _norm_factor(given: float | str | None) -> float | str | None:
     raise wrong_value("norm_scaling_factor", f"a positive number or `{ESTIMATE}`", given)
 
 
+@documented(
+    "The finished run.",
+    'atoms = run.export("npz", "atoms.npz")',
+    'factorize.import_dictionary(atoms, "corpus.txt", "runs/imported", model=(model, tokenizer))',
+    path="A `.npy`, `.npz` or `.safetensors` file, or a folder of SAELens, sparsify or Gemma Scope.",
+    model="The model that the atoms are for: a Hub name, a folder or a loaded `(model, tokenizer)`.",
+    tensor="The name of the atoms' matrix, if the file has several matrices.",
+    atoms_in="`rows` or `columns`, if the matrix is square.",
+    norm_scaling_factor="What the states were multiplied by when the autoencoder was trained, or `estimate` to find "
+    "it from the corpus.",
+    settings="The other arguments of `create_run`, apart from those that only training uses; and "
+    "`center_writing_weights=True` for atoms of states that TransformerLens has centred.",
+)
 def import_dictionary(
     path: PathLike,
     corpus: Paths | None = None,
@@ -60,38 +74,6 @@ def import_dictionary(
 
     Its codes are our lasso codes on those atoms. With `encoder="imported"` they are the autoencoder's own activations.
     Without a corpus or texts, the text is that of `demo`.
-
-    Parameters
-    ----------
-    path : path
-        A `.npy`, `.npz` or `.safetensors` file, or a folder of SAELens, sparsify or Gemma Scope.
-    corpus : path or list of paths, optional
-        Files, folders or globs that hold the text.
-    out : path
-        The run's folder.
-    texts : iterable of str, optional
-        Strings, or rows with a text column, in place of `corpus`.
-    model : str, path or tuple
-        The model that the atoms are for: a Hub name, a folder or a loaded `(model, tokenizer)`.
-    tensor : str, optional
-        The name of the atoms' matrix, if the file has several matrices.
-    atoms_in : str, optional
-        `rows` or `columns`, if the matrix is square.
-    norm_scaling_factor : float or str, optional
-        What the states were multiplied by when the autoencoder was trained, or `estimate` to find it from the corpus.
-    **settings
-        The other arguments of `create_run`, apart from those that only training uses; and
-        `center_writing_weights=True` for atoms of states that TransformerLens has centred.
-
-    Returns
-    -------
-    Run
-        The finished run.
-
-    Examples
-    --------
-    >>> atoms = run.export("npz", "atoms.npz")
-    >>> factorize.import_dictionary(atoms, "corpus.txt", "runs/imported", model=(model, tokenizer))
     """
     if out is None:
         raise FactorizeError('A run needs a folder, as in import_dictionary("atoms.npy", out="runs/theirs", ...).')

@@ -18,13 +18,13 @@ from factorize.codes.encoded import Encoded, encode_texts
 from factorize.codes.pooling import Pooled, check_pool, pool_run
 from factorize.config import PathLike
 from factorize.display import DisplayedList
+from factorize.docstrings import documented
 from factorize.errors import FactorizeError
 from factorize.factors.factor import Factor, describe_factor, highlights
 from factorize.factors.labels import Label, clean_label, list_labels, set_labels
 from factorize.progress import Report, silent
 from factorize.questions.answers import KeptAnswer, delete_answer, find_answer, list_answers
 from factorize.questions.asking import check_output
-from factorize.questions.describe.result import RuleMatch
 from factorize.render.notebook import run_html
 from factorize.session import Session
 from factorize.store.codes import stored_outliers
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
     from factorize.dictionary.module import FactorModule
+    from factorize.questions.describe.rules import RuleMatch
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -120,68 +121,43 @@ class Run(Asking):
         """The mean of each factor's K largest activations at each layer, as a read-only array (factors, layers)."""
         return _read_only(self._session.reader.table.importance)
 
+    @documented("Its importance by layer, its density, its top words and its label.", "run.factor(7).top_words")
     def factor(self, factor: SupportsIndex) -> Factor:
-        """Describe one factor.
-
-        Parameters
-        ----------
-        factor : int or Factor
-            The factor, by its number or as a `Factor`.
-
-        Returns
-        -------
-        Factor
-            Its importance by layer, its density, its top words and its label.
-
-        Examples
-        --------
-        >>> run.factor(7).top_words
-        """
+        """Describe one factor."""
         return describe_factor(self._session.reader, self._session.factor(factor))
 
+    @documented(
+        "From the first layers to the last.",
+        "[factor.top_words for factor in run.highlights(3)]",
+        n="How many to pick.",
+    )
     def highlights(self, n: int = 7) -> list[Factor]:
-        """Pick strong factors from every depth, to look at first.
-
-        Parameters
-        ----------
-        n : int
-            How many to pick.
-
-        Returns
-        -------
-        list of Factor
-            From the first layers to the last.
-
-        Examples
-        --------
-        >>> [factor.top_words for factor in run.highlights(3)]
-        """
+        """Pick strong factors from every depth, to look at first."""
         return DisplayedList(highlights(self._session.reader, check_count(n, "n")))
 
-    def apply_rule(self, factor: SupportsIndex, texts: str | Iterable[str]) -> list[RuleMatch]:
-        """Run the rule that `describe` found for a factor on new text. This loads the model, for its tokenizer.
-
-        Parameters
-        ----------
-        factor : int or Factor
-            The factor, by its number or as a `Factor`.
-        texts : str or list of str
-            The text, or several.
-
-        Returns
-        -------
-        list of RuleMatch
-            The tokens on which the rule predicts that the factor fires.
-
-        Examples
-        --------
-        >>> best = max(run.describe(), key=lambda factor: factor.description.score)
-        >>> [match.piece for match in run.apply_rule(best, "The king left the city.")]
-        """
+    @documented(
+        "The tokens on which the rule predicts that the factor fires.",
+        "best = max(run.describe(), key=lambda factor: factor.description.score)",
+        '[match.piece for match in run.apply_rule(best, "The king left the city.")]',
+        texts="The text, or several.",
+    )
+    def apply_rule(self, factor: SupportsIndex, texts: str | Iterable[str]) -> list["RuleMatch"]:
+        """Run the rule that `describe` found for a factor on new text. This loads the model, for its tokenizer."""
         from factorize.questions.describe.rules import run_rule
 
         return DisplayedList(run_rule(self._session, self._session.factor(factor), check_texts(texts)))
 
+    @documented(
+        "Steering lasts while it is entered.",
+        'with run.steering(model, {7: 5.0}, layer=2):\n...     model(**tokenizer("A [MASK].", return_tensors="pt"))',
+        model="The run's model, loaded, or the pair (model, tokenizer). Without the tokenizer, only the special "
+        "tokens that its config names are known.",
+        add="For each factor, how much activation to add.",
+        scale="For each factor, what to multiply its activations by. 0 removes it.",
+        layer="By default, each factor is changed at the layer at which it is most important.",
+        allow_other_model="Whether the model's weights may differ from those of the run's, as after fine-tuning or in "
+        "another dtype.",
+    )
     def steering(
         self,
         model: Any,
@@ -195,304 +171,127 @@ class Run(Asking):
 
         Every token is changed but outliers and special ones. The hooks act in all threads, and are removed when the
         block ends, also by an error. The run's own calls inside the block are not steered.
-
-        Parameters
-        ----------
-        model : a Hugging Face model, or (model, tokenizer)
-            The run's model, loaded. Without the tokenizer, only the special tokens that its config names are known.
-        add : dict, optional
-            For each factor, how much activation to add.
-        scale : dict, optional
-            For each factor, what to multiply its activations by. 0 removes it.
-        layer : int, optional
-            By default, each factor is changed at the layer at which it is most important.
-        allow_other_model : bool
-            Whether the model's weights may differ from those of the run's, as after fine-tuning or in another dtype.
-
-        Returns
-        -------
-        context manager
-            Steering lasts while it is entered.
-
-        Examples
-        --------
-        >>> with run.steering(model, {7: 5.0}, layer=2):
-        ...     logits = model(**tokenizer("The king [MASK] the city.", return_tensors="pt")).logits
         """
-        from factorize.questions.steer.users_model import steer_users_model
+        from factorize.questions.steer.hook import steer_users_model
 
         return steer_users_model(self._session, model, add, scale, layer, allow_other_model)
 
+    @documented("Each with its id, its request and its time, the oldest first.", "run.answers().to_pandas()")
     def answers(self) -> list[KeptAnswer]:
-        """List the answers that the run keeps, such as those of `relate` and `diff`.
-
-        Returns
-        -------
-        list of KeptAnswer
-            Each with its id, its request and its time, the oldest first.
-
-        Examples
-        --------
-        >>> run.answers().to_pandas()
-        """
+        """List the answers that the run keeps, such as those of `relate` and `diff`."""
         return list_answers(self._session)
 
+    @documented(
+        "What its question returned. For a study, it is the study's page.",
+        '[run.answer(kept) for kept in run.answers() if kept.question == "relate"]',
+    )
     def answer(self, id: str | KeptAnswer) -> Any:
-        """Read a kept answer.
-
-        Parameters
-        ----------
-        id : str or KeptAnswer
-            One of `answers()`, or its id.
-
-        Returns
-        -------
-        object
-            What its question returned. For a study, it is the study's page.
-
-        Examples
-        --------
-        >>> [run.answer(kept) for kept in run.answers() if kept.question == "relate"]
-        """
+        """Read a kept answer."""
         return find_answer(self._session, id).answer()
 
+    @documented(
+        "The answer that was deleted.", '[run.delete_answer(kept) for kept in run.answers() if kept.question == "diff"]'
+    )
     def delete_answer(self, id: str | KeptAnswer) -> KeptAnswer:
-        """Delete a kept answer.
-
-        Parameters
-        ----------
-        id : str or KeptAnswer
-            One of `answers()`, or its id.
-
-        Returns
-        -------
-        KeptAnswer
-            The answer that was deleted.
-
-        Examples
-        --------
-        >>> [run.delete_answer(kept) for kept in run.answers() if kept.question == "diff"]
-        """
+        """Delete a kept answer."""
         return delete_answer(self._session, id)
 
+    @documented(
+        "The factor's number with its new name.",
+        'run.label(7, "a verb of leaving")',
+        label="The name. None takes the name away.",
+    )
     def label(self, factor: SupportsIndex, label: str | None) -> Label:
-        """Name a factor. The run keeps the name.
-
-        Parameters
-        ----------
-        factor : int or Factor
-            The factor, by its number or as a `Factor`.
-        label : str or None
-            The name. None takes the name away.
-
-        Returns
-        -------
-        Label
-            The factor's number with its new name.
-
-        Examples
-        --------
-        >>> run.label(7, "a verb of leaving")
-        """
+        """Name a factor. The run keeps the name."""
         check_strings(label=label)
         return set_labels(self._session.reader, {self._session.factor(factor): clean_label(label)})[0]
 
+    @documented("In order of number.", "{entry.factor: entry.label for entry in run.labels()}")
     def labels(self) -> list[Label]:
-        """List the factors that have a name.
-
-        Returns
-        -------
-        list of Label
-            In order of number.
-
-        Examples
-        --------
-        >>> {entry.factor: entry.label for entry in run.labels()}
-        """
+        """List the factors that have a name."""
         return DisplayedList(list_labels(self._session.reader))
 
+    @documented(
+        "The labels that were read.",
+        'run.load_labels(run.save_labels("copy.csv"))',
+        path="A CSV or TSV file with the columns `factor` and `label`.",
+        encoding="The file's encoding.",
+    )
     def load_labels(self, path: PathLike, *, encoding: str = "utf-8") -> list[Label]:
-        """Add the labels in a table: all of them, or none if a row is wrong.
-
-        Parameters
-        ----------
-        path : path
-            A CSV or TSV file with the columns `factor` and `label`.
-        encoding : str
-            The file's encoding.
-
-        Returns
-        -------
-        list of Label
-            The labels that were read.
-
-        Examples
-        --------
-        >>> run.load_labels(run.save_labels("copy.csv"))
-        """
+        """Add the labels in a table: all of them, or none if a row is wrong."""
         from factorize.formats.label_table import read_labels
 
         return DisplayedList(set_labels(self._session.reader, read_labels(self._session.factor, path, encoding)))
 
+    @documented("The file.", 'run.save_labels("labels.csv")', path="A CSV or TSV file.")
     def save_labels(self, path: PathLike, *, overwrite: bool = False) -> Path:
-        """Write the labels as a table that `load_labels` reads.
-
-        Parameters
-        ----------
-        path : path
-            A CSV or TSV file.
-        overwrite : bool
-            Whether an existing file may be replaced.
-
-        Returns
-        -------
-        pathlib.Path
-            The file.
-
-        Examples
-        --------
-        >>> run.save_labels("labels.csv")
-        """
+        """Write the labels as a table that `load_labels` reads."""
         from factorize.formats.label_table import write_labels
 
         return write_labels(self._session.reader, path, overwrite)
 
+    @documented(
+        "A row for each row of `tokens()`, and a column for each factor.", "activations = run.codes(2)[:, 7].toarray()"
+    )
     def codes(self, layer: int) -> "csr_matrix":
-        """Read the stored codes of one layer.
-
-        Parameters
-        ----------
-        layer : int
-            One of the run's layers.
-
-        Returns
-        -------
-        scipy.sparse.csr_matrix
-            A row for each row of `tokens()`, and a column for each factor.
-
-        Examples
-        --------
-        >>> activations = run.codes(2)[:, 7].toarray()
-        """
+        """Read the stored codes of one layer."""
         from factorize.codes.tables import run_codes
 
         return run_codes(self._session.reader, self._session.layer(layer))
 
+    @documented(
+        "A boolean mask with an entry for each row of `codes(layer)`.", "ordinary = run.codes(2)[~run.outliers(2)]"
+    )
     def outliers(self, layer: int) -> np.ndarray:
-        """Find the tokens whose states are far longer than usual. They have codes, but no top list has them.
-
-        Parameters
-        ----------
-        layer : int
-            One of the run's layers.
-
-        Returns
-        -------
-        numpy.ndarray
-            A boolean mask with an entry for each row of `codes(layer)`.
-
-        Examples
-        --------
-        >>> ordinary = run.codes(2)[~run.outliers(2)]
-        """
+        """Find the tokens whose states are far longer than usual. They have codes, but no top list has them."""
         return stored_outliers(self._session.folder, self._session.reader.layout, self._session.layer(layer))
 
+    @documented(
+        "A row for each row of `codes(layer)`. `start` and `end` count in the passage that `source` names.",
+        'run.tokens()["text"][:5]',
+    )
     def tokens(self) -> "pa.Table":
-        """List the corpus's tokens.
-
-        Returns
-        -------
-        pyarrow.Table
-            A row for each row of `codes(layer)`. `start` and `end` count in the passage that `source` names.
-
-        Examples
-        --------
-        >>> run.tokens()["text"][:5]
-        """
+        """List the corpus's tokens."""
         from factorize.codes.tables import run_tokens
 
         return run_tokens(self._session.reader)
 
+    @documented(
+        "A row for each window, with its text and every place where the corpus has it.", 'run.windows()["text"][0]'
+    )
     def windows(self) -> "pa.Table":
-        """List the corpus's windows, which are the stretches of text that the model saw at once.
-
-        Returns
-        -------
-        pyarrow.Table
-            A row for each window, with its text and every place where the corpus has it.
-
-        Examples
-        --------
-        >>> run.windows()["text"][0]
-        """
+        """List the corpus's windows, which are the stretches of text that the model saw at once."""
         from factorize.codes.tables import run_windows
 
         return run_windows(self._session.reader)
 
+    @documented(
+        "The codes of each layer, and a table of the tokens.",
+        'run.encode(["The king left.", "She saw a bird."]).codes(2)',
+        texts="The text, or any number of texts. A chat, as a list of messages, may stand for a text.",
+        layers="By default, all the run's layers.",
+    )
     def encode(self, texts: str | Iterable[str], layers: Numbers | None = None) -> Encoded:
-        """Find the codes of new text. This needs the model.
-
-        Parameters
-        ----------
-        texts : str or iterable of str
-            The text, or any number of texts. A chat, as a list of messages, may stand for a text.
-        layers : int or list of int, optional
-            By default, all the run's layers.
-
-        Returns
-        -------
-        Encoded
-            The codes of each layer, and a table of the tokens.
-
-        Examples
-        --------
-        >>> run.encode(["The king left.", "She saw a bird."]).codes(2)
-        """
+        """Find the codes of new text. This needs the model."""
         chosen = self._session.layers(layers)
         return encode_texts(self._session.coder(), texts, chosen)
 
+    @documented(
+        "A sparse row for each passage that the run has any of, in the corpus's order, with its source.",
+        "run.pooled(2).matrix.shape",
+        layer="The layer.",
+    )
     def pooled(self, layer: int, pool: str = "mean", *, skip_outliers: bool = False) -> Pooled:
-        """Pool the codes of each passage of the corpus into one row. For other texts, use `run.encode(texts).pooled`.
-
-        Parameters
-        ----------
-        layer : int
-            The layer.
-        pool : str
-            `mean` or `max` of the activations, or the `share` of tokens on which a factor fires.
-        skip_outliers : bool
-            Whether tokens whose states are far longer than usual are left out.
-
-        Returns
-        -------
-        Pooled
-            A sparse row for each passage that the run has any of, in the corpus's order, with its source.
-
-        Examples
-        --------
-        >>> run.pooled(2).matrix.shape
-        """
+        """Pool the codes of each of the corpus's passages into a row. For new text, use `run.encode(texts).pooled`."""
         return pool_run(self._session.reader, self._session.layer(layer), check_pool(pool), bool(skip_outliers))
 
+    @documented(
+        "States in the model's own units, of shape (tokens, width).",
+        "run.decode(run.codes(2)[:5], 2)",
+        codes="Of shape (tokens, factors).",
+    )
     def decode(self, codes: Any, layer: int) -> np.ndarray:
-        """Find the states that some codes stand for.
-
-        Parameters
-        ----------
-        codes : sparse matrix, array or tensor
-            Of shape (tokens, factors).
-        layer : int
-            One of the run's layers.
-
-        Returns
-        -------
-        numpy.ndarray
-            States in the model's own units, of shape (tokens, width).
-
-        Examples
-        --------
-        >>> run.decode(run.codes(2)[:5], 2)
-        """
+        """Find the states that some codes stand for."""
         from factorize.solvers.choice import from_any_library
 
         layer, codes = (
@@ -503,49 +302,25 @@ class Run(Asking):
             raise FactorizeError(f"codes has shape {codes.shape}, but this run has {len(self.atoms)} factors.")
         return self._session.reader.dictionary.decode(codes, layer)
 
+    @documented(
+        "It has `encode`, `decode` and `forward`, and gradients flow through all of them.",
+        "module = run.module(2).to(states.device)",
+        "codes = module.encode(states)",
+    )
     def module(self, layer: int) -> "FactorModule":
-        """Make a torch module that turns one layer's states into codes and back. This does not load the model.
-
-        Parameters
-        ----------
-        layer : int
-            One of the run's layers.
-
-        Returns
-        -------
-        FactorModule
-            It has `encode`, `decode` and `forward`, and gradients flow through all of them.
-
-        Examples
-        --------
-        >>> module = run.module(2).to(states.device)
-        >>> codes = module.encode(states)
-        """
+        """Make a torch module that turns one layer's states into codes and back. This does not load the model."""
         from factorize.dictionary.module import FactorModule
 
         return FactorModule(self._session.reader.dictionary_on("cpu"), self._session.layer(layer))
 
+    @documented(
+        "The figure.",
+        'run.plot([7, 8], "importance.png")',
+        factors="Each of these gets a curve. By default, all factors are drawn as a heat map.",
+        out="A PNG, SVG or PDF file, which receives the figure.",
+    )
     def plot(self, factors: Factors | None = None, out: PathLike | None = None, *, overwrite: bool = False) -> "Figure":
-        """Draw importance by layer.
-
-        Parameters
-        ----------
-        factors : int, Factor or a list of them, optional
-            Each of these gets a curve. By default, all factors are drawn as a heat map.
-        out : path, optional
-            A PNG, SVG or PDF file, which receives the figure.
-        overwrite : bool
-            Whether an existing file may be replaced.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-            The figure.
-
-        Examples
-        --------
-        >>> run.plot([7, 8], "importance.png")
-        """
+        """Draw importance by layer."""
         from factorize.questions.browse.figures import curves_figure, overview_figure
         from factorize.render.figures import ENDINGS, save_figure
 
@@ -559,6 +334,19 @@ class Run(Asking):
             save_figure(figure, path)
         return figure
 
+    @documented(
+        "The file or folder.",
+        'run.export("parquet", "tables", factors=[7, 8])',
+        format="`npz`, `safetensors`, `npy`, `hdf5`, `jsonl`, `csv`, `parquet`, `projector`, `saelens` or `run`. By "
+        "default, the ending of `out` shows it.",
+        out="The file or folder to write.",
+        factors="By default, all factors.",
+        layers="By default, all layers; for `saelens`, the middle one.",
+        n="How many top contexts to write for each factor and layer. By default, all that the run has kept.",
+        text="Whether the format `run` keeps the corpus's text, and every token's code.",
+        codes="Whether the format `run` keeps the corpus's text, and every token's code.",
+        overwrite="Whether an earlier export may be replaced.",
+    )
     def export(
         self,
         format: str | None = None,
@@ -572,68 +360,22 @@ class Run(Asking):
         overwrite: bool = False,
         progress: Report | None = None,
     ) -> Path:
-        """Write the run in a format that other tools read.
-
-        Parameters
-        ----------
-        format : str, optional
-            `npz`, `safetensors`, `npy`, `hdf5`, `jsonl`, `csv`, `parquet`, `projector`, `saelens` or `run`. By default,
-            the ending of `out` shows it.
-        out : path
-            The file or folder to write.
-        factors : int, Factor or a list of them, optional
-            By default, all factors.
-        layers : int or list of int, optional
-            By default, all layers; for `saelens`, the middle one.
-        n : int, optional
-            How many top contexts to write for each factor and layer. By default, all that the run has kept.
-        text, codes : bool
-            Whether the format `run` keeps the corpus's text, and every token's code.
-        overwrite : bool
-            Whether an earlier export may be replaced.
-        progress : callable, optional
-            It is called with a `Progress` as the work goes on.
-
-        Returns
-        -------
-        pathlib.Path
-            The file or folder.
-
-        Examples
-        --------
-        >>> run.export("parquet", "tables", factors=[7, 8])
-        """
+        """Write the run in a format that other tools read."""
         from factorize.formats.export import export_run
 
         return export_run(self._session, format, out, factors, layers, n, text, codes, overwrite, progress or silent)
 
+    @documented(
+        "The file.",
+        'run.report("report.html")',
+        out="A file whose name ends in `.html`.",
+        n="How many top contexts each factor gets at its peak layer.",
+        text="Whether the corpus's text is in it. Without that, it has no contexts, top words or studies.",
+    )
     def report(
         self, out: PathLike, *, n: int = 10, text: bool = True, overwrite: bool = False, progress: Report | None = None
     ) -> Path:
-        """Write the explorer as one HTML file that opens offline.
-
-        Parameters
-        ----------
-        out : path
-            A file whose name ends in `.html`.
-        n : int
-            How many top contexts each factor gets at its peak layer.
-        text : bool
-            Whether the corpus's text is in it. Without that, it has no contexts, top words or studies.
-        overwrite : bool
-            Whether an existing file may be replaced.
-        progress : callable, optional
-            It is called with a `Progress` as the work goes on.
-
-        Returns
-        -------
-        pathlib.Path
-            The file.
-
-        Examples
-        --------
-        >>> run.report("report.html")
-        """
+        """Write the explorer as one HTML file that opens offline."""
         from factorize.explorer.report import write_report
 
         return write_report(self._session, out, check_count(n, "n"), text, overwrite, progress or silent)
@@ -647,6 +389,15 @@ for _name, _member in list(vars(Run).items()):
         setattr(Run, _name, property(_in_one_run(_member.fget)))
 
 
+@documented(
+    "The run.",
+    'run = factorize.open_run("runs/bert")',
+    path="A folder, or a name on the Hub such as `user/name`, `user/name@revision` or `hf://user/name`.",
+    model="The run's model, if it has moved or never had a name: a name, a folder or a loaded `(model, tokenizer)`.",
+    device="`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.",
+    trust_remote_code="Whether code that comes with the model may run.",
+    device_map="`auto` spreads a large model over the GPUs, main memory and the disk.",
+)
 def open_run(
     path: PathLike,
     *,
@@ -655,28 +406,5 @@ def open_run(
     trust_remote_code: bool = False,
     device_map: str | None = None,
 ) -> Run:
-    """Open a run. This reads only its manifest, and does not load the model.
-
-    Parameters
-    ----------
-    path : path or str
-        A folder, or a name on the Hub such as `user/name`, `user/name@revision` or `hf://user/name`.
-    model : str, path or tuple, optional
-        The run's model, if it has moved or never had a name: a name, a folder or a loaded `(model, tokenizer)`.
-    device : str
-        `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.
-    trust_remote_code : bool
-        Whether code that comes with the model may run.
-    device_map : str, optional
-        `auto` spreads a large model over the GPUs, main memory and the disk.
-
-    Returns
-    -------
-    Run
-        The run.
-
-    Examples
-    --------
-    >>> run = factorize.open_run("runs/bert")
-    """
+    """Open a run. This reads only its manifest, and does not load the model."""
     return Run(Session.open(path, model, device=device, trust_remote_code=trust_remote_code, device_map=device_map))

@@ -12,6 +12,7 @@ from factorize.api.run import Run
 from factorize.arguments import Paths
 from factorize.config import ABOUT, PROCESS, STAGES, PathLike, Settings, gather_settings, parse_settings
 from factorize.corpus.reading import Corpus
+from factorize.docstrings import documented
 from factorize.errors import FactorizeError
 from factorize.model.source import ModelSource
 from factorize.pipeline.job import Job
@@ -58,6 +59,15 @@ def _start(
     return Run(Session(fill(out, job, None if goes_on else Corpus(corpus, texts, takes_chats=True)), job.model))
 
 
+@documented(
+    "The finished run.",
+    'run = factorize.create_run("corpus.txt", "runs/mine", preset="bert", seed=1)',
+    model="A Hub name, a folder or a loaded `(model, tokenizer)`. By default, BERT-base.",
+    preset="Settings to start from: `demo`, `bert`, `gpt2` or `paper`.",
+    config="A TOML file of settings, which go over the preset's.",
+    settings='Any flag of `factorize run` as a keyword, such as `max_tokens="100k"`, `factors=2000` or `sparsity=48`. '
+    "These go over the file's.",
+)
 def create_run(
     corpus: Paths | None = None,
     out: PathLike | None = None,
@@ -72,161 +82,65 @@ def create_run(
     """Collect a model's states, train a dictionary, encode every token and index the result.
 
     After an interruption, the same call resumes. On a finished run it only checks the files.
-
-    Parameters
-    ----------
-    corpus : path or list of paths, optional
-        Files, folders or globs that hold the text.
-    out : path
-        The run's folder.
-    texts : iterable of str, optional
-        Strings, or rows with a text column, in place of `corpus`.
-    model : str, path or tuple, optional
-        A Hub name, a folder or a loaded `(model, tokenizer)`. By default, BERT-base.
-    preset : str, optional
-        Settings to start from: `demo`, `bert`, `gpt2` or `paper`.
-    config : path, optional
-        A TOML file of settings, which go over the preset's.
-    progress : callable, optional
-        It is called with a `Progress` as the work goes on.
-    **settings
-        Any flag of `factorize run` as a keyword, such as `max_tokens="100k"`, `factors=2000` or `sparsity=48`. These go
-        over the file's.
-
-    Returns
-    -------
-    Run
-        The finished run.
-
-    Examples
-    --------
-    >>> run = factorize.create_run("corpus.txt", "runs/mine", preset="bert", seed=1)
     """
     keywords = {**settings, "model": model, "preset": preset, "config": config, "progress": progress}
     return _start(STAGES, corpus, out, texts, keywords)
 
 
+@documented(
+    "The run, which is ready for `train`.",
+    'run = factorize.collect("corpus.txt", "runs/states", preset="bert")',
+    settings="The other arguments of `create_run`. Settings of later stages are kept for those stages.",
+)
 def collect(
     corpus: Paths | None = None, out: PathLike | None = None, *, texts: Iterable[str] | None = None, **settings: Any
 ) -> Run:
     """Run the first stage alone: read the corpus, and store the model's states.
 
     For a run that has its text, no corpus is needed: its missing or damaged states are stored again.
-
-    Parameters
-    ----------
-    corpus : path or list of paths, optional
-        Files, folders or globs that hold the text.
-    out : path
-        The run's folder.
-    texts : iterable of str, optional
-        Strings, or rows with a text column, in place of `corpus`.
-    **settings
-        The other arguments of `create_run`. Settings of later stages are kept for those stages.
-
-    Returns
-    -------
-    Run
-        The run, which is ready for `train`.
-
-    Examples
-    --------
-    >>> run = factorize.collect("corpus.txt", "runs/states", preset="bert")
     """
     return _start(("collect",), corpus, out, texts, settings)
 
 
+@documented(
+    "The run that has the dictionary, which is ready for `encode`.",
+    'other = factorize.train("runs/bert", "runs/sparser", sparsity=4)',
+    out="A folder for a new run, which shares the states of `run` and leaves that run as it is.",
+    settings="The flags of `factorize train` as keywords, such as `factors`, `sparsity` or `seed`; and `progress`.",
+)
 def train(run: PathLike, out: PathLike | None = None, **settings: Any) -> Run:
-    """Run the second stage alone: learn the dictionary from the stored states.
-
-    Parameters
-    ----------
-    run : Run or path
-        The run.
-    out : path, optional
-        A folder for a new run, which shares the states of `run` and leaves that run as it is.
-    **settings
-        The flags of `factorize train` as keywords, such as `factors`, `sparsity` or `seed`; and `progress`.
-
-    Returns
-    -------
-    Run
-        The run that has the dictionary, which is ready for `encode`.
-
-    Examples
-    --------
-    >>> other = factorize.train("runs/bert", "runs/sparser", sparsity=4)
-    """
+    """Run the second stage alone: learn the dictionary from the stored states."""
     job = make_job(("train",), run, settings)
     return Run(Session(fill(run, job) if out is None else branch(run, out, job), job.model))
 
 
+@documented(
+    "The run, which is ready for `index`.",
+    'factorize.encode("runs/again", contexts=20)',
+    settings="The flags of `factorize encode` as keywords, such as `contexts` or `tol`; and `progress`.",
+)
 def encode(run: PathLike, **settings: Any) -> Run:
-    """Run the third stage alone: code every token at every layer, and find each factor's importance and top contexts.
-
-    Parameters
-    ----------
-    run : Run or path
-        The run.
-    **settings
-        The flags of `factorize encode` as keywords, such as `contexts` or `tol`; and `progress`.
-
-    Returns
-    -------
-    Run
-        The run, which is ready for `index`.
-
-    Examples
-    --------
-    >>> factorize.encode("runs/again", contexts=20)
-    """
+    """Run the third stage alone: code every token at every layer, and find importance and top contexts."""
     job = make_job(("encode",), run, settings)
     return Run(Session(fill(run, job), job.model))
 
 
+@documented("The finished run.", 'factorize.index(factorize.encode("runs/again"))')
 def index(run: PathLike, *, progress: Report | None = None) -> Run:
-    """Run the fourth stage alone: prepare the top contexts for `Run.search`.
-
-    Parameters
-    ----------
-    run : Run or path
-        The run.
-    progress : callable, optional
-        It is called with a `Progress` as the work goes on.
-
-    Returns
-    -------
-    Run
-        The finished run.
-
-    Examples
-    --------
-    >>> factorize.index(factorize.encode("runs/again"))
-    """
+    """Run the fourth stage alone: prepare the top contexts for `Run.search`."""
     job = make_job(("index",), run, {"progress": progress})
     return Run(Session(fill(run, job), job.model))
 
 
+@documented(
+    "The finished run.",
+    'factorize.demo("runs/demo", max_tokens="5k").highlights()',
+    settings="The other arguments of `create_run`.",
+)
 def demo(out: PathLike = "runs/demo", **settings: Any) -> Run:
     """Make a small run of MiniLM on the language reference that comes with Python, in about a minute.
 
     A new run has the presets `demo` and `best` together.
-
-    Parameters
-    ----------
-    out : path
-        The run's folder.
-    **settings
-        The other arguments of `create_run`.
-
-    Returns
-    -------
-    Run
-        The finished run.
-
-    Examples
-    --------
-    >>> factorize.demo("runs/demo", max_tokens="5k").highlights()
     """
     from factorize.corpus.demo import demo_texts
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from factorize.cli.options import Json, RunPath
+from factorize.cli.flags import Json, RunPath
 from factorize.cli.questions import print_answer
 from factorize.errors import FactorizeError
 from factorize.questions.answers import Kept, delete_answer, find_answer, kept_answers, time_text

@@ -5,9 +5,21 @@ from typing import Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.flags import given, numbers, with_settings
+from factorize.cli.flags import (
+    Config,
+    Factors,
+    Json,
+    Layers,
+    MovedModel,
+    NewRun,
+    OptionalCorpus,
+    Overwrite,
+    RunPath,
+    given,
+    numbers,
+    with_settings,
+)
 from factorize.cli.make import fill, suggest_next
-from factorize.cli.options import Config, Factors, Json, Layers, MovedModel, NewRun, OptionalCorpus, Overwrite, RunPath
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import EXPORT_FORMATS, IMPORT_ONLY, PROCESS, names_of
 from factorize.errors import naming_flags

@@ -1,4 +1,4 @@
-"""Flags that are made from the settings, and reading what was given for flags."""
+"""The flags that several commands share, those that are made from the settings, and reading their values."""
 
 import inspect
 from collections.abc import Callable
@@ -6,9 +6,24 @@ from typing import Annotated, Any
 
 import typer
 
-from factorize.config import ABOUT, Settings, parse_numbers
+from factorize.config import ABOUT, PRESETS, Settings, parse_numbers
 from factorize.errors import flag, wrong_value
 from factorize.progress import size_text
+
+RunPath = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run folder, or its name on the Hub.", show_default=False)
+]
+_CORPUS = "Files, folders or globs: plain text, CSV, TSV, JSON Lines, Parquet or CoNLL-U, gzipped or not."
+Corpus = Annotated[list[str], typer.Argument(metavar="CORPUS...", help=_CORPUS, show_default=False)]
+OptionalCorpus = Annotated[list[str] | None, typer.Argument(metavar="[CORPUS]...", help=_CORPUS, show_default=False)]
+NewRun = Annotated[str, typer.Option("--out", metavar="RUN", help="The run folder to make or resume.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
+Preset = Annotated[str | None, typer.Option(metavar="NAME", help=f"Settings to start from: {', '.join(PRESETS)}.")]
+Config = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of settings, named as the flags are.")]
+MovedModel = Annotated[str | None, typer.Option(metavar="PATH", help="Where the run's model is now, if it has moved.")]
+Factors = Annotated[list[str] | None, typer.Option("--factor", metavar="F", help="Repeat it, or write 3,17.")]
+Layers = Annotated[list[str] | None, typer.Option("--layer", metavar="L", help="Repeat it, or write 0,4,8.")]
 
 
 def numbers(typed: list[str] | None, name: str) -> list[int] | None:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import factorize
-from factorize.cli.options import Json, RunPath
+from factorize.cli.flags import Json, RunPath
 from factorize.errors import FactorizeError
 from factorize.render.console import command, console, note, print_json, wrote
 

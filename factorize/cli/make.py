@@ -6,8 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.flags import given, with_settings
-from factorize.cli.options import Config, Corpus, Json, MovedModel, NewRun, OptionalCorpus, Preset, RunPath
+from factorize.cli.flags import (
+    Config,
+    Corpus,
+    Json,
+    MovedModel,
+    NewRun,
+    OptionalCorpus,
+    Preset,
+    RunPath,
+    given,
+    with_settings,
+)
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import ABOUT, IMPORT_ONLY, PROCESS, names_of
 from factorize.errors import FactorizeError

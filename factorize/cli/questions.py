@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from factorize.cli.flags import given, numbers, setting_parameter, with_parameters
-from factorize.cli.options import Json, MovedModel, RunPath
+from factorize.cli.flags import Json, MovedModel, RunPath, given, numbers, setting_parameter, with_parameters
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import PROCESS
 from factorize.errors import flag, naming_flags

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.flags import given, numbers, with_settings
-from factorize.cli.options import Json, MovedModel, Overwrite, RunPath
+from factorize.cli.flags import Json, MovedModel, Overwrite, RunPath, given, numbers, with_settings
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import PROCESS
 from factorize.errors import naming_flags

@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from factorize.cli.flags import given, setting_parameter, with_parameters
-from factorize.cli.options import Json
+from factorize.cli.flags import Json, given, setting_parameter, with_parameters
 from factorize.cli.progress_bars import showing_progress
 from factorize.cli.questions import flags_of, read_lists, request_parameters
 from factorize.config import PROCESS, READING

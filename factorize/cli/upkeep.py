@@ -7,7 +7,7 @@ import typer
 from rich.text import Text
 
 import factorize
-from factorize.cli.options import Json, RunPath
+from factorize.cli.flags import Json, RunPath
 from factorize.cli.progress_bars import showing_progress
 from factorize.progress import size_text
 from factorize.render.console import console, note, print_json

@@ -8,6 +8,7 @@ import numpy as np
 
 from factorize.codes.pooling import Pooled, check_pool, pool_passages
 from factorize.corpus.passages import valid_text
+from factorize.docstrings import documented
 from factorize.errors import FactorizeError
 from factorize.model.text_coder import TextCoder
 from factorize.store.text import Source
@@ -45,62 +46,32 @@ class Encoded:
         """The layers at which the text was encoded."""
         return list(self._codes)
 
+    @documented(
+        "A row for each row of `tokens()`, and a column for each factor.",
+        'run.encode("The king left.").codes(2)',
+        layer="One of the layers at which the text was encoded.",
+    )
     def codes(self, layer: int) -> "csr_matrix":
-        """Return the codes of one layer.
-
-        Parameters
-        ----------
-        layer : int
-            One of the layers at which the text was encoded.
-
-        Returns
-        -------
-        scipy.sparse.csr_matrix
-            A row for each row of `tokens()`, and a column for each factor.
-
-        Examples
-        --------
-        >>> run.encode("The king left.").codes(2)
-        """
+        """Return the codes of one layer."""
         if layer not in self._codes:
             raise FactorizeError(f"There is no layer {layer}: the text was encoded at layers {self.layers}.")
         return self._codes[layer]
 
+    @documented(
+        "A row for each row of `codes(layer)`. A token is `texts[source.row][start:end]`.",
+        'run.encode("The king left.").tokens()["text"]',
+    )
     def tokens(self) -> "pa.Table":
-        """List the text's tokens.
-
-        Returns
-        -------
-        pyarrow.Table
-            A row for each row of `codes(layer)`. A token is `texts[source.row][start:end]`.
-
-        Examples
-        --------
-        >>> run.encode("The king left.").tokens()["text"]
-        """
+        """List the text's tokens."""
         return self._tokens
 
+    @documented(
+        "A row for each text, in the order in which they were given. An empty text has a row of zeros.",
+        'run.encode(["The king left.", "She saw a bird."]).pooled(2).matrix',
+        layer="One of the layers at which the text was encoded.",
+    )
     def pooled(self, layer: int, pool: str = "mean", *, skip_outliers: bool = False) -> Pooled:
-        """Pool the codes of each text's tokens into one row.
-
-        Parameters
-        ----------
-        layer : int
-            One of the layers at which the text was encoded.
-        pool : str
-            `mean` or `max` of the activations, or the `share` of tokens on which a factor fires.
-        skip_outliers : bool
-            Whether tokens whose states are far longer than usual are left out.
-
-        Returns
-        -------
-        Pooled
-            A row for each text, in the order in which they were given. An empty text has a row of zeros.
-
-        Examples
-        --------
-        >>> run.encode(["The king left.", "She saw a bird."]).pooled(2).matrix
-        """
+        """Pool the codes of each text's tokens into one row."""
         codes, pool, count = self.codes(layer), check_pool(pool), len(self._sources)
         lengths = np.bincount(self._tokens["source"].combine_chunks().field("row").to_numpy(), minlength=count)
         parts, own = [(codes, self._outliers[layer], lengths)], [[text] for text in range(count)]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from factorize.docstrings import documented
 from factorize.errors import FactorizeError, warn
 from factorize.store.codes import shard_outliers, stored_codes
 from factorize.store.partial_passages import read_partial_marks
@@ -53,19 +54,13 @@ class Pooled:
         size = "{:,} passages by {:,} factors".format(*self.matrix.shape)
         return f"<Pooled: {size}, {self.pool} at layer {self.layer}; {self.partial.sum():,} partly sampled>"
 
+    @documented(
+        "A row for each passage, with the columns `file`, `line`, `row`, `id`, `index`, `tokens` and `partial`. Then "
+        "comes a sparse column for each factor, named `factor_0`, `factor_1` and so on.",
+        'run.pooled(2).to_pandas().nlargest(3, "tokens")',
+    )
     def to_pandas(self) -> Any:
-        """Convert the rows to a table.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each passage, with the columns `file`, `line`, `row`, `id`, `index`, `tokens` and `partial`.
-            Then comes a sparse column for each factor, named `factor_0`, `factor_1` and so on.
-
-        Examples
-        --------
-        >>> run.pooled(2).to_pandas().nlargest(3, "tokens")
-        """
+        """Convert the rows to a table."""
         import pandas
 
         columns = self.matrix.tocsc()

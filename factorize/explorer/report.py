@@ -12,7 +12,7 @@ from typing import Any
 from factorize.config import PathLike
 from factorize.errors import FactorizeError, collecting_warnings, option
 from factorize.explorer.assets import assets, page, script
-from factorize.explorer.overview import about, answer_cards, overview
+from factorize.explorer.browsing import about, answer_cards, overview
 from factorize.explorer.report_contexts import packed_contexts
 from factorize.factors.factor import describe_factor
 from factorize.factors.matches import without_folders
@@ -22,7 +22,7 @@ from factorize.questions.answers import kept_answers
 from factorize.questions.asking import check_output
 from factorize.questions.browse.atom_map import atom_map
 from factorize.questions.study.attention.writers import stored_writers
-from factorize.render.document import data_url
+from factorize.render.elements import data_url
 from factorize.session import Session
 from factorize.store.disk import write_file
 

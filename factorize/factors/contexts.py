@@ -1,7 +1,7 @@
 """Contexts: a token of the corpus in its window."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -16,45 +16,26 @@ class Located(Displayed):
 
     _html, _is_row = "factorize.render.notebook:contexts_html", True
 
-    text: str  # the whole window
-    start: int  # of the token in `text`, in code points
-    end: int
-    token: int  # its row in `run.codes` and `run.tokens`
-    window: int
-    source: Source  # where the window first occurs
-    occurrences: int  # how often the corpus has this very window
-    other_sources: list[Source]  # the next few; `run.windows` has all
-    layer: int
-    role: str | None = field(default=None, kw_only=True)  # in a chat
-    added_token: str | None = field(default=None, kw_only=True)  # the name of a special token that `text` lacks
+    text: Annotated[str, "The whole window."]
+    start: Annotated[int, "Where the token starts in `text`, in code points."]
+    end: Annotated[int, "Where the token ends in `text`."]
+    token: Annotated[int, "The token's row in `run.codes` and `run.tokens`."]
+    window: Annotated[int, "The window's row in `run.windows`."]
+    source: Annotated[Source, "Where the window first occurs in the corpus."]
+    occurrences: Annotated[int, "How often the corpus has this very window."]
+    other_sources: Annotated[list[Source], "The next 20 places where it occurs. `run.windows` has all."]
+    layer: Annotated[int, "The layer."]
+    role: Annotated[
+        str | None, "In a chat, whose message holds the token. It is `template` for a token between the messages."
+    ] = field(default=None, kw_only=True)
+    added_token: Annotated[
+        str | None, "The token's name, if it is a special one that was put round the text. Its span is then empty."
+    ] = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
 class Context(Located):
     """A token of the corpus on which a factor fires, in its window. `Run.top_contexts` returns a list of these.
-
-    Attributes
-    ----------
-    text : str
-        The whole window.
-    start, end : int
-        The token's span in `text`, in code points.
-    token, window : int
-        The token's row in `run.codes` and `run.tokens`, and the window's row in `run.windows`.
-    source : Source
-        Where the window first occurs in the corpus.
-    occurrences, other_sources : int, list of Source
-        How often the corpus has this very window, and the next 20 places.
-    layer : int
-        The layer.
-    factor, label : int, str or None
-        The factor's number and its name.
-    activation : float
-        How strongly the factor fires on the token.
-    role : str or None
-        In a chat, whose message holds the token. It is `template` for a token between the messages.
-    added_token : str or None
-        The token's name, if it is a special one that was put round the text. Its span is then empty.
 
     Examples
     --------
@@ -62,9 +43,9 @@ class Context(Located):
     >>> context.text[context.start : context.end]
     """
 
-    factor: int
-    activation: float
-    label: str | None
+    factor: Annotated[int, "The factor's number."]
+    activation: Annotated[float, "How strongly the factor fires on the token."]
+    label: Annotated[str | None, "The factor's name, if it has one."]
 
 
 def piece_of(context: Located) -> str:

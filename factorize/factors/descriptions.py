@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Annotated
 
 from factorize.display import Displayed
 from factorize.store.folder import Folder
@@ -20,24 +21,6 @@ _LLM_LEAD = 0.1  # over guessing and over the control: a little more than a scor
 class Description(Displayed):
     """What a factor responds to, in plain words, and how well those words predict it. `Run.describe` makes it.
 
-    Attributes
-    ----------
-    text : str or None
-        The description. It is None if no rule was found that predicts the factor.
-    score : float
-        How well it predicts the factor on passages that it was not made from. For a rule, this is F1. For a language
-        model's description it is the mean accuracy of detection and fuzzing, where guessing gets 0.5.
-    control : float
-        The same score for the description of a random other factor.
-    by : str
-        `rule`, or the name of the language model that wrote it.
-    layer : int
-        The layer at which the factor was described, which is its peak layer.
-    measures : dict
-        The parts of the score: `precision` and `recall`, or `detection` and `fuzzing`.
-    rule : dict or None
-        The rule as data, which `Run.apply_rule` runs on new text.
-
     Examples
     --------
     >>> [factor] = run.describe(7)
@@ -46,13 +29,19 @@ class Description(Displayed):
 
     _html = "factorize.render.notebook:description_html"
 
-    text: str | None
-    score: float
-    control: float
-    by: str
-    layer: int
-    measures: dict[str, float] = field(default_factory=dict)
-    rule: Rule | None = None
+    text: Annotated[str | None, "The description. It is None if no rule was found that predicts the factor."]
+    score: Annotated[
+        float,
+        "How well it predicts the factor on passages that it was not made from. For a rule, this is F1. For a "
+        "language model's description it is the mean accuracy of detection and fuzzing, where guessing gets 0.5.",
+    ]
+    control: Annotated[float, "The same score for the description of a random other factor."]
+    by: Annotated[str, "`rule`, or the name of the language model that wrote it."]
+    layer: Annotated[int, "The layer at which the factor was described, which is its peak layer."]
+    measures: Annotated[
+        dict[str, float], "The parts of the score: `precision` and `recall`, or `detection` and `fuzzing`."
+    ] = field(default_factory=dict)
+    rule: Annotated[Rule | None, "The rule as data, which `Run.apply_rule` runs on new text."] = None
 
 
 def _exported_rule(found: Description, _: Folder, export: Folder) -> Description | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import total_ordering
-from typing import Any, SupportsIndex
+from typing import Annotated, Any, SupportsIndex
 
 import numpy as np
 
@@ -29,31 +29,6 @@ POSITIONAL_FACTORS = ResultKind("positional", 1, list[int], quotes="nobody")
 class Factor(Displayed):
     """One factor, as `Run.factor` and `Run.factors` describe it. It can be used wherever a factor's number can.
 
-    Attributes
-    ----------
-    factor, label : int, str or None
-        The factor's number and its name.
-    level, peak_layer : str, int
-        `low`, `mid-high`, `mid` or `high`; and the layer of its highest importance. Both are None if it never fires.
-    importance : list of float
-        The mean of its K largest activations, for each of the run's layers.
-    density : float
-        The share of states on which it fires.
-    top_words, top_pieces : list of str
-        The words of its top contexts at its peak layer, by summed activation; and the piece of each on which it fires.
-    reach : float or None
-        The tokens that it needs on each side, once `Run.levels` has measured that.
-    best_match : object or None
-        Its nearest factor in another run, once `Run.compare` has found one: `run`, `factor`, `cosine`, `correlation`.
-    positional : bool
-        Whether the study of positions has found that it encodes position.
-    tier : int or None
-        In a dictionary with tiers, 0 for the most general factors and higher for more specific ones.
-    parents, children : list of int
-        The factors of earlier tiers that it fires under, and those of later tiers that fire under it; closest first.
-    description : Description or None
-        What it responds to, with a score, once `Run.describe` has described it.
-
     Examples
     --------
     >>> factor = run.highlights()[0]
@@ -62,22 +37,30 @@ class Factor(Displayed):
 
     _html, _is_row = "factorize.render.notebook:factors_html", True
 
-    factor: int
-    level: str | None
-    peak_layer: int | None
-    importance: list[float]
-    density: float
-    top_words: list[str]
-    top_pieces: list[str]
-    label: str | None
-    reach: float | None
-    best_match: BestMatch | None
-    positional: bool
+    factor: Annotated[int, "The factor's number."]
+    level: Annotated[str | None, "`low`, `mid-high`, `mid` or `high`. It is None if the factor never fires."]
+    peak_layer: Annotated[int | None, "The layer of its highest importance, if it ever fires."]
+    importance: Annotated[list[float], "The mean of its K largest activations, for each of the run's layers."]
+    density: Annotated[float, "The share of states on which it fires."]
+    top_words: Annotated[list[str], "The words of its top contexts at its peak layer, by summed activation."]
+    top_pieces: Annotated[list[str], "The piece of each of those words on which it fires."]
+    label: Annotated[str | None, "The factor's name, if it has one."]
+    reach: Annotated[float | None, "The tokens that it needs on each side, once `Run.levels` has measured that."]
+    best_match: Annotated[
+        BestMatch | None,
+        "Its nearest factor in another run, once `Run.compare` has found one: `run`, `factor`, `cosine`, "
+        "`correlation`.",
+    ]
+    positional: Annotated[bool, "Whether the study of positions has found that it encodes position."]
     _: KW_ONLY
-    tier: int | None = None
-    parents: list[int] = field(default_factory=list)
-    children: list[int] = field(default_factory=list)
-    description: Description | None = None
+    tier: Annotated[int | None, "With tiers, 0 for the most general factors and higher for more specific ones."] = None
+    parents: Annotated[list[int], "The factors of earlier tiers that it fires under, the closest first."] = field(
+        default_factory=list
+    )
+    children: Annotated[list[int], "The factors of later tiers that fire under it, the closest first."] = field(
+        default_factory=list
+    )
+    description: Annotated[Description | None, "What it responds to, with a score, after `Run.describe`."] = None
 
     def __index__(self) -> int:
         """A factor stands for its number, as in `run.atoms[factor]`."""

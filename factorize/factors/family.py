@@ -1,7 +1,7 @@
 """A factor's family: the general factors that it fires under, and the specific ones that fire under it."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from factorize.display import Displayed
 from factorize.factors.factor import Factor, describe_factor
@@ -17,17 +17,6 @@ class Relative(Factor):
 class Family(Displayed):
     """A factor with its relatives, as `Run.family` finds them. A dictionary without tiers has no relatives.
 
-    Attributes
-    ----------
-    factor : Factor
-        The factor itself.
-    parents : list of Factor
-        The factors of earlier tiers that it fires under. Each has the `share` of this factor's total
-        activation that is on states where it fires too.
-    children : list of Factor
-        The factors of later tiers that fire under it. Each has the `share` of its own total activation that is on
-        states where this factor fires too.
-
     Examples
     --------
     >>> [child.top_words for child in run.family(7).children]
@@ -35,9 +24,17 @@ class Family(Displayed):
 
     _html = "factorize.render.notebook:family_html"
 
-    factor: Factor
-    parents: list[Relative]
-    children: list[Relative]
+    factor: Annotated[Factor, "The factor itself."]
+    parents: Annotated[
+        list[Relative],
+        "The factors of earlier tiers that it fires under. Each has the `share` of this factor's total activation "
+        "that is on states where it fires too.",
+    ]
+    children: Annotated[
+        list[Relative],
+        "The factors of later tiers that fire under it. Each has the `share` of its own total activation that is on "
+        "states where this factor fires too.",
+    ]
 
     def _rows(self) -> list[Any]:
         members: dict[str, Any] = {"factor": [self.factor], "parent": self.parents, "child": self.children}

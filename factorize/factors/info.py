@@ -1,7 +1,7 @@
 """A run at a glance, finished or not."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -14,52 +14,32 @@ from factorize.store.folder import Folder
 class RunInfo(Displayed):
     """A run at a glance, as `Run.info` describes it. What an unfinished stage would give is None.
 
-    Attributes
-    ----------
-    path, model, commit : str
-        The run's name, its model's name, and the model's commit on the Hub.
-    width, layers : int, list of int
-        The width of a state, and the run's layers.
-    tokens, windows : int
-        The size of the corpus.
-    factors, dead, penalty : int, int, float
-        The size of the dictionary, the factors that never fire, and the lasso's penalty.
-    held_out : dict
-        The fit on held-out passages: `states`, `l0`, `fvu`, `fvu_refit` and `objective`, and the same in `layers`.
-    curve : list of dict
-        The learning curve: `step`, `penalty`, `l0`, `fvu` and `objective`.
-    outliers, worst_violation : list of int, float
-        Each layer's count of outlier states, and the largest departure of a stored code from the optimum.
-    imported : str or None
-        The file that the atoms came from, if they were not trained here.
-    omitted : list of str
-        What `prune` or an export has left out, of `text`, `states`, `codes` and `index`.
-    stages, settings : dict
-        Each stage's `state`, `seconds` and `bytes`; and the settings of the stages that have started.
-
     Examples
     --------
     >>> run.info().stages["train"]["seconds"]
     """
 
-    path: str
-    model: str
-    commit: str | None
-    width: int
-    layers: list[int]
-    tokens: int
-    windows: int
-    factors: int | None
-    penalty: float | None
-    held_out: dict[str, Any] | None
-    curve: list[dict[str, Any]] | None
-    dead: int | None
-    outliers: list[int] | None
-    worst_violation: float | None
-    imported: str | None
-    omitted: list[str]
-    stages: dict[str, dict[str, Any]]
-    settings: dict[str, Any]
+    path: Annotated[str, "The run's name."]
+    model: Annotated[str, "The model's name."]
+    commit: Annotated[str | None, "The model's commit on the Hub."]
+    width: Annotated[int, "The width of a state."]
+    layers: Annotated[list[int], "The run's layers."]
+    tokens: Annotated[int, "The number of tokens in the corpus."]
+    windows: Annotated[int, "The number of windows in the corpus."]
+    factors: Annotated[int | None, "The size of the dictionary."]
+    penalty: Annotated[float | None, "The lasso's penalty."]
+    held_out: Annotated[
+        dict[str, Any] | None,
+        "The fit on held-out passages: `states`, `l0`, `fvu`, `fvu_refit` and `objective`, and the same in `layers`.",
+    ]
+    curve: Annotated[list[dict[str, Any]] | None, "The learning curve: `step`, `penalty`, `l0`, `fvu`, `objective`."]
+    dead: Annotated[int | None, "The number of factors that never fire."]
+    outliers: Annotated[list[int] | None, "Each layer's count of outlier states."]
+    worst_violation: Annotated[float | None, "The largest departure of a stored code from the optimum."]
+    imported: Annotated[str | None, "The file that the atoms came from, if they were not trained here."]
+    omitted: Annotated[list[str], "What `prune` or an export has left out, of `text`, `states`, `codes` and `index`."]
+    stages: Annotated[dict[str, dict[str, Any]], "Each stage's `state`, `seconds` and `bytes`."]
+    settings: Annotated[dict[str, Any], "The settings of the stages that have started."]
 
 
 def codes_text(info: RunInfo) -> str:

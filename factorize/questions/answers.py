@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Annotated, Any
 
 from factorize.config import Settings
 from factorize.corpus.files import find_files
@@ -31,27 +31,16 @@ from factorize.version import __version__
 class KeptAnswer(Displayed):
     """An answer that a run keeps. `Run.answers` returns a list of these.
 
-    Attributes
-    ----------
-    id : str
-        The name by which `Run.answer` and `Run.delete_answer` take it.
-    question, title : str
-        The command that was asked, and the answer's title.
-    request : dict
-        Every argument of the question. It is empty for an answer of release 1.1.0 or earlier.
-    made : str
-        When the answer was made, in ISO 8601.
-
     Examples
     --------
     >>> [(kept.id, kept.title) for kept in run.answers()]
     """
 
-    id: str
-    question: str
-    title: str
-    request: dict[str, Any]
-    made: str
+    id: Annotated[str, "The name by which `Run.answer` and `Run.delete_answer` take it."]
+    question: Annotated[str, "The command that was asked."]
+    title: Annotated[str, "The answer's title."]
+    request: Annotated[dict[str, Any], "Every argument of the question. Release 1.1.0 and earlier recorded none."]
+    made: Annotated[str, "When the answer was made, in ISO 8601."]
 
 
 def input_files(request: Any) -> list[Path]:

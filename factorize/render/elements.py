@@ -1,10 +1,14 @@
-"""Pages as trees of elements. The explorer builds one in the browser, and `as_markup` writes one out."""
+"""Pages as trees of elements. The explorer builds one in the browser, and `document` writes one as a file."""
 
-from collections.abc import Iterable, Sequence
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from factorize.render.text import printable
+from factorize.store.disk import write_file
 
 Element = list[Any]  # its tag, its attributes, and then its children, which are elements or text
 
@@ -27,7 +31,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Element:
     head = element(
         "tr", *(element(f"th{kind}", text.removeprefix("#")) for kind, text in zip(kinds, headings, strict=True))
     )
-    body = (element("tr", *(element(f"td{kind}", cell) for kind, cell in zip(kinds, row, strict=True))) for row in rows)
+    body = (
+        element("tr", *(element(f"td{kind}", cell) for kind, cell in zip(kinds, row, strict=False))) for row in rows
+    )
     return element(".scrolls", element("table", element("thead", head), element("tbody", *body)))
 
 
@@ -50,3 +56,25 @@ def as_markup(node: Element | str) -> str:
     tag, attributes, *children = node
     opening = "".join(f' {name}="{escape(value)}"' for name, value in attributes.items())
     return f"<{tag}{opening}>" + f"{''.join(map(as_markup, children))}</{tag}>" * (tag != "img")
+
+
+def document(title: str, content: Element) -> bytes:
+    """Return the bytes of an HTML file that shows `content` in the explorer's style."""
+    style = files("factorize").joinpath("explorer/pages/style.css").read_text("utf-8")
+    return (
+        '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; img-src data:; style-src data:">\n'
+        f"<title>{escape(title)}</title>\n"
+        f'<link rel="stylesheet" href="{data_url("text/css", style)}">\n'
+        f"</head>\n<body><main>{as_markup(content)}</main></body>\n</html>\n"
+    ).encode(errors="replace")
+
+
+def data_url(kind: str, content: str) -> str:
+    return f"data:{kind};base64,{b64encode(content.encode()).decode()}"
+
+
+def page_writer(title: Callable[[Any], str], page: Callable[[Any, bool], Element]) -> Callable[[Any, Path], None]:
+    """Return a function that writes an answer's page to a file, from the `title` and `page` of its views."""
+    return lambda answer, path: write_file(path, document(title(answer), page(answer, False)))

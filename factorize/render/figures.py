@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from factorize.render.colours import COLOURS
 from factorize.store.disk import replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, less the yellow.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 ENDINGS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 # The styles of a result's curve, and of the curves of its two baselines.
 RIVAL_STYLES: list[dict[str, Any]] = [{"color": COLOURS[at], "marker": marker} for at, marker in enumerate("os^")]

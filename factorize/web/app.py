@@ -9,9 +9,8 @@ from starlette.types import ASGIApp
 from factorize.errors import FactorizeError, ModelError, RunChangedError
 from factorize.questions.answers import NoAnswerError
 from factorize.version import __version__
-from factorize.web.access import Access
 from factorize.web.explorer import explorer_routes
-from factorize.web.guard import Guard
+from factorize.web.guard import Access, Guard
 from factorize.web.questions import question_routes
 from factorize.web.queues import WARNINGS, as_json
 from factorize.web.service import Served, label_routes, reading_routes

@@ -10,14 +10,14 @@ from fastapi.responses import HTMLResponse
 
 from factorize.arguments import as_chat, check_text
 from factorize.errors import FactorizeError
-from factorize.explorer import browsing, overview
+from factorize.explorer import browsing, browsing as overview
 from factorize.explorer.assets import SIGN_IN, assets, page, script
+from factorize.explorer.browsing import phrase_factors
 from factorize.model.prompts import Prompt
 from factorize.questions.answers import find_answer, kept_answers
 from factorize.questions.asking import ask
 from factorize.questions.browse.atom_map import atom_map
 from factorize.questions.browse.distribution import distribution
-from factorize.questions.browse.phrases import phrase_factors
 from factorize.questions.question import Question, all_questions
 from factorize.questions.study.attention.writers import find_writers, stored_writers
 from factorize.web.questions import arguments_in, body_model

@@ -12,10 +12,11 @@ import uvicorn
 
 from factorize.arguments import check_count, check_strings
 from factorize.config import PathLike
+from factorize.docstrings import documented
 from factorize.errors import FactorizeError, naming_flags, option
 from factorize.progress import Progress, Report
-from factorize.web.access import Access
 from factorize.web.app import make_app
+from factorize.web.guard import Access
 from factorize.web.service import Served
 
 # Each time that a request lets go of the GIL, it waits this long for a busy thread to give it back. Python's 5 ms
@@ -49,6 +50,17 @@ def _address(listener: socket.socket, access: Access) -> str:
     return f"http://{host}:{port}{quote(access.root_path)}/"
 
 
+@documented(
+    "The call returns only when the service has stopped.",
+    'factorize.serve("runs/bert", port=8000)  # doctest: +SKIP',
+    host="The address to listen on. By default, only this machine can connect.",
+    port="The address to listen on. By default, only this machine can connect.",
+    token="A secret that every request must carry.",
+    read_only="Whether changes to the run, such as labels, are refused.",
+    root_path="The prefix under which a proxy shows the service.",
+    allow_host="Further names by which browsers may reach the service.",
+    progress="It is called with a message that has the address, once the service is ready.",
+)
 def serve(
     run: PathLike,
     *,
@@ -60,34 +72,7 @@ def serve(
     allow_host: str | Iterable[str] = (),
     progress: Report | None = None,
 ) -> None:
-    """Serve a run's explorer and its HTTP routes, until the process is interrupted.
-
-    Parameters
-    ----------
-    run : Run or path
-        The run.
-    host, port : str, int
-        The address to listen on. By default, only this machine can connect.
-    token : str, optional
-        A secret that every request must carry.
-    read_only : bool
-        Whether changes to the run, such as labels, are refused.
-    root_path : str
-        The prefix under which a proxy shows the service.
-    allow_host : list of str
-        Further names by which browsers may reach the service.
-    progress : callable, optional
-        It is called with a message that has the address, once the service is ready.
-
-    Returns
-    -------
-    None
-        The call returns only when the service has stopped.
-
-    Examples
-    --------
-    >>> factorize.serve("runs/bert", port=8000)  # doctest: +SKIP
-    """
+    """Serve a run's explorer and its HTTP routes, until the process is interrupted."""
     check_strings(host=host, token=token, root_path=root_path)
     access = Access.of(host, token, [allow_host] if isinstance(allow_host, str) else allow_host, root_path)
     served, switch = Served(run, read_only), sys.getswitchinterval()

@@ -17,14 +17,12 @@ from factorize.factors.family import Family
 from factorize.factors.info import RunInfo
 from factorize.factors.labels import Label
 from factorize.questions.browse.distribution import shade
-from factorize.questions.neighbors.nearest import Neighbors
-from factorize.questions.neighbors.question import NeighborsRequest
+from factorize.questions.neighbors.question import Neighbors, NeighborsRequest
 from factorize.session import Session
 from factorize.store.folder import Folder
 from factorize.version import __version__
 from factorize.web import shapes
-from factorize.web.downloads import Download
-from factorize.web.queues import WorkQueue, answer
+from factorize.web.queues import Download, WorkQueue, answer
 from factorize.web.shapes import Layer, Limit, Offset, Page, page_of, problems
 
 _NO_FACTOR = problems(http_404="There is no such factor.")

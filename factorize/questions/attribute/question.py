@@ -98,8 +98,8 @@ def _of_text(session: Session, request: AttributeRequest, layers: list[int], rep
 
 
 def _of_examples(session: Session, request: AttributeRequest, layers: list[int], report: Report) -> Circuit:
+    from factorize.questions.attribute.cases import read_asked, split_cases
     from factorize.questions.attribute.circuit import CircuitSearch
-    from factorize.questions.attribute.example_files import read_asked, split_cases
 
     if len(files := find_files(request.examples or [])) != 1:
         raise FactorizeError(f"Give the examples as one file; got {len(files)}.")

@@ -1,6 +1,7 @@
 """What `attribute` finds, for one text and for a file of examples."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
 from factorize.display import Displayed
 from factorize.store.results import ResultKind
@@ -71,26 +72,6 @@ class Edge:
 class Attribution(Displayed):
     """The factors behind one prediction, as `Run.attribute` finds them.
 
-    Attributes
-    ----------
-    text, instead : str, str or None
-        The text, and the one that it is compared with. Without that, it is compared with nothing.
-    kind, target, against : str, str, str or None
-        What is predicted (the `next` token, the `masked` one or a `label`), and the answers that are followed.
-    measure, output : str, float
-        The number that is explained (`logit difference`, `log-probability` or `score`), and its value on the text.
-    probability : float or None
-        The model's probability of the target.
-    factors : list
-        Every factor's part at every token and layer, the largest first. Each has `factor`, `layer`, `start`, `end`,
-        `position`, `activation`, `estimate`, and for the leading ones the `effect` of really taking it away.
-    unexplained : list
-        For each `layer`, the `estimate` and `effect` of each `kind`: the `remainder`, `special` tokens, `outliers`.
-    layers : list
-        For each `layer`, the `change` in output, and the sums `factors` and `unexplained`, which add up to it.
-    nodes, edges : list
-        The graph of the leading factors. A node is one factor at one token over neighbouring layers.
-
     Examples
     --------
     >>> found = run.attribute("The king [MASK] the city.", "left", against="saw")
@@ -99,19 +80,29 @@ class Attribution(Displayed):
 
     _table, _html = "factors", "factorize.questions.attribute.views.one_text:attribution_html"
 
-    text: str
-    instead: str | None
-    kind: str
-    target: str
-    against: str | None
-    measure: str
-    output: float
-    probability: float | None
-    factors: list[Part]
-    unexplained: list[Unexplained]
-    layers: list[LayerSum]
-    nodes: list[Node]
-    edges: list[Edge]
+    text: Annotated[str, "The text."]
+    instead: Annotated[str | None, "The text that it is compared with. Without one, it is compared with nothing."]
+    kind: Annotated[str, "What is predicted: the `next` token, the `masked` one or a `label`."]
+    target: Annotated[str, "The answer that is explained."]
+    against: Annotated[str | None, "Any answer that the target is compared against."]
+    measure: Annotated[str, "The number that is explained: `logit difference`, `log-probability` or `score`."]
+    output: Annotated[float, "That number's value on the text."]
+    probability: Annotated[float | None, "The model's probability of the target."]
+    factors: Annotated[
+        list[Part],
+        "Every factor's part at every token and layer, the largest first. Each has `factor`, `layer`, `start`, `end`, "
+        "`position`, `activation`, `estimate`, and for the leading ones the `effect` of really taking it away.",
+    ]
+    unexplained: Annotated[
+        list[Unexplained],
+        "For each `layer`, the `estimate` and `effect` of each `kind`: `remainder`, `special` or `outliers`.",
+    ]
+    layers: Annotated[
+        list[LayerSum],
+        "For each `layer`, the `change` in output, and the sums `factors` and `unexplained`, which add up to it.",
+    ]
+    nodes: Annotated[list[Node], "The graph's leading factors. A node is one factor at one token over some layers."]
+    edges: Annotated[list[Edge], "How much of one node's estimate is owed to another node."]
 
 
 @dataclass(frozen=True)
@@ -147,26 +138,6 @@ class LayerShare:
 class Circuit(Displayed):
     """The factors behind a kind of prediction, as `Run.attribute_examples` finds them.
 
-    Attributes
-    ----------
-    examples : str
-        The name of the file.
-    layer, layers : int, list
-        The chosen layer; and for each `layer` tried, the `share` that 20 factors carry on the ranking examples.
-    effect : float
-        The mean change in output on the held-out examples, when all states are swapped or removed.
-    factors : list
-        The leading factors, each with `factor`, `layer`, `name`, `estimate` and `share`.
-    curve : list
-        For each `k`, the share of the effect that is carried by the first k `factors`, with its `interval`; by k
-        `dimensions` that are chosen in the same way; and by k `random` factors.
-    all_factors : float
-        The share that all factors together carry. The rest is in what the dictionary leaves out, or in special tokens.
-    ranking, held_out : int
-        How many examples ranked the factors, and how many others gave the curve.
-    left_out : dict
-        How many examples were not used, by the cause.
-
     Examples
     --------
     >>> [(point.k, point.factors, point.dimensions) for point in run.attribute_examples("pairs.csv").curve]
@@ -174,16 +145,22 @@ class Circuit(Displayed):
 
     _table = "factors"
 
-    examples: str
-    layer: int
-    effect: float
-    factors: list[RankedFactor]
-    curve: list[CurvePoint]
-    all_factors: float
-    layers: list[LayerShare]
-    ranking: int
-    held_out: int
-    left_out: dict[str, int] = field(default_factory=dict)
+    examples: Annotated[str, "The name of the file."]
+    layer: Annotated[int, "The chosen layer."]
+    effect: Annotated[float, "The mean change in output on the held-out examples, when all states are changed."]
+    factors: Annotated[list[RankedFactor], "The leading ones, with `factor`, `layer`, `name`, `estimate` and `share`."]
+    curve: Annotated[
+        list[CurvePoint],
+        "For each `k`, the share of the effect that is carried by the first k `factors`, with its `interval`; by k "
+        "`dimensions` that are chosen in the same way; and by k `random` factors.",
+    ]
+    all_factors: Annotated[
+        float, "The share that all factors carry. The rest is in the remainder, or in special tokens."
+    ]
+    layers: Annotated[list[LayerShare], "For each `layer` tried, the `share` of 20 factors on the ranking examples."]
+    ranking: Annotated[int, "How many examples ranked the factors."]
+    held_out: Annotated[int, "How many other examples gave the curve."]
+    left_out: Annotated[dict[str, int], "How many examples were not used, by the cause."] = field(default_factory=dict)
 
 
 CIRCUITS = ResultKind("attributions", 1, Circuit, quotes="user")

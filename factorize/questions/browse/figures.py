@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from factorize.factors.factor import Factor
-from factorize.render.colours import COLOURS
-from factorize.render.figures import layer_axis, plain_frame
+from factorize.render.figures import COLOURS, layer_axis, plain_frame
 from factorize.render.tables import factor_name
 
 _MARKERS = "os^Dv"

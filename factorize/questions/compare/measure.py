@@ -1,20 +1,61 @@
 """Which factors recur in another run: pairs by their atoms, and pairs by their activations on the same states."""
 
+from dataclasses import dataclass
+from typing import Annotated
+
 import numpy as np
 from scipy.sparse import csr_matrix, vstack
 
 from factorize.dictionary.dictionary import Dictionary
-from factorize.display import DisplayedList
+from factorize.display import Displayed, DisplayedList
 from factorize.errors import FactorizeError, option, warn
 from factorize.factors.matches import BestMatch, keep_better_matches
 from factorize.learning.learner import unit_rows
 from factorize.learning.matching import Correlations, match
 from factorize.model.samples import Sample
 from factorize.progress import Report, counter
-from factorize.questions.compare.result import Comparison, Pairing
 from factorize.store.reader import Reader
 
 MOST_STATES = 5_000_000  # whose codes are in memory
+
+
+@dataclass(frozen=True)
+class Pairing:
+    factor: int
+    match: int | None  # its partner by atoms; None if it is left alone
+    cosine: float
+    correlation: float  # of its activations with that partner's
+    activation_match: int | None  # its partner by activations
+    activation_correlation: float
+
+
+@dataclass(frozen=True)
+class Comparison(Displayed):
+    """Which factors of one run recur in another, as `Run.compare` finds.
+
+    Examples
+    --------
+    >>> run.compare("runs/again").matches[7].cosine
+    """
+
+    _table = "matches"
+
+    run: Annotated[str, "This run's name."]
+    other: Annotated[str, "The other run's name."]
+    factors: Annotated[int, "The size of this run's dictionary."]
+    other_factors: Annotated[int, "The size of the other run's dictionary."]
+    layers: Annotated[list[int], "The layers at which the activations were compared."]
+    tokens: Annotated[int, "The number of tokens on which they were compared."]
+    threshold: Annotated[float, "The cosine or correlation from which a factor counts as recurring."]
+    recurring: Annotated[float, "The share of this run's factors that recur by their atoms."]
+    recurring_by_activations: Annotated[float, "The share that recur by their activations."]
+    recurring_by_both: Annotated[float, "The share that recur by both, with the same match."]
+    silent: Annotated[int, "The number of factors that do not fire on these tokens, and so have no correlation."]
+    matches: Annotated[
+        list[Pairing],
+        "For each `factor`: its `match` by atoms, with their `cosine` and `correlation`; and its `activation_match`, "
+        "with their `activation_correlation`.",
+    ]
 
 
 def shared_layers(ours: Reader, theirs: Reader) -> list[int]:

@@ -1,6 +1,7 @@
 """The request of `compare`."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,11 +9,13 @@ from factorize.errors import wrong_value
 from factorize.factors.matches import MATCHES
 from factorize.progress import Report
 from factorize.questions import fields
-from factorize.questions.compare.result import Comparison
-from factorize.questions.evaluate.text import MeasuredText
+from factorize.questions.evaluate.question import MeasuredText
 from factorize.questions.fields import REQUIRED
 from factorize.questions.question import Question
 from factorize.session import Session
+
+if TYPE_CHECKING:
+    from factorize.questions.compare.measure import Comparison
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +35,7 @@ class CompareRequest(MeasuredText, _Other):
     n: int = fields.n(11, "How many pairs to show. JSON has all.")
 
 
-def _answer(session: Session, request: CompareRequest, report: Report) -> Comparison:
+def _answer(session: Session, request: CompareRequest, report: Report) -> "Comparison":
     from factorize.questions.compare.measure import compare, shared_layers
 
     if not 0 < request.threshold <= 1:

@@ -17,9 +17,8 @@ from factorize.errors import FactorizeError, option, warn
 from factorize.factors.descriptions import LLM_DESCRIPTIONS, LLM_DRAFTS, Description
 from factorize.progress import Progress, Report
 from factorize.questions.describe.corpus_parts import CorpusParts
-from factorize.questions.describe.excerpts import Excerpts
 from factorize.questions.describe.llm_server import KEY_VARIABLE, BadReply, LlmServer, LlmSettings, NoService
-from factorize.questions.describe.llm_tasks import EXCERPTS_AT_ONCE, TESTS, accuracy, write_description
+from factorize.questions.describe.llm_tasks import EXCERPTS_PER_REQUEST, TESTS, Excerpts, accuracy, write_description
 from factorize.questions.describe.rules import other_factor
 from factorize.session import Session
 from factorize.store.reader import Reader
@@ -28,7 +27,7 @@ from factorize.store.results import Results
 Answer = TypeVar("Answer")
 
 _SHOWN, _TESTED, _FEWEST = 20, 10, 3  # excerpts that fire
-_SCORING_REQUESTS = 2 * len(TESTS) * (2 * _TESTED // EXCERPTS_AT_ONCE)
+_SCORING_REQUESTS = 2 * len(TESTS) * (2 * _TESTED // EXCERPTS_PER_REQUEST)
 _SPARE_FACTORS = 3  # are described too where few are asked for, so that there is a control
 _MOST_OUTAGES = 5  # factors in a row without service, after which the job stops
 _SAVING_SECONDS = 1

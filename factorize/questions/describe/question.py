@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from factorize.display import DisplayedList
@@ -11,9 +11,11 @@ from factorize.factors.descriptions import BY_RULE, LLM_DESCRIPTIONS, LLM_DRAFTS
 from factorize.factors.factor import Factor, describe_factor
 from factorize.progress import Report
 from factorize.questions import fields
-from factorize.questions.describe.result import RuleMatch
 from factorize.questions.question import Question
 from factorize.session import Session
+
+if TYPE_CHECKING:
+    from factorize.questions.describe.rules import RuleMatch
 
 
 def _check_address(given: Any, name: str, _: Session) -> str:
@@ -65,7 +67,7 @@ class DescribeRequest:
             raise wrong_value("llm_timeout", "more than 0 seconds", self.llm_timeout)
 
 
-def _answer(session: Session, request: DescribeRequest, report: Report) -> list[Factor] | list[RuleMatch]:
+def _answer(session: Session, request: DescribeRequest, report: Report) -> list[Factor] | list["RuleMatch"]:
     from factorize.questions.describe.llm_descriptions import describe_by_llm, llm_description
     from factorize.questions.describe.llm_server import LlmSettings
     from factorize.questions.describe.rules import describe_by_rules, run_rule

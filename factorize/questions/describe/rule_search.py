@@ -9,10 +9,12 @@ leaving one passage out would give, so a word that fired in one passage alone is
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
+from scipy.special import betainc
 
 from factorize.factors.descriptions import QUOTING_TRAITS, Rule
 from factorize.questions.describe.traits import TokenTraits
@@ -23,6 +25,7 @@ _PAIR_GAIN = 0.02  # the least gain for which a rule takes a second condition
 _WIDE = 3.0  # the weight of recall in the first condition of a pair, since the second will narrow it
 _FIRST_SLOTS = 3  # the number of slots that are tried for the first condition of a pair
 _PROMISING = 0.8  # a pair is refined if it reaches this share of the score to beat
+_CHANCE = 1e-4  # how likely a factor with no pattern is to get a rule: one in five dictionaries of 2,000 has one
 
 
 class _Table(NamedTuple):
@@ -191,3 +194,28 @@ class RuleSearch:
                 best, to_beat = pair, score + _LEAST_GAIN
         by_slot = {found.slot: [self._slots[found.slot].traits[trait] for trait in found.traits] for found in best}
         return {slot: by_slot[slot] for slot in self._tables if slot in by_slot} or None
+
+
+@dataclass(frozen=True)
+class RuleScore:
+    precision: float  # the share of matched tokens on which the factor fires
+    recall: float  # the share of its summed activation that falls on matched tokens
+    f1: float
+    is_informative: bool  # whether the rule beats both chance and a rule that is true of every token
+
+
+def _f1(precision: float, recall: float) -> float:
+    return 2 * precision * recall / (precision + recall)
+
+
+def score_rule(matched: np.ndarray, firings: Firings) -> RuleScore:
+    """Score a rule, given the mask of the tokens that it matches."""
+    is_hit, count = matched[firings.tokens], int(np.count_nonzero(matched))
+    if not (hits := int(np.count_nonzero(is_hit))):
+        return RuleScore(0.0, 0.0, 0.0, False)
+    precision, recall = hits / count, float(firings.shares[is_hit].sum())
+    # Hits in one passage are not independent. So the binomial test counts passages with a hit, at the same precision.
+    passages, density = len(np.unique(firings.passages[is_hit])), len(firings.tokens) / len(matched)
+    chance = betainc(passages, passages / precision - passages + 1, density)
+    f1 = _f1(precision, recall)
+    return RuleScore(precision, recall, f1, bool(chance < _CHANCE and f1 > _f1(density, 1.0)))

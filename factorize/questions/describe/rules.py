@@ -1,24 +1,41 @@
 """Describing factors by rules, with no language model; and running a rule on new text."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from scipy.sparse import csc_matrix
 
 from factorize.corpus.words import trim
+from factorize.display import Displayed
 from factorize.errors import FactorizeError
 from factorize.factors.descriptions import BY_RULE, RULE_DESCRIPTIONS, Description, Rule, rule_description
 from factorize.progress import Progress, Report
 from factorize.questions.describe.corpus_parts import CorpusParts, Part
-from factorize.questions.describe.result import RuleMatch
-from factorize.questions.describe.rule_search import RuleSearch
-from factorize.questions.describe.scoring import score_rule
+from factorize.questions.describe.rule_search import RuleSearch, score_rule
 from factorize.questions.describe.traits import TokenTraits, token_traits
 from factorize.questions.describe.wording import rule_text
 from factorize.session import Session
 from factorize.threads import map_blocks
 
 _BATCH_FACTORS = 128
+
+
+@dataclass(frozen=True)
+class RuleMatch(Displayed):
+    """A token of a new text of which a factor's rule is true. `Run.apply_rule` returns a list of these.
+
+    Examples
+    --------
+    >>> best = max(run.describe(), key=lambda factor: factor.description.score)
+    >>> [(match.start, match.end) for match in run.apply_rule(best, "The king left the city.")]
+    """
+
+    row: Annotated[int, "The text's position among those that were given."]
+    start: Annotated[int, "Where the token starts in that text, in code points."]
+    end: Annotated[int, "Where the token ends."]
+    piece: Annotated[str, "The text of that span."]
 
 
 def other_factor(factor: int, among: np.ndarray) -> int:
@@ -57,7 +74,7 @@ class RuleMaker:
         """Score a factor's rule beside another factor's. A rule that does not hold up is left out."""
         firings = self._held_out.firings(column)
         own, control = (score_rule(self._scored.matches(each), firings) for each in (rule, other))
-        kept = rule if own.is_telling and own.f1 > control.f1 else None
+        kept = rule if own.is_informative and own.f1 > control.f1 else None
         measures = {"precision": round(own.precision, 3), "recall": round(own.recall, 3)}
         text = rule_text(kept) if kept else None
         return Description(text, round(own.f1, 3), round(control.f1, 3), BY_RULE, layer, measures, kept)

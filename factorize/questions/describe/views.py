@@ -12,7 +12,7 @@ from rich.text import Text
 from factorize.factors.descriptions import BY_RULE, NO_RULE, rule_description
 from factorize.factors.factor import LEVELS, Factor, describe_factor
 from factorize.questions.describe.question import DescribeRequest
-from factorize.questions.describe.result import RuleMatch
+from factorize.questions.describe.rules import RuleMatch
 from factorize.render.console import ROWS_ON_A_TERMINAL, command, note, suggest
 from factorize.render.tables import is_coloured, label_text, number_column, plain_table
 from factorize.render.text import TOKEN_STYLE, printable, words_text

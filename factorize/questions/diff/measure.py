@@ -106,7 +106,7 @@ def _changed_factors(moments: _Moments, layer: int, is_reliable: bool) -> tuple[
     return changed, typical
 
 
-class Diffing:
+class ModelComparison:
     """The work of `diff` on some windows. `passages` (windows,) has the number of each window's passage."""
 
     def __init__(self, coder: TextCoder, other: "Transformer", windows: list[Window], passages: np.ndarray) -> None:

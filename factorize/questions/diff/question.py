@@ -41,7 +41,7 @@ class DiffRequest:
 
 def _answer(session: Session, request: DiffRequest, report: Report) -> ModelDifference:
     from factorize.model.samples import given_corpus, own_windows, sample_windows
-    from factorize.questions.diff.measure import Diffing
+    from factorize.questions.diff.measure import ModelComparison
 
     if corpus := given_corpus(request.corpus, request.texts):
         corpus.check(settings := Settings(**request.reading))
@@ -54,7 +54,7 @@ def _answer(session: Session, request: DiffRequest, report: Report) -> ModelDiff
         about = ", ".join(Path(name).name for name in [*corpus.names.values()][:3]) or "texts from Python"
     else:
         (windows, passages), about = own_windows(session.reader, request.max_tokens), "the run's corpus"
-    both, layers = Diffing(coder, other, [*windows], passages), sorted(session.layers(request.layers))
+    both, layers = ModelComparison(coder, other, [*windows], passages), sorted(session.layers(request.layers))
     fits, changed = both.compare(layers, request.n, partial(short_name, session.reader), report)
     return ModelDifference(session.model_name, Path(other.name).name, about, both.tokens, fits, DisplayedList(changed))
 

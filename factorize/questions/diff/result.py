@@ -1,6 +1,7 @@
 """What `diff` finds: how a dictionary fits two models, and which factors differ between them."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
 from factorize.display import Displayed
 from factorize.store.results import ResultKind
@@ -52,20 +53,6 @@ class ChangedFactor:
 class ModelDifference(Displayed):
     """How the factors differ between a run's model and a relative of it, as `Run.diff` finds.
 
-    Attributes
-    ----------
-    model, other_model : str
-        The two models.
-    corpus, tokens : str, int
-        The text that both have read, and its size.
-    layers : list
-        For each `layer`: the fit `fvu` and `other_fvu`, the non-zeros `l0` and `other_l0`, whether the dictionary
-        `is_reliable` for the other model there, how many factors have `changed`, and the `typical_change` of one.
-    factors : list
-        Each factor that has changed at a layer, with `factor`, `layer`, `kind`, `change` and its `interval`,
-        `correlation` and its `correlation_interval`, `mean`, `other_mean` and `is_reliable`. Those of reliable layers
-        come first, and then the largest changes in activation. The leading ones have a `name` and `contexts`.
-
     Examples
     --------
     >>> run.diff((model, tokenizer), max_tokens=1000).layers
@@ -73,12 +60,22 @@ class ModelDifference(Displayed):
 
     _table = "factors"
 
-    model: str
-    other_model: str
-    corpus: str
-    tokens: int
-    layers: list[LayerFit]
-    factors: list[ChangedFactor]
+    model: Annotated[str, "The run's model."]
+    other_model: Annotated[str, "The model that it is compared with."]
+    corpus: Annotated[str, "The text that both have read."]
+    tokens: Annotated[int, "The size of that text."]
+    layers: Annotated[
+        list[LayerFit],
+        "For each `layer`: the fit `fvu` and `other_fvu`, the non-zeros `l0` and `other_l0`, whether the dictionary "
+        "`is_reliable` for the other model there, how many factors have `changed`, and the `typical_change` of one.",
+    ]
+    factors: Annotated[
+        list[ChangedFactor],
+        "Each factor that has changed at a layer, with `factor`, `layer`, `kind`, `change` and its `interval`, "
+        "`correlation` and its `correlation_interval`, `mean`, `other_mean` and `is_reliable`. Those of reliable "
+        "layers come first, and then the largest changes in activation. The leading ones have a `name` and "
+        "`contexts`.",
+    ]
 
 
 DIFFERENCES = ResultKind("differences", 1, ModelDifference, quotes="user")

@@ -7,8 +7,7 @@ from rich.text import Text
 
 from factorize.questions.asking import Writers
 from factorize.questions.diff.result import ChangedContext, ChangedFactor, ModelDifference
-from factorize.render.document import page_writer
-from factorize.render.elements import Element, card, element, factor_link, own_text, table
+from factorize.render.elements import Element, card, element, factor_link, own_text, page_writer, table
 from factorize.render.tables import is_coloured, table_of
 from factorize.render.text import in_context, printable
 

@@ -1,6 +1,7 @@
 """What `evaluate` finds, and its file."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from factorize.display import Displayed
 from factorize.store.folder import Folder
@@ -12,30 +13,30 @@ DUPLICATE = 0.9  # cosine
 
 @dataclass(frozen=True)
 class Figures(Displayed):
-    """Of one dictionary. None stands for what cannot be measured: without states, variance or an output head."""
+    """The figures of one dictionary. One is None if it cannot be measured: without states, variance or a head."""
 
-    factors: int
-    l0: float | None
-    fvu: float | None
-    fvu_refit: float | None
-    dead: int  # factors that never fire on these states
-    dense: int  # those that fire on very many of them
-    duplicates: int  # those that fire, and whose atom nearly repeats another
-    worst_violation: float
-    loss_rise: float | None  # nats a prediction
-    loss_rise_refit: float | None
-    loss_recovered: float | None  # of the rise that the layer's mean causes
-    loss_recovered_refit: float | None
+    factors: Annotated[int, "The number of all factors."]
+    l0: Annotated[float | None, "The mean number of non-zeros in a code."]
+    fvu: Annotated[float | None, "The share of the variance that the codes leave unexplained."]
+    fvu_refit: Annotated[float | None, "The share that refitted codes leave unexplained."]
+    dead: Annotated[int, "The number of factors that never fire on these states."]
+    dense: Annotated[int, "The number of factors that fire on over a tenth of the states."]
+    duplicates: Annotated[int, "The number of factors that fire, and whose atom nearly repeats another."]
+    worst_violation: Annotated[float, "The largest departure of a code from the optimum."]
+    loss_rise: Annotated[float | None, "The rise in loss, in nats a prediction, when a layer's states are rebuilt."]
+    loss_rise_refit: Annotated[float | None, "The same rise with refitted codes."]
+    loss_recovered: Annotated[float | None, "The share of `loss_rise_mean` that the codes take back."]
+    loss_recovered_refit: Annotated[float | None, "The same share with refitted codes."]
 
 
 @dataclass(frozen=True)
 class Judged(Figures):
-    states: int
-    outliers: int  # further states, which take no part
-    fvu_training: float | None  # on a sample of the run's windows that are not held out
-    loss_rise_mean: float | None
-    random: Figures
-    pca: Figures
+    states: Annotated[int, "The number of states that were measured."]
+    outliers: Annotated[int, "The number of further states, which took no part."]
+    fvu_training: Annotated[float | None, "The share left unexplained on a sample of the run's training text."]
+    loss_rise_mean: Annotated[float | None, "The rise in loss when a layer's states are replaced with their mean."]
+    random: Annotated[Figures, "The same figures for random atoms."]
+    pca: Annotated[Figures, "The same figures for PCA."]
 
 
 @dataclass(frozen=True)
@@ -49,45 +50,18 @@ class Evaluation(Judged):
 
     A figure is None where it cannot be measured: without states, without variance or without an output head.
 
-    Attributes
-    ----------
-    factors, dead, dense, duplicates : int
-        All factors; and those that never fire, that fire on over a tenth of the states, and that nearly repeat another.
-    l0 : float
-        The mean number of non-zeros in a code.
-    fvu, fvu_refit, fvu_training : float
-        The share of variance left unexplained: by the codes, by refitted codes, and by the codes of training text.
-    worst_violation : float
-        The largest departure of a code from the optimum.
-    loss, predictions : float, int
-        The model's own loss in nats, and the number of predictions over which losses are taken.
-    loss_rise, loss_rise_refit, loss_rise_mean : float
-        The rise in loss when a layer's states are replaced with rebuilt ones, refitted ones, or the layer's mean.
-    loss_recovered, loss_recovered_refit : float
-        The share of the mean's rise that the codes take back.
-    random, pca : object
-        The same figures for random atoms and for PCA.
-    layers : list
-        The same figures for each `layer`.
-    states, outliers : int
-        The states that were measured, and further ones that took no part.
-    held_out, tokens, trained_on : bool, int, int
-        Whether the text is the run's held-out passages; its tokens; and those of them that the run trained on.
-    warnings : list of str
-        What is wrong with the dictionary, and what to change.
-
     Examples
     --------
     >>> run.evaluate(loss_tokens=0).to_pandas()[["layer", "fvu", "pca_fvu"]]
     """
 
-    held_out: bool
-    tokens: int
-    trained_on: int
-    loss: float | None
-    predictions: int
-    layers: list[LayerEvaluation]
-    warnings: list[str]
+    held_out: Annotated[bool, "Whether the text is the run's held-out passages."]
+    tokens: Annotated[int, "The number of its tokens."]
+    trained_on: Annotated[int, "How many of those tokens the run trained on."]
+    loss: Annotated[float | None, "The model's own loss, in nats."]
+    predictions: Annotated[int, "The number of predictions over which losses are taken."]
+    layers: Annotated[list[LayerEvaluation], "The same figures for each `layer`."]
+    warnings: Annotated[list[str], "What is wrong with the dictionary, and what to change."]
 
 
 EVALUATION = ResultKind("evaluation", 1, Evaluation, quotes="nobody")  # its one entry has the number 0

@@ -1,7 +1,7 @@
 """Token weights for a word in any text, and for a run's top contexts."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -30,19 +30,6 @@ class TokenWeight:
 class Explanation(Displayed):
     """How much of one activation is owed to each token, as `Run.explain` finds.
 
-    Attributes
-    ----------
-    factor, label : int, str or None
-        The factor's number and its name.
-    layer, method : int, str
-        The layer, and how the tokens were weighed.
-    text, start, end : str, int, int
-        The text, and the span in it of the token that is explained.
-    activation : float
-        The factor's activation on that token.
-    tokens : list
-        The tokens of its window, each with `start`, `end` and `weight`. A positive weight raises the activation.
-
     Examples
     --------
     >>> found = run.explain(7, "The king left the city.", "left")
@@ -51,15 +38,18 @@ class Explanation(Displayed):
 
     _html = "factorize.questions.explain.views:explanation_html"
 
-    factor: int
-    label: str | None
-    layer: int
-    method: str
-    text: str
-    start: int
-    end: int
-    activation: float
-    tokens: list[TokenWeight]
+    factor: Annotated[int, "The factor's number."]
+    label: Annotated[str | None, "The factor's name, if it has one."]
+    layer: Annotated[int, "The layer."]
+    method: Annotated[str, "How the tokens were weighed."]
+    text: Annotated[str, "The text."]
+    start: Annotated[int, "Where the token that is explained starts in the text."]
+    end: Annotated[int, "Where that token ends."]
+    activation: Annotated[float, "The factor's activation on that token."]
+    tokens: Annotated[
+        list[TokenWeight],
+        "The tokens of its window, each with `start`, `end` and `weight`. A positive weight raises the activation.",
+    ]
 
     def _rows(self) -> list[Any]:
         return [{"piece": self.text[token.start : token.end], **vars(token)} for token in self.tokens]

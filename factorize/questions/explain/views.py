@@ -1,6 +1,8 @@
 """Text shaded by token weights, in the terminal and in a notebook."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from html import escape
 from typing import Any
 
@@ -11,17 +13,47 @@ from rich.text import Text
 from factorize.corpus.words import trim
 from factorize.factors.contexts import Context
 from factorize.questions.explain.explanation import ExplainedContext, Explanation
-from factorize.questions.explain.shading import Weighed, by_span, stretches
 from factorize.render import notebook
 from factorize.render.factors import print_heading
 from factorize.render.tables import activation_text, is_coloured, number_column, piece_text, plain_table
 from factorize.render.text import printable
 from factorize.session import Session
 
+Weighed = Explanation | ExplainedContext
 # Orange and blue, which colour-blind readers can tell apart, from faint to strong.
 _RAISES = [f"black on color({number})" for number in (230, 223, 215, 208)]
 _LOWERS = [f"black on color({number})" for number in (195, 153, 117, 75)]
 _LEADING = 8
+
+
+@dataclass(frozen=True)
+class Stretch:
+    start: int
+    end: int
+    weight: float = 0
+    shade: float = 0  # from 0 to 1
+    is_word: bool = False
+
+
+def by_span(weighed: Weighed) -> dict[tuple[int, int], float]:
+    """Return the weight of each span. The tokens for the bytes of one character share a span, so theirs add up."""
+    weights: dict[tuple[int, int], float] = defaultdict(float)
+    for token in weighed.tokens:
+        weights[trim(weighed.text, token.start, token.end)] += token.weight
+    return weights
+
+
+def stretches(weighed: Weighed) -> list[Stretch]:
+    """Return the stretches of a text: each token, and the gap before it."""
+    weights, word = by_span(weighed), trim(weighed.text, weighed.start, weighed.end)
+    # Full shade needs at least a quarter of the activation, so that a context which hardly matters looks pale.
+    full = max(weighed.activation / 4, *(abs(weight) * (span != word) for span, weight in weights.items()), 1e-30)
+    found, done = [], min(weights)[0]
+    for (start, end), weight in sorted(weights.items()):
+        token = Stretch(max(start, done), end, weight, min(abs(weight) / full, 1), (start, end) == word)
+        found += [Stretch(done, start), token]
+        done = max(done, end)
+    return found
 
 
 def shaded(weighed: Weighed, coloured: bool) -> Text:

@@ -1,21 +1,28 @@
 """A small sentence model, which turns texts into unit vectors: the mean of its last layer's states."""
 
+import hashlib
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from factorize.config import PathLike
-from factorize.errors import ModelError, first_line, option
+from factorize.errors import FactorizeError, ModelError, first_line, option
 from factorize.model.hash_cache import files_key
 from factorize.model.loading import unobtrusive
+from factorize.progress import Progress, Report
+from factorize.store.arrays import ArrayFile, pack
+from factorize.store.disk import write_file
+from factorize.store.results import cache_folder
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MODEL_VARIABLE = "FACTORIZE_EMBEDDING_MODEL"
 _LONGEST = 128  # tokens of a text
 _BATCH_TOKENS = 2048
+_WORTH_KEEPING = 50  # the file is written only for this many new vectors, which take as long to make as it does
 
 
 def model_name(given: PathLike | None) -> str:
@@ -65,3 +72,28 @@ class Embedder:
                 vectors[batch] = self._pooled([ids[row] for row in batch]) if length else 0
                 advance(len(batch))
         return vectors
+
+
+def cached_vectors(embedder: Embedder, texts: Sequence[str], key: str, report: Report) -> np.ndarray:
+    """Return a float16 vector for each text. A cache that cannot be read or written costs only time."""
+    path = cache_folder() / "vectors" / f"{hashlib.sha256(f'{key} {embedder.key}'.encode()).hexdigest()[:24]}.h5"
+    hashes = np.frombuffer(b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in texts), np.int64)
+    vectors, is_known = np.zeros((len(texts), embedder.width), np.float16), np.zeros(len(texts), bool)
+    with suppress(OSError, FactorizeError), ArrayFile(path) as file:
+        stored = file.array("hashes", np.int64, (None,))
+        _, own, theirs = np.intersect1d(hashes, stored, return_indices=True)
+        vectors[own], is_known[own] = file.array("vectors", np.float16, (len(stored), embedder.width))[theirs], True
+    missing, done = np.flatnonzero(~is_known).tolist(), 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        report(Progress("embed", done, len(missing), "texts"))
+
+    if len(missing) < _WORTH_KEEPING:
+        vectors[missing] = embedder([texts[row] for row in missing])
+        return vectors
+    vectors[missing] = embedder([texts[row] for row in missing], advance)
+    with suppress(FactorizeError):
+        write_file(path, *pack({"hashes": hashes, "vectors": vectors}))
+    return vectors

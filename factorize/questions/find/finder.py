@@ -14,10 +14,9 @@ from factorize.factors.descriptions import RULE_DESCRIPTIONS
 from factorize.factors.factor import describe_factor
 from factorize.progress import Report
 from factorize.questions.find.contrast import Contrast
-from factorize.questions.find.embedder import Embedder, model_name
+from factorize.questions.find.embedder import Embedder, cached_vectors, model_name
 from factorize.questions.find.evidence import Evidence, context_evidence, name_evidence
 from factorize.questions.find.result import FoundFactor
-from factorize.questions.find.vector_cache import cached_vectors
 from factorize.session import Session
 from factorize.store.index import can_load_faiss, new_faiss_index
 from factorize.store.reader import Reader

@@ -1,18 +1,132 @@
-"""The request of `inspect`."""
+"""`inspect`: any text as sums of factors, by token and layer; and what tells the uses of a word apart."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, starmap
+from typing import Annotated
 
+import numpy as np
+
+from factorize.corpus.windows import Window
 from factorize.corpus.words import find_word
-from factorize.display import DisplayedList
-from factorize.errors import FactorizeError, warn
+from factorize.display import Displayed, DisplayedList
+from factorize.errors import FactorizeError, option, warn
+from factorize.factors.factor import Activation
 from factorize.model.cutting import Cutter
+from factorize.model.text_coder import TextCoder
 from factorize.progress import Report
 from factorize.questions import fields
 from factorize.questions.fields import AtWord
-from factorize.questions.inspect.inspection import InspectedToken, inspect_texts, inspect_word
 from factorize.questions.question import Question, Route
 from factorize.session import Session
+
+MOST_STATES = 100_000  # each takes some 10 kB as Python objects
+
+
+@dataclass(frozen=True)
+class InspectedToken(Displayed):
+    """One token at one layer as a sum of factors. `Run.inspect` returns a list of these.
+
+    A word that was looked up in several texts also has `similarity` and `distinctive`, which compare its uses.
+
+    Examples
+    --------
+    >>> [(token.piece, token.unexplained) for token in run.inspect("The king left.", layer=2)]
+    """
+
+    row: Annotated[int, "The number of its text, from 0."]
+    piece: Annotated[str, "The token."]
+    start: Annotated[int, "Where the token starts in that text."]
+    end: Annotated[int, "Where the token ends in that text."]
+    layer: Annotated[int, "The layer."]
+    factors: Annotated[
+        list[Activation], "All that fire, strongest first, each with `factor`, `activation` and `label`."
+    ]
+    unexplained: Annotated[float, "The share of the normalised state's squared length that their sum leaves."]
+    unexplained_refit: Annotated[float, "The same share when the activations are refitted."]
+    outlier: Annotated[bool, "Whether the state is far longer than the layer's usual ones."]
+
+
+@dataclass(frozen=True)
+class Difference(Activation):
+    other: float  # its largest activation on the word in the other texts
+
+
+@dataclass(frozen=True)
+class ComparedToken(InspectedToken):
+    """A word that was looked up in several texts."""
+
+    similarity: float  # the cosine between its code and the nearest of the others'
+    distinctive: list[Difference]  # the factors that are stronger here than in any other text, by their lead
+
+
+def _shares(residual: np.ndarray, states: np.ndarray) -> list[float]:
+    return (np.square(residual).sum(axis=1) / np.maximum(np.square(states).sum(axis=1), 1e-30)).tolist()
+
+
+def _spans(row: int, window: Window) -> list[tuple[int, str, int, int]]:
+    """Return, for each token of a window, the fields of `InspectedToken` that come before its layer."""
+    spans = (window.tokens[:, 1:] + window.offset).tolist()
+    return [(row, piece, start, end) for piece, (start, end) in zip(window.pieces(), spans, strict=True)]
+
+
+def _decompose(coder: TextCoder, states: np.ndarray, layer: int, labels: Mapping[int, str]) -> Iterator[tuple]:
+    """Yield, for each normalised state, the fields of `InspectedToken` from its layer on."""
+    rebuilt, outliers = coder.dictionary.reconstruct(states), coder.dictionary.outliers(states, layer).tolist()
+    left, left_refit = (_shares(states - estimate, states) for estimate in (rebuilt.plain, rebuilt.refitted))
+    for row, entries in enumerate(starmap(slice, pairwise(rebuilt.codes.indptr))):
+        fired = zip(rebuilt.codes.data[entries].tolist(), rebuilt.codes.indices[entries].tolist(), strict=True)
+        factors = [Activation(factor, size, labels.get(factor)) for size, factor in sorted(fired, reverse=True)]
+        yield layer, factors, left[row], left_refit[row], outliers[row]
+
+
+def inspect_texts(
+    coder: TextCoder, texts: list[str], layers: list[int], labels: Mapping[int, str]
+) -> list[InspectedToken]:
+    cut = coder.cutter.texts(texts)
+    spans = [span for row, window in cut for span in _spans(row, window)]
+    if not spans:
+        raise FactorizeError("The text has no tokens. Give one with words in it.")
+    if len(spans) * len(layers) > MOST_STATES:
+        raise FactorizeError(
+            f"{len(spans):,} tokens at {len(layers)} layer(s) are more than the {MOST_STATES:,} states that `inspect` "
+            f"takes. Give {option('layer')} or {option('word')}; or use `run.encode`, which has no limit."
+        )
+    found: dict[int, list[tuple]] = {layer: [] for layer in layers}
+    for layer, states in coder.normalized_states([window for _, window in cut], layers):
+        found[layer] += _decompose(coder, states, layer, labels)
+    return [InspectedToken(*span, *found[layer][token]) for token, span in enumerate(spans) for layer in layers]
+
+
+def inspect_word(
+    coder: TextCoder, texts: list[str], positions: list[int], layers: list[int], labels: Mapping[int, str]
+) -> list[InspectedToken]:
+    """Inspect the token at one position of each text. With several texts, each is compared with the others."""
+    uses = []
+    for row, (text, position) in enumerate(zip(texts, positions, strict=True)):
+        window, token = coder.find(text, position)
+        by_layer = coder.normalized_states([window], layers)
+        parts = (next(_decompose(coder, states[token : token + 1], layer, labels)) for layer, states in by_layer)
+        uses.append([InspectedToken(*_spans(row, window)[token], *part) for part in parts])
+    if len(uses) == 1:
+        return uses[0]
+    compared = [_compare(tokens, len(coder.dictionary.atoms)) for tokens in zip(*uses, strict=True)]
+    return [layer[row] for row in range(len(uses)) for layer in compared]
+
+
+def _compare(tokens: tuple[InspectedToken, ...], factors: int) -> list[ComparedToken]:
+    codes = np.zeros((len(tokens), factors))
+    for code, token in zip(codes, tokens, strict=True):
+        code[[entry.factor for entry in token.factors]] = [entry.activation for entry in token.factors]
+    units = codes / np.maximum(np.linalg.norm(codes, axis=1, keepdims=True), 1e-30)
+    compared = []
+    for row, token in enumerate(tokens):
+        others = np.delete(codes, row, axis=0).max(axis=0)
+        stronger = [Difference(**vars(a), other=float(others[a.factor])) for a in token.factors]
+        stronger = sorted((d for d in stronger if d.activation > d.other), key=lambda d: d.other - d.activation)
+        similarity = min(float(np.delete(units @ units[row], row).max()), 1.0)
+        compared.append(ComparedToken(**vars(token), similarity=similarity, distinctive=stronger))
+    return compared
 
 
 @dataclass(frozen=True, kw_only=True)

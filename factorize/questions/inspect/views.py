@@ -10,8 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from factorize.factors.factor import Activation, Factor, describe_factor
-from factorize.questions.inspect.inspection import ComparedToken, InspectedToken
-from factorize.questions.inspect.question import InspectRequest
+from factorize.questions.inspect.question import ComparedToken, InspectedToken, InspectRequest
 from factorize.render.tables import activation_text, factor_name, is_coloured, number_column, piece_text, plain_table
 from factorize.render.text import in_context
 from factorize.session import Session

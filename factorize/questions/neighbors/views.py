@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from factorize.questions.neighbors.nearest import Neighbors
+from factorize.questions.neighbors.question import Neighbors
 from factorize.render.factors import factor_table, print_heading
 from factorize.render.tables import piece_text
 from factorize.session import Session

@@ -1,23 +1,69 @@
 """Whether one factor predicts a label, beside one raw dimension and the whole state."""
 
 import warnings
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
 from factorize.corpus.examples import Example
+from factorize.display import Displayed
 from factorize.errors import FactorizeError, option
 from factorize.model.alignment import align
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report, counter
-from factorize.questions.probe.result import DimensionScore, LayerProbe, Probe
-from factorize.questions.probe.scores import Scorer
+from factorize.questions.probe.scores import Score, Scorer
 from factorize.questions.probe.thresholds import Threshold, best_dimensions, best_factors
 from factorize.questions.probe.trials import Trial, choose_labels, make_trial, sample_examples, unseen
 from factorize.session import Session
 
 if TYPE_CHECKING:
     from factorize.questions.probe.question import ProbeRequest
+
+
+@dataclass(frozen=True)
+class DimensionScore(Score):
+    dimension: int | None  # None if all are constant
+    threshold: float | None
+    sign: int | None  # 1 if it answers yes above the threshold, and -1 if below
+
+
+@dataclass(frozen=True)
+class LayerProbe(Score):
+    """A label's scores at one layer. Its own are those of the factor, which answers yes above the threshold."""
+
+    layer: int
+    factor: int | None  # None if none fires on the label's examples
+    threshold: float | None
+    train_f1: float
+    dimension: DimensionScore
+    logistic: Score
+
+
+@dataclass(frozen=True)
+class Probe(Displayed):
+    """How well one factor predicts one label against all others. `Run.probe` returns a list of these.
+
+    A score has `precision`, `recall` and `f1`, each with its `_interval`, and `accuracy`.
+
+    Examples
+    --------
+    >>> run.probe("senses.csv", "verb")[0].to_pandas()
+    """
+
+    label: Annotated[str, "The label."]
+    train: Annotated[int, "The number of examples that chose the factor."]
+    test: Annotated[int, "The number of examples that scored it."]
+    train_positives: Annotated[int, "How many of the `train` examples have the label."]
+    test_positives: Annotated[int, "How many of the `test` examples have the label."]
+    best_layer: Annotated[int, "The layer that did best on the `train` examples."]
+    majority: Annotated[Score, "The score of the answer that is right for most `train` examples."]
+    always: Annotated[Score, "The score of always answering yes."]
+    layers: Annotated[
+        list[LayerProbe],
+        "For each `layer`: its `factor`, `threshold`, `train_f1` and score; and the scores of one `dimension` and of "
+        "a `logistic` probe.",
+    ]
 
 
 def _logistic(states: np.ndarray, trial: Trial) -> list[np.ndarray]:

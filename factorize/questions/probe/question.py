@@ -1,7 +1,7 @@
 """The request of `probe`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from factorize.arguments import listed
 from factorize.config import TABLE_READING, Settings
@@ -11,9 +11,11 @@ from factorize.model.alignment import PIECES
 from factorize.progress import Report
 from factorize.questions import fields
 from factorize.questions.fields import REQUIRED, Files
-from factorize.questions.probe.result import Probe
 from factorize.questions.question import Question
 from factorize.session import Session
+
+if TYPE_CHECKING:
+    from factorize.questions.probe.measure import Probe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +47,7 @@ class ProbeRequest:
     reading: dict[str, Any] = fields.reading(TABLE_READING)
 
 
-def _answer(session: Session, request: ProbeRequest, report: Report) -> list[Probe]:
+def _answer(session: Session, request: ProbeRequest, report: Report) -> list["Probe"]:
     from factorize.corpus.examples import read_examples
     from factorize.questions.probe.measure import probe
 

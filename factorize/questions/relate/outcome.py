@@ -140,7 +140,7 @@ def is_id(variable: Variable, texts: int) -> bool:
 
 
 @dataclass(frozen=True)
-class Question:
+class ColumnRoles:
     target: Column
     controls: list[Column]
     group: Column | None
@@ -183,7 +183,7 @@ def _against_rest(target: Variable, positive: str) -> Variable:
     return replace(target, kind=YES_NO, values=values, classes=[other, target.classes[place]])
 
 
-def _read_target(table: Table, question: Question, notes: list[str]) -> Variable:
+def _read_target(table: Table, question: ColumnRoles, notes: list[str]) -> Variable:
     cells, kind = table.columns[question.target], question.kind or (None if question.positive is None else CLASSES)
     as_number = f"If it is a quantity, add {option('kind', 'number')}."
     if question.target == FILE:
@@ -251,7 +251,7 @@ def _with_classes(target: Variable, is_kept: np.ndarray) -> Variable:
     return replace(target, kind=YES_NO if len(classes) == 2 else CLASSES, values=values, classes=classes)
 
 
-def usable_rows(table: Table, question: Question) -> UsableRows:
+def usable_rows(table: Table, question: ColumnRoles) -> UsableRows:
     """Return the rows that can be used. It refuses what cannot be answered, before any text is encoded."""
     notes, left_out = list[str](), {"no text": table.without_text}
     target, is_used = _read_target(table, question, notes), np.ones(len(table.texts), bool)

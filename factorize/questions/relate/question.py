@@ -69,7 +69,7 @@ class RelateRequest:
 
 
 def _answer(session: Session, request: RelateRequest, report: Report) -> Relation:
-    from factorize.questions.relate.answer import relate
+    from factorize.questions.relate.steps import relate
 
     return relate(session, request, report)
 

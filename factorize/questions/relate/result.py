@@ -1,9 +1,10 @@
 """What `relate` finds, and how a run keeps it."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
 
 from factorize.display import Displayed
+from factorize.docstrings import documented
 from factorize.factors.descriptions import Description, description_of
 from factorize.store.reader import Reader
 from factorize.store.results import ResultKind
@@ -37,47 +38,29 @@ class Example:
 class Finding(Displayed):
     """One factor that goes with the outcome. It can be used wherever the factor's number can.
 
-    Attributes
-    ----------
-    factor, layer : int
-        The factor, and the layer at which it was read.
-    outcome : str or None
-        The class that the effect is about. It is None if the target is a number.
-    effect : float
-        How much higher the outcome is in rows where the factor is present, with the controls and the other chosen
-        factors held fixed. It is in the target's units, or is a difference of shares of the class.
-    interval, p : list of float, float
-        The effect's own 95% interval; and its p-value, corrected for all the chosen factors.
-    threshold, share : float
-        The factor is present in a row if a token's activation is at least `threshold`, as it is in this share of rows.
-    mean_with, mean_without : float
-        The plain mean of the outcome where the factor is present, and where it is not.
-    words : list of str
-        The words of this table on which it fires most.
-    label, description : str or None, Description or None
-        Its name and its description in the run.
-    examples : list
-        Rows in which it is present, each with `text`, `marks`, `outcome`, `is_counter` and `source`.
-
     Examples
     --------
     >>> [(finding.words, finding.effect) for finding in run.relate("reviews.csv", "stars").findings]
     """
 
-    factor: int
-    layer: int
-    outcome: str | None
-    effect: float
-    interval: list[float]
-    p: float
-    threshold: float
-    share: float
-    mean_with: float
-    mean_without: float
-    words: list[str]
-    examples: list[Example]
-    label: str | None = None
-    description: Description | None = None
+    factor: Annotated[int, "The factor's number."]
+    layer: Annotated[int, "The layer at which it was read."]
+    outcome: Annotated[str | None, "The class that the effect is about. It is None if the target is a number."]
+    effect: Annotated[
+        float,
+        "How much higher the outcome is in rows where the factor is present, with the controls and the other chosen "
+        "factors held fixed. It is in the target's units, or is a difference of shares of the class.",
+    ]
+    interval: Annotated[list[float], "The effect's own 95% interval."]
+    p: Annotated[float, "The effect's p-value, corrected for all the chosen factors."]
+    threshold: Annotated[float, "The factor is present in a row if a token's activation is at least this."]
+    share: Annotated[float, "The share of rows in which it is present."]
+    mean_with: Annotated[float, "The plain mean of the outcome where the factor is present."]
+    mean_without: Annotated[float, "The plain mean of the outcome where it is not."]
+    words: Annotated[list[str], "The words of this table on which it fires most."]
+    examples: Annotated[list[Example], "Rows that have it, with `text`, `marks`, `outcome`, `is_counter` and `source`."]
+    label: Annotated[str | None, "The factor's name in the run."] = None
+    description: Annotated[Description | None, "The factor's description in the run."] = None
 
     def __index__(self) -> int:
         return self.factor
@@ -87,35 +70,6 @@ class Finding(Displayed):
 class Relation(Displayed):
     """Which factors go with a column of a table, as `Run.relate` finds them.
 
-    Attributes
-    ----------
-    table, target, kind, classes : str, str, str, list of str
-        What was asked. `kind` is `yes/no`, `classes` or `number`. For `yes/no`, the second class is "yes".
-    controls, group, seed : list of str, str or None, int
-        What was held fixed, `length` first; the column that kept rows together; and the seed of the split.
-    layer, layers_tried : int, list of int
-        The layer that was chosen, and those that it was chosen from.
-    factors, words : list of int, list of str
-        The chosen factors, and the words that were chosen in the same way.
-    metric : str
-        `auc`, `macro_auc` or `r2`. Every score is from rows that took no part in any choice.
-    score, score_words, score_state : float
-        How well the outcome is predicted by the factors, by the words, and by the layer's whole mean state.
-    score_controls, score_shuffled : float
-        The same for the controls alone, and for factors that are chosen after the outcome is shuffled.
-    words_do_as_well : bool
-        Whether the factors fail to beat the words clearly.
-    findings : list of Finding
-        The factors whose corrected p-value is under 0.05, the clearest first.
-    unconfirmed : list of Finding
-        The other chosen factors that could be tested.
-    rows, choosing, testing : int
-        How many rows were used; and how many distinct ones chose the factors, and tested them.
-    left_out : dict
-        How many rows were not used, by the cause.
-    notes : list of str
-        What else a reader of the result should know.
-
     Examples
     --------
     >>> found = run.relate("reviews.csv", "stars")
@@ -124,44 +78,38 @@ class Relation(Displayed):
 
     _html = "factorize.questions.relate.views:relation_html"
 
-    table: str
-    target: str
-    kind: str
-    metric: str
-    score: float
-    score_words: float
-    score_state: float
-    score_controls: float
-    score_shuffled: float
-    words_do_as_well: bool
-    findings: list[Finding]
-    unconfirmed: list[Finding]
-    layer: int
-    layers_tried: list[int]
-    factors: list[int]
-    words: list[str]
-    classes: list[str]
-    controls: list[str]
-    group: str | None
-    seed: int
-    rows: int
-    choosing: int
-    testing: int
-    left_out: dict[str, int] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    table: Annotated[str, "The table's name."]
+    target: Annotated[str, "The column that is explained."]
+    kind: Annotated[str, "The target's kind: `yes/no`, `classes` or `number`."]
+    metric: Annotated[str, "`auc`, `macro_auc` or `r2`. Every score is from rows that took no part in any choice."]
+    score: Annotated[float, "How well the factors predict the outcome."]
+    score_words: Annotated[float, "How well as many words predict it."]
+    score_state: Annotated[float, "How well the layer's whole mean state predicts it."]
+    score_controls: Annotated[float, "How well the controls alone predict it."]
+    score_shuffled: Annotated[float, "The score of factors that are chosen after the outcome is shuffled."]
+    words_do_as_well: Annotated[bool, "Whether the factors fail to beat the words clearly."]
+    findings: Annotated[list[Finding], "The factors whose corrected p-value is under 0.05, the clearest first."]
+    unconfirmed: Annotated[list[Finding], "The other chosen factors that could be tested."]
+    layer: Annotated[int, "The layer that was chosen."]
+    layers_tried: Annotated[list[int], "The layers that it was chosen from."]
+    factors: Annotated[list[int], "The chosen factors."]
+    words: Annotated[list[str], "The words that were chosen in the same way."]
+    classes: Annotated[list[str], "The target's classes. For `yes/no`, the second is yes."]
+    controls: Annotated[list[str], "What was held fixed, `length` first."]
+    group: Annotated[str | None, "The column that kept rows together."]
+    seed: Annotated[int, "The seed of the split."]
+    rows: Annotated[int, "How many rows were used."]
+    choosing: Annotated[int, "How many distinct rows chose the factors."]
+    testing: Annotated[int, "How many distinct rows tested them."]
+    left_out: Annotated[dict[str, int], "How many rows were not used, by the cause."] = field(default_factory=dict)
+    notes: Annotated[list[str], "What else a reader of the result should know."] = field(default_factory=list)
 
+    @documented(
+        "A row for each finding, with the columns of the CSV that `Run.relate` writes.",
+        'run.relate("reviews.csv", "stars").to_pandas()[["factor", "effect", "low", "high"]]',
+    )
     def to_pandas(self) -> Any:
-        """Convert the findings to a table.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each finding, with the columns of the CSV that `Run.relate` writes.
-
-        Examples
-        --------
-        >>> run.relate("reviews.csv", "stars").to_pandas()[["factor", "effect", "low", "high"]]
-        """
+        """Convert the findings to a table."""
         import pandas
 
         return pandas.DataFrame([as_row(finding) for finding in self.findings], columns=ROW)

@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from factorize.factors.factor import describe_factor
-from factorize.questions.search.matches import Match
+from factorize.questions.search.question import Match
 from factorize.render import notebook
 from factorize.render.console import note
 from factorize.render.factors import context_line, factor_table, source_text

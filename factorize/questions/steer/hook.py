@@ -2,15 +2,19 @@
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from factorize.arguments import check_number
 from factorize.dictionary.dictionary import Dictionary
+from factorize.errors import wrong_value
 from factorize.model.blocks import Backbone
+from factorize.model.users_model import users_backbone
+from factorize.session import Session
 
 _TOL = 1e-4  # finer than a run's, so that rounding in a cached pass hardly changes a code
 
@@ -68,3 +72,24 @@ def steering_in(backbone: Backbone, hooks: Mapping[int, SteeringHook]) -> Iterat
             undo.enter_context(hook.watching(backbone))
             undo.enter_context(backbone.attach_for_owner(layer, hook))
         yield
+
+
+def steer_users_model(
+    session: Session, model: Any, add: Any, scale: Any, layer: int | None, allow_other_model: bool
+) -> AbstractContextManager[None]:
+    """Check the arguments of `Run.steering`, and return the context in which its hooks act."""
+    by_layer: dict[int, dict[str, dict[int, float]]] = {}
+    for name, changes in {"add": add, "scale": scale}.items():
+        if not isinstance(changes, Mapping | None):
+            raise wrong_value(name, "a dict from factors to numbers, as in {298: 5.0}", changes)
+        for factor, value in (changes or {}).items():
+            number, at = session.at(factor, layer)
+            by_layer.setdefault(at, {"add": {}, "scale": {}})[name][number] = check_number(value, name)
+    backbone, special = users_backbone(model, session.folder, allow_other_model)
+    special = [] if session.folder.settings("collect").special_states else special
+    dictionary = session.reader.dictionary_on("cpu")
+    hooks = {
+        at: SteeringHook(dictionary, at, shift_of(dictionary, at, own["add"]), own["scale"], special)
+        for at, own in by_layer.items()
+    }
+    return steering_in(backbone, hooks)

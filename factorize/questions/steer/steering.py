@@ -5,7 +5,7 @@ remainder stay as they were.
 """
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
@@ -67,27 +67,6 @@ class SweepPoint:
 class Steering(Displayed):
     """What a change to one factor does to the model's prediction, as `Run.steer` finds.
 
-    Attributes
-    ----------
-    factor, label : int, str or None
-        The factor's number and its name.
-    layer, text : int, str
-        The layer and the text.
-    target : str
-        What is predicted: the `masked` token or the `next` one.
-    tokens : list
-        The tokens that the model saw, each with `start`, `end`, and the activation `before` and `after`.
-    predictions : list
-        The likeliest tokens, each with `piece`, `token_id`, and the probability `before` and `after`.
-    divergence, logit_change : float
-        KL(before || after) over the vocabulary in nats, and the largest change of any logit.
-    generation : object or None
-        If text was generated: the continuations `plain` and `steered`, their `plain_ids` and `steered_ids`, and the
-        `temperature` and the `seed`.
-    sweep : list
-        If strengths were swept: for each `add`, a score of the `factor` and of `random` directions. A score has the
-        `effect`, the `loss`, the share of `repeats` and an `example`.
-
     Examples
     --------
     >>> run.steer(7, "The king [MASK] the city.", add=5).divergence
@@ -95,17 +74,30 @@ class Steering(Displayed):
 
     _table = "predictions"
 
-    factor: int
-    label: str | None
-    layer: int
-    text: str
-    target: str
-    tokens: list[SteeredToken]
-    predictions: list[Prediction]
-    divergence: float
-    logit_change: float
-    generation: Generation | None = None
-    sweep: list[SweepPoint] = field(default_factory=list)
+    factor: Annotated[int, "The factor's number."]
+    label: Annotated[str | None, "The factor's name, if it has one."]
+    layer: Annotated[int, "The layer."]
+    text: Annotated[str, "The text."]
+    target: Annotated[str, "What is predicted: the `masked` token or the `next` one."]
+    tokens: Annotated[
+        list[SteeredToken],
+        "The tokens that the model saw, each with `start`, `end`, and the activation `before` and `after`.",
+    ]
+    predictions: Annotated[
+        list[Prediction],
+        "The likeliest tokens, each with `piece`, `token_id`, and the probability `before` and `after`.",
+    ]
+    divergence: Annotated[float, "KL(before || after) over the vocabulary, in nats."]
+    logit_change: Annotated[float, "The largest change of any logit."]
+    generation: Annotated[
+        Generation | None,
+        "Any continuations, `plain` and `steered`, with `plain_ids`, `steered_ids`, the `temperature` and the `seed`.",
+    ] = None
+    sweep: Annotated[
+        list[SweepPoint],
+        "If strengths were swept: for each `add`, a score of the `factor` and of `random` directions. A score has the "
+        "`effect`, the `loss`, the share of `repeats` and an `example`.",
+    ] = field(default_factory=list)
 
 
 def _fit(table: np.ndarray, target: int, room: int) -> tuple[np.ndarray, int]:

@@ -13,16 +13,15 @@ from factorize.model.source import ModelSource
 from factorize.progress import Report
 from factorize.questions.answers import input_contents, keep_answer
 from factorize.questions.question import Question
-from factorize.questions.study.attention.conduct import conduct_attention
+from factorize.questions.study.attention.study import conduct_attention
 from factorize.questions.study.inputs import StudyInputs, names_of, note_unparsed
 from factorize.questions.study.outliers import study_outliers
 from factorize.questions.study.pages import SENSE_FACTORS, Study
-from factorize.questions.study.position_tables import table_of
-from factorize.questions.study.positions import study_positions
+from factorize.questions.study.positions import study_positions, table_of
 from factorize.questions.study.senses import study_senses
 from factorize.questions.study.splitting import split_sentences
 from factorize.questions.study.syntax import study_syntax
-from factorize.questions.study.views.files import check_folder, write_folder
+from factorize.questions.study.views import check_folder, write_folder
 from factorize.questions.study.views.parts import Draft
 from factorize.questions.study.word_map import map_word
 from factorize.render.factors import namer

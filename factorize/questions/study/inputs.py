@@ -18,8 +18,8 @@ from factorize.model.samples import sample_windows
 from factorize.model.source import ModelSource
 from factorize.pipeline.settings import collect_settings
 from factorize.progress import Progress, Report
-from factorize.questions.study.parsed import with_trees
 from factorize.questions.study.subject import Subject
+from factorize.questions.study.trees import with_trees
 from factorize.session import Session
 
 if TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """What every study's result starts with, and what a run keeps of it: its page, as plain text and pictures."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
 from factorize.display import Displayed
 from factorize.store.documents import Count
@@ -48,21 +49,12 @@ SENSE_FACTORS = ResultKind("senses", 1, list[Count], quotes="nobody")
 class Study(Displayed):
     """What every result of `study` starts with. Each study adds fields of its own, as the manual lists them.
 
-    Attributes
-    ----------
-    study, model : str
-        The study's name and the model's.
-    run : str or None
-        The name of the run whose factors were studied.
-    notes : list of str
-        What was left out, and why.
-
     Examples
     --------
     >>> factorize.study("outliers", "corpus.txt", run="runs/bert", max_tokens="2k").notes
     """
 
-    study: str
-    model: str
-    run: str | None
-    notes: list[str]
+    study: Annotated[str, "The study's name."]
+    model: Annotated[str, "The model's name."]
+    run: Annotated[str | None, "The name of the run whose factors were studied."]
+    notes: Annotated[list[str], "What was left out, and why."]

@@ -5,6 +5,7 @@ from typing import Any
 
 from factorize.arguments import Paths, check_choice, listed
 from factorize.config import PROCESS, READING, PathLike, Settings, parse_settings
+from factorize.docstrings import documented
 from factorize.errors import FactorizeError, option
 from factorize.factors.factor import POSITIONAL_FACTORS
 from factorize.model.source import ModelSource
@@ -126,30 +127,18 @@ def ask_study(options: dict[str, Any]) -> tuple[Study, Any]:
         return conduct(STUDY, session, source, request, progress or silent)
 
 
+@documented(
+    "The study's result. Each study adds fields of its own.",
+    'factorize.study("outliers", "corpus.txt", run="runs/bert", max_tokens="2k").layers[0]',
+    name="`outliers`, `positions`, `senses`, `syntax` or `attention`.",
+    corpus="The files to study. `syntax` needs CoNLL-U files with trees.",
+    options="Give `model`, or `run` to find its factors too. `texts` takes strings in place of files, and `out` is a "
+    "folder for the figures and the page. The others are the flags of `factorize study`: `test`, `word`, "
+    "`other_model`, `pairs`, `sentence`, `heads`, `factors`, `layers`, `max_tokens`, `seed`, `overwrite`, the "
+    "flags that say how files are read, and `progress`.",
+)
 def study(name: str, corpus: Paths | None = None, **options: Any) -> Study:
-    """Study a model's geometry or its attention, and find the factors that go with what the study finds.
-
-    Parameters
-    ----------
-    name : str
-        `outliers`, `positions`, `senses`, `syntax` or `attention`.
-    corpus : path or list of paths, optional
-        The files to study. `syntax` needs CoNLL-U files with trees.
-    **options
-        Give `model`, or `run` to find its factors too. `texts` takes strings in place of files, and `out` is a folder
-        for the figures and the page. The others are the flags of `factorize study`: `test`, `word`, `other_model`,
-        `pairs`, `sentence`, `heads`, `factors`, `layers`, `max_tokens`, `seed`, `overwrite`, the flags that say how
-        files are read, and `progress`.
-
-    Returns
-    -------
-    Study
-        The study's result. Each study adds fields of its own.
-
-    Examples
-    --------
-    >>> factorize.study("outliers", "corpus.txt", run="runs/bert", max_tokens="2k").layers[0]
-    """
+    """Study a model's geometry or its attention, and find the factors that go with what the study finds."""
     return ask_study({"name": name, "corpus": corpus, **options})[0]
 
 

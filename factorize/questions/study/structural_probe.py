@@ -6,8 +6,8 @@ The loss is the absolute error, as a mean over each sentence's pairs and then ov
 import numpy as np
 import torch
 
-from factorize.questions.study.parsed import Tree
 from factorize.questions.study.subject import standardized
+from factorize.questions.study.trees import Tree
 
 RANK = 64
 _SENTENCES = 32  # in a batch

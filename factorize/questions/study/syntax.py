@@ -9,11 +9,11 @@ import numpy as np
 from factorize.corpus.sentences import Sentence
 from factorize.errors import FactorizeError
 from factorize.questions.study.pages import SENSE_FACTORS, Study
-from factorize.questions.study.parsed import Parse, Tree, score, score_points, spans_of, trees_of, wholly_seen
 from factorize.questions.study.predictors import Predictor, at_best_layers, predictors
 from factorize.questions.study.splitting import Split, interval, split_sentences
 from factorize.questions.study.structural_probe import batches, probed_points
 from factorize.questions.study.subject import Subject, plane
+from factorize.questions.study.trees import Parse, Tree, score, score_points, spans_of, trees_of, wholly_seen
 
 _FEWEST_EDGES = 5
 _DRAWN_WORDS = 13

@@ -8,8 +8,7 @@ from factorize.questions.asking import Writers
 from factorize.questions.attribute.question import AttributeRequest
 from factorize.questions.attribute.result import Attribution, Circuit
 from factorize.questions.attribute.views import circuit, one_text
-from factorize.render.document import page_writer
-from factorize.render.elements import Element
+from factorize.render.elements import Element, page_writer
 from factorize.render.figures import figure_writers
 
 verdict = circuit.verdict

@@ -6,8 +6,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from factorize.questions.attribute.result import Circuit
-from factorize.render.colours import COLOURS
 from factorize.render.elements import Element, card, element, factor_link, own_text, table
+from factorize.render.figures import COLOURS
 from factorize.render.tables import table_of
 from factorize.render.text import printable
 

@@ -15,10 +15,10 @@ import numpy as np
 import torch
 
 from factorize.display import Displayed
-from factorize.questions.study.parsed import Parse, score, score_points, trees_of
 from factorize.questions.study.splitting import Split, interval
 from factorize.questions.study.structural_probe import batches, probed_points
 from factorize.questions.study.subject import States, Subject, scratch_writing
+from factorize.questions.study.trees import Parse, score, score_points, trees_of
 
 _ITERATIONS = 100
 _RIDGE = 0.01  # the weight of the ridge penalty, relative to the summed loss of all words

@@ -1,32 +1,38 @@
 """The study of attention. Each part runs if the text allows it, and a treebank's sentences pass the model once."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain, islice
 from operator import attrgetter
 from tempfile import TemporaryFile
 
 import numpy as np
 
 from factorize.corpus.sentences import Sentence, distinct
-from factorize.errors import FactorizeError, option
+from factorize.errors import FactorizeError, option, wrong_value
 from factorize.model.attention import Attention, Input
 from factorize.model.head import has_head
 from factorize.questions.study.attention import single_heads
 from factorize.questions.study.attention.habits import Habit, Habits
-from factorize.questions.study.attention.inputs import find_words, read_maps
-from factorize.questions.study.attention.links import Links, links_of
+from factorize.questions.study.attention.inputs import find_words, read_maps, sample_pairs
+from factorize.questions.study.attention.links import MOST_TOKENS, Links, drawable_window, links_of
 from factorize.questions.study.attention.probes import Prober, Probes
 from factorize.questions.study.attention.single_heads import UNLABELLED, Antecedents, Relation, RelationCounts, Stretch
 from factorize.questions.study.attention.writers import Writers, find_writers, why_untraceable
+from factorize.questions.study.inputs import StudyInputs, note_unparsed
 from factorize.questions.study.pages import Study
-from factorize.questions.study.parsed import wholly_seen, with_every_word
 from factorize.questions.study.splitting import FEWEST_SENTENCES, split_parts, usable_sentences
 from factorize.questions.study.subject import Subject
+from factorize.questions.study.trees import wholly_seen, with_every_word
 
 TRACED_FACTORS = 20
 _DRAWN_HEADS, _DRAWN_CHARACTERS = 4, 70
 _PROBED_LAYERS = (1 / 3, 1 / 2, 2 / 3)  # as shares of the depth; the structural probe uses the best of these layers
+_MOST_DRAWN = 48
+_LOOKED_AT = 1000  # texts, for a sentence to draw
+_HEAD = re.compile(r"\s*(\d{1,4})\s*[-.]\s*(\d{1,4})\s*")
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class AttentionStudy(Study):
 
 
 @dataclass(frozen=True)
-class Question:
+class AttentionInputs:
     inputs: list[Input]  # the inputs for the heads' habits; if empty, the treebank's sentences are used
     pairs: bool
     given: list[Sentence]  # sentences with trees, in their files' order
@@ -73,7 +79,7 @@ class Question:
 
 
 def _study_trees(
-    subject: Subject, attention: Attention, asked: Question, found: AttentionStudy, habits: Habits | None
+    subject: Subject, attention: Attention, asked: AttentionInputs, found: AttentionStudy, habits: Habits | None
 ) -> tuple[AttentionStudy, Habits]:
     """Add the relations and the probes to `found`. Without `habits`, those are measured in the same pass."""
     usable = partial(wholly_seen, subject)
@@ -111,7 +117,7 @@ def _study_trees(
     return replace(found, sentences=len(sentences), too_long=too_long, relations=best or None, probes=probes), habits
 
 
-def _coreference(subject: Subject, attention: Attention, asked: Question) -> list[Antecedents] | None:
+def _coreference(subject: Subject, attention: Attention, asked: AttentionInputs) -> list[Antecedents] | None:
     parts, known = list[list[Stretch]](), {sentence.text for sentence in asked.given}
     for part in filter(None, (asked.given, asked.test)):
         marked = {(sentence.file, sentence.document) for sentence in part if sentence.mentions}
@@ -140,7 +146,7 @@ def _heads_to_draw(habits: list[Habit] | None, best: list[Relation] | None) -> l
     return list(dict.fromkeys((entry.layer, entry.head) for entry in listed))[:_DRAWN_HEADS]
 
 
-def _factors(subject: Subject, asked: Question) -> list[Writers]:
+def _factors(subject: Subject, asked: AttentionInputs) -> list[Writers]:
     reader, coder = subject.reader, subject.coder
     assert reader and coder
 
@@ -156,7 +162,7 @@ def _factors(subject: Subject, asked: Question) -> list[Writers]:
     return [find_writers(reader, lambda: coder, factor, layer_of(factor)) for factor in each_factor]
 
 
-def study_attention(subject: Subject, attention: Attention, asked: Question) -> AttentionStudy:
+def study_attention(subject: Subject, attention: Attention, asked: AttentionInputs) -> AttentionStudy:
     """Run the study of attention. `subject` must allow no longer inputs than `attention` does."""
     found = AttentionStudy(**subject.heading("attention"), pairs=asked.pairs, tested=bool(asked.test))
     drawn, habits = [attention.number(*head) for head in asked.heads], None
@@ -193,3 +199,77 @@ def study_attention(subject: Subject, attention: Attention, asked: Question) -> 
     else:
         found._skip("factors", f"It needs {option('factors')}, or a corpus.")
     return found
+
+
+def parse_heads(given: list[str] | None) -> list[tuple[int, int]]:
+    heads = [_HEAD.fullmatch(name) for names in given or [] for name in names.split(",")]
+    if not all(heads) or len(heads) > _MOST_DRAWN:
+        raise wrong_value("heads", f"up to {_MOST_DRAWN} heads as layer-head, as in 8-10", given)
+    return list(dict.fromkeys((int(head[1]), int(head[2])) for head in heads if head))
+
+
+def _trees(inputs: StudyInputs) -> tuple[list[Sentence], list[Sentence], int]:
+    """Return the sentences with a tree, of the files and of the test, and how many have none. Plain text gives none."""
+    if inputs.test:
+        return inputs.trees(every=True)
+    read = inputs.sentences(inputs.corpus, "HEAD column", every=True) if inputs.is_treebank else []
+    parsed = [sentence for sentence in read if sentence.parents() is not None]
+    return parsed, [], len(read) - len(parsed) if parsed else 0
+
+
+def _drawable(subject: Subject, texts: list[str]) -> list[str]:
+    fits = replace(subject, limit=min(subject.limit, MOST_TOKENS)).fit(texts)
+    return [text for text, fit in zip(texts, fits, strict=True) if fit and any(map(str.isalnum, text))]
+
+
+def _traced_layer(inputs: StudyInputs) -> int | None:
+    """Return the layer at which factors are traced, if one is given."""
+    session, layers = inputs.session, inputs.request.layers or []
+    if layers and session is None:
+        raise FactorizeError(f"{option('layers')} says where to trace factors, so it needs {option('run')}.")
+    if len(layers) > 1:
+        raise FactorizeError("Factors are traced at one layer. The heads of all layers are studied in any case.")
+    if session and (layers or inputs.request.factors):
+        session.folder.require("encode")
+    return session.layer(layers[0]) if session and layers else None
+
+
+def conduct_attention(inputs: StudyInputs) -> AttentionStudy:
+    heads, sentence = parse_heads(inputs.request.heads), inputs.request.sentence
+    if not (inputs.has_text or inputs.request.factors or (sentence is not None and heads)):
+        drawn, traced = f"{option('sentence')} with {option('heads')}", f"{option('run')} with {option('factors')}"
+        raise FactorizeError(f"Give files to study; or {drawn}, or {traced}.")
+    layer = _traced_layer(inputs)
+    given, test, unparsed = _trees(inputs)
+    subject = inputs.subject
+    attention = subject.coder.attention if subject.coder else Attention(subject.model)
+    subject = replace(subject, limit=attention.longest, window=min(subject.window, attention.longest))
+    note_unparsed(subject, unparsed)
+    if sentence is not None:
+        drawable_window(attention, sentence)  # a sentence that cannot be drawn is refused before the long work
+        if (mask := subject.model.tokenizer.mask_text) and mask in sentence:
+            subject.note(f"{mask} in {option('sentence')} is read as ordinary text, as it is in a corpus.")
+    attended, texts = list[Input](), [one.text for one in given[:_LOOKED_AT]]
+    if inputs.has_text and inputs.request.pairs:
+        passages = inputs.corpus.passages(inputs.settings)
+        opening = list(islice(passages, _LOOKED_AT))
+        attended, texts = (
+            sample_pairs(subject, chain(opening, passages), inputs.plain_tokens),
+            [p.text for p in opening],
+        )
+    elif inputs.has_text and not given:
+        windows = inputs.windows(subject)[0]
+        attended, texts = [Input(window.tokens[:, 0]) for window in windows], [window.text for window in windows]
+    texts = _drawable(subject, [re.split(r"(?<=[.!?])\s", text[:400])[0] for text in texts])
+    question = AttentionInputs(
+        inputs=attended,
+        pairs=inputs.request.pairs,
+        given=given,
+        test=test,
+        words=inputs.treebank_words,
+        texts=texts if sentence is None else [sentence],
+        heads=heads,
+        factors=inputs.request.factors,
+        layer=layer,
+    )
+    return study_attention(subject, attention, question)

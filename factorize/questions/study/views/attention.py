@@ -21,7 +21,7 @@ from factorize.questions.study.attention.writers import Writers
 from factorize.questions.study.pages import Section
 from factorize.questions.study.views import parts
 from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, cells, named, panels, pieces
-from factorize.render.colours import COLOURS
+from factorize.render.figures import COLOURS
 from factorize.render.text import printable
 
 _NAMED_HEADS = 200  # with more heads, their names would hide the map

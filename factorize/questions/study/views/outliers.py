@@ -12,7 +12,7 @@ from factorize.pipeline.dominance import HARMFUL, OUTLYING
 from factorize.questions.study.outliers import OutlierStudy, WordState
 from factorize.questions.study.pages import Section
 from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, cells, named, panels, pieces, ranges
-from factorize.render.colours import COLOURS
+from factorize.render.figures import COLOURS
 from factorize.render.text import printable
 
 _SHOWN = 5

@@ -13,8 +13,7 @@ from matplotlib.figure import Figure
 from factorize.factors.factor import Factor
 from factorize.questions.study.pages import Page, Section, Study
 from factorize.questions.study.predictors import Predictor
-from factorize.render.colours import COLOURS
-from factorize.render.figures import layer_axis, plain_frame
+from factorize.render.figures import COLOURS, layer_axis, plain_frame
 from factorize.render.tables import factor_name
 from factorize.render.text import printable
 

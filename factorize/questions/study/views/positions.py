@@ -7,10 +7,19 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from factorize.questions.study.pages import Section
-from factorize.questions.study.position_tables import OtherModel, power_spectrum, similarities
-from factorize.questions.study.positions import NEAR, POSITIONAL, PositionFactor, PositionStudy, PositionTable, Reading
+from factorize.questions.study.positions import (
+    NEAR,
+    POSITIONAL,
+    OtherModel,
+    PositionFactor,
+    PositionStudy,
+    PositionTable,
+    Reading,
+    power_spectrum,
+    similarities,
+)
 from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, cells, named, panels
-from factorize.render.colours import COLOURS
+from factorize.render.figures import COLOURS
 
 
 def _table_figure(found: PositionTable, table: np.ndarray) -> Figure:
