@@ -18,8 +18,7 @@ import factorize
 from benchmarks.judging import Bench, interval, parser, print_row, recurring, rise
 from benchmarks.senses import always_score, sense_scores
 from factorize.dictionary.fit import FitSums
-from factorize.learning.engine import Moments
-from factorize.learning.sparse_engine import SparseEngine
+from factorize.learning.engine import Engine, Moments
 from factorize.pipeline.sampling import read_ordinary
 from factorize.solvers.refit import refit
 from factorize.store.dictionary import load_dictionary
@@ -45,7 +44,7 @@ _RARE = 5  # uses in the training text, under which a token is rare
 
 
 @dataclass(frozen=True)
-class RefittingEngine(SparseEngine):
+class RefittingEngine(Engine):
     """After `first` steps, atoms move towards what refitted codes leave, and not what lasso codes do."""
 
     first: float = 0
@@ -56,10 +55,10 @@ class RefittingEngine(SparseEngine):
         self.latest[:] = [atoms]
         return super().solver(atoms)
 
-    def moments(self, solver, states, weights, penalty, tol) -> tuple[Moments, np.ndarray]:
+    def moments(self, solver, states, weights, penalty) -> tuple[Moments, np.ndarray]:
         if next(self.steps) < self.first:
-            return super().moments(solver, states, weights, penalty, tol)
-        lasso, [atoms] = solver.solve(states, penalty, tol).codes, self.latest
+            return super().moments(solver, states, weights, penalty)
+        lasso, [atoms] = self.encode(solver, states, penalty)[0], self.latest
         codes = refit(states, atoms, lasso)
         residual = states - codes @ atoms
         total, energy = (np.bincount(codes.indices, codes.data**n, len(atoms)).astype(atoms.dtype) for n in (1, 2))

@@ -12,7 +12,6 @@ from benchmarks.timing import spread, timed
 from factorize.learning.dense_engine import DenseEngine
 from factorize.learning.learner import Learner, LearnerState
 from factorize.solvers.problem import violation
-from factorize.solvers.refit_solver import CUT
 
 _GPU_STATES = 1 << 17
 
@@ -21,14 +20,17 @@ def device(options: Namespace) -> None:
     if is_simulated := options.device == simulated_device.NAME:
         simulated_device.install()
     states, atoms, penalty = load_fixture(options)
-    engine, count = DenseEngine(options.device), _GPU_STATES if options.device.startswith("cuda") else len(states)
+    engine, count = (
+        DenseEngine("fista", options.device),
+        _GPU_STATES if options.device.startswith("cuda") else len(states),
+    )
     on_host = states[np.arange(count) % len(states)]
     there, solver = engine.to_device(on_host), engine.solver(engine.to_device(atoms))
     worst = violation(states, atoms, solver.solve(states, penalty, 1e-2).codes, penalty).max()
     print(f"\n{solver.products / len(states):.2f} full products a state; worst violation {worst:.4f}\n")
     if worst > 1e-2:
         raise SystemExit("The codes missed the tolerance, so their times would not count.")
-    refitting, zeros = engine.refit_solver(solver.atoms, None, CUT), np.zeros(len(atoms), np.float32)
+    refitting, zeros = engine.refit_solver(solver.atoms), np.zeros(len(atoms), np.float32)
     learner = Learner(LearnerState(atoms, zeros, zeros, penalty), None, engine)
     jobs: dict[str, Callable[[], object]] = {
         "lasso codes, on the device": lambda: solver.code(there, penalty, 1e-2),

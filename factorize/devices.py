@@ -1,6 +1,15 @@
-"""Choosing the device that the work runs on."""
+"""Choosing a torch device, and moving arrays to it and back with as few synchronisations as possible."""
 
-from factorize.errors import FactorizeError, first_line, warn
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from factorize.errors import FactorizeError, first_line, option, warn
+
+if TYPE_CHECKING:
+    import torch
+
+_SHARE_OF_FREE = 0.25  # a batch's share of the free memory, so that the previous and the next batch fit too
 
 
 def _best_device() -> str:
@@ -22,6 +31,46 @@ def choose_device(name: str) -> str:
         torch.zeros(1, device=name).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise FactorizeError(
-            f"The device {name!r} cannot be used ({first_line(error)[:60]}...). Give --device cpu, cuda or cuda:N."
+            f"The device {name!r} cannot be used ({first_line(error)[:60]}...). "
+            f"Set {option('device')} to cpu, cuda or cuda:N."
         ) from None
     return "cpu" if torch.device(name).type == "cpu" else name
+
+
+def upload(array: Any, device: "str | torch.device") -> "torch.Tensor":
+    """Copy a NumPy array to a device, through pinned memory to avoid a synchronisation. A tensor stays as it is."""
+    import torch
+
+    if isinstance(array, torch.Tensor):
+        return array
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    if torch.device(device).type == "cuda":
+        with torch.cuda.device(device):  # or else pinning in a new thread would take memory on the first GPU
+            tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True, copy=True)
+
+
+def on_host(array: Any) -> np.ndarray:
+    """Return an array or a tensor as a NumPy array, which may share its memory."""
+    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+
+
+def download(*tensors: "torch.Tensor") -> list[np.ndarray]:
+    """Copy several tensors to the host in one transfer."""
+    import torch
+
+    joined = torch.cat([tensor.contiguous().flatten().view(torch.uint8) for tensor in tensors]).cpu().numpy()
+    parts = np.split(joined, np.cumsum([tensor.nbytes for tensor in tensors[:-1]]))
+    return [
+        np.require(part.view(str(tensor.dtype).removeprefix("torch.")), requirements="A").reshape(tensor.shape)
+        for part, tensor in zip(parts, tensors, strict=True)
+    ]
+
+
+def batch_bytes(device: "str | torch.device") -> int:
+    """Return the memory that one batch may take on a device other than the CPU."""
+    import torch
+
+    module = torch.get_device_module(device)
+    cached = module.memory_reserved(device) - module.memory_allocated(device)
+    return int(_SHARE_OF_FREE * (module.mem_get_info(device)[0] + cached))

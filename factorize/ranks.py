@@ -1,7 +1,7 @@
-"""The processes that share a job under torchrun. In a single process every call here does the obvious nothing.
+"""The processes (ranks) that share a job under torchrun. In a single process, the same calls work without torch.
 
-Rank 0 leads: it holds the lock, writes the manifest and speaks to the user. Every rank must make the same calls
-in the same order, also one that has no work left.
+Rank 0 is the leader: it holds the lock, writes the manifest and reports to the user. Every rank must make the same
+calls in the same order, even if it has no work left.
 """
 
 import atexit
@@ -17,8 +17,8 @@ from factorize.errors import FactorizeError, first_line
 
 Item = TypeVar("Item")
 
-# A rank may wait for hours while the leader reads a large corpus. One that dies is noticed at once, by its socket.
-_PATIENCE = timedelta(days=7)
+# A rank may wait for hours while the leader reads a large corpus. A dead rank is noticed sooner, as its socket closes.
+_TIMEOUT = timedelta(days=7)
 
 
 class PeerError(FactorizeError):
@@ -26,27 +26,27 @@ class PeerError(FactorizeError):
 
 
 def launched_rank() -> tuple[int, int]:
-    """This process's rank and the number of ranks, as torchrun sets them."""
+    """Return this process's rank and the number of ranks, as torchrun sets them."""
     if not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(os.environ):
         return 0, 1
     return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 
-_groups: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # for each process group of the program
+_groups: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # our groups, for each default group
 
 
 def _group(tensor: Any = None) -> Any:
-    """Return the process group that carries a tensor on its own device, or else objects. All ranks must ask together.
+    """Return the process group for a tensor's device, or for Python objects. All ranks must call this together.
 
-    They are groups of our own. A program's may have NCCL alone, which takes no tensor from the host, and which by
-    default ends the job when one rank has waited ten minutes.
+    We make our own groups. The calling program's group may have only NCCL, which cannot send CPU tensors, and which by
+    default ends the job when one rank has waited for ten minutes.
     """
     import torch
     from torch import distributed
 
     groups = _groups.setdefault(distributed.group.WORLD, {})
     if "cpu" not in groups:
-        groups["cpu"] = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+        groups["cpu"] = distributed.new_group(backend="gloo", timeout=_TIMEOUT)
     if tensor is None or not tensor.is_cuda:
         return groups["cpu"]
     if "cuda" not in groups:
@@ -54,7 +54,7 @@ def _group(tensor: Any = None) -> Any:
         distributed.all_gather_object(gpus, own, group=groups["cpu"])
         # NCCL refuses two ranks on one GPU. Gloo takes them, and copies through the host.
         is_shared = len(set(gpus)) < len(gpus)
-        groups["cuda"] = groups["cpu"] if is_shared else distributed.new_group(backend="nccl", timeout=_PATIENCE)
+        groups["cuda"] = groups["cpu"] if is_shared else distributed.new_group(backend="nccl", timeout=_TIMEOUT)
     return groups["cuda"]
 
 
@@ -65,7 +65,7 @@ class Ranks:
 
     @classmethod
     def join(cls) -> "Ranks":
-        """The launcher's ranks. A process group that the program has started itself is used too."""
+        """Join the ranks that torchrun has launched. If the program has started a process group already, it is kept."""
         ranks = cls(*launched_rank())
         if ranks.size > 1:
             import torch
@@ -76,7 +76,7 @@ class Ranks:
                 torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
             if not distributed.is_initialized():
                 distributed.init_process_group(
-                    "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE
+                    "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_TIMEOUT
                 )
                 atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
             _group()
@@ -98,18 +98,18 @@ class Ranks:
             if self.leads:
                 outcome = [True, work()]
         finally:
-            with self._talking() as distributed:
+            with self._communicating() as distributed:
                 distributed.broadcast_object_list(outcome, src=0, group=_group())
         if not outcome[0]:
             raise PeerError("Rank 0 stopped; its output has the cause.")
         return outcome[1]
 
     def gather(self, item: Item) -> list[Item]:
-        """Every rank's item, in order of rank, on the leader. The others get an empty list."""
+        """Return every rank's item on the leader, in order of rank. The other ranks get an empty list."""
         if self.size == 1:
             return [item]
         items: list[Any] = [None] * self.size if self.leads else []
-        with self._talking() as distributed:
+        with self._communicating() as distributed:
             distributed.gather_object(item, items or None, dst=0, group=_group())
         return items
 
@@ -118,7 +118,7 @@ class Ranks:
         if self.size > 1:
             import torch
 
-            with self._talking() as distributed:
+            with self._communicating() as distributed:
                 for tensor in map(torch.as_tensor, arrays):
                     distributed.all_reduce(tensor, group=_group(tensor))
 
@@ -126,12 +126,12 @@ class Ranks:
         """Overwrite each NumPy array or tensor with the leader's."""
         import torch
 
-        with self._talking() as distributed:
+        with self._communicating() as distributed:
             for tensor in map(torch.as_tensor, arrays):
                 distributed.broadcast(tensor, src=0, group=_group(tensor))
 
     @contextmanager
-    def _talking(self) -> Iterator[Any]:
+    def _communicating(self) -> Iterator[Any]:
         from torch import distributed
 
         try:

@@ -1,4 +1,4 @@
-"""Ctrl-C and requests to stop, at the places where Python's own handling of them would do harm."""
+"""Handling of Ctrl-C, SIGTERM and SIGHUP, for the places where Python's default handling would do harm."""
 
 import os
 import signal
@@ -16,7 +16,7 @@ class _Stopped(BaseException):
 
 @contextmanager
 def _handling(numbers: list[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
-    """Only the main thread runs handlers, so the others need none."""
+    """Install `handler` for some signals inside the block. Only the main thread runs handlers, so others do nothing."""
     with ExitStack() as undo:
         for number in numbers if threading.current_thread() is threading.main_thread() else ():
             if (before := signal.getsignal(number)) not in (None, signal.SIG_IGN):
@@ -27,7 +27,7 @@ def _handling(numbers: list[int], handler: Callable[[int, Any], None]) -> Iterat
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C and requests to stop back until the block has ended."""
+    """Delay Ctrl-C, SIGTERM and SIGHUP until the block has ended."""
     held: list[int] = []
     try:
         with _handling([signal.SIGINT, *_STOPS], lambda number, _: held.append(number)):
@@ -39,7 +39,7 @@ def uninterrupted() -> Iterator[None]:
 
 @contextmanager
 def tidying_on_stop() -> Iterator[None]:
-    """Let a signal that would end the process at once run the block's `finally` clauses first."""
+    """Run the block's `finally` clauses before SIGTERM or SIGHUP ends the process."""
     received: list[int] = []
 
     def stop(number: int, _: Any) -> None:
@@ -57,7 +57,7 @@ def tidying_on_stop() -> Iterator[None]:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Raise Ctrl-C as what it is. If it comes while numba hands back a kernel's result, it is inside a SystemError."""
+    """Unwrap a KeyboardInterrupt, which becomes a SystemError if it arrives while a numba kernel returns."""
     try:
         yield
     except SystemError as error:

@@ -1,7 +1,7 @@
-"""Blocks of work on a pool of threads.
+"""Running blocks of work on a pool of threads, and overlapping one step with the next.
 
-numba's own `parallel=True` changes torch's thread count and aborts after a fork, so kernels release the GIL
-and are called from ordinary threads. Each thread takes the matrix products of its own block, with BLAS held to
+numba's own `parallel=True` changes torch's thread count and aborts after a fork. So our kernels release the GIL and
+are called from ordinary threads. Each thread does the matrix multiplications of its own block, with BLAS limited to
 one thread, so that a result does not depend on the number of threads.
 """
 
@@ -25,7 +25,7 @@ _MOST_THREADS = 1024
 
 
 def default_threads() -> int:
-    """`OMP_NUM_THREADS`, which torch and BLAS obey too, or else the cores that this process may use."""
+    """Return `OMP_NUM_THREADS`, which torch and BLAS also obey, or else the number of cores this process may use."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdigit() and int(asked) > 0:
         return int(asked)
@@ -37,8 +37,11 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def _on_a_passing_thread(change: Callable[[], Result]) -> Result:
-    """threadpoolctl lets only one thread set OpenBLAS's limit while it lives, and silently ignores the others."""
+def _on_temporary_thread(change: Callable[[], Result]) -> Result:
+    """Run `change` on a temporary thread.
+
+    Once a thread has set OpenBLAS's limit, threadpoolctl silently ignores all other threads for as long as it lives.
+    """
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(change).result()
 
@@ -66,18 +69,18 @@ class SharedSetting:
 
 @contextmanager
 def _one_blas_thread() -> Iterator[None]:
-    limit = _on_a_passing_thread(lambda: _blas().limit(limits=1))
+    limit = _on_temporary_thread(lambda: _blas().limit(limits=1))
     try:
         yield
     finally:
-        _on_a_passing_thread(limit.restore_original_limits)
+        _on_temporary_thread(limit.restore_original_limits)
 
 
 serial_blas = SharedSetting(_one_blas_thread).held
 
 
-def one_ahead(items: Iterator[Result]) -> Iterator[Result]:
-    """The same items, each made on another thread while the caller works on the one before."""
+def prefetched(items: Iterator[Result]) -> Iterator[Result]:
+    """Yield the items, and compute each one on another thread while the caller works on the one before."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(list, islice(items, 1))
         while found := coming.result():
@@ -85,7 +88,7 @@ def one_ahead(items: Iterator[Result]) -> Iterator[Result]:
             yield found[0]
 
 
-def one_behind(work: Callable[..., object], items: Iterator[tuple]) -> None:
+def consume_in_background(work: Callable[..., object], items: Iterator[tuple]) -> None:
     """Call `work(*item)` for each item on another thread, while this one makes the next item."""
     with ThreadPoolExecutor(1) as pool:
         done: Future = pool.submit(lambda: None)
@@ -96,16 +99,19 @@ def one_behind(work: Callable[..., object], items: Iterator[tuple]) -> None:
 
 
 @cache
-def _helpers(process: int) -> ThreadPoolExecutor:
-    """Threads start as they are needed, and stay: a step of learning would spend a tenth of its time on new ones.
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Return the thread pool of a process. A forked process inherits no threads, so it gets its own pool.
 
-    A forked process has none of its parent's threads, and so gets a pool of its own.
+    The threads are kept, because a learning step would spend a tenth of its time on starting new ones.
     """
     return ThreadPoolExecutor(_MOST_THREADS, "factorize")
 
 
 def map_blocks(work: Callable[[slice], Result], length: int, block: int, threads: int | None) -> list[Result]:
-    """`work` on each `block` of `range(length)`, with the results in order. The calling thread takes part."""
+    """Call `work` in parallel on slices of `range(length)` of size `block`, and return the results in order.
+
+    The calling thread is one of the workers.
+    """
     waiting, results = deque(range(0, length, block)), {}
 
     def take_blocks() -> None:
@@ -121,7 +127,7 @@ def map_blocks(work: Callable[[slice], Result], length: int, block: int, threads
 
     others = min(threads or default_threads(), len(waiting)) - 1
     with serial_blas(), interruptible():
-        helping = [_helpers(os.getpid()).submit(take_blocks) for _ in range(others)]
+        helping = [_pool(os.getpid()).submit(take_blocks) for _ in range(others)]
         try:
             take_blocks()
         finally:

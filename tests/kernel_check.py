@@ -10,10 +10,10 @@ import numpy as np
 from numba import njit
 
 from factorize.solvers import active_set
+from factorize.solvers.choice import make_refit_solver
 from factorize.solvers.kernels import simd
 from factorize.solvers.kernels.slices import sparse_times_dense
 from factorize.solvers.problem import violation
-from factorize.solvers.pruning import Pruner
 
 
 @njit
@@ -50,7 +50,7 @@ def check_solver(rng):
         codes = active_set.ActiveSetSolver(atoms).solve(states, 0.5, 1e-2).codes
         assert violation(states, atoms, codes, 0.5).max() <= 1e-2
     assert np.allclose(sparse_times_dense(codes, atoms), codes @ atoms, atol=1e-5)
-    Pruner(atoms).prune(states, codes, np.full(len(atoms), 0.4, np.float32), None)
+    codes = make_refit_solver(atoms, None, "active-set", "cpu", cut=0.8).solve(states, 0.5, 1e-2).codes
     gradient = (states - codes @ atoms) @ atoms.T
     assert codes.nnz and codes.data.min() > 0.4 and np.abs(gradient[codes.nonzero()]).max() < 1e-2
 

@@ -197,7 +197,7 @@ def test_a_long_chat_is_cut_between_its_own_tokens_with_a_warning():
 def test_text_with_special_tokens_gets_a_hint_and_with_the_flag_is_the_tokenizers_own(chat_run):
     tokenizer = chat_model()[1]
     texts = tokenizer.apply_chat_template(CHATS, tokenize=False)
-    with pytest.warns(FactorizeWarning, match=r"holds <\|im_start\|>.*--special-tokens model"):
+    with pytest.warns(FactorizeWarning, match=r"holds <\|im_start\|>.*special_tokens=.model."):
         spelled = chat_run("spelled", call=factorize.collect, texts=texts)
     assert not set(spelled.tokens()["token_id"].to_pylist()) & set(tokenizer.all_special_ids)
     with warnings.catch_warnings():
@@ -273,7 +273,7 @@ def test_damaged_text_of_chats_is_rebuilt_as_it_was(chat_run):
     [
         ({"roles": "asistant"}, "no message has that role. The roles are: assistant, template, user"),
         ({"roles": "user", "texts": ["The king left."]}, "item 0 of texts is plain text"),
-        ({"special_tokens": "text"}, "line 1 is a chat, which needs --special-tokens model"),
+        ({"special_tokens": "text"}, 'line 1 is a chat, which needs `special_tokens="model"`'),
         ({"texts": ["The king left.", *CHATS]}, "item 1 of texts is a chat, which needs"),
         ({"texts": [talk([{"type": "image"}])]}, "message 1 has a part of the type 'image'"),
         ({"texts": [[{"speaker": "a", "said": "b"}]]}, "needs `role` and `content`"),

@@ -1,6 +1,8 @@
 """One `Dictionary` turns states into codes, so a new encoder or another solver reaches every part of the product."""
 
 import json
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -25,6 +27,22 @@ class TopThree(Encoder):
         projections = (states @ self.atoms_like(states).T).relu() / 2
         values, factors = projections.topk(3)
         return torch.zeros_like(projections).scatter(1, factors, values)
+
+
+class ScaledTopThree(TopThree):
+    """`fit` finds the scale at which the mean activation is 1."""
+
+    @classmethod
+    def initial_parameters(cls, factors):
+        return {"scale": np.array(1, np.float32)}
+
+    @classmethod
+    def fit(cls, dictionary, states, sparsity, within):
+        largest = np.sort(states @ dictionary.atoms.T)[:, -3:] / 2
+        return dictionary.penalty, {"scale": np.array(1 / largest.mean(), np.float32)}
+
+    def encode_tensor(self, states, tol):
+        return super().encode_tensor(states, tol) * self.tensor_like("scale", states)
 
 
 def by_hand(run, text, layer):
@@ -116,3 +134,19 @@ def test_a_run_that_spams_coded_answers_without_spams(copy, monkeypatch):
     monkeypatch.setattr("factorize.store.reader.find_spec", lambda _: None)
     with pytest.warns(FactorizeWarning, match="SPAMS, which is not installed"):
         assert (factorize.open_run(copy.path).encode(TEXT).codes(2) != expected).nnz == 0
+
+
+def test_the_parameters_that_an_encoder_fits_are_stored_and_used(make_run, monkeypatch):
+    monkeypatch.setitem(ENCODERS, "scaled", f"{__name__}:ScaledTopThree")
+    run = factorize.open_run(make_run(encoder="scaled", sparsity=3).path)
+    assert np.concatenate([run.codes(layer).data for layer in run.layers]).mean() == pytest.approx(1, rel=0.05)
+
+
+def test_the_attributes_of_the_encoders_can_be_read_without_a_heavy_library():
+    program = """
+import sys
+from factorize.dictionary.dictionary import ENCODERS, encoder_class
+assert [name for name in ENCODERS if not encoder_class(name).has_penalty] == ["imported"]
+assert not {"torch", "numba", "scipy", "pyarrow"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -169,7 +169,7 @@ def test_every_command_works_on_an_imported_encoder_and_says_whose_the_codes_are
 
 
 def test_lasso_codes_too_are_of_centred_and_scaled_states(bring, tmp_path):
-    with pytest.warns(FactorizeWarning, match="factor is estimated"):
+    with pytest.warns(FactorizeWarning, match="factor is only estimated"):
         run = bring(saelens(tmp_path / "a", metadata=_CENTRING, **_SCALING), encoder=None, sparsity=4, tol=1e-4)
     states = true_states(run, windows=None)
     factor = np.sqrt(tiny.WIDTH) / np.linalg.norm(centred(states), axis=1).mean()
@@ -223,7 +223,7 @@ def test_what_the_files_leave_open_is_said(tmp_path):
         (lambda at: sparsify(at, "renamed"), {}, "does not say which layer"),
         (lambda at: gemma_scope(at, "gemma-scope-2b-pt-mlp"), {}, "it is for 'blocks.1.mlp'"),
         (gemma_scope, {"layers": 1}, "is for layer 2"),
-        (saelens, {"sparsity": 4}, "--sparsity cannot go with it"),
+        (saelens, {"sparsity": 4}, "`sparsity` cannot go with it"),
         (saelens, {"norm_scaling_factor": "big"}, "a positive number or `estimate`"),
     ],
 )

@@ -115,5 +115,5 @@ def test_what_is_not_a_whole_model_is_refused(saved, tmp_path):
         shutil.copy(Path(saved("bert"), file), tmp_path)
     with pytest.raises(FactorizeError, match="tokenizer"):
         load(tmp_path)
-    with pytest.raises(FactorizeError, match="--device cpu"):
+    with pytest.raises(FactorizeError, match="Set `device` to cpu"):
         load_model(saved("bert"), None, "float32", "cuda:99", False)

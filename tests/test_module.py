@@ -45,7 +45,7 @@ def test_gradcheck(module, states, method):
 
 
 def test_rows_with_supports_of_any_size_get_their_own_gradients(run, states, monkeypatch):
-    monkeypatch.setattr("factorize.dictionary.derivative._NUMBERS_AT_ONCE", 600)
+    monkeypatch.setattr("factorize.dictionary.derivative._BATCH_NUMBERS", 600)
     module = run.module(LAYER)
     given = torch.cat([states, module.mean[None], module.mean + 30 * (states[:1] - module.mean)]).requires_grad_()
     codes, outer = module.encode(given), torch.randn(len(given), 64, generator=torch.Generator().manual_seed(0))

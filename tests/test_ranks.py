@@ -143,7 +143,7 @@ def test_a_killed_job_resumes_with_other_numbers_of_ranks(launch, run, saved, co
 
     killed_at(2, "pipeline", "collect", "state_arrays", 2)
     assert states() == ["started", "planned", "planned", "planned"]
-    killed_at(3, "sparse.learner", "Learner", "learn", 12)
+    killed_at(3, "learning.learner", "Learner", "learn", 12)
     assert states()[1] == "started" and (out / "scratch/learner.h5").exists()
     killed_at(2, "pipeline.shard_coder", "ShardCoder", "encode", 2, written="codes/*.h5")
     assert states()[2] == "started" and list(out.glob("codes/*.h5"))

@@ -9,9 +9,9 @@ from scipy.sparse import csr_matrix
 
 import factorize
 from factorize import FactorizeError
-from factorize.learning.encoder_fitting import make_refit_solver
 from factorize.learning.learner import unit_rows
-from factorize.solvers import fista, pruning
+from factorize.solvers import fista, refit_solver
+from factorize.solvers.choice import make_refit_solver
 from factorize.solvers.refit import refit
 
 TEXT = "The king left the old city."
@@ -50,7 +50,7 @@ def test_refitting_reaches_the_least_error_also_on_a_singular_support(seed, size
 @pytest.mark.parametrize("solver", ["active-set", "fista"])
 @pytest.mark.parametrize("table_factors", [0, 60])
 def test_codes_follow_the_definition_with_a_penalty_for_each_factor(solver, table_factors, monkeypatch):
-    for module in (fista, pruning):
+    for module in (fista, refit_solver):
         monkeypatch.setattr(module, "_MOST_TABLE_FACTORS", table_factors)
     random = np.random.default_rng(0)
     atoms, weights = unit_rows(random.standard_normal((60, 24))), random.uniform(0.3, 1.5, 60)

@@ -159,7 +159,7 @@ def test_a_shard_too_large_for_memory_is_coded_in_pieces(run, corpus, tmp_path, 
 
 def test_a_dictionary_is_refused_for_another_model_unless_that_is_meant(run, saved, tmp_path):
     options = {"out": tmp_path / "new", "texts": tiny.sentences(3), "dictionary": run.path, "layers": [1, 3]}
-    with pytest.raises(FactorizeError, match=r"weights.*--allow-other-model"):
+    with pytest.raises(FactorizeError, match=r"weights.*allow_other_model=True"):
         factorize.create_run(model=saved("bert", seed=1), **options)
     with pytest.raises(FactorizeError, match="width 16"):
         factorize.create_run(model=saved("bert", width=16), allow_other_model=True, **options)

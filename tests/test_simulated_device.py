@@ -17,10 +17,10 @@ from test_solvers import problem
 
 import factorize
 from benchmarks.simulated_device import NAME, Memory, counts
-from factorize.learning.encoder_fitting import make_refit_solver
 from factorize.learning.learner import Learner
 from factorize.pipeline import prepare, train
 from factorize.pipeline.on_device import in_groups
+from factorize.solvers.choice import make_refit_solver
 from factorize.solvers.fista import FistaSolver
 from factorize.solvers.problem import violation
 
@@ -140,7 +140,7 @@ def test_groups_of_shards_halve_when_memory_runs_out():
 @pytest.mark.slow
 @in_a_process
 def test_the_best_recipe_learns_and_codes_on_the_device(run, corpus, out):
-    arrays = watching(Learner, "learn", lambda learner, states, *_: (learner._state.atoms, states))
+    arrays = watching(Learner, "learn", lambda learner, states, *_: (learner.state.atoms, states))
     make = functools.partial(factorize.train, run, preset="best", tiers="4,12", steps=10)
     ours = factorize.encode(make(out / "ours", device=NAME), device=NAME)
     assert {array.device.type for pair in arrays for array in pair} == {NAME}

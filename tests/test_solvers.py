@@ -1,7 +1,6 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import numpy as np
 import pytest
@@ -13,10 +12,9 @@ from sklearn.decomposition import sparse_encode as sklearn_encode
 from threadpoolctl import threadpool_info
 
 from factorize import FactorizeError, FactorizeWarning, sparse_encode
-from factorize.solvers import active_set, choice as solvers, products
+from factorize.solvers import active_set, choice as solvers
 from factorize.solvers.fista import FistaSolver
-from factorize.solvers.kernels.amx import has_amx
-from factorize.solvers.kernels.simd import cpu_has
+from factorize.solvers.kernels import products
 from factorize.solvers.kernels.slices import sparse_times_dense
 from factorize.solvers.pivoting import solve_row
 from factorize.solvers.problem import violation
@@ -24,7 +22,6 @@ from factorize.solvers.refit import refit
 from factorize.threads import map_blocks
 
 OURS = ["active-set", "gram-free", "fista"]
-NEEDS_AMX = pytest.mark.skipif(not has_amx(), reason="this processor lacks AMX")
 
 
 @pytest.fixture
@@ -110,7 +107,7 @@ def test_without_a_gram_matrix_the_roughest_products_still_end_in_few_rounds(mon
     monkeypatch.setattr(active_set, "finish_misses", lambda result, *_: result)
     states, atoms = problem(10, 1000, 2048, shared=0)
     solver = active_set.ActiveSetSolver(atoms)
-    solver._products(may_be_rough=True).error = 0.01
+    solver._products.error = 0.01
     assert violation(states, atoms, solver.solve(states, 1.5, 1e-2).codes, 1.5).max() <= 1e-2
     assert solver.products <= 4 * len(states)
 
@@ -136,16 +133,7 @@ def test_the_residual_also_of_an_empty_code_and_no_rows(solver):
     assert prepared.solve(states[:0], 0.5, 1e-2).codes.shape == (0, 150)
 
 
-@pytest.mark.parametrize(
-    ("kind", "most_error"),
-    [
-        (products.FloatProducts, 1e-5),
-        (products.IntegerProducts, 1e-3),
-        (products.WinogradProducts, 1e-3),
-        pytest.param(products.AmxProducts, 1e-4, marks=NEEDS_AMX),
-        pytest.param(partial(products.AmxProducts, is_rough=True), 1e-2, marks=NEEDS_AMX),
-    ],
-)
+@pytest.mark.parametrize(("kind", "most_error"), [(products.FloatProducts, 1e-5), (products.IntegerProducts, 1e-3)])
 def test_rough_products_keep_their_error_bound_and_give_certified_codes(monkeypatch, kind, most_error):
     states, atoms = problem(50, 320, 128)
     states[0], states[1], states[2], atoms[0] = 0, 1e6 * states[1], np.eye(128)[5], np.eye(128)[5]
@@ -157,43 +145,6 @@ def test_rough_products_keep_their_error_bound_and_give_certified_codes(monkeypa
     np.testing.assert_allclose(gram / 32000, atoms @ atoms.T, atol=rough.gram_error + 1 / 32000)
     monkeypatch.setattr(active_set, "prepare_products", lambda atoms, *_: kind(atoms))
     assert violation(states[2:], atoms, sparse_encode(states[2:], atoms, 0.7).codes, 0.7).max() <= 1e-2
-
-
-@pytest.mark.parametrize("width", [64, 192, 448])
-def test_winograds_form_is_exact_even_where_its_sums_are_largest(monkeypatch, width):
-    states, atoms = problem(9, 128, width)
-    states[:2], atoms[:2] = np.outer([1, -1], np.eye(width)[0]), np.outer([1, -1], np.eye(width)[2])  # these are added
-    monkeypatch.setattr(products.IntegerProducts, "largest", products.WinogradProducts.largest)
-    crossed, plain = products.WinogradProducts(atoms), products.IntegerProducts(atoms)
-    assert (crossed(states) == plain(states)).all() and (crossed(states, 64) == plain(states, 64)).all()
-
-
-@pytest.mark.parametrize(
-    ("kind", "feature", "most_error"),
-    [(products.ByteProducts, "avx2", 0.02), (products.VnniByteProducts, "avx512vnni", 0.005)],
-)
-def test_byte_products_are_close_even_for_parallel_and_one_hot_vectors(kind, feature, most_error):
-    if not cpu_has(feature):
-        pytest.skip(f"this processor lacks {feature}")
-    states, atoms = problem(20, 192, 768)
-    atoms[0], atoms[1], atoms[2] = np.eye(768)[5], -np.eye(768)[5], np.repeat([0.5**0.5, 0], [2, 766])
-    states[:5], states[5], states[6] = 7 * atoms[:5], -atoms[4], 0
-    errors = np.abs(kind(atoms)(states) - states @ atoms.T)
-    assert (errors.max(axis=1) <= most_error * np.linalg.norm(states, axis=1)).all()
-
-
-def test_no_certificate_rests_on_the_first_products(monkeypatch):
-    class Blind:
-        error = np.inf
-
-        def __call__(self, rows):
-            return np.zeros((len(rows), 192), np.float32)
-
-    monkeypatch.setattr(active_set, "MOST_GRAM_FACTORS", 0)
-    monkeypatch.setattr(active_set, "prepare_first_products", lambda *_: Blind())
-    monkeypatch.setattr(active_set, "finish_misses", lambda result, *_: result)
-    states, atoms = problem()
-    assert violation(states, atoms, sparse_encode(states, atoms, 0.5).codes, 0.5).max() <= 1e-2
 
 
 @pytest.mark.parametrize(("noise", "failing"), [(0, 0), (0.02, 1)])
@@ -212,7 +163,7 @@ def test_codes_are_checked_together_and_those_that_fail_are_solved_again(monkeyp
     solver.solve(states[:1], 1.0, 1e-2)  # the Gram matrix is made from sound products
     noisy, check, checked = Noisy(solver._tables.atoms), active_set.check_together, []
     noisy.error += noise / np.linalg.norm(states, axis=1).min()
-    monkeypatch.setattr(solver, "_products", lambda may_be_rough: noisy)
+    monkeypatch.setattr(solver, "_products", noisy)
     monkeypatch.setattr(active_set, "check_together", check_together)
     monkeypatch.setattr(active_set, "finish_misses", lambda result, *_: result)
     found = solver.solve(states, 1.0, 1e-2, residual)
@@ -343,7 +294,7 @@ def test_refit_is_non_negative_least_squares_on_the_support():
     [
         ({"states": np.ones((2, 3))}, r"\(2, 3\).*\(150, 40\)"),
         ({"states": np.full((2, 40), np.nan)}, "Row 0 of states holds NaN"),
-        ({"states": np.ones(40)}, "one vector a row"),
+        ({"states": np.ones(40)}, "one vector per row"),
         ({"penalty": 0}, "penalty must be a positive"),
         ({"solver": "lars"}, "no solver 'lars'"),
     ],

@@ -175,7 +175,7 @@ def test_code_that_comes_with_the_runs_model_does_not_run(copy, saved, tmp_path)
 def test_top_lists_that_would_not_fit_in_memory_are_refused(make_run, monkeypatch):
     trained = factorize.train(make_run(call=factorize.collect))
     monkeypatch.setattr("factorize.pipeline.forecast.total_memory", lambda: 10**6)
-    with pytest.raises(FactorizeError, match="Lower --contexts"):
+    with pytest.raises(FactorizeError, match="Lower `contexts`"):
         factorize.encode(trained, contexts=1000)
     assert factorize.encode(trained, contexts=5).top_contexts(0)
 

@@ -86,7 +86,7 @@ def test_outliers_finds_what_is_planted_in_a_model(corpus, tmp_path):
 
 
 def test_collect_warns_of_outliers_that_will_harm(make_run):
-    with pytest.warns(factorize.FactorizeWarning, match="Train with --normalize center"):
+    with pytest.warns(factorize.FactorizeWarning, match='Train with `normalize="center"`'):
         make_run(model=planted_gpt2(), normalize="none", steps=1)
 
 

@@ -58,8 +58,8 @@ def test_a_warning_names_the_normalisation_that_cures(rng):
     plain, is_first = noise(rng, 3, 200, 64), np.arange(64) == 0
     shifted, stretched = plain + 30 * is_first, plain * (1 + 30 * is_first)
     assert harm(plain, "none") is harm(shifted, "center") is harm(stretched, "standardize") is None
-    assert "Train with --normalize center" in harm(shifted, "none")
-    assert "Train with --normalize standardize" in harm(stretched, "center")
+    assert 'Train with `normalize="center"`' in harm(shifted, "none")
+    assert 'Train with `normalize="standardize"`' in harm(stretched, "center")
 
 
 def test_planted_periods_and_rotated_tables(rng):

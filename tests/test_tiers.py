@@ -15,9 +15,9 @@ import factorize
 from benchmarks.planted_features import Planted
 from factorize import DictionaryLearner, FactorizeError
 from factorize.config import parse_settings
-from factorize.learning.absorption import without_absorbed
 from factorize.learning.hierarchy import find_hierarchy
 from factorize.learning.learner import unit_rows
+from factorize.learning.tiered_learner import without_absorbed
 from factorize.learning.tiers import tier_sizes
 from factorize.pipeline import train
 

@@ -1,1 +1,1 @@
-"""The step from states to codes and back: atoms, normalisation, encoders and measures of fit."""
+"""Turning states into codes and back: atoms, normalisation, encoders and measures of fit."""

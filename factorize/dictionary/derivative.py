@@ -1,7 +1,7 @@
-"""The derivative of a code by its state, for codes that solve a linear system on their support.
+"""The derivative of a code with respect to its state, for codes that solve a linear system on their support.
 
 On its support `S`, a lasso code is `inv(atoms[S] @ atoms[S].T) @ (atoms[S] @ state - penalty)`. That is linear in the
-state for as long as the support holds, and off the support an activation stays zero.
+state for as long as the support stays the same, and off the support an activation stays zero.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from torch import Tensor
 
 # Duplicate atoms make a support's Gram matrix singular. With this ridge they share the derivative equally.
 _RIDGE = 1e-10
-_NUMBERS_AT_ONCE = 1 << 22  # of the supports' atoms
+_BATCH_NUMBERS = 1 << 22  # the size of all supports' atoms in one batch
 
 
 class CodesOnSupport(torch.autograd.Function):
@@ -32,7 +32,7 @@ class CodesOnSupport(torch.autograd.Function):
         # Rows go in order of their support's size, so that padding a batch to its largest support wastes little.
         sizes, order = (active.sum(1) * outer.any(1)).sort(descending=True)
         while len(order) and (size := int(sizes[0])):
-            count = max(1, _NUMBERS_AT_ONCE // (size * atoms.shape[1]))
+            count = max(1, _BATCH_NUMBERS // (size * atoms.shape[1]))
             rows, order, sizes = order[:count], order[count:], sizes[count:]
             is_real, support = active[rows].to(atoms.dtype).topk(size)
             chosen = (atoms[support] * is_real[..., None]).double()

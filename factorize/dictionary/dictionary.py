@@ -1,7 +1,7 @@
-"""`Dictionary`, the one owner of the step from a model's states to sparse codes and back.
+"""`Dictionary`, which turns a model's states into sparse codes and back. All other code gets its codes from it.
 
-It needs no model and no folder. It takes NumPy arrays, whose codes are SciPy matrices, and torch tensors, whose codes
-are dense tensors on the same device. Importing it is cheap: solvers and torch are loaded by the first code.
+It needs no model and no folder. For NumPy states the codes are SciPy matrices, and for torch tensors they are dense
+tensors on the same device. Importing it is cheap, because solvers and torch are loaded only when they are first used.
 """
 
 from dataclasses import dataclass, field, fields, replace
@@ -12,21 +12,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from factorize.config import ENCODERS, Settings
+from factorize.dictionary.encoder import Encoder
 from factorize.dictionary.normalization import Normalization
 from factorize.learning.hierarchy import Hierarchy
+from factorize.learning.penalty import ACCURACY, guess_penalty
+from factorize.solvers.problem import SparseCodes, checked_codes
 
 if TYPE_CHECKING:
-    from factorize.dictionary.encoder import Encoder
     from factorize.dictionary.fit import Reconstruction
-    from factorize.solvers.problem import SparseCodes
 
 ARRAYS = ("layers", "atoms", "penalty", "mean", "scale", "outlier_norm")
-PARAMETER = "encoder_"  # what the names of an encoder's arrays begin with, in a file
+PARAMETER = "encoder_"  # the prefix of the names of an encoder's arrays in a file
+
+
+def encoder_class(name: str) -> type[Encoder]:
+    """Return the class of an encoder in `ENCODERS`. Its attributes say what the encoder can do."""
+    return resolve_name(ENCODERS[name])
 
 
 @dataclass(frozen=True, eq=False)
 class Dictionary:
-    """Atoms, with the normalisation, the outlier rule and the encoder that it takes to apply them."""
+    """Atoms, with the normalisation, the outlier rule and the encoder that are needed to apply them.
+
+    The fields' defaults are constants and do not follow `Settings`, so that a new default cannot change a stored run.
+    """
 
     layers: list[int]
     atoms: np.ndarray  # (factors, width), unit rows, unless they were imported as zero or with their encoder
@@ -35,11 +44,11 @@ class Dictionary:
     scale: np.ndarray  # (layers, width)
     outlier_norm: np.ndarray  # (layers,) a normalised state that is longer than this is an outlier
     is_centred: bool = False  # see `Normalization`
-    encoder: str = Settings.encoder  # a name in `ENCODERS`
+    encoder: str = "lasso"  # a name in `ENCODERS`
     parameters: dict[str, np.ndarray] = field(default_factory=dict)  # the encoder's own, in float32
     hierarchy: Hierarchy | None = None  # if the atoms were learned in tiers
-    solver: str = Settings.solver
-    tol: float = Settings.tol
+    solver: str = "auto"
+    tol: float = 1e-2
     device: str = "cpu"  # where NumPy states are coded; a tensor is coded on its own device
 
     def set_up(self, settings: Settings, device: str) -> "Dictionary":
@@ -47,7 +56,7 @@ class Dictionary:
         return replace(self, encoder=settings.encoder, solver=settings.solver, tol=settings.tol, device=device)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy prepares its own solver, because a solver's tables must be aligned in memory."""
+        """Leave out the cached solver. A copy must make its own, because a solver's arrays are aligned in memory."""
         return {own.name: getattr(self, own.name) for own in fields(self)}
 
     @cached_property
@@ -56,20 +65,29 @@ class Dictionary:
 
     @property
     def takes_rounded_states(self) -> bool:
-        """Whether states may be rounded to 16 bits before they are coded. An imported encoder must stay exact."""
-        return self.encoder != "imported"
+        """Whether states may be stored in float16, or read `in_bulk`, before they are encoded."""
+        return encoder_class(self.encoder).takes_rounded_states
+
+    def fit_encoder(self, states: np.ndarray, sparsity: float | None, within: float = ACCURACY) -> "Dictionary":
+        """Return the dictionary with its penalty and parameters fitted to normalised `states` by `Encoder.fit`.
+
+        With a `sparsity`, the current penalty is only where the search starts, and may be 0 if there is no guess.
+        """
+        start = replace(self, penalty=self.penalty or guess_penalty(states, self.atoms, sparsity or 1))
+        penalty, parameters = encoder_class(self.encoder).fit(start, states, sparsity, within)
+        return replace(self, penalty=penalty, parameters=parameters)
 
     @cached_property
     def unit_atoms(self) -> np.ndarray:
-        """The atoms' directions, for cosines. Those of an imported encoder have their authors' lengths."""
-        if self.encoder != "imported":
+        """The atoms scaled to unit length, for cosines. An imported encoder's `atoms` have other lengths."""
+        if encoder_class(self.encoder).has_unit_atoms:
             return self.atoms
         lengths = np.linalg.norm(self.atoms, axis=1, keepdims=True)
         return self.atoms / np.where(lengths > 0, lengths, 1)
 
     @cached_property
-    def _encoder(self) -> "Encoder":
-        kind = resolve_name(ENCODERS[self.encoder])
+    def _encoder(self) -> Encoder:
+        kind = encoder_class(self.encoder)
         return kind(self.atoms, self.penalty, self.solver, self.tol, self.device, self.parameters)
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -81,7 +99,8 @@ class Dictionary:
     def at_layers(self, layers: list[int]) -> "Dictionary":
         """Return the same dictionary, with the normalisation of some of its layers only."""
         rows = [self.layers.index(layer) for layer in layers]
-        return replace(self, layers=layers, **vars(self.normalization.at(rows)))
+        mean, scale, outlier_norm = self.mean[rows], self.scale[rows], self.outlier_norm[rows]
+        return replace(self, layers=layers, mean=mean, scale=scale, outlier_norm=outlier_norm)
 
     def normalize(self, states: Any, layer: int) -> Any:
         """Return raw `states` (states, width) of a layer, centred and scaled as the atoms expect them."""
@@ -102,16 +121,14 @@ class Dictionary:
     def encode_normalized(self, normalized: Any, tol: float | None = None) -> Any:
         """Return the codes of normalised states, and warn of any that miss the dictionary's tolerance.
 
-        A tensor must be float32 or float64. Its codes can be differentiated by it.
+        A tensor must be float32 or float64. Its codes are differentiable with respect to it.
         """
-        from factorize.solvers.problem import checked_codes
-
         tol = min(tol or self.tol, self.tol)
         if not isinstance(normalized, np.ndarray):
             return self._encoder.encode_tensor(normalized, tol)
         return checked_codes(self._encoder.encode_array(normalized, tol), self.tol)
 
-    def certified_codes(self, normalized: Any) -> "SparseCodes":
+    def certified_codes(self, normalized: Any) -> SparseCodes:
         """Return the codes of normalised states with each one's violation, which the caller must report.
 
         The states are an array, or a float32 tensor on the dictionary's device. The codes are on the host.
@@ -121,7 +138,7 @@ class Dictionary:
         return self._encoder.encode_array(normalized, self.tol)
 
     def decode(self, codes: Any, layer: int) -> Any:
-        """Return the raw states that `codes` stand for at a layer. They are a matrix, an array or a tensor."""
+        """Return the raw states that `codes` stand for at a layer. `codes` may be sparse, dense or a tensor."""
         if hasattr(codes, "requires_grad"):
             return self.denormalize(codes @ self._encoder.atoms_like(codes), layer)
         return self.denormalize(np.asarray(codes @ self.atoms), layer)
@@ -133,7 +150,6 @@ class Dictionary:
     def reconstruct(self, normalized: np.ndarray, refit: bool = True) -> "Reconstruction":
         """Code normalised states and rebuild them. With `refit`, also rebuild them from refitted codes."""
         from factorize.dictionary.fit import Reconstruction
-        from factorize.solvers.problem import checked_codes
 
         found = self._encoder.encode_array(normalized, self.tol, residual := np.empty_like(normalized))
         checked_codes(found, self.tol)
@@ -142,7 +158,7 @@ class Dictionary:
     def derivative(
         self, states: np.ndarray, layer: int, factor: int, tol: float | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return a factor's activations (states,) on raw `states`, and their derivatives by those states."""
+        """Return a factor's activations (states,) on raw `states`, and their gradients (states, width)."""
         import torch
 
         with torch.inference_mode(False), torch.enable_grad():

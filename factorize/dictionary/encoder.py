@@ -1,62 +1,94 @@
-"""What an encoder is: the part of a dictionary that turns normalised states into codes.
+"""The base class of encoders. An encoder is the part of a dictionary that turns normalised states into codes.
 
-To add an encoder, write a subclass with `encode_tensor`, and name it in `config.ENCODERS`. Every stage, analysis,
-study and export then uses it, and so does the torch module.
+To add one, write a subclass with `encode_tensor`, and name it in `config.ENCODERS`. Every stage, question and export
+then uses it. Its module must import torch, numba and SciPy only inside methods, because its class attributes are read
+by commands that have to start quickly.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from factorize.devices import upload
+from factorize.learning.penalty import find_penalty
+from factorize.solvers.choice import make_solver
 from factorize.solvers.problem import SparseCodes, joined
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_ROWS_AT_ONCE = 1024  # whose codes are dense in memory
-_DEVICE_NUMBERS = 1 << 27  # of dense codes on a GPU
+    from factorize.dictionary.dictionary import Dictionary
+
+Parameters = dict[str, np.ndarray]  # an encoder's own float32 arrays, which are stored with the dictionary
+
+_BATCH_ROWS = 1024  # the number of codes that are dense in memory at one time
+_DEVICE_NUMBERS = 1 << 27  # the size of one batch of dense codes on a GPU
 
 
 @dataclass
 class Encoder(ABC):
-    """The fields are those of the `Dictionary` that owns the encoder."""
+    """The class attributes say what an encoder can do. The fields are copied from the `Dictionary` that owns it."""
+
+    has_unit_atoms: ClassVar[bool] = True
+    has_penalty: ClassVar[bool] = True  # if not, its codes depend on neither `penalty` nor `tol`
+    is_refitted: ClassVar[bool] = False  # whether its codes are least-squares fits already
+    takes_rounded_states: ClassVar[bool] = True  # if not, states are computed anew, as the stored ones are float16
+    fit_states: ClassVar[int] = 2048  # how many states `fit` needs
+    relative_cost: ClassVar[float] = 1.0  # the time of a code, relative to a lasso code, for forecasts
 
     atoms: np.ndarray
     penalty: float
     solver: str
     tol: float
     device: str
-    parameters: dict[str, np.ndarray]
+    parameters: Parameters
     _tensors: dict[Any, "Tensor"] = field(default_factory=dict)
+
+    @classmethod
+    def initial_parameters(cls, factors: int) -> Parameters:
+        """Return the parameters that the learning curve is measured with, before `fit` is called."""
+        return {}
+
+    @classmethod
+    def fit(
+        cls, dictionary: "Dictionary", states: np.ndarray, sparsity: float | None, within: float
+    ) -> tuple[float, Parameters]:
+        """Return the penalty and the parameters for the dictionary's final atoms, fitted to normalised `states`.
+
+        Codes should have a mean of `sparsity` non-zeros, with a relative error of at most `within`. If `sparsity` is
+        None, the user has fixed the penalty. This default finds the lasso's penalty, and has no parameters.
+        """
+        if sparsity is None:
+            return dictionary.penalty, {}
+        solver = make_solver(dictionary.atoms, dictionary.solver, dictionary.device)
+        return find_penalty(solver, states, sparsity, dictionary.penalty, within), {}
 
     @abstractmethod
     def encode_tensor(self, states: "Tensor", tol: float) -> "Tensor":
-        """Return the non-negative codes (states, factors) of `states` (states, width), in their type and device.
+        """Return the non-negative codes (states, factors) of `states` (states, width), with their dtype and device.
 
-        The codes must be differentiable by the states. An encoder that iterates stops at the violation `tol`.
+        The codes must be differentiable with respect to the states. An iterative encoder stops at the violation `tol`.
         """
 
     def encode_array(self, states: np.ndarray, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
-        """Return the same codes as a sparse matrix. If `residual` is given, it receives `states - codes @ atoms`."""
-        from factorize.transfers import upload
-
+        """Return the codes of NumPy states. If `residual` is given, it receives `states - codes @ atoms`."""
         found = self.encode_to_host(upload(states, self.device), tol)
         if residual is not None:
             residual[:] = states - found.codes @ self.atoms
         return found
 
     def encode_to_host(self, states: "Tensor", tol: float) -> SparseCodes:
-        """Return the same for states that are on the encoder's device already."""
+        """Return sparse codes on the host, for states that are on the encoder's device."""
         from factorize.solvers.padded_codes import PaddedCodes
 
-        rows = _ROWS_AT_ONCE if states.is_cpu else max(_ROWS_AT_ONCE, _DEVICE_NUMBERS // len(self.atoms))
+        rows = _BATCH_ROWS if states.is_cpu else max(_BATCH_ROWS, _DEVICE_NUMBERS // len(self.atoms))
         dense = (self.encode_tensor(part, tol).detach() for part in states.split(rows))
         return joined([PaddedCodes.from_dense(codes).to_host(len(self.atoms)) for codes in dense])
 
     def tensor_like(self, name: str, like: "Tensor") -> "Tensor":
-        """Return a parameter in the type and on the device of `like`. It is copied there only once."""
+        """Return a parameter with the dtype and device of `like`. It is copied there only once."""
         import torch
 
         if (key := (name, like.device, like.dtype)) not in self._tensors:

@@ -1,4 +1,4 @@
-"""How well states are rebuilt. Every figure is a ratio of sums, so none depends on how the states were batched."""
+"""Measures of how well codes reconstruct states. Each is a ratio of sums, so batching does not change it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,16 +13,16 @@ from factorize.solvers.refit import refit
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """Some normalised states' codes, and the states as those codes rebuild them."""
+    """The codes of some normalised states, and the states that they reconstruct."""
 
     codes: csr_matrix  # (states, factors)
-    plain: np.ndarray  # (states, width): what the codes stand for
-    refitted: np.ndarray | None  # the same, without the shrinkage
-    worst: float = 0.0  # violation
+    plain: np.ndarray  # (states, width) codes @ atoms
+    refitted: np.ndarray | None  # the same from refitted codes, which have no shrinkage
+    worst: float = 0.0  # the largest violation
 
     @classmethod
     def of(cls, states: np.ndarray, found: SparseCodes, residual: np.ndarray, atoms: np.ndarray | None) -> Self:
-        """Make it from what a solver found. Without its `atoms`, the codes are not refitted."""
+        """Make a reconstruction from a solver's result. If `atoms` is None, the codes are not refitted."""
         refitted = None if atoms is None else refit(states, atoms, found.codes) @ atoms
         return cls(found.codes, states - residual, refitted, float(found.violation.max(initial=0)))
 
@@ -37,7 +37,7 @@ class FitSums:
     states: int
     fired: np.ndarray  # (factors,)
     activation: float
-    worst: float  # violation
+    worst: float  # the largest violation
     mean: np.ndarray  # (width,)
     variance: np.ndarray  # squared distance from that mean
     error: np.ndarray
@@ -67,7 +67,10 @@ def ratio(part: float, whole: float) -> float | None:
 
 
 def fit(layers: Sequence[FitSums]) -> dict[str, float | None]:
-    """Variance is about each layer's own mean. None stands where there are no states, or no variance to explain."""
+    """Return the sparsity and the unexplained share of variance, which is measured about each layer's own mean.
+
+    A figure is None if there are no states, or no variance to explain.
+    """
     variance = sum(layer.variance.sum() for layer in layers)
     return {
         "l0": ratio(sum(layer.fired.sum() for layer in layers), sum(layer.states for layer in layers)),

@@ -1,4 +1,4 @@
-"""The encoder that an imported autoencoder came with: ReLU, JumpReLU or TopK of one affine map.
+"""The encoder of an imported autoencoder: an affine map followed by ReLU, JumpReLU or TopK.
 
 Its `parameters` are `weights` (factors, width), `bias` and `threshold` (factors,), and `k`, which is 0 for no limit.
 """
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 @dataclass
 class ImportedEncoder(Encoder):
+    # Its atoms and activations must stay exactly those of the autoencoder.
+    has_unit_atoms = has_penalty = takes_rounded_states = False
+
     def __post_init__(self) -> None:
         factors, shapes = len(self.atoms), {name: array.shape for name, array in self.parameters.items()}
         expected = {"weights": self.atoms.shape, "bias": (factors,), "threshold": (factors,), "k": ()}

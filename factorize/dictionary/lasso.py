@@ -1,4 +1,4 @@
-"""The paper's encoder: a code is the non-negative lasso's solution, as `sparse.problem` defines it."""
+"""The paper's encoder, whose code is the solution of the non-negative lasso that `solvers/problem.py` defines."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from factorize.solvers.problem import Solver, SparseCodes, checked_codes
 if TYPE_CHECKING:
     from torch import Tensor
 
-# Whoever asks in float64 wants the optimum itself, as finite differences do, and not a code near it.
+# A caller who uses float64, for example for finite differences, needs the exact optimum.
 _FLOAT64_TOL = 1e-12
 
 
@@ -29,7 +29,7 @@ class LassoEncoder(Encoder):
         return make_solver(atoms, self.solver, device)
 
     def _stays_on_device(self, states: "Tensor") -> bool:
-        """FISTA works on the states' device. The other solvers work on the host, where a CPU tensor is already."""
+        """Say whether the solver is FISTA, which works on the states' device. The others work on the host."""
         return takes_fista(self.solver, states.device.type)
 
     def encode_array(self, states: np.ndarray, tol: float, residual: np.ndarray | None = None) -> SparseCodes:

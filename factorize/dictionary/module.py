@@ -16,7 +16,7 @@ _BUFFERS = ("atoms", "mean", "scale", "penalty", "outlier_norm")
 
 
 class FactorModule(torch.nn.Module):
-    """One layer's states to codes and back, as a torch module. `Run.module` makes it.
+    """A torch module that turns one layer's states into codes and back. `Run.module` makes it.
 
     Every method takes a tensor of any leading shape, works on that tensor's device, and returns that tensor's type.
     The work itself is in float32, also for bfloat16 or float16 tensors and under autocast. In float64, codes are solved
@@ -145,7 +145,7 @@ class FactorModule(torch.nn.Module):
     def _current_dictionary(self) -> Dictionary:
         """Return the dictionary, with any change that the user has made to the buffers since the last call.
 
-        A cast changes a buffer and its known copy alike, so the dictionary keeps its float32 numbers.
+        A cast changes a buffer and its `_known_` copy in the same way, so the dictionary keeps its float32 values.
         """
         for name in _BUFFERS:
             if not torch.equal(now := self.get_buffer(name), self.get_buffer(f"_known_{name}")):
@@ -157,7 +157,7 @@ class FactorModule(torch.nn.Module):
         return self._dictionary
 
     def _on_rows(self, given: Tensor, name: str, work: Callable[[Dictionary, Tensor], Tensor]) -> Tensor:
-        """Do `work` on `given` as a matrix of float32 or float64 rows, and give the result its shape and type."""
+        """Call `work` on `given` as a float32 or float64 matrix, and restore the leading shape and dtype afterwards."""
         size = self._dictionary.atoms.shape[name == "states"]
         if not isinstance(given, Tensor):
             hint = " A block that returns a tuple has the states first in it." * isinstance(given, tuple)

@@ -1,4 +1,4 @@
-"""`x = (state - mean[layer]) / scale[layer]`, and which states are too long to be let near the statistics."""
+"""The normalisation `x = (state - mean[layer]) / scale[layer]`, and the rule that finds outliers."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,29 +8,29 @@ import numpy as np
 
 from factorize.learning.outliers import norm_limit, ordinary_mask, row_norms
 
-_SMALLEST_SCALE = 1e-3  # of the layer's, so that `standardize` does not blow up a constant dimension
+_SMALLEST_SCALE = 1e-3  # relative to the layer's scale, so that `standardize` does not blow up a constant dimension
 
 
 @dataclass(frozen=True)
 class Normalization:
-    """A *layer index* is a layer's position in the run's list of layers."""
+    """Each layer's mean, scale and outlier norm. A *layer index* is a position in the run's list of layers."""
 
     mean: np.ndarray  # (layers, width)
     scale: np.ndarray  # (layers, width)
     outlier_norm: np.ndarray  # (layers,)
-    # Whether each state first loses its own mean over the width. A model whose norms do that too cannot tell.
+    # Whether each state's own mean is subtracted first. This changes nothing for a model whose LayerNorms do so too.
     is_centred: bool = False
 
     @classmethod
     def fit(cls, layers: Iterable[np.ndarray], method: str) -> "Normalization":
-        """From each layer's sample of raw states."""
+        """Fit a normalisation to a sample of raw states from each layer."""
         fitted = zip(*(_fit_layer(states, method) for states in layers), strict=True)
         mean, scale, outlier_norm = (np.array(part, np.float32) for part in fitted)
         return cls(mean, scale, outlier_norm)
 
     @classmethod
     def around(cls, layers: Iterable[np.ndarray], mean: np.ndarray, scale: np.ndarray | None) -> "Normalization":
-        """The same with a given mean, and a given scale or else one a layer."""
+        """Fit a normalisation with a given `mean`. If `scale` is None, one scale is fitted for each layer."""
         scales, limits = [], []
         for layer_index, states in enumerate(layers):
             ordinary = states[ordinary_mask(states)] - mean[layer_index]
@@ -38,10 +38,6 @@ class Normalization:
             scales.append(np.full(mean.shape[1], spread) if scale is None else scale[layer_index])
             limits.append(norm_limit(row_norms(ordinary / scales[-1])))
         return cls(np.array(mean, np.float32), np.array(scales, np.float32), np.array(limits, np.float32))
-
-    def at(self, layer_indexes: list[int]) -> "Normalization":
-        mean, scale, outlier_norm = (part[layer_indexes] for part in (self.mean, self.scale, self.outlier_norm))
-        return Normalization(mean, scale, outlier_norm, self.is_centred)
 
     def apply(self, states: Any, layer_index: np.ndarray | int) -> Any:
         """Return raw `states` (states, width), an array or a tensor, normalised."""
@@ -63,7 +59,7 @@ def less_own_mean(states: Any) -> Any:
 
 
 def _like(states: Any, array: np.ndarray) -> Any:
-    """Return `array` as it is for NumPy states, and in their type and on their device for a tensor."""
+    """Return `array` unchanged for NumPy states, and with the states' dtype and device for a tensor."""
     return array if isinstance(states, np.ndarray) else states.new_tensor(array)
 
 

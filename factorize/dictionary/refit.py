@@ -1,4 +1,4 @@
-"""The encoder `refit`: a lasso code, refitted and less its weak activations, as `sparse.refit_solver` defines it.
+"""The encoder `refit`: a lasso code that is refitted and loses its weak activations (`solvers/refit_solver.py`).
 
 Its `parameters` are `penalty_weights` (factors,) and `cut`.
 """
@@ -7,17 +7,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from factorize.dictionary.dictionary import Dictionary
+from factorize.dictionary.encoder import Parameters
 from factorize.dictionary.lasso import LassoEncoder
 from factorize.errors import FactorizeError
-from factorize.learning.encoder_fitting import make_refit_solver
+from factorize.learning.penalty import WEIGHT_STATES, fit_weighted_penalty
+from factorize.solvers.choice import CUT, make_refit_solver
 from factorize.solvers.problem import Solver
 
-_WEIGHTS = (1e-3, 1e3)  # fitted ones lie far inside these limits
+_WEIGHTS = (1e-3, 1e3)  # fitted weights lie far inside these limits
 
 
 @dataclass
 class RefitEncoder(LassoEncoder):
-    """On its support a code is linear in the state, with the same derivative as a lasso code has."""
+    """On its support, a refitted code is linear in the state and has the same derivative as a lasso code."""
+
+    is_refitted, fit_states, relative_cost = True, WEIGHT_STATES, 2.5
 
     def __post_init__(self) -> None:
         own, (least, most) = self.parameters, _WEIGHTS
@@ -25,6 +30,19 @@ class RefitEncoder(LassoEncoder):
             not least <= own["penalty_weights"].min() <= own["penalty_weights"].max() <= most or own["cut"] < 0
         ):
             raise FactorizeError("The thresholds of the encoder `refit` do not fit its atoms. Make the run again.")
+
+    @classmethod
+    def initial_parameters(cls, factors: int) -> Parameters:
+        return {"penalty_weights": np.ones(factors, np.float32), "cut": np.array(CUT, np.float32)}
+
+    @classmethod
+    def fit(
+        cls, dictionary: Dictionary, states: np.ndarray, sparsity: float | None, within: float
+    ) -> tuple[float, Parameters]:
+        penalty, weights = fit_weighted_penalty(
+            dictionary.atoms, states, sparsity, dictionary.penalty, dictionary.solver, dictionary.device, within
+        )
+        return penalty, cls.initial_parameters(len(weights)) | {"penalty_weights": weights}
 
     def _make_solver(self, atoms: np.ndarray, device: str) -> Solver:
         own = self.parameters

@@ -1,4 +1,4 @@
-"""The learner's settings where none are given, and the check on a sparsity that is."""
+"""The learner's default settings, and the check that a sparsity can be reached."""
 
 import numpy as np
 
@@ -7,12 +7,12 @@ from factorize.errors import FactorizeError
 
 
 def default_batch_size(factors: int) -> int:
-    """At the usual sparsity, each atom then meets about a hundred states in a step."""
+    """Return a batch size at which each atom is active on about a hundred states per step, at the usual sparsity."""
     return int(np.clip(2 * factors, 512, 32_768))
 
 
 def default_steps(states: int, batch_size: int) -> int:
-    """About one pass over the states."""
+    """Return the number of steps for about one pass over the states."""
     return int(np.clip(states // batch_size, 200, 2000))
 
 

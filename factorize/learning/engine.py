@@ -1,47 +1,58 @@
-"""Where the learner's arrays live, and the sums over a batch that a step of learning needs."""
+"""The learner's engine, which holds its arrays, encodes a batch and computes the sums that a learning step needs."""
 
 from dataclasses import dataclass
-from types import ModuleType
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from factorize.devices import on_host
+from factorize.learning.penalty import LEARNING_TOL
+from factorize.solvers.choice import make_refit_solver, make_solver
+from factorize.solvers.kernels.slices import sparse_times_dense
 from factorize.solvers.problem import Solver
 
-Array = Any  # of the engine's library
-
-
-def on_host(array: Array) -> np.ndarray:
-    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+Array = Any  # a NumPy array or a torch tensor, depending on the engine
 
 
 @dataclass(frozen=True)
 class Moments:
-    """All are sums over states, so those of several ranks add up."""
+    """Sums over a batch of states. The sums of several ranks can be added."""
 
-    pull: Array  # (factors, width): codes.T @ residual, the objective's downhill direction
+    pull: Array  # (factors, width) codes.T @ residual, the objective's downhill direction
     total: Array  # (factors,) activations
-    energy: Array  # (factors,) their squares
+    energy: Array  # (factors,) squared activations
     residual: Array  # (width,)
     counts: Array  # (3,) states; weighted non-zeros; weights
 
 
-class Engine(Protocol):
-    @property
-    def library(self) -> ModuleType:
-        """NumPy or torch. The learner keeps to the functions that they share."""
+@dataclass(frozen=True)
+class Engine:
+    """The engine for a CPU, with NumPy arrays and sparse codes. `DenseEngine` is its subclass for torch."""
 
-    def to_device(self, array: np.ndarray) -> Array: ...
+    solver_name: str = "auto"
+    device: str = "cpu"
+    library = np  # the learner uses only functions that both NumPy and torch have
 
-    def to_host(self, array: Array) -> np.ndarray: ...
+    def to_device(self, array: np.ndarray) -> Array:
+        return array.copy()
 
-    def solver(self, atoms: Array) -> Solver: ...
+    def to_host(self, array: Array) -> np.ndarray:
+        return on_host(array).copy()
 
-    def refit_solver(self, atoms: Array, weights: np.ndarray | None, cut: float) -> Solver:
-        """Return a solver for the codes that `refit_solver` defines. No `weights` means that all are 1."""
+    def solver(self, atoms: Array) -> Solver:
+        return make_solver(atoms, self.solver_name, self.device)
 
-    def residual(self, solver: Any, states: Array, penalty: float, tol: float) -> Array:
-        """Return what the codes of one of this engine's solvers leave of the states, which may be NumPy's."""
+    def refit_solver(self, atoms: Array, weights: np.ndarray | None = None) -> Solver:
+        return make_refit_solver(atoms, weights, self.solver_name, self.device)
 
-    def moments(self, solver: Any, states: Array, weights: Array, penalty: float, tol: float) -> tuple[Moments, Array]:
-        """Code the states likewise. Returns their sums, and their residuals."""
+    def encode(self, solver: Any, states: Array, penalty: float) -> tuple[Any, Array]:
+        """Return the codes and the residuals of `states`, which may be on the host or on the engine's device."""
+        residual = np.empty(states.shape, np.float32)
+        return solver.solve(states, penalty, LEARNING_TOL, residual).codes, residual
+
+    def moments(self, solver: Any, states: Array, weights: Array, penalty: float) -> tuple[Moments, Array]:
+        """Encode a batch, and return its sums and its residuals."""
+        codes, residual = self.encode(solver, states, penalty)
+        total, energy = (np.bincount(codes.indices, codes.data**n, codes.shape[1]).astype(np.float32) for n in (1, 2))
+        counts = np.array([len(residual), (np.diff(codes.indptr) * weights).sum(), weights.sum()])
+        return Moments(sparse_times_dense(codes.T.tocsr(), residual), total, energy, residual.sum(0), counts), residual

@@ -1,4 +1,4 @@
-"""The learner on arrays, as a scikit-learn transformer."""
+"""Dictionary learning on arrays, as a scikit-learn transformer."""
 
 import pickle
 from collections.abc import Iterator
@@ -17,27 +17,27 @@ from factorize.config import DEFAULT_TOL, parse_tiers
 from factorize.devices import choose_device
 from factorize.errors import FactorizeError, warn
 from factorize.learning.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
-from factorize.learning.encoder_fitting import THRESHOLD_STATES, fit_encoder, make_refit_solver
 from factorize.learning.hierarchy import family_states, find_hierarchy
 from factorize.learning.learner import TRIAL_STATES, Learner, first_state, make_engine
 from factorize.learning.outliers import ordinary_mask, row_norms
+from factorize.learning.penalty import WEIGHT_STATES, find_penalty, fit_weighted_penalty
 from factorize.learning.tiered_learner import TieredLearner
 from factorize.learning.tiers import Phase, plan_phases, tier_sizes
 from factorize.signals import interruptible
-from factorize.solvers.choice import from_any_library, sparse_encode
+from factorize.solvers.choice import from_any_library, make_refit_solver, make_solver, sparse_encode
 from factorize.solvers.problem import checked_codes
 from factorize.threads import serial_blas
 
-_SETTLING_STATES = 2048
-_ROWS_AT_ONCE = 20_000
+_PENALTY_STATES = 2048
+_BATCH_ROWS = 20_000
 _DOMINANT_SHARE = 0.2
 
 
 @lru_cache(1)
 def _private_copy(global_state: bytes) -> np.random.RandomState:
-    """Return a generator that goes on from NumPy's global one, and leaves that as it is.
+    """Return a copy of NumPy's global generator, so that drawing from it does not change the global state.
 
-    It is kept for as long as the global state stays the same, so that one fit after another gets another seed.
+    The copy is kept while the global state stays the same, so that successive fits get different seeds.
     """
     return pickle.loads(global_state)
 
@@ -124,7 +124,8 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.encoder = encoder
         self.tiers = tiers
 
-    _learner: Learner | None  # with which `partial_fit` goes on; None after tiers
+    _learner: Learner | None  # `partial_fit` continues with this learner; it is None after learning in tiers
+    alpha_: float
     penalty_weights_: np.ndarray | None
     tiers_: np.ndarray | None
     family_: np.ndarray | None
@@ -149,29 +150,31 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         --------
         >>> factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).components_
         """
-        states = self._guarded(self._states(X, reset=True))
+        states = self._training_rows(self._states(X, reset=True))
         random = self._random()
-        # As in a run, the penalty is settled on states that the atoms were not fitted to, if some can be spared.
+        # As in a run, the final penalty is found on states that the atoms were not fitted to, if some can be spared.
         order = random.permutation(len(states))
-        settling = THRESHOLD_STATES if self.encoder == "refit" else _SETTLING_STATES
-        spared = min(len(states) // 10, settling) if self.alpha is None and len(states) >= 500 else 0
-        training = order[spared:]
+        wanted = WEIGHT_STATES if self.encoder == "refit" else _PENALTY_STATES
+        spared = min(len(states) // 10, wanted) if self.alpha is None and len(states) >= 500 else 0
+        training, for_penalty = order[spared:], states[order[: spared or wanted]]
         factors = self.n_components or states.shape[1]
         batch_size = min(self.batch_size or default_batch_size(factors), len(training))
         steps = self.max_steps or default_steps(len(training), batch_size)
         if sizes := self._tier_sizes(factors):
             self._learn_tiers(states, training, plan_phases(sizes, steps, batch_size), random)
-            self._fit_encoder(states[order[: spared or settling]])
-            counted = np.array_split(order[: family_states(factors)], -(-family_states(factors) // _ROWS_AT_ONCE))
+            self._fit_encoder(for_penalty)
+            counted = np.array_split(order[: family_states(factors)], -(-family_states(factors) // _BATCH_ROWS))
             found = find_hierarchy(sizes, (self._codes(states[rows]) for rows in counted if len(rows)))
             self.tiers_, self.family_ = found.tiers, found.family
             return self
         learner = self._start(states[training[: TRIAL_STATES + factors]], random)
         for _ in range(steps):
             learner.learn(states[random.choice(training, batch_size, replace=False)], steps)
-        if self.encoder == "lasso":
-            learner.settle(states[order[: spared or settling]])
-        return self._adopt(learner, states[order[: spared or settling]])
+        self._take_atoms(learner)
+        self._fit_encoder(for_penalty)
+        if self.encoder == "lasso":  # `partial_fit` continues from the final penalty
+            learner.state.penalty = self.alpha_
+        return self
 
     @interruptible()
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
@@ -196,13 +199,16 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         ...     learner = learner.partial_fit(batch)
         """
         is_first = not hasattr(self, "_learner")
-        states = self._guarded(self._states(X, reset=is_first))
+        states = self._training_rows(self._states(X, reset=is_first))
         if self._tier_sizes(self.n_components or states.shape[1]) or not (is_first or self._learner):
             raise FactorizeError("Tiers are learned one after another, which partial_fit cannot do. Use fit.")
         learner = self._start(states, self._random()) if is_first else self._learner
         assert learner
         learner.learn(states, None)
-        return self._adopt(learner, states)
+        self._take_atoms(learner)
+        if self.encoder == "refit":
+            self._fit_encoder(states)
+        return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Find the codes of some states. `factorize.sparse_encode` gives lasso codes as a sparse matrix.
@@ -295,8 +301,8 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self._check_parameters()
         return validate_data(self, from_any_library(X), reset=reset, dtype=[np.float64, np.float32])
 
-    def _guarded(self, states: np.ndarray) -> np.ndarray:
-        """Return the rows to learn from."""
+    def _training_rows(self, states: np.ndarray) -> np.ndarray:
+        """Return the rows to learn from: drop the outliers if that was asked for, or else warn if they dominate."""
         if (ordinary := ordinary_mask(states)).all():
             return states
         if self.drop_outliers:
@@ -343,32 +349,27 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
                 yield states[rows].astype(np.float32, copy=False), np.ones(len(rows))
 
         sparsity = self._sparsity(*shape) or default_sparsity(*shape)
-        learner = TieredLearner(phases, sparsity, seed, self.solver, choose_device(self.device))
+        learner = TieredLearner(phases, sparsity, seed, make_engine(self.solver, choose_device(self.device)))
         with serial_blas():
             for _ in learner.run(draw):
                 pass
-        self._learner = None
-        self.components_, self.alpha_ = learner.so_far()
-        self.n_steps_, self._n_features_out = learner.step, len(self.components_)
+        self._take_atoms(learner)
 
     def _fit_encoder(self, states: np.ndarray) -> None:
         atoms, sparsity = self.components_, self._sparsity(*self.components_.shape)
-        given = (atoms, states.astype(np.float32, copy=False), sparsity, self.alpha or self.alpha_)
-        found = fit_encoder(self.encoder, *given, self.solver, choose_device(self.device))
-        self.alpha_, self.penalty_weights_ = float(found.penalty), found.weights
-
-    def _adopt(self, learner: Learner, states: np.ndarray) -> Self:
-        self._learner, self.penalty_weights_, self.tiers_, self.family_ = learner, None, None, None
-        self.components_, self.alpha_ = learner.snapshot().atoms, float(learner.penalty)
-        self.n_steps_, self._n_features_out = learner.step, len(self.components_)
+        states, device = states.astype(np.float32, copy=False), choose_device(self.device)
+        penalty = float(self.alpha or self.alpha_)
         if self.encoder == "refit":
-            self._fit_encoder(states)
-        return self
+            penalty, self.penalty_weights_ = fit_weighted_penalty(atoms, states, sparsity, penalty, self.solver, device)
+        elif sparsity is not None:
+            penalty = find_penalty(make_solver(atoms, self.solver, device), states, sparsity, penalty)
+        self.alpha_ = penalty
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A learner that an earlier release has pickled lacks the newer parameters and attributes."""
-        fitted = dict.fromkeys(("penalty_weights_", "tiers_", "family_")) if "components_" in state else {}
-        super().__setstate__({"drop_outliers": False, "encoder": "lasso", "tiers": None, **fitted, **state})
+    def _take_atoms(self, learner: Learner | TieredLearner) -> None:
+        self._learner = learner if isinstance(learner, Learner) else None
+        self.components_, penalty = learner.so_far()
+        self.alpha_, self.penalty_weights_, self.tiers_, self.family_ = float(penalty), None, None, None
+        self.n_steps_, self._n_features_out = learner.step, len(self.components_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,4 +1,4 @@
-"""Which tier each factor is in, and which factors of earlier tiers it fires under."""
+"""The hierarchy of factors: the tier of each factor, and its parents in earlier tiers."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,28 +10,28 @@ import numpy as np
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-_LEAST_SHARE = 0.5  # of a factor's total activation, that is on states where a parent fires too
-_LEAST_LIFT = 2  # that share, over the share of all states on which the parent fires
-_LEAST_DEVIATIONS = 4  # by which that share exceeds chance
+_LEAST_SHARE = 0.5  # the least share of a factor's total activation that is on states where its parent also fires
+_LEAST_LIFT = 2  # the least ratio of that share to the parent's firing frequency
+_LEAST_DEVIATIONS = 4  # the least number of standard deviations by which that share exceeds chance
 _FEWEST_STATES = 8
 
 
 def family_states(factors: int) -> int:
-    """Return the number of states on which to count families. A factor then meets some hundreds on average."""
+    """Return the number of states on which to find parents. An average factor fires on some hundreds of them."""
     return int(np.clip(12 * factors, 20_000, 400_000))
 
 
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
-    """A *parent* is a factor of an earlier tier that usually fires when a factor does, and far less otherwise.
+    """A *parent* is a factor of an earlier tier that usually fires when its child does, and far less otherwise.
 
-    A link's *share* is the part of the child's total activation that is on states where the parent fires. Counted
-    evenly, the child's many weak activations would hide most parents.
+    A link's *share* is the part of the child's total activation that is on states where the parent fires. If each
+    firing counted equally, the child's many weak activations would hide most parents.
     """
 
     tiers: np.ndarray  # (factors,) 0 is the most general
     family: np.ndarray  # (links, 2): a factor and a parent of it
-    family_share: np.ndarray  # (links,) in falling order
+    family_share: np.ndarray  # (links,) in descending order
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"tiers": self.tiers, "family": self.family, "family_share": self.family_share}
@@ -67,7 +67,7 @@ def find_hierarchy(sizes: list[int], codes: Iterable["csr_matrix"]) -> Hierarchy
         together += activations.T.tocsr() @ fires[:, :general]
     pairs = together.tocoo()
     child, parent = pairs.row, pairs.col
-    count = total[child] ** 2 / energy[child]  # the number of equal activations that would tell as much
+    count = total[child] ** 2 / energy[child]  # the effective sample size
     share, chance = np.minimum(pairs.data / total[child], 1), fired[parent] / max(states, 1)
     is_link = (tiers[parent] < tiers[child]) & (count >= _FEWEST_STATES)
     is_link &= share >= np.maximum(_LEAST_SHARE, _LEAST_LIFT * chance)

@@ -6,17 +6,17 @@ import numpy as np
 
 from factorize.errors import FactorizeError
 
-# The last tier has four fifths of the factors. With fewer, the tiers before it hold mixtures, which differ from seed
-# to seed and make its atoms differ too. With more, its specific atoms absorb general ones.
+# The last tier has four fifths of the factors. If it had fewer, the earlier tiers would hold mixtures, which vary with
+# the seed and make the last tier vary too. If it had more, its specific atoms would absorb general ones.
 _LAST_GROWTH = 5
 _GROWTH = 3.2
 _SMALLEST = 10
 _SMALL_BATCH = 1024
-_FINISHING = 20  # steps of the last tier, for each step of the finish
-# The finish takes few steps with larger batches, because nothing after it averages out their noise.
+_FINISHING = 20  # the last tier takes this many times as many steps as the final phase
+# The final phase takes few steps with larger batches, because no later step averages out their noise.
 _FINISH_BATCHES, _LARGE_BATCH = 3, 32_768
-_OVERHEAD = 300  # what a state costs in any step, as a number of atoms
-_FINISH_COST = 2  # of a state in the finish, over one in the last tier
+_OVERHEAD = 300  # the fixed cost of a state in any step, in units of the cost per atom
+_FINISH_COST = 2  # the cost of a state in the final phase, relative to the last tier
 
 
 def tier_sizes(tiers: str | int | list[int] | None, factors: int) -> list[int] | None:
@@ -41,7 +41,7 @@ def tier_sizes(tiers: str | int | list[int] | None, factors: int) -> list[int] |
 
 @dataclass(frozen=True)
 class Phase:
-    """A stretch of training in which the atoms from `start` to `stop` move, and those before `start` stay."""
+    """A period of training in which the atoms from `start` to `stop` are updated, and earlier ones are frozen."""
 
     start: int
     stop: int
@@ -54,7 +54,7 @@ class Phase:
 
 
 def share_done(phases: list[Phase], step: int) -> float:
-    """Return the rough share of all the work that the first `step` steps are. A later phase's steps take longer."""
+    """Estimate the share of all work that is done after `step` steps. The steps of later phases take longer."""
     costs = np.array([phase.steps * phase.batch_size * (_OVERHEAD + phase.stop) for phase in phases], float)
     costs[-1] *= _FINISH_COST
     ends = np.cumsum([0, *(phase.steps for phase in phases)])
@@ -62,10 +62,10 @@ def share_done(phases: list[Phase], step: int) -> float:
 
 
 def plan_phases(sizes: list[int], steps: int, batch_size: int) -> list[Phase]:
-    """Return a phase for each tier, and then the finish, in which all atoms move.
+    """Return a phase for each tier, and then a final phase in which all atoms are updated.
 
-    The last tier takes `steps`. The others take more, which are cheap, and most of all the one before the last: if it
-    does not recur under another seed, neither does what is learned from its residual.
+    The last tier takes `steps` steps. The other tiers take more, as theirs are cheap. The second last takes the most:
+    if its atoms change with the seed, so do the atoms that are learned from its residuals.
     """
     stops, factors = np.cumsum(sizes).tolist(), sum(sizes)
     multiples = [*[2] * (len(sizes) - 2), 4, 1]

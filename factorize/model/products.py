@@ -1,9 +1,8 @@
-"""Quicker ways to take a model's float32 matrix products on a CPU. torch itself gives them to Intel's MKL.
+"""Faster float32 matrix multiplication for a model on a CPU. torch itself uses Intel's MKL.
 
-MKL runs at half speed on AMD's processors with AVX-512, so there oneDNN takes them. On those with AVX2 alone, both run
-at three quarters of the speed of NumPy's OpenBLAS, which serves a pass on one thread. Intel's processors with AMX can
-take them as `sparse.split_products` does, which keeps fewer digits and so serves only where the caller allows that.
-The choices go by the processor and not by a timing, so that a resumed run rounds as it did before.
+On AMD processors with AVX-512, MKL runs at half speed, so oneDNN is used. On those with AVX2 alone, both run at three
+quarters of the speed of NumPy's OpenBLAS, so that is used for single-threaded passes. The choice depends on the
+processor and never on a timing, so that a resumed run rounds as it did before.
 """
 
 import os
@@ -18,15 +17,13 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-SMALLEST_SIDE = 256  # of a weight. For a smaller one, leaving torch costs more than it saves.
-
 
 def _linear(given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(given, weight, bias, "none", [], "")
 
 
 class _Linear(torch.autograd.Function):
-    """With a derivative by its input alone."""
+    """oneDNN's linear layer. It has a gradient for its input only, and none for its weights."""
 
     @staticmethod
     def forward(context: Any, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -39,7 +36,7 @@ class _Linear(torch.autograd.Function):
 
 
 class _OtherProducts(TorchFunctionMode, ABC):
-    """Takes over the calls that `nn.Linear` and GPT-2's `Conv1D` make, in this thread."""
+    """Intercepts the matrix multiplications that `nn.Linear` and GPT-2's `Conv1D` make in this thread."""
 
     @abstractmethod
     def _product(self, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -65,22 +62,8 @@ class OneDnnProducts(_OtherProducts):
         return _Linear.apply(given, weight, bias)
 
 
-class AmxProducts(_OtherProducts):
-    """Products on one thread, for a pass without gradients. The processor must have AMX."""
-
-    def _product(self, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        from factorize.solvers.kernels.split_products import STRIP, linear
-
-        fits = weight.ndim == 2 and all(side >= SMALLEST_SIDE and side % STRIP == 0 for side in weight.shape)
-        if not fits or given.shape[-1] != weight.shape[1]:
-            return torch.nn.functional.linear(given, weight, bias)
-        bias = weight.new_zeros(len(weight)) if bias is None else bias.float()
-        arrays = (part.numpy(force=True) for part in (given.reshape(-1, weight.shape[1]), weight, bias))
-        return torch.from_numpy(linear(*arrays)).view(*given.shape[:-1], len(weight))
-
-
 class NumpyProducts(_OtherProducts):
-    """Products for a pass on one thread without gradients. The caller holds BLAS to one thread."""
+    """Multiplies with NumPy, for a single-threaded pass without gradients. The caller limits BLAS to one thread."""
 
     def _product(self, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if weight.ndim != 2 or given.shape[-1] != weight.shape[1]:
@@ -92,7 +75,8 @@ class NumpyProducts(_OtherProducts):
         return out if bias is None else out.add_(bias)
 
 
-def _is_mkl_on_amd(capability: str) -> bool:
+def is_mkl_on_amd(capability: str) -> bool:
+    """Say whether torch uses MKL on an AMD processor whose best instruction set is `capability`."""
     processor = torch.cpu.get_capabilities()["cpu_name"] if hasattr(torch.cpu, "get_capabilities") else ""
     is_that_kind = "AMD" in processor and torch.backends.cpu.get_cpu_capability() == capability
     return is_that_kind and torch.backends.mkl.is_available()
@@ -100,11 +84,11 @@ def _is_mkl_on_amd(capability: str) -> bool:
 
 @cache
 def _is_quicker() -> bool:
-    return _is_mkl_on_amd("AVX512") and _is_usable()
+    return is_mkl_on_amd("AVX512") and _is_usable()
 
 
 def _is_usable() -> bool:
-    """oneDNN's operator is private to torch, so a release may drop or change it. Then the public one is used."""
+    """Say whether oneDNN's operator works. It is private to torch, so a release may remove or change it."""
     given, weight, bias = torch.arange(12, dtype=torch.float32, device="cpu").view(3, 2, 2)
     try:
         return torch.equal(_linear(given, weight, bias[0]), torch.nn.functional.linear(given, weight, bias[0]))
@@ -113,11 +97,5 @@ def _is_usable() -> bool:
 
 
 def quick_products(device: torch.device) -> AbstractContextManager:
+    """Return a context in which a model multiplies with oneDNN, if that is faster on this device."""
     return OneDnnProducts() if device.type == "cpu" and _is_quicker() else nullcontext()
-
-
-def one_thread_products() -> type[TorchFunctionMode] | None:
-    """Return the kind of products that this processor takes sooner in a pass on one thread, if there is one."""
-    from factorize.solvers.kernels.amx import has_amx
-
-    return AmxProducts if has_amx() else NumpyProducts if _is_mkl_on_amd("AVX2") else None

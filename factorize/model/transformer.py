@@ -1,4 +1,4 @@
-"""A model and its tokenizer: windows of token ids in, states out."""
+"""A model with its tokenizer, which turns windows of token ids into states."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
@@ -10,33 +10,33 @@ import numpy as np
 import torch
 
 from factorize.corpus.framed import Framed, Ids, frame
-from factorize.errors import FactorizeError
+from factorize.devices import batch_bytes, upload
+from factorize.errors import FactorizeError, setting
 from factorize.model.blocks import Backbone
 from factorize.model.hash_cache import Hashes, cached_hashes
 from factorize.model.identity import hash_weights, material_config
+from factorize.model.parallel_passes import ParallelPasses
 from factorize.model.self_check import TRIAL_LENGTH, Batching, check_model
-from factorize.model.side_by_side import SideBySide
 from factorize.model.tokenizer import Tokenizer
 from factorize.store.manifest import ModelIdentity
-from factorize.transfers import batch_bytes, upload
 
-CLASSIFIER = "ForSequenceClassification"  # how the names of such models' classes end
+CLASSIFIER = "ForSequenceClassification"  # the suffix of the class names of text classifiers
 
 _CPU_BATCH_TOKENS = 1536
 _FEWEST_BATCH_NUMBERS = 300_000  # tokens times width. With fewer, a pass spends too much of its time in Python.
 _GPU_BATCH_TOKENS = (1024, 65_536)  # the least and the most
-_BYTES_A_DIMENSION = 128  # that a token needs in a pass, roughly: a block holds some thirty vectors of its width
-_BATCH_OVERHEAD = 32  # what another batch costs, in tokens: a pass reads all the weights, however short it is
+_BYTES_PER_DIMENSION = 128  # the rough memory of a token in a pass: a block holds some thirty vectors of its width
+_BATCH_OVERHEAD = 32  # the cost of one more batch, in tokens: even a short pass reads all the weights
 
 Result = TypeVar("Result")
 
 
 def plan_batches(lengths: np.ndarray, batch_tokens: int, padded: bool = True) -> list[np.ndarray]:
-    """Return batches of numbers of windows, longest first, whose padding and overhead together cost the least."""
+    """Group window indices into batches, longest first, so that padding and overhead together cost the least."""
     order = np.argsort(-lengths, kind="stable")
     descending, overhead = lengths[order], max(_BATCH_OVERHEAD, batch_tokens // 64)
     limits = np.full(len(order), len(order)) if padded else np.searchsorted(-descending, -descending, "right")
-    # For each place in the order: the least cost of the windows from there on, and where their first batch then ends.
+    # For each position in the order: the lowest cost of all later windows, and the end of their first batch.
     costs, ends = np.zeros(len(order) + 1, np.int64), np.zeros(len(order), np.int64)
     for first in reversed(range(len(order))):
         longest = int(descending[first])
@@ -64,17 +64,17 @@ def _predicts_words(model: Any, causal: bool) -> bool:
     if model.config.is_encoder_decoder or model.base_model is model or model.get_output_embeddings() is None:
         return False
     name = type(model).__name__
-    # XLNet's head needs a second stream of states, and an embedding model's may be that of the decoder that it was.
+    # XLNet's head needs a second stream of states. An embedding model may still have the head of its base decoder.
     generating = (known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, known.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES)
     is_for_next_tokens = any(name in names.values() for names in generating)
     return causal or not is_for_next_tokens or name in known.MODEL_FOR_MASKED_LM_MAPPING_NAMES.values()
 
 
 class Transformer:
-    """A model that has passed its check of itself.
+    """A model that has passed `check_model`, with its tokenizer.
 
-    `has_head` is false if the weights of its head are random. `files_key` stands for the files that it was read from.
-    A model `is_plain` if it is all transformers' own code, with nobody's hooks, so that a copy does just the same.
+    `has_head` is false if the weights of its head are random. `files_key` identifies the files that it was loaded from.
+    `is_plain` means that it has only transformers' own code and no hooks, so that a copy behaves the same.
     """
 
     def __init__(
@@ -102,10 +102,10 @@ class Transformer:
         self.dtype = str(tower.dtype).removeprefix("torch.")
         self.batch_tokens = _CPU_BATCH_TOKENS
         if self.backbone.device.type != "cpu":
-            fitting = batch_bytes(self.backbone.device) // (_BYTES_A_DIMENSION * self.width)
+            fitting = batch_bytes(self.backbone.device) // (_BYTES_PER_DIMENSION * self.width)
             self.batch_tokens = int(np.clip(fitting, *_GPU_BATCH_TOKENS))
         self._embedded = len(tower.embeddings.weight)
-        self._side_by_side = SideBySide(self.trials, self.width)
+        self._parallel = ParallelPasses(self.backbone, self.width)
         self.can_skip, self._batching = cache(self.trials.can_skip), cache(self.trials.batching)
 
     @cached_property
@@ -119,11 +119,11 @@ class Transformer:
 
     @cached_property
     def whole(self) -> Any:
-        """The model with its output head, or None if it has none that predicts words from these states alone."""
+        """Return the model with its output head, or None if no head predicts words from these states alone."""
         return self._with_head if self._with_head is not None and self.trials.runs_in(self._with_head) else None
 
     def framed(self, window: Ids) -> Framed:
-        """Return all that the model sees of a window."""
+        """Return a window as the model sees it, with its special tokens."""
         if isinstance(window, Framed):
             return window
         return frame(np.asarray(window)[:, None], self.tokenizer.prefix, self.tokenizer.suffix)
@@ -134,7 +134,7 @@ class Transformer:
         return np.fromiter(counts, np.int64)
 
     def pad(self, windows: Sequence[Ids]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Framed ids padded on the right, their mask, and the flat positions of the kept tokens."""
+        """Return the ids with special tokens and right padding, their mask, and the flat positions of kept tokens."""
         sizes = self.sizes(windows)
         # Any id serves as padding: it is masked, and comes after every position that matters.
         ids, kept = np.zeros((len(windows), sizes.max()), np.int64), []
@@ -150,9 +150,9 @@ class Transformer:
         return torch.from_numpy(ids), torch.from_numpy(mask).long(), torch.from_numpy(np.concatenate(kept))
 
     def batching(self, longest: int) -> Batching:
-        """Say which windows may share a batch. Some models let padding, or the other rows, reach a token's state.
+        """Say which windows may share a batch. In some models, padding or other rows affect a token's state.
 
-        That may begin only at some length, so it is tried with a short input and with one as long as the windows.
+        That may begin only at some length, so it is tested with a short input and with one as long as the windows.
         """
         found = self._batching(self.trials.length)
         if found == "none" or longest <= 4 * TRIAL_LENGTH:
@@ -161,7 +161,7 @@ class Transformer:
         return found if at_length == "any" else at_length
 
     def plan(self, sizes: np.ndarray, batch_tokens: int) -> list[np.ndarray]:
-        """Return batches of numbers of windows, in which each gets the states that it has alone."""
+        """Group window indices into batches in which each window gets the same states as it does alone."""
         batches = plan_batches(sizes, batch_tokens)
         shared = [int(sizes[batch[0]]) for batch in batches if len(batch) > 1]
         if not shared or (batching := self.batching(max(shared))) == "any":
@@ -171,7 +171,7 @@ class Transformer:
     def in_batches(
         self, sizes: np.ndarray, work: Callable[[list[int]], Result], most: int | None = None
     ) -> Iterator[tuple[list[int], Result]]:
-        """`work` on batches of numbers of windows, which are halved when the device's memory runs out."""
+        """Yield each batch of window indices with `work(batch)`. A batch is halved if the device runs out of memory."""
         waiting = self.plan(sizes, min(self.batch_tokens, most or self.batch_tokens))[::-1]
         while waiting:
             batch = waiting.pop()
@@ -194,12 +194,12 @@ class Transformer:
             out[batch] = rows.numpy(force=True)
         return out
 
-    def passes_in_bulk(self) -> int:
-        """Return how many passes run side by side when states are read in bulk, or 0 if they go one by one."""
-        return self._side_by_side.passes() if self._is_plain else 0
+    def parallel_passes(self) -> int:
+        """Return how many passes `read(in_bulk=True)` runs in parallel, or 0 if it runs one at a time."""
+        return self._parallel.passes() if self._is_plain else 0
 
-    def bulk_batch_tokens(self, wished: int) -> int:
-        """Return the nearest size of batch that suits one of several passes side by side."""
+    def parallel_batch_tokens(self, wished: int) -> int:
+        """Return the batch size nearest to `wished` that suits one of several parallel passes."""
         return min(self.batch_tokens // 2, max(_FEWEST_BATCH_NUMBERS // self.width, wished))
 
     def read(
@@ -211,11 +211,11 @@ class Transformer:
         framed: bool = False,
         in_bulk: bool = False,
     ) -> None:
-        """Call `take(layer_index, tokens, states)` for each batch and layer, while the states are in the cache.
+        """Call `take(layer_index, tokens, states)` for each batch and layer, while the states are in the CPU's cache.
 
-        Tokens count through `windows`; if `framed`, with the special ones round each. The states are float32
-        (tokens, width), and the callee's to change. `in_bulk` allows the quickest way: several threads may call `take`
-        at the same time, and the states may be rounded, on average by far less than float16 rounds them.
+        `tokens` are positions in the concatenated `windows`, which include special tokens if `framed`. The states are
+        float32 (tokens, width), and `take` may change them. `in_bulk` allows parallel passes: several threads may then
+        call `take` at the same time, and NumPy may do the matrix multiplications, which rounds differently from torch.
         """
         sizes = self.sizes(windows)
         counts = sizes if framed else np.array([len(window) for window in windows], np.int64)
@@ -233,7 +233,7 @@ class Transformer:
                 rows = states.flatten(0, 1).index_select(0, real.to(states.device)).float()
                 if rows.is_cpu:
                     self.finite(rows, layers[layer_index])
-                else:  # a check at each layer would make the host wait for the device each time
+                else:  # a check at each layer would synchronise with the device each time
                     sums[layers[layer_index]] = rows.sum().to(real.device)
                 take(layer_index, tokens, rows)
 
@@ -242,11 +242,11 @@ class Transformer:
                 self.finite(total, layer)
             return len(tokens)
 
-        if in_bulk and (passes := self.passes_in_bulk()):
-            # Each pass gets several batches and the smallest come last, so that none waits long for another to end.
-            batch_tokens = self.bulk_batch_tokens(int(sizes.sum()) // (4 * passes))
+        if in_bulk and (passes := self.parallel_passes()):
+            # Each pass gets several batches, and the smallest come last, so that all passes finish at about one time.
+            batch_tokens = self.parallel_batch_tokens(int(sizes.sum()) // (4 * passes))
             batches = sorted(self.plan(sizes, batch_tokens), key=lambda batch: -sizes[batch].sum())
-            finished = self._side_by_side.run([batch.tolist() for batch in batches], work)
+            finished = self._parallel.run([batch.tolist() for batch in batches], work)
         else:
             finished = (done for _, done in self.in_batches(sizes, work))
         with closing(finished):
@@ -254,13 +254,13 @@ class Transformer:
                 advance(done)
 
     def states(self, windows: Sequence[Ids], layers: Sequence[int]) -> np.ndarray:
-        """float32 (layers, tokens, width), for the windows' tokens in order."""
+        """Return the float32 states (layers, tokens, width) of the windows' tokens, in order."""
         return self.states_on("cpu", windows, layers).numpy()
 
     def states_on(
         self, device: str | torch.device, windows: Sequence[Ids], layers: Sequence[int], **options: Any
     ) -> torch.Tensor:
-        """Return the same as a tensor on a device. `options` are those of `read`."""
+        """Return the states (layers, tokens, width) as a tensor on a device. `options` are passed to `read`."""
         out = torch.empty(len(layers), sum(map(len, windows)), self.width, dtype=torch.float32, device=device)
 
         def take(layer_index: int, tokens: torch.Tensor, states: torch.Tensor) -> None:
@@ -271,6 +271,6 @@ class Transformer:
 
     def finite(self, states: torch.Tensor, layer: int) -> torch.Tensor:
         if not states.sum().isfinite():  # a sum is finite only if all its terms are
-            cure = "Check its weights." if self.dtype == "float32" else "Use --dtype float32."
-            raise FactorizeError(f"{self.name} gives NaN or infinite states at layer {layer} in {self.dtype}. {cure}")
+            remedy = "Check its weights." if self.dtype == "float32" else f"Use {setting('dtype', 'float32')}."
+            raise FactorizeError(f"{self.name} gives NaN or infinite states at layer {layer} in {self.dtype}. {remedy}")
         return states

@@ -1,4 +1,4 @@
-"""The file from which an interrupted `train` goes on: the learner's state and the learning curve."""
+"""The checkpoint from which an interrupted `train` resumes. It holds the learner's state and the learning curve."""
 
 import msgspec
 import numpy as np

@@ -1,4 +1,4 @@
-"""The stage `collect`: states of the stored windows, shard by shard."""
+"""The stage `collect`, which runs the model and stores the states of the chosen windows, shard by shard."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from factorize.corpus.framed import Ids, kept_ids
+from factorize.devices import upload
 from factorize.pipeline.job import Job
 from factorize.pipeline.on_device import group_tokens, in_groups
 from factorize.store.arrays import Arrays, bounds_of
@@ -16,29 +17,30 @@ from factorize.store.manifest import CollectSummary
 from factorize.store.states import LARGEST_EXPONENT, bytes_per_token
 from factorize.store.text import read_token_ids
 from factorize.store.writer import Writer
-from factorize.threads import one_behind
+from factorize.threads import consume_in_background
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from factorize.model.transformer import Transformer
 
-_HOST_BYTES = 2 << 30  # of a group of shards. One waits to be written while the next arrives.
+_HOST_BYTES = 2 << 30  # the largest group of shards on the host. One is written while the next is computed.
 
 
 def state_arrays(
-    model: "Transformer", ids: list[Ids], layers: list[int], room: "Tensor", advance: Callable[[int], None]
+    model: "Transformer", ids: list[Ids], layers: list[int], buffer: "Tensor", advance: Callable[[int], None]
 ) -> Arrays:
-    """The states are packed in `room`, a large enough float16 buffer (states, width), and leave its device at once."""
+    """Return the arrays that a shard stores for some windows. `buffer` is float16 (states, width).
+
+    The states are packed into `buffer` on its device, and then copied to the host in one transfer.
+    """
     import torch
 
-    from factorize.transfers import upload
-
     shape = (len(layers), sum(map(len, ids)))
-    halves, exponents = room[: shape[0] * shape[1]].view(*shape, -1), room.new_empty(shape, dtype=torch.int8)
+    halves, exponents = buffer[: shape[0] * shape[1]].view(*shape, -1), buffer.new_empty(shape, dtype=torch.int8)
 
     def take(layer_index: int, tokens: "Tensor", states: "Tensor") -> None:
-        states, places = states.to(room.device), upload(tokens.numpy(), room.device)
+        states, places = states.to(buffer.device), upload(tokens.numpy(), buffer.device)
         largest = torch.maximum(states.amax(1), -states.amin(1))
         exponent = (torch.frexp(largest).exponent - LARGEST_EXPONENT).clamp_min(-120)
         halves[layer_index].index_copy_(0, places, states.mul_(torch.exp2(-exponent.float())[:, None]).half())
@@ -60,15 +62,15 @@ def collect(writer: Writer, job: Job) -> None:
     advance = job.counter("collect", sizes, waiting)
     layers, device = folder.layers, job.model.device
 
-    def new_room(tokens: int) -> "Tensor":
+    def new_buffer(tokens: int) -> "Tensor":
         return torch.empty(len(layers) * tokens, model.width, dtype=torch.float16, device=device)
 
-    # On a CPU two rooms take turns, since fresh memory for each shard would cost a twentieth of the time.
-    rooms = cycle([new_room(sizes.max(initial=0)) for _ in range(2)]) if device == "cpu" else None
+    # On a CPU, two buffers are used in turn, because new memory for each shard would cost a twentieth of the time.
+    buffers = cycle([new_buffer(sizes.max(initial=0)) for _ in range(2)]) if device == "cpu" else None
 
     def read(shards: Sequence[int]) -> Arrays:
         ids = read_token_ids(folder, layout, np.concatenate([*map(layout.stored_in, shards)]))
-        return state_arrays(model, ids, layers, next(rooms) if rooms else new_room(sum(map(len, ids))), advance)
+        return state_arrays(model, ids, layers, next(buffers) if buffers else new_buffer(sum(map(len, ids))), advance)
 
     def write(shards: Sequence[int], arrays: Arrays) -> None:
         for shard, (start, stop) in zip(shards, pairwise(bounds_of(sizes[list(shards)])), strict=True):
@@ -77,7 +79,9 @@ def collect(writer: Writer, job: Job) -> None:
         writer.wait()
 
     token_bytes = bytes_per_token(len(layers), model.width)
-    one_behind(write, in_groups(mine, sizes, min(group_tokens(device, token_bytes), _HOST_BYTES // token_bytes), read))
+    consume_in_background(
+        write, in_groups(mine, sizes, min(group_tokens(device, token_bytes), _HOST_BYTES // token_bytes), read)
+    )
     writer.meet()
     held_out = int(layout.lengths[layout.held_out].sum())
     summary = CollectSummary(int(sizes.sum()), held_out, time.perf_counter() - started)

@@ -1,54 +1,56 @@
-"""Outlier dimensions: the few that hold far more of a layer's energy than the rest, and when that harms a dictionary.
+"""Outlier dimensions: the few that hold far more of a layer's energy (sum of squares) than the others.
 
-The lasso counts error in every dimension alike, so it spends its non-zeros on those that are largest.
+The lasso counts error in every dimension equally, so it spends its non-zeros on the largest dimensions.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from factorize.errors import setting
 from factorize.learning.outliers import ordinary_mask
 
-OUTLYING = 25  # times the median dimension's energy, so five times its size
-HARMFUL = 0.5  # of a layer's energy, held by its outlier dimensions
+OUTLYING = 25  # an outlier dimension has this many times the median dimension's energy, so five times its size
+HARMFUL = 0.5  # outlier dimensions do harm if they hold this share of a layer's energy
 
 
 def energies(states: np.ndarray) -> np.ndarray:
-    """(width,) each dimension's share of the states' squared length."""
+    """Return each dimension's share (width,) of the states' energy."""
     sums = np.einsum("ij,ij->j", states, states, dtype=np.float64)
     return sums / (sums.sum() or 1)
 
 
 def outlying(shares: np.ndarray) -> np.ndarray:
-    """Those dimensions, largest first."""
+    """Return the outlier dimensions, largest first, given each dimension's share of the energy."""
     return np.argsort(-shares, kind="stable")[: np.count_nonzero(shares > OUTLYING * np.median(shares))]
 
 
 def dominance(ordinary: np.ndarray, normalize: str) -> float:
-    """The share of the energy that outlier dimensions still hold under `center` or `none`."""
+    """Return the share of the energy that outlier dimensions hold after the normalisation `center` or `none`."""
     shares = energies(ordinary - ordinary.mean(axis=0) if normalize == "center" else ordinary)
     return float(shares[outlying(shares)].sum())
 
 
-def is_harmed(shares: Sequence[float]) -> bool:
-    """Layers share the dictionary, so a single one does not decide."""
+def _is_harmed(shares: Sequence[float]) -> bool:
+    """Say whether outlier dimensions dominate the median layer. One layer is not enough, as all share the atoms."""
     return bool(np.median(shares) > HARMFUL)
 
 
 def recommend(centred: Sequence[float]) -> str:
-    """From each layer's `dominance` under `center`."""
-    return "standardize" if is_harmed(centred) else "center"
+    """Return the normalisation to use, given each layer's `dominance` under `center`."""
+    return "standardize" if _is_harmed(centred) else "center"
 
 
 def harm(states: np.ndarray, normalize: str) -> str | None:
-    """A warning, from raw states (layers, tokens, width). Too few tokens show nothing."""
+    """Return a warning if outlier dimensions dominate raw states (layers, tokens, width). It needs 50 tokens."""
     if normalize == "standardize" or states.shape[1] < 50:
         return None
     ordinary = [layer[ordinary_mask(layer)] for layer in states]
-    if not is_harmed(shares := [dominance(layer, normalize) for layer in ordinary]):
+    if not _is_harmed(shares := [dominance(layer, normalize) for layer in ordinary]):
         return None
+    better = recommend([dominance(layer, "center") for layer in ordinary])
     return (
-        f"With --normalize {normalize}, a few dimensions hold {np.median(shares):.0%} of a typical layer's energy, so "
-        f"the dictionary will mostly describe those. Train with --normalize "
-        f"{recommend([dominance(layer, 'center') for layer in ordinary])}; `factorize study outliers` shows them."
+        f"With {setting('normalize', normalize)}, a few dimensions hold {np.median(shares):.0%} of a typical layer's "
+        f"energy, so the dictionary will mostly describe those. Train with {setting('normalize', better)}; "
+        "`factorize study outliers` shows them."
     )

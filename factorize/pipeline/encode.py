@@ -1,8 +1,8 @@
-"""The stage `encode`: codes of every token at every layer, and from them the top lists and importance.
+"""The stage `encode`, which computes the codes of every token at every layer, and from them top lists and importance.
 
-Top lists need no checkpoint: a resumed run feeds them the shards that are already there. With `--codes top` a
-shard first goes to the scratch folder, with only the windows that entered a list, and is cut down to the final
-lists' windows at the end.
+Top lists need no checkpoint, because a resumed run adds the finished shards to them again. With the setting
+`codes="top"`, a shard is first written to the scratch folder with only the windows that entered a list. At the end it
+is reduced to the windows that are in the final lists.
 """
 
 import time
@@ -27,7 +27,7 @@ from factorize.store.layout import Layout, shard_name
 from factorize.store.manifest import EncodeSummary
 from factorize.store.parts import SCRATCH
 from factorize.store.writer import Writer
-from factorize.threads import one_behind
+from factorize.threads import consume_in_background
 
 
 def _start(writer: Writer, layout: Layout, job: Job) -> Settings:
@@ -38,7 +38,7 @@ def _start(writer: Writer, layout: Layout, job: Job) -> Settings:
         forecast.check_list_memory(len(folder.layers), settings)
         trained = folder.manifest.stages.train.summary
         needed = forecast.code_bytes(layout, len(folder.layers), settings, trained.held_out.l0 if trained else None)
-        forecast.check_room(folder.path, needed, "move the run to a larger disk")
+        forecast.check_disk_space(folder.path, needed, "move the run to a larger disk")
     return freeze(writer, "encode", job, settings)
 
 
@@ -62,13 +62,13 @@ def _code_shards(writer: Writer, layout: Layout, settings: Settings, job: Job) -
             writer.put(names[number], shard.arrays(folder.layers))
 
     groups = in_groups(job.ranks.portion(waiting), sizes, coder.group_tokens, lambda some: coder.encode(some, advance))
-    one_behind(keep, groups)
+    consume_in_background(keep, groups)
     writer.meet()
     listing.merge(job.ranks)
     return listing
 
 
-def _cut_down(writer: Writer, layout: Layout, listed: np.ndarray, ranks: Ranks) -> None:
+def _keep_listed_windows(writer: Writer, layout: Layout, listed: np.ndarray, ranks: Ranks) -> None:
     for number in ranks.portion(range(layout.shards)):
         shard = CodeShard.load(writer.folder, shard_name(SCRATCH, number), layout.tokens_in(number))
         windows = layout.windows_of(number)
@@ -99,7 +99,7 @@ def encode(writer: Writer, job: Job) -> None:
     settings = writer.lead(lambda: _start(writer, layout, job))
     listing = _code_shards(writer, layout, settings, job)
     if settings.codes == "top":
-        _cut_down(writer, layout, job.ranks.lead(listing.listed_windows), job.ranks)
+        _keep_listed_windows(writer, layout, job.ranks.lead(listing.listed_windows), job.ranks)
 
     def finish() -> None:
         names = [*(shard_name("codes", number) for number in range(layout.shards)), *listing.write(writer)]

@@ -1,4 +1,4 @@
-"""Judging a trained dictionary on the states that training never saw."""
+"""Measuring a trained dictionary on held-out states, which training never saw."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,13 +8,13 @@ import numpy as np
 from factorize.config import Settings
 from factorize.dictionary.dictionary import Dictionary
 from factorize.dictionary.fit import FitSums, fit, objective
-from factorize.errors import warn
+from factorize.errors import setting, warn
 from factorize.pipeline.sampling import read_layers
 from factorize.store.manifest import CurvePoint, HeldOutFit, LayerFit
 from factorize.store.states import StateStore
 
 _STATES = 26_000
-_MISS = 0.1  # of the sparsity
+_MISS = 0.1  # a relative error of the sparsity above this gets a warning
 
 
 def curve_point(layers: Sequence[np.ndarray], dictionary: Dictionary, step: int) -> CurvePoint:
@@ -35,18 +35,20 @@ def held_out_fit(store: StateStore, dictionary: Dictionary) -> HeldOutFit:
 
 
 def check_held_out(found: HeldOutFit, settings: Settings, is_imported: bool) -> None:
-    """Warn of a poor result. The penalty is not mended from held-out states: they would no longer be a test."""
+    """Warn of a poor result. The penalty is not corrected from held-out states, because they must remain a test."""
     sparsity = settings.sparsity
     if found.l0 is not None and sparsity is not None and abs(found.l0 / sparsity - 1) > _MISS:
         warn(
-            f"Held-out codes have {found.l0:.1f} non-zeros for --sparsity {sparsity:g}. The corpus is small or uneven, "
-            "or its states cannot take so many: give more text, or a lower --sparsity."
+            f"Held-out codes have {found.l0:.1f} non-zeros for a target of {sparsity:g}. The corpus is small or "
+            f"uneven, or its states cannot use so many: give more text, or a lower {setting('sparsity')}."
         )
     if is_imported and (found.fvu or 0) > 1:
-        cure = "--normalize center fits a mean in place of the file's"
+        remedy = f"{setting('normalize', 'center')} fits a mean in place of the file's"
         if settings.encoder == "imported":
-            cure = "the autoencoder may be for states that were centred or scaled in a way that its config does not say"
+            remedy = (
+                "the autoencoder may be for states that were centred or scaled in a way that its config does not say"
+            )
         warn(
-            "The imported atoms rebuild these states worse than their mean alone does. Check --model and --layers; "
-            f"if they are right, {cure}."
+            "The imported atoms rebuild these states worse than their mean alone does. "
+            f"Check {setting('model')} and {setting('layers')}; if they are right, {remedy}."
         )

@@ -1,4 +1,4 @@
-"""Someone else's atoms as a run's dictionary: with their own encoder, or with a normalisation and a penalty of ours."""
+"""Making a run's dictionary from imported atoms, with their own encoder or with our normalisation and penalty."""
 
 import hashlib
 from collections.abc import Iterable
@@ -9,25 +9,22 @@ from typing import Any
 import numpy as np
 
 from factorize.config import Settings
-from factorize.dictionary.dictionary import Dictionary
+from factorize.dictionary.dictionary import Dictionary, encoder_class
 from factorize.dictionary.normalization import Normalization, less_own_mean
-from factorize.errors import FactorizeError, flag, warn
+from factorize.errors import FactorizeError, option, setting, warn
 from factorize.learning.defaults import check_sparsity, default_sparsity
-from factorize.learning.encoder_fitting import THRESHOLD_STATES
-from factorize.pipeline.sampling import TrainingTokens, read_layers
-from factorize.pipeline.settling import settled, with_hierarchy
+from factorize.pipeline.sampling import TrainingTokens, read_layers, with_hierarchy
 from factorize.store.layout import Layout
 from factorize.store.manifest import ImportRecord
 from factorize.store.states import StateStore
 
-_SETTLING_STATES = 2048
 _LEARNING_ONLY = ("factors", "weighting", "steps", "batch_size", "seed", "tiers", "dictionary")
 _LASSO_ONLY = ("sparsity", "penalty", "normalize")
 
 
 @dataclass(frozen=True)
 class ImportedAtoms:
-    """What a file says. All but the atoms may be missing."""
+    """The contents of a file of atoms. All fields but the atoms may be missing."""
 
     file: str
     atoms: np.ndarray  # (factors, width), of unit length or zero, unless they come with `parameters`
@@ -36,13 +33,13 @@ class ImportedAtoms:
     mean: np.ndarray | None = None  # (layers, width)
     scale: np.ndarray | None = None  # (layers, width). Only our own exports have it, and a penalty.
     penalty: float | None = None
-    sparsity: float | None = None  # their encoder's
+    sparsity: float | None = None  # the mean number of non-zeros of their own encoder
     labels: dict[int, str] = field(default_factory=dict)
-    parameters: dict[str, np.ndarray] = field(default_factory=dict)  # of their encoder, if that is imported too
+    parameters: dict[str, np.ndarray] = field(default_factory=dict)  # their encoder's arrays, if it is imported too
     thresholds: dict[str, np.ndarray] = field(default_factory=dict)  # the parameters of our own encoder `refit`
-    tiers: list[int] | None = None  # their sizes
-    is_centred: bool = False  # whether they are for states less their own mean
-    lacks_norm_factor: bool = False  # whether they are for states that were scaled to a mean length of √width
+    tiers: list[int] | None = None  # the size of each tier
+    is_centred: bool = False  # whether the atoms are for states with their own mean subtracted
+    lacks_norm_factor: bool = False  # whether the atoms are for states that were scaled to a mean length of √width
 
     def for_raw_states(self, norm_factor: float) -> "ImportedAtoms":
         """Return the same autoencoder for raw states, given that it was trained on those times `norm_factor`."""
@@ -55,56 +52,60 @@ class ImportedAtoms:
 
     @property
     def normalize(self) -> str | None:
-        """The method that `scale` shows."""
+        """The normalisation method that would have given this `scale`."""
         if self.scale is None:
             return None
         return "standardize" if np.ptp(self.scale, axis=1).any() else "center" if np.any(self.mean) else "none"
 
     @cached_property
     def origin(self) -> ImportRecord:
-        """For the manifest."""
+        """The file's name and a hash of its contents, for the manifest."""
         digest = hashlib.sha256(repr((self.atoms.shape, self.layers, self.penalty)).encode())
         for array in (self.atoms, self.mean, self.scale, *self.parameters.values(), *self.thresholds.values()):
             digest.update(b"" if array is None else np.ascontiguousarray(array, np.float32).data)
         return ImportRecord(self.file, digest.hexdigest())
 
     def rows_for(self, layers: list[int], asked: dict[str, Any]) -> list[int] | None:
-        """Those of `mean` and `scale`, if the file has them for all of `layers` and no other way is asked for."""
+        """Return the rows of `mean` and `scale` for `layers`, or None if any is missing or `normalize` is given."""
         if self.mean is None or "normalize" in asked or not set(layers) <= set(self.layers or ()):
             return None
         return [(self.layers or []).index(layer) for layer in layers]
 
 
 def check_import_request(asked: dict[str, Any]) -> None:
-    if idle := [name for name in _LEARNING_ONLY if name in asked]:
-        raise FactorizeError(f"Imported atoms are not trained, so {flag(idle[0])} cannot go with them.")
-    if asked.get("encoder") == "imported" and (idle := [name for name in _LASSO_ONLY if name in asked]):
-        raise FactorizeError(f"An imported encoder decides its own codes, so {flag(idle[0])} cannot go with it.")
+    if unused := [name for name in _LEARNING_ONLY if name in asked]:
+        raise FactorizeError(f"Imported atoms are not trained, so {setting(unused[0])} cannot go with them.")
+    if asked.get("encoder") == "imported" and (unused := [name for name in _LASSO_ONLY if name in asked]):
+        raise FactorizeError(f"An imported encoder decides its own codes, so {setting(unused[0])} cannot go with it.")
     if asked.get("normalize") == "standardize":
-        raise FactorizeError("--normalize standardize would turn the imported atoms' directions. Use center or none.")
+        raise FactorizeError(
+            f"{setting('normalize', 'standardize')} would change the imported atoms' directions. Use center or none."
+        )
 
 
 def import_settings(given: ImportedAtoms, asked: dict[str, Any], layers: list[int], width: int) -> Settings:
     factors, theirs = given.atoms.shape
+    their_layers = ",".join(map(str, given.layers or ()))
     if theirs != width:
+        hint = f", or another {option('atoms_in')}" if factors == width else ""
         raise FactorizeError(
-            f"The atoms in {given.file} have width {theirs:,}, and the model's states {width:,}. Give the --model "
-            "that they were made for" + (", or another --atoms-in." if factors == width else ".")
+            f"The atoms in {given.file} have width {theirs:,}, and the model's states {width:,}. Give the "
+            f"{setting('model')} that they were made for{hint}."
         )
     chosen: dict[str, Any] = {"factors": factors} | ({"center_writing_weights": True} if given.is_centred else {})
     chosen["tiers"] = given.tiers
     if given.parameters:
         if layers != given.layers:
             raise FactorizeError(
-                f"The encoder in {given.file} is for layer {','.join(map(str, given.layers or ()))}, where layer 0 is "
-                "the input of the first block. Leave out --layers."
+                f"The encoder in {given.file} is for layer {their_layers}, where layer 0 is "
+                f"the input of the first block. Leave out {setting('layers')}."
             )
         return Settings(**{**asked, **chosen})
     has_own_scale = given.scale is not None and given.rows_for(layers, asked) is not None
     if given.normalize == "standardize" and not has_own_scale:
         raise FactorizeError(
             f"The atoms in {given.file} are of standardized states, so they need its own normalisation. Leave out "
-            f"--normalize, and choose --layers from {','.join(map(str, given.layers or ()))}."
+            f"{setting('normalize')}, and choose {setting('layers')} from {their_layers}."
         )
     if has_own_scale:
         chosen["normalize"] = given.normalize
@@ -119,13 +120,15 @@ def import_settings(given: ImportedAtoms, asked: dict[str, Any], layers: list[in
 
 def check_states_stored(layout: Layout) -> None:
     if layout.held_out[layout.stored].all():
-        raise FactorizeError("An import fits its normalisation and penalty to stored states. Raise --disk-budget.")
+        raise FactorizeError(
+            f"An import fits its normalisation and penalty to stored states. Raise {setting('disk_budget')}."
+        )
 
 
 def _as_theirs(
     given: ImportedAtoms, states: Iterable[np.ndarray], settings: Settings
 ) -> tuple[ImportedAtoms, Iterable]:
-    """Return the autoencoder for unscaled states, and each layer's sample of raw `states` as it expects them."""
+    """Return the autoencoder adapted to unscaled states, and each layer's raw `states` centred as it expects."""
     states = map(less_own_mean, states) if settings.center_writing_weights else states
     if given.lacks_norm_factor and given.mean is not None:
         states = list(states)
@@ -137,7 +140,7 @@ def _as_theirs(
 def with_own_encoder(
     given: ImportedAtoms, states: Iterable[np.ndarray], layers: list[int], settings: Settings
 ) -> Dictionary:
-    """Return a dictionary whose activations and atoms are in its authors' units. `states` give its outlier rule."""
+    """Return a dictionary with the autoencoder's own activations and atoms. `states` are used for the outlier rule."""
     given, states = _as_theirs(given, states, settings)
     assert given.mean is not None
     normalization = Normalization.around(states, given.mean, np.ones_like(given.mean))
@@ -158,7 +161,7 @@ def imported_dictionary(
     if given.lacks_norm_factor and rows is not None:
         warn(
             f"The autoencoder in {given.file} was trained on scaled states (expected_average_only_in). The factor is "
-            "estimated from this corpus, and is only near its authors'. If you know theirs, give --norm-scaling-factor."
+            f"only estimated from this corpus. If you know its authors' value, give {option('norm_scaling_factor')}."
         )
     if given.parameters:
         return with_own_encoder(given, states, layers, settings).set_up(settings, device)
@@ -166,17 +169,15 @@ def imported_dictionary(
     if rows is None or given.mean is None:
         normalization = Normalization.fit(states, settings.normalize)
     else:
-        normalization = Normalization.around(
-            states, given.mean[rows], None if given.scale is None else given.scale[rows]
-        )
+        scale = None if given.scale is None else given.scale[rows]
+        normalization = Normalization.around(states, given.mean[rows], scale)
     normalization = replace(normalization, is_centred=settings.center_writing_weights)
-    dictionary = Dictionary(layers, given.atoms, settings.penalty or 0.0, **vars(normalization)).set_up(
-        settings, device
-    )
+    dictionary = Dictionary(layers, given.atoms, settings.penalty or 0.0, **vars(normalization))
+    dictionary = dictionary.set_up(settings, device)
     if given.thresholds and settings.penalty:
         dictionary = replace(dictionary, parameters=given.thresholds)
     else:
-        count = THRESHOLD_STATES if settings.encoder == "refit" else _SETTLING_STATES
+        count = encoder_class(settings.encoder).fit_states
         trial = np.concatenate(read_layers(store, normalization, stored_tokens, count))
-        dictionary = settled(dictionary, np.random.default_rng(0).permutation(trial), settings.sparsity, 0.01)
+        dictionary = dictionary.fit_encoder(np.random.default_rng(0).permutation(trial), settings.sparsity, 0.01)
     return with_hierarchy(dictionary, settings.tiers, store)

@@ -1,4 +1,4 @@
-"""The stage `index`: for each layer, the codes of the tokens in its top lists."""
+"""The stage `index`, which stores for each layer the codes of the tokens in its top lists."""
 
 import time
 
@@ -18,7 +18,7 @@ from factorize.store.writer import Writer
 
 
 def index(writer: Writer, job: Job) -> None:
-    """The leader does it all: it only copies a small part of the codes."""
+    """Build the index on the leader alone, because it only copies a small part of the codes."""
     writer.lead(lambda: _index(writer, job))
 
 

@@ -1,4 +1,4 @@
-"""What the stages share while one command fills a run."""
+"""`Job`, which holds what the stages share while one command fills a run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,17 +14,18 @@ from factorize.ranks import ALONE, Ranks
 
 @dataclass(frozen=True)
 class Job:
-    stages: tuple[str, ...]  # those that this command runs
+    stages: tuple[str, ...]  # the stages that this command runs
     asked: dict[str, Any]  # the settings that the user gave, parsed
     model: ModelSource
-    report: Report = field(repr=False)  # the leader's; the other ranks are silent
+    report: Report = field(repr=False)  # only the leader reports progress
     ranks: Ranks = ALONE
     imported: ImportedAtoms | None = None
 
     def counter(self, task: str, sizes: np.ndarray, waiting: list[int], passes: int = 1) -> Callable[[int], None]:
-        """Reports progress through shards of `sizes` tokens, of which this rank does its portion of those `waiting`.
+        """Return a function that reports progress through shards of `sizes` tokens, of which some are `waiting`.
 
-        Call it with each count of tokens done, `passes` times over. The other ranks are taken to keep pace.
+        This rank does its portion of those, and calls the function with each count of finished tokens, `passes` times
+        for each token. The other ranks are assumed to be equally fast.
         """
         total, left = int(sizes.sum()), int(sizes[waiting].sum())
         mine = passes * int(sizes[list(self.ranks.portion(waiting))].sum())

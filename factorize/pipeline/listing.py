@@ -1,4 +1,4 @@
-"""From shards of codes to top lists, importance and counts, and the files that hold them."""
+"""Gathering top lists, importance and counts from shards of codes, and writing the files that hold them."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +18,7 @@ from factorize.store.writer import Writer
 
 
 def keep_windows(shard: CodeShard, lengths: np.ndarray, kept: np.ndarray) -> CodeShard:
-    """With the codes emptied of all windows but those `kept` (layers, windows)."""
+    """Return the shard with empty codes for all windows except those in the mask `kept` (layers, windows)."""
 
     def emptied(codes: csr_matrix, rows: np.ndarray) -> csr_matrix:
         counts = np.diff(codes.indptr)
@@ -47,7 +47,7 @@ class CodeCounts:
 
 
 class Listing:
-    """Outliers are left out of the lists: one fires most factors far harder than any ordinary state does."""
+    """The top lists of all layers. They leave out outliers, whose activations are far above those of other states."""
 
     def __init__(self, layout: Layout, layers: int, factors: int, contexts: int, importance_k: int) -> None:
         self._layout = layout
@@ -55,7 +55,7 @@ class Listing:
         self.totals = CodeCounts(np.zeros((layers, factors), np.int64), np.zeros(layers, np.int64))
 
     def add(self, number: int, shard: CodeShard) -> np.ndarray:
-        """Returns a mask (layers, windows) of the shard's windows that entered a list."""
+        """Add a shard, and return a mask (layers, windows) of its windows that entered a list."""
         self.totals.add(CodeCounts.of(shard))
         bounds = bounds_of(self._layout.lengths[self._layout.windows_of(number)])
         layers = zip(self.lists, shard.codes, shard.outliers, strict=True)
@@ -63,7 +63,7 @@ class Listing:
         return np.stack([lists.add(codes, bounds, first, outliers) for lists, codes, outliers in layers])
 
     def merge(self, ranks: Ranks) -> None:
-        """On all ranks together: the leader's lists take in the others'. A layer at a time, to bound its memory."""
+        """Merge all ranks' lists into the leader's, one layer at a time to limit memory. All ranks must call this."""
         for totals in ranks.gather(self.totals)[1:]:
             self.totals.add(totals)
         for lists in self.lists:
@@ -71,7 +71,7 @@ class Listing:
                 lists.merge(other)
 
     def listed_windows(self) -> np.ndarray:
-        """A mask (layers, windows) of those that hold a top context."""
+        """Return a mask (layers, windows) of the windows that hold a top context."""
         listed = np.zeros((len(self.lists), len(self._layout.lengths)), bool)
         for mask, lists in zip(listed, self.lists, strict=True):
             tokens, _ = lists.contexts()
@@ -79,11 +79,11 @@ class Listing:
         return listed
 
     def write(self, writer: Writer) -> list[str]:
-        """Returns the names of the files."""
+        """Write the top lists and the table of factors, and return the names of the files."""
         tokens, activations = zip(*(lists.contexts() for lists in self.lists), strict=True)
         distinct = np.unique(np.concatenate([np.unique(layer[layer >= 0]) for layer in tokens]))
         words: dict[tuple[str, str], int] = {}
-        numbers = np.full(len(distinct) + 1, -1, np.int32)  # the first stands for the padding, -1
+        numbers = np.full(len(distinct) + 1, -1, np.int32)  # the first entry is for the padding token, -1
         read_shard = partial(TextShard, writer.folder, self._layout)
         for place, text, window, start, end in visit_tokens(read_shard, self._layout, distinct):
             _, added = text.about(window, int(distinct[place]))

@@ -1,4 +1,4 @@
-"""From a corpus and a model to a new run's folder and text, refusing first all that can be known to fail."""
+"""Making a new run's folder and text from a corpus and a model, after the checks that can be made early."""
 
 import time
 from dataclasses import replace
@@ -13,7 +13,7 @@ from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import WindowSample
 from factorize.corpus.split import choose_held_out, choose_stored
 from factorize.corpus.windows import Window
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, setting, warn
 from factorize.model.cutting import Cutter
 from factorize.pipeline import forecast
 from factorize.pipeline.dominance import harm
@@ -36,10 +36,10 @@ from factorize.store.writer import Writer, create_folder
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
 
-# A shard is what a crash loses, and a few are in memory at once.
+# A crash loses at most one shard, and a few shards are in memory at a time.
 SHARD_BYTES = 128 << 20
 _SHARD_TOKENS = (1024, 16_384)
-_MOST_SHARDS = 20_000  # of text and of codes, so that the manifest stays quick to read
+_MOST_SHARDS = 20_000  # the most shards of text and of codes, so that the manifest stays quick to read
 _FILE_OVERHEAD = 4096
 
 
@@ -52,7 +52,7 @@ def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model
     numbers, passages = count(), screen(corpus.passages(settings), settings, model.tokenizer)
 
     def reporting(window: Window) -> Window:
-        """By windows, since one passage may be a whole book."""
+        """Report progress by windows, because one passage may be a whole book."""
         if next(numbers) % 256 == 0:
             job.report(Progress("read", sample.seen_tokens, None, "tokens"))
         return window
@@ -66,11 +66,12 @@ def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model
     for line in corpus.summary():
         job.say("plan", line)
     if len(lengths) == 0:
-        raise FactorizeError(f"--max-tokens {settings.max_tokens} is less than one {settings.sample[:-1]}. Raise it.")
+        limit = setting("max_tokens", settings.max_tokens)
+        raise FactorizeError(f"{limit} is less than one {settings.sample[:-1]}. Raise it.")
     if settings.sample == "passages" and sample.is_sampled and 2 * lengths.sum() < (settings.max_tokens or 0):
         warn(
             f"The sample has only {lengths.sum():,} tokens, since the next passage is too long to fit whole. Raise "
-            "--max-tokens, or split such passages."
+            f"{setting('max_tokens')}, or split such passages."
         )
     held_out = choose_held_out(lengths, documents, settings.data_seed)
     size = bytes_per_token(len(settings.layers), model.width)
@@ -86,7 +87,7 @@ def _write_text(folder: Folder, sample: WindowSample, layout: Layout) -> None:
     if sample.is_sampled and folder.settings("collect").sample == "windows":
         write_partial_marks(folder, sample.partial_marks())
     with Writer(folder) as writer:
-        writer.put(LAYOUT, layout.arrays())  # first, since it is refused if the run has another
+        writer.put(LAYOUT, layout.arrays())  # first, because this fails if the run already has a different layout
         for shard, size in enumerate(np.diff(layout.shard_bounds)):
             part = list(islice(windows, size))
             if not writer.has(name := shard_name("text", shard)):
@@ -104,18 +105,17 @@ def _has_text(folder: Folder) -> bool:
 
 
 def _try_a_batch(sample: WindowSample, model: "Transformer", layers: list[int]) -> tuple[np.ndarray, float]:
-    """Return the states of some typical windows, which raises if they are NaN, and the seconds that a token takes."""
+    """Return the states of some typical windows, and the seconds per token. It raises an error for NaN states."""
     from factorize.model.transformer import plan_batches
 
     ids = [window.ids for window in islice(sample, 500)]
-    passes = max(1, model.passes_in_bulk())
-    batch_tokens = min(model.batch_tokens, 768) if passes == 1 else model.bulk_batch_tokens(0)
+    passes = max(1, model.parallel_passes())
+    batch_tokens = min(model.batch_tokens, 768) if passes == 1 else model.parallel_batch_tokens(0)
     batches = plan_batches(model.sizes(ids), batch_tokens)
     ids = [ids[number] for batch in batches[max(0, len(batches) - passes) // 2 :][:passes] for number in batch]
-    model.states_on(
-        "cpu", ids[: 1 + len(ids) // 2], layers, in_bulk=True
-    )  # this pays for setting up memory and kernels
-    model.plan(model.sizes(ids), batch_tokens)  # and this for the model's trials of batches
+    # These two calls set up memory and kernels, and test the model's batching. That must not be timed.
+    model.states_on("cpu", ids[: 1 + len(ids) // 2], layers, in_bulk=True)
+    model.plan(model.sizes(ids), batch_tokens)
     started = time.perf_counter()
     states = model.states_on("cpu", ids, layers, in_bulk=True).numpy()
     return states, (time.perf_counter() - started) / states.shape[1]
@@ -156,7 +156,8 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
             if job.report is not silent:
                 coding = forecast.time_coding(states, later, dictionary, job.model.device)
             size += forecast.code_bytes(layout, len(layers), later, coding.nonzeros if coding else later.sparsity)
-        forecast.check_room(Path(out).expanduser(), size, "lower --disk-budget or --max-tokens")
+        remedy = f"lower {setting('disk_budget')} or {setting('max_tokens')}"
+        forecast.check_disk_space(Path(out).expanduser(), size, remedy)
         seconds = forecast.stage_seconds(layout, len(layers), later, token_seconds, coding, job.ranks.size)
         job.say("plan", forecast.describe(layout, len(layers), seconds, size))
 
@@ -169,7 +170,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
 
 
 def resume(corpus: Corpus | None, folder: Folder, job: Job) -> None:
-    """Refuse another corpus than the run's. Write the run's text, if it is unfinished or damaged."""
+    """Check that the corpus is the run's own, and write the run's text again if it is unfinished or damaged."""
     folder.require_part("text")
     settings, has_text = folder.settings("collect"), _has_text(folder)
     if corpus is None:
@@ -190,7 +191,8 @@ def resume(corpus: Corpus | None, folder: Folder, job: Job) -> None:
             files = folder.manifest.corpus.files
             origin = ", ".join(files[:3]) + (", ..." if files[3:] else "") if files else "texts from Python"
             raise FactorizeError(
-                f"{folder.name} was made from another corpus ({origin}): the content differs. Give another --out."
+                f"{folder.name} was made from another corpus ({origin}): the content differs. "
+                f"Give another {option('out')}."
             )
         if layout:
             _write_text(folder, sample, layout)

@@ -1,16 +1,16 @@
-"""Applying another run's dictionary: what that implies for a new run, and when it is refused."""
+"""Reusing another run's dictionary: the settings that a new run inherits, and the checks that it fits the model."""
 
 from typing import Any
 
 from factorize.dictionary.dictionary import Dictionary
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, setting
 from factorize.store.dictionary import load_dictionary
 from factorize.store.folder import Folder
 from factorize.store.manifest import ModelIdentity
 
 
 def inherited_settings(source: Folder, asked: dict[str, Any], has_model: bool) -> dict[str, Any]:
-    """The model, layers and window default to those that the dictionary was trained with."""
+    """Return `asked`, with the model, layers and window of the dictionary's run as the defaults."""
     source.require("train")
     theirs = source.stage("collect").settings
     inherited = {"layers": theirs["layers"], "dtype": theirs["dtype"]}
@@ -33,11 +33,11 @@ def reused_dictionary(source: Folder, model: ModelIdentity, layers: list[int], a
     if (different := differences(theirs, model)) and not allow_other_model:
         raise FactorizeError(
             f"The dictionary of {source.name} was trained on {theirs.name}, and the model {model.name} differs "
-            f"from that in its {' and '.join(different)}. If that is meant, add --allow-other-model."
+            f"from that in its {' and '.join(different)}. If that is meant, add {setting('allow_other_model', True)}."
         )
     if missing := sorted(set(layers) - set(dictionary.layers)):
         raise FactorizeError(
             f"The dictionary of {source.name} has no normalisation for layer {missing[0]}. "
-            f"Choose --layers from {','.join(map(str, dictionary.layers))}."
+            f"Choose {setting('layers')} from {','.join(map(str, dictionary.layers))}."
         )
     return dictionary.at_layers(layers)

@@ -1,27 +1,31 @@
-"""Drawing normalised states from a run's stored ones, for training and for judging it."""
+"""Sampling a run's stored states, for training a dictionary and for measuring it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, starmap
 
 import numpy as np
 
+from factorize.dictionary.dictionary import Dictionary
 from factorize.dictionary.normalization import Normalization
 from factorize.learning.engine import Array
+from factorize.learning.hierarchy import family_states, find_hierarchy
 from factorize.pipeline.on_device import DeviceNormalization
 from factorize.ranks import Ranks
 from factorize.store.states import StateStore, unpack
-from factorize.threads import one_ahead
+from factorize.threads import prefetched
 
 _NORMALIZATION_TOKENS = 16_384
 _RESERVED_TOKENS = 4096
-_READ_BYTES = 128 << 20  # a reading maps most pages of the stored states, however few rows it takes from them
+_READ_BYTES = 128 << 20  # reads are large, because even a small one maps most pages of the stored states
+_BATCH_STATES = 20_000
 
 
 class TrainingTokens:
     """The numbers of the stored tokens that are not held out, and how often each is drawn.
 
-    With `reserve`, a few are never drawn. The penalty is settled on those: atoms fit the states that they were
-    trained on with fewer non-zeros than new ones, and held-out passages must take no part in training.
+    With `reserve`, a few are never drawn, and the final penalty is found on them. Training states would not do, because
+    atoms fit those with fewer non-zeros than new ones. Nor would held-out states, which must remain a test.
     """
 
     def __init__(self, store: StateStore, weighting: float, data_seed: int, reserve: bool) -> None:
@@ -34,14 +38,14 @@ class TrainingTokens:
         self._cumulative = np.append(0, np.cumsum(np.bincount(ids)[ids].astype(np.float64) ** -weighting))
 
     def draw(self, random: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Ascending stored_tokens, and their chances, which are in proportion to the token's `count ** -weighting`."""
+        """Draw sorted token numbers, and return them with their sampling weights, `token's count ** -weighting`."""
         points = np.sort(random.random(count)) * self._cumulative[-1]
         drawn = np.searchsorted(self._cumulative[:-1], points, "right") - 1
         return self._drawable[drawn], self._cumulative[drawn + 1] - self._cumulative[drawn]
 
 
 class Batches:
-    """The batches of training. Each depends on the seed and its number alone."""
+    """The source of training batches. A batch depends only on the seed and on its own number."""
 
     def __init__(
         self, store: StateStore, tokens: TrainingTokens, normalization: Normalization, seed: int, device: str
@@ -50,15 +54,15 @@ class Batches:
         self._device = None if device == "cpu" else DeviceNormalization(normalization, device)
 
     def __call__(self, numbers: range, count: int, ranks: Ranks) -> Iterator[tuple[Array, Array]]:
-        """Yield this rank's part of each batch, less its outliers, with the weights that undo the draw's bias.
+        """Yield this rank's part of each batch, without outliers, and weights that correct for uneven sampling.
 
-        Several batches are read at once, which is quicker for each row. Another thread reads while the caller learns.
+        Several batches are read together, which is faster per row. Another thread reads while the caller learns.
         """
-        at_once = max(1, _READ_BYTES * ranks.size // (2 * self._store.width * count))
+        per_read = max(1, _READ_BYTES * ranks.size // (2 * self._store.width * count))
         parts = (
-            self._read(numbers[first : first + at_once], count, ranks) for first in range(0, len(numbers), at_once)
+            self._read(numbers[first : first + per_read], count, ranks) for first in range(0, len(numbers), per_read)
         )
-        return one_ahead(starmap(self._unpack, chain.from_iterable(one_ahead(parts))))
+        return prefetched(starmap(self._unpack, chain.from_iterable(prefetched(parts))))
 
     def _read(self, numbers: range, count: int, ranks: Ranks) -> Iterator[tuple[np.ndarray, ...]]:
         def choose(number: int) -> list[np.ndarray]:
@@ -85,13 +89,13 @@ class Batches:
 
 def fit_normalization(store: StateStore, stored_tokens: np.ndarray, layers: int, method: str) -> Normalization:
     layer_states = (store.read(layer_index, stored_tokens) for layer_index in range(layers))
-    return Normalization.fit(one_ahead(layer_states), method)
+    return Normalization.fit(prefetched(layer_states), method)
 
 
 def read_ordinary(
     store: StateStore, normalization: Normalization, layer_indexes: np.ndarray | int, stored_tokens: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Normalised states less the outliers, and the mask of those that are left."""
+    """Return the normalised states that are not outliers, and the mask that selects them."""
     states = store.read(layer_indexes, stored_tokens, normalization)
     ordinary = ~normalization.outliers(states, layer_indexes)
     return states if ordinary.all() else states[ordinary], ordinary
@@ -100,10 +104,21 @@ def read_ordinary(
 def read_layers(
     store: StateStore, normalization: Normalization, stored_tokens: np.ndarray, states: int
 ) -> list[np.ndarray]:
-    """About `states` in all, as each layer's own even sample of `stored_tokens`."""
+    """Return about `states` normalised states in total, as a separate uniform sample for each layer."""
     layers, random = len(normalization.mean), np.random.default_rng(0)
     count = min(len(stored_tokens), max(states // layers, 2))
     return [
         read_ordinary(store, normalization, at, np.sort(random.choice(stored_tokens, count, replace=False)))[0]
         for at in range(layers)
     ]
+
+
+def with_hierarchy(dictionary: Dictionary, sizes: list[int] | None, store: StateStore) -> Dictionary:
+    """Return the dictionary with its hierarchy, if it has tiers of these `sizes`. Held-out states are not used."""
+    if sizes is None:
+        return dictionary
+    wanted, tokens = family_states(len(dictionary.atoms)), np.flatnonzero(~store.held_out())
+    parts = min(-(-wanted // _BATCH_STATES), len(tokens))
+    samples = (read_layers(store, dictionary.normalization, tokens[at::parts], wanted // parts) for at in range(parts))
+    codes = (dictionary.encode_normalized(np.concatenate(layers)) for layers in samples)
+    return replace(dictionary, hierarchy=find_hierarchy(sizes, codes))

@@ -1,4 +1,4 @@
-"""Watching a new run's passages go by, for what its settings would read otherwise than the user means."""
+"""Checking a new run's passages for text that its settings would read differently than the user probably means."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from factorize.config import Settings
 from factorize.corpus.chats import TEMPLATE_ROLE
 from factorize.corpus.passages import Passage
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, setting, warn
 
 if TYPE_CHECKING:
     from factorize.model.tokenizer import Tokenizer
@@ -18,9 +18,8 @@ _PRINTED_CHAT = re.compile(r"""\s*\[\s*{\s*["'](?:role|content|from|value)["']\s
 
 def _check_roles(asked: list[str], found: set[str]) -> None:
     if absent := [role for role in asked if role not in found]:
-        message = (
-            f"--roles names {absent[0]!r}, and no message has that role. The roles are: {', '.join(sorted(found))}."
-        )
+        roles = ", ".join(sorted(found))
+        message = f"{setting('roles')} names {absent[0]!r}, and no message has that role. The roles are: {roles}."
         if len(absent) == len(asked):
             raise FactorizeError(message)
         warn(message)
@@ -32,7 +31,7 @@ def screen(passages: Iterable[Passage], settings: Settings, tokenizer: "Tokenize
     for passage in passages:
         if passage.chat:
             if settings.special_tokens != "model":
-                raise FactorizeError(f"{passage.place} is a chat, which needs --special-tokens model.")
+                raise FactorizeError(f"{passage.place} is a chat, which needs {setting('special_tokens', 'model')}.")
             roles.update(passage.chat.roles)
             yield passage
             continue
@@ -44,14 +43,15 @@ def screen(passages: Iterable[Passage], settings: Settings, tokenizer: "Tokenize
             )
         if settings.roles:
             raise FactorizeError(
-                f"--roles chooses among the messages of chats, and {passage.place} is plain text. Give rows with "
-                "`messages`, or leave --roles out."
+                f"{setting('roles')} chooses among the messages of chats, and {passage.place} is plain text. Give rows "
+                f"with `messages`, or leave {setting('roles')} out."
             )
         if not is_hinted and (token := tokenizer.special_in(passage.text)):
             is_hinted = True
             warn(
                 f"{passage.place} holds {token}, one of the model's special tokens, and it is read as ordinary "
-                "characters. If the model should see it as that token, as in a chat, add --special-tokens model."
+                "characters. If the model should see it as that token, as in a chat, add "
+                f"{setting('special_tokens', 'model')}."
             )
         yield passage
     if len(roles) > 1:

@@ -1,10 +1,12 @@
-"""Coding shards of a run: states come from the disk where they are stored, and from the model elsewhere.
+"""Encoding the shards of a run. States are read from the disk if they are stored, and computed by the model if not.
 
-All layers share the dictionary, so a batch holds every layer of some tokens. A token's layers follow each other: their
-codes share many atoms, which a CPU then finds in its cache. On a GPU a batch holds several shards, and only their codes
-come back to the host.
+All layers share the dictionary, so a batch holds every layer of some tokens. A token's layers are adjacent, because
+their codes share many atoms, which a CPU then finds in its cache. On a GPU, a batch holds several shards, and only
+their codes are copied back to the host.
 """
 
+import ctypes
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import pairwise
@@ -13,9 +15,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from factorize.learning.engine import on_host
+from factorize.devices import on_host
 from factorize.model.source import ModelSource
-from factorize.pipeline.memory import release_freed
 from factorize.pipeline.on_device import DeviceNormalization, group_tokens
 from factorize.solvers.problem import SparseCodes, joined
 from factorize.store.arrays import bounds_of, spans
@@ -25,14 +26,17 @@ from factorize.store.folder import Folder
 from factorize.store.layout import Layout, cut_shards
 from factorize.store.states import StateStore
 from factorize.store.text import read_token_ids
-from factorize.threads import one_ahead
+from factorize.threads import prefetched
 
-PIECE_BYTES = 48 << 20  # of the states that the model computes on a CPU before they are coded
+PIECE_BYTES = 48 << 20  # the size of the states that the model computes on a CPU before they are encoded
 _FEWEST_TOKENS = 1024  # with fewer, the solver's threads and the model's batches run half empty
 _CPU_BATCH_STATES = 16_500  # so that the solver uses a Gram matrix for all but the largest dictionaries
-_COPIES = 4  # of a batch's states, while they are normalised and the batch before is coded
+_COPIES = 4  # copies of a batch's states that exist while it is normalised and the previous one is encoded
 
-Coded = tuple[SparseCodes, np.ndarray]  # with the mask of outliers
+Coded = tuple[SparseCodes, np.ndarray]  # the codes, and the mask of outliers
+
+# glibc keeps freed memory, so without this call a process grows over many batches of different sizes.
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 def _count_fired(codes: csr_matrix, outliers: np.ndarray) -> np.ndarray:
@@ -58,26 +62,27 @@ class ShardCoder:
         )
 
     def _batches(self, windows: np.ndarray) -> Iterator[tuple[Any, Any]]:
-        """Return batches of normalised states, with the mask of outliers. The model runs now, and the rest later."""
+        """Run the model now, and return a lazy iterator over batches of normalised states with their outlier masks."""
         layout, layers = self._layout, self._folder.layers
         stored, others = windows[self._is_stored[windows]], windows[~self._is_stored[windows]]
         stored_tokens = spans(self._store.window_bounds[self._stored.searchsorted(stored)], layout.lengths[stored])
-        # Each token's place among the stored tokens, or after those among the computed ones.
+        # Each token's index in a list that has the stored tokens first, and then the computed ones.
         places, computed = np.argsort(layout.tokens_of(np.concatenate([stored, others]))), None
         if len(others):
             ids, device = read_token_ids(self._folder, layout, others), self._device.device if self._device else "cpu"
             computed = self._load_model().states_on(device, ids, layers, in_bulk=self._dictionary.takes_rounded_states)
-            release_freed()
+            if _malloc_trim:
+                _malloc_trim(ctypes.c_size_t(0))
 
         def batch(own: np.ndarray) -> tuple[Any, Any]:
-            rising, indexes = np.sort(own), np.arange(len(layers))
-            from_disk, from_model = np.split(rising, [rising.searchsorted(len(stored_tokens))])
+            ascending, indexes = np.sort(own), np.arange(len(layers))
+            from_disk, from_model = np.split(ascending, [ascending.searchsorted(len(stored_tokens))])
             where = np.tile(indexes, len(from_disk)), stored_tokens[from_disk].repeat(len(layers))
             fresh = None
             if computed is not None and len(from_model):
                 first = from_model[0] - len(stored_tokens)
                 fresh = computed[:, first : first + len(from_model)].transpose(0, 1).flatten(0, 1)
-            order = (rising.searchsorted(own)[:, None] * len(layers) + indexes).ravel()
+            order = (ascending.searchsorted(own)[:, None] * len(layers) + indexes).ravel()
             normalize = self._normalized_on_device if self._device else self._normalized_on_host
             return normalize(where, fresh, order, np.tile(indexes, len(own)))
 
@@ -101,14 +106,14 @@ class ShardCoder:
         return self._device.apply(states, indexes)
 
     def _code_piece(self, windows: np.ndarray, advance: Callable[[int], None]) -> Iterator[Coded]:
-        for states, outliers in one_ahead(self._batches(windows)):
+        for states, outliers in prefetched(self._batches(windows)):
             yield self._dictionary.certified_codes(states), on_host(outliers)
             advance(len(states))
 
     def encode(self, shards: Sequence[int], advance: Callable[[int], None]) -> list[Callable[[], CodeShard]]:
-        """Code shards piece by piece. `advance` hears of each count of states that is done.
+        """Encode shards piece by piece, and call `advance` with each count of finished states.
 
-        Returns a call for each shard that puts it together, which another thread can make.
+        Return one function for each shard, which assembles that shard and may be called on another thread.
         """
         windows = np.concatenate([self._layout.windows_of(shard) for shard in shards])
         cuts = cut_shards(self._layout.lengths[windows] * ~self._is_stored[windows], self._piece_tokens)

@@ -1,8 +1,8 @@
-"""Each factor's largest activations in a stream of codes: exact, in memory that does not grow with the stream.
+"""Each factor's largest activations in a stream of codes. They are exact, and their memory does not grow.
 
-Two lists are kept for a factor, each as a heap with its weakest entry first. One has the largest activations of
-all tokens, for the importance. The other has the top contexts: the best token of a window, for the best windows,
-with ties going to the lower token number. Neither depends on the order in which windows come.
+Each factor has two lists, both kept as min-heaps. One has the largest activations of all tokens, for the importance.
+The other has the top contexts: the best token of each of the best windows, with ties going to the lower token number.
+Neither depends on the order of the windows.
 """
 
 from typing import Any
@@ -51,7 +51,7 @@ def _replace_largest(largest: Any, activation: float) -> None:
 def _add(heaps: Any, codes: Any, window_bounds: Any, first_token: int, ignored: Any) -> np.ndarray:
     largest, activations, tokens = heaps
     row_bounds, factors, values = codes
-    # The weakest entries, side by side, so that the usual outcome, a rejection, touches no heap.
+    # The heaps' minima are copied into compact arrays, so that the usual rejection does not touch a heap.
     least_largest, least_context = largest[:, 0].copy(), activations[:, 0].copy()
     best, best_token = np.zeros(len(tokens), np.float32), np.zeros(len(tokens), np.int64)
     contenders = np.zeros(len(tokens), np.int64)
@@ -82,7 +82,7 @@ def _add(heaps: Any, codes: Any, window_bounds: Any, first_token: int, ignored: 
 
 
 class TopLists:
-    """For one layer."""
+    """The top lists of all factors at one layer."""
 
     def __init__(self, factors: int, contexts: int, importance_k: int) -> None:
         self._largest = np.zeros((factors, importance_k), np.float32)
@@ -90,15 +90,15 @@ class TopLists:
         self._tokens = np.full((factors, contexts), _NO_TOKEN, np.int64)
 
     def add(self, codes: csr_matrix, window_bounds: np.ndarray, first_token: int, ignored: np.ndarray) -> np.ndarray:
-        """Take in whole windows, whose rows in `codes` are tokens from `first_token` on, less those `ignored`.
+        """Add whole windows. The rows of `codes` are the tokens from `first_token` on, and `ignored` ones are skipped.
 
-        Returns a mask of the windows that entered a list. Leaving the others out would change nothing, now or later.
+        Return a mask of the windows that entered a list. Leaving the others out would change nothing, now or later.
         """
         heaps = (self._largest, self._activations, self._tokens)
         return _add(heaps, (codes.indptr, codes.indices, codes.data), window_bounds, first_token, ignored)
 
     def merge(self, other: "TopLists") -> None:
-        """Take in lists that were made from other windows. An array in rising order is a heap."""
+        """Merge in lists that were made from other windows. The results are sorted, so they are valid heaps."""
         self._largest = np.sort(np.hstack([self._largest, other._largest]))[:, self._largest.shape[1] :].copy()
         tokens = np.hstack([self._tokens, other._tokens])
         activations = np.hstack([self._activations, other._activations])
@@ -107,10 +107,10 @@ class TopLists:
         self._activations = np.take_along_axis(activations, order, 1)
 
     def importance(self) -> np.ndarray:
-        """(factors,) the mean of the K largest activations, zeros included."""
+        """Return each factor's importance (factors,): the mean of its K largest activations, zeros included."""
         return np.sort(self._largest).mean(axis=1, dtype=np.float64).astype(np.float32)
 
     def contexts(self) -> tuple[np.ndarray, np.ndarray]:
-        """Tokens and activations, (factors, contexts), best first. A short list ends in tokens of -1."""
+        """Return tokens and activations (factors, contexts), best first. A short list is padded with the token -1."""
         order = np.lexsort((self._tokens, -self._activations))
         return np.take_along_axis(self._tokens, order, 1), np.take_along_axis(self._activations, order, 1)

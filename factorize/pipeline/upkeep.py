@@ -1,4 +1,4 @@
-"""Looking after a run's files: checking them all, and freeing the stored states."""
+"""Maintenance of a run's files: verifying their checksums, and deleting the stored states."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Verification(Displayed):
     damaged : list
         Each damaged `file`, with its `problem`.
     commands : list of str
-        The commands that rebuild those files, in order. None makes labels or results, or mends a run without its text.
+        The commands that rebuild those files, in order. They cannot restore labels, results or a run's missing text.
     unfinished : list of str
         The stages that are not finished. Their files are checked when they resume.
 
@@ -95,8 +95,8 @@ def verify(folder: Folder, report: Report) -> Verification:
     try:
         Labels(folder).read()
     except FactorizeError:
-        damaged.append(Damage(LABELS, "it cannot be read: mend it, or restore it from a copy"))
-    stale = "it cannot be read: delete it, and it is worked out again when it is asked for"
+        damaged.append(Damage(LABELS, "it cannot be read: repair it, or restore it from a copy"))
+    stale = "it cannot be read: delete it, and it will be computed again when it is needed"
     damaged += [Damage(name, stale) for name in unreadable_results(folder)]
     unfinished = [stage for stage in STAGES if not folder.is_finished(stage)]
     return Verification(folder.name, len(listed), sum(listed.values()), damaged, commands, unfinished)
@@ -108,7 +108,7 @@ def _state_files(folder: Folder) -> list[str]:
 
 def plan_pruning(folder: Folder) -> Pruning:
     folder.require("train")
-    folder.locate(DICTIONARY)  # a damaged one is rebuilt from the states
+    folder.locate(DICTIONARY)  # this fails if the dictionary is damaged, since only the states could rebuild it
     paths = (inside(folder.path, name) for name in _state_files(folder))
     found = [path.stat() for path in paths if path.is_file()]
     shared = sum(file.st_size for file in found if file.st_nlink > 1)
@@ -121,7 +121,7 @@ def describe_pruning(folder: Folder, plan: Pruning) -> str:
     shared = f" Another {size_text(plan.shared)} stay while other runs share them." if plan.shared else ""
     return (
         f"Pruning {folder.name} deletes its stored states, and frees {size_text(plan.bytes)}.{shared}\n"
-        "That gives up training on them, with `train --out` or to rebuild a damaged dictionary. `encode`, `evaluate` "
+        "That gives up training on them, for a new dictionary or to rebuild a damaged one. `encode`, `evaluate` "
         "and `compare` will need the model, and take longer. The text, dictionary, codes, contexts and labels stay.\n"
         f"`{folder.command('collect')}` stores the states again, given the model."
     )

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.sparse import csr_matrix
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
+from factorize.devices import download, upload
 from factorize.solvers.problem import SparseCodes, stack_rows
-from factorize.transfers import download, upload
 
 
 @dataclass(frozen=True)
 class PaddedCodes:
-    """An entry whose activation is zero is padding, and may name any factor."""
+    """Codes as lists of factors and activations. An entry with activation zero is padding, and may name any factor."""
 
     factors: Tensor  # (states, entries) int64
     activations: Tensor  # (states, entries)
@@ -44,22 +43,21 @@ class PaddedCodes:
 
     @classmethod
     def from_dense(cls, codes: Tensor) -> "PaddedCodes":
-        """Return exact codes, with no violation."""
+        """Convert dense codes, and give them a violation of zero."""
         activations, factors = codes.topk(int(codes.count_nonzero(1).max()) if len(codes) else 0, sorted=False)
         return cls(factors, activations, codes.new_zeros(len(codes)))
 
     def to_host(self, factors: int) -> SparseCodes:
-        """It waits for the device twice: for the number of non-zeros, and for the transfer."""
+        """Copy the codes to the host. It synchronises twice: to count the non-zeros, and for the transfer."""
         ordered, order = self.factors.int().sort(1)
         activations = self.activations.gather(1, order)
         kept = activations.flatten().nonzero()[:, 0]
         parts = (activations != 0).sum(1), ordered.flatten()[kept], activations.flatten()[kept], self.violation
         counts, indices, values, violation = download(*parts)
-        codes: csr_matrix = stack_rows(counts, indices, values, factors)
-        return SparseCodes(codes, violation.astype(np.float64))
+        return SparseCodes(stack_rows(counts, indices, values, factors), violation.astype(np.float64))
 
     def narrowed(self, entries: int) -> "PaddedCodes":
-        """Return the same codes with less padding. None may have more non-zeros than `entries`."""
+        """Return the same codes with less padding. No code may have more than `entries` non-zeros."""
         activations, places = self.activations.topk(min(entries, self.factors.shape[1]), sorted=False)
         return PaddedCodes(self.factors.gather(1, places), activations, self.violation)
 

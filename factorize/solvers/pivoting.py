@@ -1,8 +1,8 @@
 """An exact solver in float64, for the few rows on which a fast solver gives up.
 
-Lawson and Hanson's method: minimise on the support by a linear solve, step back to the first activation that
-would turn negative, and admit the worst violator once none does. Its cost does not depend on conditioning, which
-is what defeats first-order methods when a support has nearly as many atoms as a state has dimensions.
+It is Lawson and Hanson's method. A linear solve minimises on the support. If an activation would turn negative, the
+step ends there and that atom leaves; otherwise the worst violator enters. The cost does not depend on conditioning,
+which slows first-order methods down when a support has nearly as many atoms as a state has dimensions.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix, vstack
 
 from factorize.solvers.problem import SparseCodes, violation
 
-# With dependent atoms on the support, this ridge sends the step along their null space until one leaves.
+# If the support's atoms are linearly dependent, this ridge sends the step along their null space until one leaves.
 _RIDGE = 1e-12
 
 
@@ -48,7 +48,7 @@ def solve_row(state: np.ndarray, atoms: np.ndarray, code: np.ndarray, penalty: f
 def finish_misses(
     result: SparseCodes, states: np.ndarray, atoms: np.ndarray, penalty: float, tol: float, residual: np.ndarray | None
 ) -> SparseCodes:
-    """`result`, with the rows that missed `tol` solved exactly and certified afresh."""
+    """Return `result` with the rows that missed `tol` solved exactly, and their violations computed again."""
     missed = np.flatnonzero(~(result.violation <= tol))
     if len(missed) == 0:
         return result
@@ -60,11 +60,11 @@ def finish_misses(
             start[:] = 0
         code = solve_row(states[row].astype(np.float64), atoms, start, penalty, tol / 2)
         rows.append(csr_matrix(code.astype(result.codes.dtype)))
-    mended = vstack(rows, format="csr")
+    solved = vstack(rows, format="csr")
     order = np.arange(len(states))
     order[missed] = len(states) + np.arange(len(missed))
     violations = result.violation.copy()
-    violations[missed] = violation(states[missed], atoms, mended, penalty)
+    violations[missed] = violation(states[missed], atoms, solved, penalty)
     if residual is not None:
-        residual[missed] = states[missed] - mended @ atoms
-    return SparseCodes(vstack([result.codes, mended], format="csr")[order], violations)
+        residual[missed] = states[missed] - solved @ atoms
+    return SparseCodes(vstack([result.codes, solved], format="csr")[order], violations)

@@ -1,7 +1,7 @@
-"""Matrix products in true float32, whatever the caller has asked of torch for its own.
+"""Matrix multiplication in full float32 precision, whatever precision the caller has set in torch.
 
-TF32 keeps 10 bits of each number, and bfloat16 keeps 7. A certificate from such products could be wrong by more than
-the tolerance.
+TF32 keeps 10 bits of each number, and bfloat16 keeps 7. A violation that is computed with them could be wrong by
+more than the tolerance.
 """
 
 from collections.abc import Iterator
@@ -14,19 +14,19 @@ from factorize.threads import SharedSetting
 
 
 def _switches() -> list[Any]:
-    """Return the switches that torch has had for each backend since version 2.9, beside its older one for all."""
+    """Return torch's precision switches for single backends. Before version 2.9, it has only one global switch."""
     backends = torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)
     return [backend for backend in backends if hasattr(backend, "fp32_precision")]
 
 
 def rounds_to_tf32(device: torch.device) -> bool:
-    """Say whether float32 products on a device are rounded to TF32 now."""
+    """Say whether float32 matrix multiplications on a device are currently rounded to TF32."""
     matmul = torch.backends.cuda.matmul
     return device.type == "cuda" and (matmul.fp32_precision == "tf32" if _switches() else matmul.allow_tf32)
 
 
-def _put_back(switch: Any, value: str) -> None:
-    """A switch reads as its parent does until it is set, and then it must go on following its parent."""
+def _restore(switch: Any, value: str) -> None:
+    """Set a switch back to `value`. If it had inherited that value from its parent switch, let it inherit again."""
     switch.fp32_precision = "none"
     if switch.fp32_precision != value:
         switch.fp32_precision = value
@@ -34,17 +34,17 @@ def _put_back(switch: Any, value: str) -> None:
 
 @contextmanager
 def _highest_precision() -> Iterator[None]:
-    older = "highest"
-    with suppress(RuntimeError):  # torch refuses to read the older switch once the newer ones disagree with it
-        older = torch.get_float32_matmul_precision()
+    global_precision = "highest"
+    with suppress(RuntimeError):  # torch refuses to read the global switch if a backend's disagrees with it
+        global_precision = torch.get_float32_matmul_precision()
     with ExitStack() as stack:
-        rough = [switch for switch in _switches() if switch.fp32_precision not in ("none", "ieee")]
-        for switch in _switches() if older != "highest" else rough:
-            stack.callback(_put_back, switch, switch.fp32_precision)
-        if older != "highest":
-            stack.callback(torch.set_float32_matmul_precision, older)
+        lowered = [switch for switch in _switches() if switch.fp32_precision not in ("none", "ieee")]
+        for switch in _switches() if global_precision != "highest" else lowered:
+            stack.callback(_restore, switch, switch.fp32_precision)
+        if global_precision != "highest":
+            stack.callback(torch.set_float32_matmul_precision, global_precision)
             torch.set_float32_matmul_precision("highest")
-        for switch in rough:
+        for switch in lowered:
             switch.fp32_precision = "ieee"
         yield
 
@@ -53,7 +53,7 @@ _HIGHEST = SharedSetting(_highest_precision)
 
 
 @contextmanager
-def true_products(device: torch.device) -> Iterator[None]:
-    """Turn off TF32, bfloat16 products and autocast, and then leave them as they were."""
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Turn off TF32, bfloat16 multiplication and autocast inside the block, and restore them afterwards."""
     with _HIGHEST.held(), torch.autocast(device.type, enabled=False):
         yield

@@ -1,8 +1,8 @@
 """Non-negative least squares on a code's support, which removes the lasso's shrinkage.
 
-Plain least squares, by Cholesky, is nearly always the answer. Coordinate descent then confirms that in one sweep, or
-goes on to the optimum where an activation was negative or the support singular. No step raises the error, so a refit
-is never worse than the code that it starts from.
+Plain least squares, solved by Cholesky, is nearly always the answer, and one sweep of coordinate descent confirms it.
+If an activation was negative or the support singular, descent continues to the optimum. No step raises the error, so
+a refitted code is never worse than the original.
 """
 
 from typing import Any
@@ -13,8 +13,8 @@ from scipy.sparse import csr_matrix
 
 from factorize.threads import map_blocks
 
-_TOLERANCE = 10  # of the gradient, in rounding errors of the state's largest product with an atom
-_SINGULAR = 1e-6  # an atom with this share of its squared length outside the span of the others
+_TOLERANCE = 10  # the largest gradient at the end, in epsilons of the state's largest inner product with an atom
+_SINGULAR = 1e-6  # a support is singular if only this share of an atom's squared length is outside the others' span
 _MAX_SWEEPS = 2000
 
 
@@ -28,7 +28,7 @@ def _dot(left: Any, right: Any, length: int) -> Any:
 
 @njit(nogil=True, cache=True, fastmath=True)
 def _least_squares(gram: Any, products: Any, lower: Any, solution: Any) -> bool:
-    """Solve `gram @ solution = products`, and say whether that could be done. `lower` is room to work in."""
+    """Solve `gram @ solution = products`, and return False if `gram` is singular. `lower` is scratch memory."""
     size = len(products)
     for row in range(size):
         own = lower[row]
@@ -49,7 +49,7 @@ def _least_squares(gram: Any, products: Any, lower: Any, solution: Any) -> bool:
 
 @njit(nogil=True, cache=True, fastmath=True)
 def _error(gram: Any, products: Any, code: Any, gradient: Any) -> float:
-    """Return the squared error of a code, less the state's squared length, and fill in its downhill `gradient`."""
+    """Return a code's squared error minus the state's squared length, and write the downhill `gradient`."""
     for entry in range(len(code)):
         gradient[entry] = products[entry] - _dot(gram[entry], code, len(code))
     return -_dot(code, products, len(code)) - _dot(code, gradient, len(code))
@@ -74,14 +74,14 @@ def _descend(gram: Any, gradient: Any, code: Any, goal: float) -> None:
 @njit(nogil=True, cache=True, fastmath=True)
 def _refit_rows(states: Any, atoms: Any, bounds: Any, factors: Any, activations: Any, tol: float) -> None:
     width, most = atoms.shape[1], np.diff(bounds).max()
-    gram, lower, room = np.zeros((most, most)), np.zeros((most, most)), np.zeros((4, most))
+    gram, lower, buffer = np.zeros((most, most)), np.zeros((most, most)), np.zeros((4, most))
     for row in range(len(states)):
         entries = slice(bounds[row], bounds[row + 1])
         support = factors[entries]
         size = len(support)
         if size == 0:
             continue
-        products, code, solution, gradient = room[0, :size], room[1, :size], room[2, :size], room[3, :size]
+        products, code, solution, gradient = buffer[0, :size], buffer[1, :size], buffer[2, :size], buffer[3, :size]
         for entry in range(size):
             atom = atoms[support[entry]]
             products[entry] = _dot(atom, states[row], width)
@@ -98,7 +98,7 @@ def _refit_rows(states: Any, atoms: Any, bounds: Any, factors: Any, activations:
 
 
 def refit(states: np.ndarray, atoms: np.ndarray, codes: csr_matrix, threads: int | None = None) -> csr_matrix:
-    """Return the refitted codes, in the type of the atoms."""
+    """Return the refitted codes, in the dtype of the atoms."""
     fitted, atoms = codes.astype(atoms.dtype), np.ascontiguousarray(atoms)
     tol = _TOLERANCE * float(np.finfo(atoms.dtype).eps)
 

@@ -1,4 +1,4 @@
-"""SPAMS's homotopy solver. It has no tolerance and stops short on some rows, so its codes are certified here."""
+"""SPAMS's homotopy solver. It has no tolerance and stops early on some rows, so its codes are checked here."""
 
 from collections.abc import Callable
 from typing import Any

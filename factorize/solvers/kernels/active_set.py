@@ -1,15 +1,15 @@
-"""The compiled loop of the active-set solver: one state at a time, on a small working set of atoms.
+"""The compiled loop of the active-set solver, which solves one state at a time on a small working set of atoms.
 
-Each round admits the atoms of largest gradient to the working set, runs coordinate descent on their sub-Gram
-matrix, and refreshes the gradient of all other atoms from the Gram rows of the support.
+Each round adds the atoms of largest gradient to the working set, and runs coordinate descent on their Gram matrix.
+It then updates the gradient of all other atoms from the Gram rows of the support.
 
-The Gram matrix is rounded to 16-bit integers, which halves the memory traffic that bounds this loop, so a gradient
-taken from it is only good to within a known error. The last check therefore forms the true residual, and takes from
-it the gradient of every atom that this error could hide. Should that check fail, descent goes on from the true
-gradients, which removes the rounding's effect as iterative refinement does.
+Memory traffic limits this loop, so the Gram matrix is rounded to 16-bit integers. A gradient that is computed from it
+has a known maximum error. The last check therefore computes the exact residual, and from it the exact gradient of
+every *doubted* atom: one whose violation this error could hide. If that check fails, descent continues from the exact
+gradients, which removes the effect of rounding as iterative refinement does.
 
-That check reads a whole atom for each non-zero. So a code that will probably pass waits to be checked with the rest of
-its block, by `slices.check_together`, which is several times as quick. The few that fail there are solved again.
+The check reads a whole atom for each non-zero. So the check of a code that will probably pass is deferred to
+`slices.check_together`, which checks a whole block several times as fast. The few codes that fail are solved again.
 """
 
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from factorize.solvers.kernels.integer_products import LENGTH
+from factorize.solvers.kernels.products import LENGTH
 from factorize.solvers.kernels.rows import (
     PASSING,
     STREAMS,
@@ -26,10 +26,10 @@ from factorize.solvers.kernels.rows import (
     dot,
     dots,
     extend_gram,
-    fill_up,
     form_residual,
     is_in_range,
     list_above,
+    pad_support,
 )
 from factorize.solvers.kernels.simd import (
     LANES,
@@ -45,33 +45,33 @@ from factorize.solvers.kernels.simd import (
     store,
 )
 
-_FIRST_ADMITTED = 12  # the largest correlations of a state are mostly of atoms that are alike, and few of them stay
+_FIRST_ADMITTED = 12  # a state's largest correlations are mostly with similar atoms, few of which stay active
 _FEWEST_ADMITTED = 34
 _NEAR = 0.03
 _RELAXATION = 1.1
-_LIKELY_DOUBT = 12  # goals: if the bound on a gradient's error is below this, its real error seldom fails a code
+_LIKELY_DOUBT = 12  # if the bound on a gradient's error is below this many tolerances, a code seldom fails its check
 _MAX_ROUNDS = 100
 _MAX_SWEEPS = 300
 
 
 class Tables(NamedTuple):
-    """What the kernel knows of a dictionary."""
+    """The arrays that the kernel needs for one dictionary."""
 
     atoms: np.ndarray  # (padded factors, padded width)
-    slices: np.ndarray  # (slices, padded factors, TILE) the same numbers, or none for a large dictionary
-    shares: np.ndarray  # (padded factors,) of the penalty that each pays; infinite for padding and zero atoms
+    slices: np.ndarray  # (slices, padded factors, TILE) the atoms by slices; empty for a large dictionary
+    shares: np.ndarray  # (padded factors,) each atom's multiple of the penalty; inf for padding and zero atoms
     gram: np.ndarray  # (padded factors, padded factors) int16, times `LENGTH`
     least_share: float
-    gram_error: float  # of an entry before its rounding
+    gram_error: float  # the largest error of a Gram entry before it is rounded
 
 
 class WorkingSet(NamedTuple):
     """One thread's scratch memory. Arrays of `capacity` have one entry for each member of the working set."""
 
     start: np.ndarray  # (padded factors,) the gradient at a zero code; -inf for members and padding
-    outside: np.ndarray  # (padded factors,) the gradient now; -inf likewise
-    doubted: np.ndarray  # (over padded factors,) factors whose gradient is taken from the true residual
-    exact: np.ndarray  # (over padded factors,) their products with it
+    outside: np.ndarray  # (padded factors,) the current gradient; -inf for members and padding
+    doubted: np.ndarray  # (padded factors + spare,) factors whose gradient is computed exactly
+    exact: np.ndarray  # (padded factors + spare,) their inner products with the residual
     members: np.ndarray  # (capacity,) factors
     code: np.ndarray  # (capacity,)
     gradient: np.ndarray  # (capacity,)
@@ -85,7 +85,7 @@ class WorkingSet(NamedTuple):
 
 @helper
 def _refresh(tables: Any, work: Any, count: int) -> None:
-    """The gradient outside the working set: from a weighted mean of the support's Gram rows, taken in integers."""
+    """Update the gradient outside the working set, from a weighted int16 mean of the support's Gram rows."""
     length = tables.gram.shape[1]
     for first in range(0, max(count, 1), STREAMS):
         source, total = work.outside if first else work.start, 1e-300
@@ -105,7 +105,7 @@ def _refresh(tables: Any, work: Any, count: int) -> None:
 
 @helper
 def _admit(tables: Any, work: Any, old_size: int, bound: float) -> int:
-    """Add the atoms whose gradient exceeds `bound`. Returns the new size, or -1 if there is no room."""
+    """Add the atoms whose gradient exceeds `bound` to the working set. Return its new size, or -1 if it is full."""
     size = list_above(work.members, old_size, work.outside, bound)
     for member in range(old_size, size):
         factor = work.members[member]
@@ -116,19 +116,23 @@ def _admit(tables: Any, work: Any, old_size: int, bound: float) -> int:
 
 @helper
 def _step_four(work: Any, first: Any, size: int) -> None:
-    """Move four members in turn, and then the gradient of all.
+    """Take a coordinate step for four members in turn, and then update the gradient of all members.
 
-    A member's step waits for the one before. Here that takes a few operations on single numbers, and no branch.
+    Each step depends on the one before. Here that costs only a few scalar operations, and no branch.
     """
     real, code, gradient, gram = work.code.dtype.type, work.code[first:], work.gradient[first:], work.gram[first:]
-    pace, unit = real(_RELAXATION), real(-1 / LENGTH)
+    relaxation, unit = real(_RELAXATION), real(-1 / LENGTH)
     one, two, three = first + np.uintp(1), first + np.uintp(2), first + np.uintp(3)
-    a = max(pace * gradient[0], -code[0])
-    b = max(pace * gradient[1] + a * (pace * unit * real(gram[0, one])), -code[1])
-    c = pace * gradient[2] + a * (pace * unit * real(gram[0, two]))
-    c = max(c + b * (pace * unit * real(gram[1, two])), -code[2])
-    d = pace * gradient[3] + a * (pace * unit * real(gram[0, three])) + b * (pace * unit * real(gram[1, three]))
-    d = max(d + c * (pace * unit * real(gram[2, three])), -code[3])
+    a = max(relaxation * gradient[0], -code[0])
+    b = max(relaxation * gradient[1] + a * (relaxation * unit * real(gram[0, one])), -code[1])
+    c = relaxation * gradient[2] + a * (relaxation * unit * real(gram[0, two]))
+    c = max(c + b * (relaxation * unit * real(gram[1, two])), -code[2])
+    d = (
+        relaxation * gradient[3]
+        + a * (relaxation * unit * real(gram[0, three]))
+        + b * (relaxation * unit * real(gram[1, three]))
+    )
+    d = max(d + c * (relaxation * unit * real(gram[2, three])), -code[3])
     code[0], code[1], code[2], code[3] = code[0] + a, code[1] + b, code[2] + c, code[3] + d
     stride = gram.shape[1]
     for at in range(0, size, LANES):
@@ -140,9 +144,9 @@ def _step_four(work: Any, first: Any, size: int) -> None:
 
 @helper
 def _descend(work: Any, size: int, goal: float) -> bool:
-    """Coordinate descent on the working set, until no member's violation exceeds `goal`."""
+    """Run coordinate descent on the working set. Return whether all its violations have fallen to `goal`."""
     real = work.code.dtype.type
-    store(work.code, size, repeat(real(0)))  # these fill the last vector, and never move
+    store(work.code, size, repeat(real(0)))  # padding for the last vector, which never changes
     store(work.gradient, size, repeat(real(-np.inf)))
     for _ in range(_MAX_SWEEPS):
         for four in range(np.uintp((size + 3) // 4)):
@@ -165,13 +169,13 @@ def _list_support(work: Any, size: int) -> tuple[int, float]:
         work.weights[np.uintp(count)] = work.code[member]
         count += work.code[member] > 0
         total += work.code[member]
-    fill_up(work.support, work.weights, count)
+    pad_support(work.support, work.weights, count)
     return count, total
 
 
 @helper
 def _check(tables: Any, work: Any, state: Any, size: int, count: int, penalty: float, error: float) -> float:
-    """The true violation, times the penalty. Leaves the true residual and gradients in `work`."""
+    """Return the exact violation times the penalty, and leave the exact residual and gradients in `work`."""
     form_residual(work.residual, state, tables.atoms, work.support, work.weights, count)
     doubted = 0
     for member in range(np.uintp(size)):
@@ -194,7 +198,7 @@ def _check(tables: Any, work: Any, state: Any, size: int, count: int, penalty: f
 
 @helper
 def _list_doubted(work: Any, size: int, count: int, doubt: float, members: Any) -> int:
-    """Follow the support in `members` with the other atoms whose gradient may be positive. -1 is for no room."""
+    """List the doubted atoms in `members`, after the support. Return the total count, or -1 if they do not fit."""
     for member in range(np.uintp(size)):
         members[np.uintp(count)] = work.members[member]
         count += (work.code[member] == 0) & (work.gradient[member] > -doubt)
@@ -203,26 +207,26 @@ def _list_doubted(work: Any, size: int, count: int, doubt: float, members: Any) 
 
 @helper
 def _solve(
-    tables: Any, work: Any, state: Any, members: Any, error: float, penalty: float, tol: float, may_wait: bool
+    tables: Any, work: Any, state: Any, members: Any, error: float, penalty: float, tol: float, may_defer: bool
 ) -> tuple[int, int, float]:
-    """Return the size of the support, which is left in `work`, the count of doubted `members`, and the violation.
+    """Solve one state into `work`. Return the size of the support, the count of doubted `members`, and the violation.
 
-    The violation is NaN for a code that waits for its check, and infinite for giving up.
+    The violation is NaN if the check is deferred, and infinite if the kernel gives up.
     """
     goal = tol * penalty
-    aim = 0.8 * goal  # the rest is room for the rounding of the Gram matrix
-    reach = np.sqrt(dot(state, state, 0))  # no correlation is larger
-    # For each unit of activation: the error of a Gram entry, of its rounding, and of rounding the activations.
+    aim = 0.8 * goal  # the rest is a margin for the rounding of the Gram matrix
+    state_norm = np.sqrt(dot(state, state, 0))  # no correlation is larger
+    # This is the error per unit of activation: from a Gram entry, its rounding, and the rounding of activations.
     drift = tables.gram_error + (1 + STREAMS) / LENGTH
     size, settled = 0, True
     count, total = _list_support(work, size)
-    if not is_in_range(reach, penalty):
+    if not is_in_range(state_norm, penalty):
         return 0, 0, np.inf
     for _ in range(_MAX_ROUNDS):
         violators = count_above(work.outside, aim * tables.least_share)
         if violators == 0 and settled:
-            doubt = error * reach + drift * total
-            if may_wait and doubt <= _LIKELY_DOUBT * goal:
+            doubt = error * state_norm + drift * total
+            if may_defer and doubt <= _LIKELY_DOUBT * goal:
                 doubted = _list_doubted(work, size, count, doubt, members)
                 if doubted >= 0:
                     return count, doubted, np.nan
@@ -236,12 +240,12 @@ def _solve(
             tables,
             work,
             size,
-            bound_for(work.outside, 0.0, reach, wanted) if crowded else -_NEAR * penalty * tables.least_share,
+            bound_for(work.outside, 0.0, state_norm, wanted) if crowded else -_NEAR * penalty * tables.least_share,
         )
         if size < 0:
             break
         extend_gram(work.gram, tables.gram, work.members, old_size, size)
-        # While many atoms still wait outside, an accurate answer on the working set would be wasted.
+        # While many violators are still outside the working set, an accurate solution on it would be wasted.
         settled = violators <= wanted
         if not _descend(work, size, aim if settled else max(goal, 0.2 * penalty)):
             settled = False
@@ -260,12 +264,12 @@ def solve_rows(
     error: float,
     penalty: float,
     tol: float,
-    may_wait: bool,
+    may_defer: bool,
 ) -> np.ndarray:
-    """Code these `rows` of a `Block`, from the `correlations` of all its states, which are good to `error`.
+    """Solve these `rows` of a `Block`, given the `correlations` of all its states, whose relative error is `error`.
 
-    With `may_wait`, a code that will probably pass is left for `check_together`, with a violation of NaN. Returns what
-    that function takes as `doubted`.
+    With `may_defer`, a code that will probably pass gets the violation NaN, and is left for `check_together`. Return
+    the `doubted` argument of that function.
     """
     start, outside, shift = work.start, work.outside, block.states.dtype.type(penalty)
     doubted = np.zeros(len(block.states), np.int32)
@@ -275,7 +279,7 @@ def solve_rows(
             store(start, at, gradient)
             store(outside, at, gradient)
         block.counts[row], doubted[row], block.violation[row] = _solve(
-            tables, work, block.states[row], block.members[row], error, penalty, tol, may_wait
+            tables, work, block.states[row], block.members[row], error, penalty, tol, may_defer
         )
         for entry in range(block.counts[row]):
             block.members[row, entry], block.codes[row, entry] = work.support[entry], work.weights[entry]

@@ -1,9 +1,8 @@
 """The compiled loop of the active-set solver for large dictionaries, which keeps no Gram matrix.
 
-A round starts from one product of the residual with all atoms. It admits the atoms of largest gradient to the working
-set, and runs coordinate descent on the residual itself. No gradient can have changed by more than the residual has
-moved since the product. So when that is little, the few atoms in doubt are checked one by one, and no more products
-are needed.
+A round starts by multiplying the residual with all atoms. It adds the atoms of largest gradient to the working set,
+and runs coordinate descent on the residual itself. No gradient can have changed by more than the residual has moved
+since the multiplication. So after a small move, it is enough to check the few doubtful atoms one by one.
 """
 
 from typing import Any, NamedTuple
@@ -17,25 +16,25 @@ from factorize.solvers.kernels.rows import (
     count_above,
     dot,
     dots,
-    fill_up,
     form_residual,
     is_in_range,
     list_above,
+    pad_support,
 )
 from factorize.solvers.kernels.simd import LANES, add_scaled, helper, load, load_double, store
 
 _FEWEST_ADMITTED = 80
-_NEAR = 0.05  # of the penalty: an atom whose gradient is within this of zero may soon be a violator
-_DOTS_A_PRODUCT = 48  # reading an atom for one state takes as long as this many of a block's products
+_NEAR = 0.05  # an atom whose gradient is within this share of the penalty of zero may soon be a violator
+_DOTS_A_PRODUCT = 48  # one separate inner product takes as long as this many inside a matrix multiplication
 _RELAXATION = 1.1
 _MAX_SWEEPS = 300
 _MAX_CHECKS = 8
 
 
 class Scratch(NamedTuple):
-    before: np.ndarray  # (padded width,) the residual from which the product was taken
-    doubted: np.ndarray  # (padded factors + LANES,) factors whose gradient is taken from the true residual
-    exact: np.ndarray  # (padded factors + LANES,) their products with it
+    before: np.ndarray  # (padded width,) the residual at the start of the round
+    doubted: np.ndarray  # (padded factors + LANES,) factors whose gradient is computed exactly
+    exact: np.ndarray  # (padded factors + LANES,) their inner products with the residual
 
 
 @helper
@@ -47,7 +46,7 @@ def _add_row(vector: Any, weight: Any, matrix: Any, row: int) -> None:
 
 @helper
 def _descend(tables: Any, members: Any, code: Any, size: int, residual: Any, penalty: float, goal: float) -> None:
-    """Sweep over the working set, until a sweep meets no violation over `goal`."""
+    """Run coordinate descent on the working set, until a whole sweep finds no violation above `goal`."""
     for _ in range(_MAX_SWEEPS):
         worst = 0.0
         for member in range(np.uintp(size)):
@@ -77,7 +76,7 @@ def _support_first(members: Any, code: Any, size: int) -> int:
 def _round(
     tables: Any, block: Any, scratch: Any, row: int, outside: Any, error: float, penalty: float, tol: float
 ) -> Any:
-    """Return the violation, or NaN if another product is needed. `outside` has the residual's rough products."""
+    """Improve one code from `outside = residual @ atoms.T`. Return its violation, or NaN if it needs more rounds."""
     members, code, residual, size = block.members[row], block.codes[row], block.residuals[row], block.counts[row]
     for at in range(0, len(outside), LANES):
         store(outside, at, add_scaled(load(outside, at), -penalty, load(tables.shares, at)))
@@ -90,7 +89,7 @@ def _round(
         return np.inf
     crowded = count_above(outside, near * tables.least_share) > wanted + wanted // 4
     bound = bound_for(outside, near * tables.least_share, length, wanted) if crowded else near * tables.least_share
-    # While many violators still wait outside, an accurate answer on the working set would be wasted.
+    # While many violators are still outside the working set, an accurate solution on it would be wasted.
     goal = (max(tol, 0.1) if bound > 0 else 0.8 * tol) * penalty
     old_size, size = size, list_above(members, size, outside, bound)
     for _ in range(_MAX_CHECKS):
@@ -100,19 +99,19 @@ def _round(
             code[member], outside[members[member]] = 0, -np.inf
         _descend(tables, members, code, size, residual, penalty, goal)
         block.counts[row] = count = _support_first(members, code, size)
-        if bound > 0 or error == np.inf:
+        if bound > 0:
             break
         moved = 0.0
         for at in range(len(residual)):
             moved += (residual[at] - scratch.before[at]) ** 2
         hidden = 1.01 * np.sqrt(moved) + error * length
-        # Another product removes the doubt that comes from the move, but not that from its own error.
+        # Another round would remove the doubt that comes from the move, but not the multiplication's own error.
         needless = count_above(outside, -hidden) - count_above(outside, -1.5 * error * length)
         if needless > LANES + len(outside) // _DOTS_A_PRODUCT:
             break
         for member in range(size):
             scratch.doubted[member], scratch.exact[member] = members[member], code[member]
-        fill_up(scratch.doubted, scratch.exact, count)
+        pad_support(scratch.doubted, scratch.exact, count)
         form_residual(residual, block.states[row], tables.atoms, scratch.doubted, scratch.exact, count)
         for member in range(count, size):
             scratch.doubted[member] = members[member]
@@ -134,6 +133,6 @@ def _round(
 def take_round(
     tables: Any, block: Any, scratch: Any, rows: Any, correlations: Any, error: float, penalty: float, tol: float
 ) -> None:
-    """Improve the codes of these `rows`, from their residuals' `correlations`, which are overwritten."""
+    """Improve the codes of these `rows`, given their residuals' `correlations`, which are overwritten."""
     for at, row in enumerate(rows):
         block.violation[row] = _round(tables, block, scratch, row, correlations[at], error, penalty, tol)

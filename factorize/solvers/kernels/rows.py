@@ -1,4 +1,4 @@
-"""Compiled steps on one state or one gradient, which the CPU's kernels share. Rows are padded to whole tiles."""
+"""Compiled operations on one state or one gradient, shared by the CPU kernels. Rows are padded to whole tiles."""
 
 from typing import Any, NamedTuple
 
@@ -25,10 +25,10 @@ from factorize.solvers.kernels.simd import (
     transposed,
 )
 
-# Memory delivers this many rows at once twice as fast as one after another. A list of rows has room for so many more.
+# Reading this many rows in parallel is twice as fast as one by one. A list of rows needs this many spare entries.
 STREAMS = 8
 _LAST_BIT = -(2**63)
-PASSING = 0.95  # of the tolerance, so that a code also passes when its violation is computed in another precision
+PASSING = 0.95  # the share of the tolerance that a code must meet, so that it also passes in another precision
 
 
 class Block(NamedTuple):
@@ -36,28 +36,28 @@ class Block(NamedTuple):
 
     states: np.ndarray  # (rows, padded width)
     residuals: np.ndarray  # (rows, padded width)
-    counts: np.ndarray  # (rows,) of non-zeros
-    members: np.ndarray  # (rows, capacity) factors, of which the support comes first
+    counts: np.ndarray  # (rows,) the number of non-zeros
+    members: np.ndarray  # (rows, capacity) factor numbers, with the support first
     codes: np.ndarray  # (rows, capacity)
-    violation: np.ndarray  # (rows,) NaN while a row goes on, and infinite if it was given up
+    violation: np.ndarray  # (rows,) NaN while a row is unfinished, and infinite if the kernel gave up on it
 
 
 @helper
 def is_in_range(length: float, penalty: float) -> bool:
-    """Say whether float32 can hold the products of a vector of this length. If not, the kernels give its state up."""
+    """Say whether float32 can hold the inner products of a vector of this length. If not, a kernel gives up."""
     return length < np.inf and max(length, penalty) > 1e-15
 
 
 @helper
-def fill_up(factors: Any, weights: Any, count: int) -> None:
-    """Follow a list of `count` factors with `STREAMS` entries that weigh nothing."""
+def pad_support(factors: Any, weights: Any, count: int) -> None:
+    """Append `STREAMS` entries of weight zero to a list of `count` factors."""
     for entry in range(count, count + STREAMS):
         factors[entry], weights[entry] = factors[max(count - 1, 0)], 0
 
 
 @helper
 def form_residual(residual: Any, state: Any, atoms: Any, factors: Any, activations: Any, count: int) -> None:
-    """Write the state less its code's atoms. The list of `count` factors must be filled up."""
+    """Write `state - code @ atoms` to `residual`. The code's `count` factors must be padded by `pad_support`."""
     length = len(state)
     for first in range(0, max(count, 1), STREAMS):
         source = residual if first else state
@@ -81,7 +81,7 @@ def dot(vector: Any, matrix: Any, row: int) -> Any:
 
 @helper
 def dots(out: Any, vector: Any, atoms: Any, factors: Any, count: int) -> None:
-    """Write the products of `vector` with the first `count` of `factors`, and up to three more."""
+    """Write the inner products of `vector` with the first `count` of `factors`, and up to three spare values."""
     length = len(vector)
     for first in range(0, count, 4):
         rows = eight(factors, first, length)
@@ -102,19 +102,19 @@ def count_above(values: Any, bound: float) -> int:
 
 
 @helper
-def list_above(places: Any, count: int, values: Any, bound: float) -> int:
-    """Extend a list of `count` places by those of the values over `bound`. Return its length, or -1 if it is full."""
+def list_above(indices: Any, count: int, values: Any, bound: float) -> int:
+    """Append the indices of `values` above `bound` to `count` indices. Return the new count, or -1 on overflow."""
     for at in range(0, len(values), TILE):
         bits = 0
         for part in range(0, TILE, LANES):
             bits |= above(load(values, at + part), bound) << part
         end = count + count_bits(bits)
-        if end > len(places) - LANES:
+        if end > len(indices) - LANES:
             return -1
-        # Four places are written whatever the tile has, since a branch on that would often be guessed wrongly.
+        # Always write four indices, because the CPU would often mispredict a branch on their number.
         while True:
             for entry in range(4):
-                places[np.uintp(count + entry)] = at + lowest_bit(bits | _LAST_BIT)
+                indices[np.uintp(count + entry)] = at + lowest_bit(bits | _LAST_BIT)
                 bits &= bits - 1
             count += 4
             if count >= end:
@@ -140,9 +140,9 @@ def bound_for(values: Any, low: float, high: float, wanted: int) -> float:
 
 @helper
 def extend_gram(gram: Any, table: Any, members: Any, old_size: int, size: int) -> None:
-    """Extend a sub-Gram matrix from the new members' rows of the whole one alone, which symmetry allows.
+    """Add the new members' rows and columns to the working set's `gram`, from their rows of the full `table`.
 
-    It works in squares of `STREAMS`, so `gram` and `members` need room for that many more.
+    It works in squares of size `STREAMS`, so `gram` and `members` need that many spare entries.
     """
     length, stride = table.shape[1], gram.shape[1]
     for first in range(old_size, size, STREAMS):
@@ -157,15 +157,15 @@ def extend_gram(gram: Any, table: Any, members: Any, old_size: int, size: int) -
 
 @njit(nogil=True, cache=True)
 def listed_codes(block: Any, shares: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return the factors and activations of all rows of a `Block`, each row's in order."""
+    """Return the factors and activations of all rows of a `Block`, sorted by factor within each row."""
     indices, dense = np.empty(block.counts.sum(), np.int32), np.zeros_like(shares)
-    values, places, filled = np.empty(len(indices), dense.dtype), np.empty(len(dense) + 2 * LANES, np.uint32), 0
+    values, support, filled = np.empty(len(indices), dense.dtype), np.empty(len(dense) + 2 * LANES, np.uint32), 0
     for row in range(len(block.counts)):
         for entry in range(block.counts[row]):
             factor = block.members[row, entry]
             dense[factor] = block.codes[row, entry] * shares[factor]
-        block.counts[row] = list_above(places, 0, dense, 0.0)
-        for factor in places[: block.counts[row]]:
+        block.counts[row] = list_above(support, 0, dense, 0.0)
+        for factor in support[: block.counts[row]]:
             indices[filled], values[filled], dense[factor] = factor, dense[factor], 0
             filled += 1
     return indices[:filled], values[:filled]

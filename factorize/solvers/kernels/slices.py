@@ -1,7 +1,7 @@
-"""Products of sparse codes with a dense matrix, one narrow slice of the dimensions at a time.
+"""Multiplication of sparse codes with a dense matrix, one narrow slice of columns at a time.
 
-A code picks a few dozen rows of the matrix, from all over it, so a CPU that takes one code at a time mostly waits for
-memory. A slice of all rows fits the second-level cache, and serves many codes while it is there.
+A code selects a few dozen scattered rows of the matrix, so a CPU that handles one code at a time mostly waits for
+memory. A slice of all rows fits in the L2 cache, and serves many codes while it is there.
 """
 
 from typing import Any
@@ -34,13 +34,13 @@ def sliced(matrix: np.ndarray) -> np.ndarray:
 
 @njit(nogil=True, cache=True, error_model="numpy")
 def check_together(tables: Any, block: Any, doubted: Any, rows: Any, penalty: float) -> None:
-    """Give these `rows` of a `Block` their true residuals and violations.
+    """Compute the exact residuals and violations of these `rows` of a `Block`, all in one pass over the atoms.
 
-    A row's first `doubted` members are its support, and then all other atoms whose gradient may be positive.
+    The first `doubted[row]` members of a row are its support, and then all other atoms whose gradient may be positive.
     """
     exact, width = np.zeros(doubted[rows].sum(), block.codes.dtype), block.states.shape[1]
-    nothing = _repeat_slice(exact.dtype.type(-0.0))  # adding minus zero changes no number, so it costs no instruction
-    pace = min(LANES, 1 + tables.slices.shape[1] * TILE // max(1, len(exact)))
+    zeros = _repeat_slice(exact.dtype.type(-0.0))  # adding minus zero changes nothing, so it costs no instruction
+    prefetch_stride = min(LANES, 1 + tables.slices.shape[1] * TILE // max(1, len(exact)))
     for number, atoms in enumerate(tables.slices):
         filled = 0
         for row in rows:
@@ -54,8 +54,8 @@ def check_together(tables: Any, block: Any, doubted: Any, rows: Any, penalty: fl
             store(block.residuals, at, residual)
             own = exact[filled:]
             for entry in range(np.uintp(doubted[row])):
-                own[entry] += add_up(add_scaled(nothing, residual, _load_slice(atoms, members[entry] * TILE)))
-                prefetch(atoms, atoms.size + (filled + np.intp(entry)) * pace)  # the next slice
+                own[entry] += add_up(add_scaled(zeros, residual, _load_slice(atoms, members[entry] * TILE)))
+                prefetch(atoms, atoms.size + (filled + np.intp(entry)) * prefetch_stride)  # the next slice
             filled += doubted[row]
     filled = 0
     for row in rows:
@@ -77,7 +77,7 @@ def _multiply_slice(out: Any, first: int, bounds: Any, indices: Any, values: Any
 
 
 def sparse_times_dense(sparse: csr_matrix, dense: np.ndarray) -> np.ndarray:
-    """Return `sparse @ dense`, for which the threads take a slice each."""
+    """Return `sparse @ dense`. Threads work on different slices of columns in parallel."""
     width = dense.shape[1]
     out = aligned_empty((sparse.shape[0], padded(width)), dense.dtype)
 
