@@ -13,7 +13,7 @@ from sparsify.sign_sgd import SignSGD
 from torch import Tensor
 
 from factorize.dictionary.fit import Reconstruction
-from factorize.model.products import quick_products
+from factorize.model.products import fast_matmul
 from factorize.solvers.refit import refit
 
 _AUXK = 1 / 32  # the weight of the loss that revives dead latents, from Gao et al. 2024
@@ -37,7 +37,7 @@ class _Encoder(FusedEncoder):
 
 class Autoencoder(SparseCoder):
     def encode(self, x: Tensor) -> EncoderOutput:
-        with quick_products(x.device):
+        with fast_matmul(x.device):
             return EncoderOutput(
                 *_Encoder.apply(x - self.b_dec, self.encoder.weight, self.encoder.bias, self.cfg.k, "topk")
             )

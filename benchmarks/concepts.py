@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix
 
 from benchmarks.judging import load_dictionaries, print_row
 from factorize.config import DEFAULT_WINDOW, Settings
-from factorize.corpus.sentences import read_sentences, word_spans
+from factorize.corpus.treebanks import read_sentences, word_spans
 from factorize.model.alignment import PIECES, align
 from factorize.model.transformer import Transformer
 from factorize.questions.probe.thresholds import best_factors

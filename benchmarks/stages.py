@@ -9,7 +9,7 @@ import torch
 import factorize
 from benchmarks.timing import alternate, spread, timed
 from benchmarks.whole import main_run
-from factorize.model.products import quick_products
+from factorize.model.products import fast_matmul
 from factorize.model.source import ModelSource
 from factorize.model.transformer import Transformer, plan_batches
 from factorize.store.dictionary import load_dictionary
@@ -71,7 +71,7 @@ def stages(options: Namespace) -> None:
         collected = collect(out).info().tokens
         rivals = {
             "collect": collect_seconds,
-            "forward": lambda: _forward_seconds(model, Folder(out), quick_products(model.backbone.device)) / collected,
+            "forward": lambda: _forward_seconds(model, Folder(out), fast_matmul(model.backbone.device)) / collected,
             "plain": lambda: _forward_seconds(model, Folder(out), nullcontext()) / collected,
             "solver": lambda: _solver_seconds(folder, options.device) / tokens,
             "encode": encode_seconds,

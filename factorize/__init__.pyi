@@ -10,7 +10,6 @@ from .api.stages import (
     index as index,
     train as train,
 )
-from .api.upkeep import prune as prune, verify as verify
 from .codes.encoded import Encoded as Encoded
 from .codes.pooling import Pooled as Pooled
 from .dictionary.module import FactorModule as FactorModule
@@ -22,7 +21,7 @@ from .factors.family import Family as Family
 from .factors.info import RunInfo as RunInfo
 from .factors.labels import Label as Label
 from .learning.estimator import DictionaryLearner as DictionaryLearner
-from .pipeline.upkeep import Pruning as Pruning, Verification as Verification
+from .pipeline.upkeep import Pruning as Pruning, Verification as Verification, prune as prune, verify as verify
 from .progress import Progress as Progress
 from .questions.answers import KeptAnswer as KeptAnswer
 from .questions.attribute.result import Attribution as Attribution, Circuit as Circuit

@@ -2,9 +2,9 @@
 
 import reprlib
 import textwrap
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from pkgutil import resolve_name
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, dataclass_transform, get_args, get_type_hints
 
 from factorize.docstrings import documented, with_field_help
 
@@ -45,8 +45,9 @@ def html_block(content: str) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore" style="line-height:1.5">{content}</div>'
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Displayed:
-    """The base of the results that users get. A field's help is given as `Annotated[int, "The help."]`."""
+    """The base of results. A subclass is a frozen dataclass, and a field's help is `Annotated[int, "The help."]`."""
 
     _table = ""  # the field that holds the rows of its main table, unless the result is one row itself
     _html = ""  # the function that draws it in a notebook, as `module:name`; without one, a notebook shows its `repr`
@@ -54,8 +55,11 @@ class Displayed:
 
     def __init_subclass__(cls) -> None:
         cls.__doc__ = with_field_help(cls)
-        if "__repr__" not in vars(cls):  # set on each class, since `dataclass` would replace an inherited one
-            cls.__repr__ = _short_repr  # type: ignore[method-assign]
+        if not issubclass(cls, list):
+            dataclass(frozen=True, repr=False)(cls)
+
+    def __repr__(self) -> str:
+        return _short_repr(self)
 
     def _repr_html_(self) -> str | None:
         if self._is_row:

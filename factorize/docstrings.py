@@ -52,5 +52,6 @@ def with_field_help(kind: type) -> str | None:
     entries = [_entry(name, *own.__metadata__) for name, own in fields if get_origin(own) is Annotated]
     if not (entries and kind.__doc__):
         return kind.__doc__
-    summary, heading, example = inspect.cleandoc(kind.__doc__).partition("\n\nExamples\n")
-    return "\n".join([summary, "", "Attributes", "----------", *entries]) + heading + example
+    summary, _, example = inspect.cleandoc(kind.__doc__).partition("\n\n>>> ")
+    examples = ["", "Examples", "--------", f">>> {example}"] if example else []
+    return "\n".join([summary, "", "Attributes", "----------", *entries, *examples])

@@ -38,7 +38,7 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
-def tidying_on_stop() -> Iterator[None]:
+def cleanup_on_stop() -> Iterator[None]:
     """Run the block's `finally` clauses before SIGTERM or SIGHUP ends the process."""
     received: list[int] = []
 

@@ -13,9 +13,8 @@ import torch
 
 from factorize import FactorizeError
 from factorize.model.blending import blended_states, check_blending
-from factorize.model.head import has_head
+from factorize.model.head import SplicedLoss, has_head, pose
 from factorize.model.loading import adopt_model, load_model
-from factorize.model.loss import SplicedLoss, pose
 from factorize.model.spans import SpanReader
 
 READ = " ".join(architectures.READ.values()).split()

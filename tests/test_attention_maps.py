@@ -10,9 +10,9 @@ import transformers as hf
 
 import factorize
 from factorize.model.attention import Attention, Input
+from factorize.model.gates import Gates, Spot
+from factorize.model.head import pose
 from factorize.model.loading import adopt_model
-from factorize.model.loss import pose
-from factorize.model.writing import Gates, Spot
 
 TEXTS = tiny.sentences(4)
 

@@ -8,7 +8,7 @@ from scipy.spatial.distance import jensenshannon
 from test_studies import row
 
 from factorize.config import Settings
-from factorize.corpus.sentences import Mention, id_field, read_mentions, read_treebanks
+from factorize.corpus.treebanks import Mention, id_field, read_mentions, read_treebanks
 from factorize.model.attention import Attention, Input
 from factorize.model.loading import adopt_model
 from factorize.progress import silent

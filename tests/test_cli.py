@@ -30,11 +30,7 @@ def test_the_stages_one_by_one(cli, run, corpus, saved, tmp_path):
     assert "factorize train" in cli("collect", corpus, "--out", first, "--model", saved("bert")).err
     assert cli("info", first, "--json").json["factors"] is None and "not finished" in cli("info", first).out
     assert "`factorize train" in cli("index", first).err
-    for arguments in (
-        ["train", first, "--out", second, *FLAGS],
-        ["encode", second, *ENCODING],
-        ["index", second],
-    ):
+    for arguments in (["train", first, "--out", second, *FLAGS], ["encode", second, *ENCODING], ["index", second]):
         assert cli(*arguments).status == 0
     assert checksums(factorize.open_run(second)) == checksums(run)
 

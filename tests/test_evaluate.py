@@ -17,8 +17,8 @@ from factorize.dictionary.fit import FitSums, Reconstruction, fit, objective
 from factorize.errors import naming_flags
 from factorize.learning.matching import nearest_cosines
 from factorize.model import samples
+from factorize.model.head import SplicedLoss, pose
 from factorize.model.loading import adopt_model
-from factorize.model.loss import SplicedLoss, pose
 from factorize.questions.evaluate import measure
 from factorize.questions.evaluate.advice import advise
 from factorize.questions.evaluate.controls import Covariance, SparsePca
@@ -100,7 +100,7 @@ def test_figures_are_those_of_the_held_out_windows_by_hand(evaluated):
 
 
 def test_figures_do_not_change_with_batch_size(evaluated, copy, monkeypatch):
-    monkeypatch.setattr(samples, "TOKENS_AT_ONCE", 300)
+    monkeypatch.setattr(samples, "BATCH_TOKENS", 300)
     monkeypatch.setattr(measure, "_BATCH_TOKENS", 200)
     assert numbers(asdict(copy.evaluate())) == pytest.approx(numbers(asdict(evaluated[1])), rel=1e-3, abs=1e-4)
 

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
-from factorize.formats.atom_files import Wishes, read_atoms
+from factorize.formats.atom_files import ImportOptions, read_atoms
 
 FACTORS, TEXTS = 40, tiny.passages(60)
 _DRAWS = np.random.default_rng(0)
@@ -185,7 +185,7 @@ def test_a_model_with_rms_norms_is_not_centred_as_in_transformer_lens(bring, sav
 
 
 def read(path, layers=None, encoder=None):
-    return read_atoms(path, None, None, layers, lambda: tiny.WIDTH, Wishes(encoder))
+    return read_atoms(path, None, None, layers, lambda: tiny.WIDTH, ImportOptions(encoder))
 
 
 @pytest.mark.parametrize(

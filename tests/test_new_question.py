@@ -16,8 +16,7 @@ from factorize.questions.question import Question
 from factorize.store.results import ResultKind
 
 
-@dataclass(frozen=True, kw_only=True)
-class CountRequest:
+class CountRequest(fields.Request):
     "Count the tokens on which a factor fires."
 
     factor: int = fields.factor()

@@ -14,7 +14,7 @@ from sklearn.metrics import precision_recall_curve, precision_recall_fscore_supp
 import factorize
 from factorize.config import Settings
 from factorize.corpus.examples import Example, read_examples
-from factorize.corpus.sentences import word_spans
+from factorize.corpus.treebanks import word_spans
 from factorize.model.alignment import align
 from factorize.questions.probe.scores import Scorer
 from factorize.questions.probe.thresholds import best_dimensions, best_factors

@@ -11,9 +11,8 @@ from scipy.sparse import csc_matrix
 from factorize.corpus.windows import Window
 from factorize.progress import silent
 from factorize.questions.describe.corpus_parts import split_passages
-from factorize.questions.describe.rules import RuleMaker, other_factor
+from factorize.questions.describe.rules import RuleMaker, other_factor, rule_text
 from factorize.questions.describe.traits import token_traits
-from factorize.questions.describe.wording import rule_text
 
 MONTHS = ["January", "March", "June", "July", "October", "December"]
 COLOURS = ["red", "green", "blue"]

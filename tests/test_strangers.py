@@ -12,7 +12,7 @@ from hypothesis import given, settings, strategies as st
 
 import factorize
 from factorize import FactorizeError
-from factorize.render.factors import info_table
+from factorize.render.tables import info_table
 from factorize.store.results import ResultKind, Results
 
 pytestmark = pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")

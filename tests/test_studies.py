@@ -11,7 +11,7 @@ import torch
 
 import factorize
 from factorize.config import Settings
-from factorize.corpus.sentences import read_treebanks
+from factorize.corpus.treebanks import read_treebanks
 from factorize.model.source import ModelSource
 from factorize.progress import silent
 from factorize.questions.study import structural_probe

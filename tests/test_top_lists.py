@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, strategies as st
 from scipy.sparse import csr_matrix
 
-from factorize.pipeline.top_lists import TopLists
+from factorize.pipeline.listing import TopLists
 
 
 def brute_force(column, windows, count):

@@ -5,8 +5,7 @@ from hypothesis import given, strategies as st
 
 from factorize.corpus import windows
 from factorize.corpus.passages import Passage
-from factorize.corpus.sample import WindowSample
-from factorize.corpus.split import choose_held_out, choose_stored
+from factorize.corpus.sample import WindowSample, choose_held_out, choose_stored
 from factorize.corpus.windows import cut_passages, cut_texts
 from factorize.corpus.words import find_word, word_around
 from factorize.model.tokenizer import Tokenizer

@@ -16,7 +16,7 @@ from factorize.corpus.demo import demo_texts
 from factorize.corpus.reading import Corpus
 from factorize.docstrings import documented
 from factorize.errors import FactorizeError, option, warn, wrong_value
-from factorize.formats.atom_files import ESTIMATE, Wishes, read_atoms
+from factorize.formats.atom_files import ESTIMATE, ImportOptions, read_atoms
 from factorize.pipeline.stages import fill
 from factorize.session import Session
 from factorize.store.folder import Folder
@@ -89,7 +89,7 @@ def import_dictionary(
     layers = chosen.layers or (folder.stage("collect").asked.get("layers") if folder else None)
     encoder = job.asked.get("encoder") or (folder.stage("train").asked.get("encoder") if folder else None)
     factor = _norm_factor(norm_scaling_factor)
-    wishes = Wishes(encoder, factor, chosen.center_writing_weights, lambda: _can_centre(identity()))
+    wishes = ImportOptions(encoder, factor, chosen.center_writing_weights, lambda: _can_centre(identity()))
     atoms = read_atoms(path, tensor, atoms_in, layers, lambda: identity().width, wishes)
     _check_model(atoms.model, identity().name)
     own_encoder = "imported" if atoms.parameters else "refit" if atoms.thresholds else None

@@ -22,7 +22,7 @@ def label(
     as_json: Json = False,
 ) -> None:
     """Name a factor; or list, load or save the labels."""
-    from factorize.render.factors import factor_table
+    from factorize.render.tables import factor_table
 
     if sum(asked is not None for asked in (factor, load, save)) > 1:
         raise FactorizeError("Give one of FACTOR, --load and --save at a time.")

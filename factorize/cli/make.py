@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def fill(call: Callable[..., "Run"], as_json: bool, *arguments: Any, **keywords: Any) -> "Run":
-    from factorize.render.factors import info_table
+    from factorize.render.tables import info_table
 
     with showing_progress() as progress:
         made = call(*arguments, progress=progress, **given(keywords))
@@ -112,7 +112,7 @@ def index(run: RunPath, as_json: Json = False) -> None:
 @with_settings("device")
 def demo(out: NewRun = "runs/demo", as_json: Json = False, **settings: Any) -> None:
     """Make a small run of MiniLM on Python's language reference, and show some factors."""
-    from factorize.render.factors import factor_sample
+    from factorize.render.tables import factor_sample
 
     made, screen = fill(factorize.demo, as_json, out, **settings), console()
     with showing_progress() as progress:

@@ -1,11 +1,12 @@
 """Codes of tokens, pooled into one row for each passage."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
+from factorize.display import Displayed
 from factorize.docstrings import documented
 from factorize.errors import FactorizeError, warn
 from factorize.store.codes import shard_outliers, stored_codes
@@ -16,39 +17,24 @@ from factorize.store.text import Source, text_shards
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
+
 POOLS = ("mean", "max", "share")
 _MOST_IN_OUTLIERS = 0.1  # the share of all activation from which a warning is given
 
 
-@dataclass(frozen=True, repr=False)
-class Pooled:
+class Pooled(Displayed):
     """A row of activations for each passage, as `Run.pooled` and `Encoded.pooled` return them.
 
-    Attributes
-    ----------
-    matrix : scipy.sparse.csr_matrix
-        A row for each passage, and a column for each factor.
-    sources : list of Source
-        Where each passage is: its file, line, row, id and index.
-    tokens : numpy.ndarray
-        How many tokens each row pools. A row without any is all zero.
-    partial : numpy.ndarray
-        For each passage, whether the run's sample has only a part of it.
-    layer, pool : int, str
-        The layer, and how tokens were pooled.
-
-    Examples
-    --------
     >>> pooled = run.pooled(2, pool="max")
     >>> pooled.matrix[~pooled.partial]
     """
 
-    matrix: "csr_matrix"
-    sources: list[Source]
-    tokens: np.ndarray
-    partial: np.ndarray
-    layer: int
-    pool: str
+    matrix: Annotated["csr_matrix", "A row for each passage, and a column for each factor."]
+    sources: Annotated[list[Source], "Where each passage is: its file, line, row, id and index."]
+    tokens: Annotated[np.ndarray, "How many tokens each row pools. A row without any is all zero."]
+    partial: Annotated[np.ndarray, "For each passage, whether the run's sample has only a part of it."]
+    layer: Annotated[int, "The layer."]
+    pool: Annotated[str, "How the tokens were pooled."]
 
     def __repr__(self) -> str:
         size = "{:,} passages by {:,} factors".format(*self.matrix.shape)

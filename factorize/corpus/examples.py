@@ -8,8 +8,8 @@ from typing import Any
 from factorize.config import Settings
 from factorize.corpus.files import TABLES, format_of
 from factorize.corpus.passages import valid_text
-from factorize.corpus.sentences import read_sentences, word_spans
-from factorize.corpus.tables import read_columns, whole_cell
+from factorize.corpus.tables import parse_integer, read_columns
+from factorize.corpus.treebanks import read_sentences, word_spans
 from factorize.errors import FactorizeError, option, warn
 
 COLUMNS = ("form", "lemma", "upos", "xpos", "deprel")
@@ -32,7 +32,7 @@ class Example:
 
 
 def _span(text: str, cells: list[str], where: str) -> tuple[int, int]:
-    start, end = map(whole_cell, cells)
+    start, end = map(parse_integer, cells)
     if start is None or end is None:
         raise FactorizeError(f"{where}: start and end must be whole numbers; got {cells[0][:20]!r}, {cells[1][:20]!r}.")
     rule = "Offsets count characters from 0, and end is just past the last one."

@@ -17,8 +17,8 @@ from factorize.corpus.files import TABLES, format_of, named_files
 from factorize.corpus.json_files import read_json
 from factorize.corpus.passages import Passage, valid_text
 from factorize.corpus.plain import read_text
-from factorize.corpus.sentences import read_sentences
 from factorize.corpus.tables import read_table
+from factorize.corpus.treebanks import read_sentences
 from factorize.errors import FactorizeError, option
 
 _SHOWN, _SHOWN_CHARACTERS = 3, 100

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from factorize.devices import choose_device
 from factorize.dictionary.dictionary import Dictionary
+from factorize.docstrings import documented
 from factorize.errors import FactorizeError
 
 _BUFFERS = ("atoms", "mean", "scale", "penalty", "outlier_norm")
@@ -54,87 +55,48 @@ class FactorModule(torch.nn.Module):
             f"FactorModule(layer={self.layer}, width={width}, factors={factors}, encoder={self._dictionary.encoder!r})"
         )
 
+    @documented(
+        "Dense, non-negative codes, of shape (..., factors).",
+        "strongest = run.module(2).encode(states).topk(3).indices",
+        states="The model's own states at this layer, of shape (..., width).",
+    )
     def encode(self, states: Tensor) -> Tensor:
-        """Find the codes of some states.
-
-        Parameters
-        ----------
-        states : torch.Tensor
-            The model's own states at this layer, of shape (..., width).
-
-        Returns
-        -------
-        torch.Tensor
-            Dense, non-negative codes, of shape (..., factors).
-
-        Examples
-        --------
-        >>> strongest = run.module(2).encode(states).topk(3).indices
-        """
+        """Find the codes of some states."""
         return self._on_rows(states, "states", lambda dictionary, rows: dictionary.encode(rows, self.layer))
 
+    @documented(
+        "States in the model's own units, of shape (..., width).",
+        "module = run.module(2)",
+        "unexplained = states - module.decode(module.encode(states))",
+        codes="Of shape (..., factors).",
+    )
     def decode(self, codes: Tensor) -> Tensor:
-        """Find the states that some codes stand for.
-
-        Parameters
-        ----------
-        codes : torch.Tensor
-            Of shape (..., factors).
-
-        Returns
-        -------
-        torch.Tensor
-            States in the model's own units, of shape (..., width).
-
-        Examples
-        --------
-        >>> module = run.module(2)
-        >>> unexplained = states - module.decode(module.encode(states))
-        """
+        """Find the states that some codes stand for."""
         return self._on_rows(codes, "codes", lambda dictionary, rows: dictionary.decode(rows, self.layer))
 
+    @documented(
+        "The rebuilt states, of the same shape.",
+        "rebuilt = run.module(2)(states)",
+        states="The model's own states at this layer, of shape (..., width).",
+    )
     def forward(self, states: Tensor) -> Tensor:
-        """Rebuild some states from their codes. Calling the module calls this.
-
-        Parameters
-        ----------
-        states : torch.Tensor
-            The model's own states at this layer, of shape (..., width).
-
-        Returns
-        -------
-        torch.Tensor
-            The rebuilt states, of the same shape.
-
-        Examples
-        --------
-        >>> rebuilt = run.module(2)(states)
-        """
+        """Rebuild some states from their codes. Calling the module calls this."""
 
         def rebuild(dictionary: Dictionary, rows: Tensor) -> Tensor:
             return dictionary.decode(dictionary.encode(rows, self.layer), self.layer)
 
         return self._on_rows(states, "states", rebuild)
 
+    @documented(
+        "A boolean mask, of shape (...).",
+        "module = run.module(2)",
+        "codes = module.encode(states[~module.outliers(states)])",
+        states="The model's own states at this layer, of shape (..., width).",
+    )
     def outliers(self, states: Tensor) -> Tensor:
         """Find the states that are far longer than this layer's usual ones, such as a causal model's first.
 
         The dictionary was not trained on such states. Their codes are dense, slow to find, and mean little.
-
-        Parameters
-        ----------
-        states : torch.Tensor
-            The model's own states at this layer, of shape (..., width).
-
-        Returns
-        -------
-        torch.Tensor
-            A boolean mask, of shape (...).
-
-        Examples
-        --------
-        >>> module = run.module(2)
-        >>> codes = module.encode(states[~module.outliers(states)])
         """
 
         def find(dictionary: Dictionary, rows: Tensor) -> Tensor:

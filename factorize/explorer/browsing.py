@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from factorize.arguments import check_count, check_texts
+from factorize.arguments import as_chat, check_count, check_text, check_texts
 from factorize.corpus.words import split_words, word_starts
 from factorize.errors import FactorizeError
 from factorize.factors.contexts import contexts_at
 from factorize.factors.factor import WordFactor, describe_factor, factors_with, highlights
 from factorize.factors.info import describe_run
+from factorize.model.prompts import Prompt
 from factorize.progress import silent
 from factorize.questions.answers import Kept, time_text
 from factorize.questions.evaluate.advice import advise
@@ -19,6 +20,7 @@ from factorize.questions.explain.explanation import TokenWeight, explain_context
 from factorize.questions.explain.question import choose_method
 from factorize.questions.search.question import Match, near_code
 from factorize.questions.study.attention.links import Links, links_of
+from factorize.questions.study.attention.writers import Writers, find_writers
 from factorize.session import Session
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.reader import Reader
@@ -138,3 +140,12 @@ def phrase_factors(reader: Reader, phrase: str) -> list[WordFactor]:
         ]
         masks = [mask & np.isin(top.tokens, inside) for top, mask in zip(lists, masks, strict=True)]
     return factors_with(reader, masks)
+
+
+def chat(session: Session, text: str) -> dict[str, str]:
+    """Return a user's message as the model's chat template spells it."""
+    return {"text": Prompt.of(session.coder().cutter, as_chat(check_text(text, "text"))).text}
+
+
+def writers(session: Session, factor: int, layer: int) -> Writers:
+    return find_writers(session.reader, session.coder, *session.at(factor, layer))

@@ -14,8 +14,7 @@ from factorize.errors import FactorizeError, collecting_warnings, option
 from factorize.explorer.assets import assets, page, script
 from factorize.explorer.browsing import about, answer_cards, overview
 from factorize.explorer.report_contexts import packed_contexts
-from factorize.factors.factor import describe_factor
-from factorize.factors.matches import without_folders
+from factorize.factors.factor import describe_factor, without_folders
 from factorize.formats.export import export_run
 from factorize.progress import Report
 from factorize.questions.answers import kept_answers

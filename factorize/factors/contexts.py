@@ -1,6 +1,6 @@
 """Contexts: a token of the corpus in its window."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,7 +10,6 @@ from factorize.store.reader import Reader
 from factorize.store.text import Source, visit_tokens
 
 
-@dataclass(frozen=True)
 class Located(Displayed):
     """A token of the corpus in its window, at one layer."""
 
@@ -33,12 +32,9 @@ class Located(Displayed):
     ] = field(default=None, kw_only=True)
 
 
-@dataclass(frozen=True)
 class Context(Located):
     """A token of the corpus on which a factor fires, in its window. `Run.top_contexts` returns a list of these.
 
-    Examples
-    --------
     >>> context = run.top_contexts(7)[0]
     >>> context.text[context.start : context.end]
     """

@@ -1,7 +1,7 @@
 """Descriptions of factors as a run stores them, and which of a factor's descriptions is shown."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated
 
 from factorize.display import Displayed
@@ -17,12 +17,9 @@ QUOTING_TRAITS = ("is:", "start:", "later:")  # these hold a word or a piece of 
 _LLM_LEAD = 0.1  # over guessing and over the control: a little more than a score's standard error
 
 
-@dataclass(frozen=True)
 class Description(Displayed):
     """What a factor responds to, in plain words, and how well those words predict it. `Run.describe` makes it.
 
-    Examples
-    --------
     >>> [factor] = run.describe(7)
     >>> factor.description.text, factor.description.score
     """

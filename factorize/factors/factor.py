@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import total_ordering
+from pathlib import PurePath
 from typing import Annotated, Any, SupportsIndex
 
 import numpy as np
@@ -11,10 +12,9 @@ from factorize.corpus.words import word_around
 from factorize.display import Displayed
 from factorize.errors import FactorizeError, setting, warn
 from factorize.factors.descriptions import Description, description_of
-from factorize.factors.matches import MATCHES, BestMatch
 from factorize.factors.reach import REACH
 from factorize.store.reader import Reader
-from factorize.store.results import ResultKind
+from factorize.store.results import ResultKind, with_all_layers
 
 LEVELS = ("low", "mid-high", "mid", "high")
 _TOP_WORDS = 5
@@ -24,13 +24,35 @@ _CONSIDERED = 30
 POSITIONAL_FACTORS = ResultKind("positional", 1, list[int], quotes="nobody")
 
 
-@total_ordering
 @dataclass(frozen=True)
+class BestMatch:
+    run: str  # as it was named in the comparison
+    factor: int  # its number there
+    cosine: float  # between the two atoms
+    correlation: float  # between the two factors' activations
+
+
+def without_folders(match: BestMatch) -> BestMatch:
+    """Return a match that names the other run by its last name alone, as is right for sharing."""
+    return replace(match, run=PurePath(match.run).name)
+
+
+MATCHES = ResultKind(
+    "matches", 1, BestMatch, "nobody", for_export=lambda match, *runs: with_all_layers(without_folders(match), *runs)
+)
+
+
+def keep_better_matches(reader: Reader, found: dict[int, BestMatch]) -> None:
+    """Store each match that is at least as close as the one that its factor has."""
+    kept = dict(reader.results(MATCHES).read())
+    better = {n: match for n, match in found.items() if n not in kept or match.cosine >= kept[n].cosine}
+    reader.results(MATCHES).keep(better, "The factors' best matches are")
+
+
+@total_ordering
 class Factor(Displayed):
     """One factor, as `Run.factor` and `Run.factors` describe it. It can be used wherever a factor's number can.
 
-    Examples
-    --------
     >>> factor = run.highlights()[0]
     >>> run.top_contexts(factor), run.atoms[factor]
     """
@@ -81,7 +103,6 @@ class Activation:
         return self.factor
 
 
-@dataclass(frozen=True)
 class WordFactor(Factor):
     """A factor with a given word among its top contexts."""
 

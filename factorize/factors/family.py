@@ -1,6 +1,6 @@
 """A factor's family: the general factors that it fires under, and the specific ones that fire under it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from factorize.display import Displayed
@@ -8,17 +8,13 @@ from factorize.factors.factor import Factor, describe_factor
 from factorize.store.reader import Reader
 
 
-@dataclass(frozen=True)
 class Relative(Factor):
     share: float  # of the child's total activation, the part that is on states where the parent fires too
 
 
-@dataclass(frozen=True)
 class Family(Displayed):
     """A factor with its relatives, as `Run.family` finds them. A dictionary without tiers has no relatives.
 
-    Examples
-    --------
     >>> [child.top_words for child in run.family(7).children]
     """
 

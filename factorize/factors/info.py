@@ -1,21 +1,18 @@
 """A run at a glance, finished or not."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
 
 from factorize.config import STAGES
+from factorize.dictionary.dictionary import encoder_class
 from factorize.display import Displayed
 from factorize.store.folder import Folder
 
 
-@dataclass(frozen=True)
 class RunInfo(Displayed):
     """A run at a glance, as `Run.info` describes it. What an unfinished stage would give is None.
 
-    Examples
-    --------
     >>> run.info().stages["train"]["seconds"]
     """
 
@@ -44,9 +41,9 @@ class RunInfo(Displayed):
 
 def codes_text(info: RunInfo) -> str:
     """Say in a few words how the codes of a trained run are made."""
-    if info.settings["encoder"] == "imported":
+    if not (encoder := encoder_class(info.settings["encoder"])).has_penalty:
         return "the imported encoder's own activations"
-    refitted = ", weak activations dropped and the rest refitted" * (info.settings["encoder"] == "refit")
+    refitted = ", weak activations dropped and the rest refitted" * encoder.is_refitted
     return f"penalty {info.penalty:.4g}{refitted}, normalize {info.settings['normalize']}"
 
 

@@ -1,31 +1,24 @@
 """Naming factors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import Annotated
 
 from factorize.corpus.passages import valid_text
+from factorize.display import Displayed
 from factorize.errors import FactorizeError, warn
 from factorize.store.reader import Reader
 
 LONGEST_LABEL = 1000
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(Displayed):
     """A factor's name, as `Run.label` and `Run.labels` return it.
 
-    Attributes
-    ----------
-    factor, label : int, str or None
-        The factor's number and its name.
-
-    Examples
-    --------
     >>> run.label(7, "leaving").label
     """
 
-    factor: int
-    label: str | None
+    factor: Annotated[int, "The factor's number."]
+    label: Annotated[str | None, "The factor's name, if it has one."]
 
 
 def clean_label(text: str | None) -> str | None:

@@ -33,7 +33,7 @@ ESTIMATE = "estimate"
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ImportOptions:
     """The user's options for importing an autoencoder."""
 
     encoder: str | None = None
@@ -100,7 +100,9 @@ def _unit_atoms(atoms: np.ndarray, path: Path) -> np.ndarray:
     return np.ascontiguousarray(unit_rows(atoms / np.where(largest > 0, largest, 1)[:, None]))
 
 
-def _with_export_details(tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, wishes: Wishes) -> ImportedAtoms:
+def _with_export_details(
+    tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, wishes: ImportOptions
+) -> ImportedAtoms:
     """Add the normalisation, labels and encoder that our own npz or safetensors export holds with its atoms."""
     layers, (factors, width) = tensors.numbers("layers", tensors.shapes["layers"][:1]).astype(int).tolist(), atoms.shape
     mean, scale = (tensors.numbers(name, (len(layers), width)) for name in ("mean", "scale"))
@@ -146,7 +148,7 @@ def _own_layers(about: Autoencoder, path: Path, asked: list[int] | None) -> list
     return asked if not about.site and asked and len(asked) == 1 else None
 
 
-def _is_centred(about: Autoencoder, path: Path, wishes: Wishes) -> bool:
+def _is_centred(about: Autoencoder, path: Path, wishes: ImportOptions) -> bool:
     if about.is_centred is None and about.is_early and not wishes.is_centred and wishes.can_centre():
         warn(
             f"The config in {path.parent} does not say whether its states were centred. Most autoencoders of that time "
@@ -155,7 +157,7 @@ def _is_centred(about: Autoencoder, path: Path, wishes: Wishes) -> bool:
     return bool(about.is_centred) and wishes.can_centre()
 
 
-def _unscaled(found: ImportedAtoms, about: Autoencoder, wishes: Wishes) -> ImportedAtoms:
+def _unscaled(found: ImportedAtoms, about: Autoencoder, wishes: ImportOptions) -> ImportedAtoms:
     """Undo the scaling of the states that an autoencoder was trained on.
 
     SAELens keeps a published autoencoder's scaling factor in its own catalogue, so the user may have to give it.
@@ -175,7 +177,12 @@ def _unscaled(found: ImportedAtoms, about: Autoencoder, wishes: Wishes) -> Impor
 
 
 def _with_autoencoder_details(
-    tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, path: Path, layers: list[int] | None, wishes: Wishes
+    tensors: Tensors,
+    found: ImportedAtoms,
+    atoms: np.ndarray,
+    path: Path,
+    layers: list[int] | None,
+    wishes: ImportOptions,
 ) -> ImportedAtoms:
     """Add the layer, mean and encoder that another tool's autoencoder files hold with the atoms."""
     about = describe_autoencoder(path)
@@ -197,7 +204,7 @@ def read_atoms(
     atoms_in: str | None,
     layers: list[int] | None,
     width: Callable[[], int],
-    wishes: Wishes = Wishes(),
+    wishes: ImportOptions = ImportOptions(),
 ) -> ImportedAtoms:
     """Read the atoms to import for the requested `layers`. `width()` is the model's, and tells rows from columns."""
     path = _find_file(given)

@@ -10,7 +10,7 @@ import numpy as np
 from factorize.errors import FactorizeError, option, warn
 from factorize.formats.saelens import CONFIG, WEIGHTS
 from factorize.formats.tensor_files import Tensors
-from factorize.store.documents import read_document
+from factorize.store.entries import read_document
 
 SPARSIFY_WEIGHTS = "sae.safetensors"
 GEMMA_SCOPE_WEIGHTS = ("params.npz", "params.safetensors")

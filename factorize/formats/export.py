@@ -18,11 +18,11 @@ from factorize.store.parts import CARD, LABELS, MANIFEST, RESULTS, STAGE_OF
 _WRITERS = {
     "npz": "array_formats:write_npz",
     "safetensors": "array_formats:write_safetensors",
-    "hdf5": "hdf5:write_hdf5",
+    "hdf5": "array_formats:write_hdf5",
     "csv": "text_formats:write_csv",
     "jsonl": "text_formats:write_jsonl",
     "parquet": "parquet:write_parquet",
-    "projector": "projector:write_projector",
+    "projector": "text_formats:write_projector",
     "npy": "paper:write_npy",
     "saelens": "saelens:write_saelens",
     "run": "small_run:write_run",

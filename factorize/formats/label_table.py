@@ -6,7 +6,7 @@ from pathlib import Path
 
 from factorize.config import PathLike, Settings, parse_settings
 from factorize.corpus.files import TABLES, format_of
-from factorize.corpus.tables import read_columns, whole_cell
+from factorize.corpus.tables import parse_integer, read_columns
 from factorize.errors import FactorizeError, option
 from factorize.factors.labels import clean_label, list_labels
 from factorize.formats.text_formats import label_cell, label_of
@@ -22,7 +22,7 @@ def read_labels(check_factor: Callable[[int], int], given: PathLike, encoding: s
     settings = Settings(**parse_settings({"encoding": encoding}))
     for line, (cell, text) in read_columns(path, settings, ["factor", "label"]):
         try:
-            if (number := whole_cell(cell)) is None:
+            if (number := parse_integer(cell)) is None:
                 raise FactorizeError(f"{cell[:40]!r} is not a factor's number.")
             factor, label = check_factor(number), clean_label(label_of(text.strip()))
             if label and labels.setdefault(factor, label) != label:

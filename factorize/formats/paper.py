@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_matrix, diags
 
+from factorize.dictionary.dictionary import encoder_class
 from factorize.errors import warn
 from factorize.formats.difference import Coded, coded_states, describe_difference
 from factorize.formats.selection import Selection
@@ -18,7 +19,7 @@ def write_npy(selection: Selection, path: Path) -> None:
     atoms = unit_rows(own * np.exp(np.log(dictionary.scale).mean(axis=0)))
     with path.open("wb") as file:
         np.save(file, np.ascontiguousarray(atoms.T))
-    if dictionary.encoder == "imported":
+    if not encoder_class(dictionary.encoder).has_unit_atoms:
         warn("A .npy holds unit atoms and no encoder, so it gives other codes. An npz or safetensors export is exact.")
         return
     is_raw = not (dictionary.is_centred or dictionary.mean.any()) and (dictionary.scale == 1).all()

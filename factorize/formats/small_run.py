@@ -1,7 +1,9 @@
-"""A run folder for other people: without the states, and without the paths of the machine that made it."""
+"""A run folder for other people, with a card for the Hub. It has no states, and no paths of this machine."""
 
 import copy
+import json
 import os
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -10,8 +12,11 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
+from factorize.dictionary.dictionary import encoder_class
 from factorize.errors import FactorizeError, option, warn
-from factorize.formats.card import card
+from factorize.factors.descriptions import NO_RULE, credit
+from factorize.factors.factor import Factor, highlights
+from factorize.factors.info import RunInfo, codes_text, describe_run, import_text, tiers_text
 from factorize.formats.selection import Selection
 from factorize.progress import Progress
 from factorize.questions.question import stored_kinds
@@ -22,14 +27,100 @@ from factorize.store.disk import checksum
 from factorize.store.factors import FACTORS, FactorTable, TopList
 from factorize.store.folder import Folder
 from factorize.store.index import PROJECTION, ContextIndex, index_arrays
-from factorize.store.labels import Labels
 from factorize.store.layout import LAYOUT, layer_name, shard_name
 from factorize.store.manifest import FileRecord
 from factorize.store.partial_passages import copy_partial_marks
 from factorize.store.parts import CARD, LABELS, MANIFEST, RESULTS, STAGE_OF, part_of
-from factorize.store.results import Results, results_of_kind
+from factorize.store.reader import Reader
+from factorize.store.results import Labels, Results, results_of_kind
 from factorize.store.text import text_arrays, text_shards
 from factorize.store.writer import write_manifest
+from factorize.version import __version__
+
+_SHOWN = 8
+_OMITTED_PARTS = {
+    "states": "the stored states, which only training needs",
+    "codes": "every token's code, which `run.codes`, histograms and factors that fire together need",
+    "text": "the corpus's text, and with it top contexts, top words and search",
+}
+
+
+def _plain(text: str) -> str:
+    """Escape text for one line of Markdown, so that it cannot become a tag, a link or a table border."""
+    return re.sub(r"[\\`*_\[\]<>|&~$!#:@]", r"\\\g<0>", " ".join(text.split()))
+
+
+def _table(*rows: tuple[object, ...]) -> str:
+    head, *body = ("| " + " | ".join(_plain(str(cell)) for cell in row) + " |" for row in rows)
+    return "\n".join([head, "|" + " --- |" * len(rows[0]), *body])
+
+
+def _facts(info: RunInfo, files: list[str]) -> str:
+    corpus = ", ".join(files[:5]) + (" and more" if files[5:] else "")
+    rows = {
+        "model": info.model + (f" at {info.commit[:7]}" if info.commit else ""),
+        "layers": f"{', '.join(map(str, info.layers))}, where 0 is the input of the first block",
+        "factors": f"{info.factors:,} of width {info.width:,}; {info.dead:,} never fire",
+        "codes": "non-negative lasso at " * encoder_class(info.settings["encoder"]).has_penalty + codes_text(info),
+        "corpus": f"{info.tokens:,} tokens in {info.windows:,} windows" + (f", from {corpus}" if files else ""),
+    }
+    if tiers := tiers_text(info):
+        rows["tiers"] = tiers
+    if info.imported:
+        rows["atoms"] = import_text(info)
+    return _table(("what", "value"), *rows.items())
+
+
+def _quality(info: RunInfo) -> str:
+    layers = (info.held_out or {}).get("layers", [])
+    rows = [
+        (entry["layer"], f"{entry['l0']:.1f}", f"{entry['fvu']:.3f}", f"{entry['fvu_refit']:.3f}")
+        for entry in layers
+        if None not in (entry["l0"], entry["fvu"], entry["fvu_refit"])
+    ]
+    if not rows:
+        return "The run stored no held-out states. `factorize evaluate` measures it on a corpus of yours."
+    table = _table(("layer", "non-zeros", "variance unexplained", "after refitting"), *rows)
+    return f"On passages of the corpus that were held out:\n\n{table}"
+
+
+def _some_factors(factors: list[Factor]) -> str:
+    rows = [(f.factor, f.peak_layer, " ".join(f.top_words), f.label or "") for f in factors]
+    headers = ("factor", "peak layer", "top words", "label")
+    if not any(factor.description for factor in factors):
+        return _table(headers, *rows)
+    described = (f"{found.text or NO_RULE} ({credit(found)})" if (found := f.description) else "" for f in factors)
+    return _table((*headers, "description"), *((*row, cell) for row, cell in zip(rows, described, strict=True)))
+
+
+def card(export: Folder, selection: Selection) -> str:
+    info = describe_run(export)
+    header = ["library_name: factorize", "tags: [factorize, interpretability, dictionary-learning]"]
+    header += [f"base_model: {json.dumps(info.model)}"] if info.commit else []
+    missing = [f"- {_OMITTED_PARTS[part]}" for part in info.omitted if part in _OMITTED_PARTS]
+    if export.has("text") and not selection.has_all_factors:
+        missing.append(f"- the top contexts of all but {len(selection.factors):,} factor(s)")
+    shown = [factor for factor in highlights(Reader(export), _SHOWN) if factor.top_words or factor.label]
+    return "\n\n".join(
+        [
+            "\n".join(["---", *header, "---"]),
+            f"# Factors of {_plain(info.model.rpartition('/')[2])}",
+            "One sparse dictionary for the hidden states of all these layers, by the method of Yun, Chen, Olshausen "
+            f"and LeCun (2021, arXiv 2103.15949). Exported by factorize {__version__}.",
+            _facts(info, export.manifest.corpus.files),
+            "## Use",
+            "`RUN` is this folder, or its name on the Hub.",
+            '```sh\nfactorize serve RUN\nfactorize inspect RUN "Any text of yours."\n'
+            "factorize run your-corpus.txt --dictionary RUN --out runs/mine\n```",
+            "## Quality",
+            _quality(info),
+            *(["## Some factors", _some_factors(shown)] if shown else []),
+            "## Contents",
+            *(["The corpus's text is included, under its own licence."] if export.has("text") else []),
+            "Left out are:",
+            "\n".join(missing) + "\n",
+        ]
+    )
 
 
 def check_replaceable(path: Path, selection: Selection, overwrite: bool) -> None:

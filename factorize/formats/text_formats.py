@@ -1,10 +1,12 @@
-"""Write the CSV and JSON Lines exports."""
+"""The exports as text: CSV, JSON Lines, and the Embedding Projector's TSV, whose cells can hold no tab or newline."""
 
 import csv
 import json
 import re
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from factorize.codes.tables import run_key_types
 from factorize.factors.contexts import piece_of
@@ -14,6 +16,7 @@ _FACTOR_COLUMNS = ["factor", "level", "peak_layer", "density", "top_words", "lab
 _CONTEXT_COLUMNS = ["factor", "layer", "activation", "piece", "text", "start", "end", "token", "window"]
 _SOURCE_COLUMNS = ["file", "line", "row", "offset", "id"]
 _ESCAPED = re.compile("'+[=+@-]")
+_CONFIG = 'embeddings {\n  tensor_name: "atoms"\n  tensor_path: "vectors.tsv"\n  metadata_path: "metadata.tsv"\n}\n'
 
 
 def spreadsheet_cell(value: Any) -> Any:
@@ -57,3 +60,20 @@ def write_jsonl(selection: Selection, path: Path) -> None:
         for factor, contexts in selection.entries():
             record = {**vars(factor), "layers": selection.layers, "contexts": contexts}
             file.write(json.dumps(record, default=vars) + "\n")
+
+
+def write_projector(selection: Selection, folder: Path) -> None:
+    folder.mkdir()
+    np.savetxt(folder / "vectors.tsv", selection.reader.dictionary.atoms[selection.factors], "%.9g", "\t")
+    with (folder / "metadata.tsv").open("w", encoding="utf-8", newline="") as file:
+        columns = ["name", "factor", "level", "peak_layer", "density", "top_words", "label"]
+        file.write("\t".join(columns + (optional := optional_columns(selection.reader))) + "\n")
+        for factor in map(selection.describe, selection.factors):
+            words = " ".join(factor.top_words)
+            described = factor.description and factor.description.text
+            name = f"{factor.factor} {factor.label or described or words}"  # the Projector shows the first column
+            peak = "" if factor.peak_layer is None else factor.peak_layer
+            cells = [name, factor.factor, factor.level or "dead", peak, factor.density, words, factor.label or ""]
+            cells += optional_cells(factor, optional)
+            file.write("\t".join(spreadsheet_cell(" ".join(str(cell).split())) for cell in cells) + "\n")
+    (folder / "projector_config.pbtxt").write_text(_CONFIG)

@@ -16,8 +16,8 @@ def default_steps(states: int, batch_size: int) -> int:
     return int(np.clip(states // batch_size, 200, 2000))
 
 
-def default_sparsity(factors: int, width: int) -> float:
-    return float(max(1, min(DEFAULT_SPARSITY, min(factors, width) // 4)))
+def default_sparsity(factors: int, width: int, usual: float = DEFAULT_SPARSITY) -> float:
+    return float(max(1, min(usual, min(factors, width) // 4)))
 
 
 def check_sparsity(sparsity: float, factors: int, width: int) -> None:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from factorize.config import DEFAULT_TOL, parse_tiers
 from factorize.devices import choose_device
+from factorize.docstrings import documented
 from factorize.errors import FactorizeError, warn
 from factorize.learning.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
 from factorize.learning.hierarchy import family_states, find_hierarchy
@@ -131,25 +132,14 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     family_: np.ndarray | None
 
     @interruptible()
+    @documented(
+        "This learner.",
+        "factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).components_",
+        X="States, of shape (rows, width).",
+        y="It is ignored, and is there for scikit-learn's pipelines.",
+    )
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Learn the atoms from the start.
-
-        Parameters
-        ----------
-        X : array or tensor
-            States, of shape (rows, width).
-        y : None
-            It is ignored, and is there for scikit-learn's pipelines.
-
-        Returns
-        -------
-        DictionaryLearner
-            This learner.
-
-        Examples
-        --------
-        >>> factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).components_
-        """
+        """Learn the atoms from the start."""
         states = self._training_rows(self._states(X, reset=True))
         random = self._random()
         # As in a run, the final penalty is found on states that the atoms were not fitted to, if some can be spared.
@@ -177,27 +167,15 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         return self
 
     @interruptible()
+    @documented(
+        "This learner.",
+        "learner = factorize.DictionaryLearner(40, alpha=1.0)",
+        "for batch in (X[:100], X[100:]):\n...     learner = learner.partial_fit(batch)",
+        X="States, of shape (rows, width).",
+        y="It is ignored, and is there for scikit-learn's pipelines.",
+    )
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Take one step of learning, with `X` as its batch. Tiers are learned in turn, so they need `fit`.
-
-        Parameters
-        ----------
-        X : array or tensor
-            States, of shape (rows, width).
-        y : None
-            It is ignored, and is there for scikit-learn's pipelines.
-
-        Returns
-        -------
-        DictionaryLearner
-            This learner.
-
-        Examples
-        --------
-        >>> learner = factorize.DictionaryLearner(40, alpha=1.0)
-        >>> for batch in (X[:100], X[100:]):
-        ...     learner = learner.partial_fit(batch)
-        """
+        """Take one step of learning, with `X` as its batch. Tiers are learned in turn, so they need `fit`."""
         is_first = not hasattr(self, "_learner")
         states = self._training_rows(self._states(X, reset=is_first))
         if self._tier_sizes(self.n_components or states.shape[1]) or not (is_first or self._learner):
@@ -210,66 +188,35 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             self._fit_encoder(states)
         return self
 
+    @documented(
+        "Dense codes, of shape (rows, n_components).",
+        "factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).transform(X[:5])",
+        X="States, of shape (rows, width).",
+    )
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """Find the codes of some states. `factorize.sparse_encode` gives lasso codes as a sparse matrix.
-
-        Parameters
-        ----------
-        X : array or tensor
-            States, of shape (rows, width).
-
-        Returns
-        -------
-        numpy.ndarray
-            Dense codes, of shape (rows, n_components).
-
-        Examples
-        --------
-        >>> factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).transform(X[:5])
-        """
+        """Find the codes of some states. `factorize.sparse_encode` gives lasso codes as a sparse matrix."""
         check_is_fitted(self)
         return self._codes(self._states(X, reset=False)).toarray()
 
+    @documented(
+        "States, of shape (rows, width).",
+        "learner = factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X)",
+        "learner.inverse_transform(learner.transform(X))",
+        X="Codes, of shape (rows, n_components).",
+    )
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
-        """Find the states that some codes stand for.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or tensor
-            Codes, of shape (rows, n_components).
-
-        Returns
-        -------
-        numpy.ndarray
-            States, of shape (rows, width).
-
-        Examples
-        --------
-        >>> learner = factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X)
-        >>> learner.inverse_transform(learner.transform(X))
-        """
+        """Find the states that some codes stand for."""
         check_is_fitted(self)
         return check_array(from_any_library(X), accept_sparse=True) @ self.components_
 
+    @documented(
+        "The share of the squared length of `X` that is rebuilt.",
+        "factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).score(X)",
+        X="States, of shape (rows, width).",
+        y="It is ignored, and is there for scikit-learn's pipelines.",
+    )
     def score(self, X: ArrayLike, y: None = None) -> float:
-        """Measure how well codes rebuild some states. The score rises as codes get denser.
-
-        Parameters
-        ----------
-        X : array or tensor
-            States, of shape (rows, width).
-        y : None
-            It is ignored, and is there for scikit-learn's pipelines.
-
-        Returns
-        -------
-        float
-            The share of the squared length of `X` that is rebuilt.
-
-        Examples
-        --------
-        >>> factorize.DictionaryLearner(40, alpha=1.0, max_steps=10).fit(X).score(X)
-        """
+        """Measure how well codes rebuild some states. The score rises as codes get denser."""
         rebuilt, states = self.inverse_transform(self.transform(X)), self._states(X, reset=False)
         total = np.square(states).sum(dtype=np.float64)
         return float(1 - np.square(states - rebuilt).sum(dtype=np.float64) / total) if total else 1.0

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from factorize.errors import FactorizeError
-from factorize.model.products import quick_products
+from factorize.model.products import fast_matmul
 from factorize.model.tower import Tower
 
 # Given a layer's states (windows, positions, width), a hook returns replacements, or None to keep them.
@@ -173,7 +173,7 @@ class Backbone:
             if outputs is not None:
                 for number, block in enumerate(self.blocks):
                     undo.enter_context(with_forward(block, partial(_cached_forward, number, outputs)))
-            with quick_products(self.device):
+            with fast_matmul(self.device):
                 yield
 
     def on_device(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:

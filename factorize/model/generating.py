@@ -10,7 +10,7 @@ from torch import Tensor
 
 from factorize.model.blocks import Hook
 from factorize.model.head import Head
-from factorize.model.loading import unobtrusive
+from factorize.model.loading import quietly
 from factorize.model.transformer import Transformer
 
 
@@ -47,7 +47,7 @@ def generate(
     inputs = model.backbone.on_device({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
     options = {"do_sample": False, "num_beams": 1, "use_cache": True, "return_dict_in_generate": False}
     options |= {"max_new_tokens": sampling.tokens, "pad_token_id": next(iter(stops), 0)}
-    with unobtrusive(), model.backbone.hooked(hooks, None, model.whole), watch:
+    with quietly(), model.backbone.hooked(hooks, None, model.whole), watch:
         found = model.whole.generate(**inputs, **options, logits_processor=LogitsProcessorList([with_noise]))
     rows = found[:, len(prompt) :].cpu().numpy()
     return [row[: np.append(np.isin(row, stops), True).argmax()] for row in rows]

@@ -3,15 +3,26 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
+from factorize.errors import FactorizeError
 from factorize.model.tower import Tower, real_weights
-from factorize.store.manifest import ModelIdentity, WeightHashes
+from factorize.store.folder import Folder
+from factorize.store.manifest import Hash, ModelIdentity, WeightHashes
+from factorize.store.results import cache_folder
+
+if TYPE_CHECKING:
+    from factorize.model.transformer import Transformer
+
 
 # Parts of the names of config entries that have no bearing on states.
 _IMMATERIAL = re.compile(
@@ -20,6 +31,7 @@ _IMMATERIAL = re.compile(
 )
 _WHOLE_NUMBERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size in bytes
 ADAPTERS = "active adapters"  # an entry beside those of the config
+Hashes = tuple[str, WeightHashes]
 
 
 def _hash(parts: Iterable[bytes]) -> str:
@@ -138,3 +150,49 @@ def differences(stored: ModelIdentity, found: ModelIdentity) -> list[str]:
     # Only entries that both have are compared, since a library release may add or drop some.
     changed = [name for name, value in stored.config.items() if found.config.get(name, value) != value]
     return [*different, f"config ({', '.join(changed[:3])})"] if changed else different
+
+
+def check_sizes(folder: Folder, name: str, width: int, depth: int) -> None:
+    own = folder.manifest.model
+    if (width, depth) != (own.width, own.depth):
+        raise FactorizeError(
+            f"{name} has {depth} blocks of width {width}, and the dictionary of {folder.name} is for {own.name}, with "
+            f"{own.depth} of width {own.width}. Give that model, or one that was fine-tuned from it."
+        )
+
+
+def check_relative(folder: Folder, other: "Transformer") -> "Transformer":
+    own = folder.manifest.model
+    check_sizes(folder, other.name, other.width, other.depth)
+    if other.tokenizer.fingerprint() != own.tokenizer:
+        raise FactorizeError(
+            f"{other.name} has another tokenizer than {own.name}, so the two do not see the same tokens. Give a model "
+            "that was fine-tuned from it."
+        )
+    if (window := folder.stage("collect").settings["window"]) > other.max_window:
+        raise FactorizeError(
+            f"{other.name} takes at most {other.max_window} tokens, and this run's window has {window}."
+        )
+    return other
+
+
+def files_key(folders: Iterable[Path], dtype: str) -> str:
+    """Return a key for a checkpoint's files as they are now, the dtype and the version of transformers.
+
+    Any write to a file moves its change time, which no program can set back.
+    """
+    files = [(str(file), file.stat()) for folder in folders for file in sorted(folder.iterdir()) if file.is_file()]
+    marks = [(name, about.st_size, about.st_mtime_ns, about.st_ctime_ns, about.st_ino) for name, about in files]
+    return hashlib.sha256(json.dumps([marks, dtype, version("transformers")]).encode()).hexdigest()
+
+
+def cached_hashes(key: str, compute: Callable[[], Hashes]) -> Hashes:
+    """Return the cached hashes for `key`, or compute and cache them. A failure of the cache is ignored."""
+    path = cache_folder() / "weights" / f"{key}.json"
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(path.read_bytes(), type=tuple[Hash, WeightHashes])
+    hashes = compute()
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(msgspec.json.encode(hashes))
+    return hashes

@@ -16,7 +16,7 @@ import torch
 from factorize.devices import choose_device
 from factorize.errors import FactorizeError, first_line, option, setting, warn
 from factorize.model import adapters
-from factorize.model.hash_cache import files_key
+from factorize.model.identity import files_key
 from factorize.model.tower import body_of, text_part
 from factorize.model.transformer import CLASSIFIER, Origin, Transformer
 from factorize.store.results import cache_folder
@@ -26,7 +26,7 @@ _NO_NETWORK = ("ConnectError", "ConnectTimeout", "ConnectionError", "OfflineMode
 
 
 @contextmanager
-def unobtrusive() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Silence transformers' progress bars and logs, and restore torch's random state, which loading changes."""
     from transformers.utils import logging
 
@@ -122,7 +122,7 @@ def _explain_failure(error: Exception, name: str, revision: str | None, dtype: s
 @contextmanager
 def _explaining(name: str, revision: str | None, dtype: str) -> Iterator[None]:
     try:
-        with unobtrusive():
+        with quietly():
             yield
     except FactorizeError:
         raise
@@ -301,7 +301,7 @@ def load_model(
     origin = Origin(given.name, given.commit, "@".join(filter(None, (base.name, base.commit))) if adapter else None)
     is_plain = not (adapter or device_map or trust_remote_code or getattr(model.config, "quantization_config", None))
     try:
-        with unobtrusive():
+        with quietly():
             return Transformer(model, tokenizer, origin, has_head, unchanged, is_plain)
     except (MemoryError, RuntimeError) as error:
         if _is_out_of_memory(error):
@@ -318,5 +318,5 @@ def adopt_model(pair: Any) -> Transformer:
     model, tokenizer = adapters.without_wrapper(pair[0]), getattr(pair[1], "tokenizer", pair[1])  # or a processor
     name = model.name_or_path
     name = str(Path(name).resolve()) if name and Path(name).is_dir() else name
-    with unobtrusive():
+    with quietly():
         return Transformer(model, tokenizer, Origin(name or f"<a loaded {type(model).__name__}>"))

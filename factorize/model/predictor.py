@@ -70,7 +70,7 @@ class Predictor:
                 with _with_a_pad_token(whole.config):
                     yield whole(**backbone.on_device(inputs))[0].float()
 
-    def rows_at_once(self, length: int) -> int:
+    def batch_rows(self, length: int) -> int:
         """Return the batch size for inputs of one length, leaving memory for a backward pass."""
         return 1 if self.model.batching(length) == "none" else max(1, self.model.batch_tokens // (2 * length))
 
@@ -172,7 +172,7 @@ class Pass:
         """Yield the rows of each batch. A row that starts at a late layer takes less memory, so more of them fit."""
         depth, length = self._predictor.model.depth, self._ids.shape[1]
         costs = np.maximum(depth - layers, depth / 4) if self._can_skip else np.full(len(layers), depth)
-        most, first = self._predictor.rows_at_once(length), 0
+        most, first = self._predictor.batch_rows(length), 0
         while first < len(layers):
             count = 1 if most == 1 else max(1, int(np.searchsorted(np.cumsum(costs[first:]), most * depth, "right")))
             yield slice(first, first := first + count - (count == length > 1))

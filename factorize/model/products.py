@@ -96,6 +96,6 @@ def _is_usable() -> bool:
         return False
 
 
-def quick_products(device: torch.device) -> AbstractContextManager:
+def fast_matmul(device: torch.device) -> AbstractContextManager:
     """Return a context in which a model multiplies with oneDNN, if that is faster on this device."""
     return OneDnnProducts() if device.type == "cpu" and _is_quicker() else nullcontext()

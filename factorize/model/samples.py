@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 LoadModel = Callable[[], "Transformer"]
 
-TOKENS_AT_ONCE = 2048
+BATCH_TOKENS = 2048
 
 
 def _leading(lengths: np.ndarray, tokens: int) -> int:
@@ -56,11 +56,11 @@ class Sample:
         """Stretch by stretch of its tokens: each layer, with its raw states."""
         lengths = np.array([len(ids) for ids in self.ids], int)
         if self.store:
-            for start, end in pairwise(cut_shards(lengths[: len(self.stored)], TOKENS_AT_ONCE)):
+            for start, end in pairwise(cut_shards(lengths[: len(self.stored)], BATCH_TOKENS)):
                 stored_tokens = spans(self.store.window_bounds[self.stored[start:end]], lengths[start:end])
                 for layer in layers:
                     yield layer, self.store.read(self.run_layers.index(layer), stored_tokens)
-        for start, end in pairwise(len(self.stored) + cut_shards(lengths[len(self.stored) :], TOKENS_AT_ONCE)):
+        for start, end in pairwise(len(self.stored) + cut_shards(lengths[len(self.stored) :], BATCH_TOKENS)):
             yield from zip(layers, self.load_model().states(self.ids[start:end], layers), strict=True)
 
     def ordinary_states(self, dictionary: Dictionary) -> Iterator[tuple[int, np.ndarray, int]]:

@@ -5,7 +5,7 @@ agrees is used. If none does, the model is refused with the cause.
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import product
@@ -25,7 +25,6 @@ Batching = Literal["any", "equal lengths", "none"]
 
 TRIAL_LENGTH = 11
 _ROUNDING = 1e-4  # the rounding error allowed in float32, relative to a state's norm
-_ROUNDING_TRIAL_LENGTH = 128
 _CAPTURING = "_output_capturing_hooks_installed"
 
 
@@ -84,10 +83,10 @@ class Trials:
         with self.backbone.hooked(hooks, inputs["input_ids"].shape, outputs=outputs):
             return self.backbone.module(**self.backbone.on_device(inputs))[0]
 
-    def states(self, inputs: Mapping[str, Tensor], matmul_mode: AbstractContextManager | None = None) -> list[Tensor]:
-        """Return each layer's states as our hooks read them. The pass runs inside the context `matmul_mode`."""
+    def states(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
+        """Return each layer's states as our hooks read them."""
         found: list[Tensor] = []
-        self.backbone.read(range(self.depth + 1), lambda _, states: found.append(states.clone()), matmul_mode, **inputs)
+        self.backbone.read(range(self.depth + 1), lambda _, states: found.append(states.clone()), **inputs)
         return found
 
     def own(self, inputs: Mapping[str, Tensor]) -> Any:
@@ -137,11 +136,6 @@ class Trials:
             return bool((errors <= _ROUNDING).all() or (errors <= np.maximum(_ROUNDING, 5 * sensitivity())).all())
 
         return "any" if agrees(longest) else "equal lengths" if agrees(short) else "none"
-
-    def agrees_under(self, matmul_mode: AbstractContextManager) -> bool:
-        """Say whether `matmul_mode` changes each state less than float16 does. Models that magnify rounding fail."""
-        inputs = self.inputs(min(_ROUNDING_TRIAL_LENGTH, self.backbone.tower.positions() or _ROUNDING_TRIAL_LENGTH))
-        return max(map(distance, self.states(inputs, matmul_mode), self.states(inputs))) <= _ROUNDING
 
     def runs_in(self, whole: Any) -> bool:
         """Say whether a model with its head computes the same states as its backbone. BLIP's head needs an image."""

@@ -103,7 +103,7 @@ class ModelSource:
 
     def load_relative(self, folder: Folder) -> "Transformer":
         """Load a model that may differ from the run's in its weights."""
-        from factorize.model.relative import check_relative
+        from factorize.model.identity import check_relative
 
         return check_relative(folder, self.load(*self._named(folder)))
 

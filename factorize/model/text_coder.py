@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from factorize.model.spans import SpanReader
     from factorize.model.transformer import Transformer
 
-_TOKENS_AT_ONCE = 4096
+_BATCH_TOKENS = 4096
 
 
 def token_at(text: str, tokens: np.ndarray, position: int) -> int | None:
@@ -72,7 +72,7 @@ class TextCoder:
     def normalized_states(self, windows: list[Window], layers: list[int]) -> Iterator[tuple[int, np.ndarray]]:
         """Stretch by stretch of the windows' tokens: each layer, with its states."""
         ids = [window.ids for window in windows]
-        for start, end in pairwise(cut_shards(np.array([len(window) for window in ids], int), _TOKENS_AT_ONCE)):
+        for start, end in pairwise(cut_shards(np.array([len(window) for window in ids], int), _BATCH_TOKENS)):
             for layer, states in zip(layers, self.model.states(ids[start:end], layers), strict=True):
                 yield layer, self.dictionary.normalize(states, layer)
 

@@ -13,8 +13,7 @@ from factorize.corpus.framed import Framed, Ids, frame
 from factorize.devices import batch_bytes, upload
 from factorize.errors import FactorizeError, setting
 from factorize.model.blocks import Backbone
-from factorize.model.hash_cache import Hashes, cached_hashes
-from factorize.model.identity import hash_weights, material_config
+from factorize.model.identity import Hashes, cached_hashes, hash_weights, material_config
 from factorize.model.parallel_passes import ParallelPasses
 from factorize.model.self_check import TRIAL_LENGTH, Batching, check_model
 from factorize.model.tokenizer import Tokenizer

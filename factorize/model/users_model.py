@@ -10,9 +10,8 @@ from msgspec.structs import replace
 from factorize.errors import FactorizeError
 from factorize.model.adapters import without_wrapper
 from factorize.model.blocks import Backbone
-from factorize.model.identity import differences, hash_weights, material_config, stamp_of
-from factorize.model.loading import unobtrusive
-from factorize.model.relative import check_sizes
+from factorize.model.identity import check_sizes, differences, hash_weights, material_config, stamp_of
+from factorize.model.loading import quietly
 from factorize.model.self_check import check_model
 from factorize.model.tokenizer import Tokenizer
 from factorize.model.tower import Tower, body_of
@@ -52,7 +51,7 @@ def users_backbone(given: Any, folder: Folder, allow_other_model: bool) -> tuple
     model, tokenizer = without_wrapper(model), getattr(tokenizer, "tokenizer", tokenizer)
     name = model.name_or_path or type(model).__name__
     if (known := _KNOWN.get(model)) is None or known.stamp != stamp_of(Tower.of(body_of(model))):
-        with unobtrusive():
+        with quietly():
             trials = check_model(model, None, name)
         found, width = trials.backbone, trials.backbone.states(0, **trials.inputs(trials.length)).shape[2]
         places = found.length_first, found.at_inputs, found.final_norm is not None

@@ -18,7 +18,7 @@ from factorize.pipeline import forecast
 from factorize.pipeline.job import Job
 from factorize.pipeline.listing import CodeCounts, Listing, keep_windows
 from factorize.pipeline.on_device import in_groups
-from factorize.pipeline.settings import asked_of, encode_settings, freeze
+from factorize.pipeline.settings import encode_settings, freeze
 from factorize.pipeline.shard_coder import ShardCoder
 from factorize.ranks import Ranks
 from factorize.solvers.problem import report_misses
@@ -32,7 +32,7 @@ from factorize.threads import consume_in_background
 
 def _start(writer: Writer, layout: Layout, job: Job) -> Settings:
     folder = writer.folder
-    settings = encode_settings({**asked_of(folder, "encode", job), "factors": folder.factors}, layout)
+    settings = encode_settings(folder, job, layout)
     folder.require_part("text")
     if folder.stage("encode").state == "planned":
         forecast.check_list_memory(len(folder.layers), settings)

@@ -83,7 +83,9 @@ def check_import_request(asked: dict[str, Any]) -> None:
         )
 
 
-def import_settings(given: ImportedAtoms, asked: dict[str, Any], layers: list[int], width: int) -> Settings:
+def import_settings(
+    given: ImportedAtoms, asked: dict[str, Any], defaults: dict[str, Any], layers: list[int], width: int
+) -> Settings:
     factors, theirs = given.atoms.shape
     their_layers = ",".join(map(str, given.layers or ()))
     if theirs != width:
@@ -93,14 +95,14 @@ def import_settings(given: ImportedAtoms, asked: dict[str, Any], layers: list[in
             f"{setting('model')} that they were made for{hint}."
         )
     chosen: dict[str, Any] = {"factors": factors} | ({"center_writing_weights": True} if given.is_centred else {})
-    chosen["tiers"] = given.tiers
+    chosen |= {"tiers": given.tiers, "sparsity": asked.get("sparsity")}
     if given.parameters:
         if layers != given.layers:
             raise FactorizeError(
                 f"The encoder in {given.file} is for layer {their_layers}, where layer 0 is "
                 f"the input of the first block. Leave out {setting('layers')}."
             )
-        return Settings(**{**asked, **chosen})
+        return Settings(**defaults | asked | chosen)
     has_own_scale = given.scale is not None and given.rows_for(layers, asked) is not None
     if given.normalize == "standardize" and not has_own_scale:
         raise FactorizeError(
@@ -113,9 +115,9 @@ def import_settings(given: ImportedAtoms, asked: dict[str, Any], layers: list[in
         chosen["penalty"] = given.penalty
     elif "penalty" not in asked:
         usable = given.sparsity if given.sparsity and given.sparsity < min(factors, width) else None
-        chosen["sparsity"] = sparsity = asked.get("sparsity") or usable or default_sparsity(factors, width)
-        check_sparsity(sparsity, factors, width)
-    return Settings(**{**asked, **chosen})
+        chosen["sparsity"] = asked.get("sparsity") or usable or default_sparsity(factors, width, defaults["sparsity"])
+        check_sparsity(chosen["sparsity"], factors, width)
+    return Settings(**defaults | asked | chosen)
 
 
 def check_states_stored(layout: Layout) -> None:
@@ -149,12 +151,7 @@ def with_own_encoder(
 
 
 def imported_dictionary(
-    given: ImportedAtoms,
-    store: StateStore,
-    layers: list[int],
-    asked: dict[str, Any],
-    settings: Settings,
-    device: str,
+    given: ImportedAtoms, store: StateStore, layers: list[int], asked: dict[str, Any], settings: Settings, device: str
 ) -> Dictionary:
     stored_tokens, rows = TrainingTokens(store, 0, 0, reserve=False).sample, given.rows_for(layers, asked)
     states: Iterable[np.ndarray] = (store.read(layer_index, stored_tokens) for layer_index in range(len(layers)))

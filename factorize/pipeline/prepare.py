@@ -1,6 +1,8 @@
 """Making a new run's folder and text from a corpus and a model, after the checks that can be made early."""
 
+import re
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
@@ -8,10 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from factorize.config import PathLike, Settings
+from factorize.config import PathLike, Settings, current_defaults
+from factorize.corpus.chats import TEMPLATE_ROLE
+from factorize.corpus.passages import Passage
 from factorize.corpus.reading import Corpus
-from factorize.corpus.sample import WindowSample
-from factorize.corpus.split import choose_held_out, choose_stored
+from factorize.corpus.sample import WindowSample, choose_held_out, choose_stored
 from factorize.corpus.windows import Window
 from factorize.errors import FactorizeError, option, setting, warn
 from factorize.model.cutting import Cutter
@@ -19,9 +22,8 @@ from factorize.pipeline import forecast
 from factorize.pipeline.dominance import harm
 from factorize.pipeline.imported import check_states_stored, import_settings, with_own_encoder
 from factorize.pipeline.job import Job
-from factorize.pipeline.reuse import inherited_settings, reused_dictionary
-from factorize.pipeline.screening import screen
 from factorize.pipeline.settings import collect_settings, stage_values, train_settings
+from factorize.pipeline.untrained import inherited_settings, reused_dictionary
 from factorize.progress import Progress, silent
 from factorize.store.folder import Folder
 from factorize.store.hub import find_run
@@ -34,13 +36,58 @@ from factorize.store.text import text_arrays
 from factorize.store.writer import Writer, create_folder
 
 if TYPE_CHECKING:
+    from factorize.model.tokenizer import Tokenizer
     from factorize.model.transformer import Transformer
 
+
+_PRINTED_CHAT = re.compile(r"""\s*\[\s*{\s*["'](?:role|content|from|value)["']\s*:""")
 # A crash loses at most one shard, and a few shards are in memory at a time.
 SHARD_BYTES = 128 << 20
 _SHARD_TOKENS = (1024, 16_384)
 _MOST_SHARDS = 20_000  # the most shards of text and of codes, so that the manifest stays quick to read
 _FILE_OVERHEAD = 4096
+
+
+def _check_roles(asked: list[str], found: set[str]) -> None:
+    if absent := [role for role in asked if role not in found]:
+        roles = ", ".join(sorted(found))
+        message = f"{setting('roles')} names {absent[0]!r}, and no message has that role. The roles are: {roles}."
+        if len(absent) == len(asked):
+            raise FactorizeError(message)
+        warn(message)
+
+
+def screen(passages: Iterable[Passage], settings: Settings, tokenizer: "Tokenizer") -> Iterator[Passage]:
+    roles, is_hinted = {TEMPLATE_ROLE}, settings.special_tokens == "model"
+    has_seen_printed_chat = False
+    for passage in passages:
+        if passage.chat:
+            if settings.special_tokens != "model":
+                raise FactorizeError(f"{passage.place} is a chat, which needs {setting('special_tokens', 'model')}.")
+            roles.update(passage.chat.roles)
+            yield passage
+            continue
+        if not has_seen_printed_chat and _PRINTED_CHAT.match(passage.text):
+            has_seen_printed_chat = True
+            warn(
+                f"{passage.place} looks like a chat that was saved as a string, and it is read as plain text. Save the "
+                "messages as a list, in JSON Lines or Parquet, so that they go through the model's chat template."
+            )
+        if settings.roles:
+            raise FactorizeError(
+                f"{setting('roles')} chooses among the messages of chats, and {passage.place} is plain text. Give rows "
+                f"with `messages`, or leave {setting('roles')} out."
+            )
+        if not is_hinted and (token := tokenizer.special_in(passage.text)):
+            is_hinted = True
+            warn(
+                f"{passage.place} holds {token}, one of the model's special tokens, and it is read as ordinary "
+                "characters. If the model should see it as that token, as in a chat, add "
+                f"{setting('special_tokens', 'model')}."
+            )
+        yield passage
+    if len(roles) > 1:
+        _check_roles(settings.roles or [], roles)
 
 
 def _new_sample(settings: Settings) -> WindowSample:
@@ -133,7 +180,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
     settings = collect_settings(asked, model)
     layers = settings.layers or []
     dictionary = reused_dictionary(source, model.identity, layers, settings.allow_other_model) if source else None
-    imported = job.imported and import_settings(job.imported, asked, layers, model.width)
+    imported = job.imported and import_settings(job.imported, asked, current_defaults(), layers, model.width)
     job.report(Progress("load", 1, 1, "models"))
 
     with _new_sample(settings) as sample:
@@ -145,7 +192,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
             check_states_stored(layout)
             later = imported
         elif "train" in job.stages:
-            later = train_settings(asked, layout, len(layers), model.width)
+            later = train_settings(asked, current_defaults(), layout, len(layers), model.width)
         states, token_seconds = _try_a_batch(sample, model, layers)
         if not (dictionary or imported) and (warning := harm(states, settings.normalize)):
             warn(warning)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from factorize.config import DEFAULT_CHAT_WINDOW, DEFAULT_WINDOW, Settings, learning_names, names_of, overlay
-from factorize.errors import FactorizeError, flag
+from factorize.errors import FactorizeError, option, setting
 from factorize.learning.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
 from factorize.learning.tiers import tier_sizes
 from factorize.pipeline.imported import check_import_request
@@ -26,7 +26,7 @@ def stage_values(settings: Settings, stage: str) -> dict[str, Any]:
 
 
 def asked_of(folder: Folder, stage: str, job: Job) -> dict[str, Any]:
-    """What was asked for when the run was made, with what is asked for now over it."""
+    """Return the settings of a stage that were asked for when the run was made, updated with those of this job."""
     return overlay(folder.stage(stage).asked, {n: job.asked[n] for n in names_of(stage) if n in job.asked})
 
 
@@ -45,17 +45,19 @@ def _show(name: str, value: Any) -> str:
 
 
 def check_frozen(folder: Folder, job: Job) -> None:
-    """A setting that is not given goes on as it is; one that is given must be the same."""
+    """Refuse a setting that differs from the one that a stage started with. One that is not given stays as it is."""
     stored = folder.manifest.imported
     if job.imported and job.imported.origin.fingerprint != (stored and stored.fingerprint):
-        raise FactorizeError(f"{folder.name} is a run with other atoms than {job.imported.file}. Give another --out.")
+        raise FactorizeError(
+            f"{folder.name} is a run with other atoms than {job.imported.file}. Give another {option('out')}."
+        )
     changed = {}
     for stage in job.stages:
         for name, frozen in folder.stage(stage).settings.items():
             if job.asked.get(name, frozen) != frozen and not _means_the_same(folder, name, job.asked[name]):
-                changed[name] = f"{flag(name)} is {_show(name, frozen)}, not {_show(name, job.asked[name])}"
+                changed[name] = f"{setting(name)} is {_show(name, frozen)}, not {_show(name, job.asked[name])}"
     if changed:
-        cure = "Give another --out, or leave those settings out to go on with this run."
+        cure = f"Give another {option('out')}, or leave those settings out to go on with this run."
         if not set(changed) & set(names_of("collect")):
             cure += f" `factorize train {folder.name} --out OTHER` makes a new run without collecting again."
         raise FactorizeError(f"{folder.name} was started with other settings: {'; '.join(changed.values())}. {cure}")
@@ -79,51 +81,58 @@ def collect_settings(asked: dict[str, Any], model: "Transformer") -> Settings:
     settings = Settings(**asked)
     layers = settings.layers or list(range(model.depth + 1))
     if layers[-1] > model.depth:
-        raise FactorizeError(f"{model.name} has layers 0 to {model.depth}, so --layers cannot hold {layers[-1]}.")
+        raise FactorizeError(
+            f"{model.name} has layers 0 to {model.depth}, so {setting('layers')} cannot hold {layers[-1]}."
+        )
     usual = DEFAULT_CHAT_WINDOW if settings.special_tokens == "model" else DEFAULT_WINDOW
     window = settings.window or min(usual, model.max_window)
     if not model.special_tokens < window <= model.max_window:
         raise FactorizeError(
-            f"--window must be from {model.special_tokens + 1} to {model.max_window:,} for {model.name}, counting its "
-            f"{model.special_tokens} special token(s); got {window:,}."
+            f"{setting('window')} must be from {model.special_tokens + 1} to {model.max_window:,} for {model.name}, "
+            f"counting its {model.special_tokens} special token(s); got {window:,}."
         )
     return replace(settings, model=model.name, dtype=model.dtype, layers=layers, window=window)
 
 
 def check_request(job: Job) -> None:
-    """What can be known before a model or a corpus is read."""
+    """Refuse the mistakes that can be known before a model or a corpus is read."""
     asked = job.asked
     if job.imported:
         check_import_request(asked)
     elif asked.get("encoder") == "imported" or asked.get("center_writing_weights"):
-        what = "--encoder imported" if asked.get("encoder") == "imported" else "--center-writing-weights"
+        what = (
+            setting("center_writing_weights") if asked.get("center_writing_weights") else setting("encoder", "imported")
+        )
         raise FactorizeError(f"{what} is for someone else's autoencoder, so it goes with `factorize import` alone.")
     if "dictionary" in asked and (idle := sorted(learning_names() & set(asked))):
-        raise FactorizeError(f"--dictionary brings its own training, so {flag(idle[0])} cannot go with it.")
+        raise FactorizeError(
+            f"{setting('dictionary')} brings its own training, so {setting(idle[0])} cannot go with it."
+        )
     factors = len(job.imported.atoms) if job.imported else asked.get("factors", Settings.factors)
     check_solver(factors, asked.get("solver", Settings.solver))
     if "factors" in asked:  # or else they may be those of a run that exists
         tier_sizes(asked.get("tiers"), factors)
 
 
-def train_settings(asked: dict[str, Any], layout: Layout, layers: int, width: int) -> Settings:
-    settings = Settings(**asked)
+def train_settings(
+    asked: dict[str, Any], defaults: dict[str, Any], layout: Layout, layers: int, width: int
+) -> Settings:
+    """Work out the settings of `train`. `defaults` are those that the run was made with."""
+    settings = Settings(**defaults | asked)
     tokens = int(layout.lengths[layout.stored[~layout.held_out[layout.stored]]].sum())
     if tokens < settings.factors:
-        cause, cure = "The corpus gives", "Give more text or a larger --max-tokens"
+        cause, cure = "The corpus gives", f"Give more text or a larger {setting('max_tokens')}"
         if len(layout.stored) < len(layout.lengths):
-            cause, cure = (
-                "The disk budget holds the states of",
-                "Collect a new run with a larger --disk-budget, such as 5GB",
-            )
-        other = ", or lower --factors; 50 tokens for each factor is a good start" if tokens > 1 else ""
+            cause = "The disk budget holds the states of"
+            cure = f"Collect a new run with a larger {setting('disk_budget')}, such as 5GB"
+        other = f", or lower {setting('factors')}; 50 tokens for each factor is a good start" if tokens > 1 else ""
         raise FactorizeError(
             f"{cause} {tokens:,} tokens to train on, which is fewer than the {settings.factors:,} factors. "
             f"{cure}{other}."
         )
     sparsity = None
     if settings.penalty is None:
-        sparsity = settings.sparsity or default_sparsity(settings.factors, width)
+        sparsity = asked.get("sparsity") or default_sparsity(settings.factors, width, defaults["sparsity"])
         check_sparsity(sparsity, settings.factors, width)
     batch_size = settings.batch_size or default_batch_size(settings.factors)
     steps = settings.steps or default_steps(tokens * layers, batch_size)
@@ -131,7 +140,7 @@ def train_settings(asked: dict[str, Any], layout: Layout, layers: int, width: in
     return replace(settings, sparsity=sparsity, batch_size=batch_size, steps=steps, tiers=tiers)
 
 
-def encode_settings(asked: dict[str, Any], layout: Layout) -> Settings:
-    settings = Settings(**asked)
+def encode_settings(folder: Folder, job: Job, layout: Layout) -> Settings:
+    settings = replace(folder.settings("encode"), **asked_of(folder, "encode", job))
     usual = min(max(layout.tokens // 2000, 10), 1000)
     return replace(settings, importance_k=min(settings.importance_k or usual, layout.tokens))

@@ -1,19 +1,19 @@
-"""Running a command's stages on a folder: making, resuming, mending or branching it, or finding nothing to do."""
+"""Running a command's stages on a folder: making, resuming, repairing or branching it, or finding nothing to do."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
 
 from factorize.config import IMPORT_ONLY, STAGES, PathLike, learning_names, overlay
 from factorize.corpus.reading import Corpus
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.pipeline import prepare
 from factorize.pipeline.collect import collect
 from factorize.pipeline.encode import encode
 from factorize.pipeline.index import index
 from factorize.pipeline.job import Job
-from factorize.pipeline.reuse import reused_dictionary
 from factorize.pipeline.settings import check_frozen, check_request, train_settings
 from factorize.pipeline.train import train
+from factorize.pipeline.untrained import reused_dictionary
 from factorize.signals import interruptible
 from factorize.store.folder import Folder
 from factorize.store.hub import find_run
@@ -27,7 +27,7 @@ _RUNNERS = {"collect": collect, "train": train, "encode": encode, "index": index
 
 
 def _waiting(folder: Folder, job: Job) -> list[str]:
-    """The stages that are unfinished or have a damaged file. A stage's own command also restores what was left out."""
+    """Return the stages that are unfinished or damaged. A stage's own command also restores what was left out."""
     lacking = {STAGE_OF[part] for part in folder.manifest.omitted} if len(job.stages) == 1 else set()
     return [
         stage
@@ -38,7 +38,7 @@ def _waiting(folder: Folder, job: Job) -> list[str]:
 
 @interruptible()
 def _run_stages(job: Job, open_folder: Callable[[ExitStack], Folder]) -> Folder:
-    """The leader opens the folder, and puts its lock on the stack if there is work to do."""
+    """Run a job's stages. The leader opens the folder, and puts its lock on the stack if there is work to do."""
     check_request(job)
 
     def start() -> tuple[Folder, list[str]]:
@@ -105,10 +105,10 @@ def _create_branch(source: Folder, path: PathLike, job: Job) -> None:
         reused_dictionary(find_run(asked["dictionary"]), model, source.layers, asked.get("allow_other_model", False))
     else:
         source.require_part("states")
-        train_settings(asked, Layout.load(source), len(source.layers), model.width)
-    create_folder(
-        path, Manifest.of_new_run(model, source.manifest.corpus, None, source.stage("collect").settings, asked)
-    )
+        train_settings(asked, source.manifest.defaults, Layout.load(source), len(source.layers), model.width)
+    manifest = Manifest.of_new_run(model, source.manifest.corpus, None, source.stage("collect").settings, asked)
+    manifest.defaults = source.manifest.defaults  # so that the two runs differ only in what is asked for now
+    create_folder(path, manifest)
 
 
 def _origin(folder: Folder) -> tuple:
@@ -127,7 +127,9 @@ def branch(run: PathLike, path: PathLike, job: Job) -> Folder:
             _create_branch(source, path, job)
         folder, collected = Folder(path), source.stage("collect")
         if _origin(folder) != _origin(source):
-            raise FactorizeError(f"{folder.name} is a run on other states than {source.name}. Give another --out.")
+            raise FactorizeError(
+                f"{folder.name} is a run on other states than {source.name}. Give another {option('out')}."
+            )
         check_frozen(folder, job)
         if not folder.is_finished("collect"):
             with Writer(folder) as writer:

@@ -6,7 +6,7 @@ uninterrupted one, and several ranks, which share each batch, give the same resu
 
 import time
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,13 +15,13 @@ import numpy as np
 from factorize.config import Settings
 from factorize.devices import on_host
 from factorize.dictionary.dictionary import Dictionary, encoder_class
-from factorize.errors import FactorizeError
+from factorize.dictionary.fit import FitSums, fit, objective
+from factorize.errors import FactorizeError, setting, warn
 from factorize.learning.defaults import default_sparsity
 from factorize.learning.learner import TRIAL_STATES, Learner, LearnerState, first_state, make_engine
 from factorize.learning.tiered_learner import TieredLearner
 from factorize.learning.tiers import plan_phases, share_done
 from factorize.pipeline.checkpoint import CHECKPOINT, read_curve, read_state, read_tiered_state, write_checkpoint
-from factorize.pipeline.held_out import check_held_out, curve_point, held_out_fit
 from factorize.pipeline.job import Job
 from factorize.pipeline.sampling import Batches, TrainingTokens, fit_normalization, read_layers, with_hierarchy
 from factorize.pipeline.settings import asked_of, freeze, train_settings
@@ -31,7 +31,7 @@ from factorize.ranks import ALONE
 from factorize.solvers.choice import takes_fista
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.layout import Layout
-from factorize.store.manifest import CurvePoint, TrainSummary
+from factorize.store.manifest import CurvePoint, HeldOutFit, LayerFit, TrainSummary
 from factorize.store.states import StateStore
 from factorize.store.writer import Writer
 from factorize.threads import serial_blas
@@ -40,12 +40,15 @@ CHECKPOINT_SECONDS = 20
 _CURVE_POINTS = 10
 _CURVE_STATES = 2048
 _PENALTY_STATES = 8192
+_STATES = 26_000
+_MISS = 0.1  # a relative error of the sparsity above this gets a warning
 
 
 def train(writer: Writer, job: Job) -> None:
     folder, started = writer.folder, time.perf_counter()
     layout = Layout.load(folder)
     store, asked = StateStore(folder, layout), asked_of(folder, "train", job)
+    shape = len(folder.layers), folder.width
 
     def finish(dictionary: Dictionary, **history: Any) -> None:
         # A repaired dictionary is identical to the original, so the stored summary is still right.
@@ -68,7 +71,7 @@ def train(writer: Writer, job: Job) -> None:
         writer.lead(lambda: adopt_atoms(writer, store, asked, job, finish))
         return
     settings = writer.lead(
-        lambda: freeze(writer, "train", job, train_settings(asked, layout, len(folder.layers), store.width))
+        lambda: freeze(writer, "train", job, train_settings(asked, folder.manifest.defaults, layout, *shape))
     )
     training = _Training(writer, store, settings, job)
     with serial_blas():  # once here, and not in each of a step's many calls
@@ -100,7 +103,8 @@ class _Training:
     def _tiered_learner(self, resumes: bool) -> TieredLearner:
         settings, ranks = self._settings, self._job.ranks
         state = ranks.lead(lambda: read_tiered_state(self._writer.folder, self._phases) if resumes else None)
-        sparsity = settings.sparsity or default_sparsity(settings.factors, self._store.width)
+        usual = self._writer.folder.manifest.defaults["sparsity"]
+        sparsity = settings.sparsity or default_sparsity(settings.factors, self._store.width, usual)
         return TieredLearner(self._phases, sparsity, settings.seed, self._engine, ranks, state)
 
     def _flat_learner(self, resumes: bool) -> Learner:
@@ -169,3 +173,40 @@ class _Training:
         dictionary = dictionary.fit_encoder(np.concatenate(reserved), settings.sparsity)
         dictionary = with_hierarchy(dictionary, settings.tiers, self._store)
         finish(dictionary, curve=self._curve, revived=self._learner.revived)
+
+
+def curve_point(layers: Sequence[np.ndarray], dictionary: Dictionary, step: int) -> CurvePoint:
+    """Measure the fit of each layer's normalised states, without the cost of refitting."""
+    sums = [FitSums.of(states, dictionary.reconstruct(states, refit=False)) for states in layers]
+    figures = fit(sums)
+    return CurvePoint(figures["l0"], figures["fvu"], objective(sums, dictionary.penalty), step, dictionary.penalty)
+
+
+def held_out_fit(store: StateStore, dictionary: Dictionary) -> HeldOutFit:
+    def figures(sums: list[FitSums]) -> dict[str, Any]:
+        return {**fit(sums), "objective": objective(sums, dictionary.penalty)}
+
+    layers = read_layers(store, dictionary.normalization, np.flatnonzero(store.held_out()), _STATES)
+    sums = [FitSums.of(states, dictionary.reconstruct(states)) for states in layers]
+    by_layer = [LayerFit(**figures([own]), layer=layer) for layer, own in zip(dictionary.layers, sums, strict=True)]
+    return HeldOutFit(**figures(sums), states=sum(own.states for own in sums), layers=by_layer)
+
+
+def check_held_out(found: HeldOutFit, settings: Settings, is_imported: bool) -> None:
+    """Warn of a poor result. The penalty is not corrected from held-out states, because they must remain a test."""
+    sparsity = settings.sparsity
+    if found.l0 is not None and sparsity is not None and abs(found.l0 / sparsity - 1) > _MISS:
+        warn(
+            f"Held-out codes have {found.l0:.1f} non-zeros for a target of {sparsity:g}. The corpus is small or "
+            f"uneven, or its states cannot use so many: give more text, or a lower {setting('sparsity')}."
+        )
+    if is_imported and (found.fvu or 0) > 1:
+        remedy = f"{setting('normalize', 'center')} fits a mean in place of the file's"
+        if settings.encoder == "imported":
+            remedy = (
+                "the autoencoder may be for states that were centred or scaled in a way that its config does not say"
+            )
+        warn(
+            "The imported atoms rebuild these states worse than their mean alone does. "
+            f"Check {setting('model')} and {setting('layers')}; if they are right, {remedy}."
+        )

@@ -2,17 +2,19 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Annotated
 
-from factorize.config import STAGES
+from factorize.config import STAGES, PathLike
 from factorize.display import Displayed
+from factorize.docstrings import documented
 from factorize.errors import FactorizeError
-from factorize.progress import Progress, Report, size_text
+from factorize.progress import Progress, Report, silent, size_text
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.disk import inside, remove
 from factorize.store.folder import Folder
-from factorize.store.labels import Labels
+from factorize.store.hub import find_run
 from factorize.store.parts import LABELS, part_of
-from factorize.store.results import unreadable_results
+from factorize.store.results import Labels, unreadable_results
 from factorize.store.writer import Writer, locked
 
 _THREADS = 4  # hashing releases the GIL
@@ -24,61 +26,39 @@ class Damage:
     problem: str
 
 
-@dataclass(frozen=True)
 class Verification(Displayed):
     """What `verify` has found in a run.
 
-    Attributes
-    ----------
-    path : str
-        The run's name.
-    files, bytes : int
-        How much was checked against its checksums.
-    damaged : list
-        Each damaged `file`, with its `problem`.
-    commands : list of str
-        The commands that rebuild those files, in order. They cannot restore labels, results or a run's missing text.
-    unfinished : list of str
-        The stages that are not finished. Their files are checked when they resume.
-
-    Examples
-    --------
     >>> factorize.verify("runs/bert").commands
     """
 
-    path: str
-    files: int
-    bytes: int
-    damaged: list[Damage]
-    commands: list[str]
-    unfinished: list[str]
+    _table = "damaged"
+
+    path: Annotated[str, "The run's name."]
+    files: Annotated[int, "How many files were checked against their checksums."]
+    bytes: Annotated[int, "The size of those files."]
+    damaged: Annotated[list[Damage], "Each damaged `file`, with its `problem`."]
+    commands: Annotated[list[str], "The commands that rebuild those, in order. None restores labels, results or text."]
+    unfinished: Annotated[list[str], "The stages that are not finished. Their files are checked when they resume."]
 
 
-@dataclass(frozen=True)
-class Pruning:
+class Pruning(Displayed):
     """What `prune` has freed, or would free.
 
-    Attributes
-    ----------
-    path : str
-        The run's name.
-    files, bytes : int
-        The deleted files, and the bytes that are freed.
-    shared : int
-        Further bytes, which stay on the disk for as long as another run links to them.
-
-    Examples
-    --------
     >>> factorize.prune("runs/bert", dry_run=True).files
     """
 
-    path: str
-    files: int
-    bytes: int
-    shared: int
+    path: Annotated[str, "The run's name."]
+    files: Annotated[int, "The number of deleted files."]
+    bytes: Annotated[int, "The bytes that are freed."]
+    shared: Annotated[int, "Further bytes, which stay on the disk for as long as another run links to them."]
 
 
-def verify(folder: Folder, report: Report) -> Verification:
+@documented("The damaged files, and the commands that rebuild them.", 'factorize.verify("runs/bert").damaged')
+def verify(run: PathLike, *, progress: Report | None = None) -> Verification:
+    """Check every file of a run against its checksum."""
+    folder, report = find_run(run), progress or silent
+
     def problem(name: str) -> str | None:
         try:
             return folder.problem(name)
@@ -127,7 +107,7 @@ def describe_pruning(folder: Folder, plan: Pruning) -> str:
     )
 
 
-def prune(folder: Folder) -> None:
+def _delete_states(folder: Folder) -> None:
     if not _state_files(folder):
         return
     folder.require_writable()
@@ -137,3 +117,18 @@ def prune(folder: Folder) -> None:
         remove(inside(folder.path, "states"))  # before the manifest is written, since the disk may be full
         kept = {name: entry for name, entry in folder.stage("collect").files.items() if name not in states}
         writer.update("collect", sorted({*folder.manifest.omitted, "states"}), files=kept)
+
+
+@documented(
+    "The files and bytes that are freed.",
+    'factorize.prune("runs/bert", dry_run=True).bytes',
+    dry_run="If true, nothing is deleted, and the result says what would be.",
+    progress="It is first called with a message that says what pruning gives up.",
+)
+def prune(run: PathLike, *, dry_run: bool = False, progress: Report | None = None) -> Pruning:
+    """Delete a trained run's stored states, which only further training needs."""
+    plan = plan_pruning(folder := find_run(run))
+    (progress or silent)(Progress("prune", message=describe_pruning(folder, plan)))
+    if not dry_run:
+        _delete_states(folder)
+    return plan

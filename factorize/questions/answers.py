@@ -27,12 +27,9 @@ from factorize.store.results import Results, results_of_kind
 from factorize.version import __version__
 
 
-@dataclass(frozen=True)
 class KeptAnswer(Displayed):
     """An answer that a run keeps. `Run.answers` returns a list of these.
 
-    Examples
-    --------
     >>> [(kept.id, kept.title) for kept in run.answers()]
     """
 

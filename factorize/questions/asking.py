@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from factorize.config import PathLike
+from factorize.display import DisplayedList
 from factorize.errors import FactorizeError, already_exists, option, warn
 from factorize.progress import Report, silent
 from factorize.questions.answers import input_contents, input_files, keep_answer
@@ -46,7 +47,7 @@ def answer_request(question: Question[Any, Answer], session: Session, request: A
             writers[path.suffix.lower()](answer, path)
         except FactorizeError as error:  # the disk has filled meanwhile, and the answer is worth more than its file
             warn(f"{path} is not written. {error}")
-    return answer
+    return cast(Answer, DisplayedList(answer)) if isinstance(answer, list) else answer
 
 
 def ask(

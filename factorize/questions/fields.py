@@ -6,17 +6,9 @@ A field's help serves `help()`, the command's help and the OpenAPI document. It 
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, dataclass_transform
 
-from factorize.arguments import (
-    check_choice,
-    check_count,
-    check_number,
-    check_prompt,
-    check_text,
-    check_texts,
-    listed,
-)
+from factorize.arguments import check_choice, check_count, check_number, check_prompt, check_text, check_texts, listed
 from factorize.config import PathLike, parse_count, parse_settings
 from factorize.errors import FactorizeError, option, wrong_value
 from factorize.session import Session
@@ -198,8 +190,15 @@ def n(default: int | None, help: str, most: int | None = None, served: int = 100
     return whole(default, help, 1, most, served, flag="-n", **about)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class AtWord:
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Request:
+    """The base of requests. A subclass is a frozen dataclass, and its docstring is its command's help."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+
+
+class AtWord(Request):
     """The fields of a request that point at a word of its text."""
 
     word: str | None = word(
@@ -210,7 +209,6 @@ class AtWord:
     occurrence: int = whole(1, "Which use of that word is meant, counted from 1.")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class AtToken(AtWord):
     """The fields of a request that point at one token of its text."""
 

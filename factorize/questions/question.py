@@ -28,7 +28,7 @@ class Route:
 
 @dataclass(frozen=True)
 class Question(Generic[Request, Answer]):
-    """One question. `request` is a dataclass whose fields come from `fields`, and its docstring is the command's help.
+    """One question. `request` is a subclass of `fields.Request`, whose fields are declared by the functions there.
 
     The module `views` beside the question is imported only when it is needed. It defines:
 

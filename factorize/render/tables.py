@@ -1,18 +1,30 @@
-"""What the terminal's tables have in common."""
+"""Tables for the terminal: what they have in common, and those of a run, its factors and their contexts."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, Group
 from rich.table import Column, Table
 from rich.text import Text
 
-from factorize.factors.descriptions import NO_RULE, Description
-from factorize.factors.factor import Factor
-from factorize.render.text import printable, words_text
+from factorize.dictionary.dictionary import encoder_class
+from factorize.factors.contexts import Context, Located, spelled_out
+from factorize.factors.descriptions import NO_RULE, Description, credit
+from factorize.factors.factor import Factor, WordFactor, describe_factor
+from factorize.factors.info import RunInfo, codes_text, import_text, tiers_text
+from factorize.progress import duration_text, size_text
+from factorize.render.text import in_context, printable, sparkline, words_text
+from factorize.session import Session
+
+if TYPE_CHECKING:
+    pass
+
 
 LABEL_STYLE = "bold italic"
 Namer = Callable[[int], Factor | None]  # it gives None for a run that is not encoded yet
+_ROLE_CELLS = 9
 
 
 def plain_table(*columns: Column) -> Table:
@@ -80,3 +92,121 @@ def numbered_name(number: int | None, name: Namer, cells: int) -> Text:
     """Return a factor's number and its name, or a dash for None."""
     factor = None if number is None else name(number)
     return Text.assemble(f"{'-' if number is None else number:>5} ", factor_name(factor, cells) if factor else "")
+
+
+def context_line(console: Console, context: Located, cells: int) -> Text:
+    """A token of a chat has its role in front."""
+    role = Text(printable(context.role)[:_ROLE_CELLS], "magenta") if context.role else Text()
+    if role:
+        role.truncate(_ROLE_CELLS if cells > 60 else 4, overflow="crop", pad=True)
+        role.append(" ")
+    line = in_context(*spelled_out(context), cells - role.cell_len, is_coloured(console))
+    return Text.assemble(role, line, no_wrap=True, overflow="crop")
+
+
+def source_text(context: Located) -> Text:
+    where = context.source.place
+    return Text(printable(where if len(where) <= 22 else "…" + where[-21:]), style="dim")
+
+
+def factor_heading(factor: Factor, layers: Sequence[int]) -> Text:
+    heading = Text.assemble((f"factor {factor.factor}", "bold"), "  ")
+    if factor.label:
+        heading.append(label_text(factor.label)).append("  ")
+    if factor.tier is not None:
+        heading.append(f"tier {factor.tier}  ")
+    if factor.level is None:
+        return heading.append("never fires on this corpus", "dim")
+    curve = Text.assemble((f"{layers[0]} ", "dim"), sparkline(factor.importance), (f" {layers[-1]}", "dim"))
+    reach = "" if factor.reach is None else f", reach {factor.reach:g}"
+    about = f"  {factor.level}{reach}, peak at layer {factor.peak_layer}, fires on {factor.density:.2%}"
+    about += ", encodes position" * factor.positional
+    if match := factor.best_match:
+        about += f", stability {match.cosine:.2f}"
+    heading = Text.assemble(heading, curve, about)
+    if found := factor.description:
+        heading.append(f"\n{printable(found.text or NO_RULE)}").append(f"  ({printable(credit(found))})", "dim")
+    return heading
+
+
+def factor_table(console: Console, factors: Sequence[Factor], more: Mapping[str, list[str]] | None = None) -> Table:
+    """`more` has the cells of further columns, by their headers."""
+    columns: dict[str, Sequence[str | Text]] = {
+        "factor": [str(factor.factor) for factor in factors],
+        "tier": ["" if factor.tier is None else str(factor.tier) for factor in factors],
+        "level": [factor.level or "dead" for factor in factors],
+        "reach": ["" if factor.reach is None else f"{factor.reach:g}" for factor in factors],
+        "peak": ["" if factor.peak_layer is None else str(factor.peak_layer) for factor in factors],
+        "by layer": [sparkline(factor.importance) for factor in factors],
+        "fires": [f"{factor.density:.2%}" for factor in factors],
+        "stability": [f"{factor.best_match.cosine:.2f}" if factor.best_match else "" for factor in factors],
+        "its share": [f"{f.word_share:.0%} at {f.word_layer:>2}" for f in factors if isinstance(f, WordFactor)],
+        **(more or {}),
+    }
+    columns = {header: cells for header, cells in columns.items() if any(cells)}
+    room = max(12, console.width - sum(2 + max(map(len, [header, *cells])) for header, cells in columns.items()))
+    is_described = any(factor.description for factor in factors)
+    table = plain_table(
+        *(
+            Column(header, no_wrap=True) if header in ("level", "by layer") else number_column(header)
+            for header in columns
+        ),
+        Column("top words, and description" if is_described else "top words"),
+    )
+    for factor, *cells in zip(factors, *columns.values(), strict=True):
+        words = Text.assemble(position_mark(factor), words_text(factor.top_words, factor.top_pieces))
+        words = Text.assemble(label_text(factor.label), " ", words) if factor.label else words
+        words.truncate(room, overflow="ellipsis")
+        if factor.description:
+            (below := description_text(factor.description)).truncate(room, overflow="ellipsis")
+            words = Text.assemble(words, "\n", below)
+        table.add_row(*cells, words)
+    return table
+
+
+def info_table(info: RunInfo) -> Table:
+    rows = {
+        "run": info.path,
+        "model": f"{info.model}{f' at {info.commit[:7]}' if info.commit else ''}, width {info.width}",
+        "layers": " ".join(map(str, info.layers)),
+        "corpus": f"{info.tokens:,} tokens in {info.windows:,} windows",
+    }
+    if info.penalty is not None:
+        dead = "" if info.dead is None else f" ({info.dead:,} dead)"
+        rows["dictionary"] = f"{info.factors:,} factors{dead}, {codes_text(info)}"
+    if tiers := tiers_text(info):
+        rows["tiers"] = tiers
+    if info.imported:
+        rows["atoms"] = import_text(info)
+    if info.held_out and info.held_out["fvu"] is not None:
+        refitted = ", refitted {fvu_refit:.3f}" * (not encoder_class(info.settings["encoder"]).is_refitted)
+        rows["held out"] = ("{l0:.1f} non-zeros; variance unexplained {fvu:.3f}" + refitted).format(**info.held_out)
+    elif info.held_out:
+        rows["held out"] = "no figures, since no held-out states are stored"
+    if info.outliers is not None:
+        rows["codes"] = f"worst violation {info.worst_violation:.2g}; {sum(info.outliers):,} outlier states"
+    for name, stage in info.stages.items():
+        finished = stage["state"] == "finished"
+        rows[name] = f"{duration_text(stage['seconds'])}, {size_text(stage['bytes'])}" if finished else "not finished"
+    if info.omitted:
+        rows["left out"] = ", ".join(info.omitted)
+    table = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for name, value in rows.items():
+        table.add_row(name, Text(printable(value)))
+    return table
+
+
+def factor_sample(console: Console, factor: Factor, contexts: Sequence[Context], layers: Sequence[int]) -> Group:
+    words = words_text(factor.top_words, factor.top_pieces)
+    return Group(
+        factor_heading(factor, layers), words, *(context_line(console, context, console.width) for context in contexts)
+    )
+
+
+def print_heading(screen: Console, session: Session, factor: int) -> None:
+    screen.print(factor_heading(describe_factor(session.reader, factor), session.reader.layers))
+
+
+def namer(session: Session) -> Namer:
+    """Return a function that describes a factor by its number. It gives None for a run that is not encoded yet."""
+    return cache(partial(describe_factor, session.reader)) if session.folder.is_finished("encode") else lambda _: None

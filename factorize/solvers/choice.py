@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from factorize.config import DEFAULT_TOL, SOLVERS
 from factorize.devices import choose_device, upload
+from factorize.docstrings import documented
 from factorize.errors import FactorizeError
 from factorize.signals import interruptible
 from factorize.solvers.problem import Solver, SparseCodes, checked_codes
@@ -83,6 +84,17 @@ def _as_matrix(name: str, given: ArrayLike) -> np.ndarray:
 
 
 @interruptible()
+@documented(
+    "The codes, and each one's violation.",
+    "factorize.sparse_encode(X, run.atoms, penalty=1.0).codes",
+    states="Of shape (states, width).",
+    atoms="Of shape (factors, width).",
+    penalty="The weight of the sum of a code's activations. A higher one gives fewer non-zeros.",
+    solver="`active-set`, `fista` or `spams`. `auto` takes the first on a CPU, and FISTA on a GPU.",
+    tol="Each row is solved until its violation is at most this. A row that cannot be gets a warning.",
+    device="Where FISTA works: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.",
+    threads="By default, `OMP_NUM_THREADS` or else all cores.",
+)
 def sparse_encode(
     states: ArrayLike,
     atoms: ArrayLike,
@@ -96,32 +108,6 @@ def sparse_encode(
     """Find the non-negative lasso code of each state on given atoms.
 
     The work is in float64 if `states` is, and otherwise in float32.
-
-    Parameters
-    ----------
-    states : array or tensor
-        Of shape (states, width).
-    atoms : array or tensor
-        Of shape (factors, width).
-    penalty : float
-        The weight of the sum of a code's activations. A higher one gives fewer non-zeros.
-    solver : str
-        `active-set`, `fista` or `spams`. `auto` takes the first on a CPU, and FISTA on a GPU.
-    tol : float
-        Each row is solved until its violation is at most this. A row that cannot be gets a warning.
-    device : str
-        Where FISTA works: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
-    threads : int, optional
-        By default, `OMP_NUM_THREADS` or else all cores.
-
-    Returns
-    -------
-    SparseCodes
-        The codes, and each one's violation.
-
-    Examples
-    --------
-    >>> factorize.sparse_encode(X, run.atoms, penalty=1.0).codes
     """
     states, atoms = _as_matrix("states", states), _as_matrix("atoms", atoms)
     if states.shape[1] != atoms.shape[1] or len(atoms) == 0:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from factorize.dictionary.dictionary import PARAMETER, Dictionary
+from factorize.dictionary.dictionary import PARAMETER, Dictionary, encoder_class
 from factorize.learning.hierarchy import Hierarchy
 from factorize.store.folder import Folder
 
@@ -15,7 +15,8 @@ _TINY = 1e-30
 def load_dictionary(folder: Folder, device: str = "cpu") -> Dictionary:
     """Return the dictionary with the encoder, solver and tolerance that the run's own codes have, or will have."""
     factors, shape, settings = folder.factors, (len(folder.layers), folder.width), folder.settings("train", "encode")
-    longest, least_penalty = (np.inf, 0.0) if settings.encoder == "imported" else (1.01, _TINY)
+    encoder = encoder_class(settings.encoder)
+    longest, least_penalty = 1.01 if encoder.has_unit_atoms else np.inf, _TINY if encoder.has_penalty else 0.0
     with folder.read(DICTIONARY) as file:
         if file.array("layers", np.int64, shape[:1]).tolist() != folder.layers:
             raise file.fault("has other layers than its run")

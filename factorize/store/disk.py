@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from factorize.errors import FactorizeError
-from factorize.signals import tidying_on_stop, uninterrupted
+from factorize.signals import cleanup_on_stop, uninterrupted
 
 PARTIAL = ".partial"
 
@@ -74,7 +74,7 @@ def replacing(path: Path, stale: Sequence[Path] = ()) -> Iterator[Path]:
     is_there = path.is_dir()
     partial = (path if is_there else path.parent) / f".{uuid.uuid4().hex[:12]}{PARTIAL}"
     try:
-        with tidying_on_stop():
+        with cleanup_on_stop():
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 yield partial

@@ -1,19 +1,42 @@
-"""A small JSON file of entries by number, which several processes may read and change at once."""
+"""A run's JSON files. They may be a stranger's, and several processes may read and change one together."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
+from msgspec import Meta
 
 from factorize.errors import FactorizeError
 from factorize.store.disk import cannot_write, inside, write_file
-from factorize.store.documents import MOST_BYTES, read_document
 
+MOST_BYTES = 64_000_000  # a manifest of 400,000 shards, or results for the most factors that a run may have
+
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Entry = TypeVar("Entry")
 
 _LOCK_SECONDS = 60
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
+
+
+def read_document(path: Path) -> Any:
+    """Return the content of a JSON file. Raises OSError or ValueError.
+
+    Python's own parser reads it, because msgspec's refuses the lone surrogates that a file's name may hold.
+    """
+    if path.stat().st_size > MOST_BYTES or not path.is_file():
+        raise ValueError(f"it is not a plain file of up to {MOST_BYTES // 10**6} MB")
+    try:
+        return json.loads(path.read_bytes(), parse_float=_finite, parse_constant=_finite)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 class EntryFile(Generic[Entry]):

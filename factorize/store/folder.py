@@ -13,16 +13,8 @@ from factorize.config import STAGES, PathLike, Settings
 from factorize.errors import FactorizeError, RunChangedError, option
 from factorize.store.arrays import ArrayFile
 from factorize.store.disk import checksum, hub_cache_of, inside
-from factorize.store.documents import read_document
-from factorize.store.manifest import (
-    FORMAT,
-    FileRecord,
-    Manifest,
-    Stage,
-    continues,
-    listed_files,
-    parse_manifest,
-)
+from factorize.store.entries import read_document
+from factorize.store.manifest import FORMAT, FileRecord, Manifest, Stage, continues, listed_files, parse_manifest
 from factorize.store.parts import LABELS, MANIFEST, STAGE_OF, part_of
 from factorize.store.versions import DEFAULTS, FORMAT_VERSION
 

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from factorize.config import ABOUT, STAGES, Settings, current_defaults, names_of
-from factorize.store.documents import Count
+from factorize.store.entries import Count
 from factorize.store.parts import STAGE_OF, part_of
 from factorize.store.versions import DEFAULTS, FORMAT_VERSION
 from factorize.version import __version__

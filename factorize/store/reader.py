@@ -11,14 +11,13 @@ from factorize.corpus.windows import Window
 from factorize.dictionary.dictionary import Dictionary
 from factorize.errors import warn
 from factorize.learning.hierarchy import Hierarchy
-from factorize.store.activations import Activations
 from factorize.store.arrays import Strings
+from factorize.store.codes import Activations
 from factorize.store.dictionary import load_dictionary, load_hierarchy
 from factorize.store.factors import FactorTable, TopList, read_words
 from factorize.store.folder import Folder
-from factorize.store.labels import Labels
 from factorize.store.layout import Layout
-from factorize.store.results import Results
+from factorize.store.results import Labels, Results
 from factorize.store.text import TextShard, visit_tokens
 
 if TYPE_CHECKING:

@@ -19,11 +19,10 @@ from platformdirs import user_cache_path
 from factorize.errors import FactorizeError, warn
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.disk import cannot_write, inside
-from factorize.store.documents import read_document
-from factorize.store.entries import Entry, EntryFile
+from factorize.store.entries import Entry, EntryFile, read_document
 from factorize.store.folder import Folder
 from factorize.store.layout import LAYOUT
-from factorize.store.parts import RESULTS
+from factorize.store.parts import LABELS, RESULTS
 from factorize.store.versions import UNNAMED_ENCODER
 
 
@@ -150,3 +149,12 @@ def unreadable_results(folder: Folder) -> Iterator[str]:
             msgspec.convert(read_document(inside(folder.path, name)), _ResultFile)
         except (OSError, ValueError):
             yield name
+
+
+class Labels(EntryFile[str]):
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(folder.path, LABELS, {"version": 1}, str)
+
+    def _load(self) -> dict[int, str]:
+        """JSON can hold a lone surrogate, which could not be printed."""
+        return {factor: label.encode(errors="replace").decode() for factor, label in super()._load().items()}

@@ -12,7 +12,7 @@ import numpy as np
 from factorize.corpus.framed import COLUMNS, KEPT, NO_ROLE, ROLE, Framed, Ids
 from factorize.corpus.windows import Window
 from factorize.store.arrays import ArrayFile, Arrays, Strings, bounds_of, pack_strings
-from factorize.store.documents import Count
+from factorize.store.entries import Count
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout, shard_name
 

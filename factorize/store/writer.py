@@ -23,11 +23,7 @@ from factorize.store.disk import PARTIAL, cannot_write, checksum, inside, remove
 from factorize.store.folder import Folder
 from factorize.store.journal import Journal, note_file
 from factorize.store.layout import LAYOUT
-from factorize.store.manifest import (
-    FileRecord,
-    Manifest,
-    manifest_document,
-)
+from factorize.store.manifest import FileRecord, Manifest, manifest_document
 from factorize.store.parts import MANIFEST, SCRATCH, STAGE_OF, part_of
 
 _LOCK = ".lock"

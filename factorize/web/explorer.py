@@ -1,25 +1,26 @@
 """The explorer's files, and the routes that only its pages use. These may change between releases."""
 
+import inspect
 from base64 import b64decode
+from collections.abc import Callable
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
+from pydantic import create_model
 
-from factorize.arguments import as_chat, check_text
 from factorize.errors import FactorizeError
 from factorize.explorer import browsing, browsing as overview
 from factorize.explorer.assets import SIGN_IN, assets, page, script
 from factorize.explorer.browsing import phrase_factors
-from factorize.model.prompts import Prompt
 from factorize.questions.answers import find_answer, kept_answers
 from factorize.questions.asking import ask
 from factorize.questions.browse.atom_map import atom_map
 from factorize.questions.browse.distribution import distribution
 from factorize.questions.question import Question, all_questions
-from factorize.questions.study.attention.writers import find_writers, stored_writers
+from factorize.questions.study.attention.writers import stored_writers
 from factorize.web.questions import arguments_in, body_model
 from factorize.web.service import Served
 from factorize.web.shapes import Body, ExportFormat, Text
@@ -35,28 +36,6 @@ _HEAD = """<link rel="icon" href="explorer/icon.svg">
 <link rel="stylesheet" href="explorer/style.css">
 <script type="module" src="explorer/explorer.js"></script>"""
 _SAMPLES = 4
-
-
-class Trace(Body):
-    factor: int
-    layer: int
-
-
-class Weigh(Trace):
-    token: int
-
-
-class Attend(Body):
-    text: Text
-    layer: int
-
-
-class Near(Attend):
-    token: int
-
-
-class Message(Body):
-    text: Text
 
 
 def _numbers_in(bits: str) -> list[int]:
@@ -76,11 +55,24 @@ def _add_page_route(router: APIRouter, served: Served, question: Question) -> No
         return await served.on_model(request, lambda: question.views.answer_page(answer(), True))
 
 
+def _add_model_route(router: APIRouter, served: Served, work: Callable[..., Any]) -> None:
+    """Add the route of a function that needs the model. Its body has the function's parameters after the session."""
+    _, *parameters = inspect.signature(work).parameters.values()
+    fields: dict[str, Any] = {own.name: Text if own.annotation is str else own.annotation for own in parameters}
+    body_type = create_model(work.__name__, __base__=Body, **fields)
+
+    @router.post(f"/explorer/{work.__name__}")
+    async def endpoint(request: Request, body: body_type) -> Response:  # type: ignore[valid-type]
+        return await served.on_model(request, partial(work, served.session, **vars(body)))
+
+
 def explorer_routes(served: Served) -> APIRouter:
     router, session = APIRouter(include_in_schema=False), served.session
     for question in all_questions():
         if question.route and question.kept:
             _add_page_route(router, served, question)
+    for work in (browsing.chat, browsing.nearest, browsing.weights, browsing.writers, browsing.attention):
+        _add_model_route(router, served, work)
 
     @router.get("/")
     async def index() -> Response:
@@ -110,15 +102,6 @@ def explorer_routes(served: Served) -> APIRouter:
     async def abilities(request: Request) -> Response:
         return await served.on_model(request, partial(browsing.abilities, session))
 
-    @router.post("/explorer/chat")
-    async def chat(request: Request, body: Message) -> Response:
-        messages = as_chat(check_text(body.text, "text"))
-        return await served.on_model(request, lambda: {"text": Prompt.of(session.coder().cutter, messages).text})
-
-    @router.post("/explorer/nearest")
-    async def nearest(request: Request, body: Near) -> Response:
-        return await served.on_model(request, partial(browsing.nearest, session, **vars(body)))
-
     @router.get("/explorer/answers")
     def answers(of_studies: bool = False) -> Response:
         return served.now(lambda: overview.answer_cards(kept_answers(session), of_studies))
@@ -131,23 +114,10 @@ def explorer_routes(served: Served) -> APIRouter:
     async def points(request: Request) -> Response:
         return await served.slow.answer(request, partial(served.guarded, lambda: atom_map(session.reader)))
 
-    @router.post("/explorer/weights")
-    async def weights(request: Request, body: Weigh) -> Response:
-        return await served.on_model(request, partial(browsing.weights, session, **vars(body)))
-
     @router.get("/explorer/writers")
     def known_writers(factor: int, layer: int) -> Response:
         factor, layer = session.at(factor, layer)
         return served.now(lambda: {"stored": stored_writers(session.folder, layer).read().get(factor)})
-
-    @router.post("/explorer/writers")
-    async def writers(request: Request, body: Trace) -> Response:
-        traced = session.at(body.factor, body.layer)
-        return await served.on_model(request, lambda: find_writers(session.reader, session.coder, *traced))
-
-    @router.post("/explorer/attention")
-    async def attention(request: Request, body: Attend) -> Response:
-        return await served.on_model(request, partial(browsing.attention, session, **vars(body)))
 
     @router.post("/explorer/evaluate")
     async def evaluate(request: Request) -> Response:

@@ -83,7 +83,7 @@ class CircuitSearch:
         done = 0
         self._report(Progress(task, 0, len(cases), "examples"))
         for length, numbers in group(np.array([len(case.window.ids) for case in cases])):
-            for own in np.array_split(numbers, -(-len(numbers) // self._predictor.rows_at_once(length))):
+            for own in np.array_split(numbers, -(-len(numbers) // self._predictor.batch_rows(length))):
                 yield Batch(self._predictor, self._coder, [cases[number] for number in own], layers)
                 self._report(Progress(task, done := done + len(own), len(cases), "examples"))
 

@@ -1,6 +1,6 @@
 """The request of `attribute`, for one text or for a file of examples."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,6 @@ from factorize.model.text_coder import TextCoder
 from factorize.progress import Report
 from factorize.questions import fields
 from factorize.questions.attribute.result import CIRCUITS, Attribution, Circuit
-from factorize.questions.fields import Files
 from factorize.questions.question import Question, Route
 from factorize.session import Session
 
@@ -27,8 +26,7 @@ if TYPE_CHECKING:
 _OF_A_TEXT, _OF_EXAMPLES = ("target", "against", "instead", "chat"), ("max_examples", "seed")
 
 
-@dataclass(frozen=True, kw_only=True)
-class AttributeRequest:
+class AttributeRequest(fields.Request):
     """Find the factors behind a prediction, and check the leading ones by really taking them away."""
 
     text: str | list[Any] | None = fields.text(
@@ -45,7 +43,7 @@ class AttributeRequest:
         None, "A text of as many tokens to compare with. Without it, factors are removed, and not swapped.", 2000, True
     )
     chat: bool = fields.switch(False, "Give the texts to a chat model as the user's message.")
-    examples: Files | None = fields.files(
+    examples: fields.Files | None = fields.files(
         None, "In place of a text: a table with the column text, and optionally instead, target and against."
     )
     max_examples: int = fields.count(400, "Of more examples than this, a seeded sample is taken.", 8)
@@ -55,7 +53,7 @@ class AttributeRequest:
     other_model: ModelSource | None = fields.other_model(
         None, "A model that was fine-tuned from the run's, such as a classifier, to explain in its place."
     )
-    out: Files | None = fields.out(
+    out: fields.Files | None = fields.out(
         "Also write a page (.html); or the graph alone (.svg); or for `examples` the curve (.png, .svg, .pdf)."
     )
     overwrite: bool = fields.overwrite()

@@ -68,12 +68,9 @@ class Edge:
     weight: float
 
 
-@dataclass(frozen=True)
 class Attribution(Displayed):
     """The factors behind one prediction, as `Run.attribute` finds them.
 
-    Examples
-    --------
     >>> found = run.attribute("The king [MASK] the city.", "left", against="saw")
     >>> [(part.factor, part.layer, part.estimate, part.effect) for part in found.factors[:3]]
     """
@@ -134,12 +131,9 @@ class LayerShare:
     share: float  # that its first 20 factors carry, on the ranking examples
 
 
-@dataclass(frozen=True)
 class Circuit(Displayed):
     """The factors behind a kind of prediction, as `Run.attribute_examples` finds them.
 
-    Examples
-    --------
     >>> [(point.k, point.factors, point.dimensions) for point in run.attribute_examples("pairs.csv").curve]
     """
 

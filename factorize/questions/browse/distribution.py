@@ -22,7 +22,6 @@ class Firing:
     activation: float
 
 
-@dataclass(frozen=True)
 class ShadedContext(Context):
     fired: list[Firing]  # every token of the window on which the factor fires
 

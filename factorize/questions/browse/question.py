@@ -1,10 +1,8 @@
 """The requests that look a run up. They load no model and no heavy library, but for `top` with `explain`."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from factorize.arguments import check_number
-from factorize.display import DisplayedList
 from factorize.errors import warn, wrong_value
 from factorize.factors.contexts import Context, top_contexts
 from factorize.factors.factor import LEVELS, Factor, list_factors
@@ -20,8 +18,7 @@ from factorize.questions.question import Question
 from factorize.session import Session
 
 
-@dataclass(frozen=True)
-class InfoRequest:
+class InfoRequest(fields.Request):
     """Show a run's model, corpus, quality and stages."""
 
 
@@ -29,8 +26,7 @@ def _info(session: Session, *_: Any) -> RunInfo:
     return describe_run(session.folder)
 
 
-@dataclass(frozen=True, kw_only=True)
-class FactorsRequest:
+class FactorsRequest(fields.Request):
     """List factors with their importance by layer and their top words."""
 
     level: str | None = fields.choice(None, LEVELS, "List only the factors of this level.")
@@ -40,11 +36,10 @@ class FactorsRequest:
 
 
 def _factors(session: Session, request: FactorsRequest, _: Report) -> list[Factor]:
-    return DisplayedList(list_factors(session.reader, request.level, request.word, request.tier)[: request.n])
+    return list_factors(session.reader, request.level, request.word, request.tier)[: request.n]
 
 
-@dataclass(frozen=True, kw_only=True)
-class ShowRequest:
+class ShowRequest(fields.Request):
     """Show a factor with its top contexts, the general factors that it fires under, and the specific ones under it."""
 
     factor: int = fields.factor()
@@ -62,8 +57,7 @@ def _check_band(band: Any, name: str, _: Session) -> tuple[float, ...]:
     return shares
 
 
-@dataclass(frozen=True, kw_only=True)
-class TopRequest:
+class TopRequest(fields.Request):
     """Show the contexts that fire a factor most, at its peak layer or at several side by side."""
 
     factor: int = fields.factor()
@@ -96,8 +90,8 @@ def _top(session: Session, request: TopRequest, report: Report) -> list[Context]
         lacking = f"the contexts of factor {factor}" if session.folder.has("text") else "its text"
         warn(f"{session.folder.name} was exported without {lacking}.")
     if request.explain:
-        return DisplayedList(explain_contexts(session, contexts, choose_method(request.method), report))
-    return DisplayedList(contexts)
+        return [*explain_contexts(session, contexts, choose_method(request.method), report)]
+    return contexts
 
 
 # The service has routes of its own for these, such as `factors/{id}/contexts`.

@@ -15,17 +15,15 @@ from factorize.factors.info import RunInfo
 from factorize.questions.browse.question import FactorsRequest, ShowRequest, TopRequest
 from factorize.questions.explain.views import explained_contexts
 from factorize.render.console import ROWS_ON_A_TERMINAL, note
-from factorize.render.factors import (
+from factorize.render.tables import (
+    activation_text,
     context_line,
     factor_sample,
     factor_table,
     info_table,
+    plain_table,
     print_heading,
     source_text,
-)
-from factorize.render.tables import (
-    activation_text,
-    plain_table,
 )
 from factorize.session import Session
 

@@ -9,7 +9,7 @@ from scipy.sparse import csr_matrix, vstack
 from factorize.dictionary.dictionary import Dictionary
 from factorize.display import Displayed, DisplayedList
 from factorize.errors import FactorizeError, option, warn
-from factorize.factors.matches import BestMatch, keep_better_matches
+from factorize.factors.factor import BestMatch, keep_better_matches
 from factorize.learning.learner import unit_rows
 from factorize.learning.matching import Correlations, match
 from factorize.model.samples import Sample
@@ -29,12 +29,9 @@ class Pairing:
     activation_correlation: float
 
 
-@dataclass(frozen=True)
 class Comparison(Displayed):
     """Which factors of one run recur in another, as `Run.compare` finds.
 
-    Examples
-    --------
     >>> run.compare("runs/again").matches[7].cosine
     """
 

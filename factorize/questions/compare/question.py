@@ -1,16 +1,14 @@
 """The request of `compare`."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from factorize.errors import wrong_value
-from factorize.factors.matches import MATCHES
+from factorize.factors.factor import MATCHES
 from factorize.progress import Report
 from factorize.questions import fields
 from factorize.questions.evaluate.question import MeasuredText
-from factorize.questions.fields import REQUIRED
 from factorize.questions.question import Question
 from factorize.session import Session
 
@@ -18,16 +16,19 @@ if TYPE_CHECKING:
     from factorize.questions.compare.measure import Comparison
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Other:
+class _Other(fields.Request):
     """The other run is in a base class, so that it comes before the corpus on the command line."""
 
     other: Session = fields.declare(
-        REQUIRED, "A run on the same model.", lambda run, *_: Session.of(run), str, metavar="OTHER", is_argument=True
+        fields.REQUIRED,
+        "A run on the same model.",
+        lambda run, *_: Session.of(run),
+        str,
+        metavar="OTHER",
+        is_argument=True,
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class CompareRequest(MeasuredText, _Other):
     """Match the factors of two runs one to one, and give the share that recurs. Both runs keep each best match."""
 

@@ -13,9 +13,8 @@ from factorize.questions.asking import Writers
 from factorize.questions.compare.measure import Comparison
 from factorize.questions.compare.question import CompareRequest
 from factorize.render.console import note
-from factorize.render.factors import namer
 from factorize.render.figures import COLOURS, figure_writers, plain_frame
-from factorize.render.tables import Namer, number_column, numbered_name, plain_table
+from factorize.render.tables import Namer, namer, number_column, numbered_name, plain_table
 from factorize.render.text import printable
 from factorize.session import Session
 

@@ -1,11 +1,10 @@
 """The request of `describe`."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from factorize.display import DisplayedList
 from factorize.errors import FactorizeError, option, wrong_value
 from factorize.factors.descriptions import BY_RULE, LLM_DESCRIPTIONS, LLM_DRAFTS, RULE_DESCRIPTIONS, rule_description
 from factorize.factors.factor import Factor, describe_factor
@@ -27,8 +26,7 @@ def _check_address(given: Any, name: str, _: Session) -> str:
     raise FactorizeError(f"{option(name)} must start with http:// or https://, as in http://127.0.0.1:8080/v1.")
 
 
-@dataclass(frozen=True, kw_only=True)
-class DescribeRequest:
+class DescribeRequest(fields.Request):
     """Describe factors in plain words, and score each description on held-out passages beside a control.
 
     By default each description is a rule, which is found offline. The run keeps the descriptions, so a job that was
@@ -82,8 +80,8 @@ def _answer(session: Session, request: DescribeRequest, report: Report) -> list[
         describe_by_rules(session, live, report)
         made = {factor: rule_description(reader, factor) for factor in chosen}
     if request.on:
-        return DisplayedList(run_rule(session, chosen[0], request.on))
-    return DisplayedList(replace(describe_factor(reader, factor), description=own) for factor, own in made.items())
+        return run_rule(session, chosen[0], request.on)
+    return [replace(describe_factor(reader, factor), description=own) for factor, own in made.items()]
 
 
 # It has no route, so that no client can make the service send the corpus to an address.

@@ -1,6 +1,5 @@
 """The request of `diff`."""
 
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,29 +11,27 @@ from factorize.model.source import ModelSource
 from factorize.progress import Report
 from factorize.questions import fields
 from factorize.questions.diff.result import DIFFERENCES, ModelDifference
-from factorize.questions.fields import REQUIRED, Files
 from factorize.questions.question import Question
 from factorize.session import Session
 
 
-@dataclass(frozen=True, kw_only=True)
-class DiffRequest:
+class DiffRequest(fields.Request):
     """Code the same text through a fine-tuned model, and find the factors that grew, shrank or moved.
 
     The run keeps the answer.
     """
 
     other_model: ModelSource = fields.other_model(
-        REQUIRED, "A model that was fine-tuned from the run's, with the same tokenizer, width and depth."
+        fields.REQUIRED, "A model that was fine-tuned from the run's, with the same tokenizer, width and depth."
     )
-    corpus: Files | None = fields.corpus(
+    corpus: fields.Files | None = fields.corpus(
         "By default, the run's own. Texts like those of the fine-tuning show the most."
     )
     texts: Any = fields.corpus_texts()
     layers: list[int] | None = fields.layers()
     max_tokens: int = fields.count(20_000, "The size of the seeded sample of the text.")
     n: int = fields.n(5, "How many factors of each kind get contexts and are shown. JSON lists all.")
-    out: Files | None = fields.out("Also write a page, as a .html file.")
+    out: fields.Files | None = fields.out("Also write a page, as a .html file.")
     overwrite: bool = fields.overwrite()
     reading: dict[str, Any] = fields.reading(READING)
 

@@ -49,12 +49,9 @@ class ChangedFactor:
         return self.factor
 
 
-@dataclass(frozen=True)
 class ModelDifference(Displayed):
     """How the factors differ between a run's model and a relative of it, as `Run.diff` finds.
 
-    Examples
-    --------
     >>> run.diff((model, tokenizer), max_tokens=1000).layers
     """
 

@@ -53,7 +53,7 @@ def spliced_losses(
     model: "Transformer", windows: Sequence[Ids], dictionary: Dictionary, estimates: Estimates, advance: Advance
 ) -> Losses:
     """Measure the loss with one layer's states replaced at a time. Outliers keep theirs: they count in no measure."""
-    from factorize.model.loss import SplicedLoss
+    from factorize.model.head import SplicedLoss
 
     losses = Losses(np.zeros(len(windows), int), np.zeros(len(windows)), {})
     lengths = np.array([len(ids) for ids in windows])

@@ -1,7 +1,7 @@
 """The request of `evaluate`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from factorize.model.samples import Sample
 
 
-@dataclass(frozen=True, kw_only=True)
-class MeasuredText:
+class MeasuredText(fields.Request):
     """The fields of a request that say what text to measure on, and where its figure goes."""
 
     corpus: fields.Files | None = fields.corpus("By default, some of the run's own text is used.")
@@ -46,7 +45,6 @@ class MeasuredText:
         return run_sample(reader, load_model, own, self.max_tokens), None
 
 
-@dataclass(frozen=True, kw_only=True)
 class EvaluateRequest(MeasuredText):
     """Measure the dictionary at each layer, beside random atoms and PCA at the same sparsity, and say what to change.
 

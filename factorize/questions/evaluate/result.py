@@ -1,6 +1,5 @@
 """What `evaluate` finds, and its file."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from factorize.display import Displayed
@@ -11,7 +10,6 @@ DENSE = 0.1  # a factor that fires on a larger share of states is too common to 
 DUPLICATE = 0.9  # cosine
 
 
-@dataclass(frozen=True)
 class Figures(Displayed):
     """The figures of one dictionary. One is None if it cannot be measured: without states, variance or a head."""
 
@@ -29,7 +27,6 @@ class Figures(Displayed):
     loss_recovered_refit: Annotated[float | None, "The same share with refitted codes."]
 
 
-@dataclass(frozen=True)
 class Judged(Figures):
     states: Annotated[int, "The number of states that were measured."]
     outliers: Annotated[int, "The number of further states, which took no part."]
@@ -39,19 +36,15 @@ class Judged(Figures):
     pca: Annotated[Figures, "The same figures for PCA."]
 
 
-@dataclass(frozen=True)
 class LayerEvaluation(Judged):
     layer: int
 
 
-@dataclass(frozen=True)
 class Evaluation(Judged):
     """How good a dictionary is, as `Run.evaluate` finds. Its own figures are over all its layers.
 
     A figure is None where it cannot be measured: without states, without variance or without an output head.
 
-    Examples
-    --------
     >>> run.evaluate(loss_tokens=0).to_pandas()[["layer", "fvu", "pca_fvu"]]
     """
 

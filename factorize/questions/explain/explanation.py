@@ -26,12 +26,9 @@ class TokenWeight:
     weight: float
 
 
-@dataclass(frozen=True)
 class Explanation(Displayed):
     """How much of one activation is owed to each token, as `Run.explain` finds.
 
-    Examples
-    --------
     >>> found = run.explain(7, "The king left the city.", "left")
     >>> max(found.tokens, key=lambda token: token.weight)
     """
@@ -55,7 +52,6 @@ class Explanation(Displayed):
         return [{"piece": self.text[token.start : token.end], **vars(token)} for token in self.tokens]
 
 
-@dataclass(frozen=True)
 class ExplainedContext(Context):
     _html = "factorize.questions.explain.views:contexts_html"
 

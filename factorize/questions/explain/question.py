@@ -1,6 +1,5 @@
 """The request of `explain`."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from factorize.arguments import find_position
@@ -9,7 +8,6 @@ from factorize.progress import Report
 from factorize.questions import fields
 from factorize.questions.explain.explanation import WEIGHTS, Explanation, explain_word
 from factorize.questions.explain.methods import DEFAULT_METHOD, SAMPLES, Method
-from factorize.questions.fields import REQUIRED, AtToken
 from factorize.questions.question import Question
 from factorize.session import Session
 
@@ -29,12 +27,11 @@ def choose_method(name: str = DEFAULT_METHOD, samples: int | None = None, seed: 
     return Method(name, samples or SAMPLES[name], seed)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ExplainRequest(AtToken):
+class ExplainRequest(fields.AtToken):
     """Weigh each token of a text by how much it makes a factor fire on one word."""
 
     factor: int = fields.factor()
-    text: str = fields.text(REQUIRED, "A text that holds the word.", is_argument=True)
+    text: str = fields.text(fields.REQUIRED, "A text that holds the word.", is_argument=True)
     layer: int | None = fields.layer()
     method: str = method_field()
     samples: int | None = fields.whole(

@@ -14,8 +14,7 @@ from factorize.corpus.words import trim
 from factorize.factors.contexts import Context
 from factorize.questions.explain.explanation import ExplainedContext, Explanation
 from factorize.render import notebook
-from factorize.render.factors import print_heading
-from factorize.render.tables import activation_text, is_coloured, number_column, piece_text, plain_table
+from factorize.render.tables import activation_text, is_coloured, number_column, piece_text, plain_table, print_heading
 from factorize.render.text import printable
 from factorize.session import Session
 

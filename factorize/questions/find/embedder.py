@@ -11,8 +11,8 @@ import torch
 
 from factorize.config import PathLike
 from factorize.errors import FactorizeError, ModelError, first_line, option
-from factorize.model.hash_cache import files_key
-from factorize.model.loading import unobtrusive
+from factorize.model.identity import files_key
+from factorize.model.loading import quietly
 from factorize.progress import Progress, Report
 from factorize.store.arrays import ArrayFile, pack
 from factorize.store.disk import write_file
@@ -36,7 +36,7 @@ class Embedder:
 
         place = str(Path(name).expanduser()) if name.startswith("~") else name
         try:
-            with unobtrusive():
+            with quietly():
                 folder = Path(cached_file(place, "config.json")).parent
                 self._tokenizer = AutoTokenizer.from_pretrained(place, trust_remote_code=False)
                 self._model = AutoModel.from_pretrained(place, dtype=torch.float32, trust_remote_code=False)

@@ -1,9 +1,7 @@
 """The request of `find`."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from factorize.display import DisplayedList
 from factorize.errors import FactorizeError, option
 from factorize.progress import Report
 from factorize.questions import fields
@@ -14,8 +12,7 @@ from factorize.session import Session
 _MOST_EXAMPLES, _LONGEST_QUERY = 100, 1000
 
 
-@dataclass(frozen=True, kw_only=True)
-class FindRequest:
+class FindRequest(fields.Request):
     """Find factors by what they mean: from a query in plain words, from example texts, or from both.
 
     The first query embeds all factors, and the vectors are kept in your cache folder.
@@ -49,14 +46,13 @@ class FindRequest:
 
 
 def _answer(session: Session, request: FindRequest, report: Report) -> list[FoundFactor]:
-    from factorize.questions.find.contrast import Contrast
-    from factorize.questions.find.finder import Finder, rank_factors
+    from factorize.questions.find.finder import Contrast, Finder, rank_factors
 
     session.folder.require("encode")
     examples, query = (request.like or [], request.unlike or []), (request.query or "").strip()
     contrast = Contrast(session.reader, session.coder(), *examples) if any(examples) else None
     by_query = Finder.of(session, request.embedding_model).scores(query, report) if query else None
-    return DisplayedList(rank_factors(session.reader, by_query, contrast, request.n))
+    return rank_factors(session.reader, by_query, contrast, request.n)
 
 
 FIND = Question("find", FindRequest, _answer)

@@ -15,7 +15,6 @@ class Span:
     activation: float
 
 
-@dataclass(frozen=True)
 class FoundFactor(Factor):
     """A factor that `Run.find` has found."""
 

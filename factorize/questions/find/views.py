@@ -12,8 +12,7 @@ from factorize.questions.find.question import FindRequest
 from factorize.questions.find.result import FoundFactor
 from factorize.render import notebook
 from factorize.render.console import note
-from factorize.render.factors import factor_table
-from factorize.render.tables import activation_text, is_coloured, number_column, plain_table
+from factorize.render.tables import activation_text, factor_table, is_coloured, number_column, plain_table
 from factorize.render.text import in_context
 from factorize.session import Session
 

@@ -9,28 +9,24 @@ import numpy as np
 
 from factorize.corpus.windows import Window
 from factorize.corpus.words import find_word
-from factorize.display import Displayed, DisplayedList
+from factorize.display import Displayed
 from factorize.errors import FactorizeError, option, warn
 from factorize.factors.factor import Activation
 from factorize.model.cutting import Cutter
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Report
 from factorize.questions import fields
-from factorize.questions.fields import AtWord
 from factorize.questions.question import Question, Route
 from factorize.session import Session
 
 MOST_STATES = 100_000  # each takes some 10 kB as Python objects
 
 
-@dataclass(frozen=True)
 class InspectedToken(Displayed):
     """One token at one layer as a sum of factors. `Run.inspect` returns a list of these.
 
     A word that was looked up in several texts also has `similarity` and `distinctive`, which compare its uses.
 
-    Examples
-    --------
     >>> [(token.piece, token.unexplained) for token in run.inspect("The king left.", layer=2)]
     """
 
@@ -52,7 +48,6 @@ class Difference(Activation):
     other: float  # its largest activation on the word in the other texts
 
 
-@dataclass(frozen=True)
 class ComparedToken(InspectedToken):
     """A word that was looked up in several texts."""
 
@@ -129,8 +124,7 @@ def _compare(tokens: tuple[InspectedToken, ...], factors: int) -> list[ComparedT
     return compared
 
 
-@dataclass(frozen=True, kw_only=True)
-class InspectRequest(AtWord):
+class InspectRequest(fields.AtWord):
     """Show any text as sums of factors, token by token and layer by layer."""
 
     texts: list[str] | None = fields.texts(
@@ -163,7 +157,7 @@ def _answer(session: Session, request: InspectRequest, _: Report) -> list[Inspec
         positions = [find_word(text, word, request.occurrence) for text in texts]
         found = inspect_word(coder := session.coder(), texts, positions, layers, labels)
     _warn_if_cut(coder.cutter, texts)
-    return DisplayedList(found)
+    return found
 
 
 INSPECT = Question("inspect", InspectRequest, _answer, Route(page_size=2000))

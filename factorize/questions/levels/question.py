@@ -1,11 +1,9 @@
 """`levels`: measuring and storing the reach of many factors, which gives each its level."""
 
 import statistics
-from dataclasses import dataclass
 
 import numpy as np
 
-from factorize.display import DisplayedList
 from factorize.errors import warn
 from factorize.factors.factor import Factor, describe_factor, is_low
 from factorize.factors.reach import MID_REACH, REACH, RETURNED_SHARE, Reach
@@ -21,7 +19,6 @@ FEWEST_CONTEXTS = 5
 _BATCH_CONTEXTS = 128  # enough to fill the model's batches, and little to lose in a crash
 
 
-@dataclass(frozen=True)
 class MeasuredFactor(Factor):
     reaches: list[int]  # of its top contexts at its peak layer, best first
 
@@ -93,8 +90,7 @@ def conclude(reaches: list[int], low: bool) -> Reach:
     return Reach(reaches, reach, "low" if low else "mid" if reach <= MID_REACH else "high")
 
 
-@dataclass(frozen=True, kw_only=True)
-class LevelsRequest:
+class LevelsRequest(fields.Request):
     """Measure how much context the later factors need, which makes each mid or high. The run keeps the result."""
 
     factors: list[int] | None = fields.factors("The factors to measure. By default, all that are not low.")
@@ -102,7 +98,7 @@ class LevelsRequest:
 
 
 def _answer(session: Session, request: LevelsRequest, report: Report) -> list[MeasuredFactor]:
-    return DisplayedList(measure_levels(session, request.factors, session.contexts(request.contexts), report))
+    return measure_levels(session, request.factors, session.contexts(request.contexts), report)
 
 
 LEVELS = Question("levels", LevelsRequest, _answer, route=None, stores=(REACH,))

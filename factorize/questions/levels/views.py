@@ -7,7 +7,7 @@ from rich.console import Console
 
 from factorize.factors.factor import Factor, list_factors
 from factorize.render.console import ROWS_ON_A_TERMINAL, command, note, suggest
-from factorize.render.factors import factor_table
+from factorize.render.tables import factor_table
 from factorize.session import Session
 
 

@@ -19,12 +19,10 @@ if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
 
 
-@dataclass(frozen=True)
 class NearFactor(Factor):
     cosine: float  # between the two atoms
 
 
-@dataclass(frozen=True)
 class CompanionFactor(Factor):
     correlation: float  # between the two factors' activations, over tokens
     share: float  # of the tokens on which the given factor fires, those on which this one does
@@ -37,12 +35,9 @@ class Promoted:
     logit: float  # its rise, beyond the mean rise of all
 
 
-@dataclass(frozen=True)
 class Neighbors(Displayed):
     """What lies near a factor, as `Run.neighbors` finds.
 
-    Examples
-    --------
     >>> [other.factor for other in run.neighbors(7).together]
     """
 
@@ -131,8 +126,7 @@ def find_neighbors(session: Session, factor: int, layer: int, count: int, with_w
     return Neighbors(factor, label, layer, tokens, _near(reader, factor, count), together, vocabulary)
 
 
-@dataclass(frozen=True, kw_only=True)
-class NeighborsRequest:
+class NeighborsRequest(fields.Request):
     """List the factors near a factor in direction, those that fire with it, and the words that it promotes."""
 
     factor: int = fields.factor()

@@ -6,8 +6,7 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from factorize.questions.neighbors.question import Neighbors
-from factorize.render.factors import factor_table, print_heading
-from factorize.render.tables import piece_text
+from factorize.render.tables import factor_table, piece_text, print_heading
 from factorize.session import Session
 
 
@@ -18,7 +17,7 @@ def print_neighbors(screen: Console, session: Session, _: Any, found: Neighbors)
         "share": [f"{other.share:.0%}" for other in found.together],
     }
     sections: dict[str, RenderableType | None] = {
-        "Near in direction": factor_table(screen, found.direction, cosines) if found.direction else None,
+        "Near in direction": factor_table(screen, found.direction, cosines) if found.direction else None
     }
     if found.tokens:  # a run may lack its codes
         title = f"Firing with it at layer {found.layer}, over {found.tokens:,} tokens"

@@ -1,7 +1,6 @@
 """Whether one factor predicts a label, beside one raw dimension and the whole state."""
 
 import warnings
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
@@ -21,14 +20,12 @@ if TYPE_CHECKING:
     from factorize.questions.probe.question import ProbeRequest
 
 
-@dataclass(frozen=True)
 class DimensionScore(Score):
     dimension: int | None  # None if all are constant
     threshold: float | None
     sign: int | None  # 1 if it answers yes above the threshold, and -1 if below
 
 
-@dataclass(frozen=True)
 class LayerProbe(Score):
     """A label's scores at one layer. Its own are those of the factor, which answers yes above the threshold."""
 
@@ -40,14 +37,11 @@ class LayerProbe(Score):
     logistic: Score
 
 
-@dataclass(frozen=True)
 class Probe(Displayed):
     """How well one factor predicts one label against all others. `Run.probe` returns a list of these.
 
     A score has `precision`, `recall` and `f1`, each with its `_interval`, and `accuracy`.
 
-    Examples
-    --------
     >>> run.probe("senses.csv", "verb")[0].to_pandas()
     """
 

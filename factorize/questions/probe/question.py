@@ -1,16 +1,13 @@
 """The request of `probe`."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from factorize.arguments import listed
 from factorize.config import TABLE_READING, Settings
 from factorize.corpus.files import find_files
-from factorize.display import DisplayedList
 from factorize.model.alignment import PIECES
 from factorize.progress import Report
 from factorize.questions import fields
-from factorize.questions.fields import REQUIRED, Files
 from factorize.questions.question import Question
 from factorize.session import Session
 
@@ -18,12 +15,11 @@ if TYPE_CHECKING:
     from factorize.questions.probe.measure import Probe
 
 
-@dataclass(frozen=True, kw_only=True)
-class ProbeRequest:
+class ProbeRequest(fields.Request):
     """Find the factor that best predicts a label at each layer, and score it on examples that did not choose it."""
 
-    examples: Files = fields.files(
-        REQUIRED, "Tables with the columns text, start, end and label; or CoNLL-U files.", is_argument=True
+    examples: fields.Files = fields.files(
+        fields.REQUIRED, "Tables with the columns text, start, end and label; or CoNLL-U files.", is_argument=True
     )
     labels: list[str] | None = fields.declare(
         None,
@@ -37,12 +33,12 @@ class ProbeRequest:
         None, "The labels' column. In CoNLL-U: upos (the default), xpos, deprel, lemma, or a key of FEATS or MISC.", "C"
     )
     word: str | None = fields.word(None, "Use only the examples of this word.")
-    test: Files | None = fields.files(None, "The examples to score on. By default, half choose and half score.")
+    test: fields.Files | None = fields.files(None, "The examples to score on. By default, half choose and half score.")
     layers: list[int] | None = fields.layers()
     piece: str = fields.choice("first", PIECES, "Which token stands for a span of several.")
     max_examples: int = fields.count(10_000, "Of more examples than this, a seeded sample is taken.", 20)
     seed: int = fields.seed("The seed of the sample and of the split.")
-    out: Files | None = fields.out("Also draw the result, to a .png, .svg or .pdf file.")
+    out: fields.Files | None = fields.out("Also draw the result, to a .png, .svg or .pdf file.")
     overwrite: bool = fields.overwrite()
     reading: dict[str, Any] = fields.reading(TABLE_READING)
 
@@ -56,7 +52,7 @@ def _answer(session: Session, request: ProbeRequest, report: Report) -> list["Pr
         read_examples(find_files(paths), Settings(**request.reading), request.column, request.word) if paths else []
         for paths in (request.examples, request.test)
     )
-    return DisplayedList(probe(session, choosing, scoring, request, report))
+    return probe(session, choosing, scoring, request, report)
 
 
 PROBE = Question("probe", ProbeRequest, _answer, route=None)

@@ -4,8 +4,6 @@ The intervals are from a Bayesian bootstrap over groups of examples, since the e
 Each kind of outcome also gets Jeffreys' half count, so that ten right answers out of ten do not claim certainty.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from factorize.display import Displayed
@@ -14,7 +12,6 @@ _DRAWS = 1000
 _MOST_GROUPS = 2000  # more groups than this are pooled, which keeps them independent
 
 
-@dataclass(frozen=True)
 class Score(Displayed):
     precision: float  # 0 where no answer is yes
     recall: float

@@ -12,9 +12,8 @@ from rich.text import Text
 from factorize.questions.asking import Writers
 from factorize.questions.probe.measure import LayerProbe, Probe
 from factorize.questions.probe.scores import Score
-from factorize.render.factors import namer
 from factorize.render.figures import COLOURS, RIVAL_STYLES, figure_writers, layer_axis, plain_frame
-from factorize.render.tables import Namer, number_column, numbered_name, plain_table
+from factorize.render.tables import Namer, namer, number_column, numbered_name, plain_table
 from factorize.render.text import printable
 from factorize.session import Session
 

@@ -1,13 +1,11 @@
 """The request of `relate`."""
 
 import os
-from dataclasses import dataclass
 from typing import Any
 
 from factorize.config import READING
 from factorize.progress import Report
 from factorize.questions import fields
-from factorize.questions.fields import REQUIRED, Files
 from factorize.questions.question import Question, Route
 from factorize.questions.relate.result import FINDINGS, MOST_CONTROLS, Relation, with_names
 from factorize.session import Session
@@ -16,18 +14,17 @@ from factorize.session import Session
 def _check_table(table: Any, *_: Any) -> Any:
     """Return paths as `Files`, and rows as they are."""
     paths = table if isinstance(table, list | tuple) else [table]
-    return Files(paths) if paths and all(isinstance(path, str | os.PathLike) for path in paths) else table
+    return fields.Files(paths) if paths and all(isinstance(path, str | os.PathLike) for path in paths) else table
 
 
-@dataclass(frozen=True, kw_only=True)
-class RelateRequest:
+class RelateRequest(fields.Request):
     """Find which factors go with a column of a table. Half of the rows choose factors, and the others test them.
 
     The texts' codes are kept in your cache folder, so the next question about the table is quick.
     """
 
     table: Any = fields.declare(
-        REQUIRED,
+        fields.REQUIRED,
         "The table's files. Without a `target` there must be several, and each row's file is its class. In Python it "
         "may be a DataFrame or any iterable of dicts.",
         _check_table,
@@ -57,7 +54,9 @@ class RelateRequest:
         metavar="CLASS",
     )
     seed: int = fields.seed("The seed of the split of the rows.")
-    out: Files | None = fields.out("Also write a page (.html), a table (.csv) or a forest plot (.png, .svg, .pdf).")
+    out: fields.Files | None = fields.out(
+        "Also write a page (.html), a table (.csv) or a forest plot (.png, .svg, .pdf)."
+    )
     overwrite: bool = fields.overwrite()
     keep: bool = fields.switch(
         True,

@@ -34,12 +34,9 @@ class Example:
     source: Source
 
 
-@dataclass(frozen=True)
 class Finding(Displayed):
     """One factor that goes with the outcome. It can be used wherever the factor's number can.
 
-    Examples
-    --------
     >>> [(finding.words, finding.effect) for finding in run.relate("reviews.csv", "stars").findings]
     """
 
@@ -66,12 +63,9 @@ class Finding(Displayed):
         return self.factor
 
 
-@dataclass(frozen=True)
 class Relation(Displayed):
     """Which factors go with a column of a table, as `Run.relate` finds them.
 
-    Examples
-    --------
     >>> found = run.relate("reviews.csv", "stars")
     >>> found.score, found.score_words
     """

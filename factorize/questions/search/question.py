@@ -1,29 +1,23 @@
 """`search`: the indexed contexts that are near a word in a sentence, or that fire several factors together."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
 
 from factorize.arguments import find_position
-from factorize.display import DisplayedList
 from factorize.errors import FactorizeError, option
 from factorize.factors.contexts import Located, locate
 from factorize.factors.factor import Activation
 from factorize.progress import Report
 from factorize.questions import fields
-from factorize.questions.fields import AtToken
 from factorize.questions.question import Question, Route
 from factorize.session import Session
 from factorize.store.reader import Reader
 
 
-@dataclass(frozen=True)
 class Match(Located):
     """A context that `Run.search` has found.
 
-    Examples
-    --------
     >>> run.search(factors=7)[0].score
     """
 
@@ -64,8 +58,7 @@ def firing_together(reader: Reader, factors: list[int], layer: int | None, count
     return _matches(reader, layer, code, *reader.index(layer).firing_all(code, count))
 
 
-@dataclass(frozen=True, kw_only=True)
-class SearchRequest(AtToken):
+class SearchRequest(fields.AtToken):
     """Find the top contexts that are nearest to a word in a text, or those in which several factors all fire."""
 
     text: str | None = fields.text(None, "A text that holds the word to search by.", is_argument=True)
@@ -80,13 +73,13 @@ def _answer(session: Session, request: SearchRequest, _: Report) -> list[Match]:
     reader, text, has_token = session.reader, request.text, (request.word, request.position) != (None, None)
     session.folder.require("index")
     if request.factors and text is None and not has_token:
-        return DisplayedList(firing_together(reader, request.factors, request.layer, request.n))
+        return firing_together(reader, request.factors, request.layer, request.n)
     if request.factors or text is None or not has_token:
         raise FactorizeError(f"A search needs either a text with {option('word')}, or {option('factors')}.")
     position = find_position(text, request.word, request.occurrence, request.position)
     layer = reader.middle_layer if request.layer is None else request.layer
     window, token = (coder := session.coder()).find(text, position)
-    return DisplayedList(near_code(reader, coder.code_of(window, token, layer), layer, request.n))
+    return near_code(reader, coder.code_of(window, token, layer), layer, request.n)
 
 
 SEARCH = Question("search", SearchRequest, _answer, Route(needs_model=lambda body: body.factors is None))

@@ -12,11 +12,7 @@ from factorize.factors.factor import describe_factor
 from factorize.questions.search.question import Match
 from factorize.render import notebook
 from factorize.render.console import note
-from factorize.render.factors import context_line, factor_table, source_text
-from factorize.render.tables import (
-    number_column,
-    plain_table,
-)
+from factorize.render.tables import context_line, factor_table, number_column, plain_table, source_text
 from factorize.session import Session
 
 if TYPE_CHECKING:

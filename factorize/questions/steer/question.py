@@ -1,6 +1,6 @@
 """The request of `steer`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from factorize.arguments import as_chat, find_position
@@ -8,14 +8,12 @@ from factorize.errors import FactorizeError, option
 from factorize.model.prompts import Prompt
 from factorize.progress import Report
 from factorize.questions import fields
-from factorize.questions.fields import REQUIRED, AtToken
 from factorize.questions.question import Question
 from factorize.questions.steer.steering import Change, Steering, steer
 from factorize.session import Session
 
 
-@dataclass(frozen=True, kw_only=True)
-class SteerRequest(AtToken):
+class SteerRequest(fields.AtToken):
     """Change a factor's activations to scale * activation + add, and see how the prediction or generated text moves.
 
     Without a word or a position, every token is changed.
@@ -23,7 +21,7 @@ class SteerRequest(AtToken):
 
     factor: int = fields.factor()
     text: str | list[Any] = fields.text(
-        REQUIRED,
+        fields.REQUIRED,
         "For a masked model, a text with one [MASK]. For a causal model, the words before the one to predict.",
         takes_chat=True,
         is_argument=True,

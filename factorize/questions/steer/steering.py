@@ -63,12 +63,9 @@ class SweepPoint:
     random: SweepScore  # for random directions of the same length
 
 
-@dataclass(frozen=True)
 class Steering(Displayed):
     """What a change to one factor does to the model's prediction, as `Run.steer` finds.
 
-    Examples
-    --------
     >>> run.steer(7, "The king [MASK] the city.", add=5).divergence
     """
 

@@ -7,8 +7,7 @@ from rich.table import Column
 from rich.text import Text
 
 from factorize.questions.steer.steering import Steering, SweepScore
-from factorize.render.factors import print_heading
-from factorize.render.tables import number_column, piece_text, plain_table, table_of
+from factorize.render.tables import number_column, piece_text, plain_table, print_heading, table_of
 from factorize.render.text import printable
 from factorize.session import Session
 

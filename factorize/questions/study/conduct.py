@@ -24,7 +24,7 @@ from factorize.questions.study.syntax import study_syntax
 from factorize.questions.study.views import check_folder, write_folder
 from factorize.questions.study.views.parts import Draft
 from factorize.questions.study.word_map import map_word
-from factorize.render.factors import namer
+from factorize.render.tables import namer
 from factorize.session import Session
 
 if TYPE_CHECKING:

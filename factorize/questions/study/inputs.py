@@ -11,7 +11,7 @@ from factorize.config import Settings
 from factorize.corpus.files import format_of
 from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import SampledWindow
-from factorize.corpus.sentences import Sentence, distinct, read_treebanks
+from factorize.corpus.treebanks import Sentence, distinct, read_treebanks
 from factorize.errors import FactorizeError
 from factorize.model.cutting import Cutter
 from factorize.model.samples import sample_windows

@@ -53,7 +53,6 @@ class HugeToken:
     dimension: int  # its largest dimension
 
 
-@dataclass(frozen=True)
 class OutlierLayer(Displayed):
     layer: int
     norm: float  # the median norm
@@ -81,7 +80,6 @@ class OutlierDimension:
     factors: list[Carrier] | None
 
 
-@dataclass(frozen=True)
 class WordState(Displayed):
     word: str
     text: str
@@ -90,7 +88,6 @@ class WordState(Displayed):
     states: list[list[float]]
 
 
-@dataclass(frozen=True)
 class OutlierStudy(Study):
     tokens: int
     dimensions: list[OutlierDimension]

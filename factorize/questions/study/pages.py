@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from factorize.display import Displayed
-from factorize.store.documents import Count
+from factorize.store.entries import Count
 from factorize.store.results import ResultKind
 
 
@@ -45,12 +45,9 @@ STUDY_PAGE = ResultKind("study", 1, Page, quotes="user")
 SENSE_FACTORS = ResultKind("senses", 1, list[Count], quotes="nobody")
 
 
-@dataclass(frozen=True)
 class Study(Displayed):
     """What every result of `study` starts with. Each study adds fields of its own, as the manual lists them.
 
-    Examples
-    --------
     >>> factorize.study("outliers", "corpus.txt", run="runs/bert", max_tokens="2k").notes
     """
 

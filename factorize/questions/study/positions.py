@@ -41,7 +41,6 @@ class Drift:
     same: float  # the share of windows with no drift
 
 
-@dataclass(frozen=True)
 class OtherModel(Displayed):
     model: str
     positions: int | None  # the number that both tables have; None unless both models have a table
@@ -182,7 +181,6 @@ def explained_by_position(
     return np.where(variance > 1e-9, 1 - left / np.maximum(variance, 1e-9), 0), means
 
 
-@dataclass(frozen=True)
 class PositionTable(Displayed):
     positions: int
     norms: list[float]
@@ -212,7 +210,6 @@ class PositionFactor:
     means: list[float]  # its mean activation at each position, from 0
 
 
-@dataclass(frozen=True)
 class PositionStudy(Study):
     tokens: int
     held_out_tokens: int

@@ -1,6 +1,5 @@
 """The request of `study`. Unlike the other questions, it may be asked of a model without a run."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from factorize.arguments import Paths, check_choice, listed
@@ -11,7 +10,6 @@ from factorize.factors.factor import POSITIONAL_FACTORS
 from factorize.model.source import ModelSource
 from factorize.progress import Report, silent
 from factorize.questions import fields
-from factorize.questions.fields import REQUIRED, Files
 from factorize.questions.question import Question
 from factorize.questions.study.attention.writers import WRITERS
 from factorize.questions.study.pages import SENSE_FACTORS, STUDY_PAGE, Study
@@ -43,19 +41,20 @@ def _check_factors(factors: Any, _: str, session: Session | None) -> list[int]:
     return session.factors(factors)
 
 
-@dataclass(frozen=True, kw_only=True)
-class StudyRequest:
+class StudyRequest(fields.Request):
     """Study a model's geometry or its attention, and find the factors that go with what the study finds."""
 
-    name: str = fields.declare(REQUIRED, "The study.", lambda name, *_: check_choice(name, "name", STUDIES), None)
-    corpus: Files | None = fields.files(
+    name: str = fields.declare(
+        fields.REQUIRED, "The study.", lambda name, *_: check_choice(name, "name", STUDIES), None
+    )
+    corpus: fields.Files | None = fields.files(
         None,
         "Any corpus. `syntax` needs CoNLL-U with trees, and `senses` needs `word`, or CoNLL-U with Sense= in MISC. "
         "`attention` tells more of CoNLL-U with trees, and with Entity= in MISC.",
         is_argument=True,
     )
     texts: Any = fields.corpus_texts()
-    test: Files | None = fields.files(None, "Score on these files, and not on a quarter of the others.")
+    test: fields.Files | None = fields.files(None, "Score on these files, and not on a quarter of the others.")
     word: str | None = fields.word(None, "A word whose state is drawn, or whose uses are mapped at each layer.")
     other_model: ModelSource | None = fields.declare(
         None, "Compare this model's table of positions and its tokenizer.", lambda v, *_: v, str, metavar="NAME"

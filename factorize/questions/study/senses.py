@@ -13,7 +13,7 @@ from scipy.linalg import eigh
 from scipy.sparse import csr_matrix, issparse
 from sklearn.preprocessing import normalize
 
-from factorize.corpus.sentences import Sentence, Word
+from factorize.corpus.treebanks import Sentence, Word
 from factorize.display import Displayed
 from factorize.errors import FactorizeError
 from factorize.learning.learner import unit_rows
@@ -156,7 +156,6 @@ class Leaning:
     wrong: float  # the share of uses that are nearer the opposing centroid
 
 
-@dataclass(frozen=True)
 class Joined(Displayed):
     alone: Leaning
     opposing: Leaning  # joined with the sentence of the other sense
@@ -236,7 +235,6 @@ class SenseLayer:
     codes: float | None  # the accuracy on the run's codes
 
 
-@dataclass(frozen=True)
 class SenseStudy(Study):
     """The result of the study of senses. Without sense-tagged text, only `word` is filled."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factorize.corpus.sentences import Sentence
+from factorize.corpus.treebanks import Sentence
 from factorize.errors import FactorizeError, option
 from factorize.questions.study.subject import Subject
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from factorize.corpus.sentences import Sentence
+from factorize.corpus.treebanks import Sentence
 from factorize.errors import FactorizeError
 from factorize.questions.study.pages import SENSE_FACTORS, Study
 from factorize.questions.study.predictors import Predictor, at_best_layers, predictors
@@ -61,7 +61,6 @@ class Overlap:
     other_cosine: float  # the same mean for all other atoms
 
 
-@dataclass(frozen=True)
 class SyntaxStudy(Study):
     sentences: int
     held_out_sentences: int

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.stats import rankdata
 
-from factorize.corpus.sentences import Sentence
+from factorize.corpus.treebanks import Sentence
 from factorize.errors import FactorizeError
 from factorize.questions.study.subject import Subject
 from factorize.store.arrays import bounds_of

@@ -31,7 +31,6 @@ class Use:
     sense: str | None
 
 
-@dataclass(frozen=True)
 class WordLayer(Displayed):
     layer: int
     points: list[list[float]]  # the coordinates of each use, from 0 to 1
@@ -41,7 +40,6 @@ class WordLayer(Displayed):
     factors: list[Predictor] | None  # the best factor for each cluster
 
 
-@dataclass(frozen=True)
 class WordMap(Displayed):
     word: str
     found: int  # the number of uses in the text, of which `uses` is a sample

@@ -9,7 +9,7 @@ import numpy as np
 
 from factorize.corpus.framed import kept_ids
 from factorize.model.attention import Attention, Input
-from factorize.model.loss import pose
+from factorize.model.head import pose
 from factorize.progress import counter
 from factorize.questions.study.subject import Subject
 

@@ -27,7 +27,6 @@ class HeadLinks:
     links: list[tuple[int, int, float]]  # the token that attends, the one that it attends to, and how much
 
 
-@dataclass(frozen=True)
 class Links(Displayed):
     text: str
     pieces: list[str]  # of each token, special ones included

@@ -75,7 +75,6 @@ class PairProbe:
     always: float  # the accuracy of the commonest answer
 
 
-@dataclass(frozen=True)
 class Probes(Displayed):
     sentences: int
     held_out_sentences: int

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from factorize.corpus.sentences import Sentence, Word
+from factorize.corpus.treebanks import Sentence, Word
 from factorize.model.attention import Attention
 from factorize.questions.study.attention.inputs import find_words, most_attended, read_maps
 from factorize.questions.study.subject import Subject

@@ -10,7 +10,7 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from factorize.corpus.sentences import Sentence, distinct
+from factorize.corpus.treebanks import Sentence, distinct
 from factorize.errors import FactorizeError, option, wrong_value
 from factorize.model.attention import Attention, Input
 from factorize.model.head import has_head
@@ -41,7 +41,6 @@ class Skipped:
     reason: str
 
 
-@dataclass(frozen=True)
 class AttentionStudy(Study):
     """The result of the study of attention. A part that was skipped is None, and `skipped` says why."""
 

@@ -19,7 +19,7 @@ from factorize.store.reader import Reader
 from factorize.store.results import ResultKind, Results
 
 if TYPE_CHECKING:
-    from factorize.model.writing import Gates, Spot
+    from factorize.model.gates import Gates, Spot
     from factorize.questions.explain.target import FactorActivation
 
 LEADERS = 3
@@ -76,7 +76,7 @@ class _Context:
 
 
 def _contexts(reader: Reader, coder: TextCoder, activation_of: "FactorActivation", gates: "Gates") -> list[_Context]:
-    from factorize.model.writing import Spot
+    from factorize.model.gates import Spot
 
     found, tokenizer = (
         top_contexts(reader, [(activation_of.factor, activation_of.layer)], _CONTEXTS),
@@ -128,7 +128,7 @@ def _falls(
 
 
 def _trace(reader: Reader, coder: TextCoder, factor: int, layer: int) -> Writers:
-    from factorize.model.writing import Gates
+    from factorize.model.gates import Gates
     from factorize.questions.explain.target import FactorActivation
 
     activation_of, gates = FactorActivation(coder.dictionary, factor, layer), Gates(coder.attention, layer)
