@@ -13,7 +13,7 @@ from factorize.config import DEFAULT_WINDOW, Settings
 from factorize.corpus.treebanks import read_sentences, word_spans
 from factorize.model.alignment import PIECES, align
 from factorize.model.transformer import Transformer
-from factorize.questions.probe.thresholds import best_factors
+from factorize.questions.probe.scores import best_factors
 
 FEWEST_USES = 150
 

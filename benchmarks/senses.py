@@ -12,8 +12,8 @@ from factorize.dictionary.dictionary import Dictionary
 from factorize.model.alignment import align
 from factorize.model.cutting import Cutter
 from factorize.model.text_coder import TextCoder
-from factorize.questions.probe.thresholds import best_factors
-from factorize.questions.probe.trials import make_trial, sample_examples
+from factorize.questions.probe.measure import make_trial, sample_examples
+from factorize.questions.probe.scores import best_factors
 from factorize.store.disk import replacing
 
 _WORDS, _EXAMPLES, _FEWEST = 40, 80, 50

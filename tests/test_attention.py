@@ -106,7 +106,7 @@ def test_the_head_that_is_planted_to_write_a_factor_is_found(tmp_path):
         (["--sentence", "the king", "--head", "one"], "as in 8-10"),
         (["--sentence", "king " * 60, "--head", "1-1"], "1 to 46 tokens"),
         (["--factor", 64], "no factor 64"),
-        (["--factor", 1, "--layer", "1,2"], "one --layer"),
+        (["--factor", 1, "--layer", "1,2"], "traced at one layer"),
         (["CORPUS", "--test", "CORPUS"], "HEAD column"),
     ],
 )

@@ -93,7 +93,7 @@ def test_a_chats_ids_are_the_templates_and_its_states_the_models_own(chat_run):
         own = network(torch.tensor(expected[:1]), output_hidden_states=True).hidden_states[2][0]
     stored = run._session.reader.states.read(2, np.arange(len(own)))
     np.testing.assert_allclose(stored, own, rtol=1e-3, atol=1e-4)
-    assert json.loads((run.path / "manifest.json").read_text())["format_version"] == 2
+    assert json.loads((run.path / "manifest.json").read_text())["format_version"] == 3
 
 
 def test_roles_choose_the_tokens_while_the_model_sees_the_whole_chat(answers):

@@ -5,7 +5,6 @@ from hypothesis import given, settings, strategies as st
 
 from factorize import FactorizeError
 from factorize.config import ABOUT, PRESETS, Settings, gather_settings, parse_settings
-from factorize.errors import flag
 
 
 def test_settings_as_people_type_them():
@@ -32,9 +31,9 @@ def test_settings_as_people_type_them():
     ("given", "message"),
     [
         ({"factor": 3}, "Did you mean 'factors'"),
-        ({"factors": 2.5}, "--factors must be a whole number"),
+        ({"factors": 2.5}, "^factors must be a whole number"),
         ({"factors": 10**9}, "to 262,144"),
-        ({"steps": True}, "--steps"),
+        ({"steps": True}, "^steps"),
         ({"penalty": "nan"}, "positive"),
         ({"layers": "-1"}, "layer numbers"),
         ({"layers": []}, "layer numbers"),
@@ -63,7 +62,7 @@ def test_the_presets():
 
 def test_a_file_cannot_turn_on_remote_code(tmp_path):
     (tmp_path / "theirs.toml").write_text("trust_remote_code = true")
-    with pytest.raises(FactorizeError, match="only as a flag"):
+    with pytest.raises(FactorizeError, match="only if you give it yourself"):
         gather_settings(None, tmp_path / "theirs.toml", {})
 
 
@@ -78,6 +77,6 @@ def test_a_setting_is_refused_by_name_or_survives_a_manifest_unchanged(name, val
     try:
         parsed = parse_settings({name: value})
     except FactorizeError as error:
-        assert flag(name) in str(error) and len(str(error)) < 300
+        assert name in str(error) and len(str(error)) < 300
     else:
         assert parse_settings(json.loads(json.dumps(parsed, allow_nan=False))) == parsed

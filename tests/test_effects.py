@@ -79,7 +79,7 @@ def test_steering_that_cannot_be_done(run):
         assert run.steer(silent, prompt("bert"), "left", scale=5, layer=0).logit_change == 0
     for text, change, message in [
         (TEXT, {"scale": 2}, r"needs one \[MASK]"),
-        (prompt("bert"), {}, "--scale"),
+        (prompt("bert"), {}, "`scale`"),
         (prompt("bert"), {"add": np.nan}, "finite"),
         (prompt("bert"), {"add": 1e37}, "overflow"),
     ]:

@@ -16,6 +16,7 @@ from factorize.config import ENCODERS
 from factorize.dictionary.encoder import Encoder
 from factorize.solvers.active_set import ActiveSetSolver
 from factorize.solvers.fista import FistaSolver
+from factorize.store.versions import DEFAULTS
 
 TEXT = "The king left the old city."
 
@@ -94,16 +95,16 @@ def test_a_third_encoder_is_what_evaluate_compare_studies_and_exports_measure(
     assert factorize.study("positions", corpus, run=third, max_tokens=2000).factors is not None
 
 
-def test_a_run_with_another_encoder_has_a_later_format_and_keeps_it(third, run, make_run, monkeypatch):
+def test_a_run_with_another_encoder_keeps_it_and_an_older_release_refuses_it(third, run, make_run, monkeypatch):
     def manifest(made):
         return json.loads((made.path / "manifest.json").read_text())
 
     reused = make_run("reused", dictionary=third, **dict.fromkeys(("factors", "sparsity", "steps")))
-    assert [manifest(made)["format_version"] for made in (run, third, reused)] == [1, 2, 2]
-    assert "encoder" not in json.dumps(manifest(run)["stages"]) and run.info().settings["encoder"] == "lasso"
+    assert [manifest(made)["format_version"] for made in (run, third, reused)] == [3, 3, 3]
+    assert run.info().settings["encoder"] == "lasso"
     assert (reused.codes(1) != third.codes(1)).nnz == 0
-    monkeypatch.setattr("factorize.store.folder.FORMAT_VERSION", 1)
-    with pytest.raises(FactorizeError, match="has format version 2"):
+    monkeypatch.delitem(DEFAULTS, 3)
+    with pytest.raises(FactorizeError, match="has format version 3"):
         factorize.open_run(third.path)
 
 

@@ -20,8 +20,8 @@ from factorize.model import samples
 from factorize.model.head import SplicedLoss, pose
 from factorize.model.loading import adopt_model
 from factorize.questions.evaluate import measure
-from factorize.questions.evaluate.advice import advise
-from factorize.questions.evaluate.controls import Covariance, SparsePca
+from factorize.questions.evaluate.measure import Covariance, SparsePca
+from factorize.questions.evaluate.result import advise
 
 TEXTS = tiny.sentences(24, seed=5)
 
@@ -201,7 +201,7 @@ def test_the_command_gives_the_stored_result_as_a_table_a_plot_and_json(cli, eva
         ({"texts": [" "]}, "corpus is empty"),
         ({"split": "line"}, "none is given"),
         ({"factors": 3}, "no argument 'factors'"),
-        ({"max_tokens": 0}, "--max-tokens must be"),
+        ({"max_tokens": 0}, "max_tokens must be"),
         ({"out": "a.doc"}, "ending in .png"),
     ],
 )

@@ -128,7 +128,7 @@ def test_a_factor_that_does_not_fire_gets_a_plain_answer(run):
     with pytest.warns(FactorizeWarning, match=r"does not fire.*It does at layer.*3"):
         found = run.explain(min(late(word)), TEXT, word, layer=0)
     assert found.activation == 0 and not any(token.weight for token in found.tokens)
-    for changes, message in [({"method": "shap"}, "Choose one of"), ({"samples": 1}, "--samples must be from 2")]:
+    for changes, message in [({"method": "shap"}, "method must be one of"), ({"samples": 1}, "samples must be from 2")]:
         with pytest.raises(FactorizeError, match=message):
             run.explain(0, TEXT, "left", **changes)
 

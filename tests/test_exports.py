@@ -81,7 +81,7 @@ def test_a_run_without_all_codes_says_so(make_run, tmp_path):
 
 def test_nothing_is_overwritten_unasked_or_left_half_written(run, tmp_path, monkeypatch):
     (tmp_path / "a.jsonl").write_text("mine")
-    with pytest.raises(FactorizeError, match="--overwrite"):
+    with pytest.raises(FactorizeError, match="overwrite=True"):
         run.export(out=tmp_path / "a.jsonl")
     with pytest.raises(FactorizeError, match="part of the run"):
         run.export("hdf5", run.path / "dictionary.h5", overwrite=True)
@@ -205,6 +205,6 @@ def test_every_format_leaves_nothing_when_it_fails_and_replaces_only_when_asked(
         export()
     assert list(tmp_path.iterdir()) == []
     names = sorted(export().rglob("*"))
-    with pytest.raises(FactorizeError, match="--overwrite"):
+    with pytest.raises(FactorizeError, match="overwrite=True"):
         export()
     assert sorted(export(overwrite=True).rglob("*")) == names

@@ -103,8 +103,8 @@ def test_a_sweep_shows_the_factor_rise_where_a_random_direction_does_not(runs, c
         ("bert", {}, "cannot continue a text"),
         ("gpt2", {"word": "king"}, "cannot go with `word`"),
         ("gpt2", {"generate": 60}, "more, not 60"),
-        ("gpt2", {"sweep": True, "generate": None}, "Give --add and --generate"),
-        ("gpt2", {"temperature": -1}, "0 or more"),
+        ("gpt2", {"sweep": True, "generate": None}, "Give `add` and `generate`"),
+        ("gpt2", {"temperature": -1}, "at least 0"),
     ],
 )
 def test_what_cannot_be_generated_is_refused_with_its_cause(runs, family, options, cause):

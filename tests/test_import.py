@@ -152,7 +152,7 @@ def test_a_zero_atom_is_dead_and_other_atoms_or_training_flags_are_refused(bring
     assert made.factor(40).level is None and np.isfinite(made.importance).all()
     assert np.isfinite(copy.compare(made, max_tokens=200).recurring) and made.neighbors(40, vocabulary=False)
     np.save(tmp_path / "b.npy", ATOMS)
-    for changes, message in [({}, "other atoms"), ({"steps": 5}, "not trained"), ({"model": None}, "--model")]:
+    for changes, message in [({}, "other atoms"), ({"steps": 5}, "not trained"), ({"model": None}, "`model`")]:
         with pytest.raises(FactorizeError, match=message):
             bring(tmp_path / "b.npy", **changes, **({"out": tmp_path / "other"} if changes else {}))
 

@@ -62,7 +62,7 @@ def test_questions_that_have_no_answer(run, saved, monkeypatch):
         (([],), "at least one"),
         (([3],), "must be a string"),
         (("a " * 600_000,), "1,000,000 characters"),
-        (("a " * 6,), "Give --layer"),
+        (("a " * 6,), "Give `layer`"),
     ]:
         with pytest.raises(FactorizeError, match=message):
             run.inspect(*arguments)

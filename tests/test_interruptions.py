@@ -62,7 +62,7 @@ def test_results_are_given_though_the_disk_has_no_room_for_them(copy, run, cli, 
     other = factorize.train(run, tmp_path / "other", seed=1)
     monkeypatch.setattr("os.fsync", full)
     said = cli("evaluate", copy, "--loss-tokens", 0, "--out", tmp_path / "a.png", "--json")
-    assert said.json["fvu"] > 0 and "evaluation is not kept" in said.err and "figure is not kept" in said.err
+    assert said.json["fvu"] > 0 and "evaluation is not kept" in said.err and "figure is not written" in said.err
     with pytest.warns(FactorizeWarning, match="not kept"):
         assert copy.compare(other, max_tokens=200).matches
     with pytest.warns(FactorizeWarning, match="not kept"):

@@ -104,7 +104,7 @@ def test_nothing_is_overwritten(copy):
     copy.label(1, "old")
     with pytest.raises(FactorizeError, match="part of the run"):
         copy.save_labels(copy.path / "labels.json", overwrite=True)
-    with pytest.raises(FactorizeError, match="--overwrite"):
+    with pytest.raises(FactorizeError, match="overwrite=True"):
         copy.save_labels(copy.save_labels(copy.path / "a.csv"))
     for content, message in [('{"version": 1, "entr', "damaged"), ('{"version": 2}', "newer")]:
         (copy.path / "labels.json").write_text(content)

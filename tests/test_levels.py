@@ -6,7 +6,6 @@ from test_solvers import oracle
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
-from factorize.factors import reach
 from factorize.model.loading import adopt_model
 from factorize.model.spans import Span, SpanReader, masked_states
 from factorize.questions.levels import question as levels
@@ -42,7 +41,7 @@ def direct_reach(run, pair, context):
 
 
 def test_reach_equals_a_direct_computation_and_is_stored(copy, monkeypatch):
-    monkeypatch.setattr(reach, "RETURNED_SHARE", SHARE)
+    monkeypatch.setattr(levels, "RETURNED_SHARE", SHARE)
     later, pair = [factor.factor for factor in copy.factors("mid-high")], tiny.make("bert")
     measured = copy.levels(contexts=5)
     assert [factor.factor for factor in measured] == later
@@ -55,14 +54,14 @@ def test_reach_equals_a_direct_computation_and_is_stored(copy, monkeypatch):
 
 
 def test_the_rule():
-    assert reach.conclude([0, 8, 8, 64, 64], low=False).level == "mid"
-    assert reach.conclude([0, 8, 9, 64, 64], low=False).level == "high"
-    assert reach.conclude([64] * 5, low=True).level == "low"
+    assert levels.conclude([0, 8, 8, 64, 64], low=False).level == "mid"
+    assert levels.conclude([0, 8, 9, 64, 64], low=False).level == "high"
+    assert levels.conclude([64] * 5, low=True).level == "low"
 
 
 def test_it_resumes_and_measures_only_what_is_missing(copy, monkeypatch):
-    measure, asked = reach.context_reaches, []
-    monkeypatch.setattr(levels, "_CONTEXTS_AT_ONCE", 10)
+    measure, asked = levels.context_reaches, []
+    monkeypatch.setattr(levels, "_BATCH_CONTEXTS", 10)
     monkeypatch.setattr(levels, "context_reaches", lambda *given: asked.extend(given[-1]) or measure(*given))
 
     def crash(event):
@@ -80,7 +79,7 @@ def test_fewer_than_five_contexts_give_no_reach(run, tmp_path):
     small = factorize.create_run(out=tmp_path, texts=tiny.sentences(4), dictionary=run.path)
     with pytest.warns(FactorizeWarning, match="fewer than 5"):
         assert {(factor.reach, factor.level) for factor in small.levels()} == {(None, "mid-high")}
-    with pytest.raises(FactorizeError, match="--contexts must be 5 or more"):
+    with pytest.raises(FactorizeError, match="contexts must be at least 5"):
         run.levels(contexts=4)
 
 

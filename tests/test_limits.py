@@ -39,7 +39,7 @@ FILES = {
     "sentence.conllu": (b"1\ta\n" * 200_000, "over 100,000 lines"),
     "nested.toml": (b"layers = " + b"[" * 10_000, "Cannot read the settings"),
     "long.toml": (b"a." * 10**6, "over 20,000 characters"),
-    "ranges.toml": (b'layers = "' + b"0-999999," * 2000 + b'0"', "--layers"),
+    "ranges.toml": (b'layers = "' + b"0-999999," * 2000 + b'0"', "layers in"),
     "factors.toml": (b"factors = 1000000000", "from 2 to 262,144"),
     "manifest.json": (b"[" * 10**6, "nested too deeply"),
 }

@@ -176,11 +176,11 @@ def test_a_server_that_cannot_serve_gets_a_remedy_and_changes_nothing(copy, monk
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"llm": "http://127.0.0.1:1/v1"}, "both --llm"),
-        ({"llm_model": "m"}, "both --llm"),
+        ({"llm": "http://127.0.0.1:1/v1"}, "both `llm`"),
+        ({"llm_model": "m"}, "both `llm`"),
         ({"llm": "127.0.0.1:1", "llm_model": "m"}, "http:// or https://"),
         ({"llm": "http://127.0.0.1:port", "llm_model": "m"}, "http:// or https://"),
-        ({"llm": "http://127.0.0.1:1", "llm_model": "m", "llm_concurrency": 0}, "--llm-concurrency"),
+        ({"llm": "http://127.0.0.1:1", "llm_model": "m", "llm_concurrency": 0}, "llm_concurrency must be"),
     ],
 )
 def test_wrong_options_are_refused(run, options, cause):

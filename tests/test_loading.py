@@ -196,7 +196,8 @@ def attempt(model, **settings):
 found = [attempt("some/gated"), attempt("some/absent"), attempt("some/model", revision="step2"), attempt("models/brt")]
 attempt("some/model", revision="step1")
 run = factorize.open_run("run")
-found += [run.info().commit, run.info().settings["revision"], run._session.coder().model.identity.weights]
+model = run._session.source.load_for(run._session.folder)
+found += [run.info().commit, run.info().settings["revision"], model.identity.weights]
 huggingface_hub.constants.HF_HUB_OFFLINE = True
 print(json.dumps([*found, factorize.open_run("run")._session.source.load_for(run._session.folder).identity.weights]))
 __import__("shutil").rmtree("run")

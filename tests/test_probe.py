@@ -16,9 +16,8 @@ from factorize.config import Settings
 from factorize.corpus.examples import Example, read_examples
 from factorize.corpus.treebanks import word_spans
 from factorize.model.alignment import align
-from factorize.questions.probe.scores import Scorer
-from factorize.questions.probe.thresholds import best_dimensions, best_factors
-from factorize.questions.probe.trials import make_trial
+from factorize.questions.probe.measure import make_trial
+from factorize.questions.probe.scores import Scorer, best_dimensions, best_factors
 
 HEADER = ("text", "start", "end", "label")
 

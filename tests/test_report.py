@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import factorize
-from factorize.explorer.report_contexts import packed_contexts
+from factorize.explorer.report import packed_contexts
 from factorize.factors.contexts import top_contexts
 from factorize.questions.browse.atom_map import embed
 from factorize.questions.browse.distribution import distribution, shade
@@ -63,7 +63,7 @@ def test_a_report_has_the_stored_evaluation_and_no_path(copy, tmp_path):
 
 
 def test_a_report_of_very_many_factors_keeps_one_context_at_each_other_layer(run, monkeypatch):
-    monkeypatch.setattr("factorize.explorer.report_contexts._MANY_FACTORS", run.info().factors - 1)
+    monkeypatch.setattr("factorize.explorer.report._MANY_FACTORS", run.info().factors - 1)
     assert_packed_as_asked_one_by_one(run, off_peak=1)
 
 
@@ -76,7 +76,7 @@ def test_a_report_that_no_browser_could_open_is_refused(run, tmp_path, monkeypat
 
 def test_a_report_replaces_nothing_unasked(copy, tmp_path):
     (path := tmp_path / "mine.html").write_text("mine")
-    for out, cause in ((path, "--overwrite"), (copy.path / "manifest.json", "ending in .html")):
+    for out, cause in ((path, "overwrite=True"), (copy.path / "manifest.json", "ending in .html")):
         with pytest.raises(factorize.FactorizeError, match=cause):
             copy.report(out)
     assert path.read_text() == "mine"

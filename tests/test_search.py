@@ -61,7 +61,7 @@ def test_a_word_finds_the_factors_that_have_it_among_their_top_contexts(run):
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ({"text": "the king"}, "either a text with --word"),
+        ({"text": "the king"}, "either a text with `word`"),
         ({"text": "the king", "word": "kin"}, "not in the text"),
         ({"text": "the king", "word": "king", "occurrence": 2}, "occurs 1 time"),
         ({"text": ["the king"], "word": "king"}, "text must be a string"),

@@ -128,6 +128,7 @@ def test_exports_are_those_of_the_command_and_leave_nothing_behind(run, tmp_path
 def test_mistakes_name_their_cause(client):
     for response, status, cause in [
         (client.get("factors/64"), 404, "0 to 63"),
+        (client.get("factors/-1"), 404, "0 to 63"),
         (client.get("factors/3/contexts", layer=9), 422, "no layer 9"),
         (client.get("factors", limit=10**6), 422, "limit"),
         (client.get("factors/3/contexts", n=1), 422, "no parameter 'n'. It has: layer, offset, limit, shaded"),

@@ -81,7 +81,7 @@ def test_outliers_finds_what_is_planted_in_a_model(corpus, tmp_path):
     assert found.word.layers == [0, 3] and np.argmax(found.word.states[0]) == 11
     names = {"index.html", "outliers.json", *(f"outliers-{name}.png" for name in ("dimensions", "similarity", "word"))}
     assert {path.name for path in tmp_path.iterdir()} == names
-    with pytest.raises(factorize.FactorizeError, match="--overwrite"):
+    with pytest.raises(factorize.FactorizeError, match="overwrite=True"):
         factorize.study("outliers", corpus, model="never loaded", out=tmp_path)
 
 
@@ -200,6 +200,6 @@ def test_mistakes_name_their_cause_before_the_model_is_loaded(corpus, tagged, tm
     ]:
         outcome = cli("study", *arguments, "--model", "/no/such/model")
         assert outcome.status == 2 and cause in outcome.err, outcome.err
-    assert "--model NAME, or --run" in cli("study", "outliers", corpus).err
-    with pytest.raises(factorize.FactorizeError, match="takes no --word"):
-        factorize.study("syntax", tagged, word="bank")
+    assert "--model, or --run" in cli("study", "outliers", corpus).err
+    with pytest.raises(factorize.FactorizeError, match="takes no `word`"):
+        factorize.study("syntax", tagged, word="bank", model="/no/such/model")

@@ -5,20 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import factorize
-from factorize.cli.flags import (
-    Config,
-    Factors,
-    Json,
-    Layers,
-    MovedModel,
-    NewRun,
-    OptionalCorpus,
-    Overwrite,
-    RunPath,
-    given,
-    numbers,
-    with_settings,
-)
+from factorize.cli import flags
 from factorize.cli.make import fill, suggest_next
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import EXPORT_FORMATS, IMPORT_ONLY, PROCESS, names_of
@@ -30,39 +17,41 @@ _ATOMS = "A .npy, .npz or .safetensors file, or a folder of SAELens, sparsify or
 _OF_TRAINING = ("sparsity", "penalty", "normalize", "encoder")
 
 
-@with_settings(*PROCESS)
+@flags.with_settings(*PROCESS)
 def export(
-    run: RunPath,
+    run: flags.RunPath,
     out: Annotated[
         str, typer.Option(metavar="PATH", help="A file; for csv, parquet, projector, saelens and run, a folder.")
     ],
     format: Annotated[str | None, typer.Option(metavar="F", help=_FORMAT)] = None,
-    factor: Factors = None,
-    layer: Layers = None,
+    factor: flags.Factors = None,
+    layer: flags.Layers = None,
     n: Annotated[
         int | None, typer.Option("-n", metavar="N", help="Contexts for each factor and layer; all by default.")
     ] = None,
     no_text: Annotated[bool, typer.Option("--no-text", help="For run: leave the corpus's text out.")] = False,
     with_codes: Annotated[bool, typer.Option("--with-codes", help="For run: keep every token's code.")] = False,
-    overwrite: Overwrite = False,
-    model: MovedModel = None,
-    as_json: Json = False,
+    overwrite: flags.Overwrite = False,
+    model: flags.MovedModel = None,
+    as_json: flags.Json = False,
     **settings: Any,
 ) -> None:
     """Write factors, their contexts and codes for other tools, or a small run for other people."""
-    opened = factorize.open_run(run, model=model, **given(settings))
-    flags = {"factors": "--factor", "layers": "--layer", "n": "-n", "codes": "--with-codes"}
-    with naming_flags(flags), showing_progress() as progress:
-        limits: dict[str, Any] = {"factors": numbers(factor, "factors"), "layers": numbers(layer, "layers"), "n": n}
-        opened.export(format, out, **limits, text=not no_text, codes=with_codes, overwrite=overwrite, progress=progress)
+    opened = factorize.open_run(run, model=model, **flags.given(settings))
+    spelled = {"factors": "--factor", "layers": "--layer", "n": "-n", "codes": "--with-codes"}
+    with naming_flags(spelled), showing_progress() as progress:
+        limits: dict[str, Any] = {"factors": flags.numbers(factor, "factors"), "layers": flags.numbers(layer, "layers")}
+        opened.export(
+            format, out, n=n, **limits, text=not no_text, codes=with_codes, overwrite=overwrite, progress=progress
+        )
     wrote(out, as_json)
 
 
-@with_settings(*set(names_of("collect", "encode")) - {"model"}, *_OF_TRAINING, *IMPORT_ONLY, *PROCESS)
+@flags.with_settings(*set(names_of("collect", "encode")) - {"model"}, *_OF_TRAINING, *IMPORT_ONLY, *PROCESS)
 def import_(
     path: Annotated[str, typer.Argument(metavar="PATH", help=_ATOMS, show_default=False)],
-    out: NewRun,
-    corpus: OptionalCorpus = None,
+    out: flags.NewRun,
+    corpus: flags.OptionalCorpus = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="The model that the atoms are for.")] = None,
     tensor: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the file's matrices.")] = None,
     atoms_in: Annotated[
@@ -71,8 +60,8 @@ def import_(
     norm_scaling_factor: Annotated[
         str | None, typer.Option(metavar="F|estimate", help="What its states were multiplied by in training.")
     ] = None,
-    config: Config = None,
-    as_json: Json = False,
+    config: flags.Config = None,
+    as_json: flags.Json = False,
     **settings: Any,
 ) -> None:
     """Make a run of someone else's atoms, for --model. Their own activations come with --encoder imported."""

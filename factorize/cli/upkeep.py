@@ -21,7 +21,6 @@ _DAMAGED = 1  # the exit status; 2 is for a mistake in the command
 
 def verify(run: RunPath, as_json: Json = False) -> None:
     """Check every file against its checksum, and say how to rebuild what is damaged."""
-
     with showing_progress() as progress:
         found = factorize.verify(run, progress=progress)
     if as_json:

@@ -16,7 +16,7 @@ KeyTypes = Mapping[str, bool]
 
 
 def key_types(sources: Iterable[Source]) -> KeyTypes:
-    """A column has one type, so keys stay numbers only if all of them are."""
+    """Return the types of the key columns. A column holds numbers only if all of its keys are numbers."""
     types: dict[str, bool] = {}
     for source in sources:
         for name in ("id", "index"):
@@ -62,7 +62,7 @@ def token_table(
 
 
 def token_tables(reader: Reader, keys: KeyTypes) -> Iterator[pa.Table]:
-    """A shard at a time."""
+    """Yield the table of tokens, one shard at a time."""
     for shard, windows in text_shards(reader.folder, reader.layout):
         sources = source_array([shard.sources(window, 1)[0] for window in windows], keys)
         table = token_table([*map(shard.window, windows)], sources, reader.has_roles, shard.first_token, windows[0])

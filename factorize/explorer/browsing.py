@@ -14,12 +14,11 @@ from factorize.factors.info import describe_run
 from factorize.model.prompts import Prompt
 from factorize.progress import silent
 from factorize.questions.answers import Kept, time_text
-from factorize.questions.evaluate.advice import advise
-from factorize.questions.evaluate.result import fullest_evaluation
+from factorize.questions.evaluate.result import advise, fullest_evaluation
 from factorize.questions.explain.explanation import TokenWeight, explain_contexts
 from factorize.questions.explain.question import choose_method
 from factorize.questions.search.question import Match, near_code
-from factorize.questions.study.attention.links import Links, links_of
+from factorize.questions.study.attention.inputs import Links, links_of
 from factorize.questions.study.attention.writers import Writers, find_writers
 from factorize.session import Session
 from factorize.store.dictionary import DICTIONARY

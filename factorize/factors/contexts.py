@@ -60,7 +60,7 @@ def spelled_out(context: Located) -> tuple[str, int, int]:
 
 
 def locate(reader: Reader, tokens: np.ndarray) -> list[dict[str, Any]]:
-    """The fields of `Located` but the layer, for each token."""
+    """Return the fields of `Located` for each token, except the layer."""
     located: list[dict[str, Any]] = [{}] * len(tokens)
     for place, shard, window, start, end in visit_tokens(reader.text_shard, reader.layout, tokens):
         shared = reader.window(window)
@@ -72,7 +72,7 @@ def locate(reader: Reader, tokens: np.ndarray) -> list[dict[str, Any]]:
 
 
 def top_contexts(reader: Reader, pairs: list[tuple[int, int]], count: int) -> list[Context]:
-    """For each (factor, layer) in turn, its best `count` contexts."""
+    """Return the `count` strongest contexts of each (factor, layer) in turn."""
     entries = []
     for factor, layer in pairs:
         top = reader.top_list(layer)
@@ -82,7 +82,7 @@ def top_contexts(reader: Reader, pairs: list[tuple[int, int]], count: int) -> li
 
 
 def contexts_at(reader: Reader, entries: list[tuple[int, int, int, float]]) -> list[Context]:
-    """For each (token, factor, layer, activation)."""
+    """Return a context for each (token, factor, layer, activation)."""
     located, labels = locate(reader, np.array([entry[0] for entry in entries], np.int64)), reader.labels.read()
     return [
         Context(**place, layer=layer, factor=factor, activation=activation, label=labels.get(factor))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import total_ordering
 from pathlib import PurePath
-from typing import Annotated, Any, SupportsIndex
+from typing import Annotated, Any, Literal, SupportsIndex
 
 import numpy as np
 
@@ -12,16 +12,38 @@ from factorize.corpus.words import word_around
 from factorize.display import Displayed
 from factorize.errors import FactorizeError, setting, warn
 from factorize.factors.descriptions import Description, description_of
-from factorize.factors.reach import REACH
+from factorize.store.factors import FACTORS
+from factorize.store.folder import Folder
 from factorize.store.reader import Reader
 from factorize.store.results import ResultKind, with_all_layers
 
+RETURNED_SHARE = 0.5  # of the activation in the whole window, at which it has come back
+MID_REACH = 8  # tokens on each side: with the token itself, about a clause or a short sentence
 LEVELS = ("low", "mid-high", "mid", "high")
 _TOP_WORDS = 5
 _CONSIDERED = 30
 
 # Its one entry, number 0, lists the factors that the latest study of positions has marked.
 POSITIONAL_FACTORS = ResultKind("positional", 1, list[int], quotes="nobody")
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How much context a factor needs. A top context is cut to 0, 1, 2, 4, ... tokens on each side of its token.
+
+    Its reach is the first of these radii at which the activation has come back, or else that of the whole window.
+    """
+
+    reaches: list[int]  # one for each top context, best first
+    reach: float  # their median
+    level: Literal["low", "mid", "high"]
+
+
+def _rule(folder: Folder) -> dict[str, Any]:
+    return {"returned_share": RETURNED_SHARE, "mid_reach": MID_REACH, "peaks": folder.checksum_of("encode", FACTORS)}
+
+
+REACH = ResultKind("reach", 1, Reach, "nobody", _rule)
 
 
 @dataclass(frozen=True)
@@ -111,7 +133,7 @@ class WordFactor(Factor):
 
 
 def top_words(reader: Reader, factor: int, layer: int) -> tuple[list[str], list[str]]:
-    """And their pieces. Forms that differ only in case count as one, given as in the strongest context."""
+    """Return the top words and their pieces. A word is spelled as in its strongest context, and case is ignored."""
     top = reader.top_list(layer)
     weights: dict[int, float] = {}
     firsts: dict[str, int] = {}
@@ -209,7 +231,7 @@ def list_factors(reader: Reader, level: str | None, word: str | None, tier: int 
 
 
 def highlights(reader: Reader, count: int) -> list[Factor]:
-    """A strong factor from each of `count` depths, one that fires on a range of whole words where there is one.
+    """Return a strong factor from each of `count` depths. Factors that fire on many whole words are preferred.
 
     The very strongest tend to be pieces of the corpus's pet words, or positions, which say little at first sight.
     """
@@ -226,7 +248,7 @@ def highlights(reader: Reader, count: int) -> list[Factor]:
 
 
 def _range_of_words(reader: Reader, factor: Factor) -> tuple[bool, int]:
-    """Whether its top contexts keep to a few words; and how many of its top words are whole and not short."""
+    """Return whether a factor's top contexts have few words, and how many of its top words are whole and long."""
     listed = reader.top_list(reader.peak_layer(factor.factor)).words[factor.factor]
     pairs = zip(factor.top_words, factor.top_pieces, strict=True)
     whole = {word[:4].casefold() for word, piece in pairs if word == piece and len(word) > 3 and word.isalpha()}

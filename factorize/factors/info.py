@@ -7,6 +7,7 @@ import msgspec
 from factorize.config import STAGES
 from factorize.dictionary.dictionary import encoder_class
 from factorize.display import Displayed
+from factorize.progress import duration_text, size_text
 from factorize.store.folder import Folder
 
 
@@ -88,3 +89,33 @@ def describe_run(folder: Folder) -> RunInfo:
         },
         settings={name: value for stage in stages.values() for name, value in stage.settings.items()},
     )
+
+
+def info_rows(info: RunInfo) -> dict[str, str]:
+    """Return what the terminal and a notebook show of a run, by heading."""
+    rows = {
+        "run": info.path,
+        "model": f"{info.model}{f' at {info.commit[:7]}' if info.commit else ''}, width {info.width}",
+        "layers": " ".join(map(str, info.layers)),
+        "corpus": f"{info.tokens:,} tokens in {info.windows:,} windows",
+    }
+    if info.penalty is not None:
+        dead = "" if info.dead is None else f" ({info.dead:,} dead)"
+        rows["dictionary"] = f"{info.factors:,} factors{dead}, {codes_text(info)}"
+    if tiers := tiers_text(info):
+        rows["tiers"] = tiers
+    if info.imported:
+        rows["atoms"] = import_text(info)
+    if info.held_out and info.held_out["fvu"] is not None:
+        refitted = ", refitted {fvu_refit:.3f}" * (not encoder_class(info.settings["encoder"]).is_refitted)
+        rows["held out"] = ("{l0:.1f} non-zeros; variance unexplained {fvu:.3f}" + refitted).format(**info.held_out)
+    elif info.held_out:
+        rows["held out"] = "no figures, since no held-out states are stored"
+    if info.outliers is not None:
+        rows["codes"] = f"worst violation {info.worst_violation:.2g}; {sum(info.outliers):,} outlier states"
+    for name, stage in info.stages.items():
+        finished = stage["state"] == "finished"
+        rows[name] = f"{duration_text(stage['seconds'])}, {size_text(stage['bytes'])}" if finished else "not finished"
+    if info.omitted:
+        rows["left out"] = ", ".join(info.omitted)
+    return rows

@@ -22,7 +22,7 @@ class Label(Displayed):
 
 
 def clean_label(text: str | None) -> str | None:
-    """Without the space round it. None for an empty one."""
+    """Return a label without the spaces around it, or None if it is empty."""
     if len(text or "") > LONGEST_LABEL:
         raise FactorizeError(f"A label may have {LONGEST_LABEL:,} characters; got {len(text or ''):,}. Shorten it.")
     return valid_text(text or "").strip() or None
@@ -34,7 +34,7 @@ def list_labels(reader: Reader) -> list[Label]:
 
 
 def set_labels(reader: Reader, labels: Mapping[int, str | None]) -> list[Label]:
-    """All or none. A warning gives the text of those that are lost."""
+    """Set all the labels, or none if one is wrong. A warning gives the text of the labels that are replaced."""
     reader.folder.require_writable()
     before = reader.labels.change(labels)
     if lost := [f"{f} was {before[f]!r}" for f, label in labels.items() if before.get(f, label) != label]:

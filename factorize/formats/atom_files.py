@@ -11,22 +11,14 @@ from factorize.config import MAX_FACTORS, MOST_TIER_SIZES, PathLike
 from factorize.dictionary.dictionary import PARAMETER
 from factorize.errors import FactorizeError, option, warn, wrong_value
 from factorize.factors.labels import clean_label
-from factorize.formats.autoencoders import (
-    AVERAGE_NORM,
-    GEMMA_SCOPE_WEIGHTS,
-    SPARSIFY_WEIGHTS,
-    Autoencoder,
-    describe_autoencoder,
-    read_encoder,
-    vector,
-)
+from factorize.formats import autoencoders
 from factorize.formats.saelens import CONFIG, WEIGHTS
 from factorize.formats.tensor_files import OPENERS, Tensors, open_tensors
 from factorize.learning.learner import unit_rows
 from factorize.pipeline.imported import ImportedAtoms
 from factorize.store.parts import MANIFEST
 
-_FOLDER_WEIGHTS = (WEIGHTS, SPARSIFY_WEIGHTS, *GEMMA_SCOPE_WEIGHTS)
+_FOLDER_WEIGHTS = (WEIGHTS, autoencoders.SPARSIFY_WEIGHTS, *autoencoders.GEMMA_SCOPE_WEIGHTS)
 _IN_ROWS = ("atoms", "W_dec", "w_dec")
 _IN_COLUMNS = ("decoder.weight",)  # A torch.nn.Linear has its atoms in columns.
 ESTIMATE = "estimate"
@@ -130,7 +122,7 @@ def _with_export_details(
     return replace(found, scale=scale, penalty=penalty, thresholds=parameters)
 
 
-def _own_layers(about: Autoencoder, path: Path, asked: list[int] | None) -> list[int] | None:
+def _own_layers(about: autoencoders.Autoencoder, path: Path, asked: list[int] | None) -> list[int] | None:
     """Return the layer that an autoencoder reads, as a list. If it does not say, that is the one layer asked for."""
     if about.layer is not None:
         if asked and about.layer not in asked:
@@ -148,7 +140,7 @@ def _own_layers(about: Autoencoder, path: Path, asked: list[int] | None) -> list
     return asked if not about.site and asked and len(asked) == 1 else None
 
 
-def _is_centred(about: Autoencoder, path: Path, wishes: ImportOptions) -> bool:
+def _is_centred(about: autoencoders.Autoencoder, path: Path, wishes: ImportOptions) -> bool:
     if about.is_centred is None and about.is_early and not wishes.is_centred and wishes.can_centre():
         warn(
             f"The config in {path.parent} does not say whether its states were centred. Most autoencoders of that time "
@@ -157,20 +149,20 @@ def _is_centred(about: Autoencoder, path: Path, wishes: ImportOptions) -> bool:
     return bool(about.is_centred) and wishes.can_centre()
 
 
-def _unscaled(found: ImportedAtoms, about: Autoencoder, wishes: ImportOptions) -> ImportedAtoms:
+def _unscaled(found: ImportedAtoms, about: autoencoders.Autoencoder, wishes: ImportOptions) -> ImportedAtoms:
     """Undo the scaling of the states that an autoencoder was trained on.
 
     SAELens keeps a published autoencoder's scaling factor in its own catalogue, so the user may have to give it.
     """
-    factor = wishes.norm_factor or (about.norm_factor if about.normalization == AVERAGE_NORM else None)
-    if factor is None and about.normalization == AVERAGE_NORM and found.parameters:
+    factor = wishes.norm_factor or (about.norm_factor if about.normalization == autoencoders.AVERAGE_NORM else None)
+    if factor is None and about.normalization == autoencoders.AVERAGE_NORM and found.parameters:
         raise FactorizeError(
-            f"The autoencoder in {found.file} was trained on scaled states ({AVERAGE_NORM}), and its files do not give "
-            f"the factor. Set {option('norm_scaling_factor')} to the norm_scaling_factor of its entry in SAELens's "
-            f"pretrained_saes.yaml, or to `{ESTIMATE}` to estimate it from the corpus."
+            f"The autoencoder in {found.file} was trained on scaled states ({autoencoders.AVERAGE_NORM}), and its "
+            f"files do not give the factor. Set {option('norm_scaling_factor')} to the norm_scaling_factor of its "
+            f"entry in SAELens's pretrained_saes.yaml, or to `{ESTIMATE}` to estimate it from the corpus."
         )
     if factor in (None, ESTIMATE):
-        return replace(found, lacks_norm_factor=factor == ESTIMATE or about.normalization == AVERAGE_NORM)
+        return replace(found, lacks_norm_factor=factor == ESTIMATE or about.normalization == autoencoders.AVERAGE_NORM)
     if not 1e-30 < float(factor or 0) < 1e30:
         raise ValueError("its scaling factor is not a positive number")
     return found.for_raw_states(float(factor or 0))
@@ -185,15 +177,17 @@ def _with_autoencoder_details(
     wishes: ImportOptions,
 ) -> ImportedAtoms:
     """Add the layer, mean and encoder that another tool's autoencoder files hold with the atoms."""
-    about = describe_autoencoder(path)
-    bias = vector(tensors, "b_dec", atoms.shape[1]) if "b_dec" in tensors.shapes else None
+    about = autoencoders.describe_autoencoder(path)
+    bias = autoencoders.vector(tensors, "b_dec", atoms.shape[1]) if "b_dec" in tensors.shapes else None
     if wishes.encoder == "imported":
-        atoms, parameters = read_encoder(tensors, about, atoms, bias, path)
+        atoms, parameters = autoencoders.read_encoder(tensors, about, atoms, bias, path)
         found = replace(found, atoms=np.ascontiguousarray(atoms), parameters=parameters)
     own = _own_layers(about, path, layers)
     if own is None and found.parameters:
         raise FactorizeError(f"{found.file} does not say which layer it is for. Give one with {option('layers')}.")
-    mean = bias[None] if bias is not None and own and about.normalization in ("none", AVERAGE_NORM) else None
+    mean = (
+        bias[None] if bias is not None and own and about.normalization in ("none", autoencoders.AVERAGE_NORM) else None
+    )
     found = replace(found, layers=own, mean=mean, sparsity=about.k and float(about.k), model=about.model)
     return _unscaled(replace(found, is_centred=_is_centred(about, path, wishes)), about, wishes)
 

@@ -4,24 +4,19 @@ import csv
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from factorize.codes.tables import run_key_types
 from factorize.factors.contexts import piece_of
 from factorize.formats.selection import Selection, optional_cells, optional_columns
+from factorize.render.text import spreadsheet_cell
 
 _FACTOR_COLUMNS = ["factor", "level", "peak_layer", "density", "top_words", "label", "reach", "stability", "positional"]
 _CONTEXT_COLUMNS = ["factor", "layer", "activation", "piece", "text", "start", "end", "token", "window"]
 _SOURCE_COLUMNS = ["file", "line", "row", "offset", "id"]
 _ESCAPED = re.compile("'+[=+@-]")
 _CONFIG = 'embeddings {\n  tensor_name: "atoms"\n  tensor_path: "vectors.tsv"\n  metadata_path: "metadata.tsv"\n}\n'
-
-
-def spreadsheet_cell(value: Any) -> Any:
-    """Put an apostrophe before text that starts like a formula, so that a spreadsheet does not run it."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
 def label_cell(label: str | None) -> str | None:

@@ -96,7 +96,7 @@ def weight_checksum(module: nn.Module) -> str:
 
 
 def _adapters(module: nn.Module) -> list:
-    """Which of peft's unmerged adapters are switched on, and how strongly. That is in no weight."""
+    """Return which of peft's unmerged adapters are switched on, and how strongly. No weight shows that."""
     layers: Iterator[Any] = (
         part for part in module.modules() if hasattr(part, "disable_adapters") and hasattr(part, "base_layer")
     )

@@ -64,7 +64,7 @@ class Sample:
             yield from zip(layers, self.load_model().states(self.ids[start:end], layers), strict=True)
 
     def ordinary_states(self, dictionary: Dictionary) -> Iterator[tuple[int, np.ndarray, int]]:
-        """The same at a dictionary's layers, but normalised and less the outliers, whose count comes last."""
+        """Give the normalised states at a dictionary's layers, without the outliers, and the number of outliers."""
         for layer, raw in self.states(dictionary.layers):
             states = dictionary.normalize(raw, layer)
             outliers = dictionary.outliers(states, layer)
@@ -72,7 +72,7 @@ class Sample:
 
 
 def run_sample(reader: Reader, load_model: LoadModel, among: np.ndarray, tokens: int) -> Sample:
-    """From a mask of the run's windows. Those with stored states, which are a random part, are taken first."""
+    """Sample from a mask of the run's windows. Windows with stored states, which are a random part, come first."""
     layout = reader.layout
     windows = np.random.default_rng(0).permutation(np.flatnonzero(among))
     windows = windows[np.argsort(~np.isin(windows, layout.stored), kind="stable")]
@@ -100,7 +100,7 @@ def own_windows(reader: Reader, tokens: int) -> tuple[list[Window], np.ndarray]:
 def sample_windows(
     corpus: Corpus, reading: Settings, cutter: Cutter, tokens: int, seed: int = 0
 ) -> tuple[list[SampledWindow], np.ndarray]:
-    """In the corpus's order, with each one's document."""
+    """Return a sample of windows in the corpus's order, with the document of each."""
     with WindowSample(max(tokens, cutter.window), seed) as found:
         for cut in cutter.passages(corpus.passages(reading)):
             found.add(*cut)

@@ -26,7 +26,7 @@ _BATCH_TOKENS = 4096
 
 
 def token_at(text: str, tokens: np.ndarray, position: int) -> int | None:
-    """The first of `tokens` (tokens, 3) that covers the character at `position` of `text`."""
+    """Return the first of `tokens` (tokens, 3) that covers the character at `position` of `text`."""
     spans = (trim(text, start, end) for _, start, end in tokens.tolist())
     return next((token for token, (start, end) in enumerate(spans) if start <= position < end), None)
 
@@ -44,7 +44,7 @@ class TextCoder:
 
     @cached_property
     def blending(self) -> "Transformer":
-        """The model, once it is known that its tokens can be faded out."""
+        """Return the model, after a check that its tokens can be faded out."""
         from factorize.model.blending import check_blending
 
         check_blending(self.model)
@@ -63,7 +63,7 @@ class TextCoder:
         return Attention(self.model)
 
     def find(self, text: str, position: int) -> tuple[Window, int]:
-        """The window that holds the character at `position`, and the number in it of that character's token."""
+        """Return the window that holds the character at `position`, and the index of its token in that window."""
         for _, window in self.cutter.texts([text]):
             if (token := token_at(window.text, window.tokens, position - window.offset)) is not None:
                 return window, token
@@ -77,7 +77,7 @@ class TextCoder:
                 yield layer, self.dictionary.normalize(states, layer)
 
     def encode(self, windows: list[Window], layers: list[int]) -> dict[int, "csr_matrix"]:
-        """For each layer, codes (tokens, factors)."""
+        """Return the codes (tokens, factors) of each layer."""
         return self.encode_with_outliers(windows, layers)[0]
 
     def code_of(self, window: Window, token: int, layer: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The stage `train`, which fits the normalisation, the atoms and the penalty, and measures them on held-out states.
 
-A step's batch depends only on the seed and the step's number. So a resumed run gives the same result as an
-uninterrupted one, and several ranks, which share each batch, give the same result as one rank except for rounding.
+A step's batch depends only on the seed and the step's number. So a run that resumes from its checkpoint gives the same
+result as an uninterrupted one, and several ranks, which share each batch, give that of one rank except for rounding.
 """
 
 import time
@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from factorize.config import Settings
@@ -19,9 +20,8 @@ from factorize.dictionary.fit import FitSums, fit, objective
 from factorize.errors import FactorizeError, setting, warn
 from factorize.learning.defaults import default_sparsity
 from factorize.learning.learner import TRIAL_STATES, Learner, LearnerState, first_state, make_engine
-from factorize.learning.tiered_learner import TieredLearner
-from factorize.learning.tiers import plan_phases, share_done
-from factorize.pipeline.checkpoint import CHECKPOINT, read_curve, read_state, read_tiered_state, write_checkpoint
+from factorize.learning.tiered_learner import TieredLearner, TieredState
+from factorize.learning.tiers import Phase, plan_phases, share_done
 from factorize.pipeline.job import Job
 from factorize.pipeline.sampling import Batches, TrainingTokens, fit_normalization, read_layers, with_hierarchy
 from factorize.pipeline.settings import asked_of, freeze, train_settings
@@ -29,19 +29,62 @@ from factorize.pipeline.untrained import Finish, adopt_atoms, copy_dictionary
 from factorize.progress import Progress
 from factorize.ranks import ALONE
 from factorize.solvers.choice import takes_fista
+from factorize.store.arrays import ArrayFile, Strings, pack_strings
 from factorize.store.dictionary import DICTIONARY
+from factorize.store.folder import Folder
 from factorize.store.layout import Layout
 from factorize.store.manifest import CurvePoint, HeldOutFit, LayerFit, TrainSummary
+from factorize.store.parts import SCRATCH
 from factorize.store.states import StateStore
 from factorize.store.writer import Writer
 from factorize.threads import serial_blas
 
+CHECKPOINT = f"{SCRATCH}/learner.h5"
+_TINY = 1e-30
 CHECKPOINT_SECONDS = 20
 _CURVE_POINTS = 10
 _CURVE_STATES = 2048
 _PENALTY_STATES = 8192
 _STATES = 26_000
 _MISS = 0.1  # a relative error of the sparsity above this gets a warning
+
+
+def write_checkpoint(writer: Writer, state: LearnerState | TieredState, curve: list[CurvePoint]) -> None:
+    writer.put(CHECKPOINT, {**state.arrays(), **pack_strings("curve", [msgspec.json.encode(curve).decode()])})
+
+
+def read_curve(folder: Folder) -> list[CurvePoint]:
+    with folder.read(CHECKPOINT) as file:
+        try:
+            return msgspec.json.decode(Strings(file, "curve", 1)[0], type=list[CurvePoint])
+        except (ValueError, RecursionError):
+            raise file.fault("has a malformed learning curve") from None
+
+
+def _learner_state(file: ArrayFile, factors: int, width: int, steps: int) -> LearnerState:
+    curvature, energy = (file.array(name, np.float32, (factors,), 0) for name in ("curvature", "energy"))
+    atoms = file.array("atoms", np.float32, (factors, width))
+    penalty, step = file.array("penalty", np.float64, (), _TINY), file.array("step", np.int64, (), 0, steps)
+    return LearnerState(
+        atoms, curvature, energy, float(penalty), int(step), int(file.array("revived", np.int64, (), 0))
+    )
+
+
+def read_state(folder: Folder, factors: int, steps: int) -> LearnerState:
+    with folder.read(CHECKPOINT) as file:
+        return _learner_state(file, factors, folder.width, steps)
+
+
+def read_tiered_state(folder: Folder, phases: list[Phase]) -> TieredState:
+    with folder.read(CHECKPOINT) as file:
+        phase = phases[number := int(file.array("phase", np.int64, (), 0, len(phases) - 1))]
+        return TieredState(
+            phase=number,
+            learning=_learner_state(file, phase.size, folder.width, phase.steps),
+            frozen=file.array("frozen", np.float32, (phase.start, folder.width)),
+            frozen_penalty=float(file.array("frozen_penalty", np.float64, (), _TINY)),
+            weights=file.array("weights", np.float32, (phase.size,), _TINY),
+        )
 
 
 def train(writer: Writer, job: Job) -> None:

@@ -105,6 +105,11 @@ def texts(default: Any, help: str, most: int = 100, **about: Any) -> Any:
     return declare(default, help, lambda value, *_: check_texts(value), list[str], **about)
 
 
+def names(help: str, metavar: str, flag: str) -> Any:
+    """Declare one name or several, such as labels. Python may give numbers for them."""
+    return declare(None, help, lambda v, *_: [*map(str, listed(v))] or None, list[str], metavar=metavar, flag=flag)
+
+
 def _paths(value: Any, name: str, _: Session) -> Files:
     if not (paths := Files(listed(value))) or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise wrong_value(name, "the path of a file, or a list of paths", value)

@@ -22,7 +22,7 @@ def console(stderr: bool = False) -> "Console":
 
 @cache
 def messages() -> "Console":
-    """The one console on standard error, so that a note goes above the live bars and not through them."""
+    """Return the console on standard error. There is only one, so that a note is printed above the progress bars."""
     return console(stderr=True)
 
 
@@ -46,7 +46,7 @@ def wrote(path: str, as_json: bool) -> None:
 
 
 def command(*words: object) -> str:
-    """A command line that works as typed, also when this one was not started from the PATH."""
+    """Return a command line that the user can paste, also if factorize is not on the PATH."""
     program = Path(sys.argv[0]).absolute()
     if program.name != "factorize" or shutil.which("factorize") == str(program):
         program = Path("factorize")

@@ -26,7 +26,7 @@ def own_text(text: str) -> Element:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Element:
-    """A heading that starts with `#` is that of a column of numbers."""
+    """Return a table. A heading that starts with `#` marks a column of numbers."""
     kinds = [".number" * heading.startswith("#") for heading in headings]
     head = element(
         "tr", *(element(f"th{kind}", text.removeprefix("#")) for kind, text in zip(kinds, headings, strict=True))
@@ -42,7 +42,7 @@ def card(title: str, note: str, *content: Any) -> Element:
 
 
 def factor_link(factor: int, layer: int, links: bool) -> Element:
-    """With `links`, the number opens the factor in the explorer, at that layer."""
+    """Return a factor's number. With `links`, it opens the factor in the explorer, at that layer."""
     return (
         element("a.factor", str(factor), href=f"#/factors/{factor}?layers={layer}")
         if links

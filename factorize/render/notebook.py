@@ -10,7 +10,7 @@ from factorize.factors.contexts import Located, spelled_out
 from factorize.factors.descriptions import NO_RULE, Description, credit
 from factorize.factors.factor import Factor, WordFactor
 from factorize.factors.family import Family
-from factorize.factors.info import RunInfo, codes_text, tiers_text
+from factorize.factors.info import RunInfo, info_rows
 
 _RAISES, _LOWERS = "230,140,0", "60,150,230"
 _WORD = "font-weight:600;text-decoration:underline"
@@ -113,18 +113,6 @@ def family_html(found: Family) -> str:
 
 
 def run_html(info: RunInfo, highlights: Sequence[Factor]) -> str:
-    rows = [
-        ["model", f"{own(info.model)}, {len(info.layers)} layer(s) of width {info.width:,}"],
-        ["corpus", f"{info.tokens:,} tokens in {info.windows:,} windows"],
-    ]
-    if info.penalty is not None:
-        rows.append(["dictionary", f"{info.factors:,} factors, {codes_text(info)}"])
-    if tiers := tiers_text(info):
-        rows.append(["tiers", tiers])
-    if (held := info.held_out) and held["fvu"] is not None:
-        figures = "{l0:.1f} non-zeros leave {fvu:.3f} of the variance unexplained, or {fvu_refit:.3f} when refitted"
-        rows.append(["held out", figures.format(**held)])
-    if waiting := [name for name, stage in info.stages.items() if stage["state"] != "finished"]:
-        rows.append(["unfinished", escape(", ".join(waiting))])
+    rows = [[name, own(value)] for name, value in info_rows(info).items() if name != "run"]
     examples = f"<p>Strong factors from each depth</p>{factors_html(highlights)}" if highlights else ""
     return html_block(f"<p><b>Run {own(info.path)}</b></p>{table([], rows)}{examples}")

@@ -2,25 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console, Group
 from rich.table import Column, Table
 from rich.text import Text
 
-from factorize.dictionary.dictionary import encoder_class
 from factorize.factors.contexts import Context, Located, spelled_out
 from factorize.factors.descriptions import NO_RULE, Description, credit
 from factorize.factors.factor import Factor, WordFactor, describe_factor
-from factorize.factors.info import RunInfo, codes_text, import_text, tiers_text
-from factorize.progress import duration_text, size_text
+from factorize.factors.info import RunInfo, info_rows
 from factorize.render.text import in_context, printable, sparkline, words_text
 from factorize.session import Session
-
-if TYPE_CHECKING:
-    pass
-
 
 LABEL_STYLE = "bold italic"
 Namer = Callable[[int], Factor | None]  # it gives None for a run that is not encoded yet
@@ -54,12 +47,12 @@ def label_text(label: str) -> Text:
 
 
 def position_mark(factor: Factor) -> Text:
-    """The top words of such a factor mean little."""
+    """Return a mark for a factor that fires on a position, since its top words mean little."""
     return Text("(position) " * factor.positional, "dim")
 
 
 def description_text(found: Description) -> Text:
-    """The score comes first, so that it stays when a line is cut."""
+    """Return a description with its score in front, where the score stays if the line is cut."""
     if found.text is None:
         return Text(NO_RULE, "dim")
     return Text.assemble((f"{printable(found.by)[-16:]} {found.score:.2f}: ", "dim"), printable(found.text))
@@ -95,7 +88,7 @@ def numbered_name(number: int | None, name: Namer, cells: int) -> Text:
 
 
 def context_line(console: Console, context: Located, cells: int) -> Text:
-    """A token of a chat has its role in front."""
+    """Return a context as one line. A token of a chat has its role in front."""
     role = Text(printable(context.role)[:_ROLE_CELLS], "magenta") if context.role else Text()
     if role:
         role.truncate(_ROLE_CELLS if cells > 60 else 4, overflow="crop", pad=True)
@@ -130,7 +123,7 @@ def factor_heading(factor: Factor, layers: Sequence[int]) -> Text:
 
 
 def factor_table(console: Console, factors: Sequence[Factor], more: Mapping[str, list[str]] | None = None) -> Table:
-    """`more` has the cells of further columns, by their headers."""
+    """Return a table of factors. `more` has the cells of further columns, by their headers."""
     columns: dict[str, Sequence[str | Text]] = {
         "factor": [str(factor.factor) for factor in factors],
         "tier": ["" if factor.tier is None else str(factor.tier) for factor in factors],
@@ -165,33 +158,8 @@ def factor_table(console: Console, factors: Sequence[Factor], more: Mapping[str,
 
 
 def info_table(info: RunInfo) -> Table:
-    rows = {
-        "run": info.path,
-        "model": f"{info.model}{f' at {info.commit[:7]}' if info.commit else ''}, width {info.width}",
-        "layers": " ".join(map(str, info.layers)),
-        "corpus": f"{info.tokens:,} tokens in {info.windows:,} windows",
-    }
-    if info.penalty is not None:
-        dead = "" if info.dead is None else f" ({info.dead:,} dead)"
-        rows["dictionary"] = f"{info.factors:,} factors{dead}, {codes_text(info)}"
-    if tiers := tiers_text(info):
-        rows["tiers"] = tiers
-    if info.imported:
-        rows["atoms"] = import_text(info)
-    if info.held_out and info.held_out["fvu"] is not None:
-        refitted = ", refitted {fvu_refit:.3f}" * (not encoder_class(info.settings["encoder"]).is_refitted)
-        rows["held out"] = ("{l0:.1f} non-zeros; variance unexplained {fvu:.3f}" + refitted).format(**info.held_out)
-    elif info.held_out:
-        rows["held out"] = "no figures, since no held-out states are stored"
-    if info.outliers is not None:
-        rows["codes"] = f"worst violation {info.worst_violation:.2g}; {sum(info.outliers):,} outlier states"
-    for name, stage in info.stages.items():
-        finished = stage["state"] == "finished"
-        rows[name] = f"{duration_text(stage['seconds'])}, {size_text(stage['bytes'])}" if finished else "not finished"
-    if info.omitted:
-        rows["left out"] = ", ".join(info.omitted)
     table = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-    for name, value in rows.items():
+    for name, value in info_rows(info).items():
         table.add_row(name, Text(printable(value)))
     return table
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -15,12 +16,12 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 
 def printable(text: str) -> str:
-    """The same length, so that offsets hold."""
+    """Replace the characters that a terminal would act on. The length stays the same, so offsets still hold."""
     return _UNSAFE.sub(lambda match: " " if match[0].isspace() else "\ufffd", text)
 
 
 def words_text(words: Sequence[str], pieces: Sequence[str]) -> Text:
-    """A factor that fires on part of a word shows which, as in `Nish[ap]ur`: the word alone would mislead."""
+    """Return a factor's top words. If it fires on a part of a word, brackets show which, as in `Nish[ap]ur`."""
     shown = []
     for word, piece in zip(words, pieces, strict=True):
         before, _, after = word.partition(piece) if piece else ("", "", word)
@@ -39,7 +40,7 @@ def sparkline(values: Sequence[float]) -> Text:
 
 
 def shortened(text: str, cells: int) -> str:
-    """The start of `text`, ending in an ellipsis if it does not fit."""
+    """Return the start of `text`, ending in an ellipsis if it does not fit."""
     if cell_len(text) <= cells:
         return text
     text = text[:cells]
@@ -49,7 +50,7 @@ def shortened(text: str, cells: int) -> str:
 
 
 def in_context(text: str, start: int, end: int, cells: int, coloured: bool) -> Text:
-    """One line with the token at a fixed column, so that a list reads as a concordance."""
+    """Return one line with the token at a fixed column, so that the tokens of a list stand under each other."""
     text = printable(text)
     start, end = trim(text, start, end)
     token = shortened(text[start:end] or " ", max(cells // 2, 1))
@@ -60,3 +61,8 @@ def in_context(text: str, start: int, end: int, cells: int, coloured: bool) -> T
     return Text.assemble(
         " " * (column - cell_len(before)), before, (token, TOKEN_STYLE), after, no_wrap=True, overflow="crop"
     )
+
+
+def spreadsheet_cell(value: Any) -> Any:
+    """Put an apostrophe before text that starts like a formula, so that a spreadsheet does not run it."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

@@ -10,19 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from factorize.solvers.kernels import simd
 from factorize.solvers.kernels.rows import STREAMS, dots, extend_gram, form_residual, pad_support
-from factorize.solvers.kernels.simd import (
-    LANES,
-    add_scaled,
-    add_up,
-    aligned_zeros,
-    helper,
-    load_double,
-    pad,
-    padded,
-    repeat_double,
-    store,
-)
 from factorize.solvers.problem import Solver, SparseCodes
 from factorize.threads import map_blocks
 
@@ -30,7 +19,7 @@ from factorize.threads import map_blocks
 DEPENDENT = 100
 _MOST_TABLE_FACTORS = 8192  # at this size, the full Gram matrix takes 256 MiB
 _LIKELY_KEPT = 0.4  # a lasso activation above this share of its floor will probably be kept after refitting
-_CHUNK = 2 * LANES
+_CHUNK = 2 * simd.LANES
 
 
 class _Work(NamedTuple):
@@ -43,7 +32,7 @@ class _Work(NamedTuple):
     solution: np.ndarray  # (capacity,)
 
 
-@helper
+@simd.helper
 def _set_up(work: Any, state: Any, atoms: Any, table: Any, size: int) -> None:
     gram, support, products = work.gram, work.support, work.solution
     dots(products, state, atoms, support, size)
@@ -55,39 +44,39 @@ def _set_up(work: Any, state: Any, atoms: Any, table: Any, size: int) -> None:
             for other in range(entry):
                 gram[other, entry] = gram[entry, other]
     for entry in range(size):
-        store(gram[entry], size, repeat_double(gram.dtype.type(0)))
+        simd.store(gram[entry], size, simd.repeat_double(gram.dtype.type(0)))
         gram[entry, size] = products[entry]
 
 
-@helper
+@simd.helper
 def _cholesky(work: Any, start: int, size: int, dependent: float) -> None:
     """Compute the Cholesky factor's rows from `start` on. Earlier rows do not change when a later atom is dropped."""
-    upper, stride, zeros = work.upper, work.upper.shape[1], repeat_double(work.upper.dtype.type(0))
+    upper, stride, zeros = work.upper, work.upper.shape[1], simd.repeat_double(work.upper.dtype.type(0))
     for row in range(start, size):
         first, scale = row // _CHUNK * _CHUNK, 0.0
         for at in range(first, size + 1, _CHUNK):
-            total = load_double(work.gram, row * stride + at)
+            total = simd.load_double(work.gram, row * stride + at)
             for earlier in range(row if work.places[row] >= 0 else 0):
                 weight = -upper[np.uintp(earlier), np.uintp(row)]
-                total = add_scaled(total, weight, load_double(upper, earlier * stride + at))
+                total = simd.add_scaled(total, weight, simd.load_double(upper, earlier * stride + at))
             if at == first:
-                store(upper, row * stride + at, total)
+                simd.store(upper, row * stride + at, total)
                 if work.places[row] >= 0 and upper[row, row] > dependent * work.gram[row, row]:
                     scale = 1 / np.sqrt(upper[row, row])
-            store(upper, row * stride + at, add_scaled(zeros, scale, total))
+            simd.store(upper, row * stride + at, simd.add_scaled(zeros, scale, total))
 
 
-@helper
+@simd.helper
 def _substitute(work: Any, size: int) -> None:
-    upper, solution, zeros = work.upper, work.solution, repeat_double(work.upper.dtype.type(0))
+    upper, solution, zeros = work.upper, work.solution, simd.repeat_double(work.upper.dtype.type(0))
     for at in range(0, size + 1, _CHUNK):
-        store(solution, at, zeros)
+        simd.store(solution, at, zeros)
     for row in range(size - 1, -1, -1):
         if upper[row, row] > 0:
             total = zeros
             for at in range(row // _CHUNK * _CHUNK, size, _CHUNK):
-                total = add_scaled(total, load_double(solution, at), load_double(upper[row], at))
-            solution[row] = (upper[row, size] - add_up(total)) / upper[row, row]
+                total = simd.add_scaled(total, simd.load_double(solution, at), simd.load_double(upper[row], at))
+            solution[row] = (upper[row, size] - simd.add_up(total)) / upper[row, row]
 
 
 @njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
@@ -127,7 +116,7 @@ class RefitSolver:
 
     def __init__(self, atoms: np.ndarray, weights: np.ndarray, cut: float, lasso: Solver) -> None:
         self._weights, self._cut, self._lasso = weights, cut, lasso
-        self._atoms, factors = pad(atoms), len(atoms) if len(atoms) <= _MOST_TABLE_FACTORS else 0
+        self._atoms, factors = simd.pad(atoms), len(atoms) if len(atoms) <= _MOST_TABLE_FACTORS else 0
         self._table = table = np.empty((factors, factors), atoms.dtype)
         map_blocks(lambda rows: np.matmul(atoms[rows], atoms.T, out=table[rows]), factors, 256, None)
 
@@ -136,9 +125,9 @@ class RefitSolver:
         codes, floors, real = found.codes, float(self._cut * penalty) * self._weights, self._atoms.dtype
 
         def prune_rows(rows: slice) -> None:
-            block, bounds = pad(states[rows], dtype=real), codes.indptr[rows.start : rows.stop + 1]
-            size = padded(int(np.diff(bounds).max()) + STREAMS, _CHUNK) + _CHUNK + LANES
-            gram, upper = aligned_zeros((2, size, size), real)
+            block, bounds = simd.pad(states[rows], dtype=real), codes.indptr[rows.start : rows.stop + 1]
+            size = simd.padded(int(np.diff(bounds).max()) + STREAMS, _CHUNK) + _CHUNK + simd.LANES
+            gram, upper = simd.aligned_zeros((2, size, size), real)
             work = _Work(gram, upper, np.zeros(size, np.int64), np.zeros(size, np.uint32), np.zeros(size, real))
             own, dependent = (bounds, codes.indices, codes.data), DEPENDENT * float(np.finfo(real).eps)
             _prune_rows(block, self._atoms, self._table, floors, own, work, dependent)

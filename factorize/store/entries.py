@@ -50,7 +50,7 @@ class EntryFile(Generic[Entry]):
         self._seen: tuple[object, dict[int, Entry]] = (None, {})
 
     def read(self) -> Mapping[int, Entry]:
-        """As they are now. The file is parsed again only if it has changed."""
+        """Return the present entries. The file is parsed again only if it has changed."""
         try:
             found = self.path.stat()
         except OSError:
@@ -70,12 +70,12 @@ class EntryFile(Generic[Entry]):
             return {}
         except (OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
             raise FactorizeError(
-                f"{self.path} is damaged ({type(error).__name__}: {error!s:.120}). Mend it, or move it away."
+                f"{self.path} is damaged ({type(error).__name__}: {error!s:.120}). Repair it, or move it away."
             ) from None
         raise FactorizeError(f"{self.path} has version {version!r:.20}, which needs a newer factorize. Upgrade it.")
 
     def change(self, changes: Mapping[int, Entry | None]) -> Mapping[int, Entry]:
-        """None removes an entry. Returns the entries as they were before."""
+        """Change some entries, where None removes one. Return the entries as they were before."""
         from filelock import FileLock
 
         lock = inside(self._root, str(Path(self._name).with_name(f".{self.path.stem}.lock")))

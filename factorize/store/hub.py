@@ -13,7 +13,7 @@ _NAME = re.compile(r"(hf://)?((\w[\w.-]*)/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
 
 
 def find_run(given: PathLike) -> Folder:
-    """`runs/typo` beside a folder `runs` is a mistake, and not a request for whatever the Hub has by that name."""
+    """Return a run's folder. If a folder `runs` exists, `runs/typo` is a mistake and not a name on the Hub."""
     if not isinstance(given, str | os.PathLike):
         raise FactorizeError(f"A run is a folder or a Hub name; got {type(given).__name__}.")
     found = _NAME.fullmatch(given) if isinstance(given, str) else None
@@ -23,7 +23,7 @@ def find_run(given: PathLike) -> Folder:
 
 
 def _download(name: str, repository: str, revision: str | None) -> Folder:
-    """The manifest comes first, so that nothing else is fetched of what is no run."""
+    """Download a run. The manifest comes first, so that nothing more is fetched if the repository is not a run."""
     from huggingface_hub import hf_hub_download, snapshot_download
 
     try:

@@ -94,7 +94,7 @@ class Reader:
         return ContextIndex(self.folder, layer)
 
     def _window(self, window: int) -> dict[str, Any]:
-        """The fields that all contexts in it share."""
+        """Return the fields that all contexts in a window share."""
         shard = self.text_shard(self.layout.shard_of(window))
         source, *others = shard.sources(window, 1 + _OTHER_SOURCES)
         found = {"text": shard.text(window), "window": window, "source": source, "other_sources": others}
@@ -115,5 +115,5 @@ class Reader:
         return self.layers[len(self.layers) // 2]
 
     def peak_layer(self, factor: int) -> int:
-        """The first layer, for a factor that never fires."""
+        """Return the layer at which a factor is most important, or the first layer if it never fires."""
         return self.layers[int(np.argmax(self.table.importance[factor]))]

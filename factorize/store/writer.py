@@ -20,8 +20,8 @@ from factorize.ranks import ALONE, Ranks
 from factorize.store.arrays import Arrays, pack
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.disk import PARTIAL, cannot_write, checksum, inside, remove, replacing, write_file
+from factorize.store.entries import MOST_BYTES
 from factorize.store.folder import Folder
-from factorize.store.journal import Journal, note_file
 from factorize.store.layout import LAYOUT
 from factorize.store.manifest import FileRecord, Manifest, manifest_document
 from factorize.store.parts import MANIFEST, SCRATCH, STAGE_OF, part_of
@@ -30,6 +30,36 @@ _LOCK = ".lock"
 _DEFINING = (LAYOUT, DICTIONARY)  # the numbers of tokens and of factors, which labels and all other files go by
 
 Result = TypeVar("Result")
+
+
+def note_file(root: Path, rank: int, name: str, sha256: str) -> None:
+    path = inside(root, f"{SCRATCH}/written-{rank}.txt")  # one for each rank, since NFS does not append atomically
+    try:
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a", encoding="ascii") as file:
+            file.write(f"\n{name} {sha256}")  # the line before may have been cut short
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+class Journal:
+    """The checksums of an unfinished stage's files, which the manifest does not list yet, as they are at this moment.
+
+    A line is added before its file appears. It is not synced: if a crash loses a line, that file is written again.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._checksums = root, dict[str, set[str]]()
+        for found in inside(root, SCRATCH).glob("written-*.txt"):
+            path = inside(root, f"{SCRATCH}/{found.name}")
+            if path.is_file() and path.stat().st_size <= MOST_BYTES:
+                for line in path.read_text("ascii", "replace").splitlines():
+                    name, _, sha256 = line.partition(" ")
+                    self._checksums.setdefault(name, set()).add(sha256)
+
+    def vouches_for(self, name: str) -> bool:
+        path = inside(self._root, name)
+        return name in self._checksums and path.is_file() and checksum(path) in self._checksums[name]
 
 
 def holds_run(path: PathLike) -> bool:
@@ -48,7 +78,7 @@ def holds_run(path: PathLike) -> bool:
 
 @contextmanager
 def locked(path: PathLike) -> Iterator[None]:
-    """The system frees the lock when its process dies, so a crash leaves nothing to clear."""
+    """Hold the run's lock. The system frees it when its process dies, so a crash leaves nothing to clear."""
     folder = Path(path).expanduser()
     is_new = not folder.exists()
     with ExitStack() as stack:
@@ -73,7 +103,7 @@ def locked(path: PathLike) -> Iterator[None]:
 
 
 def has_leftovers(folder: Folder) -> bool:
-    """Scratch that no stage needs. It may be that of a later stage, which goes on once an earlier one is mended."""
+    """Return whether there is scratch that no stage needs. A started stage needs its own, to go on later."""
     is_idle = all(folder.stage(stage).state != "started" for stage in STAGES)
     return is_idle and os.path.lexists(folder.path / SCRATCH) and folder.is_writable()
 
@@ -108,7 +138,7 @@ class Writer:
         self._thread.shutdown()
 
     def has(self, name: str) -> bool:
-        """Whether the file is there and sound."""
+        """Return whether the file exists and matches its checksum."""
         if self.folder.listing(name):
             return self.folder.problem(name) is None
         if name not in self.folder.verified and self._journal.vouches_for(name):
@@ -137,7 +167,7 @@ class Writer:
         return result
 
     def put(self, name: str, arrays: Arrays) -> None:
-        """The caller must leave `arrays` unchanged until its next `put` or `wait` has returned."""
+        """Write a file in the background. Leave `arrays` unchanged until the next `put` or `wait` has returned."""
 
         def write() -> None:
             pieces, digest = pack(arrays), hashlib.sha256()
@@ -173,7 +203,7 @@ class Writer:
             self._pending.result()
 
     def _describe(self, name: str) -> FileRecord:
-        """Its size and checksum, also if an earlier attempt wrote it."""
+        """Return a file's size and checksum, also if an earlier attempt wrote it."""
         path = self.folder.path / name
         known = self._written.get(name) or self.folder.listing(name)
         return known or FileRecord(path.stat().st_size, checksum(path))
@@ -191,7 +221,7 @@ class Writer:
         self.update(stage, files={name: self._describe(name) for name in self.folder.stage(stage).files})
 
     def finish(self, stage: str, names: Iterable[str], summary: Any) -> None:
-        """A stage that is only mended keeps its time."""
+        """Mark a stage as finished. A stage that was only repaired keeps its recorded time."""
         self.wait()
         files = {name: self._describe(name) for name in names}
         if stage == "encode" and any(self.folder.listing(name) not in (None, files[name]) for name in files):

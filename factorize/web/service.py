@@ -66,7 +66,7 @@ class Served:
         return await self.slow.answer(request, partial(Download, f"factors.{format}", write))
 
     def known(self, factor: int) -> int:
-        if not 0 <= factor < (count := self.session.reader.factors):
+        if factor not in range(count := self.session.reader.factors):
             raise HTTPException(404, f"There is no factor {factor}: this run has 0 to {count - 1}.")
         return factor
 

@@ -13,7 +13,7 @@ async function call(path, { query = {}, body, method = body ? "POST" : "GET" } =
   const result = await response.json().catch(() => null);
   if (!response.ok || result === null) {
     const message = result?.detail ?? `The service answered ${response.status} ${response.statusText}.`;
-    const where = response.status === 503 && result?.detail ? " That can be mended where the service was started." : "";
+    const where = response.status === 503 && result?.detail ? " That can be fixed where the service was started." : "";
     throw new Problem(message + where, response.status === 429 || response.status >= 500);
   }
   return Object.assign(result, { notes: JSON.parse(response.headers.get("Factorize-Warnings") ?? "[]") });

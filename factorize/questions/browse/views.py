@@ -1,7 +1,7 @@
 """A run, its factors and their contexts in the terminal."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Column
@@ -14,22 +14,9 @@ from factorize.factors.family import Family
 from factorize.factors.info import RunInfo
 from factorize.questions.browse.question import FactorsRequest, ShowRequest, TopRequest
 from factorize.questions.explain.views import explained_contexts
+from factorize.render import tables
 from factorize.render.console import ROWS_ON_A_TERMINAL, note
-from factorize.render.tables import (
-    activation_text,
-    context_line,
-    factor_sample,
-    factor_table,
-    info_table,
-    plain_table,
-    print_heading,
-    source_text,
-)
 from factorize.session import Session
-
-if TYPE_CHECKING:
-    pass
-
 
 _NARROWEST_COLUMN = 36
 
@@ -40,31 +27,35 @@ def context_tables(console: Console, contexts: Sequence[Context], layers: Sequen
     across = max(1, min(len(layers), console.width // _NARROWEST_COLUMN))
     with_sources = len(layers) == 1 and console.width >= 100
     cells = (console.width - 24 * with_sources + 2) // across - 8
-    tables: list[RenderableType] = []
+    blocks: list[RenderableType] = []
     for first in range(0, len(layers), across):
         row_layers = layers[first : first + across]
         columns = [Column(f"layer {layer}", width=cells + 6) for layer in row_layers]
-        table = plain_table(*columns, *([Column("source", no_wrap=True)] if with_sources else []))
+        table = tables.plain_table(*columns, *([Column("source", no_wrap=True)] if with_sources else []))
         for rank in range(max(1, *(len(lists[layer]) for layer in row_layers))):
             row = []
             for found in (lists[layer] for layer in row_layers):
                 if rank < len(found):
-                    parts = (activation_text(found[rank].activation), " ", context_line(console, found[rank], cells))
+                    parts = (
+                        tables.activation_text(found[rank].activation),
+                        " ",
+                        tables.context_line(console, found[rank], cells),
+                    )
                     row.append(Text.assemble(*parts, no_wrap=True, overflow="crop"))
                 else:
                     row.append(Text("" if rank else "silent at this layer", style="dim"))
-            table.add_row(*row, *([source_text(contexts[rank])] if with_sources and contexts else []))
-        tables += ["", table] if tables else [table]
-    return Group(*tables)
+            table.add_row(*row, *([tables.source_text(contexts[rank])] if with_sources and contexts else []))
+        blocks += ["", table] if blocks else [table]
+    return Group(*blocks)
 
 
 def print_info(screen: Console, _: Session, __: Any, info: RunInfo) -> None:
-    screen.print(info_table(info))
+    screen.print(tables.info_table(info))
 
 
 def print_factors(screen: Console, _: Session, request: FactorsRequest, found: list[Factor]) -> None:
     if shown := found[: request.n or (ROWS_ON_A_TERMINAL if screen.is_terminal else None)]:
-        screen.print(factor_table(screen, shown))
+        screen.print(tables.factor_table(screen, shown))
     elif request.word is None:
         note("No factor matches.")
     else:
@@ -76,10 +67,10 @@ def print_factors(screen: Console, _: Session, request: FactorsRequest, found: l
 def print_show(screen: Console, session: Session, request: ShowRequest, found: Family) -> None:
     reader, count = session.reader, request.n
     contexts = top_contexts(reader, [(request.factor, reader.peak_layer(request.factor))], count)
-    screen.print(factor_sample(screen, found.factor, contexts, reader.layers))
+    screen.print(tables.factor_sample(screen, found.factor, contexts, reader.layers))
     for title, relatives in (("It fires under", found.parents), ("These fire under it", found.children)):
         if shown := relatives[:count]:
-            table = factor_table(screen, shown, {"share": [f"{other.share:.0%}" for other in shown]})
+            table = tables.factor_table(screen, shown, {"share": [f"{other.share:.0%}" for other in shown]})
             more = f" ({count} of {len(relatives):,}; {option('n')} shows more)" * (len(relatives) > count)
             screen.print(Group("", Text.assemble((title, "bold"), more), table))
     if found.factor.tier is not None and not (found.parents or found.children):
@@ -88,7 +79,7 @@ def print_show(screen: Console, session: Session, request: ShowRequest, found: F
 
 def print_top(screen: Console, session: Session, request: TopRequest, contexts: list[Context]) -> None:
     about = describe_factor(session.reader, request.factor)
-    print_heading(screen, session, request.factor)
+    tables.print_heading(screen, session, request.factor)
     if request.between and about.top_words and not contexts:
         note("No token has an activation in that band. Give a wider one.")
     elif request.explain and contexts:

@@ -20,12 +20,7 @@ class _Other(fields.Request):
     """The other run is in a base class, so that it comes before the corpus on the command line."""
 
     other: Session = fields.declare(
-        fields.REQUIRED,
-        "A run on the same model.",
-        lambda run, *_: Session.of(run),
-        str,
-        metavar="OTHER",
-        is_argument=True,
+        fields.REQUIRED, "A run on the same model.", lambda v, *_: Session.of(v), str, metavar="OTHER", is_argument=True
     )
 
 

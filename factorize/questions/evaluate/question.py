@@ -11,8 +11,7 @@ from factorize.config import READING, Settings
 from factorize.errors import FactorizeError, warn
 from factorize.progress import Report
 from factorize.questions import fields
-from factorize.questions.evaluate.advice import advise
-from factorize.questions.evaluate.result import EVALUATION, Evaluation
+from factorize.questions.evaluate.result import EVALUATION, Evaluation, advise
 from factorize.questions.question import Question
 from factorize.session import Session
 from factorize.store.results import Results

@@ -25,6 +25,8 @@ _PAST = (
     "was were had did said made took came went gave became began saw got found told knew thought brought left held "
     "kept wrote led met ran paid sat stood lost won fell built sent spent grew drew rose spoke chose sold fought taught"
 )
+_CONTRAST = "but however although though yet whereas nevertheless nonetheless despite unlike"
+_BASE_FORM = r"be have do make take get give use keep find help become \w{2,}(ate|ize|ise|ify|ide|uce|ect)"
 _PARTICIPLE = (
     r"\w{2,}ed been done made taken given known seen found shown held built written born brought thought sent sold "
     "kept left lost won led chosen drawn driven grown spoken become begun gone taught paid told set"
@@ -63,11 +65,7 @@ _ROWS = (
     ("passive voice", _PARTICIPLE, _BE),
     ("perfect tense", _PARTICIPLE, _HAVE),
     ("progressive aspect; continuous tense", r"\w{2,}ing", _BE),
-    (
-        "infinitives",
-        r"be have do make take get give use keep find help become \w{2,}(ate|ize|ise|ify|ide|uce|ect)",
-        "to",
-    ),
+    ("infinitives", _BASE_FORM, "to"),
     ("future tense", "will shall"),
     ("auxiliary verbs", f"{_BE} {_HAVE} do does did"),
     ("copula; linking verbs", f"{_BE} becomes? became remain(s|ed)? seem(s|ed)?"),
@@ -89,10 +87,7 @@ _ROWS = (
     ("approximation", "about approximately roughly nearly almost around"),
     ("cause; reason; explanation", "because since due owing"),
     ("result; consequence; conclusion", "thus therefore hence consequently thereby accordingly so"),
-    (
-        "contrasting statements; concession",
-        "but however although though yet whereas nevertheless nonetheless despite unlike",
-    ),
+    ("contrasting statements; concession", _CONTRAST),
     ("condition; conditionals", "if unless whether"),
     ("addition; adding information", "also additionally furthermore moreover besides addition"),
     ("giving examples", "examples? instance including such"),

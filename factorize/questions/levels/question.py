@@ -5,8 +5,7 @@ import statistics
 import numpy as np
 
 from factorize.errors import warn
-from factorize.factors.factor import Factor, describe_factor, is_low
-from factorize.factors.reach import MID_REACH, REACH, RETURNED_SHARE, Reach
+from factorize.factors.factor import MID_REACH, REACH, RETURNED_SHARE, Factor, Reach, describe_factor, is_low
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report
 from factorize.questions import fields
@@ -37,8 +36,16 @@ def _measure(reader: Reader, coder: TextCoder, layer: int, missing: dict[int, ra
     reader.results(REACH).keep(concluded, "The reaches are")
 
 
-def measure_levels(session: Session, factors: list[int] | None, contexts: int, report: Report) -> list[MeasuredFactor]:
+class LevelsRequest(fields.Request):
+    """Measure how much context the later factors need, which makes each mid or high. The run keeps the result."""
+
+    factors: list[int] | None = fields.factors("The factors to measure. By default, all that are not low.")
+    contexts: int = fields.whole(15, "On how many top contexts each factor is measured; 5 or more.", FEWEST_CONTEXTS)
+
+
+def measure_levels(session: Session, request: LevelsRequest, report: Report) -> list[MeasuredFactor]:
     """Measure some factors, or else all that are not low. What is stored already is not measured again."""
+    factors, contexts = request.factors, session.contexts(request.contexts)
     reader = session.reader
     if factors is None:
         factors = [f for f in np.flatnonzero(reader.table.importance.any(axis=1)).tolist() if not is_low(reader, f)]
@@ -90,15 +97,4 @@ def conclude(reaches: list[int], low: bool) -> Reach:
     return Reach(reaches, reach, "low" if low else "mid" if reach <= MID_REACH else "high")
 
 
-class LevelsRequest(fields.Request):
-    """Measure how much context the later factors need, which makes each mid or high. The run keeps the result."""
-
-    factors: list[int] | None = fields.factors("The factors to measure. By default, all that are not low.")
-    contexts: int = fields.whole(15, "On how many top contexts each factor is measured; 5 or more.", FEWEST_CONTEXTS)
-
-
-def _answer(session: Session, request: LevelsRequest, report: Report) -> list[MeasuredFactor]:
-    return measure_levels(session, request.factors, session.contexts(request.contexts), report)
-
-
-LEVELS = Question("levels", LevelsRequest, _answer, route=None, stores=(REACH,))
+LEVELS = Question("levels", LevelsRequest, measure_levels, route=None, stores=(REACH,))

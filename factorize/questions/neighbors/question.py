@@ -114,18 +114,6 @@ def _promoted(reader: Reader, model: "Transformer", factor: int, count: int) -> 
     return [Promoted(model.tokenizer.piece(ids[at]), int(ids[at]), float(rises[at] - rises.mean())) for at in best]
 
 
-def find_neighbors(session: Session, factor: int, layer: int, count: int, with_words: bool) -> Neighbors:
-    reader = session.reader
-    (together, tokens), vocabulary = _together(reader, factor, layer, count), None
-    if with_words:
-        try:
-            vocabulary = _promoted(reader, session.coder().model, factor, count)
-        except FactorizeError as error:
-            warn(f"The words that the factor promotes are left out. {error}")
-    label = reader.labels.read().get(factor)
-    return Neighbors(factor, label, layer, tokens, _near(reader, factor, count), together, vocabulary)
-
-
 class NeighborsRequest(fields.Request):
     """List the factors near a factor in direction, those that fire with it, and the words that it promotes."""
 
@@ -135,8 +123,16 @@ class NeighborsRequest(fields.Request):
     vocabulary: bool = fields.switch(True, "Find the words that the factor promotes. Only they need the model.")
 
 
-def _answer(session: Session, request: NeighborsRequest, _: Report) -> Neighbors:
-    return find_neighbors(session, *session.at(request.factor, request.layer), request.n, request.vocabulary)
+def find_neighbors(session: Session, request: NeighborsRequest, _: Report) -> Neighbors:
+    reader, count, (factor, layer) = session.reader, request.n, session.at(request.factor, request.layer)
+    (together, tokens), vocabulary = _together(reader, factor, layer, count), None
+    if request.vocabulary:
+        try:
+            vocabulary = _promoted(reader, session.coder().model, factor, count)
+        except FactorizeError as error:
+            warn(f"The words that the factor promotes are left out. {error}")
+    label = reader.labels.read().get(factor)
+    return Neighbors(factor, label, layer, tokens, _near(reader, factor, count), together, vocabulary)
 
 
-NEIGHBORS = Question("neighbors", NeighborsRequest, _answer, route=None)  # its route is `factors/{id}/neighbors`
+NEIGHBORS = Question("neighbors", NeighborsRequest, find_neighbors, route=None)  # its route is `factors/{id}/neighbors`

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from factorize.arguments import listed
 from factorize.config import TABLE_READING, Settings
 from factorize.corpus.files import find_files
 from factorize.model.alignment import PIECES
@@ -21,13 +20,8 @@ class ProbeRequest(fields.Request):
     examples: fields.Files = fields.files(
         fields.REQUIRED, "Tables with the columns text, start, end and label; or CoNLL-U files.", is_argument=True
     )
-    labels: list[str] | None = fields.declare(
-        None,
-        "The labels to predict. By default, every label that has enough examples.",
-        lambda labels, *_: [*map(str, listed(labels))] or None,
-        list[str],
-        metavar="L",
-        flag="--label",
+    labels: list[str] | None = fields.names(
+        "The labels to predict. By default, all with enough examples.", "L", "--label"
     )
     column: str | None = fields.word(
         None, "The labels' column. In CoNLL-U: upos (the default), xpos, deprel, lemma, or a key of FEATS or MISC.", "C"

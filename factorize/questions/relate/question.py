@@ -47,11 +47,7 @@ class RelateRequest(fields.Request):
     n: int = fields.n(20, "How many factors to choose and test.", 200, 200)
     kind: str | None = fields.choice(None, ("classes", "number"), "How to read the target. By default, as it looks.")
     positive: str | None = fields.declare(
-        None,
-        "One class of the target, to compare with all the others.",
-        lambda value, *_: str(value),
-        str,
-        metavar="CLASS",
+        None, "One class of the target, to compare with all the others.", lambda v, *_: str(v), str, metavar="CLASS"
     )
     seed: int = fields.seed("The seed of the split of the rows.")
     out: fields.Files | None = fields.out(
@@ -60,7 +56,7 @@ class RelateRequest(fields.Request):
     overwrite: bool = fields.overwrite()
     keep: bool = fields.switch(
         True,
-        "Keep the codes in the cache, and the answer in the run. Both quote the table.",
+        "Cache the codes, and keep the answer in the run. Both quote the table.",
         is_served=False,
         shapes_answer=False,
     )

@@ -25,8 +25,7 @@ class Match(Located):
 
     score: Annotated[float, "The cosine between the context's code and the query's."]
     factors: Annotated[
-        list[Activation],
-        "The factors that it shares with the query, by their part in the score: `factor`, `activation` and `label`.",
+        list[Activation], "The shared factors, by their part in the score: `factor`, `activation`, `label`."
     ]
 
 

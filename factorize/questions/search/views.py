@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -14,10 +14,6 @@ from factorize.render import notebook
 from factorize.render.console import note
 from factorize.render.tables import context_line, factor_table, number_column, plain_table, source_text
 from factorize.session import Session
-
-if TYPE_CHECKING:
-    pass
-
 
 _SHARED_SHOWN = 3
 

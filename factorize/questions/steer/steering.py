@@ -76,10 +76,7 @@ class Steering(Displayed):
     layer: Annotated[int, "The layer."]
     text: Annotated[str, "The text."]
     target: Annotated[str, "What is predicted: the `masked` token or the `next` one."]
-    tokens: Annotated[
-        list[SteeredToken],
-        "The tokens that the model saw, each with `start`, `end`, and the activation `before` and `after`.",
-    ]
+    tokens: Annotated[list[SteeredToken], "Each token's `start`, `end`, and the activation `before` and `after`."]
     predictions: Annotated[
         list[Prediction],
         "The likeliest tokens, each with `piece`, `token_id`, and the probability `before` and `after`.",

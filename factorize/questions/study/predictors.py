@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from factorize.questions.probe.thresholds import best_factors
+from factorize.questions.probe.scores import best_factors
 
 _FEWEST_TO_CHOOSE, _FEWEST_TO_SCORE = 10, 5  # rows with a label, and also rows without it
 _LEAST_GAIN = 0.1  # the least gain in F1 over always answering yes, for a factor to count as informative

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from factorize.arguments import Paths, check_choice, listed
+from factorize.arguments import Paths, check_choice
 from factorize.config import PROCESS, READING, PathLike, Settings, parse_settings
 from factorize.docstrings import documented
 from factorize.errors import FactorizeError, option
@@ -61,14 +61,7 @@ class StudyRequest(fields.Request):
     )
     pairs: bool = fields.switch(False, "Feed the model pairs of consecutive passages.")
     sentence: str | None = fields.text(None, "Draw this text's attention.")
-    heads: list[str] | None = fields.declare(
-        None,
-        "Heads to draw, such as 8-10.",
-        lambda v, *_: [*map(str, listed(v))],
-        list[str],
-        metavar="L-H",
-        flag="--head",
-    )
+    heads: list[str] | None = fields.names("Heads to draw, such as 8-10.", "L-H", "--head")
     factors: list[int] | None = fields.declare(
         None, "The factors whose writers are traced.", _check_factors, list[int], metavar="F", flag="--factor"
     )

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from factorize.solvers.kernels import simd
 from factorize.solvers.kernels.products import LENGTH
 from factorize.solvers.kernels.rows import (
     PASSING,
@@ -30,19 +31,6 @@ from factorize.solvers.kernels.rows import (
     is_in_range,
     list_above,
     pad_support,
-)
-from factorize.solvers.kernels.simd import (
-    LANES,
-    above,
-    add_fractions,
-    add_scaled,
-    eight,
-    helper,
-    load,
-    load_double,
-    repeat,
-    repeat_double,
-    store,
 )
 
 _FIRST_ADMITTED = 12  # a state's largest correlations are mostly with similar atoms, few of which stay active
@@ -83,7 +71,7 @@ class WorkingSet(NamedTuple):
     residual: np.ndarray  # (padded width,)
 
 
-@helper
+@simd.helper
 def _refresh(tables: Any, work: Any, count: int) -> None:
     """Update the gradient outside the working set, from a weighted int16 mean of the support's Gram rows."""
     length = tables.gram.shape[1]
@@ -93,17 +81,17 @@ def _refresh(tables: Any, work: Any, count: int) -> None:
             total += work.weights[first + entry]
         for entry in range(np.uintp(STREAMS)):
             work.fractions[entry] = np.int32(work.weights[first + entry] / total * 32767 + 0.5)
-        rows, fractions = eight(work.support, first, length), eight(work.fractions, 0, 1)
+        rows, fractions = simd.eight(work.support, first, length), simd.eight(work.fractions, 0, 1)
         scale = work.code.dtype.type(-total / LENGTH * 32768 / 32767)
-        for at in range(0, len(work.outside), 2 * LANES):
-            mean = repeat_double(np.int16(0))
+        for at in range(0, len(work.outside), 2 * simd.LANES):
+            mean = simd.repeat_double(np.int16(0))
             for entry in range(STREAMS):
-                row = load_double(tables.gram, rows[entry] + at)
-                mean = add_fractions(mean, repeat_double(np.int16(fractions[entry])), row)
-            store(work.outside, at, add_scaled(load_double(source, at), scale, mean))
+                row = simd.load_double(tables.gram, rows[entry] + at)
+                mean = simd.add_fractions(mean, simd.repeat_double(np.int16(fractions[entry])), row)
+            simd.store(work.outside, at, simd.add_scaled(simd.load_double(source, at), scale, mean))
 
 
-@helper
+@simd.helper
 def _admit(tables: Any, work: Any, old_size: int, bound: float) -> int:
     """Add the atoms whose gradient exceeds `bound` to the working set. Return its new size, or -1 if it is full."""
     size = list_above(work.members, old_size, work.outside, bound)
@@ -114,7 +102,7 @@ def _admit(tables: Any, work: Any, old_size: int, bound: float) -> int:
     return size
 
 
-@helper
+@simd.helper
 def _step_four(work: Any, first: Any, size: int) -> None:
     """Take a coordinate step for four members in turn, and then update the gradient of all members.
 
@@ -135,33 +123,33 @@ def _step_four(work: Any, first: Any, size: int) -> None:
     d = max(d + c * (relaxation * unit * real(gram[2, three])), -code[3])
     code[0], code[1], code[2], code[3] = code[0] + a, code[1] + b, code[2] + c, code[3] + d
     stride = gram.shape[1]
-    for at in range(0, size, LANES):
-        total = load(work.gradient, at)
+    for at in range(0, size, simd.LANES):
+        total = simd.load(work.gradient, at)
         for row, step in enumerate((a, b, c, d)):
-            total = add_scaled(total, step * unit, load(gram, row * stride + at))
-        store(work.gradient, at, total)
+            total = simd.add_scaled(total, step * unit, simd.load(gram, row * stride + at))
+        simd.store(work.gradient, at, total)
 
 
-@helper
+@simd.helper
 def _descend(work: Any, size: int, goal: float) -> bool:
     """Run coordinate descent on the working set. Return whether all its violations have fallen to `goal`."""
     real = work.code.dtype.type
-    store(work.code, size, repeat(real(0)))  # padding for the last vector, which never changes
-    store(work.gradient, size, repeat(real(-np.inf)))
+    simd.store(work.code, size, simd.repeat(real(0)))  # padding for the last vector, which never changes
+    simd.store(work.gradient, size, simd.repeat(real(-np.inf)))
     for _ in range(_MAX_SWEEPS):
         for four in range(np.uintp((size + 3) // 4)):
             _step_four(work, np.uintp(4) * four, size)
         violators = 0
-        for at in range(0, size, LANES):
-            gradient, shares = load(work.gradient, at), load(work.shares, at)
-            too_low = ~above(add_scaled(gradient, goal, shares), 0) & above(load(work.code, at), 0)
-            violators |= above(add_scaled(gradient, -goal, shares), 0) | too_low
+        for at in range(0, size, simd.LANES):
+            gradient, shares = simd.load(work.gradient, at), simd.load(work.shares, at)
+            too_low = ~simd.above(simd.add_scaled(gradient, goal, shares), 0) & simd.above(simd.load(work.code, at), 0)
+            violators |= simd.above(simd.add_scaled(gradient, -goal, shares), 0) | too_low
         if violators == 0:
             return True
     return False
 
 
-@helper
+@simd.helper
 def _list_support(work: Any, size: int) -> tuple[int, float]:
     count, total = 0, 0.0
     for member in range(np.uintp(size)):
@@ -173,7 +161,7 @@ def _list_support(work: Any, size: int) -> tuple[int, float]:
     return count, total
 
 
-@helper
+@simd.helper
 def _check(tables: Any, work: Any, state: Any, size: int, count: int, penalty: float, error: float) -> float:
     """Return the exact violation times the penalty, and leave the exact residual and gradients in `work`."""
     form_residual(work.residual, state, tables.atoms, work.support, work.weights, count)
@@ -196,7 +184,7 @@ def _check(tables: Any, work: Any, state: Any, size: int, count: int, penalty: f
     return worst
 
 
-@helper
+@simd.helper
 def _list_doubted(work: Any, size: int, count: int, doubt: float, members: Any) -> int:
     """List the doubted atoms in `members`, after the support. Return the total count, or -1 if they do not fit."""
     for member in range(np.uintp(size)):
@@ -205,7 +193,7 @@ def _list_doubted(work: Any, size: int, count: int, doubt: float, members: Any) 
     return list_above(members, count, work.outside, -doubt)
 
 
-@helper
+@simd.helper
 def _solve(
     tables: Any, work: Any, state: Any, members: Any, error: float, penalty: float, tol: float, may_defer: bool
 ) -> tuple[int, int, float]:
@@ -274,16 +262,18 @@ def solve_rows(
     start, outside, shift = work.start, work.outside, block.states.dtype.type(penalty)
     doubted = np.zeros(len(block.states), np.int32)
     for row in rows:
-        for at in range(0, len(start), LANES):
-            gradient = add_scaled(load(correlations, row * len(start) + at), -shift, load(tables.shares, at))
-            store(start, at, gradient)
-            store(outside, at, gradient)
+        for at in range(0, len(start), simd.LANES):
+            gradient = simd.add_scaled(
+                simd.load(correlations, row * len(start) + at), -shift, simd.load(tables.shares, at)
+            )
+            simd.store(start, at, gradient)
+            simd.store(outside, at, gradient)
         block.counts[row], doubted[row], block.violation[row] = _solve(
             tables, work, block.states[row], block.members[row], error, penalty, tol, may_defer
         )
         for entry in range(block.counts[row]):
             block.members[row, entry], block.codes[row, entry] = work.support[entry], work.weights[entry]
         if not np.isnan(block.violation[row]):
-            for at in range(0, len(work.residual), LANES):
-                store(block.residuals[row], at, load(work.residual, at))
+            for at in range(0, len(work.residual), simd.LANES):
+                simd.store(block.residuals[row], at, simd.load(work.residual, at))
     return doubted

@@ -10,24 +10,13 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from factorize.solvers.kernels.simd import (
-    TILE,
-    add_pair_products,
-    add_scaled,
-    aligned_empty,
-    cpu_has,
-    eight,
-    gather,
-    padded,
-    store,
-    vectors_of,
-)
+from factorize.solvers.kernels import simd
 from factorize.threads import map_blocks
 
 # Vectors are scaled to this length before rounding, so no coordinate overflows 16 bits and no inner product 32 bits.
 LENGTH = 32_000
-_PANEL = 64 if cpu_has("avx512bw") else 16  # a panel is a group of atoms that are multiplied together
-_load, _repeat = vectors_of(_PANEL)
+_PANEL = 64 if simd.cpu_has("avx512bw") else 16  # a panel is a group of atoms that are multiplied together
+_load, _repeat = simd.vectors_of(_PANEL)
 _ROWS = 6  # rows that are multiplied together. Their sums with one panel fill three quarters of the registers.
 _CACHED_BYTES = 200_000  # the size of the panels that stay in the L2 cache while all rows are multiplied with them
 _FLOAT_ERROR = 16  # the error that is allowed for a floating-point sum, in machine epsilons
@@ -77,15 +66,15 @@ def _multiply(rows: Any, row_steps: Any, panels: Any, atom_steps: Any, out: Any)
                 a = b = c = d = e = f = _repeat(np.int32(0))
                 for pair in range(pairs):
                     panel = _load(panels, (number * pairs + pair) * _PANEL)
-                    a = add_pair_products(a, panel, _repeat(part[_ROWS * pair]))
-                    b = add_pair_products(b, panel, _repeat(part[_ROWS * pair + 1]))
-                    c = add_pair_products(c, panel, _repeat(part[_ROWS * pair + 2]))
-                    d = add_pair_products(d, panel, _repeat(part[_ROWS * pair + 3]))
-                    e = add_pair_products(e, panel, _repeat(part[_ROWS * pair + 4]))
-                    f = add_pair_products(f, panel, _repeat(part[_ROWS * pair + 5]))
+                    a = simd.add_pair_products(a, panel, _repeat(part[_ROWS * pair]))
+                    b = simd.add_pair_products(b, panel, _repeat(part[_ROWS * pair + 1]))
+                    c = simd.add_pair_products(c, panel, _repeat(part[_ROWS * pair + 2]))
+                    d = simd.add_pair_products(d, panel, _repeat(part[_ROWS * pair + 3]))
+                    e = simd.add_pair_products(e, panel, _repeat(part[_ROWS * pair + 4]))
+                    f = simd.add_pair_products(f, panel, _repeat(part[_ROWS * pair + 5]))
                 for row, total in enumerate((a, b, c, d, e, f), first):
-                    steps = add_scaled(zeros, row_steps[row], _load(atom_steps, number * _PANEL))
-                    store(out, row * out.shape[1] + number * _PANEL, add_scaled(zeros, steps, total))
+                    steps = simd.add_scaled(zeros, row_steps[row], _load(atom_steps, number * _PANEL))
+                    simd.store(out, row * out.shape[1] + number * _PANEL, simd.add_scaled(zeros, steps, total))
 
 
 class FloatProducts:
@@ -108,7 +97,7 @@ class IntegerProducts:
 
     def __init__(self, atoms: np.ndarray, threads: int | None = None) -> None:
         self._steps = np.empty(len(atoms), np.float32)
-        self._panels = aligned_empty((len(atoms) // _PANEL, atoms.shape[1] // 2, _PANEL), np.int32)
+        self._panels = simd.aligned_empty((len(atoms) // _PANEL, atoms.shape[1] // 2, _PANEL), np.int32)
 
         def prepare(rows: slice) -> float:
             whole = np.empty(atoms[rows].shape, np.int16)
@@ -117,13 +106,13 @@ class IntegerProducts:
             self._panels[rows.start // _PANEL : rows.stop // _PANEL] = panels
             return error
 
-        error = max(map_blocks(prepare, len(atoms), 4 * TILE, threads))
+        error = max(map_blocks(prepare, len(atoms), 4 * simd.TILE, threads))
         # This is the Cauchy-Schwarz bound, for the worst rounding of a row: half a step in every coordinate.
         self.error = 1.01 * (error + np.sqrt(atoms.shape[1]) / (2 * LENGTH))
         self.gram_error = 1.01 * 2 * error + 2.0**-21
 
     def __call__(self, rows: np.ndarray, first: int = 0) -> np.ndarray:
-        count = padded(len(rows), _ROWS)
+        count = simd.padded(len(rows), _ROWS)
         whole, steps = np.zeros((count, rows.shape[1]), np.int16), np.zeros(count, np.float32)
         _round_rows(rows, whole, steps)
         out = np.empty((count, len(self._steps) - first), np.float32)
@@ -136,7 +125,7 @@ Products = FloatProducts | IntegerProducts
 
 def prepare_products(atoms: np.ndarray, threads: int | None) -> Products:
     """Return the fastest way to multiply rows with these padded atoms on this CPU."""
-    integers_are_faster = cpu_has("avx512vnni") if cpu_has("avx512f") else cpu_has("avx2")
+    integers_are_faster = simd.cpu_has("avx512vnni") if simd.cpu_has("avx512f") else simd.cpu_has("avx2")
     if atoms.dtype == np.float32 and integers_are_faster:
         return IntegerProducts(atoms, threads)
     return FloatProducts(atoms)
@@ -153,18 +142,18 @@ def _round_gram_block(gram: Any, block: Any, first: int) -> None:
     length, numbers = gram.shape[1], np.arange(len(gram))
     for column in range(first + rows, first + columns, 8):
         for row in range(first, first + rows, 8):
-            square = gather(gram, eight(numbers, row, length), eight(numbers, column, 1))
+            square = simd.gather(gram, simd.eight(numbers, row, length), simd.eight(numbers, column, 1))
             for entry in range(8):
-                store(gram, (column + entry) * length + row, square[entry])
+                simd.store(gram, (column + entry) * length + row, square[entry])
 
 
 def rounded_gram(atoms: np.ndarray, products: Products, threads: int | None) -> np.ndarray:
     """Return the Gram matrix of unit-length atoms, multiplied by `LENGTH` and rounded to int16."""
     # Each row has one spare cache line, so that rows which are read together use different cache sets.
-    gram = aligned_empty((len(atoms), len(atoms) + 32), np.int16)
+    gram = simd.aligned_empty((len(atoms), len(atoms) + 32), np.int16)
 
     def fill(rows: slice) -> None:
         _round_gram_block(gram, products(atoms[rows], rows.start), rows.start)
 
-    map_blocks(fill, len(atoms), 2 * TILE, threads)
+    map_blocks(fill, len(atoms), 2 * simd.TILE, threads)
     return gram

@@ -5,25 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from factorize.solvers.kernels.simd import (
-    LANES,
-    TILE,
-    above,
-    add_above,
-    add_scaled,
-    add_up,
-    count_bits,
-    eight,
-    gather,
-    helper,
-    load,
-    load_double,
-    lowest_bit,
-    repeat,
-    repeat_double,
-    store,
-    transposed,
-)
+from factorize.solvers.kernels import simd
 
 # Reading this many rows in parallel is twice as fast as one by one. A list of rows needs this many spare entries.
 STREAMS = 8
@@ -42,79 +24,90 @@ class Block(NamedTuple):
     violation: np.ndarray  # (rows,) NaN while a row is unfinished, and infinite if the kernel gave up on it
 
 
-@helper
+@simd.helper
 def is_in_range(length: float, penalty: float) -> bool:
     """Say whether float32 can hold the inner products of a vector of this length. If not, a kernel gives up."""
     return length < np.inf and max(length, penalty) > 1e-15
 
 
-@helper
+@simd.helper
 def pad_support(factors: Any, weights: Any, count: int) -> None:
     """Append `STREAMS` entries of weight zero to a list of `count` factors."""
     for entry in range(count, count + STREAMS):
         factors[entry], weights[entry] = factors[max(count - 1, 0)], 0
 
 
-@helper
+@simd.helper
 def form_residual(residual: Any, state: Any, atoms: Any, factors: Any, activations: Any, count: int) -> None:
     """Write `state - code @ atoms` to `residual`. The code's `count` factors must be padded by `pad_support`."""
     length = len(state)
     for first in range(0, max(count, 1), STREAMS):
         source = residual if first else state
-        rows, weights = eight(factors, first, length), eight(activations, first, np.float32(-1))
-        for at in range(0, length, 2 * LANES):
-            total = load_double(source, at)
+        rows, weights = simd.eight(factors, first, length), simd.eight(activations, first, np.float32(-1))
+        for at in range(0, length, 2 * simd.LANES):
+            total = simd.load_double(source, at)
             for entry in range(STREAMS):
-                total = add_scaled(total, weights[entry], load_double(atoms, rows[entry] + at))
-            store(residual, at, total)
+                total = simd.add_scaled(total, weights[entry], simd.load_double(atoms, rows[entry] + at))
+            simd.store(residual, at, total)
 
 
-@helper
+@simd.helper
 def dot(vector: Any, matrix: Any, row: int) -> Any:
     length = len(vector)
-    a = b = repeat(vector.dtype.type(0))
-    for at in range(0, length, 2 * LANES):
-        a = add_scaled(a, load(vector, at), load(matrix, row * length + at))
-        b = add_scaled(b, load(vector, at + LANES), load(matrix, row * length + at + LANES))
-    return add_up(add_scaled(a, 1.0, b))
+    a = b = simd.repeat(vector.dtype.type(0))
+    for at in range(0, length, 2 * simd.LANES):
+        a = simd.add_scaled(a, simd.load(vector, at), simd.load(matrix, row * length + at))
+        b = simd.add_scaled(b, simd.load(vector, at + simd.LANES), simd.load(matrix, row * length + at + simd.LANES))
+    return simd.add_up(simd.add_scaled(a, 1.0, b))
 
 
-@helper
+@simd.helper
 def dots(out: Any, vector: Any, atoms: Any, factors: Any, count: int) -> None:
     """Write the inner products of `vector` with the first `count` of `factors`, and up to three spare values."""
     length = len(vector)
     for first in range(0, count, 4):
-        rows = eight(factors, first, length)
-        a = b = c = d = repeat(vector.dtype.type(0))
-        for at in range(0, length, LANES):
-            part = load(vector, at)
-            a, b = add_scaled(a, part, load(atoms, rows[0] + at)), add_scaled(b, part, load(atoms, rows[1] + at))
-            c, d = add_scaled(c, part, load(atoms, rows[2] + at)), add_scaled(d, part, load(atoms, rows[3] + at))
-        out[first], out[first + 1], out[first + 2], out[first + 3] = add_up(a), add_up(b), add_up(c), add_up(d)
+        rows = simd.eight(factors, first, length)
+        a = b = c = d = simd.repeat(vector.dtype.type(0))
+        for at in range(0, length, simd.LANES):
+            part = simd.load(vector, at)
+            a, b = (
+                simd.add_scaled(a, part, simd.load(atoms, rows[0] + at)),
+                simd.add_scaled(b, part, simd.load(atoms, rows[1] + at)),
+            )
+            c, d = (
+                simd.add_scaled(c, part, simd.load(atoms, rows[2] + at)),
+                simd.add_scaled(d, part, simd.load(atoms, rows[3] + at)),
+            )
+        out[first], out[first + 1], out[first + 2], out[first + 3] = (
+            simd.add_up(a),
+            simd.add_up(b),
+            simd.add_up(c),
+            simd.add_up(d),
+        )
 
 
-@helper
+@simd.helper
 def count_above(values: Any, bound: float) -> int:
-    counts = repeat_double(np.int32(0))
-    for at in range(0, len(values), 2 * LANES):
-        counts = add_above(counts, load_double(values, at), bound)
-    return add_up(counts)
+    counts = simd.repeat_double(np.int32(0))
+    for at in range(0, len(values), 2 * simd.LANES):
+        counts = simd.add_above(counts, simd.load_double(values, at), bound)
+    return simd.add_up(counts)
 
 
-@helper
+@simd.helper
 def list_above(indices: Any, count: int, values: Any, bound: float) -> int:
     """Append the indices of `values` above `bound` to `count` indices. Return the new count, or -1 on overflow."""
-    for at in range(0, len(values), TILE):
+    for at in range(0, len(values), simd.TILE):
         bits = 0
-        for part in range(0, TILE, LANES):
-            bits |= above(load(values, at + part), bound) << part
-        end = count + count_bits(bits)
-        if end > len(indices) - LANES:
+        for part in range(0, simd.TILE, simd.LANES):
+            bits |= simd.above(simd.load(values, at + part), bound) << part
+        end = count + simd.count_bits(bits)
+        if end > len(indices) - simd.LANES:
             return -1
         # Always write four indices, because the CPU would often mispredict a branch on their number.
         while True:
             for entry in range(4):
-                indices[np.uintp(count + entry)] = at + lowest_bit(bits | _LAST_BIT)
+                indices[np.uintp(count + entry)] = at + simd.lowest_bit(bits | _LAST_BIT)
                 bits &= bits - 1
             count += 4
             if count >= end:
@@ -123,7 +116,7 @@ def list_above(indices: Any, count: int, values: Any, bound: float) -> int:
     return count
 
 
-@helper
+@simd.helper
 def bound_for(values: Any, low: float, high: float, wanted: int) -> float:
     """Return a bound between `low` and `high` that about `wanted` of the values exceed, by bisection."""
     for _ in range(24):
@@ -138,7 +131,7 @@ def bound_for(values: Any, low: float, high: float, wanted: int) -> float:
     return low
 
 
-@helper
+@simd.helper
 def extend_gram(gram: Any, table: Any, members: Any, old_size: int, size: int) -> None:
     """Add the new members' rows and columns to the working set's `gram`, from their rows of the full `table`.
 
@@ -146,20 +139,20 @@ def extend_gram(gram: Any, table: Any, members: Any, old_size: int, size: int) -
     """
     length, stride = table.shape[1], gram.shape[1]
     for first in range(old_size, size, STREAMS):
-        rows = eight(members, first, length)
+        rows = simd.eight(members, first, length)
         for other in range(0, min(first + STREAMS, size), STREAMS):
-            square = gather(table, rows, eight(members, other, 1))
-            mirrored = transposed(square)
+            square = simd.gather(table, rows, simd.eight(members, other, 1))
+            mirrored = simd.transposed(square)
             for entry in range(STREAMS):
-                store(gram, (other + entry) * stride + first, square[entry])
-                store(gram, (first + entry) * stride + other, mirrored[entry])
+                simd.store(gram, (other + entry) * stride + first, square[entry])
+                simd.store(gram, (first + entry) * stride + other, mirrored[entry])
 
 
 @njit(nogil=True, cache=True)
 def listed_codes(block: Any, shares: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the factors and activations of all rows of a `Block`, sorted by factor within each row."""
     indices, dense = np.empty(block.counts.sum(), np.int32), np.zeros_like(shares)
-    values, support, filled = np.empty(len(indices), dense.dtype), np.empty(len(dense) + 2 * LANES, np.uint32), 0
+    values, support, filled = np.empty(len(indices), dense.dtype), np.empty(len(dense) + 2 * simd.LANES, np.uint32), 0
     for row in range(len(block.counts)):
         for entry in range(block.counts[row]):
             factor = block.members[row, entry]

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from factorize.questions.attribute.result import Circuit
 from factorize.render.elements import Element, card, element, factor_link, own_text, table
-from factorize.render.figures import COLOURS
+from factorize.render.figures import COLOURS, plain_frame
 from factorize.render.tables import table_of
 from factorize.render.text import printable
 
@@ -79,8 +79,6 @@ def circuit_page(found: Circuit, links: bool) -> Element:
 
 def circuit_figure(found: Circuit) -> Any:
     from matplotlib.figure import Figure
-
-    from factorize.render.figures import plain_frame
 
     figure, counts = Figure((6, 3.8), layout="constrained"), [point.k for point in found.curve]
     axes = figure.add_subplot(xscale="log", xlabel="first k", ylabel="share of the effect, held out")

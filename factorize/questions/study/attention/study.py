@@ -16,8 +16,15 @@ from factorize.model.attention import Attention, Input
 from factorize.model.head import has_head
 from factorize.questions.study.attention import single_heads
 from factorize.questions.study.attention.habits import Habit, Habits
-from factorize.questions.study.attention.inputs import find_words, read_maps, sample_pairs
-from factorize.questions.study.attention.links import MOST_TOKENS, Links, drawable_window, links_of
+from factorize.questions.study.attention.inputs import (
+    MOST_TOKENS,
+    Links,
+    drawable_window,
+    find_words,
+    links_of,
+    read_maps,
+    sample_pairs,
+)
 from factorize.questions.study.attention.probes import Prober, Probes
 from factorize.questions.study.attention.single_heads import UNLABELLED, Antecedents, Relation, RelationCounts, Stretch
 from factorize.questions.study.attention.writers import Writers, find_writers, why_untraceable

@@ -12,7 +12,7 @@ from factorize.corpus.framed import frame
 from factorize.errors import FactorizeError
 from factorize.factors.contexts import top_contexts
 from factorize.model.text_coder import TextCoder
-from factorize.questions.study.attention.links import framed_pieces
+from factorize.questions.study.attention.inputs import framed_pieces
 from factorize.store.factors import FACTORS
 from factorize.store.folder import Folder
 from factorize.store.reader import Reader

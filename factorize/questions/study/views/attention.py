@@ -13,15 +13,16 @@ from matplotlib.figure import Figure
 
 from factorize.errors import option
 from factorize.questions.study.attention.habits import TARGETS, Habit
-from factorize.questions.study.attention.links import HeadLinks, Links
+from factorize.questions.study.attention.inputs import HeadLinks, Links
 from factorize.questions.study.attention.probes import Probes
 from factorize.questions.study.attention.single_heads import Antecedents, Relation
 from factorize.questions.study.attention.study import AttentionStudy
 from factorize.questions.study.attention.writers import Writers
 from factorize.questions.study.pages import Section
 from factorize.questions.study.views import parts
-from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, cells, named, panels, pieces
+from factorize.questions.study.views.parts import Draft, by_layer, cell, cells, named, panels, pieces
 from factorize.render.figures import COLOURS
+from factorize.render.tables import Namer
 from factorize.render.text import printable
 
 _NAMED_HEADS = 200  # with more heads, their names would hide the map

@@ -11,8 +11,9 @@ from factorize.learning.outliers import OUTLIER_RATIO
 from factorize.pipeline.dominance import HARMFUL, OUTLYING
 from factorize.questions.study.outliers import OutlierStudy, WordState
 from factorize.questions.study.pages import Section
-from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, cells, named, panels, pieces, ranges
+from factorize.questions.study.views.parts import Draft, by_layer, cell, cells, named, panels, pieces, ranges
 from factorize.render.figures import COLOURS
+from factorize.render.tables import Namer
 from factorize.render.text import printable
 
 _SHOWN = 5

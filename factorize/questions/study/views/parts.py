@@ -10,14 +10,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from factorize.factors.factor import Factor
 from factorize.questions.study.pages import Page, Section, Study
 from factorize.questions.study.predictors import Predictor
 from factorize.render.figures import COLOURS, layer_axis, plain_frame
-from factorize.render.tables import factor_name
+from factorize.render.tables import Namer, factor_name
 from factorize.render.text import printable
-
-Namer = Callable[[int], Factor | None]  # looks a factor up; it gives None in a run that is not encoded
 
 SMALL_TEXT: dict[str, Any] = {"fontsize": 8, "parse_math": False}  # a dollar sign in a user's text starts no formula
 _MARKERS = "os^Dv"

@@ -18,8 +18,9 @@ from factorize.questions.study.positions import (
     power_spectrum,
     similarities,
 )
-from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, cells, named, panels
+from factorize.questions.study.views.parts import Draft, by_layer, cell, cells, named, panels
 from factorize.render.figures import COLOURS
+from factorize.render.tables import Namer
 
 
 def _table_figure(found: PositionTable, table: np.ndarray) -> Figure:

@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 
 from factorize.questions.study.pages import Scatter, Section
 from factorize.questions.study.senses import SenseStudy
-from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, cells, named, panels
+from factorize.questions.study.views.parts import Draft, by_layer, cell, cells, named, panels
 from factorize.questions.study.word_map import Use, WordMap
 from factorize.render.figures import COLOURS
+from factorize.render.tables import Namer
 
 _WAYS = {"alone": "alone", "random": "with a random sentence", "opposing": "with the other sense"}
 

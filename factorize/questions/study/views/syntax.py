@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from factorize.questions.study.pages import Section
 from factorize.questions.study.syntax import Drawing, EdgeLength, Overlap, SyntaxStudy
 from factorize.questions.study.views import parts
-from factorize.questions.study.views.parts import Draft, Namer, by_layer, cell, cells, named, panels
+from factorize.questions.study.views.parts import Draft, by_layer, cell, cells, named, panels
 from factorize.render.figures import COLOURS
+from factorize.render.tables import Namer
 from factorize.render.text import printable
 
 
