@@ -72,4 +72,5 @@ def test_only_the_command_line_spells_flags():
         if path.parts[0] not in ("cli", "config.py", "errors.py"):  # the help of the settings is for commands alone
             for line in source.splitlines():
                 is_command = re.search(r"`(factorize|hf|cp|zstd) |f?\"factorize |command\(", line)
+                line = re.sub(r'"--?[a-z-]+"', "", line)  # a field may declare its flag
                 assert is_command or not re.search(r"(?<![\w-])--[a-z]|[ \"]-n\b[ .]", line), f"{path}: {line}"

@@ -27,8 +27,8 @@ from factorize.store.writer import locked
     [
         ({"texts": ["", " \n"]}, "corpus is empty"),
         ({"texts": [3]}, "item 0 is of type int"),
-        ({"texts": tiny.sentences(3)}, "fewer than the 64 factors.*lower --factors"),
-        ({"disk_budget": "10kB"}, "a larger --disk-budget"),
+        ({"texts": tiny.sentences(3)}, "fewer than the 64 factors.*lower `factors`"),
+        ({"disk_budget": "10kB"}, "a larger `disk_budget`"),
         ({"max_tokens": 1}, "less than one window"),
         ({"layers": [2, 4]}, "layers 0 to 3"),
         ({"window": 49}, "from 3 to 48"),
@@ -65,9 +65,9 @@ def test_a_finished_run_is_left_alone_and_other_settings_are_named(run, make_run
     make_run(run.path)
     factorize.train(run.path)
     for change, message in [
-        ({"factors": 32, "seed": 1}, "--factors is 64, not 32; --seed is 0, not 1"),
-        ({"sparsity": None, "penalty": 1}, "--penalty is not set, not 1"),
-        ({"layers": "1,2"}, "--layers is 0,1,2,3, not 1,2"),
+        ({"factors": 32, "seed": 1}, "`factors` is 64, not 32; `seed` is 0, not 1"),
+        ({"sparsity": None, "penalty": 1}, "`penalty` is not set, not 1"),
+        ({"layers": "1,2"}, "`layers` is 0,1,2,3, not 1,2"),
         ({"texts": tiny.passages(199)}, "another corpus"),
         ({"model": saved("gpt2")}, "is not the one"),
     ]:

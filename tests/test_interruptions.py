@@ -19,13 +19,13 @@ EXPORT = """
 import itertools, os, resource, signal, sys
 import factorize
 from factorize.cli.app import main
-from factorize.formats import hdf5, selection
+from factorize.formats import array_formats, selection
 run, format, out, fault, amount = sys.argv[1:]
 if fault == "room":
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (int(amount), int(amount)))
 else:
-    owner, name = (hdf5._UnfailingFile, "write") if format == "hdf5" else (selection.Selection, "describe")
+    owner, name = (array_formats._UnfailingFile, "write") if format == "hdf5" else (selection.Selection, "describe")
     plain, calls = getattr(owner, name), itertools.count(1)
     def interrupted(*arguments):
         if next(calls) == int(amount):
@@ -62,7 +62,7 @@ def test_results_are_given_though_the_disk_has_no_room_for_them(copy, run, cli, 
     other = factorize.train(run, tmp_path / "other", seed=1)
     monkeypatch.setattr("os.fsync", full)
     said = cli("evaluate", copy, "--loss-tokens", 0, "--out", tmp_path / "a.png", "--json")
-    assert said.json["fvu"] > 0 and "evaluation is not kept" in said.err and "figure is not written" in said.err
+    assert said.json["fvu"] > 0 and "evaluation is not kept" in said.err and "a.png is not written" in said.err
     with pytest.warns(FactorizeWarning, match="not kept"):
         assert copy.compare(other, max_tokens=200).matches
     with pytest.warns(FactorizeWarning, match="not kept"):

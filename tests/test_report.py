@@ -103,4 +103,4 @@ def test_results_display_themselves(run, make_run):
     assert "The first 50 of 64" in run.factors()._repr_html_()
     assert "cosine" in run.search(factors=3)._repr_html_()
     assert contexts[:0]._repr_html_() is None
-    assert "train, encode, index" in make_run(call=factorize.collect)._repr_html_()
+    assert make_run(call=factorize.collect)._repr_html_().count("not finished") == 3

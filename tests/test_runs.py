@@ -163,7 +163,7 @@ def test_a_dictionary_is_refused_for_another_model_unless_that_is_meant(run, sav
         factorize.create_run(model=saved("bert", seed=1), **options)
     with pytest.raises(FactorizeError, match="width 16"):
         factorize.create_run(model=saved("bert", width=16), allow_other_model=True, **options)
-    with pytest.raises(FactorizeError, match="--factors cannot go with it"):
+    with pytest.raises(FactorizeError, match="`factors` cannot go with it"):
         factorize.create_run(factors=10, **options)
     other = factorize.create_run(model=saved("bert", seed=1), allow_other_model=True, **options)
     assert np.array_equal(other.scale, run.scale[[1, 3]]) and other.codes(3).nnz

@@ -132,10 +132,10 @@ def test_training_in_tiers_resumes_to_the_same_bytes(stop, tiered, run, tmp_path
 def test_the_preset_can_be_given_again_and_other_tiers_cannot(make_run, run):
     first = make_run(preset="best", max_tokens=2000, layers=1, steps=2)
     assert make_run(preset="best", max_tokens=2000, layers=1, steps=2).info().settings["tiers"] == [13, 51]
-    with pytest.raises(FactorizeError, match="--tiers is 13,51, not 3"):
+    with pytest.raises(FactorizeError, match="`tiers` is 13,51, not 3"):
         factorize.train(first, tiers=3)
     formats = [json.loads((each.path / "manifest.json").read_text())["format_version"] for each in (run, first)]
-    assert formats == [1, 2]
+    assert formats == [3, 3]
 
 
 def test_families_agree_with_the_stored_codes(tiered):

@@ -1,4 +1,4 @@
-"""The list of questions. It imports nothing, so `--help` answers quickly and a command loads only its own question."""
+"""The list of questions. It imports nothing, so the help is quick and a command loads only its own question."""
 
 READ, WHY, EXPLAIN, EVIDENCE = "Read a run", "Ask why", "Explain a data set or a prediction", "Weigh the evidence"
 

@@ -33,7 +33,7 @@ class Question(Generic[Request, Answer]):
     The module `views` beside the question is imported only when it is needed. It defines:
 
     - `print_NAME(screen, session, request, answer)`, which shows the answer in the terminal;
-    - if it has any, `remarks(session, request, answer)`, which prints notes on standard error, also under `--json`;
+    - if it has any, `remarks(session, request, answer)`, which prints notes on standard error, also beside JSON;
     - if the request has `out`, `writers(session, request)`, which gives a `write(answer, path)` for each file ending;
     - if answers are kept, `title(answer)`, `verdict(answer)` and `answer_page(answer, links)`.
     """

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from factorize.config import STAGES, PathLike
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, option
 from factorize.ranks import ALONE, Ranks
 from factorize.store.arrays import Arrays, pack
 from factorize.store.dictionary import DICTIONARY
@@ -71,7 +71,7 @@ def holds_run(path: PathLike) -> bool:
     leftovers = (_LOCK, PARTIAL, ".DS_Store")
     if folder.exists() and (not folder.is_dir() or any(not e.name.endswith(leftovers) for e in folder.iterdir())):
         raise FactorizeError(
-            f"{path} exists and is not a run, so it is left alone. Give a new or empty folder as --out."
+            f"{path} exists and is not a run, so it is left alone. Give a new or empty folder as {option('out')}."
         )
     return False
 
