@@ -127,7 +127,7 @@ class Run(Asking):
         return describe_factor(self._session.reader, self._session.factor(factor))
 
     @documented(
-        "From the first layers to the last.",
+        "The factors, from the first layers to the last.",
         "[factor.top_words for factor in run.highlights(3)]",
         n="How many to pick.",
     )
@@ -148,7 +148,7 @@ class Run(Asking):
         return DisplayedList(run_rule(self._session, self._session.factor(factor), check_texts(texts)))
 
     @documented(
-        "Steering lasts while it is entered.",
+        "A context manager. The model is steered inside its `with` block.",
         'with run.steering(model, {7: 5.0}, layer=2):\n...     model(**tokenizer("A [MASK].", return_tensors="pt"))',
         model="The run's model, loaded, or the pair (model, tokenizer). Without the tokenizer, only the special "
         "tokens that its config names are known.",
@@ -176,7 +176,7 @@ class Run(Asking):
 
         return steer_users_model(self._session, model, add, scale, layer, allow_other_model)
 
-    @documented("Each with its id, its request and its time, the oldest first.", "run.answers().to_pandas()")
+    @documented("The answers with their ids, requests and times, oldest first.", "run.answers().to_pandas()")
     def answers(self) -> list[KeptAnswer]:
         """List the answers that the run keeps, such as those of `relate` and `diff`."""
         return list_answers(self._session)
@@ -206,7 +206,7 @@ class Run(Asking):
         check_strings(label=label)
         return set_labels(self._session.reader, {self._session.factor(factor): clean_label(label)})[0]
 
-    @documented("In order of number.", "{entry.factor: entry.label for entry in run.labels()}")
+    @documented("The labels, by factor number.", "{entry.factor: entry.label for entry in run.labels()}")
     def labels(self) -> list[Label]:
         """List the factors that have a name."""
         return DisplayedList(list_labels(self._session.reader))
@@ -303,7 +303,7 @@ class Run(Asking):
         return self._session.reader.dictionary.decode(codes, layer)
 
     @documented(
-        "It has `encode`, `decode` and `forward`, and gradients flow through all of them.",
+        "A module with `encode`, `decode` and `forward`. Gradients flow through all of them.",
         "module = run.module(2).to(states.device)",
         "codes = module.encode(states)",
     )
@@ -343,8 +343,8 @@ class Run(Asking):
         factors="By default, all factors.",
         layers="By default, all layers; for `saelens`, the middle one.",
         n="How many top contexts to write for each factor and layer. By default, all that the run has kept.",
-        text="Whether the format `run` keeps the corpus's text, and every token's code.",
-        codes="Whether the format `run` keeps the corpus's text, and every token's code.",
+        text="Whether the format `run` keeps the corpus's text.",
+        codes="Whether the format `run` keeps every token's code.",
         overwrite="Whether an earlier export may be replaced.",
     )
     def export(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Container
 from typing import Annotated, Any
 
 import typer
+from rich.markup import escape
 
 from factorize.cli.flags import Json, MovedModel, RunPath, given, numbers, setting_parameter, with_parameters
 from factorize.cli.progress_bars import showing_progress
@@ -26,7 +27,7 @@ def flags_of(request: Any) -> dict[str, str]:
 
 def _parameter(name: str, field: Field, default: Any, flags: dict[str, str]) -> inspect.Parameter:
     kind, is_list = list[str] if field.type == list[int] else field.type, field.type in (list[int], list[str])
-    help = re.sub(r"`(\w+)`", lambda named: flags.get(named[1], named[0]), field.help).replace("[a", "\\[a")
+    help = escape(re.sub(r"`(\w+)`", lambda named: flags.get(named[1], named[0]), field.help))
     if field.is_argument:
         metavar = (field.metavar if default is REQUIRED else f"[{field.metavar}]") + "..." * is_list
         about = typer.Argument(metavar=metavar, help=help, show_default=False)

@@ -36,7 +36,8 @@ def check_output(
 def answer_request(question: Question[Any, Answer], session: Session, request: Any, report: Report) -> Answer:
     outs, is_kept = getattr(request, "out", None) or [], question.kept and getattr(request, "keep", True)
     writers: Writers = question.views.writers(session, request) if outs else {}
-    paths = [check_output(out, [*writers], request.overwrite, session.folder, input_files(request)) for out in outs]
+    inputs = input_files(request) if outs else []
+    paths = [check_output(out, [*writers], request.overwrite, session.folder, inputs) for out in outs]
     contents = input_contents(request) if is_kept else None  # now, since a file may be edited during the work
     answer = question.answer(session, request, report)
     session.folder.refresh()
