@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2, on a wider processor")
-    parser.add_argument("--preset", default="bert")
+    parser.add_argument("--preset", default="best", help="`best` names one recipe in every release from 1.1.0 on")
     parser.add_argument("--tokens", type=int, default=100_000)
     parser.add_argument("--seconds", type=int, default=150, help="that spams.trainDL gets")
     parser.add_argument("--release", default="b27c5f5", help="the commit that `coding` and `runs` compare with")

@@ -1,4 +1,4 @@
-"""Training's settings, changed one at a time, and judged by fit, spliced loss, stability and word senses.
+"""The settings of the preset `lasso`, changed one at a time, and judged by fit, loss, stability and word senses.
 
 Nothing here is timed, so one process a model, each with OMP_NUM_THREADS=1, makes the best use of few cores.
 """
@@ -68,11 +68,11 @@ class RefittingEngine(Engine):
 
 def train(bench: Bench, name: str, seed: int) -> factorize.Run:
     if name != REFITTED:
-        return bench.train(f"{name}-{seed}", seed=seed, **VARIANTS[name])
+        return bench.train(f"{name}-{seed}", preset="lasso", seed=seed, **VARIANTS[name])
     steps = Folder(train(bench, BASE, 0).path).stage("train").settings["steps"]
     engine = RefittingEngine(first=_REFIT_FROM * steps)
     with patch("factorize.pipeline.train.make_engine", lambda *_: engine):
-        return bench.train_whole(f"{name}-{seed}", seed=seed)
+        return bench.train_whole(f"{name}-{seed}", preset="lasso", seed=seed)
 
 
 def judge(bench: Bench, name: str, options: Namespace) -> dict[str, Any]:

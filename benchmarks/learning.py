@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.timing import settle, spread, timed
-from benchmarks.whole import main_run
+from benchmarks.whole import make_run
 from factorize import DictionaryLearner, sparse_encode
 from factorize.pipeline.sampling import read_layers
 from factorize.store.dictionary import load_dictionary
@@ -27,7 +27,7 @@ def learning(options: Namespace) -> None:
     """Both get the same states in memory and the run's penalty. Each of our attempts starts from nothing."""
     import spams
 
-    run = main_run(options)
+    run = make_run(options, "lasso", "--preset", "lasso", "--max-tokens", options.tokens)
     folder, factors = Folder(run.path), len(run.atoms)
     store, normalization = StateStore(folder, Layout.load(folder)), load_dictionary(folder).normalization
     training, held_out = (

@@ -76,7 +76,7 @@ def main() -> None:
     bench = Bench(options)
 
     def scores(name: str) -> dict[str, Any]:
-        path = bench.train(name, **VARIANTS[name]).path
+        path = bench.train(name, **{"preset": "lasso", **VARIANTS[name]}).path
         return bench.kept(name, partial(probe, path, options.examples, options.label))
 
     print_row([f"mean F1 of {SPLITS} splits", *(f"layer {layer}" for layer in LAYERS)])
@@ -87,7 +87,7 @@ def main() -> None:
     if not options.figure:
         return
 
-    run = factorize.encode(bench.train("defaults").path)
+    run = factorize.encode(bench.train("defaults", preset="lasso").path)
     run.levels()
     factors = run.factors()
     [(factor, splits)] = Counter(chosen[-1] for chosen in scores("defaults")["factors"]).most_common(1)

@@ -23,7 +23,7 @@ def main() -> None:
     arguments.add_argument("--states", type=int, default=800_000, help="to learn from; each takes 3 kB")
     arguments.add_argument("--factors", type=int, default=4096)
     arguments.add_argument("--sparsity", type=float, default=25)
-    arguments.add_argument("--preset", choices=["best"], help="without it, the default recipe")
+    arguments.add_argument("--preset", choices=["best", "lasso"], default="best", help="the recipe")
     arguments.add_argument("--learner", type=json.loads, default={}, help="further arguments of the learner, as JSON")
     options = arguments.parse_args()
     planted = Planted(**{field.name: getattr(options, field.name) for field in fields(Planted)})

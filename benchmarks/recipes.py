@@ -1,4 +1,4 @@
-"""The default recipe and the preset `best`, beside a TopK and a Matryoshka autoencoder: fit, recurrence and senses.
+"""The default recipe and the preset `lasso`, beside a TopK and a Matryoshka autoencoder: fit, recurrence and senses.
 
 Each autoencoder gets at least the time of the slower of our two `train` stages, on the same states. Its rate is tuned
 for free. The runs and the autoencoders stay in --work, for the benchmarks `concepts` and `probing`. Run nothing else
@@ -23,7 +23,7 @@ from factorize.dictionary.dictionary import Dictionary
 from factorize.store.dictionary import load_dictionary
 from factorize.store.folder import Folder
 
-_PRESETS = {"default": None, "best": "best"}
+_PRESETS = {"lasso": "lasso", "default": "best"}
 _MATRYOSHKA_TIME = 1.5  # its products are dense, so it needs longer to see as many states as the TopK one
 
 
@@ -69,7 +69,7 @@ def main() -> None:
         runs = [bench.train_whole(f"{name}-{s}", factors=options.factors, preset=preset, seed=s) for s in (0, 1)]
         pairs[name] = [load_dictionary(Folder(run.path)) for run in runs]
         seconds[name] = runs[0].info().stages["train"]["seconds"]
-    contest, ours, ours_seconds = Contest(bench, options.factors), pairs["default"][0], max(seconds.values())
+    contest, ours, ours_seconds = Contest(bench, options.factors), pairs["lasso"][0], max(seconds.values())
     contest.normalization = ours.normalization
     for kind in options.rivals:
         seconds[kind] = ours_seconds * (1 if kind == "topk" else _MATRYOSHKA_TIME)
@@ -81,7 +81,7 @@ def main() -> None:
             pairs[kind].append(load_rival(bench.work / f"{kind}-{recipe.rate:g}-{seed}.npz"))
         save_rival(pairs[kind][0], bench.work / f"{kind}.npz")
 
-    print_row(["", "seconds", "non-zeros", "FVU", "dead", "dense", "rise in loss", "recur", "senses", "over default"])
+    print_row(["", "seconds", "non-zeros", "FVU", "dead", "dense", "rise in loss", "recur", "senses", "over lasso"])
     senses = {}
     for name, (first, second) in pairs.items():
         found = bench.kept(name, partial(bench.measure, first))
@@ -89,7 +89,7 @@ def main() -> None:
         row += [rise(found, "rises"), recurring(first.unit_atoms, second.unit_atoms)]
         if options.senses:
             senses[name] = bench.kept(f"{name}-senses", partial(sense_scores, bench, first, options.senses, "Sense"))
-            row += [float(np.mean(senses[name])), interval(np.subtract(senses[name], senses["default"]))]
+            row += [float(np.mean(senses[name])), interval(np.subtract(senses[name], senses["lasso"]))]
         print_row(row)
 
 

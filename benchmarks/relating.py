@@ -3,13 +3,11 @@
 python -m benchmarks.relating RUN TABLE --target COLUMN [--only chance planted million]
 """
 
+import copy
 import resource
-import shutil
 import time
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -23,7 +21,6 @@ from factorize.questions.relate.result import Relation
 from factorize.questions.relate.steps import SearchOptions, find_relation
 from factorize.questions.relate.table import Cells, Table, read_files
 from factorize.questions.relate.units import split_table
-from factorize.store.results import cache_folder
 
 TARGET = Column("target", "--target")
 
@@ -34,8 +31,7 @@ class Trials:
     def __init__(self, options: Namespace) -> None:
         self.run, column = factorize.open_run(options.run), Column(options.target, "--target")
         self.table, self.layer = read_files([options.table], Settings(), [column]), options.layer
-        self.coded = CodedTable(self.run._session.folder, self.table.passages, cache_folder() / "tables")
-        self.coded.code(lambda: self.run._session.coder(), [self.layer], silent)
+        self.coded = CodedTable(self.run._session, self.table.passages, [self.layer], True, silent).__enter__()
         cells = self.table.columns[column]
         self.texts, firsts = (part[: options.rows] for part in np.unique(self.table.texts, return_index=True))
         self.labels = np.array(cells.spellings)[cells.rows[firsts]]
@@ -100,17 +96,18 @@ def planted(trials: Trials, rounds: int) -> None:
 
 
 def million(trials: Trials, _: int) -> None:
-    """The texts are numbered copies, so that all are distinct, and each shard of codes is a link to a real one."""
+    """The texts are numbered copies, so that all are distinct, and each copy reads the real shards of codes."""
     real, source = trials.table, trials.coded
     copies = -(-1_000_000 // len(real.passages))
-    passages = [replace(p, text=f"{p.text} {copy}") for copy in range(copies) for p in real.passages]
+    passages = [replace(p, text=f"{p.text} {number}") for number in range(copies) for p in real.passages]
     labels = np.resize(np.array((cells := next(iter(real.columns.values()))).spellings)[cells.rows], len(passages))
-    with TemporaryDirectory() as scratch:
-        coded = CodedTable(trials.run._session.folder, passages[:1], Path(scratch))
-        shutil.copytree(source.path, coded.path, copy_function=lambda old, new: Path(new).symlink_to(old))
-        coded.keys, coded._bounds = source.keys * copies, np.cumsum([0, *np.tile(np.diff(source._bounds), copies)])
-        started = time.perf_counter()
-        found = answer(replace(real, passages=passages, texts=np.arange(len(passages))), coded, labels, trials.layer, 0)
+    coded, count = copy.copy(source), len(source._shards)
+    coded._shards, coded._lengths = source._shards * copies, np.tile(source._lengths, copies)
+    coded._places = {
+        trials.layer: np.concatenate([source._places[trials.layer] + [at * count, 0] for at in range(copies)])
+    }
+    started = time.perf_counter()
+    found = answer(replace(real, passages=passages, texts=np.arange(len(passages))), coded, labels, trials.layer, 0)
     peak = size_text(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     print(f"{found.rows:,} rows: {time.perf_counter() - started:.0f} s, at a peak of {peak}; {found.notes}")
 

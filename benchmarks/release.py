@@ -86,5 +86,5 @@ def runs(options: Namespace) -> None:
 
 
 def best(options: Namespace) -> None:
-    """The whole run, with the best recipe and with `--preset`."""
-    _compare_runs(options, {"best": (ROOT, "best"), "today": (ROOT, options.preset)})
+    """The whole run, with the default recipe and with the preset `lasso`."""
+    _compare_runs(options, {"best": (ROOT, "best"), "lasso": (ROOT, "lasso")})

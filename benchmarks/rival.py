@@ -1,4 +1,4 @@
-"""Our dictionary against a TopK sparse autoencoder with the same states, factors, non-zeros and wall time.
+"""Our preset `lasso` against a TopK sparse autoencoder with the same states, factors, non-zeros and wall time.
 
 The autoencoder gets the whole time of our `train` stage for its steps alone, and its tuning is free. It is tuned on
 training tokens that are set aside for that, and both are judged on the held-out passages. Run nothing else meanwhile.
@@ -39,7 +39,9 @@ class Contest:
 
     def ours(self, sparsity: int, seed: int = 0) -> tuple[Dictionary, float]:
         """And its seconds."""
-        run = self.bench.train_whole(f"ours-{sparsity}-{seed}", factors=self.factors, sparsity=sparsity, seed=seed)
+        run = self.bench.train_whole(
+            f"ours-{sparsity}-{seed}", preset="lasso", factors=self.factors, sparsity=sparsity, seed=seed
+        )
         dictionary = load_dictionary(Folder(run.path))
         self.normalization = dictionary.normalization
         return dictionary, run.info().stages["train"]["seconds"]

@@ -106,7 +106,7 @@ def measure(run: factorize.Run, url: str) -> None:
 
 def serve(options: Namespace) -> None:
     run = main_run(options)
-    command = [sys.executable, "-m", "factorize", "serve", str(run.path), "--port", "0", "--json"]
+    command = [sys.executable, "-m", "factorize", "serve", str(run.path), "--port", "0", "--no-token", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             measure(run, json.loads(process.stdout.readline())["url"])

@@ -40,6 +40,7 @@ from .questions.study.pages import Study as Study
 from .questions.study.question import study as study
 from .solvers.choice import sparse_encode as sparse_encode
 from .solvers.problem import SparseCodes as SparseCodes
+from .store.cache import Cache as Cache, cache as cache
 from .store.text import Source as Source
 from .version import __version__ as __version__
 from .web.server import serve as serve

@@ -23,7 +23,7 @@ from factorize.errors import FactorizeError, setting, wrong_value
 
 STAGES = ("collect", "train", "encode", "index")
 SOLVERS = ("auto", "active-set", "fista", "spams")
-PRESETS = ("demo", "bert", "gpt2", "paper", "best")
+PRESETS = ("demo", "bert", "gpt2", "paper", "lasso", "best")
 EXPORT_FORMATS = ("npz", "safetensors", "npy", "hdf5", "jsonl", "csv", "parquet", "projector", "saelens", "run")
 # Each encoder's class is given by name, so that reading a run does not wait for its libraries.
 ENCODERS = {
@@ -108,7 +108,7 @@ def _switch(value: Any) -> bool:
     return value
 
 
-def _size(value: Any) -> int:
+def parse_size(value: Any) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\+?\d\d?)?)\s*(?:([kmgt])(i?))?b?", str(value).strip().lower())
     if not match:
         raise ValueError("a size such as 500MB, 20GB or 1.5TiB")
@@ -203,8 +203,8 @@ class Settings:
     id_column: str | None = _setting(
         None, _column, "collect", "Corpus", "C", "A column or key whose value goes into each result's source.")
     split: str = _setting(
-        "paragraph", _choice("paragraph", "line"), "collect", "Corpus", "paragraph|line",
-        "What a passage is in plain text.")
+        "auto", _choice("auto", "paragraph", "line"), "collect", "Corpus", "auto|paragraph|line",
+        "What a passage is in plain text. With auto it is a paragraph, or a line if the file is a list of sentences.")
     encoding: str = _setting(
         "utf-8", _encoding, "collect", "Corpus", "E", "The encoding of text files.")
     delimiter: str | None = _setting(
@@ -237,12 +237,12 @@ class Settings:
     max_tokens: int | None = _setting(
         None, _whole(1), "collect", "Corpus", "N", "Take a seeded sample of the corpus, such as 100k or 2M.")
     sample: str = _setting(
-        "windows", _choice("windows", "passages"), "collect", "Corpus", "windows|passages",
-        "What --max-tokens draws. With passages, each sampled passage stays whole.")
+        "auto", _choice("auto", "windows", "passages"), "collect", "Corpus", "auto|windows|passages",
+        "What --max-tokens draws. With auto, rows stay whole, and paragraphs of plain text are drawn by windows.")
     data_seed: int = _setting(
         0, _whole(0), "collect", "Corpus", "S", "Fixes the sample and the held-out split.")
     disk_budget: int = _setting(
-        20 * 10**9, _size, "collect", "Corpus", "SIZE",
+        20 * 10**9, parse_size, "collect", "Corpus", "SIZE",
         "Room for stored states; the others are computed again when needed.")
 
     factors: int = _setting(
@@ -265,12 +265,12 @@ class Settings:
     seed: int = _setting(
         0, _whole(0), "train", "Training", "S", "Fixes training alone.")
     encoder: str = _setting(
-        "lasso", lambda name: _choice(*ENCODERS)(name), "train", "Training", "E",
-        "lasso; refit, which drops weak activations and refits the rest; or, for `import`, imported.")
+        "refit", lambda name: _choice(*ENCODERS)(name), "train", "Training", "E",
+        "refit, which drops a lasso code's weak activations and refits the rest; or lasso, which keeps them all.")
     tiers: Any = _setting(
-        None, parse_tiers, "train", "Training", "auto|N|64,256",
-        "Learn general factors first, then ever more specific ones. Give auto, the number of tiers, or their sizes; "
-        "the factors that are left make a last tier.")
+        "auto", parse_tiers, "train", "Training", "auto|none|N|64,256",
+        "General factors are learned first, then ever more specific ones. Give the number of tiers, or their sizes; "
+        "the factors that are left make a last tier. The encoder lasso has no tiers unless you give some.")
     center_writing_weights: bool = _setting(
         False, _switch, "train", "Training", "",
         "The atoms are for states less their own mean, as TransformerLens makes them. Their config may say so too.")
@@ -343,6 +343,8 @@ def overlay(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]
     replaced = set()
     if "sparsity" in given or "penalty" in given:
         replaced |= {"sparsity", "penalty"}
+    if given.get("encoder") == "lasso" and base.get("tiers") == "auto":
+        replaced.add("tiers")
     if "dictionary" in given:
         replaced |= learning_names()
     if given.get("model", base.get("model")) != base.get("model"):

@@ -18,7 +18,8 @@ _SHARED = {
     "pool": "`mean` or `max` of the activations, or the `share` of tokens on which a factor fires.",
     "progress": "A function that is called with a `Progress` as the work goes on.",
     "run": "A `Run`, or its path.",
-    "skip_outliers": "Whether tokens whose states are far longer than usual are left out.",
+    "skip_outliers": "Whether the codes of outliers, whose states are far longer than usual, are left out. A few of "
+    "them can hold most of a layer's activation.",
     "texts": "Strings, or rows with a text column, in place of `corpus`.",
 }
 

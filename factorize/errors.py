@@ -79,7 +79,7 @@ def _spelled(name: str, value: object, flags: Mapping[str, str] | None) -> str:
     if flags is None:
         return f"`{name}`" if value is None else f"`{name}={value!r}`".replace("'", '"')
     if value is False:
-        return flags.get(name, flag(f"no_{name}"))
+        return flags.get(f"no_{name}", flags.get(name, flag(f"no_{name}")))
     return flags.get(name, flag(name)) + ("" if value is None or value is True else f" {value}")
 
 

@@ -59,8 +59,8 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def runs(saved, corpus, tmp_path_factory):
     @functools.cache
-    def make(family):
-        return factorize.create_run(corpus, tmp_path_factory.mktemp("run"), model=saved(family), **SMALL)
+    def make(family, preset=None):
+        return factorize.create_run(corpus, tmp_path_factory.mktemp("run"), model=saved(family), preset=preset, **SMALL)
 
     return make
 
@@ -72,9 +72,21 @@ def run(runs):
 
 
 @pytest.fixture(scope="session")
+def lasso(runs):
+    """The shared run under the preset `lasso`. It is shared too."""
+    return runs("bert", "lasso")
+
+
+@pytest.fixture(scope="session", params=["default", "lasso"])
+def either(request):
+    """The shared run under each recipe."""
+    return request.getfixturevalue("run" if request.param == "default" else "lasso")
+
+
+@pytest.fixture(scope="session")
 def tiered(run, tmp_path_factory):
-    """The shared run's states under the preset `best`, in three tiers. It is shared too."""
-    trained = factorize.train(run, tmp_path_factory.mktemp("tiered"), preset="best", tiers="4,12")
+    """The shared run's states in three tiers. It is shared too."""
+    trained = factorize.train(run, tmp_path_factory.mktemp("tiered"), tiers="4,12")
     return factorize.index(factorize.encode(trained))
 
 

@@ -56,6 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server, request = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         request |= {"path": self.path, "key": self.headers["Authorization"], "time": time.monotonic()}
+        request["headers"] = dict(self.headers)
         with server.lock:
             number, server.busy = len(server.requests), server.busy + 1
             server.requests.append(request)

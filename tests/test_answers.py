@@ -14,7 +14,8 @@ from test_no_text import SECRET, tells
 import factorize
 from factorize import FactorizeError
 from factorize.explorer.report import snapshot
-from factorize.store.results import cache_folder
+from factorize.questions.answers import kept_answers
+from factorize.store.cache import folder as cache_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
 PAIRS = [{"text": f"The {word} [MASK].", "instead": "The bank [MASK].", "target": "left"} for word in tiny.WORDS[20:]]
@@ -123,7 +124,7 @@ def test_an_export_has_no_answer_about_a_users_text_and_keeps_its_own_without_th
     run.relate(table, "stars"), run.diff(saved("bert", 1), table, max_tokens=300)
     factorize.study("outliers", table, run=run, word=SECRET, max_tokens=300)
     assert tells(run.path / "results") and not tells(run.export("run", tmp_path / "with-text"))
-    assert "acme" not in json.dumps(snapshot(run._session, 1, lambda _: None), default=vars)
+    assert "acme" not in json.dumps(snapshot(run._session, 1, kept_answers(run._session), lambda _: None), default=vars)
 
     small = factorize.open_run(run.export("run", tmp_path / "small", text=False))
     small.relate(table, "stars")
@@ -152,9 +153,9 @@ def test_the_codes_of_a_table_are_not_shared_by_runs_with_other_tolerances(run, 
         (lambda run: run.factors(tier=0), ["factors", "--tier", 0], '`preset="best"`', "--preset best"),
     ],
 )
-def test_a_message_names_the_argument_in_python_and_the_flag_in_the_terminal(call, command, argument, flag, run, cli):
+def test_a_message_names_the_argument_in_python_and_the_flag_in_the_terminal(call, command, argument, flag, lasso, cli):
     with pytest.raises(FactorizeError) as error:
-        call(run)
+        call(run := lasso)
     assert argument in str(error.value) and "--" not in str(error.value)
     assert flag in cli(command[0], run, *command[1:]).err
 

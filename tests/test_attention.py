@@ -83,6 +83,8 @@ def test_the_head_that_is_planted_to_write_a_factor_is_found(tmp_path):
     """All that head 2-2 reads of the word `bird` goes along one direction, and nothing else writes there."""
     model, tokenizer = tiny.make("bert")
     with torch.no_grad():
+        for table in (model.bert.embeddings.word_embeddings, model.bert.embeddings.position_embeddings):
+            table.weight[:, [0, 9]] = 0
         model.bert.embeddings.word_embeddings.weight[tokenizer.convert_tokens_to_ids("bird"), 0] = 5
         attention = model.bert.encoder.layer[1].attention
         for matrix in (attention.self.query, attention.self.key, attention.self.value):

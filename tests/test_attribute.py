@@ -179,12 +179,20 @@ def test_what_cannot_be_explained_is_refused_with_its_cause(runs, cli, family, a
     assert outcome.status == 2 and cause in " ".join(outcome.err.split())
 
 
+def test_states_that_the_dictionary_does_not_know_are_warned_of(runs):
+    """Lasso codes leave much of them unexplained. Refitted ones rebuild them, with far more factors than usual."""
+    with pytest.warns(factorize.FactorizeWarning, match="fits this text's states badly"):
+        runs("gpt2", "lasso").attribute("The king", other_model=(other := tiny.make("gpt2", seed=3)))
+    other[0].get_input_embeddings().weight.data *= 4
+    with pytest.warns(factorize.FactorizeWarning, match="fits this text's states badly"):
+        runs("gpt2").attribute("The king", other_model=other)
+
+
 def test_likely_mistakes_are_warned_of(runs, tmp_path):
     misnamed = [{"text": row["text"], "target": "left", "foil": "right"} for row in pairs(20)]
     for ask, cause in [
         (lambda run: run.attribute("The [MASK] king", layers=1), "does not fill in masks"),
         (lambda run: run.attribute("The king ", layers=1), "ends in a space"),
-        (lambda run: run.attribute("The king", other_model=tiny.make("gpt2", seed=3)), "fits this text's states badly"),
         (lambda run: run.attribute_examples(tiny.write_reviews(tmp_path / "e.csv", misnamed), layers=1), "`against`"),
     ]:
         with pytest.warns(factorize.FactorizeWarning, match=cause):

@@ -26,7 +26,7 @@ def expect_contexts(page, contexts):
 
 def firing_on(run, piece):
     """A factor with a top context on that piece."""
-    found = (c for factor in range(64) for c in run.top_contexts(factor, n=3))
+    found = (c for factor in range(64) for c in run.top_contexts(factor, run.layers, 3))
     return next(context for context in found if piece in marked(context))
 
 
@@ -77,7 +77,8 @@ def test_a_search_typed_before_the_table_appears_is_kept_and_leads_to_the_layer_
 @pytest.mark.parametrize("piece", ["<", "👍", "ש"])
 def test_awkward_text_is_text_with_the_right_characters_marked(site, visit, piece):
     context = firing_on(site.run, piece)
-    page, contexts = visit(site.url, f"#/factors/{context.factor}"), site.run.top_contexts(context.factor, n=12)
+    page = visit(site.url, f"#/factors/{context.factor}?layers={context.layer}")
+    contexts = site.run.top_contexts(context.factor, context.layer, 12)
     expect_contexts(page, contexts)
     card(page, "Top contexts").locator("summary").nth(contexts.index(context)).click()
     expect(page.locator(".window")).to_have_text(context.text)
@@ -216,7 +217,7 @@ def test_a_shared_link_asks_for_the_token_and_works_without_the_model(run, visit
     with serving(
         factorize.open_run(run.path, model=tmp_path / "gone"), token="secret", read_only=True, root_path=PREFIX
     ) as client:
-        page = visit(client.url, "/#/factors/5", refusals=[401, 503])
+        page = visit(client.url, f"{PREFIX}/#/factors/5", refusals=[401, 503])
         page.get_by_label("Token").fill("secret")
         page.keyboard.press("Enter")
         expect_contexts(page, run.top_contexts(5, n=12))
@@ -234,10 +235,12 @@ def test_a_report_opens_offline_with_the_same_views(site, visit, cli, tmp_path):
     page.keyboard.press("f")
     expect(page.locator("td .label")).to_have_text([NASTY])
     for piece in ("<", "👍", "ש"):
-        factor = firing_on(site.run, piece).factor
-        page.goto(f"{path.as_uri()}#/factors/{factor}")
+        factor, layer = (context := firing_on(site.run, piece)).factor, context.layer
+        page.goto(f"{path.as_uri()}#/factors/{factor}?layers={layer}")
         expect(page.get_by_role("heading", name=f"Factor {factor}")).to_be_visible()
-        expect_contexts(page, site.run.top_contexts(factor))
+        expect_contexts(
+            page, site.run.top_contexts(factor, layer, 10 if layer == site.run.factor(factor).peak_layer else 3)
+        )
     page.keyboard.press("m")
     expect(page.locator(".atom").first).to_be_attached()
 
@@ -257,7 +260,10 @@ def test_a_notebook_shows_awkward_text_as_text(site, visit, tmp_path):
 def test_the_explorer_and_a_report_list_a_runs_studies(copy, corpus, visit, tmp_path):
     factorize.study("positions", corpus, run=copy, layers=0)
     with serving(copy) as client:
-        for home, start in ((client.url, "/#/studies"), (copy.report(tmp_path / "r.html", n=1).as_uri(), "#/studies")):
+        for home, start in (
+            (client.url, "/#/studies"),
+            (copy.report(tmp_path / "r.html", n=1, answers=True).as_uri(), "#/studies"),
+        ):
             page = visit(home, start)
             page.get_by_role("link", name="Positions").click()
             page.reload()
@@ -273,7 +279,7 @@ def test_findings_link_to_their_factors_at_their_layer(copy, visit, tmp_path):
     first = copy.relate(rows, "stars", layers=1, out=tmp_path / "findings.html").findings[0]
     expect(visit((tmp_path / "findings.html").as_uri()).locator(".examples").first).to_contain_text(NASTY[:20])
     with serving(copy) as client:
-        for home in (client.url + "/", copy.report(tmp_path / "report.html").as_uri()):
+        for home in (client.url + "/", copy.report(tmp_path / "report.html", answers=True).as_uri()):
             page = visit(home, "#/findings")
             page.get_by_role("link", name="What goes with stars").click()
             expect(page.locator(".examples mark").first).to_have_text("money")

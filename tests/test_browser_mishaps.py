@@ -4,6 +4,7 @@ import csv
 import io
 import zipfile
 
+import numpy as np
 import pytest
 import tiny
 from browsing import PREFIX, browser, card, driver, settled, site, visit
@@ -120,8 +121,9 @@ def test_a_filtered_table_exports_its_rows_and_escape_keeps_box_and_rows_alike(c
         page.get_by_label("Search factors").press("Escape")
         expect(settled(page).get_by_label("Search factors")).to_have_value("king")
         rows = sorted(map(int, page.locator("a.factor").all_inner_texts()))
-        address = page.get_by_role("link", name="csv").get_attribute("href")
-        table = zipfile.ZipFile(io.BytesIO(client.send("GET", f"/{address}").content)).read("factors.csv").decode()
+        with page.expect_download() as download:
+            page.get_by_role("button", name="csv").click()
+        table = zipfile.ZipFile(download.value.path()).read("factors.csv").decode()
         assert [int(row["factor"]) for row in csv.DictReader(io.StringIO(table))] == rows and 0 < len(rows) < 50
         page.close()
 
@@ -167,8 +169,7 @@ def test_a_chat_run_takes_a_message_from_the_overview(visit, tmp_path):
 
 def test_a_token_never_stays_in_the_address(run, visit):
     with serving(run, token="secret", root_path=PREFIX) as client, proxying(client, PREFIX) as proxy:
-        page = visit(proxy.url, "?token=secrte#/factors/5", refusals=[401])
-        page.wait_for_url(f"{proxy.url}#/factors/5")
+        page = visit(proxy.url, "#/factors/5", refusals=[401])
         page.get_by_label("Token").fill("wrong")
         page.keyboard.press("Enter")
         expect(page.get_by_text("That is not the token.")).to_be_visible()
@@ -177,4 +178,29 @@ def test_a_token_never_stays_in_the_address(run, visit):
         page.keyboard.press("Enter")
         expect(page.locator("h1")).to_have_text("Factor 5")
         assert settled(page).url == f"{proxy.url}#/factors/5"
+        page.close()
+
+
+def test_the_printed_address_opens_one_server_alone_and_no_request_or_cookie_holds_its_token(run, visit):
+    with serving(run, token="first") as one, serving(run, token="second") as other:
+        page, sent = (
+            visit(
+                "http://127.0.0.1:", wait=False, address=f"{one.url.rsplit(':')[-1]}/explorer/icon.svg", refusals=[401]
+            ),
+            [],
+        )
+        page.on("request", lambda request: sent.append((request.url, repr(request.headers))))
+        page.goto(f"{one.url}/#token=first")
+        page.get_by_role("link", name="Factors", exact=True).click()
+        with page.expect_download() as download:
+            page.get_by_role("button", name="npz").click()
+        assert np.array_equal(np.load(download.value.path())["atoms"], run.atoms) and "first" not in page.url
+        page.goto(other.url)
+        expect(page.get_by_label("Token")).to_be_visible()
+        page.goto(f"{other.url}/#token=second")  # only what follows the # has changed
+        expect(page.get_by_role("heading", name="Start here")).to_be_visible()
+        page.goto(f"{one.url}/#/factors/5")
+        expect(settled(page).locator("h1")).to_have_text("Factor 5")
+        assert not page.context.cookies() and not any("first" in url or "second" in url for url, _ in sent)
+        assert not any("first" in headers for url, headers in sent if url.startswith(other.url))
         page.close()

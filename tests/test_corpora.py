@@ -45,7 +45,7 @@ def test_sampled_passages_are_whole(make_run):
     texts = [" ".join(TEXTS[at : at + 3]) for at in range(0, 150, 3)]
     whole, sampled, cut = (
         make_run(str(number), factorize.collect, texts=texts, **options).tokens().flatten().to_pandas()
-        for number, options in enumerate([{}, {"max_tokens": 1500, "sample": "passages"}, {"max_tokens": 1500}])
+        for number, options in enumerate([{}, {"max_tokens": 1500}, {"max_tokens": 1500, "sample": "windows"}])
     )
     lengths = whole.groupby("source.row").size()
 
@@ -56,9 +56,10 @@ def test_sampled_passages_are_whole(make_run):
     assert share_whole(sampled) == 1 and share_whole(cut) < 0.5 and 1500 - lengths.max() < len(sampled) <= 1500
 
 
+@pytest.mark.parametrize("draws", ["auto", "passages"])
 @given(st.lists(st.lists(st.sampled_from("abcdefghijkl"), min_size=1, max_size=5), max_size=30), st.integers(1, 12))
-def test_passages_that_share_windows_are_sampled_whole_too(passages, most):
-    with WindowSample(most, 0, whole_passages=True) as sample:
+def test_passages_that_share_windows_are_sampled_whole_too(draws, passages, most):
+    with WindowSample(most, 0, draws) as sample:
         for row, letters in enumerate(passages):
             windows = [Window(letter, at, np.zeros((1, 3), np.int32)) for at, letter in enumerate(letters)]
             sample.add(Passage("".join(letters), None, row), windows)
@@ -68,7 +69,8 @@ def test_passages_that_share_windows_are_sampled_whole_too(passages, most):
             for source in window.sources:
                 kept.setdefault(source["row"], {})[source["offset"]] = window.text
     assert lengths.sum() <= most and firsts == sorted(firsts)
-    assert all(found == dict(enumerate(passages[row])) for row, found in kept.items())
+    whole = [row for row in kept if draws == "passages" or 2 * len(passages[row]) <= most]
+    assert all(kept[row] == dict(enumerate(passages[row])) for row in whole)
 
 
 FRAME = pd.DataFrame({"text": TEXTS})

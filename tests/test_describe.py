@@ -47,7 +47,10 @@ def test_some_factors_get_what_all_get_and_so_does_a_run_without_all_codes(descr
     assert [factor.description for factor in copy.describe([5, 40])] == expected
     assert copy.factor(6).description is None
     recomputed = [factor.description for factor in make_run(codes="top").describe([5, 40])]
-    assert [found.rule for found in recomputed] == [found.rule for found in expected]
+    ours, theirs = (
+        [{slot: {*traits} for slot, traits in own.rule.items()} for own in found] for found in (recomputed, expected)
+    )
+    assert ours == theirs
 
 
 def test_a_label_wins_and_stays(copy, cli):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from conftest import leading
 from serving import serving
 
 import factorize
@@ -53,7 +52,7 @@ def test_two_words_that_change_places_move_their_factors(copy):
     table, ids = model.get_input_embeddings().weight.data, tokenizer.convert_tokens_to_ids(["left", "right"])
     table[ids] = table[ids[::-1]]
     kinds = {entry.factor: entry.kind for entry in copy.diff((model, tokenizer), layers=0).factors}
-    assert "moved" in {kinds.get(leading(copy, f"The {word}.", word, 0)) for word in ("left", "right")}
+    assert [kinds.get(copy.factors(word=word)[0].factor) for word in ("left", "right")] == ["moved", "moved"]
 
 
 def test_a_layer_that_the_dictionary_no_longer_fits_is_warned_of(copy):

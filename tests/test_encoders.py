@@ -78,15 +78,15 @@ def test_a_third_encoder_gives_the_stored_codes_and_those_of_new_text(third):
 
 @pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
 def test_a_third_encoder_is_what_evaluate_compare_studies_and_exports_measure(
-    third, run, corpus, tmp_path, monkeypatch
+    third, lasso, corpus, tmp_path, monkeypatch
 ):
-    assert np.array_equal(third.atoms, run.atoms)
+    assert np.array_equal(third.atoms, lasso.atoms)
     found = third.evaluate(loss_tokens=0)
     assert found.l0 == 3 and found.random.l0 == pytest.approx(3, abs=0.3)
 
-    ours, theirs = (np.vstack([each.codes(layer).toarray() for layer in each.layers]) for each in (third, run))
+    ours, theirs = (np.vstack([each.codes(layer).toarray() for layer in each.layers]) for each in (third, lasso))
     expected = np.corrcoef(ours[:, 5], theirs[:, 5])[0, 1]
-    assert expected < 0.99 and third.compare(run).matches[5].correlation == pytest.approx(expected, abs=0.002)
+    assert expected < 0.99 and third.compare(lasso).matches[5].correlation == pytest.approx(expected, abs=0.002)
 
     with pytest.warns(FactorizeWarning, match="non-zeros against our 3.0"):
         third.export("npy", tmp_path / "atoms.npy")
@@ -101,7 +101,7 @@ def test_a_run_with_another_encoder_keeps_it_and_an_older_release_refuses_it(thi
 
     reused = make_run("reused", dictionary=third, **dict.fromkeys(("factors", "sparsity", "steps")))
     assert [manifest(made)["format_version"] for made in (run, third, reused)] == [3, 3, 3]
-    assert run.info().settings["encoder"] == "lasso"
+    assert run.info().settings["encoder"] == "refit"
     assert (reused.codes(1) != third.codes(1)).nnz == 0
     monkeypatch.delitem(DEFAULTS, 3)
     with pytest.raises(FactorizeError, match="has format version 3"):

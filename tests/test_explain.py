@@ -5,7 +5,7 @@ import pytest
 import tiny
 import torch
 from conftest import leading
-from test_solvers import oracle
+from exact import exact_codes
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
@@ -33,28 +33,38 @@ def test_the_derivative_through_the_model_matches_finite_differences(runs, famil
     run = runs(family)
     window, token = run._session.coder().find(TEXT, TEXT.index("left"))
     target = Target(run._session.coder(), window.tokens[:, 0], token, leading(run, TEXT, "left", 3), 3)
-    presence, steps = np.full((1, len(target.ids)), 0.97), 0.01 * np.eye(len(target.ids))
-    up, here, down = (target.activations(presence + step) for step in (steps, 0, -steps))
-    # Where a step passes a kink, of a ReLU or of the support, the other side holds.
-    expected = np.array([(up - down) / 2, up - here, here - down]) / 0.01
+    presence, differences = np.full((1, len(target.ids)), 0.97), []
+    # Where a step passes a kink of a ReLU, or a jump of the code, the other side or the shorter step holds.
+    for size in (0.01, 0.002):
+        steps = size * np.eye(len(target.ids))
+        up, here, down = (target.activations(presence + step) for step in (steps, 0, -steps))
+        differences.append(np.array([(up - down) / 2, up - here, here - down]) / size)
+    expected = np.concatenate(differences)
     with torch.inference_mode():  # as a caller's own code may be
         slopes = target.slopes(presence)[0]
-    assert np.abs(expected).max() > 0.1
-    assert np.abs(slopes - expected).min(axis=0).max() < 0.02 * np.abs(expected).max()
+    assert np.abs(slopes).max() > 0.1
+    assert np.abs(slopes - expected).min(axis=0).max() < 0.02 * np.abs(slopes).max()
 
 
 def direct(run, factor, words):
     state = tiny.direct_states("bert", *tiny.make("bert"), " ".join(words))[2, 3:4]
-    return oracle((state - run.mean[2]) / run.scale[2], run.atoms, run.penalty)[0, factor]
+    return exact_codes(run, (state - run.mean[2]) / run.scale[2])[0][0, factor]
 
 
-def test_occlusion_equals_direct_calls_and_the_integral_adds_up(run):
+def test_occlusion_equals_direct_calls(either):
+    run = either
     words, factor = TEXT.replace(".", " .").split(), run.inspect(TEXT, "left", layer=2)[0].factors[1].factor
     whole = direct(run, factor, words)
     expected = [whole - direct(run, factor, [*words[:at], "[UNK]", *words[at + 1 :]]) for at in range(len(words))]
     found = run.explain(factor, TEXT, "left", layer=2, method="occlusion")
     assert found.activation == pytest.approx(whole, abs=2e-3)
     assert [token.weight for token in found.tokens] == pytest.approx(expected, abs=2e-3)
+
+
+def test_the_integral_adds_up_for_lasso_codes_which_have_no_jumps(lasso):
+    run = lasso
+    words, factor = TEXT.replace(".", " .").split(), run.inspect(TEXT, "left", layer=2)[0].factors[1].factor
+    whole = direct(run, factor, words)
     weights = [
         token.weight for token in run.explain(factor, TEXT, "left", layer=2, method="gradient", samples=300).tokens
     ]
@@ -149,7 +159,7 @@ def test_weights_of_top_contexts_are_kept(copy):
 
 
 def test_a_read_only_run_keeps_results_in_the_cache(copy, tmp_path, monkeypatch):
-    monkeypatch.setattr("factorize.store.results.user_cache_path", lambda *_, **__: tmp_path / "cache")
+    monkeypatch.setattr("factorize.store.cache.user_cache_path", lambda *_, **__: tmp_path / "cache")
     monkeypatch.setattr(os, "access", lambda path, mode: not (path == copy.path and mode == os.W_OK))
     found = copy.top_contexts(5, n=1, explain=True)
     assert factorize.open_run(copy, model="/gone").top_contexts(5, n=1, explain=True) == found

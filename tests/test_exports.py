@@ -145,7 +145,7 @@ def test_the_projector_gets_one_line_a_factor_whatever_its_label(copy, tmp_path)
     assert np.array_equal(np.loadtxt(tmp_path / "vectors.tsv", np.float32, delimiter="\t"), copy.atoms)
     header, *rows = (line.split("\t") for line in (tmp_path / "metadata.tsv").read_text("utf-8").splitlines())
     assert [row[1] for row in rows] == [*map(str, range(64))] and {len(row) for row in rows} == {len(header)}
-    assert rows[1][-1] == "'=a b \"c"
+    assert rows[1][header.index("label")] == "'=a b \"c"
 
 
 def stated_cosine(warnings):
@@ -171,7 +171,7 @@ def test_the_papers_npy_states_the_difference_that_its_user_would_find(run, tmp_
 
 @pytest.mark.filterwarnings("error:A .npy")
 def test_the_papers_npy_of_raw_states_is_exact(make_run, tmp_path):
-    raw = make_run(normalize="none", layers="2")
+    raw = make_run(preset="lasso", normalize="none", layers="2")
     states, ours = held_out_states(raw, 2)
     found = factorize.sparse_encode(states, np.load(raw.export(out=tmp_path / "a.npy")).T, raw.penalty, tol=1e-3)
     np.testing.assert_allclose(found.codes.toarray(), ours, atol=0.05)

@@ -139,7 +139,7 @@ def test_a_disk_that_fills_at_any_write_resumes_to_the_same_files(make_run, monk
     )
 
 
-def test_training_resumes_from_its_checkpoint(make_run, run, monkeypatch):
+def test_training_without_tiers_resumes_from_its_checkpoint(make_run, lasso, monkeypatch):
     monkeypatch.setattr(train, "CHECKPOINT_SECONDS", 0)
 
     def interrupt(event):
@@ -147,12 +147,12 @@ def test_training_resumes_from_its_checkpoint(make_run, run, monkeypatch):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        make_run(progress=interrupt)
+        make_run(preset="lasso", progress=interrupt)
     steps, learn = [], Learner.learn
     monkeypatch.setattr(Learner, "learn", lambda self, *given: (steps.append(self.step), learn(self, *given)))
     resumed = make_run()
-    assert steps == list(range(13, 20)) and checksums(resumed) == checksums(run)
-    assert resumed.info().curve == run.info().curve
+    assert steps == list(range(13, 20)) and checksums(resumed) == checksums(lasso)
+    assert resumed.info().curve == lasso.info().curve
 
 
 KILLED = """

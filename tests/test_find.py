@@ -6,7 +6,7 @@ import factorize
 from factorize import FactorizeError
 from factorize.factors.descriptions import LLM_DESCRIPTIONS, Description
 from factorize.questions.find.evidence import kinds_of
-from factorize.store.results import cache_folder
+from factorize.store.cache import folder as cache_folder
 
 
 def share_on(run, factor, words):

@@ -39,14 +39,12 @@ def test_other_sites_may_link_to_the_page_and_do_nothing_else(copy):
 
 def test_a_token_guards_every_route(run):
     with serving(run, token=TOKEN) as client:
-        for path in ("/", "health", "openapi.json", "factors/1", "/explorer/about", "/explorer/explorer.js"):
+        for path in ("health", "openapi.json", "factors/1", "export?format=npz", "/explorer/about", "/nothing"):
             for wrong in ("", "Bearer", "Bearer wrong", "Bearer é", f"Basic {TOKEN}"):
                 assert status(client, path, Authorization=wrong) == 401
-            assert status(client, path, Authorization=f"bearer {TOKEN}") == 200
-        assert "not the token" in client.get("/", token="wrong").text
-        cookie, *attributes = client.get("/", token=TOKEN).headers["Set-Cookie"].split("; ")
-        assert {"HttpOnly", "SameSite=lax"} <= set(attributes)
-        assert status(client, Cookie=cookie) == 200
+            assert status(client, path, Authorization=f"bearer {TOKEN}") == (404 if path == "/nothing" else 200)
+        assert client.get("health", token=TOKEN).status_code == 401
+        assert "Set-Cookie" not in client.send("GET", "/", headers={"Authorization": f"Bearer {TOKEN}"}).headers
 
 
 def test_every_answer_has_a_strict_policy(run):

@@ -118,7 +118,7 @@ def test_a_bad_file_is_refused_and_leaves_no_run(bring, tmp_path, name, write, m
 def test_the_codes_are_lasso_codes_on_their_atoms_and_the_command_says_so(cli, saved, corpus, tmp_path):
     folder = autoencoder(tmp_path / "layers.1", "sae.safetensors", {"k": 5})
     made = cli("import", folder, corpus, "--model", saved("bert"), "--tol", "1e-4", "--out", tmp_path / "run")
-    assert made.status == 0 and "not those of the encoder" in made.err and "not their encoder's" in made.out
+    assert made.status == 0 and "factorize's own" in made.err and "not their encoder's" in made.out
     assert "worse than their mean alone" in made.err  # as random atoms round a made-up bias do
     run = factorize.open_run(tmp_path / "run")
     assert run.layers == [2] and np.array_equal(run.mean, [BIAS]) and run.info().imported == str(folder)

@@ -139,7 +139,7 @@ def test_stored_new_and_module_codes_are_the_autoencoders_own_activations(bring,
 
 def test_every_command_works_on_an_imported_encoder_and_says_whose_the_codes_are(bring, cli, corpus, saved, tmp_path):
     folder, out = saelens(tmp_path / "theirs", metadata=_CENTRING, architecture="topk", k=5), tmp_path / "run"
-    made = cli("import", folder, corpus, "--model", saved("gpt2"), "--encoder", "imported", "--out", out)
+    made = cli("import", folder, corpus, "--model", saved("gpt2"), "--out", out)
     assert made.status == 0 and "with their encoder" in " ".join(made.out.split()) and "penalty" not in made.out
     run, text = factorize.open_run(out), "The king left the old city."
     strongest = run.inspect(text, "king")[0].factors[0]
@@ -152,11 +152,7 @@ def test_every_command_works_on_an_imported_encoder_and_says_whose_the_codes_are
 
     for format in ("npz", "safetensors", "run", "saelens"):
         exported = run.export(format, tmp_path / f"again.{format}")
-        back = (
-            factorize.open_run(exported)
-            if format == "run"
-            else bring(exported, format, encoder={"saelens": "imported"}.get(format))
-        )
+        back = factorize.open_run(exported) if format == "run" else bring(exported, format, encoder=None)
         np.testing.assert_array_equal(back.encode(text).codes(2).toarray(), run.encode(text).codes(2).toarray())
     reused = factorize.create_run(texts=[text], out=tmp_path / "reused", dictionary=out)
     np.testing.assert_allclose(reused.codes(2).toarray(), run.encode(text).codes(2).toarray(), atol=1e-5)
@@ -165,7 +161,7 @@ def test_every_command_works_on_an_imported_encoder_and_says_whose_the_codes_are
     assert cli("import", folder, "--out", out).status == 0 and checksums(run) == before
     assert not factorize.verify(run).damaged
     trained = factorize.train(run, tmp_path / "trained", factors=20, sparsity=3, steps=3).info().settings
-    assert (trained["encoder"], trained["center_writing_weights"]) == ("lasso", False)
+    assert (trained["encoder"], trained["center_writing_weights"]) == ("refit", False)
 
 
 def test_lasso_codes_too_are_of_centred_and_scaled_states(bring, tmp_path):
@@ -194,7 +190,7 @@ def read(path, layers=None, encoder=None):
 )
 def test_a_hooks_name_gives_its_layer(tmp_path, site, layer):
     folder = saelens(tmp_path / "a", metadata={"hook_name": site})
-    assert read(folder, [0]).layers == ([layer] if layer else None)
+    assert read(folder, [0], "lasso").layers == ([layer] if layer else None)
 
 
 def test_what_the_files_leave_open_is_said(tmp_path):
@@ -202,8 +198,7 @@ def test_what_the_files_leave_open_is_said(tmp_path):
         read(gemma_scope(tmp_path), [1])
     with pytest.warns(FactorizeWarning, match="taken to be one of the residual stream"):
         assert read(gemma_scope(tmp_path, "downloads") / "params.npz").layers == [2]
-    with pytest.warns(FactorizeWarning, match="add `center_writing_weights=True`"):
-        read(saelens(tmp_path / "a", metadata={}, hook_point="blocks.1.hook_resid_pre"))
+    assert read(saelens(tmp_path / "a", metadata={}, hook_point="blocks.1.hook_resid_pre")).is_centred
     scaled = saelens(tmp_path / "b", **_SCALING)
     (scaled / "activation_scaler.json").write_text('{"scaling_factor": 4.0}')
     np.testing.assert_allclose(read(scaled, encoder="imported").mean, [CENTRE / 4])

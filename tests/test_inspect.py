@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tiny
-from test_runs import assert_close
+from exact import assert_same_codes
 
 import factorize
 from factorize import FactorizeError
@@ -17,22 +17,24 @@ def dense(tokens):
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
-def test_a_stored_window_gives_its_stored_activations(runs, family):
-    run = runs(family)
+@pytest.mark.parametrize("preset", [(), ("lasso",)])
+def test_a_stored_window_gives_its_stored_activations(runs, family, preset):
+    run = runs(family, *preset)
     windows = run.windows().to_pylist()[::11]
     rows = np.concatenate([window["first_token"] + np.arange(window["tokens"]) for window in windows])
     tokens = run.inspect([window["text"] for window in windows])
     for layer in run.layers:
-        assert_close(dense([t for t in tokens if t.layer == layer]), run.codes(layer)[rows].toarray())
+        assert_same_codes(run, dense([t for t in tokens if t.layer == layer]), run.codes(layer)[rows].toarray())
 
 
-def test_the_unexplained_share_is_that_of_the_true_state(run):
-    text = "The king left the city."
+def test_the_unexplained_share_is_that_of_the_true_state(either, lasso):
+    run, text = either, "The king left the city."
     states = (tiny.direct_states("bert", *tiny.make("bert"), text)[2] - run.mean[2]) / run.scale[2]
     tokens = run.inspect(text, layer=2)
     expected = np.square(states - dense(tokens) @ run.atoms).sum(axis=1) / np.square(states).sum(axis=1)
     assert [token.unexplained for token in tokens] == pytest.approx(expected, rel=1e-3)
-    assert all(token.unexplained_refit < token.unexplained for token in tokens if token.factors)
+    gains = np.array([token.unexplained - token.unexplained_refit for token in tokens if token.factors])
+    assert (gains > 0).all() if run is lasso else gains == pytest.approx(0, abs=1e-5)
 
 
 def test_long_text_keeps_true_offsets(run):
@@ -42,7 +44,7 @@ def test_long_text_keeps_true_offsets(run):
     assert "".join(text[token.start : token.end] for token in tokens) == "".join(text.split())
     [word] = run.inspect(text, "zebra", layer=1)
     assert (word.start, word.piece) == (text.index("Zebra"), "Z")
-    assert_close(dense([word]), dense([token for token in tokens if token.start == word.start]))
+    assert_same_codes(run, dense([word]), dense([token for token in tokens if token.start == word.start]))
 
 
 def test_two_uses_of_a_word_are_told_apart(run):

@@ -111,7 +111,7 @@ def test_it_works_in_a_pipeline_and_a_grid_search():
     assert alone.best_params_ == {"n_components": 8} and 0.7 < alone.best_score_ < 1
 
 
-def test_a_few_huge_rows_are_warned_of_and_can_be_left_out():
+def test_a_few_huge_rows_are_left_out():
     random = np.random.default_rng(0)
     atoms = random.standard_normal((32, 24))
     atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
@@ -122,9 +122,7 @@ def test_a_few_huge_rows_are_warned_of_and_can_be_left_out():
         learner = factorize.DictionaryLearner(40, sparsity=3, random_state=0, **options).fit(states)
         return np.count_nonzero((atoms @ learner.components_.T).max(axis=1) > 0.95)
 
-    with pytest.warns(factorize.FactorizeWarning, match="8 of 8,000 rows are outliers.*drop_outliers=True"):
-        assert recovered() < 24
-    assert recovered(drop_outliers=True) >= 31
+    assert recovered() >= 31 and recovered(drop_outliers=False) < 24
 
 
 def test_duplicates_are_found_across_blocks_in_little_memory():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from test_solvers import oracle
+from exact import exact_codes
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
@@ -35,7 +35,7 @@ def direct_reach(run, pair, context):
         with torch.no_grad():
             states = model.bert(ids, (distance <= radius)[None].long(), output_hidden_states=True).hidden_states
         state = (states[context.layer][0, [token]].numpy() - run.mean[context.layer]) / run.scale[context.layer]
-        if oracle(state, run.atoms, run.penalty)[0, context.factor] >= SHARE * context.activation:
+        if exact_codes(run, state)[0][0, context.factor] >= SHARE * context.activation:
             return radius
     return whole
 

@@ -9,6 +9,7 @@ from scipy.sparse import csc_matrix
 import factorize
 from factorize.progress import silent
 from factorize.questions.describe.corpus_parts import CorpusParts
+from factorize.questions.describe.llm_server import LlmSettings
 from factorize.questions.describe.llm_tasks import Excerpts
 
 FACTORS = [3, 8, 13, 21, 34, 55]
@@ -16,9 +17,9 @@ AT_ONCE = {"retry-after-ms": 1}
 
 
 @pytest.fixture(autouse=True)
-def no_key_and_no_proxy(monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+def no_key(monkeypatch):
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "FACTORIZE_LLM_KEY"):
+        monkeypatch.delenv(name, raising=False)
 
 
 def describe(run, server, factors=FACTORS, **options):
@@ -69,7 +70,7 @@ def test_excerpts_mark_what_fires_and_come_from_their_own_part(run):
 
 
 def test_the_command_says_where_text_goes_and_keeps_the_key_to_itself(copy, cli, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-very-secret")
+    monkeypatch.setenv("FACTORIZE_LLM_KEY", key := "sk-very-secret")
     with standing_in(lambda request, n: completion(f"[red]<b>\x1b[2J {request['key']}") if n == 0 else None) as server:
         flags = "--llm", server.url, "--llm-model", "careful", "--llm-concurrency", 1
         said = cli("describe", copy, "--factor", "3,8,13,21", *flags)
@@ -150,13 +151,48 @@ def test_a_server_without_schemas_and_a_talkative_model_work_too(copy):
         assert [(each.text, each.score) for each in found] == [(e.text, e.score) for e in describe(copy, server)]
 
 
+def test_another_server_gets_nothing_that_is_meant_for_openai_and_no_proxy_sees_loopback(copy, monkeypatch):
+    for name in ("API_KEY", "ORG_ID", "PROJECT_ID", "ADMIN_KEY"):
+        monkeypatch.setenv(f"OPENAI_{name}", "sk-very-secret")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer sk-very-secret\nX-Own: sk-very-secret")
+    with standing_in() as server, standing_in() as proxy:
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        for name in ("http_proxy", "HTTP_PROXY", "ALL_PROXY"):
+            monkeypatch.setenv(name, proxy.url.removesuffix("/v1"))
+        describe(copy, server)
+        assert server.requests and "secret" not in repr(server.requests) and not proxy.requests
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        describe(copy, server, llm_model="other")
+        assert server.requests[-1]["key"] == "Bearer sk-very-secret" and not proxy.requests
+
+
+@pytest.mark.parametrize(
+    ("url", "is_openai", "is_local"),
+    [
+        ("https://api.openai.com/v1", True, False),
+        ("https://EU.api.openai.com:443/v1", True, False),
+        ("http://api.openai.com/v1", False, False),
+        ("https://api.openai.com.other.example/v1", False, False),
+        ("https://api.openai.com@other.example/v1", False, False),
+        ("https://notapi.openai.com/v1", False, False),
+        ("http://localhost.other.example/v1", False, False),
+        *((f"http://{host}:1/v1", False, True) for host in ("localhost", "127.0.0.2", "[::1]", "0.0.0.0")),
+    ],
+)
+def test_an_address_decides_the_key_and_the_proxy(url, is_openai, is_local):
+    """No request is made."""
+    settings = LlmSettings(url, "model", 1, 1)
+    assert (settings.key_variable == "OPENAI_API_KEY", settings.is_local) == (is_openai, is_local)
+
+
 def test_a_server_that_cannot_serve_gets_a_remedy_and_changes_nothing(copy, monkeypatch):
     copy.describe()
     before = stored(copy)
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-very-secret")
+    monkeypatch.setenv("FACTORIZE_LLM_KEY", "sk-very-secret")
     with standing_in() as elsewhere:
         replies = {
-            "Put its key into OPENAI_API_KEY": (401, {}, {"error": "sk-very-secret is wrong"}),
+            "Put its key into the variable FACTORIZE_LLM_KEY": (401, {}, {"error": "sk-very-secret is wrong"}),
             "Check `llm_model`": (404, {}, {}),
             "answered 307": (307, {"Location": f"{elsewhere.url}/chat/completions"}, {}),
             "The job has stopped": (500, AT_ONCE, {}),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from exact import exact_codes
 
 from factorize import FactorizeError
 from factorize.dictionary.module import FactorModule
@@ -26,7 +27,16 @@ def module(request, run):
     return FactorModule(replace(run._session.reader.dictionary, solver=request.param), LAYER)
 
 
-def test_its_codes_are_the_stored_ones_and_have_a_certificate(run, module, states):
+def test_its_codes_are_the_stored_ones_and_those_of_the_definition(run, module, states):
+    expected, is_sure = exact_codes(run, (states.numpy() - run.mean[LAYER]) / run.scale[LAYER])
+    for other in (expected, run.codes(LAYER)[: len(states)].toarray()):
+        np.testing.assert_allclose(module.encode(states)[is_sure], other[is_sure], atol=0.03)
+    assert is_sure.mean() > 0.5 and torch.equal(module(states), module.decode(module.encode(states)))
+
+
+@pytest.mark.parametrize("solver", ["active-set", "fista"])
+def test_its_lasso_codes_are_the_stored_ones_and_have_a_certificate(lasso, solver, states):
+    run, module = lasso, FactorModule(replace(lasso._session.reader.dictionary, solver=solver), LAYER)
     codes, stored = module.encode(states), run.codes(LAYER)[: len(states)]
     np.testing.assert_allclose(codes, stored.toarray(), atol=0.03)
     normalized = (states.numpy() - run.mean[LAYER]) / run.scale[LAYER]

@@ -44,27 +44,28 @@ def test_a_repeated_passage_gets_a_row_each_time(make_run):
 
 
 def test_a_partly_sampled_passage_is_marked_also_in_a_branch_and_an_export(make_run, run, tmp_path):
-    sampled = make_run(texts=LONG, max_tokens=4000)
+    sampled = make_run(texts=LONG, max_tokens=4000, sample="windows")
     pooled, lengths = sampled.pooled(2), run.encode(LONG, 0).pooled(0).tokens
     expected = pooled.tokens < lengths[[source.row for source in pooled.sources]]
     assert 10 < expected.sum() < len(expected) - 10 and (pooled.partial == expected).all()
     branch = factorize.encode(factorize.train(sampled, tmp_path / "branch", seed=1))
-    exported = factorize.open_run(sampled.export("run", tmp_path / "export", codes=True))
+    exported = factorize.open_run(sampled.export("run", tmp_path / "export", text=True, codes=True))
     assert all((other.pooled(2).partial == expected).all() for other in (branch, exported))
 
     older = shutil.copytree(sampled.path, tmp_path / "older")
     (older / PARTIAL_PASSAGES).unlink()
     with pytest.warns(factorize.FactorizeWarning, match="did not note which passages"):
         assert factorize.open_run(older).pooled(2).partial[expected].all()
-    assert not make_run("whole", texts=LONG, max_tokens=4000, sample="passages").pooled(2).partial.any()
+    whole = make_run("whole", texts=LONG, max_tokens=4000).pooled(2)
+    assert not whole.partial.any() and (whole.tokens == lengths[[source.row for source in whole.sources]]).all()
 
 
-def test_outliers_that_dominate_are_warned_of_and_can_be_left_out(run):
+def test_outliers_are_left_out_unless_they_are_asked_for(run):
     encoded = run.encode("The king left the city.")
     encoded._outliers[2][:2] = True
-    with pytest.warns(factorize.FactorizeWarning, match="skip_outliers"):
-        encoded.pooled(2)
-    rest = encoded.pooled(2, skip_outliers=True)
+    every, rest = encoded.codes(2, skip_outliers=False).toarray(), encoded.pooled(2)
+    np.testing.assert_allclose(encoded.pooled(2, skip_outliers=False).matrix.toarray()[0], every.mean(0), rtol=1e-5)
+    assert every[:2].any() and encoded.codes(2)[:2].nnz == 0
     np.testing.assert_allclose(rest.matrix.toarray()[0], encoded.codes(2).toarray()[2:].mean(0), rtol=1e-5)
     with pytest.raises(factorize.FactorizeError, match="mean, max, share"):
         run.pooled(2, "sum")

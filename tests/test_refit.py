@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from exact import by_definition
 from hypothesis import given, strategies
 from scipy.optimize import nnls
 from scipy.sparse import csr_matrix
@@ -15,26 +16,6 @@ from factorize.solvers.choice import make_refit_solver
 from factorize.solvers.refit import refit
 
 TEXT = "The king left the old city."
-
-
-def by_definition(states, atoms, penalties, cut):
-    """The lasso by SciPy's NNLS on its dual form, then least squares and the cut in turn.
-
-    Also return each code's distance from a choice that could go either way.
-    """
-    codes, margins = np.zeros((len(states), len(atoms))), []
-    for code, state in zip(codes, states.astype(float), strict=True):
-        system = np.vstack([-atoms.T, atoms @ state - penalties])
-        scaled = nnls(system, np.append(np.zeros(len(state)), 1.0), maxiter=10_000)[0]
-        lasso = scaled / (1 - system[-1] @ scaled)
-        kept, fitted = lasso > 1e-10, None
-        margin = np.where(kept, lasso, penalties - atoms @ (state - lasso @ atoms)).min()
-        while not np.array_equal(kept, fitted):
-            fitted, code[:] = kept, 0
-            code[fitted] = np.linalg.lstsq(atoms[fitted].T, state)[0]
-            kept, margin = code > cut * penalties, min(margin, np.abs(code - cut * penalties).min())
-        margins.append(margin)
-    return codes, np.array(margins)
 
 
 @given(strategies.integers(0, 10**6), strategies.integers(1, 20))
@@ -76,13 +57,13 @@ def test_a_refitted_code_is_a_least_squares_fit_over_its_floor_also_with_repeate
 
 
 @pytest.fixture(scope="module")
-def refitted(run, tmp_path_factory):
-    return factorize.index(factorize.encode(factorize.train(run, tmp_path_factory.mktemp("refit"), encoder="refit")))
+def refitted(lasso, tmp_path_factory):
+    return factorize.index(factorize.encode(factorize.train(lasso, tmp_path_factory.mktemp("refit"), encoder="refit")))
 
 
-def test_a_refitted_run_has_the_same_atoms_and_sparsity_and_a_better_fit(refitted, run):
-    ours, theirs = refitted.info().held_out, run.info().held_out
-    assert np.array_equal(refitted.atoms, run.atoms) and ours["l0"] == pytest.approx(6, rel=0.1)
+def test_a_refitted_run_has_the_same_atoms_and_sparsity_and_a_better_fit(refitted, lasso):
+    ours, theirs = refitted.info().held_out, lasso.info().held_out
+    assert np.array_equal(refitted.atoms, lasso.atoms) and ours["l0"] == pytest.approx(6, rel=0.1)
     assert ours["fvu"] == pytest.approx(ours["fvu_refit"], abs=1e-5) and ours["fvu"] < 0.9 * theirs["fvu"]
 
 
@@ -110,14 +91,14 @@ def test_an_export_holds_all_that_gives_the_codes_and_every_path_gives_them(refi
 
 @pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
 def test_an_import_keeps_the_thresholds_or_fits_those_of_the_encoder_that_is_asked_for(
-    refitted, run, corpus, saved, tmp_path
+    refitted, lasso, corpus, saved, tmp_path
 ):
     def imported(name, source, **settings):
         path = source.export("safetensors", tmp_path / f"{name}.safetensors")
         return factorize.import_dictionary(path, corpus, tmp_path / name, model=saved("bert"), tol=1e-3, **settings)
 
     assert (imported("same", refitted).codes(2) != refitted.codes(2)).nnz == 0
-    for name, source, like in (("lasso", refitted, run), ("refit", run, refitted)):
+    for name, source, like in (("lasso", refitted, lasso), ("refit", lasso, refitted)):
         found = imported(name, source, encoder=name, sparsity=6).info()
         assert found.held_out["fvu"] == pytest.approx(like.info().held_out["fvu"], rel=0.05)
 

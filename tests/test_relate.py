@@ -35,7 +35,7 @@ def found(described):
     return described.relate(ROWS, "stars", keep=False)
 
 
-def test_a_planted_word_is_found_with_its_size_and_its_tokens(found):
+def test_a_planted_word_is_found_with_its_size_and_its_tokens(found, described):
     first = found.findings[0]
     assert first.words[0] == "money" and first.interval[0] < 2 < first.interval[1] and first.p < 1e-4
     assert first.description is not None and len(found.findings) <= 2
@@ -45,7 +45,8 @@ def test_a_planted_word_is_found_with_its_size_and_its_tokens(found):
         assert example.text == ROWS[example.source.row]["text"]
         assert float(example.outcome) == ROWS[example.source.row]["stars"]
         assert "money" in [example.text[mark.start : mark.end] for mark in example.marks]
-    assert found.metric == "r2" and found.score > 0.25 > 0.05 > max(found.score_shuffled, found.score_controls)
+    assert found.metric == "r2" and found.score > 0.05 > max(found.score_shuffled, found.score_controls)
+    assert described.relate(tiny.reviews(800), "stars", keep=False).score > 0.25  # the word explains 0.46
     assert found.words[0] == "money" and "Plain words do as well" in found._repr_html_()
     assert found.rows == found.choosing + found.testing == 400
 
@@ -110,7 +111,7 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(copy, found, tmp_path, mo
     copy.relate(ROWS, "stars", keep=False)
     assert not list(tmp_path.rglob("tables")) and not (copy.path / "results").exists()
     copy.relate(ROWS, "stars")
-    for file in (tmp_path / "cache").rglob("*-layer-*.h5"):
+    for file in (tmp_path / "cache").rglob("*-layer-*"):
         file.write_bytes(file.read_bytes()[:3000])
     assert figures(copy.relate(ROWS, "stars")) == pytest.approx(figures(found))
     monkeypatch.setenv("XDG_CACHE_HOME", str(copy.path / "manifest.json"))

@@ -22,7 +22,7 @@ OTHER_DEFAULTS = {
     **{"quoting": "none", "sheet": "a", "window": 9, "special_tokens": "model", "roles": ["user"], "max_tokens": 99},
     **{"special_states": True, "sample": "passages", "data_seed": 5, "disk_budget": 10**5, "factors": 7, "seed": 5},
     **{"sparsity": 2.0, "penalty": 3.0, "normalize": "none", "weighting": 1.0, "steps": 3, "batch_size": 9},
-    **{"encoder": "refit", "tiers": "auto", "center_writing_weights": True, "dictionary": "other", "solver": "fista"},
+    **{"encoder": "lasso", "tiers": 3, "center_writing_weights": True, "dictionary": "other", "solver": "fista"},
     **{"tol": 0.5, "codes": "top", "contexts": 2, "importance_k": 2},
 }
 OF_FORMAT_2 = sorted(OTHER_DEFAULTS)  # a setting that a later format adds is left out of this list
@@ -121,8 +121,8 @@ def test_a_released_run_that_was_interrupted_resumes_in_the_newest_format(stage,
 
 def test_a_new_run_keeps_to_the_defaults_that_it_was_made_with(make_run, tmp_path, monkeypatch):
     collected = make_run(call=factorize.collect)
-    monkeypatch.setattr(Settings, "encoder", "refit")
+    monkeypatch.setattr(Settings, "encoder", "lasso")
     monkeypatch.setattr(Settings.__init__, "__defaults__", tuple(getattr(Settings, name) for name in ABOUT))
     for trained in (factorize.train(collected, tmp_path / "branch"), factorize.train(collected)):
-        assert trained.info().settings["encoder"] == "lasso"
-    assert make_run("later").info().settings["encoder"] == "refit"
+        assert trained.info().settings["encoder"] == "refit"
+    assert make_run("later").info().settings["encoder"] == "lasso"

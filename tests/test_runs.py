@@ -6,12 +6,11 @@ import sys
 
 import h5py
 import numpy as np
-import pandas as pd
 import pytest
 import tiny
 import torch
 from conftest import checksums
-from test_solvers import oracle
+from exact import assert_close, assert_same_codes, exact_codes
 from test_top_lists import brute_force
 
 import factorize
@@ -23,28 +22,27 @@ from factorize.store.layout import Layout
 from factorize.store.states import StateStore
 
 
-def assert_close(ours, theirs):
-    """99.9% of the activations that either has are within 2% or 0.05."""
-    active = (ours > 0) | (theirs > 0)
-    assert np.mean(np.abs(ours - theirs)[active] <= np.maximum(0.02 * theirs[active], 0.05)) >= 0.999
-
-
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
-def test_stored_activations_agree_with_transformers_and_scikit_learn(runs, family):
-    run, pair = factorize.open_run(runs(family).path), tiny.make(family)
+@pytest.mark.parametrize("preset", [(), ("lasso",)])
+def test_stored_activations_agree_with_transformers_and_outside_solvers(runs, family, preset):
+    run, pair = factorize.open_run(runs(family, *preset).path), tiny.make(family)
     windows = run.windows().to_pylist()[::9]
     rows = np.concatenate([window["first_token"] + np.arange(window["tokens"]) for window in windows])
     states = np.concatenate([tiny.direct_states(family, *pair, window["text"]) for window in windows], axis=1)
     for layer in run.layers:
-        expected = oracle((states[layer] - run.mean[layer]) / run.scale[layer], run.atoms, run.penalty)
-        assert_close(run.codes(layer)[rows].toarray(), expected)
+        expected, is_sure = exact_codes(run, (states[layer] - run.mean[layer]) / run.scale[layer])
+        assert is_sure.mean() > 0.5
+        assert_close(run.codes(layer)[rows].toarray()[is_sure], expected[is_sure])
         error = np.square(run.decode(run.codes(layer)[rows], layer) - states[layer]).sum()
         assert error < 0.8 * np.square(states[layer] - run.mean[layer]).sum()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_run_at_the_shipped_tolerance_has_certified_codes_of_the_models_own_states(saved, corpus, tmp_path, dtype):
-    run = factorize.create_run(corpus, tmp_path / "run", model=saved("bert"), factors=64, dtype=dtype)
+@pytest.mark.parametrize("preset", [None, "lasso"])
+def test_a_run_at_the_shipped_tolerance_has_certified_codes_of_the_models_own_states(
+    saved, corpus, tmp_path, dtype, preset
+):
+    run = factorize.create_run(corpus, tmp_path / "run", model=saved("bert"), factors=64, dtype=dtype, preset=preset)
     (model, tokenizer), windows = tiny.make("bert"), run.windows().to_pylist()[::9]
     rows = np.concatenate([window["first_token"] + np.arange(window["tokens"]) for window in windows])
     model = model.to(getattr(torch, dtype))
@@ -54,9 +52,16 @@ def test_a_run_at_the_shipped_tolerance_has_certified_codes_of_the_models_own_st
     most_violation, most_error = (0.015, 0.02) if dtype == "float32" else (0.15, 0.06)
     for layer in run.layers:
         normalized, codes = (states[layer] - run.mean[layer]) / run.scale[layer], run.codes(layer)[rows]
-        assert violation(normalized, run.atoms, codes, run.penalty).max() < most_violation
-        expected = oracle(normalized, run.atoms, run.penalty) @ run.atoms
-        assert (np.linalg.norm(codes @ run.atoms - expected, axis=1) / np.sqrt(tiny.WIDTH)).max() < most_error
+        (expected, is_sure), gradients = exact_codes(run, normalized), (normalized - codes @ run.atoms) @ run.atoms.T
+        if preset:
+            assert violation(normalized, run.atoms, codes, run.penalty).max() < most_violation
+        else:  # a least-squares fit has no gradient on its support
+            assert np.abs(gradients[codes.nonzero()]).max() / run.penalty < most_violation
+            is_same = ((codes.toarray() > 0) == (expected > 0)).all(axis=1)
+            assert is_same[is_sure].mean() > 0.99
+            is_sure &= is_same
+        errors = np.linalg.norm((codes.toarray() - expected) @ run.atoms, axis=1) / np.sqrt(tiny.WIDTH)
+        assert errors[is_sure].max() < most_error
 
 
 def test_top_lists_importance_and_levels_equal_brute_force(run):
@@ -86,12 +91,14 @@ def test_every_token_maps_back_to_its_file_line_and_characters(run, corpus):
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
-def test_held_out_codes_have_the_sparsity_asked_for(runs, family):
-    run = runs(family)
+@pytest.mark.parametrize("preset", [(), ("lasso",)])
+def test_held_out_codes_have_the_sparsity_asked_for(runs, family, preset):
+    run = runs(family, *preset)
     held = run.tokens()["held_out"].to_numpy()
     l0 = np.mean([run.codes(layer)[held].nnz / held.sum() for layer in run.layers])
     assert l0 == pytest.approx(6, rel=0.1) and run.info().held_out["l0"] == pytest.approx(l0, rel=0.01)
-    assert run.info().held_out["fvu_refit"] < run.info().held_out["fvu"] < run.info().curve[0]["fvu"]
+    fvu, refitted = run.info().held_out["fvu"], run.info().held_out["fvu_refit"]
+    assert fvu < run.info().curve[0]["fvu"] and (refitted < fvu if preset else refitted == pytest.approx(fvu))
 
 
 def test_held_out_states_take_no_part_in_training(run, make_run, monkeypatch):
@@ -119,12 +126,13 @@ def test_tokens_are_drawn_by_the_root_of_their_count(run):
     np.testing.assert_allclose(np.bincount(store.token_ids()[slots]) / 200_000, expected / expected.sum(), atol=2e-3)
 
 
-def test_new_text_gets_the_stored_codes(run):
+def test_new_text_gets_the_stored_codes(either):
+    run = either
     windows = run.windows().to_pylist()[:7]
     encoded = run.encode(window["text"] for window in windows)
     assert encoded.tokens()["text"].equals(run.tokens()["text"][: len(encoded.tokens())])
     for layer in run.layers:
-        assert_close(encoded.codes(layer).toarray(), run.codes(layer)[: len(encoded.tokens())].toarray())
+        assert_same_codes(run, encoded.codes(layer).toarray(), run.codes(layer)[: len(encoded.tokens())].toarray())
 
 
 def test_new_text_may_be_long_or_empty(run):
@@ -137,22 +145,24 @@ def test_new_text_may_be_long_or_empty(run):
 
 
 @pytest.mark.parametrize("change", [{"disk_budget": "300kB"}, {"disk_budget": 0}, {"solver": "fista"}])
-def test_a_dictionary_gives_the_same_codes_from_recomputed_states_or_another_solver(run, corpus, tmp_path, change):
+def test_a_dictionary_gives_the_same_codes_from_recomputed_states_or_another_solver(either, corpus, tmp_path, change):
+    run = either
     other = factorize.create_run(corpus, tmp_path, dictionary=run.path, contexts=12, tol=1e-3, **change)
     assert other.penalty == run.penalty and np.array_equal(other.mean, run.mean)
     for layer in run.layers:
-        assert_close(other.codes(layer).toarray(), run.codes(layer).toarray())
+        assert_same_codes(run, other.codes(layer).toarray(), run.codes(layer).toarray())
     if "disk_budget" in change:
         assert sum(file.stat().st_size for file in tmp_path.glob("states/*")) <= other.info().settings["disk_budget"]
 
 
-def test_a_shard_too_large_for_memory_is_coded_in_pieces(run, corpus, tmp_path, monkeypatch):
+def test_a_shard_too_large_for_memory_is_coded_in_pieces(either, corpus, tmp_path, monkeypatch):
+    run = either
     monkeypatch.setattr("factorize.pipeline.prepare._MOST_SHARDS", 1)
     monkeypatch.setattr("factorize.pipeline.shard_coder.PIECE_BYTES", 100_000)
     monkeypatch.setattr("factorize.pipeline.shard_coder._FEWEST_TOKENS", 1)
     other = factorize.create_run(corpus, tmp_path, dictionary=run.path, disk_budget="1MB")
     assert len(list(tmp_path.glob("codes/*"))) == 1 < len(list(tmp_path.glob("states/*")))
-    assert_close(other.codes(2).toarray(), run.codes(2).toarray())
+    assert_same_codes(run, other.codes(2).toarray(), run.codes(2).toarray())
     fired = np.mean([other.codes(layer).toarray() > 0 for layer in other.layers], axis=(0, 1))
     assert [factor.density for factor in other.factors()] == pytest.approx(fired)
 
@@ -218,11 +228,9 @@ def test_states_beyond_float16_and_rare_huge_ones(make_run, tmp_path):
     birds = run.tokens()["token_id"].to_pylist().count(tokenizer.convert_tokens_to_ids("▁bird"))
     assert run.info().outliers == [birds, birds] and birds > 0
     huge = np.flatnonzero(run.outliers(3))
-    assert run.codes(3)[huge].max() > 10 * run.importance.max()
+    assert run.codes(3, skip_outliers=False)[huge].max() > 10 * run.importance.max()
     assert not {context.token for factor in range(64) for context in run.top_contexts(factor, 3)} & set(huge)
     assert 0.8e5 < run.scale[0, 0] < 1.2e5 and run.info().worst_violation <= 1e-2
-    exported = pd.read_parquet(run.export("parquet", tmp_path / "tables", layers=3, n=1) / "codes.parquet")
-    assert set(exported.token[exported.outlier]) == set(huge)
     with h5py.File(run.export(out=tmp_path / "a.h5", layers=3)) as file:
         assert np.array_equal(file["codes/3/outliers"], run.outliers(3))
 

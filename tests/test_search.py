@@ -98,7 +98,7 @@ def test_a_band_of_activation_gives_a_seeded_sample_of_just_its_tokens(run, cli)
 
 def test_a_band_is_not_called_empty_when_an_export_left_the_factors_contexts_out(run, cli, tmp_path):
     kept, left_out = np.argsort(run.codes(2).getnnz(axis=0))[-2:].tolist()
-    export = factorize.open_run(run.export("run", tmp_path / "export", factors=[kept], codes=True))
+    export = factorize.open_run(run.export("run", tmp_path / "export", factors=[kept], text=True, codes=True))
     ours, theirs = ([c.token for c in each.top_contexts(kept, 2, between=(0.25, 0.5))] for each in (run, export))
     assert ours == theirs and len(ours) == 10
     with pytest.warns(factorize.FactorizeWarning, match=f"without the contexts of factor {left_out}"):

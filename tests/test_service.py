@@ -196,7 +196,7 @@ def test_labels_from_the_service_and_the_command_at_once_are_all_kept(copy):
 
 
 def test_read_only_leaves_the_folder_as_it_is(copy, tmp_path, monkeypatch):
-    monkeypatch.setattr("factorize.store.results.user_cache_path", lambda *_, **__: tmp_path / "cache")
+    monkeypatch.setattr("factorize.store.cache.user_cache_path", lambda *_, **__: tmp_path / "cache")
     before = sorted(copy.path.rglob("*"))
     with serving(copy, read_only=True) as client:
         assert client.label(1, "mine").status_code == client.send("DELETE", "factors/1/label").status_code == 403
@@ -206,13 +206,17 @@ def test_read_only_leaves_the_folder_as_it_is(copy, tmp_path, monkeypatch):
     assert sorted(copy.path.rglob("*")) == before
 
 
-def test_the_command_serves_until_it_is_interrupted(run):
+def test_the_command_serves_with_a_new_token_until_it_is_interrupted(run, monkeypatch):
+    monkeypatch.delenv("FACTORIZE_TOKEN", raising=False)
     command = [sys.executable, "-m", "factorize", "serve", run.path, "--port", "0", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
-            url = json.loads(process.stdout.readline())["url"]
-            assert url.startswith("http://127.0.0.1:")
-            assert Client(url.rstrip("/"), None).get("health").json()["status"] == "ok"
+            said = json.loads(process.stdout.readline())
+            url, _, token = said["url"].partition("/#token=")
+            assert url.startswith("http://127.0.0.1:") and token == said["token"] and len(token) >= 32
+            client, signed = Client(url, None), {"Authorization": f"Bearer {token}"}
+            assert client.send("GET", "health", headers=signed).json()["status"] == "ok"
+            assert client.get("export", format="npz").status_code == client.label(1, "theirs").status_code == 401
         finally:
             process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate(timeout=60)[1]
@@ -222,8 +226,9 @@ def test_the_command_serves_until_it_is_interrupted(run):
 def test_serve_says_what_keeps_it_from_starting(run, cli, client, make_run, monkeypatch):
     monkeypatch.delenv("FACTORIZE_TOKEN", raising=False)
     for arguments, cause in [
-        ([run, "--host", "0.0.0.0"], "needs a token"),
-        ([run, "--host", ""], "needs a token"),
+        ([run, "--host", "0.0.0.0", "--no-token"], "needs a token"),
+        ([run, "--host", "", "--no-token"], "needs a token"),
+        ([run, "--token", "a", "--no-token"], "not both"),
         ([run, "--token", ""], "A token is"),
         ([run, "--port", client.url.rsplit(":")[-1]], "another --port"),
         ([run, "--root-path", "https://hub/x"], "--root-path must be a path"),

@@ -14,12 +14,11 @@ import numpy as np
 import pytest
 import tiny
 from conftest import all_contexts
+from exact import assert_same_codes
 from huggingface_hub import ModelCard
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
-
-pytestmark = pytest.mark.filterwarnings("ignore:The export names its model")
 
 
 def export(run, path, **options):
@@ -41,18 +40,21 @@ def test_it_answers_as_its_run_does_without_the_states_or_the_corpus_path(copy, 
     assert [m.token for m in small.search("The king left.", "king")] == [
         m.token for m in copy.search("The king left.", "king")
     ]
-    assert small.info().omitted == ["states", "codes"] and str(corpus.parent).encode() not in content(small.path)
+    assert small.info().omitted == ["corpus", "states", "codes"] and str(corpus.parent).encode() not in content(
+        small.path
+    )
     assert len(content(small.path)) < len(content(copy.path)) / 3
     card = ModelCard.load(small.path / "README.md")
     assert card.data.library_name == "factorize" and "64 of width 32" in card.text and "<b>" not in card.text
     assert small.report(tmp_path / "report.html").exists()
+    whole = export(copy, tmp_path / "whole", text=True)
     with pytest.raises(FactorizeError, match=r"no stored codes.*factorize encode"):
-        small.codes(1)
-    assert abs(factorize.encode(small).codes(1) - copy.codes(1)).max() < 0.05
+        whole.codes(1)
+    assert_same_codes(copy, factorize.encode(whole).codes(1).toarray(), copy.codes(1).toarray())
 
 
 def test_it_can_be_limited_and_keep_codes(run, tmp_path):
-    small = export(run, tmp_path / "small", factors=[5, 9], layers=[3, 1], n=4, codes=True)
+    small = export(run, tmp_path / "small", factors=[5, 9], layers=[3, 1], n=4, text=True, codes=True)
     assert small.layers == [1, 3] and np.array_equal(small.importance, run.importance[:, [1, 3]])
     assert np.array_equal(small.mean, run.mean[[1, 3]]) and (small.codes(3) != run.codes(3)).nnz == 0
     assert [c.token for c in small.top_contexts(9, 1, 50)] == [c.token for c in run.top_contexts(9, 1, 4)]

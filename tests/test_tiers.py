@@ -153,7 +153,7 @@ def test_families_agree_with_the_stored_codes(tiered):
     assert links == sum(len(factor.children) for factor in factors) > 5
 
 
-def test_show_lists_a_family_and_a_run_without_tiers_has_none(tiered, run, cli):
+def test_show_lists_a_family_and_a_run_without_tiers_has_none(tiered, lasso, cli):
     parent = max(tiered.factors(tier=0), key=lambda factor: len(factor.children))
     shown = cli("show", tiered, parent.factor, "--json").json
     assert [child["factor"] for child in shown["children"]] == parent.children and shown["factor"]["tier"] == 0
@@ -162,8 +162,8 @@ def test_show_lists_a_family_and_a_run_without_tiers_has_none(tiered, run, cli):
     assert "These fire under it" in tiered.family(parent)._repr_html_() and "4 + 12 + 48" in cli("info", tiered).out
     assert len(cli("factors", tiered, "--tier", 1, "--json").json) == 12
     assert "There is no tier 3" in cli("factors", tiered, "--tier", 3).err
-    assert "tier" not in cli("show", run, 3).out and "has no tiers" in cli("factors", run, "--tier", 0).err
-    assert (run.factor(3).tier, run.family(3).parents) == (None, [])
+    assert "tier" not in cli("show", lasso, 3).out and "has no tiers" in cli("factors", lasso, "--tier", 0).err
+    assert (lasso.factor(3).tier, lasso.family(3).parents) == (None, [])
 
 
 @pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
@@ -196,7 +196,7 @@ def test_exports_and_runs_that_take_the_dictionary_keep_tiers_and_families(tiere
 
 @pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
 def test_every_analysis_takes_a_run_of_the_best_recipe(tiered, run, corpus, tmp_path):
-    ours = factorize.open_run(tiered.export("run", tmp_path / "own", codes=True))
+    ours = factorize.open_run(tiered.export("run", tmp_path / "own", text=True, codes=True))
     text, factor = "The king left the old city.", ours.highlights(1)[0]
     assert ours.evaluate(corpus, max_tokens=500).fvu == pytest.approx(tiered.info().held_out["fvu"], rel=0.2)
     assert ours.compare(tiered, max_tokens=500).matches[factor.factor].correlation == pytest.approx(1, abs=0.01)
@@ -211,5 +211,5 @@ def test_every_analysis_takes_a_run_of_the_best_recipe(tiered, run, corpus, tmp_
 def test_the_demo_takes_the_best_recipe_but_goes_on_with_a_folder_of_another(saved, tmp_path):
     small = {**SMALL, "model": saved("bert"), "max_tokens": 1500, "layers": 1, "steps": 2}
     assert factorize.demo(tmp_path / "new", **small).info().settings["encoder"] == "refit"
-    factorize.demo(tmp_path / "old", preset="demo", **small)
+    factorize.demo(tmp_path / "old", preset="lasso", **small)
     assert [factorize.demo(tmp_path / name, **small).factor(0).tier for name in ("new", "old")] == [0, None]

@@ -59,7 +59,7 @@ def test_text_is_rebuilt_from_a_corpus_that_has_moved_and_from_no_other(copy, co
 
 def test_a_dictionary_that_trains_otherwise_is_not_put_under_the_old_codes(copy, monkeypatch):
     flip_a_bit(copy.path / "dictionary.h5")
-    monkeypatch.setattr("factorize.learning.learner.Learner._turn", 0.3)
+    monkeypatch.setattr("factorize.learning.learner._MAX_RATE", 0.3)
     with pytest.raises(FactorizeError, match="comes out otherwise"):
         factorize.train(copy)
 

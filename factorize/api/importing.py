@@ -17,6 +17,7 @@ from factorize.corpus.reading import Corpus
 from factorize.docstrings import documented
 from factorize.errors import FactorizeError, option, warn, wrong_value
 from factorize.formats.atom_files import ESTIMATE, ImportOptions, read_atoms
+from factorize.pipeline.imported import LASSO_ONLY
 from factorize.pipeline.stages import fill
 from factorize.session import Session
 from factorize.store.folder import Folder
@@ -72,8 +73,8 @@ def import_dictionary(
 ) -> Run:
     """Make a whole run whose atoms are someone else's.
 
-    Its codes are our lasso codes on those atoms. With `encoder="imported"` they are the autoencoder's own activations.
-    Without a corpus or texts, the text is that of `demo`.
+    If the file has an encoder, the codes are its own activations. They are our lasso codes if it has none, or if you
+    give `encoder="lasso"`, a sparsity, a penalty or a normalisation. Without a corpus, the text is that of `demo`.
     """
     if out is None:
         raise FactorizeError('A run needs a folder, as in import_dictionary("atoms.npy", out="runs/theirs", ...).')
@@ -87,19 +88,18 @@ def import_dictionary(
         return folder.manifest.model if folder else job.model.load(chosen.model, chosen.revision, chosen.dtype).identity
 
     layers = chosen.layers or (folder.stage("collect").asked.get("layers") if folder else None)
-    encoder = job.asked.get("encoder") or (folder.stage("train").asked.get("encoder") if folder else None)
-    factor = _norm_factor(norm_scaling_factor)
-    wishes = ImportOptions(encoder, factor, chosen.center_writing_weights, lambda: _can_centre(identity()))
+    encoder = job.asked.get("encoder") or (folder.settings("train").encoder if folder else None)
+    wants_lasso = not job.asked.keys().isdisjoint(LASSO_ONLY)
+    wishes = ImportOptions(encoder, wants_lasso, _norm_factor(norm_scaling_factor), lambda: _can_centre(identity()))
     atoms = read_atoms(path, tensor, atoms_in, layers, lambda: identity().width, wishes)
     _check_model(atoms.model, identity().name)
     own_encoder = "imported" if atoms.parameters else "refit" if atoms.thresholds else None
-    implied = parse_settings({"layers": layers or atoms.layers, "encoder": own_encoder})
+    implied = parse_settings({"layers": layers or atoms.layers, "encoder": own_encoder or encoder or "lasso"})
     job = replace(job, imported=atoms, asked={**implied, **job.asked})
     codes = (
         "The codes will be the activations of the encoder that they came with."
         if own_encoder
-        else "The codes will be factorize's own, by non-negative lasso on these atoms. They are not those of the "
-        f"encoder that the atoms came with, which {option('encoder', 'imported')} gives."
+        else "The codes will be factorize's own, by non-negative lasso on these atoms."
     )
     job.say("plan", f"{len(atoms.atoms):,} atoms from {path}. {codes}")
     if corpus is None and texts is None:

@@ -233,17 +233,17 @@ class Run(Asking):
     @documented(
         "A row for each row of `tokens()`, and a column for each factor.", "activations = run.codes(2)[:, 7].toarray()"
     )
-    def codes(self, layer: int) -> "csr_matrix":
-        """Read the stored codes of one layer."""
+    def codes(self, layer: int, *, skip_outliers: bool = True) -> "csr_matrix":
+        """Read the stored codes of one layer. An outlier's row is empty."""
         from factorize.codes.tables import run_codes
 
-        return run_codes(self._session.reader, self._session.layer(layer))
+        return run_codes(self._session.reader, self._session.layer(layer), bool(skip_outliers))
 
     @documented(
         "A boolean mask with an entry for each row of `codes(layer)`.", "ordinary = run.codes(2)[~run.outliers(2)]"
     )
     def outliers(self, layer: int) -> np.ndarray:
-        """Find the tokens whose states are far longer than usual. They have codes, but no top list has them."""
+        """Find the tokens whose states are far longer than usual. No figure or top list has them."""
         return stored_outliers(self._session.folder, self._session.reader.layout, self._session.layer(layer))
 
     @documented(
@@ -281,7 +281,7 @@ class Run(Asking):
         "run.pooled(2).matrix.shape",
         layer="The layer.",
     )
-    def pooled(self, layer: int, pool: str = "mean", *, skip_outliers: bool = False) -> Pooled:
+    def pooled(self, layer: int, pool: str = "mean", *, skip_outliers: bool = True) -> Pooled:
         """Pool the codes of each of the corpus's passages into a row. For new text, use `run.encode(texts).pooled`."""
         return pool_run(self._session.reader, self._session.layer(layer), check_pool(pool), bool(skip_outliers))
 
@@ -343,8 +343,9 @@ class Run(Asking):
         factors="By default, all factors.",
         layers="By default, all layers; for `saelens`, the middle one.",
         n="How many top contexts to write for each factor and layer. By default, all that the run has kept.",
-        text="Whether the format `run` keeps the corpus's text.",
-        codes="Whether the format `run` keeps every token's code.",
+        text="For the format `run`: True keeps the whole corpus, and False none of it. By default, it keeps only the "
+        "windows of the exported contexts.",
+        codes="Whether the format `run` keeps every token's code. That needs `text=True`.",
         overwrite="Whether an earlier export may be replaced.",
     )
     def export(
@@ -355,30 +356,40 @@ class Run(Asking):
         factors: Factors | None = None,
         layers: Numbers | None = None,
         n: int | None = None,
-        text: bool = True,
+        text: bool | None = None,
         codes: bool = False,
+        skip_outliers: bool = True,
         overwrite: bool = False,
         progress: Report | None = None,
     ) -> Path:
         """Write the run in a format that other tools read."""
         from factorize.formats.export import export_run
 
-        return export_run(self._session, format, out, factors, layers, n, text, codes, overwrite, progress or silent)
+        contents = (None if text is None else bool(text)), codes, skip_outliers
+        return export_run(self._session, format, out, factors, layers, n, *contents, overwrite, progress or silent)
 
     @documented(
         "The file.",
         'run.report("report.html")',
         out="A file whose name ends in `.html`.",
         n="How many top contexts each factor gets at its peak layer.",
-        text="Whether the corpus's text is in it. Without that, it has no contexts, top words or studies.",
+        text="Whether the corpus's text is in it. Without that, it has no contexts or top words.",
+        answers="Whether the run's kept answers and studies are in it. They quote the files that they are about.",
     )
     def report(
-        self, out: PathLike, *, n: int = 10, text: bool = True, overwrite: bool = False, progress: Report | None = None
+        self,
+        out: PathLike,
+        *,
+        n: int = 10,
+        text: bool = True,
+        answers: bool = False,
+        overwrite: bool = False,
+        progress: Report | None = None,
     ) -> Path:
         """Write the explorer as one HTML file that opens offline."""
         from factorize.explorer.report import write_report
 
-        return write_report(self._session, out, check_count(n, "n"), text, overwrite, progress or silent)
+        return write_report(self._session, out, check_count(n, "n"), text, answers, overwrite, progress or silent)
 
 
 # Like a question, each of these members looks at the run's manifest before and after its work.

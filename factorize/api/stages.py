@@ -63,7 +63,7 @@ def _start(
     "The finished run.",
     'run = factorize.create_run("corpus.txt", "runs/mine", preset="bert", seed=1)',
     model="A Hub name, a folder or a loaded `(model, tokenizer)`. By default, BERT-base.",
-    preset="Settings to start from: `demo`, `bert`, `gpt2` or `paper`.",
+    preset="Settings to start from: `demo`, `bert`, `gpt2`, `lasso` or `paper`.",
     config="A TOML file of settings, which go over the preset's.",
     settings='Any flag of `factorize run` as a keyword, such as `max_tokens="100k"`, `factors=2000` or `sparsity=48`. '
     "These go over the file's.",
@@ -138,12 +138,7 @@ def index(run: PathLike, *, progress: Report | None = None) -> Run:
     settings="The other arguments of `create_run`.",
 )
 def demo(out: PathLike = "runs/demo", **settings: Any) -> Run:
-    """Make a small run of MiniLM on the language reference that comes with Python, in about a minute.
-
-    A new run has the presets `demo` and `best` together.
-    """
+    """Make a small run of MiniLM on the language reference that comes with Python, in about a minute."""
     from factorize.corpus.demo import demo_texts
 
-    if not (holds_run(out) or {"preset", "config", "dictionary"} & set(settings)):  # a run keeps its own recipe
-        settings = gather_settings("best", None, {}) | settings
     return create_run(out=out, texts=demo_texts(), **{"preset": "demo", **settings})

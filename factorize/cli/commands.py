@@ -29,6 +29,7 @@ _OTHERS: dict[str, list[tuple[str, str, str]]] = {
         ("import", "exchange:import_", "Make a run of someone else's atoms."),
         ("verify", "upkeep:verify", "Check every file, and say how to rebuild what is damaged."),
         ("prune", "upkeep:prune", "Free the stored states."),
+        ("cache", "upkeep:cache", "Show or clear your cache folder."),
     ],
 }
 _OPTIONS = [

@@ -128,5 +128,5 @@ def demo(out: NewRun = "runs/demo", as_json: Json = False, **settings: Any) -> N
         command("top", out, shown[-1].factor, "--layer", made.layers[0], "--layer", made.layers[-1]),
         command("search", out, "Dividing by zero raises an error.", "--word", "raises"),
         command("plot", out, "--out", "importance.png"),
-        command("run", "your-text.txt", "--preset", "best", "--max-tokens", "100k", "--out", "runs/bert"),
+        command("run", "your-text.txt", "--max-tokens", "100k", "--out", "runs/bert"),
     )

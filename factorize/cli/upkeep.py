@@ -1,4 +1,4 @@
-"""The commands that look after a run's files."""
+"""The commands that look after a run's files and the cache."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -47,6 +47,21 @@ def prune(
             note(f"Freed {size_text(found.bytes)}.")
     if as_json:
         print_json(found)
+
+
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Delete all of its files.")] = False, as_json: Json = False
+) -> None:
+    """Show your cache folder: the codes of tables, the vectors of `find`, and the results of read-only runs."""
+    found = factorize.cache(clear=clear)
+    if as_json:
+        print_json(found)
+        return
+    lines = [f"Freed {size_text(found.freed)}."] * clear
+    lines += [f"{found.path} holds {size_text(found.bytes)} in {found.files:,} file(s)."]
+    lines += [f"  {part:<13}{size_text(size):>9}" for part, size in found.parts.items()]
+    lines += [f"Above {size_text(found.limit)}, the oldest files are deleted. FACTORIZE_CACHE_SIZE sets that size."]
+    console().print(Text("\n".join(map(printable, lines))), soft_wrap=True)
 
 
 def verification_text(found: "Verification") -> Text:

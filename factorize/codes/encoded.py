@@ -11,6 +11,7 @@ from factorize.corpus.passages import valid_text
 from factorize.docstrings import documented
 from factorize.errors import FactorizeError
 from factorize.model.text_coder import TextCoder
+from factorize.store.codes import without_rows
 from factorize.store.text import Source
 
 if TYPE_CHECKING:
@@ -51,11 +52,21 @@ class Encoded:
         'run.encode("The king left.").codes(2)',
         layer="One of the layers at which the text was encoded.",
     )
-    def codes(self, layer: int) -> "csr_matrix":
-        """Return the codes of one layer."""
+    def codes(self, layer: int, *, skip_outliers: bool = True) -> "csr_matrix":
+        """Return the codes of one layer. An outlier's row is empty."""
+        skipped = self.outliers(layer) & bool(skip_outliers)
+        return without_rows(self._codes[layer], skipped)
+
+    @documented(
+        "A boolean mask with an entry for each row of `codes(layer)`.",
+        'run.encode("The king left.").outliers(2)',
+        layer="One of the layers at which the text was encoded.",
+    )
+    def outliers(self, layer: int) -> np.ndarray:
+        """Find the tokens whose states are far longer than usual."""
         if layer not in self._codes:
             raise FactorizeError(f"There is no layer {layer}: the text was encoded at layers {self.layers}.")
-        return self._codes[layer]
+        return self._outliers[layer]
 
     @documented(
         "A row for each row of `codes(layer)`. A token is `texts[source.row][start:end]`.",
@@ -70,9 +81,9 @@ class Encoded:
         'run.encode(["The king left.", "She saw a bird."]).pooled(2).matrix',
         layer="One of the layers at which the text was encoded.",
     )
-    def pooled(self, layer: int, pool: str = "mean", *, skip_outliers: bool = False) -> Pooled:
+    def pooled(self, layer: int, pool: str = "mean", *, skip_outliers: bool = True) -> Pooled:
         """Pool the codes of each text's tokens into one row."""
-        codes, pool, count = self.codes(layer), check_pool(pool), len(self._sources)
+        codes, pool, count = self.codes(layer, skip_outliers=skip_outliers), check_pool(pool), len(self._sources)
         lengths = np.bincount(self._tokens["source"].combine_chunks().field("row").to_numpy(), minlength=count)
         parts, own = [(codes, self._outliers[layer], lengths)], [[text] for text in range(count)]
         matrix, tokens = pool_passages(parts, own, pool, skip_outliers)

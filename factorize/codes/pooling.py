@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 
 POOLS = ("mean", "max", "share")
-_MOST_IN_OUTLIERS = 0.1  # the share of all activation from which a warning is given
 
 
 class Pooled(Displayed):
@@ -76,32 +75,21 @@ def reduce_rows(codes: "csr_matrix", owners: np.ndarray, count: int, combine: np
     return csr_matrix((values, (rows[firsts], factors[firsts])), (count, codes.shape[1]), np.float32)
 
 
-def without_rows(codes: "csr_matrix", mask: np.ndarray) -> "csr_matrix":
-    """Return the codes with some rows set to zero."""
-    return codes.multiply(~mask[:, None]).tocsr() if mask.any() else codes
-
-
 def _pool_windows(
     parts: Iterable[tuple["csr_matrix", np.ndarray, np.ndarray]], pool: str, skip_outliers: bool
 ) -> tuple["csr_matrix", np.ndarray]:
-    """Return each window's sum or maximum, and its count of tokens. A part has codes, outliers and windows' lengths."""
+    """Return each window's sum or maximum, and its count of tokens.
+
+    A part has codes, a mask of outliers and its windows' lengths. With `skip_outliers`, their rows are empty already.
+    """
     from scipy.sparse import vstack
 
-    pooled, counts, in_outliers, in_all = [], [], 0.0, 0.0
+    pooled, counts = [], []
     for codes, outliers, lengths in parts:
-        owners, skipped = np.repeat(np.arange(len(lengths)), lengths), outliers & skip_outliers
-        in_outliers, in_all = in_outliers + codes[outliers].sum(), in_all + codes.sum()
-        values = (
-            (without_rows(codes, skipped) > 0).astype(np.float32) if pool == "share" else without_rows(codes, skipped)
-        )
+        owners = np.repeat(np.arange(len(lengths)), lengths)
+        values = (codes > 0).astype(np.float32) if pool == "share" else codes
         pooled.append(reduce_rows(values, owners, len(lengths), np.maximum if pool == "max" else np.add))
-        pooled[-1].eliminate_zeros()
-        counts.append(np.bincount(owners[~skipped], minlength=len(lengths)))
-    if not skip_outliers and pool != "share" and in_outliers > _MOST_IN_OUTLIERS * in_all:
-        warn(
-            f"Outlier tokens hold {in_outliers / in_all:.0%} of all activation at this layer, so they may decide a "
-            "passage's row. Pass skip_outliers=True to pool the other tokens alone."
-        )
+        counts.append(np.bincount(owners[~(outliers & skip_outliers)], minlength=len(lengths)))
     return vstack(pooled, format="csr"), np.concatenate(counts)
 
 
@@ -141,7 +129,7 @@ def _may_be_partial(reader: Reader, windows: list[list[int]], offsets: list[list
 def pool_run(reader: Reader, layer: int, pool: str, skip_outliers: bool) -> Pooled:
     """Pool a run's stored codes. A window that stands in several passages counts in each."""
     folder, layout, corpus = reader.folder, reader.layout, reader.folder.manifest.corpus
-    codes, shards = stored_codes(folder, layout, layer), range(layout.shards)
+    codes, shards = stored_codes(folder, layout, layer, skip_outliers), range(layout.shards)
     uses = [
         (source, window)
         for shard, numbers in text_shards(folder, layout)

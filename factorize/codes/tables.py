@@ -63,6 +63,7 @@ def token_table(
 
 def token_tables(reader: Reader, keys: KeyTypes) -> Iterator[pa.Table]:
     """Yield the table of tokens, one shard at a time."""
+    reader.folder.require_part("corpus")
     for shard, windows in text_shards(reader.folder, reader.layout):
         sources = source_array([shard.sources(window, 1)[0] for window in windows], keys)
         table = token_table([*map(shard.window, windows)], sources, reader.has_roles, shard.first_token, windows[0])
@@ -71,6 +72,7 @@ def token_tables(reader: Reader, keys: KeyTypes) -> Iterator[pa.Table]:
 
 
 def window_tables(reader: Reader, keys: KeyTypes) -> Iterator[pa.Table]:
+    reader.folder.require_part("corpus")
     for shard, windows in text_shards(reader.folder, reader.layout):
         sources = [*map(shard.sources, windows)]
         flat = source_array([source for window in sources for source in window], keys)
@@ -94,5 +96,5 @@ def run_windows(reader: Reader) -> pa.Table:
     return pa.concat_tables(window_tables(reader, run_key_types(reader)))
 
 
-def run_codes(reader: Reader, layer: int) -> csr_matrix:
-    return vstack(list(stored_codes(reader.folder, reader.layout, layer)), format="csr")
+def run_codes(reader: Reader, layer: int, skip_outliers: bool) -> csr_matrix:
+    return vstack(list(stored_codes(reader.folder, reader.layout, layer, skip_outliers)), format="csr")

@@ -33,6 +33,7 @@ class Passage:
     index: str | int | None = None  # its label in the pandas frame that it comes from
     origin: str = "strings"  # how its file was read, in a few words
     cells: tuple[Any, ...] = ()  # its values in the other columns that were asked for
+    is_paragraph: bool = False  # whether it is a part of running text, and not a record of its own
 
     @property
     def place(self) -> str:

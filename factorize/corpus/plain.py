@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 from factorize.config import Settings
 from factorize.corpus.passages import Passage
-from factorize.corpus.streams import read_blocks, read_lines
+from factorize.corpus.streams import blocks_of, read_lines
 from factorize.errors import FactorizeError, option, warn
 
 _MANY_LINES, _SOME_LINES, _FEW_LINES = 100, 8, 3
-_SENTENCE_LINE = re.compile(r"[.!?…。！？][\"'”’) ]*$", re.MULTILINE)
-_HEAD_CHARACTERS = 4096
+_SENTENCE_END = re.compile(r"[.!?…。！？][\"'”’) ]*$")
+_HEAD_CHARACTERS, _HEAD_LINES = 4096, 1000
 
 
 def _hint_at_lines(path: Path, line: int, text: str) -> None:
@@ -22,16 +23,23 @@ def _hint_at_lines(path: Path, line: int, text: str) -> None:
     )
 
 
-def _has_passage_per_line(text: str) -> bool:
-    """Say whether each line of a block seems to be a passage. A wrapped paragraph's lines seldom end a sentence."""
-    lines = text.count("\n") + 1
-    return lines >= _MANY_LINES or (lines >= _SOME_LINES and len(_SENTENCE_LINE.findall(text)) >= 0.7 * lines)
+def _ends_sentences(lines: list[str]) -> bool:
+    """Say whether most of some lines end a sentence, which the lines of a wrapped paragraph seldom do."""
+    return len(lines) >= _SOME_LINES and sum(bool(_SENTENCE_END.search(line[-20:])) for line in lines) >= 0.7 * len(
+        lines
+    )
 
 
-def _paragraphs(path: Path, settings: Settings) -> Iterator[tuple[int, str]]:
-    count, is_hinted = 0, False
-    for line, text in read_blocks(path, settings.encoding):
-        if not is_hinted and (is_hinted := _has_passage_per_line(text)):
+def _is_list_of_sentences(lines: list[str]) -> bool:
+    """Say whether a file's first lines are each a passage: they end sentences, and no blank line separates them."""
+    filled = [number for number, line in enumerate(lines) if not line.isspace()]
+    return _ends_sentences([lines[number] for number in filled]) and filled[-1] - filled[0] < len(filled)
+
+
+def _paragraphs(path: Path, lines: Iterator[str], is_asked: bool) -> Iterator[tuple[int, str]]:
+    count, is_hinted = 0, is_asked
+    for line, text in blocks_of(lines, path):
+        if not is_hinted and (is_hinted := text.count("\n") + 1 >= _MANY_LINES or _ends_sentences(text.split("\n"))):
             _hint_at_lines(path, line, text)
         count += 1
         yield line, text
@@ -56,14 +64,15 @@ def _check_table_options(path: Path, start: str, settings: Settings) -> None:
 
 
 def read_text(path: Path, settings: Settings) -> Iterator[Passage]:
-    blocks: Iterator[tuple[int, str]]
-    if settings.split == "line":
-        lines = enumerate(read_lines(path, settings.encoding), 1)
-        blocks = ((number, line.removesuffix("\n")) for number, line in lines if not line.isspace())
-    else:
-        blocks = _paragraphs(path, settings)
-    origin = f"plain text, a passage a {settings.split}"
+    lines, split = read_lines(path, settings.encoding), settings.split
+    if split == "auto":
+        head = list(islice(lines, _HEAD_LINES))
+        lines, split = chain(head, lines), "line" if _is_list_of_sentences(head) else "paragraph"
+    blocks = _paragraphs(path, lines, is_asked=settings.split == "paragraph")
+    if split == "line":
+        blocks = ((number, line.removesuffix("\n")) for number, line in enumerate(lines, 1) if not line.isspace())
+    origin = f"plain text, a passage a {split}"
     for row, (line, text) in enumerate(blocks):
         if row == 0:
             _check_table_options(path, text, settings)
-        yield Passage(text, str(path), row, line, origin=origin)
+        yield Passage(text, str(path), row, line, origin=origin, is_paragraph=split == "paragraph")

@@ -11,6 +11,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import accumulate, tee
 from typing import Any
 
 import msgspec
@@ -41,10 +42,10 @@ def _unpacked(packed: bytes) -> Framed | None:
 
 
 class WindowSample(AbstractContextManager["WindowSample"]):
-    """A uniform sample of a corpus's windows. With `whole_passages`, passages are drawn instead of windows."""
+    """A uniform sample of a corpus's windows. `draws` is the setting `sample`, which says what is kept whole."""
 
-    def __init__(self, max_tokens: int | None, seed: int, whole_passages: bool = False) -> None:
-        self._max_tokens, self._whole_passages = max_tokens, whole_passages
+    def __init__(self, max_tokens: int | None, seed: int, draws: str = "windows") -> None:
+        self._max_tokens, self._draws = max_tokens, draws
         self._seed = seed.to_bytes(8, "little")
         self._bound = b"\xff" * 17  # no rank from here on can be in the sample
         self._kept_tokens = self._documents = self._passages = self._occurrences = 0
@@ -72,11 +73,23 @@ class WindowSample(AbstractContextManager["WindowSample"]):
     def _hash(self, content: bytes) -> bytes:
         return hashlib.blake2b(content, digest_size=16, key=self._seed).digest()
 
+    def _stays_whole(self, passage: Passage, windows: Iterable[Window]) -> tuple[bool, Iterable[Window]]:
+        """Say whether a passage is drawn whole, and return its windows again, since some may have been read for that.
+
+        With `auto`, a row that would fill over half of the sample, such as a book, is drawn by windows.
+        """
+        if self._draws != "auto" or passage.is_paragraph or not self._max_tokens:
+            return self._draws == "passages", windows
+        windows, ahead = tee(windows)
+        totals = accumulate(len(window.tokens) for window in ahead)
+        return all(2 * total <= self._max_tokens for total in totals), windows
+
     def add(self, passage: Passage, windows: Iterable[Window]) -> None:
+        is_whole, windows = self._stays_whole(passage, windows)
         self._documents += not passage.continues
         self._passages += 1
         before, has_kept_any = self._occurrences, False
-        passage_rank, run = self._hash(passage.text.encode()) if self._whole_passages else None, self._database.execute
+        passage_rank, run = self._hash(passage.text.encode()) if is_whole else None, self._database.execute
         place = {"file": passage.file, "line": passage.line, "row": passage.row}
         keys = {"id": passage.id} | ({} if passage.index is None else {"index": passage.index})
         for window in windows:
@@ -90,7 +103,7 @@ class WindowSample(AbstractContextManager["WindowSample"]):
             row = (number, key, rank, length, document, text, tokens, framed)
             if run("INSERT OR IGNORE INTO windows VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row).rowcount:
                 self._kept_tokens += length
-            elif passage_rank:  # a window stays for as long as any passage that holds it does
+            elif self._draws != "windows":  # a window stays for as long as any passage that holds it does
                 run("UPDATE windows SET rank = min(rank, ?) WHERE key = ?", (rank, key))
             source = json.dumps({**place, "offset": window.offset, **keys})
             run("INSERT INTO sources VALUES (?, ?, ?, ?, ?, ?)", (key, number, rank, document, self._passages, source))
@@ -115,7 +128,9 @@ class WindowSample(AbstractContextManager["WindowSample"]):
         """Make the sample final. Return each window's token count and its document, in the corpus's order."""
         if self._max_tokens:
             self._trim(self._max_tokens)
-        if self._whole_passages:  # the passage in which a window was first seen may have left the sample
+        if (
+            self._draws != "windows" and self.is_sampled
+        ):  # the passage in which a window was first seen may have left the sample
             first = "SELECT number, document FROM sources WHERE sources.key = windows.key ORDER BY number LIMIT 1"
             self._database.execute(f"UPDATE windows SET (number, document) = ({first})")
         rows = self._database.execute("SELECT length, document FROM windows ORDER BY number")

@@ -127,11 +127,11 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
         yield line
 
 
-def read_blocks(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    """Yield each block of lines between blank lines, with the number of its first line."""
+def blocks_of(lines: Iterator[str], path: Path) -> Iterator[tuple[int, str]]:
+    """Yield each block of a file's lines between blank lines, with the number of its first line."""
     block: list[str] = []
     first = size = 0
-    for number, line in enumerate(chain(read_lines(path, encoding), ["\n"]), 1):
+    for number, line in enumerate(chain(lines, ["\n"]), 1):
         if not line.isspace():
             first, size = (first, size + len(line)) if block else (number, len(line))
             if size > MAX_CHARACTERS:

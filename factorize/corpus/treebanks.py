@@ -12,7 +12,7 @@ from conllu.exceptions import ParseException
 from factorize.config import Settings
 from factorize.corpus.files import format_of
 from factorize.corpus.passages import Passage
-from factorize.corpus.streams import read_blocks
+from factorize.corpus.streams import blocks_of, read_lines
 from factorize.errors import FactorizeError, first_line
 
 MOST_WORDS = 5_000_000
@@ -166,7 +166,7 @@ def starts_document(sentence: conllu.TokenList) -> bool:
 def read_sentences(path: Path, settings: Settings) -> Iterator[tuple[Passage, conllu.TokenList]]:
     """Yield each sentence with its passage, which has its `# text` and `# sent_id`. `# newdoc` starts a document."""
     row, in_document, new_document = 0, False, False
-    for line, block in read_blocks(path, settings.encoding):
+    for line, block in blocks_of(read_lines(path, settings.encoding), path):
         if block.count("\n") >= MOST_LINES:
             raise FactorizeError(
                 f"{path}, the sentence at line {line:,} has over {MOST_LINES:,} lines. A blank line ends a sentence."

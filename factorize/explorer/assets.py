@@ -5,7 +5,6 @@ from functools import cache
 from graphlib import TopologicalSorter
 from importlib.resources import files
 
-SIGN_IN = "sign_in.js"  # the one script that is not a part of the explorer's
 _IMPORT = re.compile(r'^import (\{[^}]*}) from "\./([\w.]+)";', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async )?\w+ (\w+))", re.MULTILINE)
 
@@ -19,7 +18,7 @@ def assets() -> dict[str, str]:
 @cache
 def script() -> str:
     """Bundle the scripts into one, each in its own scope. A report is one file, and a page needs only one request."""
-    modules = {name: code for name, code in assets().items() if name.endswith(".js") and name != SIGN_IN}
+    modules = {name: code for name, code in assets().items() if name.endswith(".js")}
     needs = {name: [source for _, source in _IMPORT.findall(code)] for name, code in modules.items()}
     parts = ["const modules = {};"]
     for name in TopologicalSorter(needs).static_order():

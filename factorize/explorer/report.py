@@ -8,10 +8,8 @@ import json
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -20,10 +18,11 @@ from factorize.config import PathLike
 from factorize.errors import FactorizeError, collecting_warnings, option
 from factorize.explorer.assets import assets, page, script
 from factorize.explorer.browsing import about, answer_cards, overview
-from factorize.factors.factor import describe_factor, without_folders
+from factorize.factors.factor import describe_factor, shared_factor
 from factorize.formats.export import export_run
+from factorize.formats.selection import text_note
 from factorize.progress import Progress, Report
-from factorize.questions.answers import kept_answers
+from factorize.questions.answers import Kept, kept_answers
 from factorize.questions.asking import check_output
 from factorize.questions.browse.atom_map import atom_map
 from factorize.questions.browse.distribution import all_histograms
@@ -31,7 +30,7 @@ from factorize.questions.study.attention.writers import stored_writers
 from factorize.render.elements import data_url
 from factorize.session import Session
 from factorize.store.arrays import bounds_of, spans
-from factorize.store.disk import write_file
+from factorize.store.disk import temporary_folder, write_file
 from factorize.store.layout import group
 from factorize.store.reader import Reader
 
@@ -90,13 +89,19 @@ def _pack_layer(reader: Reader, shard: int, layer: int, contexts: np.ndarray) ->
 
 
 def _excerpts(reader: Reader, shard: int, tokens: np.ndarray) -> Iterator[tuple[int, list[Any]]]:
-    """Yield each window's text once, and only as far as the contexts of these tokens need it."""
+    """Yield each window's text once, as far as these tokens' contexts show it. Spaces fill the gaps between those."""
     text = reader.text_shard(shard)
     starts, ends = text.tokens[tokens - text.first_token, 1:].T
     for window, places in group(reader.layout.window_of(tokens)):
-        low, high = max(0, int(starts[places].min()) - _BEFORE), int(ends[places].max()) + _AFTER
         whole, [source] = text.text(window), text.sources(window, 1)
-        yield window, [whole[low:high], low, len(whole), source.place]
+        shown = sorted(
+            {*zip(np.maximum(starts[places] - _BEFORE, 0).tolist(), (ends[places] + _AFTER).tolist(), strict=True)}
+        )
+        low, excerpt = shown[0][0], ""
+        for start, end in shown:
+            excerpt = excerpt.ljust(start - low)
+            excerpt += whole[low + len(excerpt) : end]
+        yield window, [excerpt, low, len(whole), source.place]
 
 
 def _pack(reader: Reader, contexts: np.ndarray, report: Report) -> tuple[list[Any], dict[int, list[Any]]]:
@@ -156,13 +161,12 @@ def _head(data: dict[str, Any]) -> str:
     )
 
 
-def snapshot(session: Session, count: int, report: Report) -> dict[str, Any]:
-    reader, answers = session.reader, kept_answers(session)
-    factors = (describe_factor(reader, factor) for factor in range(reader.factors))
+def snapshot(session: Session, count: int, answers: list[Kept], report: Report) -> dict[str, Any]:
+    reader = session.reader
     return {
         "about": about(reader),
         "overview": overview(reader),
-        "factors": [replace(own, best_match=own.best_match and without_folders(own.best_match)) for own in factors],
+        "factors": [shared_factor(describe_factor(reader, factor)) for factor in range(reader.factors)],
         "map": atom_map(reader),
         "studies": answer_cards(answers, of_studies=True),
         "answers": answer_cards(answers, of_studies=False),
@@ -172,17 +176,31 @@ def snapshot(session: Session, count: int, report: Report) -> dict[str, Any]:
     }
 
 
-def write_report(session: Session, out: PathLike, count: int, with_text: bool, overwrite: bool, report: Report) -> Path:
+def _answers_note(count: int, are_included: bool) -> str:
+    if are_included:
+        return f" It also holds {count:,} kept answer(s), which quote the files that they are about."
+    return f" The run's {count:,} kept answer(s) are left out; {option('answers', True)} adds them."
+
+
+def write_report(
+    session: Session, out: PathLike, count: int, with_text: bool, with_answers: bool, overwrite: bool, report: Report
+) -> Path:
+    if with_answers and not with_text:
+        both = f"{option('answers', True)} cannot go with {option('text', False)}"
+        raise FactorizeError(f"Answers quote the corpus and your files, so {both}.")
     session.folder.require("encode")
     path, count = check_output(out, (".html", ".htm"), overwrite, session.folder), session.contexts(count)
     if (factors := session.reader.factors) > _MOST_FACTORS:
         raise FactorizeError(f"A report holds up to {_MOST_FACTORS:,} factors; got {factors:,}. Use `serve`.")
-    with nullcontext() if with_text else TemporaryDirectory(prefix="factorize-") as scratch:
+    answers = kept_answers(session) if with_text else []
+    with nullcontext() if with_text else temporary_folder() as scratch:
         shown = session
         if scratch:  # the report is then made from an export without the text, so that one rule guards both
             with collecting_warnings():
-                shown = Session.open(export_run(session, "run", Path(scratch, session.folder.path.name), text=False))
-        content = page(_head(snapshot(shown, count if with_text else 1, report))).encode()
+                shown = Session.open(export_run(session, "run", scratch / session.folder.path.name, text=False))
+        data = snapshot(shown, count if with_text else 1, answers if with_answers else [], report)
+        note = text_note("The report", shown.reader, len(data["windows"]), "excerpts of")
     session.folder.refresh()
-    write_file(path, content)
+    write_file(path, page(_head(data)).encode())
+    report(Progress("report", message=note + (_answers_note(len(answers), with_answers) if answers else "")))
     return path

@@ -1,10 +1,11 @@
 """Descriptions of factors as a run stores them, and which of a factor's descriptions is shown."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Annotated
 
 from factorize.display import Displayed
+from factorize.names import model_name
 from factorize.store.folder import Folder
 from factorize.store.reader import Reader
 from factorize.store.results import ResultKind
@@ -48,13 +49,15 @@ def _exported_rule(found: Description, _: Folder, export: Folder) -> Description
 
 
 def _exported_by_model(by_model: dict[str, Description], _: Folder, export: Folder) -> dict[str, Description] | None:
-    return by_model if all(found.layer in export.layers for found in by_model.values()) else None
+    shared = {model_name(name): replace(found, by=model_name(found.by)) for name, found in by_model.items()}
+    return shared if all(found.layer in export.layers for found in shared.values()) else None
 
 
 RULE_DESCRIPTIONS = ResultKind("descriptions", 1, Description, "nobody", for_export=_exported_rule)
 # An entry has a description for each language model, by the model's name.
 LLM_DESCRIPTIONS = ResultKind("llm-descriptions", 1, dict[str, Description], "corpus", for_export=_exported_by_model)
-LLM_DRAFTS = ResultKind("llm-drafts", 1, str, "corpus")  # what a language model wrote, before it is scored
+# A draft is what a language model wrote, before it is scored. Nothing shows it, so no export has it.
+LLM_DRAFTS = ResultKind("llm-drafts", 1, str, "corpus", for_export=lambda *_: None)
 
 
 def _shown(rule: Description | None, written: Mapping[str, Description]) -> Description | None:

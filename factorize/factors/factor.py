@@ -12,6 +12,7 @@ from factorize.corpus.words import word_around
 from factorize.display import Displayed
 from factorize.errors import FactorizeError, setting, warn
 from factorize.factors.descriptions import Description, description_of
+from factorize.names import model_name
 from factorize.store.factors import FACTORS
 from factorize.store.folder import Folder
 from factorize.store.reader import Reader
@@ -186,6 +187,13 @@ def describe_factor(reader: Reader, factor: int) -> Factor:
     return Factor(factor, level, peak, importance, density, *words, label, reach, *marks, **more)
 
 
+def shared_factor(factor: Factor) -> Factor:
+    """Return a factor without the folders that the name of another run or of a language model may hold."""
+    match, description = factor.best_match, factor.description
+    description = description and replace(description, by=model_name(description.by))
+    return replace(factor, best_match=match and without_folders(match), description=description)
+
+
 def word_factors(reader: Reader, word: str) -> list[WordFactor]:
     """Strongest first, by the word's summed activation among the top contexts of one layer."""
     reader.folder.require_part("text")
@@ -214,9 +222,7 @@ def factors_with(reader: Reader, masks: list[np.ndarray]) -> list[WordFactor]:
 
 def _check_tier(reader: Reader, tier: int) -> None:
     if (sizes := reader.folder.settings("train").tiers) is None:
-        raise FactorizeError(
-            f"{reader.folder.name} has no tiers. Train with {setting('tiers')} or {setting('preset', 'best')}."
-        )
+        raise FactorizeError(f"{reader.folder.name} has no tiers. Train another with {setting('preset', 'best')}.")
     if tier >= len(sizes):
         raise FactorizeError(f"There is no tier {tier}: this run has 0 to {len(sizes) - 1}.")
 

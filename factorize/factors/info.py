@@ -35,7 +35,9 @@ class RunInfo(Displayed):
     outliers: Annotated[list[int] | None, "Each layer's count of outlier states."]
     worst_violation: Annotated[float | None, "The largest departure of a stored code from the optimum."]
     imported: Annotated[str | None, "The file that the atoms came from, if they were not trained here."]
-    omitted: Annotated[list[str], "What `prune` or an export has left out, of `text`, `states`, `codes` and `index`."]
+    omitted: Annotated[
+        list[str], "What `prune` or an export has left out, of `text`, `corpus`, `states`, `codes`, `index`."
+    ]
     stages: Annotated[dict[str, dict[str, Any]], "Each stage's `state`, `seconds` and `bytes`."]
     settings: Annotated[dict[str, Any], "The settings of the stages that have started."]
 

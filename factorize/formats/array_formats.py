@@ -12,6 +12,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from factorize.formats.selection import Selection
+from factorize.names import model_name
 from factorize.progress import Progress
 from factorize.signals import uninterrupted
 from factorize.store.text import text_shards
@@ -28,7 +29,7 @@ def write_safetensors(selection: Selection, path: Path) -> None:
     """Write a safetensors file. The format holds only numbers, so lists of strings go into its metadata as JSON."""
     arrays = {name: np.asarray(values, order="C") for name, values in selection.arrays().items()}
     metadata = {name: json.dumps(arrays.pop(name).tolist()) for name in [*arrays] if arrays[name].dtype.kind == "U"}
-    path.write_bytes(save(arrays, {**metadata, "model": selection.reader.folder.manifest.model.name}))
+    path.write_bytes(save(arrays, {**metadata, "model": model_name(selection.reader.folder.manifest.model.name)}))
 
 
 class _UnfailingFile(io.FileIO):
@@ -136,13 +137,13 @@ def _write_codes(selection: Selection, export: _Export, layer: int) -> None:
 def _write_all(selection: Selection, export: _Export) -> None:
     reader = selection.reader
     with export.step() as file:
-        file.attrs["model"] = reader.folder.manifest.model.name
+        file.attrs["model"] = model_name(reader.folder.manifest.model.name)
     for name, values in selection.arrays().items():
         export.put(name, values)
     for name in ("tokens", "activations"):
         lists = (getattr(reader.top_list(layer), name) for layer in selection.layers)
         export.put(f"top/{name}", np.stack([top[selection.factors, : selection.contexts] for top in lists], axis=1))
-    if selection.has_text():
+    if selection.has_corpus():
         _write_text(selection, export)
     for done, layer in enumerate(selection.layers if selection.has_codes() else [], 1):
         _write_codes(selection, export, layer)

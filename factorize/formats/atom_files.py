@@ -28,10 +28,14 @@ ESTIMATE = "estimate"
 class ImportOptions:
     """The user's options for importing an autoencoder."""
 
-    encoder: str | None = None
+    encoder: str | None = None  # by default the one in the file, if it has any
+    wants_lasso: bool = False  # whether a setting is given that only a lasso has, such as a penalty
     norm_factor: float | str | None = None  # a number, or ESTIMATE
-    is_centred: bool = False
     can_centre: Callable[[], bool] = lambda: True  # whether the model is one whose states TransformerLens centres
+
+    def takes_encoder(self, file_has_one: bool) -> bool:
+        """Say whether the codes are to be an autoencoder's own activations."""
+        return self.encoder == "imported" or (file_has_one and self.encoder is None and not self.wants_lasso)
 
 
 def _find_file(given: PathLike) -> Path:
@@ -108,7 +112,7 @@ def _with_export_details(
     own = {name: shape for name, shape in tensors.shapes.items() if name.startswith(PARAMETER)}
     parameters = {name.removeprefix(PARAMETER): tensors.numbers(name, shape) for name, shape in own.items()}
     encoder = "refit" if "penalty_weights" in parameters else "imported" if parameters else "lasso"
-    if encoder == "imported" and wishes.encoder in (None, "imported"):
+    if encoder == "imported" and wishes.takes_encoder(True):
         return replace(found, atoms=atoms, parameters=parameters)
     if wishes.encoder == "imported":
         raise FactorizeError(f"{found.file} holds no encoder. Leave out {option('encoder', 'imported')}.")
@@ -138,15 +142,6 @@ def _own_layers(about: autoencoders.Autoencoder, path: Path, asked: list[int] | 
             f"{option('layers')}."
         )
     return asked if not about.site and asked and len(asked) == 1 else None
-
-
-def _is_centred(about: autoencoders.Autoencoder, path: Path, wishes: ImportOptions) -> bool:
-    if about.is_centred is None and about.is_early and not wishes.is_centred and wishes.can_centre():
-        warn(
-            f"The config in {path.parent} does not say whether its states were centred. Most autoencoders of that time "
-            f"used centred states, such as gpt2-small-res-jb. For those, add {option('center_writing_weights', True)}."
-        )
-    return bool(about.is_centred) and wishes.can_centre()
 
 
 def _unscaled(found: ImportedAtoms, about: autoencoders.Autoencoder, wishes: ImportOptions) -> ImportedAtoms:
@@ -189,7 +184,7 @@ def _with_autoencoder_details(
         bias[None] if bias is not None and own and about.normalization in ("none", autoencoders.AVERAGE_NORM) else None
     )
     found = replace(found, layers=own, mean=mean, sparsity=about.k and float(about.k), model=about.model)
-    return _unscaled(replace(found, is_centred=_is_centred(about, path, wishes)), about, wishes)
+    return _unscaled(replace(found, is_centred=about.is_centred and wishes.can_centre()), about, wishes)
 
 
 def read_atoms(
@@ -209,4 +204,6 @@ def read_atoms(
         found = ImportedAtoms(str(given), _unit_atoms(atoms, path))
         if name == "atoms" and {"layers", "mean", "scale", "penalty"} <= set(tensors.shapes):
             return _with_export_details(tensors, found, atoms, wishes)
+        if wishes.takes_encoder(name in (*_IN_ROWS, *_IN_COLUMNS) and autoencoders.has_encoder(tensors)):
+            wishes = replace(wishes, encoder="imported")
         return _with_autoencoder_details(tensors, found, atoms, path, layers, wishes)

@@ -39,8 +39,7 @@ class Autoencoder:
     rescales: bool = False  # whether activations count in units of the atoms' lengths
     normalization: str = "none"
     norm_factor: float | None = None  # the number by which AVERAGE_NORM multiplied the states
-    is_centred: bool | None = None  # TransformerLens's center_writing_weights
-    is_early: bool = False  # whether it is from the time when SAELens centred the states and did not say so
+    is_centred: bool = False  # TransformerLens's center_writing_weights
 
     @property
     def layer(self) -> int | None:
@@ -67,6 +66,8 @@ def _saelens(path: Path) -> Autoencoder:
         architecture = "abstopk" if arguments.get("signed") else function
     normalization = config.get("normalize_activations") or "none"
     scaler = _read_config(path.with_name("activation_scaler.json"))  # a checkpoint of its training has one
+    # While its configs had the key `hook_point`, SAELens centred the states and did not say so.
+    loading = dict(config.get("model_from_pretrained_kwargs") or {})
     return Autoencoder(
         site=config.get("hook_name") or config.get("hook_point"),
         model=config.get("model_name"),
@@ -77,8 +78,7 @@ def _saelens(path: Path) -> Autoencoder:
         rescales=bool(config.get("rescale_acts_by_decoder_norm")),
         normalization=AVERAGE_NORM if normalization is True else str(normalization),
         norm_factor=scaler.get("scaling_factor") or config.get("norm_scaling_factor"),
-        is_centred=dict(config.get("model_from_pretrained_kwargs") or {}).get("center_writing_weights"),
-        is_early="hook_point" in config,
+        is_centred=bool(loading.get("center_writing_weights", "hook_point" in config)),
     )
 
 
@@ -131,6 +131,12 @@ def vector(tensors: Tensors, name: str, size: int) -> np.ndarray:
     return tensors.numbers(name, (1, size) if tensors.shapes[name] == (1, size) else (size,)).reshape(size)
 
 
+def has_encoder(tensors: Tensors) -> bool:
+    """Say whether a file has an encoder's weights and its bias."""
+    parts = ("W_enc", "w_enc", "encoder.weight"), ("b_enc", "b_mag", "encoder.bias")
+    return all(any(name in tensors.shapes for name in names) for names in parts)
+
+
 def _check_importable(about: Autoencoder, path: Path) -> None:
     if about.architecture is None:
         problem = "it has no config of SAELens, sparsify or Gemma Scope that says how its encoder works"
@@ -146,8 +152,8 @@ def _check_importable(about: Autoencoder, path: Path) -> None:
     else:
         return
     raise FactorizeError(
-        f"The encoder of {path} cannot be imported: {problem}. Without {option('encoder', 'imported')}, its atoms get "
-        "lasso codes."
+        f"The encoder of {path} cannot be imported: {problem}. With {option('encoder', 'lasso')}, its atoms get "
+        "lasso codes, which differ from its own activations."
     )
 
 
@@ -164,7 +170,9 @@ def read_encoder(
     def present(name: str) -> str:
         if found := [own for own in (name, _OTHER_NAMES.get(name)) if own in tensors.shapes]:
             return str(found[0])
-        raise FactorizeError(f"{path} has no {name} for its encoder. Leave out {option('encoder', 'imported')}.")
+        raise FactorizeError(
+            f"{path} has no {name} for its encoder. For lasso codes, give {option('encoder', 'lasso')}."
+        )
 
     def per_factor(name: str) -> np.ndarray:
         return vector(tensors, present(name), factors)

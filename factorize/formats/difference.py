@@ -35,7 +35,7 @@ OtherEncoder = Callable[[Coded], tuple[csr_matrix, np.ndarray]]
 
 def _sample(selection: Selection) -> Sample:
     reader, tokens = selection.reader, max(_STATES // len(selection.layers), 1)
-    if not reader.folder.has("text"):
+    if not reader.folder.has("corpus"):
         return corpus_sample(reader, selection.load_model, Corpus(None, demo_texts()), Settings(), tokens)
     held_out = reader.layout.held_out
     return run_sample(reader, selection.load_model, held_out if held_out.any() else ~held_out, tokens)
@@ -71,7 +71,7 @@ def describe_difference(selection: Selection, layers: list[Coded], encode: Other
     (their, our), measured = map(fit, sums), np.concatenate(cosines)
     if not len(measured) or their["fvu"] is None:
         return "The run has too few states on which these factors fire to measure the difference."
-    text = "the run's text" if selection.reader.folder.has("text") else "the demo's text"
+    text = "the run's text" if selection.reader.folder.has("corpus") else "the demo's text"
     return (
         f"On {sum(len(coded.raw) for coded in layers):,} states of {text}, those codes have a mean cosine of "
         f"{measured.mean():.2f} with ours. They have {their['l0']:.1f} non-zeros against our {our['l0']:.1f}, and "

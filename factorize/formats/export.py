@@ -8,8 +8,8 @@ from pkgutil import resolve_name
 from factorize.arguments import Factors, Numbers, check_count
 from factorize.config import EXPORT_FORMATS, PathLike
 from factorize.errors import FactorizeError, already_exists, option, warn
-from factorize.formats.selection import Selection
-from factorize.progress import Report, silent
+from factorize.formats.selection import Selection, text_note
+from factorize.progress import Progress, Report, silent
 from factorize.session import Session
 from factorize.store.disk import replacing, require_place
 from factorize.store.parts import CARD, LABELS, MANIFEST, RESULTS, STAGE_OF
@@ -35,6 +35,7 @@ _ENTRIES = {
     "saelens": ["cfg.json", "sae_weights.safetensors", "layer-[0-9][0-9]"],
     "run": [MANIFEST, CARD, LABELS, RESULTS, *STAGE_OF],
 }
+_WITH_CORPUS, _WITH_CONTEXTS = ("hdf5", "parquet"), ("csv", "jsonl", "parquet")
 _ALIASES = {"h5": "hdf5", "ndjson": "jsonl", "tsv": "projector", "paper": "npy"}
 
 
@@ -55,8 +56,9 @@ def export_run(
     factors: Factors | None = None,
     layers: Numbers | None = None,
     n: int | None = None,
-    text: bool = True,
+    text: bool | None = None,
     codes: bool = False,
+    skip_outliers: bool = True,
     overwrite: bool = False,
     report: Report = silent,
 ) -> Path:
@@ -68,17 +70,17 @@ def export_run(
     layers = reader.middle_layer if layers is None and format == "saelens" else layers
     contexts = session.folder.settings("encode").contexts if n is None else session.contexts(check_count(n, "n"))
     chosen = session.factors(factors), session.layers(layers), contexts
-    return _write(
-        Selection(reader, *chosen, report, lambda: session.coder().model, text, codes), format, out, overwrite
-    )
+    selection = Selection(reader, *chosen, report, lambda: session.coder().model, skip_outliers, text, codes)
+    return _write(selection, format, out, overwrite)
 
 
 def _write(selection: Selection, format: str, out: PathLike, overwrite: bool) -> Path:
     path, folder, is_folder = Path(out).expanduser(), selection.reader.folder, format in _ENTRIES
-    if format != "run" and (selection.with_codes or not selection.with_text):
-        raise FactorizeError(
-            f"{option('codes', True)} and {option('text', False)} go with {option('format', 'run')} alone."
-        )
+    if format != "run" and (selection.with_codes or selection.with_text is not None):
+        given = option("codes", True) if selection.with_codes else option("text", selection.with_text)
+        raise FactorizeError(f"{given} goes with {option('format', 'run')} alone.")
+    if not selection.skip_outliers and format not in _WITH_CORPUS:
+        raise FactorizeError(f"{option('skip_outliers', False)} goes with the formats {' and '.join(_WITH_CORPUS)}.")
     require_place(path)
     if path.exists() and path.is_dir() != is_folder:
         kind = "folder" if is_folder else "file"
@@ -97,4 +99,8 @@ def _write(selection: Selection, format: str, out: PathLike, overwrite: bool) ->
     with replacing(path, stale=found if is_folder else ()) as partial:
         write(selection, partial)
         folder.refresh()  # what was read of another run must not get the final name
+    if format in _WITH_CORPUS + _WITH_CONTEXTS:
+        is_whole = format in _WITH_CORPUS and folder.has("corpus")
+        is_kept = (selection.context_windows() & (format in _WITH_CONTEXTS)) | is_whole
+        selection.report(Progress("export", message=text_note("The export", selection.reader, int(is_kept.sum()))))
     return path

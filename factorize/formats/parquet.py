@@ -103,6 +103,7 @@ def write_parquet(selection: Selection, folder: Path) -> None:
         keys = tables.run_key_types(reader)
         contexts = (_context_table(found, keys, reader.has_roles) for _, found in selection.entries())
         _write(folder / "contexts.parquet", contexts)
+    if reader.folder.has("text") and selection.has_corpus():
         _write(folder / "tokens.parquet", tables.token_tables(reader, keys))
         _write(folder / "windows.parquet", tables.window_tables(reader, keys))
     if selection.has_codes():

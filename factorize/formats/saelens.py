@@ -16,6 +16,7 @@ from factorize.errors import FactorizeError, option, warn
 from factorize.formats.difference import Coded, coded_states, describe_difference
 from factorize.formats.selection import Selection
 from factorize.learning.learner import unit_rows
+from factorize.names import model_name
 from factorize.version import __version__
 
 CONFIG, WEIGHTS = "cfg.json", "sae_weights.safetensors"
@@ -77,7 +78,7 @@ def _write_layer(
         "reshape_activations": "none",
         "metadata": {
             "sae_lens_version": _SAELENS_VERSION,
-            "model_name": model.name,
+            "model_name": model_name(model.name),
             "hook_name": _hook_name(layer, is_t5),
             "context_size": selection.reader.folder.stage("collect").settings["window"],
             "prepend_bos": not is_t5,

@@ -10,7 +10,7 @@ from factorize.dictionary.dictionary import PARAMETER
 from factorize.errors import setting, warn
 from factorize.factors.contexts import Context, top_contexts
 from factorize.factors.descriptions import shown_descriptions
-from factorize.factors.factor import Factor, describe_factor
+from factorize.factors.factor import Factor, describe_factor, shared_factor
 from factorize.learning.hierarchy import Hierarchy
 from factorize.progress import Progress, Report
 from factorize.store.codes import keeps_all_codes, shard_outliers, stored_codes
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
     from factorize.model.transformer import Transformer
+
 
 _BATCH_CONTEXTS = 100_000
 DESCRIPTION_COLUMNS = ["description", "description_score", "description_control", "description_by"]
@@ -49,7 +50,8 @@ class Selection:
     contexts: int  # for each factor and layer
     report: Report
     load_model: Callable[[], "Transformer"]  # for measuring a format's difference, where no states are stored
-    with_text: bool = True  # these two are for the format `run`
+    skip_outliers: bool = True
+    with_text: bool | None = None  # for the format `run`: all the text, none, or by default the contexts' windows
     with_codes: bool = False
 
     @property
@@ -62,7 +64,7 @@ class Selection:
 
     def arrays(self) -> dict[str, Any]:
         dictionary = self.reader.dictionary.at_layers(self.layers)
-        about = [describe_factor(self.reader, factor) for factor in self.factors]
+        about = [*map(self.describe, self.factors)]
         return {
             "factors": self.factors,
             "layers": self.layers,
@@ -98,11 +100,25 @@ class Selection:
         is_own = np.isin(found.family, self.factors).any(axis=1)
         return Hierarchy(found.tiers[self.factors], found.family[is_own], found.family_share[is_own]).arrays()
 
+    def context_windows(self) -> np.ndarray:
+        """Return a mask of the windows that hold one of the selected contexts."""
+        shown = np.zeros(len(self.reader.layout.lengths), bool)
+        for layer in self.layers:
+            tokens = self.reader.top_list(layer).tokens[self.factors, : self.contexts]
+            shown[self.reader.layout.window_of(tokens[tokens >= 0])] = True
+        return shown
+
     def has_text(self) -> bool:
-        """Say whether the run has its text, and warn if it does not."""
+        """Say whether the run has the text of its contexts, and warn if it does not."""
         if not (folder := self.reader.folder).has("text"):
             warn(f"{folder.name} was exported without its text, so this export has no contexts or tokens either.")
         return folder.has("text")
+
+    def has_corpus(self) -> bool:
+        """Say whether the run has all its text, and warn if it does not."""
+        if self.has_text() and not (folder := self.reader.folder).has("corpus"):
+            warn(f"{folder.name} was exported without its whole text, so this export has no tokens or windows.")
+        return self.reader.folder.has("corpus")
 
     def has_codes(self) -> bool:
         """Say whether the run has every token's code, and warn if it does not."""
@@ -114,12 +130,12 @@ class Selection:
     def codes(self, layer: int) -> Iterator[tuple["csr_matrix", np.ndarray]]:
         """Yield each shard's codes, with a column for each selected factor, and the shard's mask of outliers."""
         folder, layout = self.reader.folder, self.reader.layout
-        for shard, codes in enumerate(stored_codes(folder, layout, layer)):
+        for shard, codes in enumerate(stored_codes(folder, layout, layer, self.skip_outliers)):
             chosen = codes if self.has_all_factors else codes[:, self.factors]
             yield chosen, shard_outliers(folder, layout, shard, layer)
 
     def describe(self, factor: int) -> Factor:
-        found = describe_factor(self.reader, factor)
+        found = shared_factor(describe_factor(self.reader, factor))
         return replace(found, importance=[found.importance[layer_index] for layer_index in self.layer_indexes])
 
     def entries(self) -> Iterator[tuple[Factor, list[Context]]]:
@@ -133,6 +149,18 @@ class Selection:
                 block[context.factor].append(context)
             yield from ((self.describe(factor), contexts) for factor, contexts in block.items())
             self.report(Progress("export", start + len(block), len(self.factors), "factors"))
+
+
+def text_note(subject: str, reader: Reader, windows: int, how: str = "the text of") -> str:
+    """Return a sentence that says how much of the corpus a shared file holds. `subject` names that file."""
+    if not windows:
+        return f"{subject} holds no text of the corpus."
+    total = len(reader.layout.lengths)
+    share = (
+        f"all {total:,} windows of the corpus" if windows == total else f"{windows:,} of the corpus's {total:,} windows"
+    )
+    words = ", and the words that descriptions list" if shown_descriptions(reader) else ""
+    return f"{subject} holds {how} {share}{words}."
 
 
 def optional_columns(reader: Reader) -> list[str]:

@@ -1,9 +1,7 @@
 """A run folder for other people, with a card for the Hub. It has no states, and no paths of this machine."""
 
 import copy
-import json
 import os
-import re
 import shutil
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -12,12 +10,13 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from factorize.dictionary.dictionary import encoder_class
+from factorize.corpus.windows import Window
 from factorize.errors import FactorizeError, option, warn
-from factorize.factors.descriptions import NO_RULE, credit
-from factorize.factors.factor import Factor, highlights
-from factorize.factors.info import RunInfo, codes_text, describe_run, import_text, tiers_text
-from factorize.formats.selection import Selection
+from factorize.factors.descriptions import LLM_DESCRIPTIONS, RULE_DESCRIPTIONS
+from factorize.formats.card import card
+from factorize.formats.selection import Selection, text_note
+from factorize.model.source import remember_model
+from factorize.names import file_names, model_name
 from factorize.progress import Progress
 from factorize.questions.question import stored_kinds
 from factorize.store.arrays import Arrays, pack
@@ -32,95 +31,11 @@ from factorize.store.manifest import FileRecord
 from factorize.store.partial_passages import copy_partial_marks
 from factorize.store.parts import CARD, LABELS, MANIFEST, RESULTS, STAGE_OF, part_of
 from factorize.store.reader import Reader
-from factorize.store.results import Labels, Results, results_of_kind
-from factorize.store.text import text_arrays, text_shards
+from factorize.store.results import Labels, ResultKind, Results, results_of_kind
+from factorize.store.text import Source, text_arrays, text_shards
 from factorize.store.writer import write_manifest
-from factorize.version import __version__
 
-_SHOWN = 8
-_OMITTED_PARTS = {
-    "states": "the stored states, which only training needs",
-    "codes": "every token's code, which `run.codes`, histograms and factors that fire together need",
-    "text": "the corpus's text, and with it top contexts, top words and search",
-}
-
-
-def _plain(text: str) -> str:
-    """Escape text for one line of Markdown, so that it cannot become a tag, a link or a table border."""
-    return re.sub(r"[\\`*_\[\]<>|&~$!#:@]", r"\\\g<0>", " ".join(text.split()))
-
-
-def _table(*rows: tuple[object, ...]) -> str:
-    head, *body = ("| " + " | ".join(_plain(str(cell)) for cell in row) + " |" for row in rows)
-    return "\n".join([head, "|" + " --- |" * len(rows[0]), *body])
-
-
-def _facts(info: RunInfo, files: list[str]) -> str:
-    corpus = ", ".join(files[:5]) + (" and more" if files[5:] else "")
-    rows = {
-        "model": info.model + (f" at {info.commit[:7]}" if info.commit else ""),
-        "layers": f"{', '.join(map(str, info.layers))}, where 0 is the input of the first block",
-        "factors": f"{info.factors:,} of width {info.width:,}; {info.dead:,} never fire",
-        "codes": "non-negative lasso at " * encoder_class(info.settings["encoder"]).has_penalty + codes_text(info),
-        "corpus": f"{info.tokens:,} tokens in {info.windows:,} windows" + (f", from {corpus}" if files else ""),
-    }
-    if tiers := tiers_text(info):
-        rows["tiers"] = tiers
-    if info.imported:
-        rows["atoms"] = import_text(info)
-    return _table(("what", "value"), *rows.items())
-
-
-def _quality(info: RunInfo) -> str:
-    layers = (info.held_out or {}).get("layers", [])
-    rows = [
-        (entry["layer"], f"{entry['l0']:.1f}", f"{entry['fvu']:.3f}", f"{entry['fvu_refit']:.3f}")
-        for entry in layers
-        if None not in (entry["l0"], entry["fvu"], entry["fvu_refit"])
-    ]
-    if not rows:
-        return "The run stored no held-out states. `factorize evaluate` measures it on a corpus of yours."
-    table = _table(("layer", "non-zeros", "variance unexplained", "after refitting"), *rows)
-    return f"On passages of the corpus that were held out:\n\n{table}"
-
-
-def _some_factors(factors: list[Factor]) -> str:
-    rows = [(f.factor, f.peak_layer, " ".join(f.top_words), f.label or "") for f in factors]
-    headers = ("factor", "peak layer", "top words", "label")
-    if not any(factor.description for factor in factors):
-        return _table(headers, *rows)
-    described = (f"{found.text or NO_RULE} ({credit(found)})" if (found := f.description) else "" for f in factors)
-    return _table((*headers, "description"), *((*row, cell) for row, cell in zip(rows, described, strict=True)))
-
-
-def card(export: Folder, selection: Selection) -> str:
-    info = describe_run(export)
-    header = ["library_name: factorize", "tags: [factorize, interpretability, dictionary-learning]"]
-    header += [f"base_model: {json.dumps(info.model)}"] if info.commit else []
-    missing = [f"- {_OMITTED_PARTS[part]}" for part in info.omitted if part in _OMITTED_PARTS]
-    if export.has("text") and not selection.has_all_factors:
-        missing.append(f"- the top contexts of all but {len(selection.factors):,} factor(s)")
-    shown = [factor for factor in highlights(Reader(export), _SHOWN) if factor.top_words or factor.label]
-    return "\n\n".join(
-        [
-            "\n".join(["---", *header, "---"]),
-            f"# Factors of {_plain(info.model.rpartition('/')[2])}",
-            "One sparse dictionary for the hidden states of all these layers, by the method of Yun, Chen, Olshausen "
-            f"and LeCun (2021, arXiv 2103.15949). Exported by factorize {__version__}.",
-            _facts(info, export.manifest.corpus.files),
-            "## Use",
-            "`RUN` is this folder, or its name on the Hub.",
-            '```sh\nfactorize serve RUN\nfactorize inspect RUN "Any text of yours."\n'
-            "factorize run your-corpus.txt --dictionary RUN --out runs/mine\n```",
-            "## Quality",
-            _quality(info),
-            *(["## Some factors", _some_factors(shown)] if shown else []),
-            "## Contents",
-            *(["The corpus's text is included, under its own licence."] if export.has("text") else []),
-            "Left out are:",
-            "\n".join(missing) + "\n",
-        ]
-    )
+_NO_SOURCE = Source(None, None, 0, 0, None)
 
 
 def check_replaceable(path: Path, selection: Selection, overwrite: bool) -> None:
@@ -139,20 +54,13 @@ def check_replaceable(path: Path, selection: Selection, overwrite: bool) -> None
             warn(f"This replaces {len(lost):,} label(s) of the earlier export: {'; '.join(lost)}.")
 
 
-def _short_names(files: list[str]) -> dict[str, str]:
-    """Return a short name for each path that leaves the working folder: the part that tells it from the others."""
-    far = [file for file in files if PurePath(file).is_absolute() or file.startswith("..")]
-    whole = [Path(os.path.normpath(Path(file).absolute())) for file in far]
-    root = os.path.commonpath([path.parent for path in whole]) if far else ""
-    return {file: path.relative_to(root).as_posix() for file, path in zip(far, whole, strict=True)}
-
-
 class _Export:
     def __init__(self, selection: Selection, path: Path) -> None:
         self._selection, self._path = selection, path
         self._reader, self._source = selection.reader, selection.reader.folder
         self._manifest = copy.deepcopy(self._source.manifest)
-        self._stages, self._names = asdict(self._manifest.stages), _short_names(self._manifest.corpus.files)
+        self._stages, self._names = asdict(self._manifest.stages), file_names(self._manifest.corpus.files)
+        self._factors = set(selection.factors)
         for stage in self._stages.values():
             stage.files = {}
 
@@ -167,14 +75,18 @@ class _Export:
                 file.writelines(pack(arrays))
         self._stages[STAGE_OF[part_of(name)]].files[name] = FileRecord(path.stat().st_size, checksum(path))
 
-    def _write_text(self) -> None:
-        for number, (shard, windows) in enumerate(text_shards(self._source, self._reader.layout)):
-            sources = [
-                [{**vars(s), "file": self._names.get(s.file or "", s.file)} for s in shard.sources(window)]
-                for window in windows
+    def _write_text(self, is_kept: np.ndarray) -> None:
+        """Write the text of some windows. The others are left blank, so that tokens and windows keep their numbers."""
+        layout = self._reader.layout
+        for number, (shard, windows) in enumerate(text_shards(self._source, layout)):
+            parts = [
+                (shard.window(at), shard.sources(at))
+                if is_kept[at]
+                else (Window("", 0, np.zeros((layout.lengths[at], 3), np.int32)), [_NO_SOURCE])
+                for at in windows
             ]
-            arrays = text_arrays([*map(shard.window, windows)], sources)
-            self._put(shard_name("text", number), arrays)
+            sources = [[{**vars(s), "file": s.file and self._names.get(s.file)} for s in own] for _, own in parts]
+            self._put(shard_name("text", number), text_arrays([window for window, _ in parts], sources))
 
     def _write_codes(self) -> None:
         layout, layer_indexes = self._reader.layout, self._selection.layer_indexes
@@ -220,7 +132,7 @@ class _Export:
 
     def _write_manifest(self, omitted: list[Any]) -> None:
         manifest, stages, layers = self._manifest, self._stages, self._selection.layers
-        changes = {"layers": layers, "contexts": self._selection.contexts}
+        changes = {"layers": layers, "contexts": self._selection.contexts, "model": model_name(manifest.model.name)}
         for settings in (table for stage in stages.values() for table in (stage.asked, stage.settings)):
             settings |= {name: value for name, value in changes.items() if name in settings}
             if settings.get("dictionary"):
@@ -232,29 +144,39 @@ class _Export:
         manifest.corpus.files = [self._names.get(file, file) for file in files]
         if manifest.imported:
             manifest.imported.file = PurePath(manifest.imported.file).name
+        manifest.model.name = model_name(manifest.model.name)
+        manifest.model.base = manifest.model.base and model_name(manifest.model.base)
         manifest.omitted = omitted
         write_manifest(self._path, manifest)
+
+    def _may_have(self, export: Folder, kind: ResultKind, number: int) -> bool:
+        """Say whether an export may have an entry of a stored result, going by the text that the entry may quote."""
+        if export.has("text") and not export.has("corpus") and kind in (RULE_DESCRIPTIONS, LLM_DESCRIPTIONS):
+            return number in self._factors  # a description is shown with its factor's contexts
+        return kind.quotes == "nobody" or (kind.quotes == "corpus" and export.has("corpus"))
 
     def _write_results(self, export: Folder) -> None:
         """Copy the results that the export may have. Those that state a file's checksum get the exported file's."""
         old, new = (folder.checksum_of("encode", FACTORS) for folder in (self._source, export))
-        allowed = ("nobody", "corpus") if export.has("text") else ("nobody",)
-        for kind in (kind for kind in stored_kinds() if kind.quotes in allowed):
-            for results in results_of_kind(self._source, kind):
-                entries = {n: kind.for_export(entry, self._source, export) for n, entry in results.read().items()}
+        for kind in stored_kinds():
+            for results in results_of_kind(self._source, kind) if kind.quotes != "user" else ():
+                allowed = ((n, entry) for n, entry in results.read().items() if self._may_have(export, kind, n))
+                entries = {n: kind.for_export(entry, self._source, export) for n, entry in allowed}
                 if entries := {n: entry for n, entry in entries.items() if entry is not None}:
                     settings = {name: new if value == old else value for name, value in results.settings.items()}
                     Results(export, kind, settings, results.notes).add(entries)
 
     def write(self) -> None:
-        selection, source = self._selection, self._source
-        has = {"text": selection.with_text and source.has("text"), "states": False}
-        has["codes"], has["index"] = selection.with_codes, has["text"] and source.has("index")
+        selection, source, windows = self._selection, self._source, len(self._reader.layout.lengths)
+        has_text, is_whole = selection.with_text is not False and source.has("text"), bool(selection.with_text)
+        has = {"text": has_text, "corpus": is_whole or not has_text, "states": False}
+        has["codes"], has["index"] = selection.with_codes, has_text and source.has("index")
+        is_kept = selection.context_windows() if has_text and not is_whole else np.full(windows, is_whole)
         self._put(LAYOUT)
         self._put(DICTIONARY, self._reader.dictionary.at_layers(selection.layers).arrays())
-        if has["text"]:
-            self._write_text()
-        self._write_lists(has["text"], has["index"] and source.is_finished("index"))
+        if has_text:
+            self._write_text(is_kept)
+        self._write_lists(has_text, has["index"] and source.is_finished("index"))
         if has["codes"]:
             self._write_codes()
         self._write_manifest([part for part in has if not has[part]])
@@ -262,21 +184,23 @@ class _Export:
         if labels := self._reader.labels.read():
             Labels(export).change(labels)
         self._write_results(export)
-        if has["text"]:
+        if is_whole:
             copy_partial_marks(source, export)
         for lock in list(self._path.rglob(".*.lock")):
             lock.unlink()
-        (self._path / CARD).write_text(card(export, selection), "utf-8")
+        note = text_note("The export", Reader(export), int(is_kept.sum()))
+        (self._path / CARD).write_text(card(export, selection, note), "utf-8")
+        selection.report(Progress("export", message=note))
 
 
 def write_run(selection: Selection, path: Path) -> None:
     folder = selection.reader.folder
     if selection.with_codes and not selection.with_text:
-        both = f"{option('codes', True)} cannot go with {option('text', False)}"
-        raise FactorizeError(f"Codes give their tokens away, so {both}.")
-    if selection.with_codes:
-        folder.require_part("codes")
-    if PurePath(model := folder.manifest.model.name).is_absolute():
-        warn(f"The export names its model by the folder {model}. Others will need a copy of that model.")
-    contexts = selection.contexts if selection.with_text else 1  # the lists are then empty
+        raise FactorizeError(
+            f"Every token's code gives the whole corpus away, so {option('codes', True)} needs {option('text', True)}."
+        )
+    if selection.with_text:
+        folder.require_part("codes" if selection.with_codes else "corpus")
+    remember_model(folder.manifest.model)
+    contexts = 1 if selection.with_text is False else selection.contexts  # without text, the lists are empty
     _Export(replace(selection, layers=sorted(selection.layers), contexts=contexts), path).write()

@@ -16,11 +16,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from factorize.config import DEFAULT_TOL, parse_tiers
 from factorize.devices import choose_device
 from factorize.docstrings import documented
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError
 from factorize.learning.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
 from factorize.learning.hierarchy import family_states, find_hierarchy
 from factorize.learning.learner import TRIAL_STATES, Learner, first_state, make_engine
-from factorize.learning.outliers import ordinary_mask, row_norms
+from factorize.learning.outliers import ordinary_mask
 from factorize.learning.penalty import WEIGHT_STATES, find_penalty, fit_weighted_penalty
 from factorize.learning.tiered_learner import TieredLearner
 from factorize.learning.tiers import Phase, plan_phases, tier_sizes
@@ -31,7 +31,6 @@ from factorize.threads import serial_blas
 
 _PENALTY_STATES = 2048
 _BATCH_ROWS = 20_000
-_DOMINANT_SHARE = 0.2
 
 
 @lru_cache(1)
@@ -67,13 +66,13 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         It fixes the result. Without it, NumPy's global generator gives a seed, and is left as it was.
     drop_outliers : bool
         Whether learning leaves out the rows that are over 6 times as far from the centre as the median row is, as a
-        run's does. If it does not, it warns when such rows would dominate.
+        run's does. A few such rows would attract most atoms.
     encoder : str
         `lasso`; or `refit`, which drops a lasso code's weak activations and refits the rest.
     tiers : str, int or list of int, optional
         Learn general atoms first, and then ever more specific ones. Give `auto`, the number of tiers, or their sizes.
         `max_steps` and `batch_size` are then those of the last tier.
-        The preset `best` is `tiers="auto", encoder="refit"`.
+        A run's default recipe is `tiers="auto", encoder="refit"`.
 
     Attributes
     ----------
@@ -108,7 +107,7 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         tol: float = DEFAULT_TOL,
         device: str = "cpu",
         random_state: Any = None,
-        drop_outliers: bool = False,
+        drop_outliers: bool = True,
         encoder: str = "lasso",
         tiers: Any = None,
     ) -> None:
@@ -249,18 +248,8 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         return validate_data(self, from_any_library(X), reset=reset, dtype=[np.float64, np.float32])
 
     def _training_rows(self, states: np.ndarray) -> np.ndarray:
-        """Return the rows to learn from: drop the outliers if that was asked for, or else warn if they dominate."""
-        if (ordinary := ordinary_mask(states)).all():
-            return states
-        if self.drop_outliers:
-            return states[ordinary]
-        energy = np.square(row_norms(states), dtype=np.float64)
-        if (share := energy[~ordinary].sum() / energy.sum()) > _DOMINANT_SHARE:
-            warn(
-                f"{np.count_nonzero(~ordinary):,} of {len(states):,} rows are outliers, which hold {share:.0%} of the "
-                "squared length of X. The atoms will follow them, and miss the other rows. Give drop_outliers=True."
-            )
-        return states
+        """Return the rows to learn from. They are copied only if some are left out."""
+        return states[ordinary] if self.drop_outliers and not (ordinary := ordinary_mask(states)).all() else states
 
     def _random(self) -> np.random.Generator:
         source = check_random_state(self.random_state)

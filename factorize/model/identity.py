@@ -16,9 +16,9 @@ from torch import Tensor, nn
 
 from factorize.errors import FactorizeError
 from factorize.model.tower import Tower, real_weights
+from factorize.store import cache
 from factorize.store.folder import Folder
 from factorize.store.manifest import Hash, ModelIdentity, WeightHashes
-from factorize.store.results import cache_folder
 
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
@@ -188,11 +188,9 @@ def files_key(folders: Iterable[Path], dtype: str) -> str:
 
 def cached_hashes(key: str, compute: Callable[[], Hashes]) -> Hashes:
     """Return the cached hashes for `key`, or compute and cache them. A failure of the cache is ignored."""
-    path = cache_folder() / "weights" / f"{key}.json"
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(path.read_bytes(), type=tuple[Hash, WeightHashes])
+    if content := cache.read(name := f"weights/{key}"):
+        return msgspec.json.decode(content, type=tuple[Hash, WeightHashes])
     hashes = compute()
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(msgspec.json.encode(hashes))
+    with suppress(FactorizeError):
+        cache.write(name, msgspec.json.encode(hashes))
     return hashes

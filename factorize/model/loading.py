@@ -19,7 +19,7 @@ from factorize.model import adapters
 from factorize.model.identity import files_key
 from factorize.model.tower import body_of, text_part
 from factorize.model.transformer import CLASSIFIER, Origin, Transformer
-from factorize.store.results import cache_folder
+from factorize.store import cache
 
 _ADAPTER_CONFIG = "adapter_config.json"
 _NO_NETWORK = ("ConnectError", "ConnectTimeout", "ConnectionError", "OfflineModeIsEnabled", "LocalEntryNotFoundError")
@@ -223,8 +223,9 @@ def _load_weights(
     config = transformers.AutoConfig.from_pretrained(checkpoint.name, **options)
     loader, offloaded = transformers.AutoModelForSequenceClassification if classifies else _loader(config), None
     if device_map:
-        cache_folder().mkdir(parents=True, exist_ok=True)  # not the system's temporary folder, which may be in memory
-        offloaded = tempfile.TemporaryDirectory(prefix="offloaded-", dir=cache_folder())
+        # The system's temporary folder will not do, because it may be in memory.
+        (root := cache.private_folder() / cache.OFFLOADED).mkdir(exist_ok=True)
+        offloaded = tempfile.TemporaryDirectory(dir=root)
         options |= {"device_map": device_map, "offload_folder": offloaded.name}
     elif getattr(config, "quantization_config", None) is not None:
         options["device_map"] = device  # quantised weights cannot be moved once they are loaded

@@ -84,7 +84,7 @@ def run_sample(reader: Reader, load_model: LoadModel, among: np.ndarray, tokens:
 
 def own_windows(reader: Reader, tokens: int) -> tuple[list[Window], np.ndarray]:
     """Return a seeded sample of a run's windows, with the number of each one's passage."""
-    reader.folder.require_part("text")
+    reader.folder.require_part("corpus")
     layout, windows, passages = reader.layout, [], dict[tuple[str | None, int], int]()
     drawn = np.random.default_rng(0).permutation(len(layout.lengths))
     drawn, numbers = np.sort(drawn[: _leading(layout.lengths[drawn], tokens)]), []

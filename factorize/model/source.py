@@ -2,16 +2,33 @@
 
 import os
 import threading
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from factorize.config import Settings
 from factorize.devices import choose_device
 from factorize.errors import FactorizeError, option
+from factorize.store import cache
 from factorize.store.folder import Folder
+from factorize.store.manifest import ModelIdentity
 
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
+
+
+def remember_model(stored: ModelIdentity) -> None:
+    """Note a local model's folder in the user's cache, so that an export, which lacks it, still works for that user."""
+    if Path(stored.name).is_absolute():
+        with suppress(FactorizeError):
+            cache.write(f"models/{stored.weights}", os.fsencode(stored.name))
+
+
+def locate_model(stored: ModelIdentity) -> str:
+    """Return the name or the folder by which a run's model is loaded."""
+    remembered = os.fsdecode(cache.read(f"models/{stored.weights}") or "") if stored.name.startswith("./") else ""
+    return remembered if remembered and Path(remembered).is_dir() else stored.name
 
 
 class ModelSource:
@@ -83,7 +100,7 @@ class ModelSource:
                 "that it is saved in, or in Python the loaded (model, tokenizer)."
             )
         commit = stored.commit if self.given in (None, stored.name) else None
-        return stored.name, commit, folder.stage("collect").settings["dtype"]
+        return locate_model(stored), commit, folder.stage("collect").settings["dtype"]
 
     def with_own_head(self, folder: Folder) -> "ModelSource":
         """Return the source of the same model with the head that it was saved with. A classifier's is another copy."""

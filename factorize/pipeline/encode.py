@@ -33,7 +33,7 @@ from factorize.threads import consume_in_background
 def _start(writer: Writer, layout: Layout, job: Job) -> Settings:
     folder = writer.folder
     settings = encode_settings(folder, job, layout)
-    folder.require_part("text")
+    folder.require_part("corpus")
     if folder.stage("encode").state == "planned":
         forecast.check_list_memory(len(folder.layers), settings)
         trained = folder.manifest.stages.train.summary
@@ -83,7 +83,7 @@ def _summarize(totals: CodeCounts, states: int, tol: float, job: Job, seconds: f
         job.say(
             "encode",
             f"{totals.outliers.sum():,} of {states:,} states are outliers, over {OUTLIER_RATIO:g} times as long as "
-            "their layer's median. They have codes, but take no part in training, top contexts or importance.",
+            "their layer's median. They are left out of training, top contexts, importance and exported codes.",
         )
     factors = totals.fired.shape[1]
     dead = int(np.count_nonzero(totals.fired.sum(axis=0) == 0))

@@ -19,7 +19,7 @@ from factorize.store.manifest import ImportRecord
 from factorize.store.states import StateStore
 
 _LEARNING_ONLY = ("factors", "weighting", "steps", "batch_size", "seed", "tiers", "dictionary")
-_LASSO_ONLY = ("sparsity", "penalty", "normalize")
+LASSO_ONLY = ("sparsity", "penalty", "normalize")
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class ImportedAtoms:
 def check_import_request(asked: dict[str, Any]) -> None:
     if unused := [name for name in _LEARNING_ONLY if name in asked]:
         raise FactorizeError(f"Imported atoms are not trained, so {setting(unused[0])} cannot go with them.")
-    if asked.get("encoder") == "imported" and (unused := [name for name in _LASSO_ONLY if name in asked]):
+    if asked.get("encoder") == "imported" and (unused := [name for name in LASSO_ONLY if name in asked]):
         raise FactorizeError(f"An imported encoder decides its own codes, so {setting(unused[0])} cannot go with it.")
     if asked.get("normalize") == "standardize":
         raise FactorizeError(
@@ -94,13 +94,13 @@ def import_settings(
             f"The atoms in {given.file} have width {theirs:,}, and the model's states {width:,}. Give the "
             f"{setting('model')} that they were made for{hint}."
         )
-    chosen: dict[str, Any] = {"factors": factors} | ({"center_writing_weights": True} if given.is_centred else {})
+    chosen = {"factors": factors, "center_writing_weights": asked.get("center_writing_weights", given.is_centred)}
     chosen |= {"tiers": given.tiers, "sparsity": asked.get("sparsity")}
     if given.parameters:
         if layers != given.layers:
             raise FactorizeError(
                 f"The encoder in {given.file} is for layer {their_layers}, where layer 0 is "
-                f"the input of the first block. Leave out {setting('layers')}."
+                f"the input of the first block. Leave out {setting('layers')}, or give {setting('encoder', 'lasso')}."
             )
         return Settings(**defaults | asked | chosen)
     has_own_scale = given.scale is not None and given.rows_for(layers, asked) is not None

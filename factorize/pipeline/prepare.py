@@ -91,7 +91,7 @@ def screen(passages: Iterable[Passage], settings: Settings, tokenizer: "Tokenize
 
 
 def _new_sample(settings: Settings) -> WindowSample:
-    return WindowSample(settings.max_tokens, settings.data_seed, settings.sample == "passages")
+    return WindowSample(settings.max_tokens, settings.data_seed, settings.sample)
 
 
 def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model: "Transformer", job: Job) -> Layout:
@@ -114,7 +114,9 @@ def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model
         job.say("plan", line)
     if len(lengths) == 0:
         limit = setting("max_tokens", settings.max_tokens)
-        raise FactorizeError(f"{limit} is less than one {settings.sample[:-1]}. Raise it.")
+        raise FactorizeError(
+            f"{limit} is less than one {'passage' if settings.sample == 'passages' else 'window'}. Raise it."
+        )
     if settings.sample == "passages" and sample.is_sampled and 2 * lengths.sum() < (settings.max_tokens or 0):
         warn(
             f"The sample has only {lengths.sum():,} tokens, since the next passage is too long to fit whole. Raise "
@@ -131,7 +133,7 @@ def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model
 
 def _write_text(folder: Folder, sample: WindowSample, layout: Layout) -> None:
     windows = iter(sample)
-    if sample.is_sampled and folder.settings("collect").sample == "windows":
+    if sample.is_sampled and folder.settings("collect").sample != "passages":
         write_partial_marks(folder, sample.partial_marks())
     with Writer(folder) as writer:
         writer.put(LAYOUT, layout.arrays())  # first, because this fails if the run already has a different layout
@@ -211,14 +213,16 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
         files = list(corpus.names.values())
         record = CorpusRecord(corpus.fingerprint(), files, sample.seen_tokens, layout.tokens, len(layout.lengths))
         origin, frozen = job.imported.origin if job.imported else None, stage_values(settings, "collect")
-        folder = create_folder(out, Manifest.of_new_run(model.identity, record, origin, frozen, job.asked))
+        folder = create_folder(
+            out, Manifest.of_new_run(model.identity, record, origin, frozen, job.asked), corpus.files
+        )
         _write_text(folder, sample, layout)
     return folder
 
 
 def resume(corpus: Corpus | None, folder: Folder, job: Job) -> None:
     """Check that the corpus is the run's own, and write the run's text again if it is unfinished or damaged."""
-    folder.require_part("text")
+    folder.require_part("corpus")
     settings, has_text = folder.settings("collect"), _has_text(folder)
     if corpus is None:
         if has_text:

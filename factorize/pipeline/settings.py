@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from factorize.config import DEFAULT_CHAT_WINDOW, DEFAULT_WINDOW, Settings, learning_names, names_of, overlay
+from factorize.dictionary.dictionary import encoder_class
 from factorize.errors import FactorizeError, option, setting
 from factorize.learning.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
 from factorize.learning.tiers import tier_sizes
@@ -136,7 +137,9 @@ def train_settings(
         check_sparsity(sparsity, settings.factors, width)
     batch_size = settings.batch_size or default_batch_size(settings.factors)
     steps = settings.steps or default_steps(tokens * layers, batch_size)
-    tiers = tier_sizes(settings.tiers, settings.factors)
+    # Tiers fit badly with shrunken codes, so only an encoder that refits its codes gets them by default.
+    has_tiers = "tiers" in asked or encoder_class(settings.encoder).is_refitted
+    tiers = tier_sizes(settings.tiers, settings.factors) if has_tiers else None
     return replace(settings, sparsity=sparsity, batch_size=batch_size, steps=steps, tiers=tiers)
 
 

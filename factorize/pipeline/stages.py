@@ -28,7 +28,7 @@ _RUNNERS = {"collect": collect, "train": train, "encode": encode, "index": index
 
 def _waiting(folder: Folder, job: Job) -> list[str]:
     """Return the stages that are unfinished or damaged. A stage's own command also restores what was left out."""
-    lacking = {STAGE_OF[part] for part in folder.manifest.omitted} if len(job.stages) == 1 else set()
+    lacking = {STAGE_OF.get(part, "collect") for part in folder.manifest.omitted} if len(job.stages) == 1 else set()
     return [
         stage
         for stage in job.stages
@@ -53,7 +53,7 @@ def _run_stages(job: Job, open_folder: Callable[[ExitStack], Folder]) -> Folder:
             is_wanted = stage in job.stages or (stage == "index" and was_indexed)
             if stage in waiting or (is_wanted and not folder.is_finished(stage)):
                 if folder.is_finished(stage):
-                    folder.require_part("text")
+                    folder.require_part("corpus")
                     job.say("plan", f"Rebuilding what is damaged or left out of the stage '{stage}'.")
                 _RUNNERS[stage](writer, job)
     return folder
@@ -96,11 +96,13 @@ def _create_branch(source: Folder, path: PathLike, job: Job) -> None:
     if theirs.pop("dictionary", None) or source.manifest.imported:  # then carry over what that dictionary has
         trained = source.stage("train").settings
         theirs |= {name: trained[name] for name in learning_names() if trained.get(name) is not None}
+        if not source.manifest.imported:
+            theirs.setdefault("tiers", 1)
     # What only an import can have does not carry over to a dictionary that is trained here.
     for name in (*IMPORT_ONLY, *["encoder"] * (theirs.get("encoder") == "imported")):
         theirs.pop(name, None)
     asked, model = overlay(theirs, job.asked), source.manifest.model
-    source.require_part("text")
+    source.require_part("corpus")
     if "dictionary" in asked:
         reused_dictionary(find_run(asked["dictionary"]), model, source.layers, asked.get("allow_other_model", False))
     else:
@@ -108,7 +110,7 @@ def _create_branch(source: Folder, path: PathLike, job: Job) -> None:
         train_settings(asked, source.manifest.defaults, Layout.load(source), len(source.layers), model.width)
     manifest = Manifest.of_new_run(model, source.manifest.corpus, None, source.stage("collect").settings, asked)
     manifest.defaults = source.manifest.defaults  # so that the two runs differ only in what is asked for now
-    create_folder(path, manifest)
+    create_folder(path, manifest, [source.path])
 
 
 def _origin(folder: Folder) -> tuple:

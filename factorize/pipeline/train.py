@@ -214,7 +214,9 @@ class _Training:
         reserved = read_layers(self._store, self._normalization, self._tokens.reserved, _PENALTY_STATES)
         dictionary = replace(dictionary, penalty=settings.penalty or dictionary.penalty)
         dictionary = dictionary.fit_encoder(np.concatenate(reserved), settings.sparsity)
-        dictionary = with_hierarchy(dictionary, settings.tiers, self._store)
+        # The families must not depend on `tol`, since that is a setting of `encode`, and may be given only later.
+        usual = replace(dictionary, tol=self._writer.folder.manifest.defaults["tol"])
+        dictionary = replace(dictionary, hierarchy=with_hierarchy(usual, settings.tiers, self._store).hierarchy)
         finish(dictionary, curve=self._curve, revived=self._learner.revived)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from factorize.config import Settings
 from factorize.dictionary.dictionary import Dictionary
 from factorize.errors import FactorizeError, setting
+from factorize.model.source import locate_model
 from factorize.pipeline.imported import import_settings, imported_dictionary
 from factorize.pipeline.job import Job
 from factorize.pipeline.settings import freeze
@@ -28,7 +29,7 @@ def inherited_settings(source: Folder, asked: dict[str, Any], has_model: bool) -
     theirs = source.stage("collect").settings
     inherited = {"layers": theirs["layers"], "dtype": theirs["dtype"]}
     if not has_model or asked.get("model") == theirs["model"]:
-        inherited |= {"model": theirs["model"], "revision": source.manifest.model.commit}
+        inherited |= {"model": locate_model(source.manifest.model), "revision": source.manifest.model.commit}
     if "window" in source.stage("collect").asked:
         inherited["window"] = theirs["window"]
     return {**{name: value for name, value in inherited.items() if value is not None}, **asked}

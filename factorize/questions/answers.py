@@ -22,7 +22,7 @@ from factorize.model.source import ModelSource
 from factorize.questions.fields import REQUIRED, Files, defaults_of, fields_of
 from factorize.questions.question import Question, all_questions
 from factorize.session import Session
-from factorize.store.disk import checksum
+from factorize.store.disk import checksum, readers_of
 from factorize.store.results import Results, results_of_kind
 from factorize.version import __version__
 
@@ -100,7 +100,9 @@ def keep_answer(question: Question, session: Session, request: Any, contents: An
     key = [asked, contents, question.depends_on(session, request), coding.tol, coding.solver, __version__]
     settings = {"question": hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()}
     notes = {"request": asked, "made": datetime.now(UTC).isoformat(timespec="seconds")}
-    Results(session.folder, question.kept, settings, notes).keep({0: answer}, "The answer is")
+    # An answer quotes its inputs, so only those may read it who can read them. Rows from Python count as private.
+    mode = 0o666 & (readers_of(files) if len(files := input_files(request)) == len(contents) else 0o700)
+    Results(session.folder, question.kept, settings, notes, mode).keep({0: answer}, "The answer is")
 
 
 @dataclass(frozen=True)

@@ -43,9 +43,11 @@ def read_codes(file: ArrayFile, layer: int, shape: tuple[int, int]) -> "csr_matr
     return csr_matrix((file.array(f"layer{layer}_activations", np.float32, (None,), 0), factors, bounds), shape)
 
 
-def shard_codes(folder: Folder, layout: Layout, shard: int, layer: int) -> "csr_matrix":
+def shard_codes(folder: Folder, layout: Layout, shard: int, layer: int, skip_outliers: bool = True) -> "csr_matrix":
+    """Read one layer's codes in a shard. An outlier's row is empty, because a few would outweigh all the others."""
     with folder.read(shard_name("codes", shard)) as file:
-        return read_codes(file, layer, (layout.tokens_in(shard), folder.factors))
+        codes = read_codes(file, layer, (layout.tokens_in(shard), folder.factors))
+    return without_rows(codes, shard_outliers(folder, layout, shard, layer)) if skip_outliers else codes
 
 
 def shard_outliers(folder: Folder, layout: Layout, shard: int, layer: int) -> np.ndarray:
@@ -91,7 +93,7 @@ def keeps_all_codes(folder: Folder) -> bool:
     return folder.has("codes") and folder.stage("encode").settings["codes"] == "all"
 
 
-def stored_codes(folder: Folder, layout: Layout, layer: int) -> Iterator["csr_matrix"]:
+def stored_codes(folder: Folder, layout: Layout, layer: int, skip_outliers: bool) -> Iterator["csr_matrix"]:
     """Return an iterator over the shards of one layer's codes. The run must have kept every token's code."""
     folder.require_part("codes")
     if not keeps_all_codes(folder):
@@ -100,7 +102,7 @@ def stored_codes(folder: Folder, layout: Layout, layer: int) -> Iterator["csr_ma
             f"run that has, use `factorize train {folder.name} --out OTHER --dictionary {folder.name}` and then "
             "`factorize encode OTHER --codes all`."
         )
-    return (shard_codes(folder, layout, shard, layer) for shard in range(layout.shards))
+    return (shard_codes(folder, layout, shard, layer, skip_outliers) for shard in range(layout.shards))
 
 
 def stored_outliers(folder: Folder, layout: Layout, layer: int) -> np.ndarray:
@@ -109,7 +111,7 @@ def stored_outliers(folder: Folder, layout: Layout, layer: int) -> np.ndarray:
 
 
 class Activations:
-    """A reader of a run's stored activations. Tokens are numbered from the start of their shard."""
+    """A reader of a run's stored activations, without outliers. Tokens are numbered from the start of their shard."""
 
     def __init__(self, folder: Folder, layout: Layout) -> None:
         self._folder, self._layout = folder, layout
@@ -138,7 +140,8 @@ class Activations:
         bounds, factors, activations, _ = self._mapped(shard)[layer]
         first, last = bounds[start], bounds[end]
         entries = (factors[first:last] == factor).nonzero()[0].astype(bounds.dtype) + first
-        return bounds.searchsorted(entries, "right") - 1, activations[entries]
+        tokens, entries = self._ordinary(layer, shard, entries)
+        return tokens, activations[entries]
 
     def of_many(
         self, wanted: np.ndarray, layer: int, shard: int, tokens: np.ndarray | None = None
@@ -149,9 +152,25 @@ class Activations:
         # One factor, as a page asks for, is found faster by a plain comparison.
         is_wanted = factors[among] == int(wanted[0]) if len(wanted) == 1 else np.isin(factors[among], wanted)
         entries = (is_wanted.nonzero()[0] if isinstance(among, slice) else among[is_wanted]).astype(bounds.dtype)
-        return bounds.searchsorted(entries, "right") - 1, factors[entries], activations[entries]
+        tokens, entries = self._ordinary(layer, shard, entries)
+        return tokens, factors[entries], activations[entries]
+
+    def _ordinary(self, layer: int, shard: int, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the tokens of some stored entries, and those entries, without the ones that belong to outliers."""
+        tokens = self._mapped(shard)[layer][0].searchsorted(entries, "right") - 1
+        is_ordinary = ~self.outliers(layer, shard)[tokens]
+        return tokens[is_ordinary], entries[is_ordinary]
 
     def outliers(self, layer: int, shard: int) -> np.ndarray:
         """Return a mask (tokens,) of the shard's tokens whose states are outliers at a layer."""
         masks = self._mapped(shard)[layer][-1].reshape(len(self._folder.layers), -1)
         return masks[self._folder.layers.index(layer)] != 0
+
+
+def without_rows(codes: "csr_matrix", mask: np.ndarray) -> "csr_matrix":
+    """Return the codes with some rows emptied. Those rows have no stored entries, not even zeros."""
+    if mask.any():
+        codes = codes.copy()
+        codes.data[np.repeat(mask, np.diff(codes.indptr))] = 0
+        codes.eliminate_zeros()
+    return codes

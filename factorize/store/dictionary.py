@@ -26,6 +26,7 @@ def load_dictionary(folder: Folder, device: str = "cpu") -> Dictionary:
         outlier_norm = file.array("outlier_norm", np.float32, shape[:1], 0)
         names = [name for name in file.names() if name.startswith(PARAMETER)]
         own = {name.removeprefix(PARAMETER): np.asarray(file.array(name, np.float32, None)) for name in names}
+    encoder(atoms, penalty, settings.solver, settings.tol, device, own)  # which refuses parameters that do not fit
     is_centred = settings.center_writing_weights
     dictionary = Dictionary(list(folder.layers), atoms, penalty, mean, scale, outlier_norm, is_centred, parameters=own)
     return replace(dictionary, hierarchy=load_hierarchy(folder)).set_up(settings, device)

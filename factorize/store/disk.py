@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -93,6 +93,13 @@ def replacing(path: Path, stale: Sequence[Path] = ()) -> Iterator[Path]:
         raise cannot_write(path, error) from error
 
 
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Yield a private folder, which is removed at the end of the block, also if SIGTERM ends the process."""
+    with cleanup_on_stop(), tempfile.TemporaryDirectory(prefix="factorize-") as folder:
+        yield Path(folder)
+
+
 def require_place(path: Path) -> None:
     """Refuse a path that cannot be written, before the work that would fill it. Nothing is left behind."""
     try:
@@ -114,9 +121,18 @@ def cannot_write(path: Path, error: OSError) -> FactorizeError:
     )
 
 
-def write_file(path: Path, *pieces: bytes | memoryview) -> None:
-    with replacing(path) as partial, partial.open("wb") as stream:
-        stream.writelines(pieces)
+def write_file(path: Path, *pieces: bytes | memoryview, mode: int = 0o666) -> None:
+    """Write a whole file. It has no permission beyond `mode` and the umask, also while it is being written."""
+    with replacing(path) as partial:
+        partial.touch(mode)
+        with partial.open("wb") as stream:
+            stream.writelines(pieces)
+
+
+def readers_of(paths: Iterable[Path]) -> int:
+    """Return a mask of permissions that shuts out the group, or other users, if they cannot read one of `paths`."""
+    modes = [path.stat().st_mode for path in paths if path.is_file() or path.is_dir()]
+    return 0o700 | 0o070 * all(mode & 0o040 for mode in modes) | 0o007 * all(mode & 0o004 for mode in modes)
 
 
 def checksum(path: Path) -> str:

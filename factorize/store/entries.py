@@ -45,7 +45,8 @@ class EntryFile(Generic[Entry]):
     A change replaces the whole file under a lock, so readers need none and no writer undoes another.
     """
 
-    def __init__(self, root: Path, name: str, header: dict[str, Any], entry: type[Entry]) -> None:
+    def __init__(self, root: Path, name: str, header: dict[str, Any], entry: type[Entry], mode: int = 0o666) -> None:
+        self._mode = mode
         self._root, self._name, self.path, self._header, self._entry = root, name, root / name, header, entry
         self._seen: tuple[object, dict[int, Entry]] = (None, {})
 
@@ -74,6 +75,9 @@ class EntryFile(Generic[Entry]):
             ) from None
         raise FactorizeError(f"{self.path} has version {version!r:.20}, which needs a newer factorize. Upgrade it.")
 
+    def _document(self, entries: dict[int, Entry]) -> dict[str, Any]:
+        return {**self._header, "entries": entries}
+
     def change(self, changes: Mapping[int, Entry | None]) -> Mapping[int, Entry]:
         """Change some entries, where None removes one. Return the entries as they were before."""
         from filelock import FileLock
@@ -84,10 +88,10 @@ class EntryFile(Generic[Entry]):
             with FileLock(lock, timeout=_LOCK_SECONDS, poll_interval=0.01):
                 before = self._load()
                 entries = {n: entry for n, entry in sorted({**before, **changes}.items()) if entry is not None}
-                content = json.dumps({**self._header, "entries": entries}, default=vars, allow_nan=False)
+                content = json.dumps(self._document(entries), default=vars, allow_nan=False)
                 if len(content) > MOST_BYTES:
                     raise FactorizeError(f"{self.path} would pass {MOST_BYTES // 10**6} MB, so it stays as it is.")
-                write_file(self.path, content.encode())
+                write_file(self.path, content.encode(), mode=self._mode)
         except OSError as error:
             raise cannot_write(self.path, error) from error
         self._seen = (None, {})

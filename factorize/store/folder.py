@@ -120,16 +120,20 @@ class Folder:
             raise FactorizeError(f"The stage '{first}' of {self.name} is not finished. Run {cure}.")
 
     def has(self, part: str) -> bool:
-        """Say whether the run has a part, such as `text`. `prune` and exports leave parts out."""
-        return part not in self.manifest.omitted
+        """Say whether the run has a part. `prune` and exports leave parts out.
+
+        `corpus` is all of the text. A run that has `text` without it has only the windows of its top contexts.
+        """
+        return part not in self.manifest.omitted and (part != "corpus" or self.has("text"))
 
     def require_part(self, part: str) -> None:
         if self.has(part):
             return
-        if not self.has("text"):
+        if not self.has("corpus"):
+            lacking = "whole text" if self.has("text") else "text"
             raise FactorizeError(
-                f"{self.name} was exported without its text, which this needs. Apply its dictionary to a corpus of "
-                f"yours: `factorize run CORPUS --dictionary {_argument(self.name)} --out OTHER`."
+                f"{self.name} was exported without its {lacking}, which this needs. Apply its dictionary to a corpus "
+                f"of yours: `factorize run CORPUS --dictionary {_argument(self.name)} --out OTHER`."
             )
         raise FactorizeError(
             f"{self.name} has no stored {part}, since it was pruned or exported. `{self.command(STAGE_OF[part])}` "
@@ -158,7 +162,7 @@ class Folder:
             parts.add("states")
         if "index" in parts and not self.has("codes"):
             parts.add("codes")
-        stages = [stage for stage in STAGES if self.has("text") and stage in map(STAGE_OF.get, parts)]
+        stages = [stage for stage in STAGES if self.has("corpus") and stage in map(STAGE_OF.get, parts)]
         return [self.command(stage, with_corpus=bool(parts & {"text", "windows.h5"})) for stage in stages]
 
     @property

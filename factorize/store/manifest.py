@@ -137,7 +137,7 @@ class Manifest(Struct):
     model: ModelIdentity
     corpus: CorpusRecord
     imported: ImportRecord | None
-    omitted: list[Literal["text", "states", "codes", "index"]]
+    omitted: list[Literal["text", "corpus", "states", "codes", "index"]]
     stages: Stages
     defaults: dict[str, Any]  # of every setting, as they were when the run was made
 
@@ -222,6 +222,8 @@ def parse_manifest(document: dict[str, Any]) -> Manifest:
         raise ValueError("its first stage has not started")
     if "text" in manifest.omitted and not {"states", "codes", "index"} <= set(manifest.omitted):
         raise ValueError("it omits the text, but not all that goes by its tokens")
+    if "corpus" in manifest.omitted and not {"states", "codes"} <= set(manifest.omitted):
+        raise ValueError("it omits a part of the text, but not all that goes by its tokens")
     if manifest.stages.collect.settings["layers"][-1] > manifest.model.depth:
         raise ValueError("it has layers beyond the model's depth")
     return manifest

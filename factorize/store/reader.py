@@ -103,6 +103,8 @@ class Reader:
     def token_in_window(self, token: int) -> tuple[Window, int]:
         """Return a token's window with all the words that the model saw, and the token's number among them."""
         [(_, shard, window, _, _)] = visit_tokens(self.text_shard, self.layout, np.array([token]))
+        if not shard.text(window):  # an export has left this window out
+            self.folder.require_part("corpus")
         return shard.window(window).around(token - int(self.layout.token_bounds[window]))
 
     @property

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any, Generic, Literal
 
 import msgspec
-from platformdirs import user_cache_path
 
 from factorize.errors import FactorizeError, warn
+from factorize.store import cache
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.disk import cannot_write, inside
 from factorize.store.entries import Entry, EntryFile, read_document
@@ -54,19 +54,37 @@ class _ResultFile(msgspec.Struct):
     entries: dict[str, Any]
 
 
-def cache_folder() -> Path:
-    return user_cache_path("factorize", appauthor=False)
-
-
 def _cache_of(folder: Folder) -> Path:
     """Return where a read-only run's results go. An export without text must not see those of the run it is from."""
-    return cache_folder() if folder.has("text") else cache_folder() / "without-text"
+    return cache.folder() if folder.has("corpus") else cache.folder() / "without-text"
+
+
+class _CachedEntries(EntryFile[Entry]):
+    """The results of a read-only run, in the cache. They have a checksum, and a damaged file counts as an empty one."""
+
+    def _load(self) -> dict[int, Entry]:
+        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            content = read_document(self.path)
+            if content.get("sha256") in (None, _checksum(content["entries"])):  # the releases up to 1.1.0 wrote none
+                return super()._load()
+        return {}
+
+    def _document(self, entries: dict[int, Entry]) -> dict[str, Any]:
+        return super()._document(entries) | {"sha256": _checksum(entries)}
+
+    def change(self, changes: Mapping[int, Entry | None]) -> Mapping[int, Entry]:
+        cache.private_folder()
+        return super().change(changes)
+
+
+def _checksum(entries: Mapping[Any, Any]) -> str:
+    return hashlib.sha256(json.dumps(entries, default=vars).encode()).hexdigest()
 
 
 class Results(Generic[Entry]):
     """The entries of one kind that a run has stored for some `settings`.
 
-    `notes` are stored with the entries, and are no part of the key.
+    `notes` are stored with the entries, and are no part of the key. `mode` limits the permissions of their file.
     """
 
     def __init__(
@@ -75,6 +93,7 @@ class Results(Generic[Entry]):
         kind: ResultKind[Entry],
         settings: Mapping[str, Any] | None = None,
         notes: Mapping[str, Any] | None = None,
+        mode: int = 0o666,
     ) -> None:
         self._folder, self.kind, self.notes = folder, kind, dict(notes or {})
         self.settings = {**kind.run_settings(folder), **(settings or {})}
@@ -94,8 +113,9 @@ class Results(Generic[Entry]):
         self.key = hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]
         header |= {"notes": self.notes} if notes else {}
         self._unstored: dict[int, Entry] = {}  # those for which the disk had no space
-        name, roots = f"{RESULTS}/{kind.name}/{self.key}.json", (folder.path, _cache_of(folder))
-        self._own, self._cached = (EntryFile(root, name, header, kind.entry) for root in roots)
+        name = f"{RESULTS}/{kind.name}/{self.key}.json"
+        self._own = EntryFile(folder.path, name, header, kind.entry, mode)
+        self._cached = _CachedEntries(_cache_of(folder), name, header, kind.entry, 0o600)
 
     def _files(self) -> list[EntryFile[Entry]]:
         """Return the files to read, with the one to write to first. A writable run keeps all its results itself."""
@@ -147,6 +167,8 @@ def unreadable_results(folder: Folder) -> Iterator[str]:
         name = path.relative_to(folder.path).as_posix()
         try:
             msgspec.convert(read_document(inside(folder.path, name)), _ResultFile)
+        except PermissionError:  # it is another user's answer about a private file
+            continue
         except (OSError, ValueError):
             yield name
 

@@ -161,6 +161,7 @@ def read_token_ids(folder: Folder, layout: Layout, windows: np.ndarray) -> list[
     """Return the token ids of each of `windows`, which must be in ascending order."""
     ids = []
     for shard, places in layout.by_shard(windows):
+        folder.require_part("corpus")
         text = TextShard(folder, layout, shard)
         ids += [text.window(window).ids for window in windows[places]]
     return ids

@@ -19,7 +19,7 @@ from factorize.errors import FactorizeError, option
 from factorize.ranks import ALONE, Ranks
 from factorize.store.arrays import Arrays, pack
 from factorize.store.dictionary import DICTIONARY
-from factorize.store.disk import PARTIAL, cannot_write, checksum, inside, remove, replacing, write_file
+from factorize.store.disk import PARTIAL, cannot_write, checksum, inside, readers_of, remove, replacing, write_file
 from factorize.store.entries import MOST_BYTES
 from factorize.store.folder import Folder
 from factorize.store.layout import LAYOUT
@@ -112,9 +112,12 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     write_file(folder / MANIFEST, json.dumps(manifest_document(manifest), indent=1, allow_nan=False).encode())
 
 
-def create_folder(path: PathLike, manifest: Manifest) -> Folder:
-    """Start a run. The caller must hold its lock."""
-    write_manifest(Path(path).expanduser(), manifest)
+def create_folder(path: PathLike, manifest: Manifest, sources: Iterable[Path]) -> Folder:
+    """Start a run, which only those can read who can read its text's `sources`. The caller must hold its lock."""
+    folder = Path(path).expanduser()
+    with suppress(OSError):  # some file systems have no permissions
+        folder.chmod(folder.stat().st_mode & (0o7000 | readers_of(sources)))
+    write_manifest(folder, manifest)
     return Folder(path)
 
 
@@ -227,7 +230,7 @@ class Writer:
         if stage == "encode" and any(self.folder.listing(name) not in (None, files[name]) for name in files):
             # Another machine's codes differ by rounding, and so may its top lists, which the index is made of.
             self.update("index", state="planned", summary=None, files={})
-        omitted = [part for part in self.folder.manifest.omitted if STAGE_OF[part] != stage]
+        omitted = [part for part in self.folder.manifest.omitted if STAGE_OF.get(part) != stage]
         summary = replace(summary, seconds=(self.folder.stage(stage).summary or summary).seconds)
         self.update(stage, omitted, state="finished", summary=summary, files=files)
         self.tidy()

@@ -13,7 +13,7 @@ from pydantic import create_model
 
 from factorize.errors import FactorizeError
 from factorize.explorer import browsing, browsing as overview
-from factorize.explorer.assets import SIGN_IN, assets, page, script
+from factorize.explorer.assets import assets, page, script
 from factorize.explorer.browsing import phrase_factors
 from factorize.questions.answers import find_answer, kept_answers
 from factorize.questions.asking import ask
@@ -25,12 +25,7 @@ from factorize.web.questions import arguments_in, body_model
 from factorize.web.service import Served
 from factorize.web.shapes import Body, ExportFormat, Text
 
-_TYPES = {
-    "explorer.js": "text/javascript",
-    SIGN_IN: "text/javascript",
-    "style.css": "text/css",
-    "icon.svg": "image/svg+xml",
-}
+_TYPES = {"explorer.js": "text/javascript", "style.css": "text/css", "icon.svg": "image/svg+xml"}
 # Every address is relative, so the page works under any prefix.
 _HEAD = """<link rel="icon" href="explorer/icon.svg">
 <link rel="stylesheet" href="explorer/style.css">

@@ -1,4 +1,8 @@
-"""Who may reach the service: the checks of every request's host, origin, token and path prefix."""
+"""Who may reach the service: the checks of every request's host, origin, token and path prefix.
+
+The token comes in a header alone. Proxies log addresses, and a browser sends a cookie to every port of a host, where
+another user's server may listen.
+"""
 
 import hmac
 import ipaddress
@@ -10,11 +14,10 @@ from urllib.parse import quote, unquote, urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from factorize.errors import FactorizeError, option, wrong_value
-from factorize.explorer.assets import assets
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -24,7 +27,8 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-cache",
 }
-_FOR_THE_TOKEN_FORM = ("/explorer/style.css", "/explorer/icon.svg", "/explorer/sign_in.js")
+# These hold nothing of the run. A browser gets them without the token, and the page then sends that with each request.
+_OPEN_PATHS = ("/", "/explorer/explorer.js", "/explorer/style.css", "/explorer/icon.svg")
 
 
 def host_name(authority: str) -> str:
@@ -59,9 +63,8 @@ class Access:
             raise FactorizeError("A token is one or more ASCII letters, digits or signs, with no space.")
         if (is_public := not is_loopback(host)) and token is None:
             raise FactorizeError(
-                f"Other machines can reach {host or 'every address'}, so it needs a token. Give a long random word as "
-                f"{option('token')}, or in the terminal set FACTORIZE_TOKEN. Or leave {option('host')} out, and use an "
-                "SSH tunnel."
+                f"Other machines can reach {host or 'every address'}, so it needs a token. Leave out "
+                f"{option('no_token', True)}; or leave out {option('host')}, and use an SSH tunnel."
             )
         names = {name: host_name(name.split("//")[-1]) for name in allow_host}
         if wrong := [name for name, found in names.items() if not found or "*" in found]:
@@ -76,8 +79,8 @@ class Access:
         name = host_name(header)
         return bool(name) and (is_loopback(name) or name in self.names or (self.is_public and bool(_address(name))))
 
-    def is_token(self, given: str) -> bool:
-        return self.token is not None and hmac.compare_digest(given.encode(errors="replace"), self.token.encode())
+    def accepts(self, given: str) -> bool:
+        return self.token is None or hmac.compare_digest(given.encode(errors="replace"), self.token.encode())
 
 
 def _refusal(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:
@@ -122,24 +125,8 @@ class Guard:
         if not path:
             query = request.scope["query_string"].decode("latin-1")
             return RedirectResponse(f"{quote(self._access.root_path)}/{query and '?'}{query}")
-        return None if self._access.token is None or path in _FOR_THE_TOKEN_FORM else self._ask_token(request, path)
-
-    def _ask_token(self, request: Request, path: str) -> Response | None:
-        """Check the token. A browser gives it once in the address, then as a cookie, so shared links never hold it."""
-        cookie = f"factorize-{(request.scope.get('server') or ('', 0))[1]}"  # all ports of a host share its cookies
-        if path == "/" and self._access.is_token(given := request.query_params.get("token", "")):
-            root, is_secure = quote(self._access.root_path), request.scope["scheme"] == "https"
-            response = RedirectResponse(f"{root or '.'}/", 303)
-            response.set_cookie(
-                cookie, quote(given, ""), path=root or "/", secure=is_secure, httponly=True, samesite="lax"
-            )
-            return response
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        offered = (bearer.strip() * (scheme.lower() == "bearer"), unquote(request.cookies.get(cookie, "")))
-        if any(map(self._access.is_token, offered)):
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if path in _OPEN_PATHS or self._access.accepts(given.strip() if scheme.lower() == "bearer" else ""):
             return None
-        challenge = {"WWW-Authenticate": "Bearer"}
-        if path == "/":
-            wrong = "That is not the token." * ("token" in request.query_params)
-            return HTMLResponse(assets()["token.html"].replace("<!-- wrong -->", wrong), 401, challenge)
-        return _refusal(401, "The token is missing: reload the page, or send `Authorization: Bearer TOKEN`.", challenge)
+        cure = "Reload the page, or send `Authorization: Bearer TOKEN`."
+        return _refusal(401, f"The token is missing or wrong. {cure}", {"WWW-Authenticate": "Bearer"})

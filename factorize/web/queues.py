@@ -2,16 +2,11 @@
 
 import asyncio
 import json
-import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
-from fastapi.responses import FileResponse
-from starlette.types import Receive, Scope, Send
 
 from factorize.errors import collecting_warnings
 
@@ -64,21 +59,3 @@ class WorkQueue:
             raise HTTPException(503, "The service is stopping.") from None
         finally:
             self.jobs -= 1
-
-
-class Download(FileResponse):
-    """A response with the file that `write` makes, or its folder as a zip. It is removed even if the client leaves."""
-
-    def __init__(self, name: str, write: Callable[[Path], Path]) -> None:
-        self._folder = TemporaryDirectory(prefix="factorize-")
-        try:
-            path = write(Path(self._folder.name, name))
-            path = Path(shutil.make_archive(str(path), "zip", path)) if path.is_dir() else path
-        except BaseException:
-            self._folder.cleanup()
-            raise
-        super().__init__(path, filename=path.name, media_type="application/octet-stream")
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._folder:
-            await super().__call__(scope, receive, send)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import secrets
 import socket
 import sys
 from collections.abc import Iterable
@@ -21,6 +22,7 @@ from factorize.docstrings import documented
 from factorize.errors import FactorizeError, ModelError, RunChangedError, naming_flags, option
 from factorize.progress import Progress, Report
 from factorize.questions.answers import NoAnswerError
+from factorize.signals import cleanup_on_stop
 from factorize.version import __version__
 from factorize.web.explorer import explorer_routes
 from factorize.web.guard import Access, Guard
@@ -30,13 +32,14 @@ from factorize.web.service import Served, label_routes, reading_routes
 from factorize.web.shapes import MOST_BYTES, Problem, problems
 
 API = "/api/v1"
+TOKEN_VARIABLE = "FACTORIZE_TOKEN"
 _ABOUT = (
     "One run's factors. Offsets count Unicode code points. Warnings come as a JSON list in the header "
     f"`{WARNINGS}`. A body over {MOST_BYTES:,} bytes gets 413."
 )
 _REFUSALS = problems(
     http_400="The Host is not allowed, or the body cannot be read.",
-    http_401="The service has a token, and `Authorization: Bearer` does not give it.",
+    http_401="`Authorization: Bearer` does not give the service's token.",
     http_403="The request comes from another site's page, or would change a read-only run.",
     http_409="The folder holds another run than the one that the service was started on.",
     http_422="The request cannot be answered as it stands. `detail` says why.",
@@ -106,7 +109,6 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def make_server(served: Served, access: Access) -> uvicorn.Server:
-    # No access log: the first address that a browser asks for holds the token.
     quiet = {"log_config": None, "log_level": "warning", "access_log": False, "server_header": False}
     config = uvicorn.Config(make_app(served, access), ws="none", timeout_graceful_shutdown=5, **quiet)  # type: ignore[arg-type]
     return uvicorn.Server(config)
@@ -118,16 +120,23 @@ def _address(listener: socket.socket, access: Access) -> str:
     return f"http://{host}:{port}{quote(access.root_path)}/"
 
 
+def _print_address(ready: Progress) -> None:
+    print(f"Serving at {ready.message}", file=sys.stderr, flush=True)
+
+
 @documented(
     "The call returns only when the service has stopped.",
     'factorize.serve("runs/bert", port=8000)  # doctest: +SKIP',
     host="The address to listen on. By default, only this machine can connect.",
     port="The address to listen on. By default, only this machine can connect.",
-    token="A secret that every request must carry.",
+    token=f"The secret that every request must carry. By default it is that in the variable {TOKEN_VARIABLE}, or else "
+    "a new one, which the address then holds.",
+    no_token="Whether every user of this machine may connect, with no token. It is for loopback alone.",
     read_only="Whether changes to the run, such as labels, are refused.",
     root_path="The prefix under which a proxy shows the service.",
     allow_host="Further names by which browsers may reach the service.",
-    progress="It is called with a message that has the address, once the service is ready.",
+    progress="It is called with a message that has the address, once the service is ready. Without it, the address is "
+    "printed.",
 )
 def serve(
     run: PathLike,
@@ -135,6 +144,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     token: str | None = None,
+    no_token: bool = False,
     read_only: bool = False,
     root_path: str = "",
     allow_host: str | Iterable[str] = (),
@@ -142,16 +152,23 @@ def serve(
 ) -> None:
     """Serve a run's explorer and its HTTP routes, until the process is interrupted."""
     check_strings(host=host, token=token, root_path=root_path)
-    access = Access.of(host, token, [allow_host] if isinstance(allow_host, str) else allow_host, root_path)
+    if no_token and token is not None:
+        raise FactorizeError(f"Give {option('token')} or {option('no_token', True)}, not both.")
+    own = None if no_token else (os.environ.get(TOKEN_VARIABLE) or None) if token is None else token
+    new = secrets.token_hex(24) if own is None and not no_token else None
+    access = Access.of(host, new or own, [allow_host] if isinstance(allow_host, str) else allow_host, root_path)
     served, switch = Served(run, read_only), sys.getswitchinterval()
     with listen(host, check_count(port, "port", 0, 65535)) as listener, suppress(KeyboardInterrupt):
         served.warm_up()
         server = make_server(served, access)
-        if progress:
-            progress(Progress("serve", message=_address(listener, access)))
+        # A browser sends nobody what follows the #. A token that the user chose is not shown, since it may be reused.
+        (progress or _print_address)(
+            Progress("serve", message=_address(listener, access) + f"#token={new}" * bool(new))
+        )
         sys.setswitchinterval(_SWITCH_SECONDS)
-        try:
-            with naming_flags(None):  # a client has no flags
+        with cleanup_on_stop(), naming_flags(None):  # a client has no flags
+            try:
                 server.run([listener])
-        finally:
-            sys.setswitchinterval(switch)
+            finally:
+                served.exports.stop()
+                sys.setswitchinterval(switch)

@@ -22,7 +22,8 @@ from factorize.session import Session
 from factorize.store.folder import Folder
 from factorize.version import __version__
 from factorize.web import shapes
-from factorize.web.queues import Download, WorkQueue, answer
+from factorize.web.downloads import Exports
+from factorize.web.queues import WorkQueue, answer
 from factorize.web.shapes import Layer, Limit, Offset, Page, page_of, problems
 
 _NO_FACTOR = problems(http_404="There is no such factor.")
@@ -42,6 +43,7 @@ class Served:
         self.session.folder.require("encode")
         self.run, self._is_warm = Run(self.session), False
         self.model, self.slow = WorkQueue("model", capacity=16), WorkQueue("export", capacity=4)
+        self.exports = Exports()
 
     def warm_up(self) -> None:
         self._is_warm = self.guarded(lambda: warm_up(self.session))
@@ -63,7 +65,7 @@ class Served:
 
     async def download(self, request: Request, format: str, **chosen: Any) -> Response:
         write = partial(self.run.export, format, **chosen)
-        return await self.slow.answer(request, partial(Download, f"factors.{format}", write))
+        return await self.slow.answer(request, partial(self.exports.download, f"factors.{format}", write))
 
     def known(self, factor: int) -> int:
         if factor not in range(count := self.session.reader.factors):

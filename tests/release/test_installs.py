@@ -41,7 +41,8 @@ def test_it_installs_and_runs(way, tmp_path):
     line = [tmp_path / "venv/bin/factorize", "serve", "runs/demo", "--port", "0", "--json"]
     with subprocess.Popen(line, cwd=tmp_path, env=CLEAN, stdout=subprocess.PIPE) as server, requests.Session() as web:
         try:
-            url, web.trust_env = json.loads(server.stdout.readline())["url"].rstrip("/"), False
+            url, _, token = json.loads(server.stdout.readline())["url"].partition("/#token=")
+            web.trust_env, web.headers["Authorization"] = False, f"Bearer {token}"
             assert "explorer.js" in web.get(url).text and "factorPage" in web.get(f"{url}/explorer/explorer.js").text
             assert web.get(f"{url}/api/v1/factors/3/contexts").json()["items"]
         finally:

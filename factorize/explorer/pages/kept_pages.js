@@ -17,16 +17,17 @@ export function fromTree(node, make = h) {
 }
 
 /** Shows the page of the entry that is `named`, or else a card for each of the `entries`. */
-async function listOrPage({ path, title, entries, named, open, none }) {
+async function listOrPage(run, { path, title, entries, named, none }) {
   if (named) {
     const entry = entries.find(({ name }) => name === named);
     if (!entry) throw new Problem(`This run has no such page among its ${path}.`);
-    return { title: entry.title, content: fromTree(await open(named)) };
+    return { title: entry.title, content: fromTree(await run.answer(named)) };
   }
   const cards = entries.map(({ name, title, about, finding }) =>
     card(h("a.stop", { href: href(path, { name }) }, h("bdi", title)), h("bdi", about), h("p", finding)),
   );
-  return { title, content: cards.length ? cards : none };
+  const leftOut = empty(`This report has no ${path}. It gets a run's only with `, h("code", "--with-answers"), ".");
+  return { title, content: cards.length ? cards : run.live ? none : leftOut };
 }
 
 export async function studiesPage(run, { name }) {
@@ -38,7 +39,7 @@ export async function studiesPage(run, { name }) {
     ".",
   );
   const entries = await run.studies();
-  return listOrPage({ path: "studies", title: "Studies", entries, named: name, open: run.answer, none });
+  return listOrPage(run, { path: "studies", title: "Studies", entries, named: name, none });
 }
 
 export async function findingsPage(run, { name }) {
@@ -52,5 +53,5 @@ export async function findingsPage(run, { name }) {
     " for a file of examples, come here too.",
   );
   const entries = await run.answers();
-  return listOrPage({ path: "findings", title: "Findings", entries, named: name, open: run.answer, none });
+  return listOrPage(run, { path: "findings", title: "Findings", entries, named: name, none });
 }

@@ -8,7 +8,8 @@ import { mapPage } from "./map_page.js";
 import { overviewPage } from "./overview_page.js";
 import { predictionPage } from "./prediction_page.js";
 import { changePage, restoreScrolling } from "./scrolling.js";
-import { openService } from "./service.js";
+import { WrongToken, openService } from "./service.js";
+import { signInForm, takeTokenFromAddress } from "./sign_in.js";
 import { openSnapshot } from "./snapshot.js";
 import { tablePage } from "./table_page.js";
 import { textPage } from "./text_page.js";
@@ -133,9 +134,7 @@ function listen(pages) {
   });
 }
 
-async function start() {
-  const packed = document.getElementById("snapshot");
-  const run = await (packed ? openSnapshot(packed.textContent) : openService());
+function start(run) {
   const pages = PAGES.filter(({ needsModel }) => run.live || !needsModel);
   fill(
     bar,
@@ -159,7 +158,19 @@ async function start() {
   show(run);
 }
 
-if (new URLSearchParams(location.search).has("token"))
-  history.replaceState(null, "", location.pathname + location.hash);
+/** Opens the run, or else gives the form that asks for the token. `hasNewToken` says whether one was just given. */
+async function open(hasNewToken) {
+  const packed = document.getElementById("snapshot");
+  try {
+    start(await (packed ? openSnapshot(packed.textContent) : openService()));
+  } catch (error) {
+    if (!(error instanceof WrongToken)) throw error;
+    return signInForm(hasNewToken, () => load(main, () => open(true)));
+  }
+}
+
+// The address of a service that was started again differs only after the #, so the browser loads nothing by itself.
+addEventListener("hashchange", () => takeTokenFromAddress() && location.reload());
 if (storedTheme()) document.documentElement.dataset.theme = storedTheme();
-load(main, start);
+const hasNewToken = takeTokenFromAddress();
+load(main, () => open(hasNewToken));

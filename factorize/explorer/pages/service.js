@@ -1,22 +1,43 @@
 // A run, as the service gives it. `snapshot.js` has the same calls for a report, as far as `live`.
 
-import { Problem, once } from "./dom.js";
+import { Problem, h, once } from "./dom.js";
+import { authorization } from "./sign_in.js";
 
 const API = "api/v1";
 const PAGE = 10000;
 
-async function call(path, { query = {}, body, method = body ? "POST" : "GET" } = {}) {
-  const sent = body && { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
-  const response = await fetch(`${path}?${new URLSearchParams(query)}`, { method, ...sent }).catch(() => {
+/** The service has refused a request, because its token was missing or wrong. */
+export class WrongToken extends Problem {}
+
+async function send(path, { query = {}, body, method = body ? "POST" : "GET" } = {}) {
+  const headers = { ...authorization(), ...(body && { "Content-Type": "application/json" }) };
+  const request = { method, headers, body: body && JSON.stringify(body) };
+  const response = await fetch(`${path}?${new URLSearchParams(query)}`, request).catch(() => {
     throw new Problem("The service does not answer. Is it still running?", true);
   });
-  const result = await response.json().catch(() => null);
-  if (!response.ok || result === null) {
-    const message = result?.detail ?? `The service answered ${response.status} ${response.statusText}.`;
-    const where = response.status === 503 && result?.detail ? " That can be fixed where the service was started." : "";
-    throw new Problem(message + where, response.status === 429 || response.status >= 500);
-  }
+  if (response.ok) return response;
+  const detail = (await response.json().catch(() => null))?.detail;
+  if (response.status === 401 && detail) throw new WrongToken("The service has another token now. Reload the page.");
+  const message = detail ?? `The service answered ${response.status} ${response.statusText}.`;
+  const where = response.status === 503 && detail ? " That can be fixed where the service was started." : "";
+  throw new Problem(message + where, response.status === 429 || response.status >= 500);
+}
+
+async function call(path, options) {
+  const response = await send(path, options);
+  const result = await response.json().catch(() => {
+    throw new Problem(`The service answered ${response.status} ${response.statusText}, but with no result.`);
+  });
   return Object.assign(result, { notes: JSON.parse(response.headers.get("Factorize-Warnings") ?? "[]") });
+}
+
+/** Saves a file from the service. A plain link would not do, since it sends no token. */
+async function download(path, query) {
+  const response = await send(path, { query });
+  const [, name] = response.headers.get("Content-Disposition").match(/filename="(.*)"/);
+  const href = URL.createObjectURL(await response.blob());
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 async function all(path, query = {}) {
@@ -80,11 +101,11 @@ export async function openService() {
     steer: (body) => ask(`${API}/steer`, { body }),
     attribution: (body) => ask("explorer/page/attribute", { body }),
     /** Some `factors` go as a bit each, since a list of thousands would be too long for an address. */
-    exportHref(query, factors) {
-      if (!factors) return `${API}/export?${new URLSearchParams(query)}`;
+    export(query, factors) {
+      if (!factors) return download(`${API}/export`, query);
       const bits = new Uint8Array(Math.ceil(about.factors / 8));
       for (const { factor } of factors) bits[factor >> 3] |= 128 >> (factor & 7);
-      return `explorer/export?${new URLSearchParams({ ...query, bits: btoa(String.fromCharCode(...bits)) })}`;
+      return download("explorer/export", { ...query, bits: btoa(String.fromCharCode(...bits)) });
     },
   };
 }

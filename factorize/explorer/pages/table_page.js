@@ -116,7 +116,7 @@ export async function tablePage(run, params) {
     ([, { optional, key }]) => !optional || factors.some((factor) => key(factor) != null),
   );
   const [body, count, pager] = [h("tbody"), h("span.note.grow", { role: "status" }), h("p.row.centred")];
-  const [meaning, exports] = [h("div.note"), h("span.note")];
+  const [meaning, exports, exporting] = [h("div.note"), h("span.note"), h("span")];
   let [found, pages, typing] = [byLetters(factors, state.q), 1, null];
 
   const headings = columns.map(([name, { heading, number, order = "" }]) => {
@@ -170,14 +170,10 @@ export async function tablePage(run, params) {
         : `${whole(kept.length)} of ${whole(factors.length)} factors`,
     );
     const some = kept.length < factors.length ? kept : null;
-    const link = ([format, more]) => [
-      " ",
-      h("a", { href: run.exportHref({ format, ...more }, some), download: true }, format),
-    ];
-    fill(
-      exports,
-      run.live && kept.length > 0 && [some ? `Export these ${whole(kept.length)}` : "Export all", EXPORTS.map(link)],
-    );
+    const save = (format, more) => load(exporting, () => run.export({ format, ...more }, some), "Exporting…");
+    const button = ([format, more]) => [" ", h("button.link", { onclick: () => save(format, more) }, format)];
+    const offer = [some ? `Export these ${whole(kept.length)}` : "Export all", EXPORTS.map(button), exporting];
+    fill(exports, run.live && kept.length > 0 && offer);
     sorter.value = columns.some(([name]) => state.sort.endsWith(name)) ? state.sort.replace("-", "") : "";
     columns.forEach(([name], at) => (headings[at].dataset.shown = isShown(name)));
     columns.forEach(

@@ -25,6 +25,9 @@ _LEAST_PART, _LEAST_EDGE = 0.05, 0.02  # as shares of the largest part
 _MOST_EDGES = 40
 _MOST_ERROR = 0.05  # a warning is given if the estimates miss a layer's change in output by more than this share
 _MOST_UNEXPLAINED = 0.65  # a warning is given if more than this share of a text's states is left unexplained
+# Refitted codes rebuild even a random model's states well, by using more factors. So this multiple of the usual number
+# gets the warning too.
+_MOST_NON_ZEROS = 2
 
 
 Key = tuple[int, int, int]  # layer, position and factor
@@ -147,12 +150,14 @@ def _warn_of_errors(sums: list[LayerSum], dtype: str) -> None:
         )
 
 
-def _warn_of_bad_fit(coder: TextCoder, paths: dict[int, Path]) -> None:
+def _warn_of_bad_fit(coder: TextCoder, paths: dict[int, Path], usual_nonzeros: dict[int, float]) -> None:
     poor = []
     for layer, path in paths.items():
         states = coder.dictionary.normalize(path.states[0], layer)[path.is_coded[0]]
-        errors = states - path.codes[path.is_coded[0]] @ path.atoms
-        poor += [str(layer)] * bool(np.square(errors).sum() > _MOST_UNEXPLAINED * np.square(states).sum())
+        codes = path.codes[path.is_coded[0]]
+        is_dense = codes.count_nonzero() > _MOST_NON_ZEROS * usual_nonzeros.get(layer, np.inf) * max(len(states), 1)
+        is_unexplained = np.square(states - codes @ path.atoms).sum() > _MOST_UNEXPLAINED * np.square(states).sum()
+        poor += [str(layer)] * bool(is_dense or is_unexplained)
     if poor:
         warn(
             f"At layer {', '.join(poor)}, the dictionary fits this text's states badly, so its factors say little "
@@ -161,7 +166,14 @@ def _warn_of_bad_fit(coder: TextCoder, paths: dict[int, Path]) -> None:
 
 
 def attribute_text(
-    predictor: Predictor, coder: TextCoder, case: Case, layers: list[int], count: int, name: Namer, report: Report
+    predictor: Predictor,
+    coder: TextCoder,
+    case: Case,
+    layers: list[int],
+    count: int,
+    name: Namer,
+    usual_nonzeros: dict[int, float],
+    report: Report,
 ) -> Attribution:
     """Explain one prediction. Effects are measured for the parts in the graph, and for the `count` largest parts."""
     batch = Batch(predictor, coder, [case], layers)
@@ -180,7 +192,7 @@ def attribute_text(
         sums.append(LayerSum(layer, integrals[layer].change, total, sum(estimates), integrals[layer].points))
     report(Progress("explain", len(layers), len(layers), "layers"))
     _warn_of_errors(sums, predictor.model.dtype)
-    _warn_of_bad_fit(coder, paths)
+    _warn_of_bad_fit(coder, paths, usual_nonzeros)
 
     def with_effect(part: Part) -> Part:
         return replace(part, effect=checks.effects[key]) if (key := _key(part)) in checks.effects else part

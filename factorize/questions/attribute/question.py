@@ -91,7 +91,10 @@ def _of_text(session: Session, request: AttributeRequest, layers: list[int], rep
     )
     predictor, coder = _load(session, request)
     case = make_case(predictor, coder.cutter, Asked(text or "", instead, request.target, request.against))
-    found = attribute_text(predictor, coder, case, layers, request.n, partial(short_name, session.reader), report)
+    usual = {own.layer: own.l0 for own in session.folder.stage("train").summary.held_out.layers if own.l0}
+    found = attribute_text(
+        predictor, coder, case, layers, request.n, partial(short_name, session.reader), usual, report
+    )
     return replace(found, factors=DisplayedList(found.factors))
 
 

@@ -73,8 +73,7 @@ def shade(reader: Reader, contexts: list[Context]) -> list[ShadedContext]:
 def _ordinary_firings(reader: Reader, factors: np.ndarray, layer: int, shard: int) -> tuple[np.ndarray, ...]:
     """Return a shard's firings without outliers, as tokens (numbered across the run), factors and activations."""
     tokens, owners, activations = reader.activations.of_many(factors, layer, shard)
-    is_ordinary = ~reader.activations.outliers(layer, shard)[tokens]
-    return tokens[is_ordinary] + reader.layout.first_token(shard), owners[is_ordinary], activations[is_ordinary]
+    return tokens + reader.layout.first_token(shard), owners, activations
 
 
 def contexts_between(

@@ -12,7 +12,7 @@ from factorize.errors import FactorizeError
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Report, counter
 from factorize.questions.describe.rule_search import Firings
-from factorize.store.codes import keeps_all_codes, shard_codes, shard_outliers
+from factorize.store.codes import keeps_all_codes, shard_codes
 from factorize.store.layout import cut_shards, group
 from factorize.store.reader import Reader
 
@@ -46,7 +46,7 @@ def split_passages(passages: np.ndarray) -> tuple[Part, Part]:
 
 class CorpusParts:
     def __init__(self, reader: Reader, load_coder: Callable[[], TextCoder], report: Report) -> None:
-        reader.folder.require_part("text")
+        reader.folder.require_part("corpus")
         self._reader, self._load_coder, self._report = reader, load_coder, report
         layout, self._is_stored = reader.layout, keeps_all_codes(reader.folder)
         shards = range(0, layout.shards, -(-layout.shards // _MOST_SHARDS))
@@ -76,8 +76,7 @@ class CorpusParts:
         folder, layout = self._reader.folder, self._reader.layout
         for shard, places in layout.by_shard(self._numbers):
             rows = layout.tokens_of(self._numbers[places]) - layout.first_token(shard)
-            is_ordinary = ~shard_outliers(folder, layout, shard, layer)[rows]
-            yield shard_codes(folder, layout, shard, layer)[rows][:, factors].multiply(is_ordinary[:, None])
+            yield shard_codes(folder, layout, shard, layer)[rows][:, factors]
 
     def _computed(self, wanted: dict[int, np.ndarray]) -> dict[int, list[csr_matrix]]:
         coder, parts = self._load_coder(), {layer: list[csr_matrix]() for layer in wanted}

@@ -17,7 +17,7 @@ from factorize.errors import FactorizeError, option, warn
 from factorize.factors.descriptions import LLM_DESCRIPTIONS, LLM_DRAFTS, Description
 from factorize.progress import Progress, Report
 from factorize.questions.describe.corpus_parts import CorpusParts
-from factorize.questions.describe.llm_server import KEY_VARIABLE, BadReply, LlmServer, LlmSettings, NoService
+from factorize.questions.describe.llm_server import BadReply, LlmServer, LlmSettings, NoService
 from factorize.questions.describe.llm_tasks import EXCERPTS_PER_REQUEST, TESTS, Excerpts, accuracy, write_description
 from factorize.questions.describe.rules import other_factor
 from factorize.session import Session
@@ -93,7 +93,7 @@ class _Job:
 
 
 def _announcement(settings: LlmSettings, requests: int) -> str:
-    key = f", with the key in {KEY_VARIABLE}" if os.environ.get(KEY_VARIABLE) else ""
+    key = f", with the key in {settings.key_variable}" if os.environ.get(settings.key_variable) else ""
     return (
         f"Excerpts of the corpus will go to {settings.host}{key}, in about {requests:,} requests to {settings.model}."
     )

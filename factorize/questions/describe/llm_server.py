@@ -1,6 +1,8 @@
 """A language model behind an OpenAI-compatible server. The `openai` client does the timeouts and the retries."""
 
+import ipaddress
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,7 +11,9 @@ import msgspec
 
 from factorize.errors import FactorizeError, option
 
-KEY_VARIABLE = "OPENAI_API_KEY"
+_OPENAI_KEY, _OTHER_KEY = "OPENAI_API_KEY", "FACTORIZE_LLM_KEY"
+# Another server gets no other header. The client would add OpenAI's organisation, project and headers to any request.
+_PLAIN_HEADERS = ("host", "accept", "connection", "user-agent", "content-", "x-stainless-")  # how their names start
 _RETRIES = 4
 _REPLY_TOKENS = 1000  # enough for a model that reasons before it answers
 _QUOTED = 200
@@ -21,6 +25,15 @@ class BadReply(Exception):
 
 class NoService(BadReply):
     """The server was busy, failing or silent through all retries."""
+
+
+def _server(url: str) -> tuple[str, str, int | None]:
+    """Return the scheme, the host's name and the port of an address. They are empty if it is malformed."""
+    with suppress(ValueError):
+        address = urlsplit(url)
+        port = address.port or (443 if address.scheme == "https" else 80)
+        return address.scheme, (address.hostname or "").removesuffix("."), port
+    return "", "", None
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,23 @@ class LlmSettings:
         """The host to which requests go, without any password that the address holds."""
         address = urlsplit(self.url)
         return f"{address.scheme}://{address.netloc.rpartition('@')[2]}"
+
+    @property
+    def key_variable(self) -> str:
+        """The variable that holds this server's key. OpenAI's is for its own servers, or the one in OPENAI_BASE_URL."""
+        scheme, name, port = _server(self.url)
+        is_openai = (scheme, port) == ("https", 443) and f".{name}".endswith(".api.openai.com")
+        if base := os.environ.get("OPENAI_BASE_URL", "").strip():
+            is_openai = _server(base) == (scheme, name, port)
+        return _OPENAI_KEY if is_openai else _OTHER_KEY
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the server is on this machine. A request to it must not go through a proxy."""
+        name = _server(self.url)[1]
+        with suppress(ValueError):
+            return (address := ipaddress.ip_address(name)).is_loopback or address.is_unspecified
+        return f".{name}".endswith(".localhost")
 
 
 class _Message(msgspec.Struct):
@@ -54,17 +84,29 @@ class LlmServer:
     def __init__(self, settings: LlmSettings) -> None:
         import openai
 
-        self.settings, self._key = settings, os.environ.get(KEY_VARIABLE, "").strip()
+        self.settings, self._key = settings, os.environ.get(settings.key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
-            raise FactorizeError(f"{KEY_VARIABLE} holds characters that no key has. Set it again.")
+            raise FactorizeError(f"{settings.key_variable} holds characters that no key has. Set it again.")
         self._has_answered, self._takes_options = False, True
         self._client = openai.OpenAI(
             base_url=settings.url.rstrip("/").removesuffix("/chat/completions"),
             api_key=self._key or "none",  # a local server needs none, but the client insists
             timeout=openai.Timeout(settings.timeout, connect=min(10, settings.timeout)),
             max_retries=_RETRIES,
-            http_client=openai.DefaultHttpxClient(follow_redirects=False),  # text goes to the named host alone
+            http_client=openai.DefaultHttpxClient(
+                follow_redirects=False,  # text goes to the named host alone
+                trust_env=not settings.is_local,
+                event_hooks={"request": [self._keep_plain_headers] * (settings.key_variable == _OTHER_KEY)},
+            ),
         )
+
+    def _keep_plain_headers(self, request: Any) -> None:
+        """Leave a request with the plain headers, and with this server's own key or the password in its address."""
+        own = request.headers.get("authorization") if request.url.userinfo else self._key and f"Bearer {self._key}"
+        for name in [name for name in request.headers if not name.startswith(_PLAIN_HEADERS)]:
+            del request.headers[name]
+        if own:
+            request.headers["authorization"] = own
 
     def close(self) -> None:
         self._client.close()
@@ -84,7 +126,8 @@ class LlmServer:
             )
         said = f"{status} ({self._without_key(error.response.text)[:_QUOTED].strip()})"
         if status in (401, 403):
-            return FactorizeError(f"The server at {host} answered {said}. Put its key into {KEY_VARIABLE}.")
+            cure = f"Put its key into the variable {self.settings.key_variable}."
+            return FactorizeError(f"The server at {host} answered {said}. {cure}")
         if status in (404, 405) or status < 400:
             cure = f"Check {option('llm_model')}, and {option('llm')}, which usually ends in /v1."
             return FactorizeError(f"The server at {host} answered {said}. {cure}")

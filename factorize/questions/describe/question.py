@@ -38,7 +38,8 @@ class DescribeRequest(fields.Request):
     llm: str | None = fields.declare(
         None,
         "The address of an OpenAI-compatible server, whose model then writes the descriptions. Excerpts of the corpus "
-        "are sent there, with the key in the environment variable OPENAI_API_KEY, if that is set.",
+        "are sent there. OpenAI gets the key in the variable OPENAI_API_KEY, and any other server that in "
+        "FACTORIZE_LLM_KEY.",
         _check_address,
         str,
         metavar="URL",

@@ -39,6 +39,8 @@ class MeasuredText(fields.Request):
             sample = corpus_sample(reader, load_model, corpus, Settings(**self.reading), self.max_tokens)
             return sample, corpus.fingerprint()
         fields.require_corpus_for(self.reading)
+        if not session.folder.has("corpus"):
+            raise FactorizeError(f"{session.folder.name} was exported without its whole text. Give a corpus to use.")
         if not own.any():
             raise FactorizeError(f"{session.folder.name} is too small to have held-out text. Give a corpus to use.")
         return run_sample(reader, load_model, own, self.max_tokens), None
@@ -78,7 +80,7 @@ def _answer(session: Session, request: EvaluateRequest, report: Report) -> Evalu
     stored = Results(session.folder, EVALUATION, key | {"tol": tol})
     found = stored.read().get(0)
     if found is None or (asked and found.loss is None and _has_head_now(sample.load_model)):
-        training = run_sample(reader, sample.load_model, ~held_out, TRAINING_TOKENS * session.folder.has("text"))
+        training = run_sample(reader, sample.load_model, ~held_out, TRAINING_TOKENS * session.folder.has("corpus"))
         found = evaluate(reader.dictionary_on(session.source.device).at_layers(layers), sample, training, asked, report)
         stored.keep({0: found}, "The evaluation is")
     return replace(found, warnings=advise(found, tol))

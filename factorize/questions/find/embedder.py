@@ -8,15 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.numpy import load, save
 
 from factorize.config import PathLike
 from factorize.errors import FactorizeError, ModelError, first_line, option
 from factorize.model.identity import files_key
 from factorize.model.loading import quietly
 from factorize.progress import Progress, Report
-from factorize.store.arrays import ArrayFile, pack
-from factorize.store.disk import write_file
-from factorize.store.results import cache_folder
+from factorize.store import cache
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MODEL_VARIABLE = "FACTORIZE_EMBEDDING_MODEL"
@@ -76,13 +75,14 @@ class Embedder:
 
 def cached_vectors(embedder: Embedder, texts: Sequence[str], key: str, report: Report) -> np.ndarray:
     """Return a float16 vector for each text. A cache that cannot be read or written costs only time."""
-    path = cache_folder() / "vectors" / f"{hashlib.sha256(f'{key} {embedder.key}'.encode()).hexdigest()[:24]}.h5"
+    name = f"vectors/{hashlib.sha256(f'{key} {embedder.key}'.encode()).hexdigest()[:24]}"
     hashes = np.frombuffer(b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in texts), np.int64)
     vectors, is_known = np.zeros((len(texts), embedder.width), np.float16), np.zeros(len(texts), bool)
-    with suppress(OSError, FactorizeError), ArrayFile(path) as file:
-        stored = file.array("hashes", np.int64, (None,))
-        _, own, theirs = np.intersect1d(hashes, stored, return_indices=True)
-        vectors[own], is_known[own] = file.array("vectors", np.float16, (len(stored), embedder.width))[theirs], True
+    if content := cache.read(name):
+        stored = load(content)
+        distinct, firsts = np.unique(stored["hashes"], return_index=True)
+        is_known = np.isin(hashes, distinct)
+        vectors[is_known] = stored["vectors"][firsts[distinct.searchsorted(hashes[is_known])]]
     missing, done = np.flatnonzero(~is_known).tolist(), 0
 
     def advance(count: int) -> None:
@@ -95,5 +95,6 @@ def cached_vectors(embedder: Embedder, texts: Sequence[str], key: str, report: R
         return vectors
     vectors[missing] = embedder([texts[row] for row in missing], advance)
     with suppress(FactorizeError):
-        write_file(path, *pack({"hashes": hashes, "vectors": vectors}))
+        cache.write(name, save({"hashes": hashes, "vectors": vectors}))
+    cache.evict()
     return vectors

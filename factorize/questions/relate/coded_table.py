@@ -1,34 +1,36 @@
 """The codes of a table's texts, kept in the user's cache folder for the next question.
 
-Texts are coded in shards. A shard's file is named by a hash of its texts and of all that their codes depend on. So a
-job that was stopped goes on where it was, and a table that has grown needs only its new rows coded.
+Texts are coded in shards. A shard has a file for each layer, and one with its texts and their hashes. A text is found
+by its hash, in whichever shard has it. So a job that was stopped goes on where it was, and a table that was sorted,
+filtered or extended needs only its new texts coded.
 """
 
 import hashlib
 import json
+from collections import ChainMap
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 from scipy.sparse import csr_matrix, vstack
 
-from factorize.codes.pooling import reduce_rows, without_rows
+from factorize.codes.pooling import reduce_rows
 from factorize.corpus.passages import Passage
 from factorize.corpus.windows import Window
-from factorize.errors import FactorizeError
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report
-from factorize.store.arrays import ArrayFile, Arrays, Strings, bounds_of, pack, pack_strings, spans
-from factorize.store.codes import code_arrays, read_codes
+from factorize.questions.relate.shard_files import ShardFiles
+from factorize.session import Session
+from factorize.store.arrays import Arrays, bounds_of, spans
+from factorize.store.codes import CODE_PARTS, code_arrays, without_rows
 from factorize.store.dictionary import DICTIONARY
-from factorize.store.disk import write_file
 from factorize.store.folder import Folder
 from factorize.store.layout import cut_shards, group
 
-_VERSION = 1
+_VERSION = 2
+_TEXT = -1  # stands where a layer does, for the file of a shard's texts
 _SHARD_CHARACTERS = 60_000
 _STATE_BYTES = 256 << 20  # that are in memory at once
 _CODING = ("encoder", "solver", "tol", "center_writing_weights")
@@ -49,7 +51,7 @@ def _text_arrays(windows: list[list[Window]]) -> Arrays:
     numbers = np.repeat(np.arange(len(flat)), [len(window.tokens) for window in flat])
     offsets = np.concatenate([np.zeros((0, 2), np.int32), *(window.tokens[:, 1:] for window in flat)])
     return {
-        **pack_strings("windows", (window.text for window in flat)),
+        "windows": np.frombuffer(json.dumps([window.text for window in flat]).encode(), np.uint8),
         "tokens": np.column_stack([numbers, offsets]).astype(np.int32),
         "token_bounds": bounds_of([sum(len(window.tokens) for window in own) for own in windows]),
     }
@@ -80,84 +82,135 @@ def _layer_arrays(
     return [{**code_arrays(vstack(codes[at], "csr"), layer), "states": means[at]} for at, layer in enumerate(layers)]
 
 
-class CodedTable:
-    """The codes of a table's texts, in files under `root`. A text is named by its number in `passages`."""
+def _text_hashes(passages: list[Passage]) -> np.ndarray:
+    hashes = (hashlib.sha256(bytes([bool(own.chat)]) + own.text.encode()).digest()[:16] for own in passages)
+    return np.frombuffer(b"".join(hashes), "S16")
 
-    def __init__(self, folder: Folder, passages: list[Passage], root: Path) -> None:
-        self._passages, self._factors, self._width = passages, folder.factors, folder.width
-        model, collect, coding = folder.manifest.model, folder.settings("collect"), folder.settings("encode")
-        about = [_VERSION, folder.checksum_of("train", DICTIONARY), *(getattr(coding, name) for name in _CODING)]
-        about += [model.weights, model.places and model.places.blocks, model.tokenizer, model.config]
-        about += [getattr(collect, name) for name in _CUTTING]
-        self.path = root / hashlib.sha256(json.dumps(about, sort_keys=True).encode()).hexdigest()[:24]
-        self._bounds = cut_shards(np.array([len(passage.text) for passage in passages]), _SHARD_CHARACTERS)
-        self.keys = [
-            hashlib.sha256(json.dumps([(p.text, bool(p.chat)) for p in passages[start:end]]).encode()).hexdigest()[:24]
-            for start, end in pairwise(self._bounds)
-        ]
 
-    def _file(self, shard: int, layer: int | None = None) -> Path:
-        return self.path / (self.keys[shard] + ("-text.h5" if layer is None else f"-layer-{layer:02}.h5"))
+def _coding_key(folder: Folder) -> str:
+    """Return a hash of all that a text's codes depend on, apart from the text."""
+    model, collect, coding = folder.manifest.model, folder.settings("collect"), folder.settings("encode")
+    about = [_VERSION, folder.checksum_of("train", DICTIONARY), *(getattr(coding, name) for name in _CODING)]
+    about += [model.weights, model.places and model.places.blocks, model.tokenizer, model.config]
+    about += [getattr(collect, name) for name in _CUTTING]
+    return hashlib.sha256(json.dumps(about, sort_keys=True).encode()).hexdigest()[:24]
 
-    def _size(self, shard: int) -> int:
-        return int(self._bounds[shard + 1] - self._bounds[shard])
 
-    def _is_there(self, shard: int, layer: int | None) -> bool:
-        """Say whether a shard's file opens. One that was cut short does not, and is made again."""
-        with suppress(FactorizeError), ArrayFile(self._file(shard, layer)):
-            return True
-        return False
+class CodedTable(AbstractContextManager["CodedTable"]):
+    """The codes of a table's distinct texts at some layers. A text is named by its number in `passages`.
 
-    def code(self, load_coder: Callable[[], TextCoder], layers: list[int], report: Report) -> None:
-        """Code what is not kept yet. The model is loaded only if there is any."""
-        shards = range(len(self.keys))
-        waiting = {shard: [layer for layer in layers if not self._is_there(shard, layer)] for shard in shards}
-        waiting = {shard: own for shard, own in waiting.items() if own or not self._is_there(shard, None)}
-        if not waiting:
+    The model is loaded only if a text has no codes in the cache. With `keep=False`, the cache is not used.
+    """
+
+    def __init__(
+        self, session: Session, passages: list[Passage], layers: list[int], keep: bool, report: Report
+    ) -> None:
+        self._session, self._passages, self._layers, self._report = session, passages, layers, report
+        self._files = ShardFiles(f"tables/{_coding_key(session.folder)}", keep)
+        self._hashes, self._shards = _text_hashes(passages), list[str]()
+        # For each layer and text, this has the index of a shard in `_shards` (or -1), and the text's row in that shard.
+        self._places = {layer: np.full((len(passages), 2), -1) for layer in layers}
+        self._lengths = np.zeros(len(passages), np.int64)
+
+    def __enter__(self) -> "CodedTable":
+        with ExitStack() as undo:
+            undo.enter_context(self._files)
+            self._find_cached()
+            self._code_missing()
+            undo.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._files.__exit__(*error)
+
+    def _name(self, shard: str, layer: int) -> str:
+        return f"{shard}-text" if layer == _TEXT else f"{shard}-layer-{layer:02}"
+
+    def _add_shard(self, shard: str, layers: list[int], texts: np.ndarray, rows: np.ndarray, text: Arrays) -> None:
+        for layer in layers:
+            self._places[layer][texts] = np.column_stack([np.full(len(rows), len(self._shards)), rows])
+        self._lengths[texts] = np.diff(text["token_bounds"])[rows]
+        self._shards.append(shard)
+
+    def _find_cached(self) -> None:
+        names, order = self._files.cached_names(), np.argsort(self._hashes)
+        ordered = self._hashes[order]
+        for shard in sorted(name.removesuffix("-text") for name in names if name.endswith("-text")):
+            layers = [layer for layer in self._layers if self._name(shard, layer) in names]
+            if layers and (text := self._files.read(self._name(shard, _TEXT))):
+                hashes = text["hashes"].view("S16")
+                at = ordered.searchsorted(hashes).clip(max=len(ordered) - 1)
+                rows = np.flatnonzero(ordered[at] == hashes)
+                self._add_shard(shard, layers, order[at[rows]], rows, text)
+
+    def _code_missing(self, in_cache: bool = True) -> None:
+        """Code the texts that have no place at some layer."""
+        is_missing = np.stack([self._places[layer][:, 0] < 0 for layer in self._layers])
+        if not len(missing := np.flatnonzero(is_missing.any(axis=0))):
             return
-        report(Progress("load", unit="models", message="the model"))
-        coder, total, done = load_coder(), sum(map(self._size, waiting)), 0
-        report(Progress("load", 1, 1, "models"))
-        report(Progress("code", 0, total, "texts"))
-        for shard, own in waiting.items():
-            passages = self._passages[self._bounds[shard] : self._bounds[shard + 1]]
-            windows = [list(cut) for _, cut in coder.cutter.passages(passages)]
-            text, passed = _text_arrays(windows), 0
+        self._report(Progress("load", unit="models", message="the model"))
+        coder = self._session.coder()
+        self._report(Progress("load", 1, 1, "models"))
+        self._report(Progress("code", 0, len(missing), "texts"))
+        sizes = np.array([len(self._passages[number].text) for number in missing])
+        for start, end in pairwise(cut_shards(sizes, _SHARD_CHARACTERS).tolist()):
+            texts = missing[start:end]
+            layers = [layer for layer, own in zip(self._layers, is_missing, strict=True) if own[texts].any()]
 
-            def advance(count: int, before: int = done, size: int = len(passages), text: Arrays = text) -> None:
-                nonlocal passed
-                passed += count
-                report(Progress("code", before + (size - 1) * passed // len(text["tokens"]), total, "texts"))
+            def advance(share: float, start: int = start, end: int = end) -> None:
+                self._report(Progress("code", start + int((end - start - 1) * share), len(missing), "texts"))
 
-            for layer, arrays in zip(own, _layer_arrays(coder, windows, own, advance) if own else [], strict=True):
-                write_file(self._file(shard, layer), *pack(arrays))
-            write_file(self._file(shard), *pack(text))
-            report(Progress("code", done := done + len(passages), total, "texts"))
+            self._code_shard(coder, texts, layers, in_cache, advance)
+            self._report(Progress("code", end, len(missing), "texts"))
 
-    def _token_bounds(self, shard: int) -> np.ndarray:
-        with ArrayFile(self._file(shard)) as file:
-            return file.bounds("token_bounds", self._size(shard), len(file.dataset("tokens", (None, 3))))
+    def _code_shard(
+        self, coder: TextCoder, texts: np.ndarray, layers: list[int], in_cache: bool, advance: Callable[[float], None]
+    ) -> None:
+        windows = [list(cut) for _, cut in coder.cutter.passages(self._passages[number] for number in texts)]
+        text, passed = {**_text_arrays(windows), "hashes": self._hashes[texts].view(np.uint8)}, 0
+        shard = hashlib.sha256(text["hashes"]).hexdigest()[:24]
+
+        def count_tokens(count: int) -> None:
+            nonlocal passed
+            advance((passed := passed + count) / len(text["tokens"]))
+
+        for layer, arrays in zip(layers, _layer_arrays(coder, windows, layers, count_tokens), strict=True):
+            self._files.write(self._name(shard, layer), {**arrays, "token_bounds": text["token_bounds"]}, in_cache)
+        self._files.write(self._name(shard, _TEXT), text, in_cache)
+        self._add_shard(shard, layers, texts, np.arange(len(texts)), text)
+
+    def _by_shard(
+        self, texts: np.ndarray, layer: int, with_text: bool = False, attempt: int = 0
+    ) -> Iterator[tuple[Arrays, np.ndarray, np.ndarray]]:
+        """Yield the arrays of each shard that holds some of `texts`, their indexes in `texts`, and their rows there.
+
+        If a shard's file is damaged or gone, its texts are coded again. If that happens twice, they avoid the cache.
+        """
+        places = self._places[layer]
+        for index, own in group(places[texts, 0]):
+            parts = [self._files.read(self._name(self._shards[index], at)) for at in [layer, *[_TEXT] * with_text]]
+            if all(parts):
+                yield ChainMap(*filter(None, parts)), own, places[texts[own], 1]
+                continue
+            places[places[:, 0] == index] = -1
+            self._code_missing(in_cache=not attempt)
+            for arrays, again, rows in self._by_shard(texts[own], layer, with_text, attempt + 1):
+                yield arrays, own[again], rows
 
     def lengths(self) -> np.ndarray:
         """Return each text's count of tokens."""
-        return np.concatenate([np.diff(self._token_bounds(shard)) for shard in range(len(self.keys))])
+        return self._lengths
 
-    def _by_shard(self, texts: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Yield each shard that holds some of `texts`, their places in `texts`, and their numbers in the shard."""
-        for shard, places in group(np.searchsorted(self._bounds, texts, "right") - 1):
-            yield shard, places, texts[places] - self._bounds[shard]
-
-    def _codes(self, shard: int, layer: int, tokens: int) -> csr_matrix:
-        with ArrayFile(self._file(shard, layer)) as file:
-            return read_codes(file, layer, (tokens, self._factors))
+    def _codes(self, arrays: Arrays, layer: int) -> csr_matrix:
+        bounds, factors, activations = (arrays[f"layer{layer}_{part}"] for part in CODE_PARTS)
+        return csr_matrix((activations, factors, bounds), (len(bounds) - 1, self._session.folder.factors))
 
     def pooled(self, texts: np.ndarray, layer: int, pool: str, factors: list[int] | None = None) -> csr_matrix:
         """Return the `mean` or the `max` of each text's activations: of all factors, or of some."""
         parts, order = [], []
-        for shard, places, own in self._by_shard(texts):
-            bounds = self._token_bounds(shard)
-            codes, lengths = self._codes(shard, layer, int(bounds[-1])), np.diff(bounds)[own]
-            codes = (codes if factors is None else codes[:, factors])[spans(bounds[own], lengths)]
+        for arrays, places, own in self._by_shard(texts, layer):
+            codes, lengths = self._codes(arrays, layer), self._lengths[texts[places]]
+            codes = (codes if factors is None else codes[:, factors])[spans(arrays["token_bounds"][own], lengths)]
             owners = np.repeat(np.arange(len(own)), lengths)
             parts.append(rows := reduce_rows(codes, owners, len(own), np.maximum if pool == "max" else np.add))
             if pool == "mean":
@@ -167,23 +220,20 @@ class CodedTable:
 
     def states(self, texts: np.ndarray, layer: int) -> np.ndarray:
         """Return the mean of each text's normalised states."""
-        states = np.empty((len(texts), self._width), np.float32)
-        for shard, places, own in self._by_shard(texts):
-            with ArrayFile(self._file(shard, layer)) as file:
-                states[places] = file.array("states", np.float32, (self._size(shard), self._width))[own]
+        states = np.empty((len(texts), self._session.folder.width), np.float32)
+        for arrays, places, own in self._by_shard(texts, layer):
+            states[places] = arrays["states"][own]
         return states
 
     def firings(self, texts: np.ndarray, layer: int, factors: list[int]) -> dict[int, Firings]:
         """Return the tokens of some texts, by the text's number."""
         found = {}
-        for shard, places, own in self._by_shard(texts):
-            bounds = self._token_bounds(shard)
-            codes = self._codes(shard, layer, int(bounds[-1]))[:, factors]
-            with ArrayFile(self._file(shard)) as file:
-                windows = Strings(file, "windows")
-                tokens = file.array("tokens", np.int32, (int(bounds[-1]), 3), 0)
+        for arrays, places, own in self._by_shard(texts, layer, with_text=True):
+            codes, windows = self._codes(arrays, layer)[:, factors], json.loads(arrays["windows"].tobytes())
+            bounds, tokens = arrays["token_bounds"], arrays["tokens"]
             for text, start, end in zip(texts[places].tolist(), bounds[own], bounds[own + 1], strict=True):
                 first, last = tokens[start, 0], tokens[end - 1, 0]
-                shown = [windows[number] for number in range(first, last + 1)]
-                found[text] = Firings(shown, tokens[start:end] - [first, 0, 0], codes[start:end].toarray())
+                found[text] = Firings(
+                    windows[first : last + 1], tokens[start:end] - [first, 0, 0], codes[start:end].toarray()
+                )
         return found

@@ -55,10 +55,7 @@ class RelateRequest(fields.Request):
     )
     overwrite: bool = fields.overwrite()
     keep: bool = fields.switch(
-        True,
-        "Cache the codes, and keep the answer in the run. Both quote the table.",
-        is_served=False,
-        shapes_answer=False,
+        True, "Cache the codes, and keep the answer in the run.", is_served=False, shapes_answer=False
     )
     reading: dict[str, Any] = fields.reading((*READING, "id_column"), served=("text_column",))
 

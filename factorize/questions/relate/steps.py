@@ -3,11 +3,9 @@
 Their score is compared with four baselines: as many words, the whole state, the controls, and a shuffled target.
 """
 
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -16,7 +14,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from factorize.config import Settings
 from factorize.corpus.columns import Column, same_name
 from factorize.corpus.words import split_words
-from factorize.errors import FactorizeError, option, warn
+from factorize.errors import FactorizeError, option
 from factorize.progress import Progress, Report
 from factorize.questions.describe.rules import describe_by_rules
 from factorize.questions.fields import Files
@@ -29,8 +27,6 @@ from factorize.questions.relate.table import FILE, Table, read_files, read_rows
 from factorize.questions.relate.units import Units, split_table
 from factorize.session import Session
 from factorize.store.codes import keeps_all_codes
-from factorize.store.disk import require_place
-from factorize.store.results import cache_folder
 
 if TYPE_CHECKING:
     from factorize.questions.relate.question import RelateRequest
@@ -184,17 +180,6 @@ def _columns(request: "RelateRequest") -> ColumnRoles:
     )
 
 
-def _codes_root(keep: bool) -> Any:
-    """Return a context that gives the folder for a table's codes."""
-    try:
-        if keep:
-            require_place(root := cache_folder() / "tables")
-            return nullcontext(root)
-    except FactorizeError as error:
-        warn(f"The table's codes are not kept for the next question. {error}")
-    return TemporaryDirectory(prefix="factorize-")
-
-
 def relate(session: Session, request: "RelateRequest", report: Report) -> Relation:
     (folder := session.folder).require("train")
     asked, layers = (
@@ -204,9 +189,7 @@ def relate(session: Session, request: "RelateRequest", report: Report) -> Relati
     read = read_files if isinstance(request.table, Files) else read_rows
     table = read(request.table, Settings(**request.reading), asked.columns)
     parts = split_table(table, rows := usable_rows(table, asked), request.seed)
-    with _codes_root(request.keep) as root:
-        coded = CodedTable(folder, table.passages, Path(root))
-        coded.code(session.coder, layers, report)
+    with CodedTable(session, table.passages, layers, request.keep, report) as coded:
         found = find_relation(table, coded, rows, parts, SearchOptions(layers, request.n, request.seed), report)
     if found.findings and request.keep and folder.is_finished("encode") and keeps_all_codes(folder):
         live = [own.factor for own in found.findings if session.reader.table.importance[own.factor].any()]

@@ -1,5 +1,6 @@
 """A table of texts with some of its other columns, from files or from Python."""
 
+import os
 import unicodedata
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -109,9 +110,13 @@ def _with_all_columns(passages: Iterator[Passage], columns: Sequence[Column], wh
 
 
 def _short_names(paths: list[str]) -> list[str]:
-    """Return the paths' file names, or the whole paths if the names are not distinct."""
-    names = [Path(path).name for path in paths]
-    return names if all(names) and len({name.casefold() for name in names}) == len(names) else paths
+    """Return the paths' file names, with only as many of their last folders as it takes to tell them apart."""
+    parts = [Path(os.path.abspath(path)).parts for path in paths]  # noqa: PTH100 (a link keeps the name that was typed)
+    for count in range(1, max(map(len, parts))):
+        names = ["/".join(own[-count:]) for own in parts]
+        if len({name.casefold() for name in names}) == len(names):
+            return names
+    return paths
 
 
 def read_files(paths: list[PathLike], settings: Settings, columns: Sequence[Column]) -> Table:

@@ -147,7 +147,8 @@ def steer(coder: TextCoder, prompt: Prompt, change: Change, label: str | None, c
         warn(f"{cause}, so scaling it changes nothing. {option('add')} puts it in.")
     shifts = np.outer(after - before, coder.dictionary.direction(factor, layer))
     plain, steered = (head.logits_shifted(ids, target, layer, shift) for shift in (np.zeros_like(shifts), shifts))
-    if not np.isfinite(steered).all():
+    # A norm whose sum of squares overflows gives zeros, so the logits may be finite and still mean nothing.
+    if not np.isfinite(steered).all() or np.square(shifts, dtype=float).sum(axis=1).max() > np.finfo(np.float32).max:
         raise FactorizeError("So large a change makes the model's numbers overflow. Give a smaller one.")
     tokens = [SteeredToken(*row) for row in zip(*table[:, 1:].T.tolist(), before.tolist(), after.tolist(), strict=True)]
     predictions, divergence = _predictions(model, plain, steered, count)
