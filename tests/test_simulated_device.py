@@ -60,11 +60,11 @@ def watching(owner, method, note):
     return notes
 
 
-def assert_same_codes(ours, corpus, out):
+def assert_as_on_the_cpu(ours, corpus, out):
     theirs = factorize.create_run(corpus, out, dictionary=ours.path, device="cpu", tol=SMALL["tol"])
     np.testing.assert_allclose(ours.importance, theirs.importance, atol=0.05)
     for layer in ours.layers:
-        assert_close(ours.codes(layer).toarray(), theirs.codes(layer).toarray())
+        assert_same_codes(ours, ours.codes(layer).toarray(), theirs.codes(layer).toarray())
 
 
 @in_a_process
@@ -115,7 +115,7 @@ def test_a_whole_run_takes_shards_together_and_brings_back_only_codes(run, corpu
     assert batches == [cpu.tokens * len(ours.layers)] and seen["waits"] <= 20
     assert seen["upload bytes"] < 1.3 * state_bytes
     assert ours.info().held_out["fvu"] == pytest.approx(cpu.held_out["fvu"], rel=0.2)  # as between seeds
-    assert_same_codes(ours, corpus, out / "cpu")
+    assert_as_on_the_cpu(ours, corpus, out / "cpu")
 
 
 @pytest.mark.slow
@@ -124,7 +124,7 @@ def test_a_run_whose_states_are_partly_stored_halves_its_batches_on_running_out(
     Memory.largest = 100_000_000
     ours = factorize.create_run(corpus, out / "run", dictionary=run, device=NAME, disk_budget="1MB", tol=SMALL["tol"])
     assert counts["refusals"] > 0
-    assert_same_codes(ours, corpus, out / "cpu")
+    assert_as_on_the_cpu(ours, corpus, out / "cpu")
 
 
 def test_groups_of_shards_halve_when_memory_runs_out():
@@ -154,20 +154,22 @@ def test_the_best_recipe_learns_and_codes_on_the_device(run, corpus, out):
 @pytest.mark.slow
 @in_a_process
 def test_a_checkpoint_resumes_on_another_device(run, corpus, out):
-    train.CHECKPOINT_SECONDS, settings = 0, {"steps": 6, "penalty": 1.3}
-    unbroken = factorize.train(run, out / "unbroken", device="cpu", **settings).info().held_out["objective"]
+    train.CHECKPOINT_SECONDS, settings, reports = 0, {"steps": 6, "penalty": 1.3}, []
+    unbroken = factorize.train(run, out / "unbroken", device="cpu", progress=reports.append, **settings)
+    steps = [report.done for report in reports if report.unit == "steps"]
+    middle = len(steps) // 2
 
     def interrupt(report):
-        if report.unit == "steps" and report.done == 3:
+        if report.unit == "steps" and report.done == steps[middle]:
             raise KeyboardInterrupt
 
     for first, second in ((NAME, "cpu"), ("cpu", NAME)):
         with pytest.raises(KeyboardInterrupt):
             factorize.train(run, out / "run", device=first, progress=interrupt, **settings)
-        reports = []
+        reports.clear()
         resumed = factorize.train(out / "run", device=second, progress=reports.append)
-        assert [report.done for report in reports if report.unit == "steps"] == [0, 4, 5, 6]
-        assert resumed.info().held_out["objective"] == pytest.approx(unbroken, rel=0.01)
+        assert [report.done for report in reports if report.unit == "steps"] == [0, *steps[middle + 1 :]]
+        assert resumed.info().held_out["objective"] == pytest.approx(unbroken.info().held_out["objective"], rel=0.01)
         shutil.rmtree(out / "run")
 
 
