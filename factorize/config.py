@@ -41,7 +41,7 @@ MOST_TIER_SIZES = 32
 MOST_SETTINGS_CHARACTERS = 20_000  # of a TOML file, whose parser takes quadratic time on a deep key
 PROCESS = ("device", "device_map", "trust_remote_code")  # the settings that say how this process loads a model
 IMPORT_ONLY = ("center_writing_weights",)
-CORPUS_FORMATS = ("text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx", "conllu")
+CORPUS_FORMATS = ("text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx", "conllu", "fasta")
 # The settings that say how a table is read, and all that say how files become passages.
 TABLE_READING = ("format", "encoding", "delimiter", "quoting", "header_line", "sheet")
 READING = ("text_column", "split", "no_header", *TABLE_READING)
@@ -130,6 +130,18 @@ def _delimiter(value: Any) -> str:
     return value
 
 
+def refuse_unclear_comma(text: str, most: int) -> None:
+    """Raise ValueError for a list in which a comma may stand between thousands, as it does in a count such as 1,500.
+
+    That is so if the joined number is at most `most`.
+    """
+    for found in re.finditer(r"(?<![\d-])(?=([1-9]\d{0,2}),(\d{3})(?![\d-]))", text):
+        if int(found[1] + found[2]) <= most:
+            raise ValueError(
+                f"clear about its comma: write {found[1]}{found[2]} for one number, or '{found[1]}, {found[2]}' for two"
+            )
+
+
 def parse_numbers(text: str) -> list[int]:
     """Read numbers that are written as `4`, `0,4` or `3-6`. Raises ValueError for anything else."""
     numbers: list[int] = []
@@ -151,11 +163,13 @@ def _layers(value: Any) -> list[int]:
     raise ValueError("layer numbers such as 0,2,4 or 3-6")
 
 
-def parse_tiers(value: Any) -> str | int | list[int]:
+def parse_tiers(value: Any, factors: int = 0) -> str | int | list[int]:
     """Return `auto`, a number of tiers, or their sizes from the most general. Raises ValueError for anything else."""
     if isinstance(value, str) and value.strip().lower() in ("auto", "none"):
         return "auto" if value.strip().lower() == "auto" else 1
     is_list = isinstance(value, Iterable) and not isinstance(value, str)
+    if isinstance(value, str):
+        refuse_unclear_comma(value, max(factors, 9999))
     with suppress(ValueError):
         parts = value if is_list else value.replace(",", " ").split() if isinstance(value, str) else [value]
         # The digits after a thousands separator, as in 64,2,048, would be read as a tier of their own.
@@ -315,10 +329,13 @@ def current_defaults() -> dict[str, Any]:
     return defaults | {"sparsity": DEFAULT_SPARSITY}
 
 
-def parse_settings(given: Mapping[str, Any], origin: str = "") -> dict[str, Any]:
-    """Check settings and return them in their canonical form, without those that are None."""
-    parsed = {}
-    for key, value in given.items():
+def parse_settings(given: Mapping[str, Any], origin: str = "", factors: int = 0) -> dict[str, Any]:
+    """Check settings and return them in their canonical form, without those that are None.
+
+    `factors` is the size of the dictionary, unless the settings have one.
+    """
+    parsed: dict[str, Any] = {}
+    for key, value in sorted(given.items(), key=lambda item: item[0].lower() == "tiers"):
         name = key.lower().replace("-", "_")
         if name not in ABOUT:
             near = difflib.get_close_matches(name, ABOUT, 1)
@@ -326,7 +343,11 @@ def parse_settings(given: Mapping[str, Any], origin: str = "") -> dict[str, Any]
             raise FactorizeError(f"There is no setting {key!r}{origin}. {hint}")
         if value is not None:
             try:
-                parsed[name] = ABOUT[name]["parse"](value)
+                parsed[name] = (
+                    parse_tiers(value, parsed.get("factors", factors))
+                    if name == "tiers"
+                    else ABOUT[name]["parse"](value)
+                )
             except ValueError as error:
                 named = name + origin if origin else setting(name).strip("`")
                 raise FactorizeError(f"{named} must be {error}; got {reprlib.repr(value)}.") from None
@@ -383,4 +404,4 @@ def gather_settings(preset: str | None, config: PathLike | None, given: Mapping[
         asked = read_toml(str(files("factorize.presets") / f"{preset}.toml"))
     if config is not None:
         asked = overlay(asked, read_toml(config))
-    return overlay(asked, parse_settings(given))
+    return overlay(asked, parse_settings(given, factors=asked.get("factors", 0)))

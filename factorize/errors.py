@@ -1,5 +1,6 @@
 """The errors and warnings that users see, and how their messages name an argument."""
 
+import shlex
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -80,7 +81,9 @@ def _spelled(name: str, value: object, flags: Mapping[str, str] | None) -> str:
         return f"`{name}`" if value is None else f"`{name}={value!r}`".replace("'", '"')
     if value is False:
         return flags.get(f"no_{name}", flags.get(name, flag(f"no_{name}")))
-    return flags.get(name, flag(name)) + ("" if value is None or value is True else f" {value}")
+    if isinstance(value, list):
+        return " ".join(_spelled(name, item, flags) for item in value)
+    return flags.get(name, flag(name)) + ("" if value is None or value is True else f" {shlex.quote(str(value))}")
 
 
 def option(name: str, value: object = None) -> str:

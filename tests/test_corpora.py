@@ -121,6 +121,11 @@ def test_a_data_set_on_the_hub_is_read_whole_or_in_part(tmp_path):
         pd.DataFrame({"text": [f"Of {split}."]}).to_parquet(tmp_path / f"set/data/{split}-0.parquet")
     name, asked = "hf://datasets/someone/factors", []
     addresses = [f"{name}/data/train-*", f"{name}@main/data/train-0.parquet", name, f"{name}/nowhere", f"{name[:-3]}"]
+    addresses += [
+        f"{name}@refs/pr/1/data/**/train-*",
+        f"{name}@refs%2Fconvert%2Fparquet/*/train-*",
+        f"{name}/*.parquet",
+    ]
     with hub_of(tmp_path / "set", asked, "datasets") as hub:
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         environment = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
@@ -128,7 +133,12 @@ def test_a_data_set_on_the_hub_is_read_whole_or_in_part(tmp_path):
         program = [sys.executable, "-c", ON_THE_HUB, *addresses]
         done = subprocess.run(program, env=environment, capture_output=True, text=True, timeout=100)
         hub.shutdown()
-    by_pattern, by_name, whole, no_part, no_set = map(json.loads, done.stdout.splitlines())
+    by_pattern, by_name, whole, no_part, no_set, *at_refs, at_top = map(json.loads, done.stdout.splitlines())
+    assert at_refs == [by_name] * 2 and "No file of text matches" in at_top
+    assert {"refs/pr/1", "refs/convert/parquet"} <= {path.partition("/revision/")[2] for path in asked}
+    program[3:], environment["HF_HUB_OFFLINE"] = [by_name[0][0], f"{name}@{COMMIT}/data/*"], "1"
+    offline = subprocess.run(program, env=environment, capture_output=True, text=True, timeout=100).stdout.splitlines()
+    assert json.loads(offline[0]) == by_name and "opens by its commit" in offline[1]
     assert by_pattern == by_name == [[f"{name}@{COMMIT}/data/train-0.parquet", "Of train."]]
     assert [text for _, text in whole] == ["Of test.", "Of train."] and not any("README" in path for path in asked)
     assert "data/test-0.parquet" in no_part and "Cannot get" in no_set

@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -187,3 +188,59 @@ def test_a_datasets_column_streamed_or_not_and_its_rows_are_texts():
 def test_a_record_that_lacks_its_text_does_not_give_its_id_instead(read):
     with pytest.raises(FactorizeError, match="line 2 has no column named 'Text'"):
         read("a.jsonl", '{"id": "a", "Text": "One."}\n{"id": "b"}')
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.csv", 'text\nHe said,"no"\n"Go", she said\n"a, ""b"""\n', ['He said,"no"', '"Go", she said', 'a, "b"']),
+        ("a.csv", 'text\nHe said,"no\nand "left"\n', ['He said,"no', 'and "left"']),
+        ("a.tsv", 'text\tn\n"No"\t1\nShe left\t2\n', ['"No"', "She left"]),
+        ("a.tsv", 'text\tn\n"No, sir"\t1\nYes, she left\t2\n', ['"No, sir"', "Yes, she left"]),
+        ("a.tsv", 'text\tn\n"No, sir"\t1\nShe left\t2\n', ["No, sir", "She left"]),  # as Excel writes it
+        ("a.tsv", 'text\tn\n"No"\t1\n"She left"\t2\n', ["No", "She left"]),
+        ("a.tsv", 'text\tn\n"""No"""\t1\nShe left\t2\n', ['"No"', "She left"]),
+    ],
+)
+def test_a_cell_never_loses_its_quote_marks(read, name, content, expected):
+    assert texts(read(name, content)) == expected
+
+
+def test_each_sequence_of_fasta_is_a_passage_with_its_id(read):
+    content = "; a comment\r\n>sp|P1|A first protein\r\nMKTA CPV\r\nrhmr*\r\n\r\n> second\r\nMSDE"
+    found = [
+        (passage.text, passage.id, passage.line) for passage in read("a.FASTA.gz", gzip.compress(content.encode()))
+    ]
+    assert found == [("MKTACPVRHMR", "sp|P1|A", 2), ("MSDE", "second", 6)]
+    for content, cause in (("MKTA\n>a\n", "line 1 comes before any header"), (">a\nMK1TA", "line 2 has '1'")):
+        with pytest.raises(FactorizeError, match=cause):
+            read("a.fa", content)
+
+
+def test_a_merged_cell_has_its_value_in_every_row_that_it_spans(read, tmp_path):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (["Notes of 2024"], ["team", "text"], [], ["red", "One."], [None, "Two."], [None, "Three."]):
+        sheet.append(row)
+    for span in ("A1:B1", "A2:A3", "B2:B3", "A4:A5"):
+        sheet.merge_cells(span)
+    book.save(tmp_path / "a.xlsx")
+    found = [(passage.id, passage.text) for passage in read("a.xlsx", None, id_column="team")]
+    assert found == [("red", "One."), ("red", "Two."), ("", "Three.")]
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        ("a.csv", {"sheet": "2024"}),
+        ("a.csv", {"split": "line"}),
+        ("a.txt", {"text_column": "body"}),
+        ("a.jsonl", {"delimiter": ";"}),
+        ("a.jsonl", {"text_column": "body"}),
+        (None, {"text_column": "body"}),
+        (None, {"encoding": "cp1252"}),
+    ],
+)
+def test_a_setting_that_no_file_has_a_use_for_is_refused(tmp_path, name, setting):
+    (path := tmp_path / (name or "unused")).write_text('"text"\n"One."\n')
+    with pytest.raises(FactorizeError, match=f"`{next(iter(setting))}`"):
+        (Corpus(path, None) if name else Corpus(None, ["One."])).check(Settings(**setting))

@@ -14,6 +14,7 @@ from scipy.sparse import csr_matrix
 import factorize
 from benchmarks.planted_features import Planted
 from factorize import DictionaryLearner, FactorizeError
+from factorize.cli.flags import numbers
 from factorize.config import parse_settings
 from factorize.learning.hierarchy import find_hierarchy
 from factorize.learning.learner import unit_rows
@@ -213,3 +214,13 @@ def test_the_demo_takes_the_best_recipe_but_goes_on_with_a_folder_of_another(sav
     assert factorize.demo(tmp_path / "new", **small).info().settings["encoder"] == "refit"
     factorize.demo(tmp_path / "old", preset="lasso", **small)
     assert [factorize.demo(tmp_path / name, **small).factor(0).tier for name in ("new", "old")] == [0, None]
+
+
+def test_a_comma_that_may_stand_between_thousands_is_refused():
+    for settings in ({"tiers": "1,500"}, {"tiers": "64,1,500"}, {"tiers": "12,500", "factors": "16,384"}):
+        with pytest.raises(FactorizeError, match=r"write 12?500 for one number, or '12?, 500' for two"):
+            parse_settings(settings)
+    assert [parse_settings({"tiers": given})["tiers"] for given in ("1, 500", "12,500")] == [[1, 500], [12, 500]]
+    with pytest.raises(FactorizeError, match="write 1500 for one number"):
+        numbers(["1,500"], "factors", factors=2000)
+    assert numbers(["1,500"], "factors", factors=1000) == [1, 500]

@@ -49,7 +49,8 @@ def export(
         raise FactorizeError("Give --with-text or --no-text, not both.")
     opened = factorize.open_run(run, model=model, **flags.given(settings))
     with naming_flags(_EXPORT_FLAGS), showing_progress() as progress:
-        chosen: dict[str, Any] = {"factors": flags.numbers(factor, "factors"), "layers": flags.numbers(layer, "layers")}
+        chosen: dict[str, Any] = {"factors": flags.numbers(factor, "factors", opened.info().factors or 0)}
+        chosen["layers"] = flags.numbers(layer, "layers")
         chosen |= {"text": with_text if with_text or no_text else None, "codes": with_codes}
         opened.export(
             format, out, n=n, **chosen, skip_outliers=not with_outliers, overwrite=overwrite, progress=progress

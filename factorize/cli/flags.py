@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from factorize.config import ABOUT, PRESETS, Settings, parse_numbers
+from factorize.config import ABOUT, PRESETS, Settings, parse_numbers, refuse_unclear_comma
 from factorize.errors import flag, wrong_value
 from factorize.progress import size_text
 
 RunPath = Annotated[
     str, typer.Argument(metavar="RUN", help="A run folder, or its name on the Hub.", show_default=False)
 ]
-_CORPUS = "Files, folders or globs: plain text, CSV, TSV, JSON Lines, Parquet or CoNLL-U, gzipped or not."
+_CORPUS = "Files, folders or globs: plain text, CSV, TSV, JSON Lines, Parquet, CoNLL-U or FASTA, gzipped or not."
 Corpus = Annotated[list[str], typer.Argument(metavar="CORPUS...", help=_CORPUS, show_default=False)]
 OptionalCorpus = Annotated[list[str] | None, typer.Argument(metavar="[CORPUS]...", help=_CORPUS, show_default=False)]
 NewRun = Annotated[str, typer.Option("--out", metavar="RUN", help="The run folder to make or resume.")]
@@ -26,8 +26,12 @@ Factors = Annotated[list[str] | None, typer.Option("--factor", metavar="F", help
 Layers = Annotated[list[str] | None, typer.Option("--layer", metavar="L", help="Repeat it, or write 0,4,8.")]
 
 
-def numbers(typed: list[str] | None, name: str) -> list[int] | None:
-    """Read the values of a flag that takes whole numbers. `name` is its argument's."""
+def numbers(typed: list[str] | None, name: str, factors: int = 0) -> list[int] | None:
+    """Read the values of a flag that takes whole numbers. `name` is its argument's, and `factors` the run's size."""
+    try:
+        refuse_unclear_comma(" ".join(typed or []), factors - 1)
+    except ValueError as error:
+        raise wrong_value(name, str(error), " ".join(typed or [])) from None
     try:
         return [number for value in typed for number in parse_numbers(value)] if typed else None
     except ValueError:

@@ -49,10 +49,12 @@ def request_parameters(request: Any, left_out: Container[str] = ()) -> list[insp
     return [parameter for parameter in parameters if parameter.name not in left_out]
 
 
-def read_lists(request: Any, typed: dict[str, Any]) -> dict[str, Any]:
+def read_lists(request: Any, typed: dict[str, Any], factors: int = 0) -> dict[str, Any]:
     """Return what was typed, with lists such as 3-6 read as numbers."""
     kinds = {name: field.type for name, field in fields_of(request).items()}
-    return {name: numbers(value, name) if kinds.get(name) == list[int] else value for name, value in typed.items()}
+    return {
+        name: numbers(value, name, factors) if kinds.get(name) == list[int] else value for name, value in typed.items()
+    }
 
 
 def print_answer(question: Question, session: Session, request: Any, answer: Any, as_json: bool) -> None:
@@ -71,7 +73,9 @@ def question_command(question: Question) -> Callable[..., None]:
             if field.settings:
                 typed[name] = given({setting: typed.pop(setting) for setting in field.settings})
         with naming_flags(flags_of(question.request)), (session := Session.open(run, **loading)).one_run():
-            request = make_request(question.request, read_lists(question.request, typed), session)
+            request = make_request(
+                question.request, read_lists(question.request, typed, session.folder.settings("train").factors), session
+            )
             with showing_progress() as progress:
                 answer = answer_request(question, session, request, progress)
             print_answer(question, session, request, answer, as_json)

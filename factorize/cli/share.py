@@ -77,5 +77,7 @@ def plot(
 ) -> None:
     """Draw importance by layer."""
     with naming_flags({"factors": "FACTOR"}):
-        factorize.open_run(run).plot(numbers(factor, "factors"), out, overwrite=overwrite)
+        (opened := factorize.open_run(run)).plot(
+            numbers(factor, "factors", opened.info().factors or 0), out, overwrite=overwrite
+        )
     wrote(out, as_json)

@@ -74,15 +74,13 @@ def _index_of(schema: Any) -> tuple[list[str], range | None]:
 def _passages(
     schema: Any, batches: Batches, path: Path, settings: Settings, layout: str, beside: Sequence[Column]
 ) -> Iterator[Passage]:
-    from pyarrow.types import is_nested
-
     names, (index, span) = schema.names, _index_of(schema)
     others = [name for name in names if name not in index]
     settings = with_text_column(settings, others if len(others) == 1 + len(beside) else names, str(path), beside)
     fields = [(settings.text_column, option("text_column")), (settings.id_column, option("id_column"))]
     fields += [(c.name, c.flag) for c in beside if not c.is_optional or find_beside(names, c, str(path)) is not None]
     wanted = [names[split_field(names, field, flag, str(path))[0]] for field, flag in fields if field]
-    wanted += [*index, *(name for name in BESIDE_A_CHAT if name in names and is_nested(schema.field(wanted[0]).type))]
+    wanted += [*index, *(name for name in BESIDE_A_CHAT if name in names)]
     records = (record for batch in batches(list(dict.fromkeys(wanted))) for record in batch.to_pylist())
     origin = f"{layout}, column {settings.text_column!r}"
     for row, record in enumerate(records):

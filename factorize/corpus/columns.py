@@ -102,6 +102,13 @@ def with_text_column(settings: Settings, names: Sequence[str], where: str, besid
     return replace(settings, text_column=names[choose_text_column(names, None, where, CHAT_COLUMNS, beside)])
 
 
+def refuse_columns(item: Any, settings: Settings, where: str) -> None:
+    """Refuse a column that the user has named, for an item that is a bare text or chat."""
+    for name in ("text_column", "id_column"):
+        if getattr(settings, name) and plain_value(item) is not None:
+            raise FactorizeError(f"{where} is not an object, so it has no {option(name)}.")
+
+
 def _cell_of(record: Mapping[Any, Any], column: Column, where: str) -> Any:
     """Return a record's value in a column. If it is missing, return the error to raise should all records lack it."""
     try:
@@ -127,4 +134,4 @@ def from_record(
         passage = replace(passage, id=as_key(field_of(record, settings.id_column, option("id_column"), where)))
     if beside:
         passage = replace(passage, cells=tuple(_cell_of(record, column, where) for column in beside))
-    return passage.holding(text, record)
+    return passage.holding(text, record, settings.text_column)

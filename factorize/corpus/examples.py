@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from factorize.config import Settings
-from factorize.corpus.files import TABLES, format_of
+from factorize.corpus.files import TABLES, format_of, refuse_idle_settings
 from factorize.corpus.passages import valid_text
 from factorize.corpus.tables import parse_integer, read_columns
 from factorize.corpus.treebanks import read_sentences, word_spans
@@ -88,6 +88,8 @@ def _from_treebank(path: Path, settings: Settings, column: str | None) -> Iterat
 def read_examples(paths: list[Path], settings: Settings, column: str | None, word: str | None) -> list[Example]:
     """Return the distinct labelled spans in some files. A `word` keeps only the spans that equal it, in any case."""
     found: dict[tuple[str, int, int, str], Example] = {}
+    formats = {format_of(path, settings.format) for path in paths}
+    refuse_idle_settings(paths, settings, {"csv" if format == "text" else format for format in formats})
     for path in paths:
         if (format := format_of(path, settings.format)) not in (*TABLES, "text", "conllu"):
             raise FactorizeError(f"Cannot read labelled spans from {path}. Give a CSV, TSV, Excel or CoNLL-U file.")

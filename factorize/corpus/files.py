@@ -3,15 +3,13 @@
 import glob
 import json
 import os
-import re
-import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from factorize.config import PathLike
+from factorize.config import PathLike, Settings
+from factorize.corpus.hub import DATASET, hub_files
 from factorize.corpus.streams import UNPACKERS
-from factorize.errors import FactorizeError, first_line, warn
-from factorize.progress import size_text
+from factorize.errors import FactorizeError, option, warn
 
 FORMATS = {
     **dict.fromkeys([".txt", ".text", ".md", ".rst"], "text"),
@@ -22,16 +20,25 @@ FORMATS = {
     **dict.fromkeys([".arrow", ".arrows", ".feather"], "arrow"),
     **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
     ".conllu": "conllu",
+    **dict.fromkeys([".fasta", ".fa", ".faa", ".fna", ".fas", ".ffn"], "fasta"),
 }
 TABLES = ("csv", "tsv", "xlsx")
+# The formats for which each setting of reading means something.
+_USED_BY = {
+    "text_column": (*TABLES, "json", "parquet", "arrow"),
+    "id_column": (*TABLES, "json", "parquet", "arrow"),
+    "no_header": TABLES,
+    "header_line": TABLES,
+    "delimiter": ("csv", "tsv"),
+    "quoting": ("csv", "tsv"),
+    "sheet": ("xlsx",),
+    "split": ("text",),
+    "encoding": ("text", "csv", "tsv", "json", "conllu", "fasta"),
+}
 _UNREADABLE = {".xls", ".ods", ".doc", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".7z", ".rar", ".lz4"}
 # The metadata files that the datasets library saves with a data set's rows.
 _DATASET_MARKS = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json"}
 _DATASET_OTHERS = ("state.json", "cache-*.arrow", "*.lock", "README.md", *_DATASET_MARKS)
-# One slash after `hf:` is accepted too, because `Path` collapses two slashes into one.
-_DATASET = re.compile(
-    r"hf:/+datasets/(?P<name>[\w.-]+/[\w.-]+)(?:@(?P<revision>refs/convert/\w+|[^/]+))?(?:/(?P<part>.*))?", re.ASCII
-)
 
 
 def suffix(path: Path) -> str:
@@ -46,12 +53,31 @@ def format_of(path: Path, given: str | None = None) -> str:
     return {"jsonl": "json"}.get(given or "", given) or FORMATS.get(suffix(path), "text")
 
 
+def refuse_idle_settings(files: Sequence[Path], settings: Settings, formats: Collection[str] = ()) -> None:
+    """Refuse a setting of reading that none of the files has a use for. With no files, the rows come from Python.
+
+    `formats` are those in which the files are read, if the caller does not go by `format_of`.
+    """
+    formats = formats or {format_of(file, settings.format) for file in files} or {"arrow"}
+    given = [name for name in _USED_BY if getattr(settings, name) != getattr(Settings, name)]
+    idle = [name for name in given if not set(_USED_BY[name]) & set(formats)]
+    if not files and (idle := idle + ["format"] * bool(settings.format)):
+        raise FactorizeError(f"{option(idle[0])} says how to read a file, and the texts are given without one.")
+    if idle:
+        what = f"{files[0]} is" if len(files) == 1 else f"All {len(files):,} files are"
+        kinds = " or ".join("plain text" if kind == "text" else kind for kind in sorted(formats))
+        raise FactorizeError(
+            f"{what} read as {kinds}, which has no use for {option(idle[0])}. Leave that out, or set "
+            f"{option('format')} to the right format, such as csv or jsonl."
+        )
+
+
 def named_files(patterns: Iterable[PathLike]) -> dict[Path, str]:
     """Map each distinct file to the name that results show. The files of a folder or a glob are sorted by name."""
     found: dict[Path, tuple[Path, str]] = {}
     for pattern in patterns:
-        address = _DATASET.fullmatch(os.fspath(pattern))
-        files = _hub_files(address) if address else {file: str(file) for file in _local_files(pattern)}
+        address = DATASET.fullmatch(os.fspath(pattern))
+        files = hub_files(address, _is_readable) if address else {file: str(file) for file in _local_files(pattern)}
         for file, name in files.items():
             found.setdefault(file.resolve(), (file, name))
     return dict(found.values())
@@ -72,6 +98,10 @@ def _local_files(pattern: PathLike) -> list[Path]:
 
 def _is_metadata(file: Path) -> bool:
     return any(map(file.match, _DATASET_OTHERS))
+
+
+def _is_readable(file: Path) -> bool:
+    return suffix(file) in FORMATS and not _is_metadata(file)
 
 
 def _listed_parts(folder: Path, files: list[Path], children: list[str]) -> tuple[list[Path], list[str]]:
@@ -118,42 +148,3 @@ def _folder_files(folder: Path) -> list[Path]:
     if others := sorted(set(files) - set(known)):
         warn(f"Skipped {len(others):,} file(s) of unknown kind in {folder}, such as {others[0].name}.")
     return known
-
-
-def _download(address: re.Match) -> dict[Path, str]:
-    """Download the files that a match of `_DATASET` names. Return each with an address that includes its commit."""
-    from huggingface_hub import HfApi, constants, snapshot_download
-    from huggingface_hub.utils import filter_repo_objects
-
-    name, part = address["name"], (address["part"] or "").strip("/")
-    commit = str(HfApi().dataset_info(name, revision=address["revision"]).sha)
-    entries = HfApi().list_repo_tree(name, recursive=True, revision=commit, repo_type="dataset")
-    sizes = {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
-    readable = [file for file in sizes if suffix(Path(file)) in FORMATS and not _is_metadata(Path(file))]
-    matching = filter_repo_objects(readable, allow_patterns=[part, f"{part}/*"] if part else None)
-    files = [part] if part in sizes else sorted(matching)
-    if not files:
-        some = ", ".join(readable[:5]) or "none"
-        raise FactorizeError(f"No file of text matches {address[0]}. The data set has files such as: {some}.")
-    (cache := Path(constants.HF_HUB_CACHE)).mkdir(parents=True, exist_ok=True)
-    folder = cache / f"datasets--{name.replace('/', '--')}" / "snapshots" / commit
-    if (size := sum(sizes[file] for file in files if not (folder / file).exists())) > shutil.disk_usage(cache).free:
-        raise FactorizeError(
-            f"{address[0]} has {size_text(size)} in {len(files):,} file(s), which do not fit on the disk of {cache}. "
-            f"Name a part of it, such as hf://datasets/{name}/{files[0]}."
-        )
-    patterns = [*map(glob.escape, files)]
-    folder = Path(snapshot_download(name, repo_type="dataset", revision=commit, allow_patterns=patterns))
-    return {folder / file: f"hf://datasets/{name}@{commit}/{file}" for file in files}
-
-
-def _hub_files(address: re.Match) -> dict[Path, str]:
-    try:
-        return _download(address)
-    except FactorizeError:
-        raise
-    except Exception as error:  # The Hub client and its HTTP library each have their own error classes.
-        raise FactorizeError(
-            f"Cannot get {address[0]} from the Hub ({first_line(error)[:160]}). Check the name and the network; a "
-            "gated or private data set needs `hf auth login`. Or download it elsewhere, and give its folder."
-        ) from None

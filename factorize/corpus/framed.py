@@ -21,6 +21,7 @@ class Framed:
     table: np.ndarray  # (positions, COLUMNS)
     roles: tuple[str, ...] = ()  # the names that the ROLE column indexes
     added: dict[int, str] = field(default_factory=dict)  # by id, the names of special tokens that cover no text
+    segments: np.ndarray | None = None  # each position's token type id, unless all are 0. A run never stores them.
 
     @property
     def ids(self) -> np.ndarray:
@@ -46,7 +47,12 @@ class Framed:
         return np.flatnonzero(remaining)
 
     def __getitem__(self, tokens: slice) -> "Framed":
-        return replace(self, table=self.table[self.positions_with(tokens)])
+        return self.only(self.positions_with(tokens))
+
+    def only(self, positions: np.ndarray) -> "Framed":
+        """Return the window with only some of its positions, which are given as indexes or as a mask."""
+        segments = None if self.segments is None else self.segments[positions]
+        return replace(self, table=self.table[positions], segments=segments)
 
     def changed(self, column: int, values: np.ndarray) -> "Framed":
         """Return a copy with other values in one column."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from factorize.config import Settings
-from factorize.corpus.columns import Column, from_record, with_text_column
+from factorize.corpus.columns import Column, from_record, refuse_columns, with_text_column
 from factorize.corpus.passages import MAX_CHARACTERS, Passage, too_long
 from factorize.corpus.streams import read_parts
 from factorize.errors import FactorizeError, first_line, option
@@ -84,12 +84,11 @@ def _with_wrapping_hint(record: dict[str, Any], error: FactorizeError) -> Factor
 
 
 def read_json(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> Iterator[Passage]:
-    layout, records = _records(path, settings.encoding)
+    (layout, records), asked = _records(path, settings.encoding), settings
     for row, (line, record) in enumerate(records):
         passage = Passage("", str(path), row, line, origin=layout)
         if isinstance(record, str | list | None):  # a text or a chat that is not inside an object
-            if settings.id_column and record is not None:
-                raise FactorizeError(f"{passage.place} is not an object, so it has no {option('id_column')}.")
+            refuse_columns(record, asked, passage.place)
             yield passage.holding(record, {})
         elif isinstance(record, dict):
             if set(record) >= {"role", "content"} and "text" not in record and settings.text_column is None:

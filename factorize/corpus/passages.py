@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from factorize.corpus.chats import Chat, is_chat, read_chat
+from factorize.corpus.chats import Chat, is_chat, looks_like_a_chat, parse_cell, read_chat
 from factorize.errors import FactorizeError, option, warn
 
 # The limit for one line, field or passage. A long novel has 3 million characters.
@@ -42,9 +42,14 @@ class Passage:
             return f"item {self.row:,} of texts"
         return f"{self.file}, " + (f"row {self.row:,}" if self.line is None else f"line {self.line:,}")
 
-    def holding(self, value: Any, record: Mapping[Any, Any]) -> "Passage":
-        """Return this passage with the text or the chat that a cell of a `record` holds."""
+    def holding(self, value: Any, record: Mapping[Any, Any], column: str = "text") -> "Passage":
+        """Return this passage with the text or the chat that a cell of a `record` holds.
+
+        A table may hold a chat as a string. In a column named `text`, such a string stays text.
+        """
         value = plain_value(value)
+        if isinstance(value, str) and column.strip().casefold() != "text" and looks_like_a_chat(value):
+            value = parse_cell(value, "the chat", self.place)
         if is_chat(value):
             chat = read_chat(value, record, self.place)
             return replace(self, text=chat.as_json(), chat=chat) if chat.messages else self

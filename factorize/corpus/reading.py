@@ -12,8 +12,9 @@ from typing import Any
 
 from factorize.config import PathLike, Settings
 from factorize.corpus.columnar import read_columnar
-from factorize.corpus.columns import Column, as_key, from_record, with_text_column
-from factorize.corpus.files import TABLES, format_of, named_files
+from factorize.corpus.columns import Column, as_key, from_record, refuse_columns, with_text_column
+from factorize.corpus.fasta import read_fasta
+from factorize.corpus.files import TABLES, format_of, named_files, refuse_idle_settings
 from factorize.corpus.json_files import read_json
 from factorize.corpus.passages import Passage, valid_text
 from factorize.corpus.plain import read_text
@@ -38,6 +39,8 @@ def read_file(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> 
             f"{path} is not read as a table, so it has no column for {beside[0].flag}. If it is a table, set "
             f"{option('format')} to csv, tsv or jsonl."
         )
+    elif format == "fasta":
+        yield from read_fasta(path, settings)
     elif format == "conllu":
         yield from (passage for passage, _ in read_sentences(path, settings))
     else:
@@ -63,9 +66,10 @@ def read_strings(
     texts: Iterable[Any], settings: Settings | None = None, beside: Sequence[Column] = ()
 ) -> Iterator[Passage]:
     """Yield passages from strings, chats, or rows such as a Hugging Face dataset's. A missing text keeps its row."""
-    settings = settings or Settings()
+    settings = settings or Settings(text_column=None, id_column=None)
     for row, (item, index) in enumerate(zip(_items(texts), _labels(texts), strict=False)):
         if not isinstance(item, Mapping):
+            refuse_columns(item, settings, f"Item {row:,} of texts")
             yield Passage("", None, row, index=index).holding(item, {})
             continue
         if set(item) == {"role", "content"} and not settings.text_column:
@@ -97,6 +101,7 @@ class Corpus:
 
         Returns whether any of the files, or the strings, begin with a chat.
         """
+        refuse_idle_settings(self.files, settings)
         if self._texts is not None:
             self._strings, ahead = tee(self._strings or read_strings(self._texts, settings))
             return next((passage.chat is not None for passage in ahead if passage.text.strip()), False)

@@ -12,6 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from factorize.config import Settings
+from factorize.corpus.chats import BESIDE_A_CHAT, CHAT_COLUMNS, looks_like_a_chat
 from factorize.corpus.columns import Column, choose_text_column, find_beside, find_column, same_name
 from factorize.corpus.files import format_of
 from factorize.corpus.headers import HEAD, NUMBER, Header, find_header, numbered_header
@@ -29,7 +30,8 @@ _LAYOUTS = {",": "CSV", "\t": "TSV"}
 _NUMBERED_ROW = re.compile(r"\d+[,;\t]\S")
 # In a table of one column, a first cell with one of these names is taken as the header without a warning.
 _USUAL_NAME = re.compile(
-    r"\s*(?:0|body|(?:text|sentence|review|content|comment|message|prompt|question|passage|document|tweet)s?)\s*", re.I
+    r"\s*(?:0|body|(?:text|sentence|review|content|comment|message|conversation|prompt|question|passage|document|tweet)s?)\s*",
+    re.I,
 )
 # pandas writes 30.0 in a column with missing values. 1.000 may be one or a thousand, so it is no match.
 _WHOLE = re.compile(r"(-?\d{1,9})(?:[.,]0{1,2})?|(\d(?:\.\d+)?[eE]\+?0?\d)")
@@ -55,6 +57,7 @@ class _Rows:
         self._waiting, self._lines = deque[str](), lines
         self._is_undecided = quoting == "auto" and header.delimiter == "\t"  # whether to infer the quoting
         self._signs: set[str] = {"csv"} if header.is_quoted else set()
+        self._unquoted: set[tuple[bool, int]] = set()  # the columns with bare text, and whether that had a comma
 
     def _next_line(self) -> str:
         return self._waiting.popleft() if self._waiting else next(self._lines, "")
@@ -62,6 +65,11 @@ class _Rows:
     def _note_signs(self, line: str) -> None:
         start = line[:_EVIDENCE_CHARACTERS]
         self._signs |= {sign for sign, cell in (("none", _BARE_QUOTE), ("csv", _DOUBLED_QUOTE)) if cell.search(start)}
+        for at, cell in enumerate(
+            start.rstrip("\n").split("\t") if start.count("\t") == len(self._header.names) - 1 else ()
+        ):
+            if cell.strip() and '"' not in cell and not NUMBER(cell) and cell != "NA":
+                self._unquoted |= {(False, at), ("," in cell, at)}
 
     def _quoted(self, taken: list[str]) -> list[str]:
         """Parse the row that starts on the single line in `taken`, and append its further lines to `taken`."""
@@ -74,16 +82,33 @@ class _Rows:
         header, lines = self._header, chain(taken[:1], more())
         return next(csv.reader(lines, delimiter=header.delimiter, strict=True, skipinitialspace=header.is_spaced))
 
+    def _look_ahead(self) -> None:
+        """Note the signs in the coming lines, unless the signs so far agree."""
+        if len(self._signs) != 1 and len(self._waiting) < _EVIDENCE_LINES // 2:
+            self._waiting += (lines := [*islice(self._lines, _EVIDENCE_LINES - len(self._waiting))])
+            for line in lines:
+                self._note_signs(line)
+
+    def _are_quotations(self, row: list[str], line: str) -> bool:
+        """Say whether the quote marks around the cells of a line are a part of their text.
+
+        A writer quotes either all its text, or only the cells that need it. Excel counts a comma as such a need.
+        """
+        pairs = enumerate(zip(row, line.rstrip("\n").split("\t"), strict=False))
+        quoted = {at: cell for at, (cell, raw) in pairs if cell and raw == f'"{cell}"'}
+        if quoted:
+            self._look_ahead()
+        is_needless = any(("," in cell, at) in self._unquoted for at, cell in quoted.items())
+        return bool(quoted) and "csv" not in self._signs and (is_needless or "none" in self._signs)
+
     def _fits_as_quoted(self, row: list[str], taken: list[str], number: int) -> bool:
         width = len(self._header.names)
-        if len(row) != width and taken[0].count("\t") == width - 1:
+        fits_bare = taken[0].count("\t") == width - 1
+        if fits_bare and (len(row) != width or (len(taken) == 1 and self._are_quotations(row, taken[0]))):
             return False
         if not _are_rows(taken, self._header):
             return True
-        if len(self._signs) != 1:
-            self._waiting += islice(self._lines, max(0, _EVIDENCE_LINES - len(self._waiting)))
-            for line in self._waiting:
-                self._note_signs(line)
+        self._look_ahead()
         if len(self._signs) != 1:
             raise FactorizeError(self._ambiguity(number, len(taken)))
         return self._signs == {"csv"}
@@ -98,9 +123,11 @@ class _Rows:
     def _row(self, line: str, number: int) -> tuple[list[str], int]:
         """Return the cells of the row that starts on a line, and the number of lines that it spans."""
         bare, taken = line.rstrip("\n").split(self._header.delimiter), [line]
-        if self._quoting == "none":
+        # A table of one column has no delimiter, so its writer had no reason to quote what follows a comma.
+        is_one_column = len(self._header.names) == 1
+        if self._quoting == "none" or (is_one_column and not line.startswith('"')):
             return bare, 1
-        if self._is_undecided and '"' in line:
+        if self._is_undecided and ('"' in line or number < _EVIDENCE_LINES):
             self._note_signs(line)
         try:
             row = self._quoted(taken)
@@ -114,7 +141,8 @@ class _Rows:
         else:
             if not self._is_undecided and self._quoting == "auto" and _are_rows(taken, self._header):
                 warn(self._ambiguity(number, len(taken), "They are read as one. "))
-            if not self._is_undecided or self._fits_as_quoted(row, taken, number):
+            is_text = is_one_column and len(row) > 1  # it only opens with a quotation
+            if not is_text and (not self._is_undecided or self._fits_as_quoted(row, taken, number)):
                 return row, len(taken)
         self._waiting.extendleft(reversed(taken[1:]))
         return bare, 1
@@ -133,7 +161,6 @@ def read_rows(lines: Iterator[str], header: Header, quoting: str, path: Path) ->
     width, is_warned = len(header.names), False
     for line, cells in _Rows(lines, header, quoting, path):
         if width == 1:
-            # A table of one column has no delimiter, so its writer had no reason to quote a comma.
             cells = [header.delimiter.join(cells)]
         elif any(cell.strip() for cell in cells[width:]):
             raise FactorizeError(
@@ -196,7 +223,7 @@ def _column_of_words(header: Header, head: list[str], asked: str | None, path: P
 
 def _named_column(header: Header, head: list[str], settings: Settings, path: Path, beside: Sequence[Column]) -> int:
     try:
-        text = choose_text_column(header.names, settings.text_column, str(path), beside=beside)
+        text = choose_text_column(header.names, settings.text_column, str(path), CHAT_COLUMNS, beside)
     except FactorizeError as error:
         cure = f"add {option('no_header', True)} or give {option('header_line')}"
         raise FactorizeError(f"{error} If line {header.line + 1} is not its header, {cure}.") from None
@@ -231,12 +258,18 @@ def read_table(path: Path, settings: Settings, beside: Sequence[Column] = ()) ->
     place = "no header" if settings.no_header else f"header on line {header.line + 1}"
     origin = f"{layout}, {place}, column {header.names[text].strip()[:40]!r}"
     has_index = len(header.names) > 1 and not header.names[0].strip()  # pandas writes a frame's index so
+    of_chats = {name: at for name in BESIDE_A_CHAT for at, own in enumerate(header.names) if same_name(own, name)}
     for row, (line, cells) in enumerate(rows):
         index = cells[0].strip() if has_index and cells[0].strip() else None
         number = parse_integer(index) if index else None
         keys = None if key is None else cells[key].strip()
         label, own = index if number is None else number, tuple(None if at is None else cells[at] for at in others)
-        yield Passage(cells[text], str(path), row, line, keys, index=label, origin=origin, cells=own)
+        passage = Passage(cells[text], str(path), row, line, keys, index=label, origin=origin, cells=own)
+        if looks_like_a_chat(passage.text):
+            passage = passage.holding(
+                passage.text, {name: cells[at] for name, at in of_chats.items()}, header.names[text]
+            )
+        yield passage
 
 
 def read_columns(path: Path, settings: Settings, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:

@@ -5,9 +5,9 @@ import re
 from factorize.errors import FactorizeError, option
 
 # Scripts that are written without spaces, where a run of letters is a phrase and not a word.
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
 # With the combining marks of Latin, Hebrew, Arabic and the Indic scripts, which `\w` leaves out.
-_LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff])"
+_LETTER = rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff])"
 _LONGEST = 40
 _IS_LETTER = re.compile(_LETTER).match
 _LETTERS = re.compile(f"{_LETTER}{{0,{_LONGEST}}}").match
@@ -34,7 +34,7 @@ def word_around(text: str, start: int, end: int) -> tuple[str, str]:
 
 def is_unspaced(character: str) -> bool:
     """Say whether a character is of a script that is written without spaces, as Chinese is."""
-    return re.match(f"[{_UNSPACED}]", character) is not None
+    return re.match(f"[{UNSPACED}]", character) is not None
 
 
 def split_words(text: str) -> list[tuple[int, int]]:

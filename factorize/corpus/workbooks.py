@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import chain, islice
@@ -16,6 +18,7 @@ from factorize.errors import FactorizeError, first_line, option, warn
 
 _HEAD = 30  # this many first rows decide a sheet's header and width
 _MOST_ROWS = 1 << 20  # as in Excel
+_MERGED = re.compile(rb"<(?:\w+:)?mergeCell\s+ref=[\"']([A-Z]+\d+:[A-Z]+\d+)[\"']")
 
 
 def _open(file: IO[bytes], with_values: bool) -> Any:
@@ -61,6 +64,32 @@ def _rows(sheet: Any, open_values: Callable[[], Any], path: Path) -> Iterator[li
         yield [_text(_value(cell, computed, path)) for cell, computed in zip(row, shown, strict=True)]
 
 
+def _merged_cells(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """Return the cells that span several rows. By their first row, each is a column and a last row, all from 0."""
+    from openpyxl.utils import range_boundaries
+
+    merged, end = defaultdict[int, list](list), b""
+    with sheet._get_source() as source:  # In read-only mode, openpyxl gives them in no other way.
+        while part := source.read(1 << 20):
+            for found in _MERGED.finditer(end + part):
+                column, first, _, last = range_boundaries(found[1].decode())
+                merged[first - 1] += [(column - 1, last - 1)] * (last > first)
+            end = part[-100:]
+    return merged
+
+
+def _with_merged(rows: Iterator[list[str]], merged: dict[int, list[tuple[int, int]]]) -> Iterator[list[str]]:
+    """Give a merged cell's text to each row that it spans, unless that row has no text of its own."""
+    spanning: dict[int, tuple[int, str]] = {}  # by column: the last row, and the text
+    for number, row in enumerate(rows):
+        spanning = {column: own for column, own in spanning.items() if own[0] >= number}
+        for column, (_, text) in spanning.items() if any(row) else ():
+            row += [""] * (column + 1 - len(row))
+            row[column] = text
+        spanning |= {column: (last, row[column]) for column, last in merged.get(number, ()) if column < len(row)}
+        yield row
+
+
 def _choose_sheet(book: Any, asked: str | None, column: str, path: Path) -> Any:
     """Return the sheet that was asked for, or else the only one with content, or else the only one with `column`."""
     heads = {
@@ -91,7 +120,8 @@ def sheet_lines(path: Path, sheet: str | None, column: str) -> Iterator[str]:
         try:
             check_inflation(sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()), file.seek(0, 2), path)
             with closing(_open(file, False)) as book:
-                yield from _as_lines(_rows(_choose_sheet(book, sheet, column, path), lambda: _open(file, True), path))
+                merged = _merged_cells(chosen := _choose_sheet(book, sheet, column, path))
+                yield from _as_lines(_with_merged(_rows(chosen, lambda: _open(file, True), path), merged))
         except (FactorizeError, Warning, MemoryError):
             raise
         except Exception as error:  # zipfile, the XML parser and openpyxl each have their own error classes.

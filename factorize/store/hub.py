@@ -3,13 +3,14 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from factorize.config import STAGES, PathLike
 from factorize.errors import FactorizeError, first_line
 from factorize.store.folder import Folder
 from factorize.store.parts import LABELS, MANIFEST, RESULTS, part_of
 
-_NAME = re.compile(r"(hf://)?((\w[\w.-]*)/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
+_NAME = re.compile(r"(hf://)?((\w[\w.-]*)/\w[\w.-]*)(?:@([\w./%-]+))?", re.ASCII)
 
 
 def find_run(given: PathLike) -> Folder:
@@ -19,7 +20,7 @@ def find_run(given: PathLike) -> Folder:
     found = _NAME.fullmatch(given) if isinstance(given, str) else None
     if found is None or (not found[1] and Path(found[3]).exists()):
         return Folder(given)
-    return _download(found[0], found[2], found[4])
+    return _download(found[0], found[2], found[4] and unquote(found[4]))
 
 
 def _download(name: str, repository: str, revision: str | None) -> Folder:
