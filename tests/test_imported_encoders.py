@@ -1,6 +1,7 @@
 """An imported autoencoder keeps its own activations, at its own layer. The release's tests ask SAELens itself."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from safetensors.numpy import save_file
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
+from factorize.api.importing import _check_model
 from factorize.formats.atom_files import ImportOptions, read_atoms
 
 FACTORS, TEXTS = 40, tiny.passages(60)
@@ -53,6 +55,16 @@ def gemma_scope_2(folder):
     config = {"architecture": "jump_relu", "hf_hook_point_in": "model.layers.1.output"}
     (folder / "config.json").write_text(json.dumps(config))
     return folder
+
+
+def llama_scope(folder):
+    (folder := folder / "Llama3_1-8B-Base-L1R-8x/checkpoints").mkdir(parents=True)
+    weights = {"encoder.weight": ENCODER.T.copy(), "encoder.bias": BIAS, "decoder.weight": DECODER.T.copy()}
+    save_file({**weights, "decoder.bias": CENTRE}, folder / "final.safetensors")
+    config = {"hook_point_in": SITE["hook_name"], "d_model": tiny.WIDTH, "jump_relu_threshold": 0.2}
+    config["dataset_average_activation_norm"] = {"in": tiny.WIDTH**0.5 / 3}
+    folder.with_name("hyperparams.json").write_text(json.dumps(config))
+    return folder.parent
 
 
 def inputs(states, centre=CENTRE):
@@ -102,6 +114,7 @@ KINDS = {
     "centred by flag": (saelens, lambda x: relu(inputs(centred(x))), 1, {"center_writing_weights": True}),
     "scaled": (lambda at: saelens(at, **_SCALING), lambda x: relu(inputs(3 * x)), 3, {"norm_scaling_factor": 3}),
     "sparsify": (sparsify, lambda x: top(inputs(x)), 1, {}),
+    "llama scope": (llama_scope, lambda x: (found := inputs(3 * x, 0)) * (found * LENGTHS > 0.6), 3, {}),
     "gemma scope": (gemma_scope, lambda x: jump(inputs(x, 0)), 1, {}),
     "gemma scope 2": (gemma_scope_2, lambda x: jump(inputs(x, 0)), 1, {}),
 }  # fmt: skip
@@ -133,7 +146,7 @@ def test_stored_new_and_module_codes_are_the_autoencoders_own_activations(bring,
         reopened.encode(run.windows()["text"][:20].to_pylist()).codes(2).toarray(), expected, atol=1e-4
     )
     np.testing.assert_allclose(reopened.module(2).encode(torch.tensor(states)), expected, atol=1e-4)
-    rebuilt = expected @ (DECODER / divisor) + CENTRE / arguments.get("norm_scaling_factor", 1)
+    rebuilt = expected @ (DECODER / divisor) + CENTRE / (divisor if kind in ("scaled", "llama scope") else 1)
     np.testing.assert_allclose(run.decode(expected, 2), rebuilt, atol=1e-4)
 
 
@@ -232,3 +245,60 @@ def test_what_cannot_be_mapped_is_refused_by_name(bring, tmp_path, save, changes
 def test_training_refuses_the_settings_of_an_import(make_run, setting):
     with pytest.raises(FactorizeError, match="`factorize import` alone"):
         make_run(**setting)
+
+
+def fitting(folder, states, factor=1.0, **config):
+    """Save an autoencoder that rebuilds `states` times `factor` well, and nothing that is shifted or scaled."""
+    axes = np.linalg.svd(states - states.mean(0), full_matrices=False)[2][:20].astype("f4")
+    atoms, centre = np.vstack([axes, -axes]), (factor * states.mean(0)).astype("f4")
+    bias = np.full(FACTORS, -0.3 * factor * states.std(0).mean(), "f4")
+    saelens(folder, {"W_enc": atoms.T.copy(), "W_dec": atoms, "b_enc": bias, "b_dec": centre}, **config)
+    return lambda given: relu((factor * given - centre) @ atoms.T + bias)
+
+
+@pytest.mark.parametrize(
+    ("config", "is_centred", "is_scaled", "options"),
+    [
+        ({"sae_lens_training_version": "3.12.0"}, True, False, {}),
+        ({"sae_lens_training_version": "3.12.0"}, False, False, {}),
+        ({}, True, False, {}),
+        ({"sae_lens_training_version": "5.4.0", **_SCALING}, False, False, {}),
+        ({"sae_lens_training_version": "5.4.0", **_SCALING}, False, False, {"norm_scaling_factor": "estimate"}),
+        (_SCALING, False, False, {}),
+        (_SCALING, False, True, {}),
+    ],
+)
+def test_the_reconstruction_tells_how_an_old_config_is_meant(bring, tmp_path, config, is_centred, is_scaled, options):
+    network, tokenizer = pair = tiny.make("gpt2")
+    # Real states have a large mean over tokens, and each has a mean of its own.
+    network.transformer.wte.weight.data += torch.randn(len(tokenizer), 1) * 0.5 + 2 * torch.randn(tiny.WIDTH)
+    states = np.concatenate([tiny.direct_states("gpt2", *pair, text)[2] for text in tiny.sentences(100)])
+    seen = centred if is_centred else np.asarray
+    factor = tiny.WIDTH**0.5 / np.linalg.norm(states, axis=1).mean() if is_scaled else 1
+    activations = fitting(tmp_path / "theirs", seen(states), factor, **config)
+    run, text = bring(tmp_path / "theirs", model=pair, **options), "The king left the old city."
+    expected = activations(seen(tiny.direct_states("gpt2", *pair, text)[2]))
+    np.testing.assert_allclose(run.encode(text).codes(2).toarray(), expected, atol=0.15 if is_scaled else 1e-4)
+
+
+def test_the_version_gives_the_reading_where_the_reconstruction_cannot(tmp_path):
+    for version, is_centred, is_scaled in (("3.1.0", True, True), ("3.19.1", True, False), ("5.11.0", False, False)):
+        found = read(saelens(tmp_path / version, sae_lens_training_version=version, **_SCALING))
+        assert (found.is_centred, found.lacks_norm_factor) == (is_centred, is_scaled)
+
+
+def test_gemma_scope_2_without_a_config_is_known_by_its_folders(tmp_path):
+    def without_config(site):
+        (parent := tmp_path / "gemma-scope-2-1b-pt" / site).mkdir(parents=True)
+        ((folder := gemma_scope_2(parent / "layer_1_width_16k_l0_small")) / "config.json").unlink()
+        return folder
+
+    found = read(without_config("resid_post_all"))
+    assert (found.layers, found.model) == ([2], "gemma-3-1b-pt")
+    for site in ("mlp_out", "transcoder_all", "attn_out"):
+        with pytest.raises(FactorizeError, match=site.removesuffix("_all")):
+            read(without_config(site))
+    with warnings.catch_warnings(action="error"):
+        _check_model("gemma-v3-270m-pt", "google/gemma-3-270m")
+    with pytest.warns(FactorizeWarning, match="said to be for"):
+        _check_model("gemma-v3-270m-it", "google/gemma-3-270m")

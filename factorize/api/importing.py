@@ -26,8 +26,10 @@ from factorize.store.writer import holds_run
 
 
 def _check_model(theirs: object, ours: str) -> None:
-    """Warn if the atoms are for another model. One model has several names, such as gpt2-small and gpt2."""
-    names = [re.sub(r"[\W_]|small$", "", PurePath(str(name)).name.lower()) for name in (theirs, ours)]
+    """Warn if the atoms are for another model. One model has several names, such as gemma-v3-1b-pt and gemma-3-1b."""
+    names = [
+        re.sub(r"[\W_]|small$|pt$|(?<=-)v(?=\d-)", "", PurePath(str(name)).name.lower()) for name in (theirs, ours)
+    ]
     if theirs and names[0] != names[1]:
         warn(f"The atoms are said to be for {theirs!s:.100}, and the model is {ours}. On another, they mean nothing.")
 
@@ -50,7 +52,7 @@ def _norm_factor(given: float | str | None) -> float | str | None:
     "The finished run.",
     'atoms = run.export("npz", "atoms.npz")',
     'factorize.import_dictionary(atoms, "corpus.txt", "runs/imported", model=(model, tokenizer))',
-    path="A `.npy`, `.npz` or `.safetensors` file, or a folder of SAELens, sparsify or Gemma Scope.",
+    path="A `.npy`, `.npz` or `.safetensors` file, or a folder of SAELens, sparsify, Gemma Scope or Llama Scope.",
     model="The model that the atoms are for: a Hub name, a folder or a loaded `(model, tokenizer)`.",
     tensor="The name of the atoms' matrix, if the file has several matrices.",
     atoms_in="`rows` or `columns`, if the matrix is square.",

@@ -18,7 +18,12 @@ from factorize.learning.learner import unit_rows
 from factorize.pipeline.imported import ImportedAtoms
 from factorize.store.parts import MANIFEST
 
-_FOLDER_WEIGHTS = (WEIGHTS, autoencoders.SPARSIFY_WEIGHTS, *autoencoders.GEMMA_SCOPE_WEIGHTS)
+_FOLDER_WEIGHTS = (
+    WEIGHTS,
+    autoencoders.SPARSIFY_WEIGHTS,
+    *autoencoders.GEMMA_SCOPE_WEIGHTS,
+    autoencoders.LLAMA_SCOPE_WEIGHTS,
+)
 _IN_ROWS = ("atoms", "W_dec", "w_dec")
 _IN_COLUMNS = ("decoder.weight",)  # A torch.nn.Linear has its atoms in columns.
 ESTIMATE = "estimate"
@@ -40,7 +45,7 @@ class ImportOptions:
 
 def _find_file(given: PathLike) -> Path:
     path = Path(given).expanduser()
-    if path.name in (CONFIG, "config.json"):
+    if path.name in (CONFIG, "config.json", "hyperparams.json"):
         path = path.parent
     if not path.exists():
         raise FactorizeError(f"There is no file or folder {given}. One on the Hub must be downloaded first.")
@@ -147,17 +152,16 @@ def _own_layers(about: autoencoders.Autoencoder, path: Path, asked: list[int] | 
 def _unscaled(found: ImportedAtoms, about: autoencoders.Autoencoder, wishes: ImportOptions) -> ImportedAtoms:
     """Undo the scaling of the states that an autoencoder was trained on.
 
-    SAELens keeps a published autoencoder's scaling factor in its own catalogue, so the user may have to give it.
+    SAELens keeps a published autoencoder's scaling factor in its own catalogue, so it may have to be estimated.
     """
-    factor = wishes.norm_factor or (about.norm_factor if about.normalization == autoencoders.AVERAGE_NORM else None)
-    if factor is None and about.normalization == autoencoders.AVERAGE_NORM and found.parameters:
-        raise FactorizeError(
-            f"The autoencoder in {found.file} was trained on scaled states ({autoencoders.AVERAGE_NORM}), and its "
-            f"files do not give the factor. Set {option('norm_scaling_factor')} to the norm_scaling_factor of its "
-            f"entry in SAELens's pretrained_saes.yaml, or to `{ESTIMATE}` to estimate it from the corpus."
-        )
+    is_scaled = about.normalization == autoencoders.AVERAGE_NORM
+    factor = wishes.norm_factor or (about.norm_factor if is_scaled and not about.is_folded else None)
+    if factor is None and not is_scaled:
+        return found
     if factor in (None, ESTIMATE):
-        return replace(found, lacks_norm_factor=factor == ESTIMATE or about.normalization == autoencoders.AVERAGE_NORM)
+        is_guess = factor is None and not about.is_folded
+        doubts = (*found.doubts, "lacks_norm_factor")
+        return replace(found, lacks_norm_factor=not about.is_folded, doubts=doubts, must_fit=is_guess)
     if not 1e-30 < float(factor or 0) < 1e30:
         raise ValueError("its scaling factor is not a positive number")
     return found.for_raw_states(float(factor or 0))
@@ -173,7 +177,7 @@ def _with_autoencoder_details(
 ) -> ImportedAtoms:
     """Add the layer, mean and encoder that another tool's autoencoder files hold with the atoms."""
     about = autoencoders.describe_autoencoder(path)
-    bias = autoencoders.vector(tensors, "b_dec", atoms.shape[1]) if "b_dec" in tensors.shapes else None
+    bias = autoencoders.decoder_bias(tensors, atoms.shape[1])
     if wishes.encoder == "imported":
         atoms, parameters = autoencoders.read_encoder(tensors, about, atoms, bias, path)
         found = replace(found, atoms=np.ascontiguousarray(atoms), parameters=parameters)
@@ -184,7 +188,9 @@ def _with_autoencoder_details(
         bias[None] if bias is not None and own and about.normalization in ("none", autoencoders.AVERAGE_NORM) else None
     )
     found = replace(found, layers=own, mean=mean, sparsity=about.k and float(about.k), model=about.model)
-    return _unscaled(replace(found, is_centred=about.is_centred and wishes.can_centre()), about, wishes)
+    if (about.is_centred or not about.is_centring_stated) and wishes.can_centre():
+        found = replace(found, is_centred=about.is_centred, doubts=() if about.is_centring_stated else ("is_centred",))
+    return _unscaled(found, about, wishes)
 
 
 def read_atoms(

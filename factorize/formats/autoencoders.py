@@ -1,4 +1,4 @@
-"""Read the configuration and the encoder of an autoencoder from SAELens, sparsify or Gemma Scope."""
+"""Read the configuration and the encoder of an autoencoder from SAELens, sparsify, Gemma Scope or Llama Scope."""
 
 import re
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from factorize.store.entries import read_document
 
 SPARSIFY_WEIGHTS = "sae.safetensors"
 GEMMA_SCOPE_WEIGHTS = ("params.npz", "params.safetensors")
+LLAMA_SCOPE_WEIGHTS = "final.safetensors"  # in a folder `checkpoints`
 AVERAGE_NORM = "expected_average_only_in"  # SAELens's name for states that were scaled to a mean length of √width
 
 _BLOCK = re.compile(
@@ -23,7 +24,13 @@ _BLOCK = re.compile(
 )
 _GEMMA_SCOPE = re.compile(r"gemma-scope-(?P<size>\d+b)-(?P<tuning>pt|it)-(?P<site>res|mlp|att|transcoders)")
 _ARCHITECTURES = ("standard", "jumprelu", "topk", "gated")
-_OTHER_NAMES = {"W_enc": "w_enc", "b_enc": "encoder.bias"}
+_GEMMA_SCOPE_2 = re.compile(r"gemma-scope-2-(\d+[bm]-(?:pt|it))")
+_GEMMA_SCOPE_2_SITE = re.compile(r"(resid_post|mlp_out|attn_out|transcoder|crosscoder|clt)(?:_all)?")
+_LLAMA_SCOPE = re.compile(r"(?:Llama3_1-8B-Base-)?L(\d+)(R|A|M|TC)(?:-\d+x)?")
+_OTHER_NAMES = {"W_enc": "w_enc", "b_enc": "encoder.bias", "b_dec": "decoder.bias"}
+# Training centred the states without saying so before the first of these versions of SAELens. From the second until the
+# third, it folded the norm's factor into the weights, and left AVERAGE_NORM in the config.
+_STATES_CENTRING, _FOLDS_FACTOR, _STATES_FOLDING = (3, 20), (3, 12, 4), (6,)
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,9 @@ class Autoencoder:
     normalization: str = "none"
     norm_factor: float | None = None  # the number by which AVERAGE_NORM multiplied the states
     is_centred: bool = False  # TransformerLens's center_writing_weights
+    is_centring_stated: bool = True
+    is_folded: bool = False  # whether the weights are for raw states, in spite of AVERAGE_NORM
+    gate: float | None = None  # one threshold for all factors, on an activation times the length of its atom
 
     @property
     def layer(self) -> int | None:
@@ -66,7 +76,7 @@ def _saelens(path: Path) -> Autoencoder:
         architecture = "abstopk" if arguments.get("signed") else function
     normalization = config.get("normalize_activations") or "none"
     scaler = _read_config(path.with_name("activation_scaler.json"))  # a checkpoint of its training has one
-    # While its configs had the key `hook_point`, SAELens centred the states and did not say so.
+    version = tuple(map(int, re.findall(r"\d+", str(config.get("sae_lens_training_version") or ""))[:3]))
     loading = dict(config.get("model_from_pretrained_kwargs") or {})
     return Autoencoder(
         site=config.get("hook_name") or config.get("hook_point"),
@@ -78,7 +88,11 @@ def _saelens(path: Path) -> Autoencoder:
         rescales=bool(config.get("rescale_acts_by_decoder_norm")),
         normalization=AVERAGE_NORM if normalization is True else str(normalization),
         norm_factor=scaler.get("scaling_factor") or config.get("norm_scaling_factor"),
-        is_centred=bool(loading.get("center_writing_weights", "hook_point" in config)),
+        is_centred=bool(
+            loading.get("center_writing_weights", version < _STATES_CENTRING if version else "hook_point" in config)
+        ),
+        is_centring_stated="center_writing_weights" in loading or version >= _STATES_CENTRING,
+        is_folded=_FOLDS_FACTOR <= version < _STATES_FOLDING and not scaler,
     )
 
 
@@ -107,6 +121,9 @@ def _gemma_scope(path: Path) -> Autoencoder:
     if place is None or place == "embedding":
         return replace(found, site=place)
     block, release = f"blocks.{place.split('_')[1]}", _GEMMA_SCOPE.search(str(path.absolute()))
+    if kind := next(filter(None, map(_GEMMA_SCOPE_2_SITE.fullmatch, folders[::-1])), None):
+        named = _GEMMA_SCOPE_2.search(str(path.absolute()))
+        return replace(found, site=f"{block}.hook_{kind[1]}", model=named and f"gemma-3-{named[1]}")
     if release is None:
         warn(
             f"The path {path} does not name its Gemma Scope release, so the autoencoder is taken to be one of the "
@@ -117,18 +134,41 @@ def _gemma_scope(path: Path) -> Autoencoder:
     return replace(found, site=site, model=f"gemma-2-{release['size']}" + "-it" * (release["tuning"] == "it"))
 
 
+def _llama_scope(path: Path) -> Autoencoder:
+    """Describe a Llama Scope autoencoder. Without its config, the folder's name gives the site, as in `L15R`."""
+    folder = path.absolute().parent
+    folder = folder.parent if folder.name == "checkpoints" else folder
+    config = _read_config(folder / "hyperparams.json") or _read_config(folder / "config.json")
+    named, found = _LLAMA_SCOPE.fullmatch(folder.name), Autoencoder(subtracts_bias=False, normalization=AVERAGE_NORM)
+    if "hook_point_in" not in config:
+        site = named and f"blocks.{named[1]}.{'hook_resid_post' if named[2] == 'R' else named[2]}"
+        return replace(found, site=site) if site else Autoencoder()
+    length = (config.get("dataset_average_activation_norm") or {}).get("in")
+    factor, site = length and config["d_model"] ** 0.5 / length, config["hook_point_in"]
+    gate = config["jump_relu_threshold"] * factor if factor and "jump_relu_threshold" in config else None
+    is_transcoder = config.get("hook_point_out", site) != site
+    return replace(
+        found, site=site, architecture="jumprelu", is_transcoder=is_transcoder, norm_factor=factor, gate=gate
+    )
+
+
 def describe_autoencoder(path: Path) -> Autoencoder:
     """Describe the autoencoder whose weights are in the file `path`."""
     if path.name in GEMMA_SCOPE_WEIGHTS:
         return _gemma_scope(path)
     if path.name not in (WEIGHTS, SPARSIFY_WEIGHTS) or not path.with_name(CONFIG).exists():
-        return Autoencoder()
+        return _llama_scope(path)
     return _saelens(path) if path.name == WEIGHTS else _sparsify(path)
 
 
 def vector(tensors: Tensors, name: str, size: int) -> np.ndarray:
     """Return a vector that may be stored as a matrix of one row."""
     return tensors.numbers(name, (1, size) if tensors.shapes[name] == (1, size) else (size,)).reshape(size)
+
+
+def decoder_bias(tensors: Tensors, width: int) -> np.ndarray | None:
+    names = [name for name in ("b_dec", _OTHER_NAMES["b_dec"]) if name in tensors.shapes]
+    return vector(tensors, names[0], width) if names else None
 
 
 def has_encoder(tensors: Tensors) -> bool:
@@ -139,7 +179,7 @@ def has_encoder(tensors: Tensors) -> bool:
 
 def _check_importable(about: Autoencoder, path: Path) -> None:
     if about.architecture is None:
-        problem = "it has no config of SAELens, sparsify or Gemma Scope that says how its encoder works"
+        problem = "it has no config of SAELens, sparsify, Gemma Scope or Llama Scope that says how its encoder works"
     elif about.is_transcoder or (about.site and about.layer is None):
         problem = f"it is {'a transcoder' if about.is_transcoder else f'for {about.site!r:.60}'}"
         problem += ", and factorize reads the states between blocks"
@@ -189,9 +229,12 @@ def read_encoder(
         weights, threshold = weights * gain[:, None], bias - gain * per_factor("b_gate")
     else:
         bias = per_factor("b_enc")
-    if about.architecture == "jumprelu":
-        is_logarithm = "log_threshold" in tensors.shapes  # as in a checkpoint of training
-        threshold = np.exp(per_factor("log_threshold")) if is_logarithm else per_factor("threshold")
+    if logarithms := [name for name in ("log_threshold", "log_jumprelu_threshold") if name in tensors.shapes]:
+        threshold = np.exp(per_factor(logarithms[0]))
+    elif about.gate is not None:
+        threshold = about.gate / np.maximum(np.linalg.norm(atoms, axis=1), 1e-30)
+    elif about.architecture == "jumprelu":
+        threshold = per_factor("threshold")
     if about.rescales and about.architecture == "topk":
         lengths = np.linalg.norm(atoms, axis=1, keepdims=True)
         weights, bias, atoms = weights * lengths, bias * lengths[:, 0], atoms / np.where(lengths > 0, lengths, 1)

@@ -13,6 +13,7 @@ from factorize.dictionary.dictionary import Dictionary, encoder_class
 from factorize.dictionary.normalization import Normalization, less_own_mean
 from factorize.errors import FactorizeError, option, setting, warn
 from factorize.learning.defaults import check_sparsity, default_sparsity
+from factorize.learning.outliers import ordinary_mask
 from factorize.pipeline.sampling import TrainingTokens, read_layers, with_hierarchy
 from factorize.store.layout import Layout
 from factorize.store.manifest import ImportRecord
@@ -20,6 +21,10 @@ from factorize.store.states import StateStore
 
 _LEARNING_ONLY = ("factors", "weighting", "steps", "batch_size", "seed", "tiers", "dictionary")
 LASSO_ONLY = ("sparsity", "penalty", "normalize")
+_TRIAL_STATES = 2000
+# An autoencoder is for centred states if it keeps under this share of their own means: by whether that was expected.
+_MEAN_KEPT = {False: 0.1, True: 0.3}
+_POOR_FIT = 0.5  # the share of variance left unexplained, over which a likely scaling gives way to one that fits
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class ImportedAtoms:
     tiers: list[int] | None = None  # the size of each tier
     is_centred: bool = False  # whether the atoms are for states with their own mean subtracted
     lacks_norm_factor: bool = False  # whether the atoms are for states that were scaled to a mean length of √width
+    doubts: tuple[str, ...] = ()  # those of the last two fields that the files leave open. See `best_reading`.
+    must_fit: bool = False  # whether the scaling is a mere guess, which the reconstruction has to confirm
 
     def for_raw_states(self, norm_factor: float) -> "ImportedAtoms":
         """Return the same autoencoder for raw states, given that it was trained on those times `norm_factor`."""
@@ -148,6 +155,52 @@ def with_own_encoder(
     normalization = Normalization.around(states, given.mean, np.ones_like(given.mean))
     normalization = replace(normalization, is_centred=settings.center_writing_weights)
     return Dictionary(layers, given.atoms, 0.0, **vars(normalization), parameters=given.parameters)
+
+
+def _rebuilt(given: ImportedAtoms, states: np.ndarray) -> np.ndarray:
+    """Return what an autoencoder's own encoder and decoder make of some raw states."""
+    settings = Settings(encoder="imported", center_writing_weights=given.is_centred)
+    dictionary = with_own_encoder(given, [states], [0], settings).set_up(settings, "cpu")
+    return dictionary.decode(dictionary.encode(states, 0), 0)
+
+
+def _unexplained(given: ImportedAtoms, states: np.ndarray) -> float:
+    seen = less_own_mean(states) if given.is_centred else states
+    return float(
+        np.square(seen - _rebuilt(given, states)).sum() / max(np.square(seen - seen.mean(axis=0)).sum(), 1e-30)
+    )
+
+
+def best_reading(given: ImportedAtoms, states: np.ndarray, asked: dict[str, Any]) -> ImportedAtoms:
+    """Settle whether an autoencoder is for centred or for scaled states, by how it rebuilds its layer's `states`.
+
+    The configs of SAELens have meant other things from version to version. `given` is the likeliest reading, and stands
+    unless another one clearly fits.
+    """
+    given = best = replace(given, is_centred=asked.get("center_writing_weights", given.is_centred))
+    if not (given.parameters and given.doubts):
+        return given
+    states = states[ordinary_mask(states)][:_TRIAL_STATES]
+    if "is_centred" in given.doubts and "center_writing_weights" not in asked:
+        # One that has only seen centred states gives states whose own mean is zero, whatever it gets.
+        theirs, ours = (
+            np.linalg.norm(own.mean(axis=1)) for own in (_rebuilt(replace(given, is_centred=False), states), states)
+        )
+        best = replace(best, is_centred=bool(theirs < _MEAN_KEPT[given.is_centred] * ours))
+    error = _unexplained(best, states)
+    if "lacks_norm_factor" in given.doubts:
+        other = replace(best, lacks_norm_factor=not best.lacks_norm_factor)
+        other_error = _unexplained(other, states)
+        if other_error < error if given.must_fit else other_error < _POOR_FIT < error:
+            best, error = other, other_error
+    if given.must_fit and error >= 1:
+        raise FactorizeError(
+            f"The autoencoder in {given.file} was trained on scaled states (expected_average_only_in), its files do "
+            "not give the factor, and it rebuilds this model's states neither with nor without an estimated one. Check "
+            f"the model. Or set {option('norm_scaling_factor')} to the norm_scaling_factor of its entry in SAELens's "
+            "pretrained_saes.yaml, or to `estimate`."
+        )
+    return best if error < 1 else given
 
 
 def imported_dictionary(

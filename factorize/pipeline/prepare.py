@@ -1,6 +1,5 @@
 """Making a new run's folder and text from a corpus and a model, after the checks that can be made early."""
 
-import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from factorize.config import PathLike, Settings, current_defaults
-from factorize.corpus.chats import TEMPLATE_ROLE
+from factorize.corpus.chats import TEMPLATE_ROLE, looks_like_a_chat
 from factorize.corpus.passages import Passage
 from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import WindowSample, choose_held_out, choose_stored
@@ -20,7 +19,7 @@ from factorize.errors import FactorizeError, option, setting, warn
 from factorize.model.cutting import Cutter
 from factorize.pipeline import forecast
 from factorize.pipeline.dominance import harm
-from factorize.pipeline.imported import check_states_stored, import_settings, with_own_encoder
+from factorize.pipeline.imported import best_reading, check_states_stored, import_settings, with_own_encoder
 from factorize.pipeline.job import Job
 from factorize.pipeline.settings import collect_settings, stage_values, train_settings
 from factorize.pipeline.untrained import inherited_settings, reused_dictionary
@@ -40,7 +39,6 @@ if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
 
 
-_PRINTED_CHAT = re.compile(r"""\s*\[\s*{\s*["'](?:role|content|from|value)["']\s*:""")
 # A crash loses at most one shard, and a few shards are in memory at a time.
 SHARD_BYTES = 128 << 20
 _SHARD_TOKENS = (1024, 16_384)
@@ -67,11 +65,11 @@ def screen(passages: Iterable[Passage], settings: Settings, tokenizer: "Tokenize
             roles.update(passage.chat.roles)
             yield passage
             continue
-        if not has_seen_printed_chat and _PRINTED_CHAT.match(passage.text):
+        if not has_seen_printed_chat and looks_like_a_chat(passage.text):
             has_seen_printed_chat = True
             warn(
-                f"{passage.place} looks like a chat that was saved as a string, and it is read as plain text. Save the "
-                "messages as a list, in JSON Lines or Parquet, so that they go through the model's chat template."
+                f"{passage.place} looks like a chat that was saved as a string, and it is read as plain text. Put it "
+                "into a column named `messages`, so that it goes through the model's chat template."
             )
         if settings.roles:
             raise FactorizeError(
@@ -199,7 +197,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
         if not (dictionary or imported) and (warning := harm(states, settings.normalize)):
             warn(warning)
         if job.imported and job.imported.parameters:  # its encoder is known already, and is what will be timed
-            dictionary = with_own_encoder(job.imported, states, layers, later)
+            dictionary = with_own_encoder(best_reading(job.imported, states[0], asked), states, layers, later)
         size, coding = forecast.collect_bytes(layout, bytes_per_token(len(layers), model.width)), None
         if "encode" in job.stages:
             if job.report is not silent:

@@ -109,6 +109,13 @@ def check_request(job: Job) -> None:
         raise FactorizeError(
             f"{setting('dictionary')} brings its own training, so {setting(idle[0])} cannot go with it."
         )
+    if isinstance(pair := job.model.given, tuple | list) and pair:
+        own = {"revision": None, "dtype": str(getattr(pair[0], "dtype", "")).removeprefix("torch.")}
+        if idle := [name for name in own if asked.get(name, own[name]) != own[name]]:
+            raise FactorizeError(
+                f"A loaded model is used as it is, in {own['dtype']}, so {setting(idle[0], asked[idle[0]])} cannot "
+                "apply. Load the model in that way, or give its name."
+            )
     factors = len(job.imported.atoms) if job.imported else asked.get("factors", Settings.factors)
     check_solver(factors, asked.get("solver", Settings.solver))
     if "factors" in asked:  # or else they may be those of a run that exists

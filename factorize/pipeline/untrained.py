@@ -7,8 +7,9 @@ from factorize.config import Settings
 from factorize.dictionary.dictionary import Dictionary
 from factorize.errors import FactorizeError, setting
 from factorize.model.source import locate_model
-from factorize.pipeline.imported import import_settings, imported_dictionary
+from factorize.pipeline.imported import best_reading, import_settings, imported_dictionary
 from factorize.pipeline.job import Job
+from factorize.pipeline.sampling import TrainingTokens
 from factorize.pipeline.settings import freeze
 from factorize.progress import Progress
 from factorize.store.dictionary import DICTIONARY, load_dictionary
@@ -73,6 +74,8 @@ def adopt_atoms(writer: Writer, store: StateStore, asked: dict[str, Any], job: J
     folder, given = writer.folder, job.imported
     assert given
     job.report(Progress("train", unit="penalties", message="fitting the normalisation and the penalty"))
+    if given.doubts:
+        given = best_reading(given, store.read(0, TrainingTokens(store, 0, 0, reserve=False).sample), asked)
     planned = import_settings(given, asked, folder.manifest.defaults, folder.layers, folder.width)
     settings = freeze(writer, "train", job, planned)
     _inherit(folder, given.labels)
