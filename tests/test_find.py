@@ -1,10 +1,16 @@
 """Finding factors by meaning, with a sentence model in which only "colours" has relatives."""
 
+import os
+
+import numpy as np
 import pytest
+import sentence_transformers
+import tiny
 
 import factorize
 from factorize import FactorizeError
 from factorize.factors.descriptions import LLM_DESCRIPTIONS, Description
+from factorize.questions.find.embedder import Embedder
 from factorize.questions.find.evidence import kinds_of
 from factorize.store.cache import folder as cache_folder
 
@@ -123,3 +129,36 @@ def test_a_run_without_text_is_searched_by_its_labels_or_by_examples(run, tmp_pa
 )
 def test_the_kinds_of_a_word(words, kind, has_it):
     assert (kind in kinds_of(*words.split()[::-1])) == has_it
+
+
+def test_the_end_of_a_long_query_counts():
+    embedder = Embedder(os.environ["FACTORIZE_EMBEDDING_MODEL"], "cpu")
+    [red] = embedder(["red"])
+    assert embedder.of_query("." * 700 + " red" * 70) @ red > embedder.of_query("." * 700) @ red + 0.05
+
+
+def saved_sentence_model(folder, pooling, *later, **options):
+    (network, tokenizer), modules = tiny.make("bert"), sentence_transformers.sentence_transformer.modules
+    network.bert.save_pretrained(folder), tokenizer.save_pretrained(folder)
+    parts = [modules.Transformer(str(folder)), modules.Pooling(tiny.WIDTH, pooling)]
+    model = sentence_transformers.SentenceTransformer(
+        modules=[*parts, *(modules.Dense(*own) for own in later)], **options
+    )
+    model.save(str(folder), create_model_card=False)
+    return model, lambda text: network.bert(**tokenizer(text, return_tensors="pt"))[0][0].detach()
+
+
+def test_a_sentence_model_has_its_own_pooling_dense_layer_and_prompts(tmp_path):
+    model, states = saved_sentence_model(tmp_path, "cls", (tiny.WIDTH, 8), prompts={"query": "a ", "passage": "the "})
+    embedder, dense = Embedder(str(tmp_path), "cpu"), model[2].linear
+    for found, text in ((embedder.of_query("king"), "a king"), (embedder(["king"])[0], "the king")):
+        expected = dense(states(text)[0]).tanh().detach()
+        np.testing.assert_allclose(found, expected / expected.norm(), atol=1e-5)
+
+
+def test_e5_gets_its_prompts_and_a_model_that_finds_all_alike_is_stretched(tmp_path):
+    _, states = saved_sentence_model(tmp_path / "e5-small-v2", "mean")
+    embedder, expected = Embedder(str(tmp_path / "e5-small-v2"), "cpu"), states("query: king").mean(0)
+    np.testing.assert_allclose(embedder.of_query("king"), expected / expected.norm(), atol=1e-5)
+    cosines = embedder(["stone", "fire", "water", "night", "book"]) @ embedder.of_query("king")
+    assert cosines.mean() > 0.7 and embedder.on_usual_scale(cosines).mean() < 0.5

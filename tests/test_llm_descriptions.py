@@ -222,3 +222,35 @@ def test_a_server_that_cannot_serve_gets_a_remedy_and_changes_nothing(copy, monk
 def test_wrong_options_are_refused(run, options, cause):
     with pytest.raises(factorize.FactorizeError, match=cause):
         run.describe(**options)
+
+
+def reasons_at_length(request, _):
+    return completion("", "length") if request.get("max_tokens", 0) < 3000 else None
+
+
+def takes_no_system_message(request, _):
+    if request["messages"][0]["role"] == "system":
+        return 400, {}, {"error": {"message": "System role not supported"}}
+    parts = request["messages"][0]["content"].split("\n\n", 1)
+    return careful_answer({"messages": [{"content": part} for part in parts]})
+
+
+def answers_in_parts(request, _):
+    text = careful_answer(request)[2]["choices"][0]["message"]["content"]
+    parts = [{"type": "text", "text": part} for part in (text[:5], text[5:])]
+    return completion([{"type": "thinking", "thinking": [{"type": "text", "text": "[0]"}]}, *parts])
+
+
+@pytest.mark.parametrize("habit", [reasons_at_length, takes_no_system_message, answers_in_parts])
+def test_servers_with_other_habits_give_the_same_descriptions(copy, habit):
+    with standing_in() as plain, standing_in(habit) as other:
+        expected = describe(copy, plain, FACTORS[:2], llm_model="plain")
+        found = describe(copy, other, FACTORS[:2], llm_concurrency=1)
+    assert [(own.text, own.score) for own in found] == [(own.text, own.score) for own in expected]
+    assert len(other.requests) <= len(plain.requests) + 1
+
+
+def test_an_address_keeps_its_query(copy):
+    with standing_in() as server:
+        assert all(describe(copy, server, FACTORS[:1], llm=f"{server.url}/chat/completions?api-version=2025-01"))
+    assert {request["path"] for request in server.requests} == {"/v1/chat/completions?api-version=2025-01"}

@@ -2,10 +2,12 @@
 
 import ipaddress
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
@@ -15,7 +17,10 @@ _OPENAI_KEY, _OTHER_KEY = "OPENAI_API_KEY", "FACTORIZE_LLM_KEY"
 # Another server gets no other header. The client would add OpenAI's organisation, project and headers to any request.
 _PLAIN_HEADERS = ("host", "accept", "connection", "user-agent", "content-", "x-stainless-")  # how their names start
 _RETRIES = 4
-_REPLY_TOKENS = 1000  # enough for a model that reasons before it answers
+_REPLY_TOKENS = (1000, 4000, 16_000)  # A model's reasoning counts too, so a reply that is cut off gets the next limit.
+_ABOUT_ROLES = re.compile(
+    r"system (role|message|prompt)|role.{0,40}system|roles must alternate|developer instruction", re.I
+)
 _QUOTED = 200
 
 
@@ -67,8 +72,22 @@ class LlmSettings:
         return f".{name}".endswith(".localhost")
 
 
+class _Part(msgspec.Struct):
+    type: str = "text"
+    text: Any = None
+
+
 class _Message(msgspec.Struct):
-    content: str | None = None
+    content: str | list[_Part] | None = None
+
+    @property
+    def text(self) -> str:
+        """The answer, without any reasoning in front of it."""
+        parts = self.content if isinstance(self.content, list) else [_Part(text=self.content)]
+        whole = "".join(
+            part.text for part in parts if part.type in ("text", "output_text") and isinstance(part.text, str)
+        )
+        return whole.rpartition("</think>")[2].strip()
 
 
 class _Choice(msgspec.Struct):
@@ -87,9 +106,11 @@ class LlmServer:
         self.settings, self._key = settings, os.environ.get(settings.key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise FactorizeError(f"{settings.key_variable} holds characters that no key has. Set it again.")
-        self._has_answered, self._takes_options = False, True
+        self._has_answered, self._takes_options, self._takes_system = False, True, True
+        self._reply_tokens, address = _REPLY_TOKENS[0], urlsplit(settings.url)
         self._client = openai.OpenAI(
-            base_url=settings.url.rstrip("/").removesuffix("/chat/completions"),
+            base_url=address._replace(query="", fragment="").geturl().rstrip("/").removesuffix("/chat/completions"),
+            default_query=dict(parse_qsl(address.query, keep_blank_values=True)),
             api_key=self._key or "none",  # a local server needs none, but the client insists
             timeout=openai.Timeout(settings.timeout, connect=min(10, settings.timeout)),
             max_retries=_RETRIES,
@@ -133,20 +154,35 @@ class LlmServer:
             return FactorizeError(f"The server at {host} answered {said}. {cure}")
         return (NoService if status in (408, 429) or status >= 500 else BadReply)(f"the server answered {said}")
 
-    def _post(self, messages: list[Any], schema: dict[str, Any] | None) -> bytes:
+    def _send(self, instruction: str, question: str, **options: Any) -> bytes:
+        """Send one request. Where the model's template refuses a system message, the user's message has both parts."""
+        import openai
+
+        send = partial(self._client.chat.completions.with_raw_response.create, model=self.settings.model, **options)
+        if self._takes_system:
+            try:
+                return send(
+                    messages=[{"role": "system", "content": instruction}, {"role": "user", "content": question}]
+                ).content
+            except openai.APIStatusError as error:
+                if not _ABOUT_ROLES.search(error.response.text):
+                    raise
+                self._takes_system = False
+        return send(messages=[{"role": "user", "content": f"{instruction}\n\n{question}"}]).content
+
+    def _post(self, instruction: str, question: str, schema: dict[str, Any] | None, reply_tokens: int) -> bytes:
         import openai
 
         form: Any = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": schema}}
-        extras: dict[str, Any] = {"temperature": 0, "max_tokens": _REPLY_TOKENS}
-        extras |= {"response_format": form} if schema else {}
-        send = self._client.chat.completions.with_raw_response.create
+        options: dict[str, Any] = {"temperature": 0, "max_tokens": reply_tokens}
+        options |= {"response_format": form} if schema else {}
         try:
             if self._takes_options:
                 try:
-                    return send(model=self.settings.model, messages=messages, **extras).content
+                    return self._send(instruction, question, **options)
                 except (openai.BadRequestError, openai.UnprocessableEntityError):
                     pass  # servers differ in the options that they take, so try again without any
-            reply = send(model=self.settings.model, messages=messages).content
+            reply = self._send(instruction, question)
             self._takes_options = False
             return reply
         except (openai.APIStatusError, openai.APIConnectionError) as error:
@@ -154,14 +190,20 @@ class LlmServer:
 
     def ask(self, instruction: str, question: str, schema: dict[str, Any] | None = None) -> str:
         """Return the model's reply, without any reasoning in front. A server may hold it to a JSON `schema`."""
-        body = self._post([{"role": "system", "content": instruction}, {"role": "user", "content": question}], schema)
-        self._has_answered = True
-        try:
-            choice = msgspec.json.decode(body, type=_Completion).choices[0]
-        except (ValueError, IndexError, RecursionError):
-            raise BadReply("the reply was not a chat completion") from None
-        if choice.finish_reason in ("length", "content_filter"):
-            raise BadReply("the reply was cut off")
-        if not (text := (choice.message.content or "").rpartition("</think>")[2].strip()):
+        for reply_tokens in [limit for limit in _REPLY_TOKENS if limit >= self._reply_tokens]:
+            body = self._post(instruction, question, schema, reply_tokens)
+            self._has_answered = True
+            try:
+                choice = msgspec.json.decode(body, type=_Completion).choices[0]
+            except (ValueError, IndexError, RecursionError):
+                raise BadReply("the reply was not a chat completion") from None
+            if choice.finish_reason != "length" or not self._takes_options:
+                break
+        if choice.finish_reason == "length":
+            raise BadReply("the reply was cut off at its limit of tokens, in which the model's reasoning counts too")
+        if choice.finish_reason == "content_filter":
+            raise BadReply("the reply was cut off by the server's filter")
+        self._reply_tokens = reply_tokens
+        if not choice.message.text:
             raise BadReply("the reply was empty")
-        return self._without_key(text)
+        return self._without_key(choice.message.text)

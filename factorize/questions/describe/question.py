@@ -45,8 +45,8 @@ class DescribeRequest(fields.Request):
         metavar="URL",
     )
     llm_model: str | None = fields.word(None, "The model's name on that server.", "NAME")
-    llm_timeout: float = fields.number(120, "The seconds that one request may take.", metavar="S")
-    llm_concurrency: int = fields.whole(4, "How many requests may run in parallel.", 1, 256)
+    llm_timeout: float = fields.number(120, "The seconds that one request may take.", metavar="S", needs="llm")
+    llm_concurrency: int = fields.whole(4, "How many requests may run in parallel.", 1, 256, needs="llm")
 
     def __post_init__(self) -> None:
         model = (self.llm_model or "").strip()

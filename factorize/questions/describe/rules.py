@@ -162,7 +162,7 @@ def run_rule(session: Session, factor: int, texts: list[str]) -> list[RuleMatch]
         raise FactorizeError(f"Factor {factor} has no rule yet. `factorize describe` searches for one.")
     if not found.rule:
         raise FactorizeError(f"No rule was found that predicts factor {factor}, so there is none to run.")
-    cut = session.coder().cutter.texts(texts)
+    cut = session.coder().for_typed_text().cutter.texts(texts)
     tokens = [(row, window, *trim(window.text, *span)) for row, window in cut for _, *span in window.tokens.tolist()]
     matched = token_traits([window for _, window in cut]).matches(found.rule)
     return [

@@ -35,7 +35,7 @@ _NEAREST = 2000  # texts of each sort that may vote
 
 class _Example:
     def __init__(self, reader: Reader, coder: TextCoder, text: str) -> None:
-        if not (windows := [window for _, window in coder.cutter.texts([text])]):
+        if not (windows := coder.windows_of(text)):
             cure = f"Give {option('like')} and {option('unlike')} some words."
             raise FactorizeError(f"The example {text[:40]!r} has no tokens. {cure}")
         self._text = text
@@ -143,9 +143,10 @@ class Finder:
                 f"{self._reader.folder.name} has no text, labels or descriptions that a query could be compared with. "
                 f"Give an example sentence with {option('like')}."
             )
-        [vector], scores = self._embedder([query]), np.zeros(self._reader.factors)
+        vector, scores = self._embedder.of_query(query), np.zeros(self._reader.factors)
         for sort, index in indexes.items():
             (numbers, cosines), (floor, weight) = index.nearest(vector), _VOTES[sort]
+            cosines = self._embedder.on_usual_scale(cosines)
             scores += index.shares[:, numbers] @ (weight * np.maximum(cosines - floor, 0) / (1 - floor))
         return scores
 
