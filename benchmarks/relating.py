@@ -1,6 +1,8 @@
 """Whether `relate` is honest on real text, and what its statistics cost for a million rows.
 
-python -m benchmarks.relating RUN TABLE --target COLUMN [--only chance planted million]
+python -m benchmarks.relating RUN TABLE --target COLUMN [--only chance planted dependent million]
+
+For `dependent`, the target must name each text's subject, and the table must have some fifty subjects or more.
 """
 
 import copy
@@ -10,19 +12,23 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
 import numpy as np
+from scipy.signal import lfilter
 
 import factorize
 from factorize.config import Settings
 from factorize.corpus.columns import Column
+from factorize.corpus.passages import Passage
 from factorize.progress import silent, size_text
 from factorize.questions.relate.coded_table import CodedTable
-from factorize.questions.relate.outcome import ColumnRoles, usable_rows
+from factorize.questions.relate.effects import estimate_effects
+from factorize.questions.relate.halves import Halves
+from factorize.questions.relate.outcome import ColumnRoles, UsableRows, usable_rows
 from factorize.questions.relate.result import Relation
 from factorize.questions.relate.steps import SearchOptions, find_relation
 from factorize.questions.relate.table import Cells, Table, read_files
-from factorize.questions.relate.units import split_table
+from factorize.questions.relate.units import Split, split_table
 
-TARGET = Column("target", "--target")
+TARGET, CONTROL = Column("target", "--target"), Column("team", "--control")
 
 
 class Trials:
@@ -40,13 +46,18 @@ class Trials:
         return answer(replace(self.table, texts=texts), self.coded, values, self.layer, seed)
 
 
-def answer(table: Table, coded: CodedTable, values: np.ndarray, layer: int, seed: int) -> Relation:
-    spellings, rows = np.unique(values, return_inverse=True)
-    table = replace(table, columns={TARGET: Cells(TARGET, [*map(str, spellings)], rows)})
-    usable = usable_rows(table, ColumnRoles(TARGET, [], None, None, None))
-    return find_relation(
-        table, coded, usable, split_table(table, usable, seed), SearchOptions([layer], 20, seed), silent
-    )
+def split(table: Table, values: np.ndarray, seed: int, control: np.ndarray | None = None) -> tuple[UsableRows, Split]:
+    columns = {TARGET: values} if control is None else {TARGET: values, CONTROL: control}
+    distinct = {column: np.unique(own, return_inverse=True) for column, own in columns.items()}
+    cells = {column: Cells(column, [*map(str, own)], rows) for column, (own, rows) in distinct.items()}
+    usable = usable_rows(replace(table, columns=cells), ColumnRoles(TARGET, [*columns][1:], None, None, None))
+    return usable, split_table(table, usable, seed)
+
+
+def answer(
+    table: Table, coded: CodedTable, values: np.ndarray, layer: int, seed: int, control: np.ndarray | None = None
+) -> Relation:
+    return find_relation(table, coded, *split(table, values, seed, control), SearchOptions([layer], 20, seed), silent)
 
 
 def chance(trials: Trials, rounds: int) -> None:
@@ -95,11 +106,92 @@ def planted(trials: Trials, rounds: int) -> None:
     )
 
 
+def _passed_on(text: str, random: np.random.Generator) -> str:
+    """Return a text as someone passes it on: with a handle, a link, a few more words, or a word that is mistyped."""
+    words, number = text.split(), random.integers(10_000)
+    at = random.integers(len(words))
+    mistyped = " ".join([*words[:at], words[at][::-1], *words[at + 1 :]])
+    return [f"RT @user{number}: {text}", f"{text} https://t.co/x{number}", f"wow {text} #tag{number}", mistyped][
+        number % 4
+    ]
+
+
+def dependent(trials: Trials, rounds: int) -> None:
+    """Try tables whose rows depend on each other or have a long tail: with no effect, and with one that is planted."""
+    random, real = np.random.default_rng(0), trials.table
+    of_text = next(iter(real.columns.values())).rows[np.unique(real.texts, return_index=True)[1]]
+    subjects = [np.flatnonzero(of_text == subject) for subject in np.unique(of_text)]
+    stories = [real.passages[at].text for at in random.permutation(len(real.passages))[:300]]
+    copies = [Passage(_passed_on(story, random), None, 0) for story in stories for _ in range(5)]
+    table = replace(real, passages=[*real.passages, *copies])
+    coded = CodedTable(trials.run._session, table.passages, [trials.layer], True, silent).__enter__()
+
+    def by_subject(size: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return some 1,500 texts, in runs of one subject, and the number of each one's run."""
+        drawn = np.concatenate(
+            [random.permutation(subjects[at])[: max(size, 20)] for at in random.permutation(len(subjects))]
+        )
+        return drawn[:1500], np.arange(len(drawn[:1500])) // size
+
+    # Each world gives its texts, a target that owes nothing to them, and any control.
+    def near_duplicates(_: int) -> tuple:
+        order = random.permutation(len(copies))
+        return len(real.passages) + order, random.normal(size=len(stories))[order // 5], None
+
+    def time_order(seed: int) -> tuple:
+        """In turn: a random walk, and a process that forgets in some 30 rows. Subjects last for 20, 40 or 80 rows."""
+        texts, _ = by_subject([20, 40, 80][seed % 3])
+        return texts, lfilter([0.3], [1, -[1, 0.97][seed % 2]], random.normal(size=len(texts))), None
+
+    def numbered_groups(seed: int) -> tuple:
+        texts, teams = by_subject([20, 5][seed % 2])
+        order, names = random.permutation(len(texts)), random.permutation(teams.max() + 1)
+        return (
+            texts[order],
+            (2 * random.normal(size=len(names))[teams] + random.normal(size=len(texts)))[order],
+            names[teams][order],
+        )
+
+    def skew(seed: int) -> tuple:
+        return random.permutation(len(real.passages))[:1500], random.lognormal(0, [1, 1.5, 2][seed % 3], 1500), None
+
+    for world in (near_duplicates, time_order, numbered_groups, skew):
+        found = covered = tested = 0
+        for seed in range(rounds):
+            texts, values, control = world(seed)
+            own = replace(table, texts=texts)
+            found += bool(answer(own, coded, values, trials.layer, seed, control).findings)
+
+            # Ten factors are present in the tenth of the rows where they are strongest, and the first has an effect.
+            strongest = coded.pooled(texts, trials.layer, "max").toarray()
+            strongest = strongest[
+                :, random.choice(np.flatnonzero((strongest > 0).mean(axis=0) > 0.1), 10, replace=False)
+            ]
+            present = np.zeros((len(table.passages), 10), bool)
+            present[texts] = strongest >= np.quantile(strongest, 0.9, axis=0)
+            # A long tail is stretched threefold, which is harder to cover than a shift.
+            size = 2 * np.exp([1, 1.5, 2][seed % 3] ** 2 / 2) if world is skew else 1
+            values = values * (1 + 2 * present[texts, 0]) if world is skew else values + present[texts, 0]
+            usable, parts = split(own, values, seed, control)
+            halves, units = Halves(usable.target, parts, coded.lengths()[:, None]), parts.testing
+            given = present[units.texts], units.outcome.toarray(), np.zeros(10, int), halves.basis_of(units)
+            if effect := estimate_effects(*given, units.clusters, False)[0]:
+                tested, covered = tested + 1, covered + (effect.interval[0] < size < effect.interval[1])
+        print(
+            f"{world.__name__}: {found} of {rounds} give a finding; {covered} of {tested} intervals cover", flush=True
+        )
+
+
 def million(trials: Trials, _: int) -> None:
-    """The texts are numbered copies, so that all are distinct, and each copy reads the real shards of codes."""
+    """Each text has the shuffled words of two real ones, so that few are alike. They read the real shards of codes."""
     real, source = trials.table, trials.coded
     copies = -(-1_000_000 // len(real.passages))
-    passages = [replace(p, text=f"{p.text} {number}") for number in range(copies) for p in real.passages]
+    texts, random = [passage.text.split() for passage in real.passages], np.random.default_rng(0)
+    passages = [
+        replace(p, text=" ".join(random.permutation(words + texts[number])))
+        for number in range(copies)
+        for p, words in zip(real.passages, texts, strict=True)
+    ]
     labels = np.resize(np.array((cells := next(iter(real.columns.values()))).spellings)[cells.rows], len(passages))
     coded, count = copy.copy(source), len(source._shards)
     coded._shards, coded._lengths = source._shards * copies, np.tile(source._lengths, copies)
@@ -120,8 +212,10 @@ if __name__ == "__main__":
     parser.add_argument("--layer", type=int, default=9)
     parser.add_argument("--rows", type=int, default=2000, help="of the table, for chance and planted")
     parser.add_argument("--rounds", type=int, default=200)
-    parser.add_argument("--only", nargs="+", default=["chance", "planted"], choices=["chance", "planted", "million"])
+    parser.add_argument(
+        "--only", nargs="+", default=["chance", "planted"], choices=["chance", "planted", "dependent", "million"]
+    )
     options = parser.parse_args()
     trials = Trials(options)
     for name in options.only:
-        {"chance": chance, "planted": planted, "million": million}[name](trials, options.rounds)
+        {"chance": chance, "planted": planted, "dependent": dependent, "million": million}[name](trials, options.rounds)

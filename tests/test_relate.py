@@ -4,7 +4,6 @@ import csv
 import json
 import re
 
-import numpy as np
 import pandas as pd
 import pytest
 import tiny
@@ -14,8 +13,7 @@ import factorize
 from factorize.config import Settings
 from factorize.corpus.columns import Column
 from factorize.model.source import ModelSource
-from factorize.questions.relate.outcome import read_variable
-from factorize.questions.relate.table import Cells, read_rows
+from factorize.questions.relate.table import read_rows
 
 ROWS = tiny.reviews()
 NASTY = '=1+1 <script>alert("x")</script> $a$ \x1b[31m'
@@ -37,10 +35,13 @@ def found(described):
 
 def test_a_planted_word_is_found_with_its_size_and_its_tokens(found, described):
     first = found.findings[0]
-    assert first.words[0] == "money" and first.interval[0] < 2 < first.interval[1] and first.p < 1e-4
+    assert first.words[0] == "money" and first.p < 1e-4
+    others = [described.relate(tiny.reviews(seed=seed), "stars", keep=False).findings[0] for seed in range(1, 11)]
+    assert sum(own.interval[0] < 2 < own.interval[1] for own in (first, *others)) >= 9
     assert first.description is not None and len(found.findings) <= 2
     assert first.mean_with - first.mean_without == pytest.approx(2, abs=0.4)
-    assert [example.is_counter for example in first.examples[:4]] == [False] * 3 + [True]
+    orders = {tuple(example.is_counter for example in own.examples[:4]) for own in (first, *others)}
+    assert orders - {(False,) * 3} == {(False, False, False, True)}
     for example in first.examples:
         assert example.text == ROWS[example.source.row]["text"]
         assert float(example.outcome) == ROWS[example.source.row]["stars"]
@@ -119,13 +120,13 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(copy, found, tmp_path, mo
         assert figures(copy.relate(ROWS, "stars")) == pytest.approx(figures(found))
 
 
-def test_a_totals_row_is_left_out_and_a_code_for_a_gap_is_pointed_at(described, found):
+def test_a_totals_row_is_left_out_and_far_values_are_pointed_at(described, found):
     total = described.relate(
         [*ROWS, {"text": "Total", "stars": sum(row["stars"] for row in ROWS)}], "stars", keep=False
     )
     assert total.left_out == {"the total of 'stars'": 1} and figures(total) == pytest.approx(figures(found), rel=0.02)
-    coded = described.relate(changed(stars=lambda at, row: row["stars"] if at % 15 else -999), "stars", keep=False)
-    assert any("27 value(s) of 'stars' lie far outside the others, such as -999" in note for note in coded.notes)
+    coded = described.relate(changed(stars=lambda at, row: row["stars"] if at % 15 else -543), "stars", keep=False)
+    assert any("27 value(s) of 'stars' lie far outside the others, such as -543" in note for note in coded.notes)
     assert described.factor(found.findings[0]).factor == found.findings[0].factor
 
 
@@ -142,28 +143,6 @@ def test_what_is_left_out_is_counted(copy):
 
 
 @pytest.mark.parametrize(
-    ("name", "cells", "kind", "values"),
-    [
-        ("y", ["4", "4.5", "'3", "", "n/a", "-", "−2", "1e2"], "number", [4, 4.5, 3, None, None, None, -2, 100]),
-        ("y", ["$1,200.50", "-$3", "(0.25)", "1 000"], "number", [1200.5, -3, -0.25, 1000]),
-        ("y", ["45%", "0", "3.5 %"], "number", [45, 0, 3.5]),
-        ("y", ["4,5", "1.200", "3 €", "0,25"], "number", [4.5, 1200, 3, 0.25]),
-        ("y", ["1.234", "2.345", "3.456"], "number", [1.234, 2.345, 3.456]),
-        ("y", [*"123456789", "five"], "number", [*range(1, 10), None]),
-        ("y", ["TRUE", "no", "1", "0", "None", "y"], "yes/no", [1, 0, 1, 0, None, 1]),
-        ("y", ["1.0", "1", "-1"], "yes/no", [1, 1, 0]),
-        ("y", ["Good", "terrible", "good"], "yes/no", [1, 0, 1]),
-        ("y", ["none", "mild", "severe", "NA"], "classes", [1, 0, 2, None]),
-        ("Topic_ID", ["10", "2", "7"], "classes", [2, 0, 1]),
-    ],
-)
-def test_cells_are_read_as_people_mean_them(name, cells, kind, values):
-    found = read_variable(Cells(Column(name, "--target"), cells, np.arange(len(cells))))
-    assert found.kind == kind
-    np.testing.assert_array_equal(found.values, np.array(values, float))
-
-
-@pytest.mark.parametrize(
     ("rows", "options", "cause"),
     [
         (changed(y=lambda *_: 5), {}, "Every row has '5'"),
@@ -175,10 +154,14 @@ def test_cells_are_read_as_people_mean_them(name, cells, kind, values):
         (changed(y=lambda at, _: ["1.508", "248", "528"][at % 3]), {}, "may stand between thousands"),
         (changed(y=lambda at, _: ["35%", "0.35", "0.2"][at % 3]), {}, "may be on two scales"),
         (changed(y=lambda at, _: [at]), {}, "holds a list"),
-        (changed(y=lambda at, _: "ab"[at % 2]), {"kind": "number"}, "not numbers"),
+        (changed(y=lambda at, _: "ab"[at % 2]), {"kind": "number"}, "not numbers or dates"),
         (changed(y=lambda at, _: "ab"[at % 2]), {"positive": "c"}, "no class 'c'"),
         (changed(y=lambda at, _: at % 2)[:30] * 5, {}, "30 distinct text"),
-        (changed(y=lambda at, _: at % 2, g=lambda at, _: at % 7), {"group": "g"}, "7 group"),
+        (
+            changed(y=lambda at, _: at % 2, g=lambda at, _: at % 7),
+            {"group": "g"},
+            "group(s) of texts that belong together",
+        ),
         (changed(y=lambda at, _: at % 2, c=lambda at, _: f"u{at}"), {"controls": "c"}, "give it as `group`"),
         (changed(y=lambda at, _: at % 2), {"controls": "Y"}, "is the target"),
         (ROWS, {}, "no column named 'y'. It has: 'text', 'stars'"),

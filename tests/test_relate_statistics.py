@@ -8,7 +8,8 @@ from scipy.sparse import csr_matrix
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 
-from factorize.questions.relate.findings import estimate_effects
+from factorize.questions.relate.basis import Basis
+from factorize.questions.relate.effects import estimate_effects
 from factorize.questions.relate.halves import is_clearly_better, score, select
 from factorize.threads import serial_blas
 
@@ -28,7 +29,14 @@ def is_rare_enough(count, tries):
 def effects(present, outcome, clusters=None, control=None):
     controls = np.column_stack([np.ones(len(outcome)), *([] if control is None else [control])])
     clusters = np.arange(len(outcome)) if clusters is None else clusters
-    return estimate_effects(present, outcome[:, None] * 1.0, np.zeros(present.shape[1], int), controls, clusters)
+    return estimate_effects(
+        present,
+        outcome[:, None] * 1.0,
+        np.zeros(present.shape[1], int),
+        Basis.of(controls),
+        clusters,
+        outcome.dtype == bool,
+    )
 
 
 def rare_class(random):
@@ -68,6 +76,31 @@ def test_intervals_cover_a_planted_effect_nineteen_times_in_twenty(size):
     assert 0.925 <= np.mean(covered) <= 0.975
 
 
+@pytest.mark.parametrize(("spread", "times", "sign"), [(1, 3, 1), (1.5, 3, 1), (2, 3, 1), (2, 0.3, 1), (1.5, 3, -1)])
+def test_intervals_cover_an_effect_on_a_target_with_a_long_tail(spread, times, sign):
+    random, size, covered = np.random.default_rng(0), sign * (times - 1) * np.exp(spread**2 / 2), []
+    for _ in range(300):
+        present = random.random((600, 3)) < 0.08
+        found = effects(present, sign * random.lognormal(0, spread, 600) * np.where(present[:, 0], times, 1))[0]
+        covered.append(found.interval[0] < size < found.interval[1])
+        assert found.p >= 0.05 or np.prod(found.interval) > 0
+    assert np.mean(covered) >= 0.92
+
+
+def test_a_share_never_differs_by_over_a_hundred_points():
+    present = np.arange(200)[:, None] < 20
+    found = effects(present, present[:, 0] ^ (np.arange(200) % 100 == 0))[0]
+    assert found.size < found.interval[1] == 1
+
+
+def test_a_control_of_many_classes_is_held_fixed_as_its_columns_would_be():
+    random = np.random.default_rng(0)
+    classes, (control, values) = random.integers(0, 50, 300), random.normal(size=(2, 300, 1))
+    sparse, dense = Basis.of(control, classes), Basis.of(np.column_stack([control, np.eye(50)[classes]]))
+    np.testing.assert_allclose(sparse.residual(values), dense.residual(values), atol=1e-9)
+    assert sparse.size == dense.size and sparse.explained(values.T) == pytest.approx(dense.explained(values.T))
+
+
 def test_a_factor_that_a_control_fixes_or_that_is_too_rare_is_not_tested():
     random = np.random.default_rng(0)
     control, free = random.random((2, 200)) < 0.5
@@ -84,7 +117,7 @@ def test_selection_is_the_greedy_one_and_passes_over_a_repeat():
     for _ in range(5):
         tried = {at: np.column_stack([control, features[:, [*expected, at]]]) for at in {*range(12)} - {*expected}}
         expected.append(max(tried, key=lambda at: LinearRegression().fit(tried[at], outcome).score(tried[at], outcome)))
-    basis = np.linalg.qr(np.column_stack([np.ones(300), control]))[0]
+    basis = Basis.of(np.column_stack([np.ones(300), control]))
     assert select(csr_matrix(features), outcome[:, None], basis, np.arange(300), 5).columns == expected
     twin = features[:, expected[0]] * random.uniform(0.9, 1.1, 300)
     found = select(csr_matrix(np.column_stack([features, twin])), outcome[:, None], basis, np.arange(300), 13).columns

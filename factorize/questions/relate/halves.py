@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy import stats
-from scipy.linalg import orth
 from scipy.sparse import csr_matrix
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
@@ -18,9 +17,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, SplineTransformer, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from factorize.questions.relate.outcome import UsableRows
+from factorize.questions.relate.basis import MOST_DENSE_CLASSES, Basis
 from factorize.questions.relate.result import CLASSES, NUMBER, YES_NO
-from factorize.questions.relate.units import Units
+from factorize.questions.relate.units import Split, Units
+from factorize.questions.relate.variables import Variable
 
 _UNITS_PER_KNOT, _MOST_KNOTS = 100, 6
 _UNITS_PER_LEAF, _MOST_LEAVES = 50, 16
@@ -68,30 +68,28 @@ class Selection:
     explained: float  # the share of the outcome's variance that they explain beyond the controls
 
 
-def select(features: csr_matrix, outcome: np.ndarray, basis: np.ndarray, clusters: np.ndarray, count: int) -> Selection:
+def select(features: csr_matrix, outcome: np.ndarray, basis: Basis, clusters: np.ndarray, count: int) -> Selection:
     """Choose up to `count` of the columns of `features` (units, columns), for an `outcome` (units, outcomes).
 
-    `basis` has orthonormal columns that span the controls.
+    `basis` spans the controls.
     """
     members = csr_matrix((np.ones(len(clusters), np.float32), (clusters, np.arange(len(clusters)))))
     allowed = np.flatnonzero((members @ features).getnnz(axis=0) >= FEWEST_CLUSTERS)
     columns = features[:, allowed].T.tocsr().astype(np.float64)
     total = np.square(outcome - outcome.mean(axis=0)).sum()
-    residual = outcome - basis @ (basis.T @ outcome)
+    residual = basis.residual(outcome)
     dots, whole = columns @ residual, columns.power(2).sum(axis=1).A1
-    variance = whole - np.square(columns @ basis).sum(axis=1)  # of each column, after the controls are removed
+    variance = whole - basis.explained(columns)  # of each column, after the controls are removed
     least, chosen, explained = np.maximum(_LEAST_NEW * variance, 1e-6 * whole), list[int](), 0.0
     while len(chosen) < count and (is_candidate := variance > least).any():
         gains = np.where(is_candidate, np.square(dots).sum(axis=1) / np.where(is_candidate, variance, 1), 0)
         if gains[best := int(gains.argmax())] <= 1e-9 * total:
             break
-        column = columns[best].toarray()[0]
-        column -= basis @ (basis.T @ column)
-        column /= np.linalg.norm(column)
-        overlaps = columns @ column
+        basis = basis.with_column(basis.residual(columns[best].toarray()[0]))
+        overlaps = columns @ (column := basis.dense[:, -1])
         dots -= np.outer(overlaps, column @ residual)
         variance -= overlaps**2
-        basis, explained = np.column_stack([basis, column]), explained + gains[best] / total
+        explained += gains[best] / total
         chosen.append(int(allowed[best]))
     return Selection(chosen, explained)
 
@@ -130,25 +128,46 @@ def standardized(outcome: np.ndarray) -> np.ndarray:
 class Halves:
     """The choosing and the testing half of a table. `lengths` (texts, measures) has each text's lengths."""
 
-    def __init__(self, rows: UsableRows, choosing: Units, testing: Units, lengths: np.ndarray) -> None:
-        self.target, self._lengths = rows.target, lengths
-        self._is_number = np.array([control.kind == NUMBER for control in rows.controls], bool)
-        self.choosing, self.testing, self.scored = choosing[:MOST_UNITS], testing, testing[:MOST_UNITS]
+    def __init__(self, target: Variable, split: Split, lengths: np.ndarray) -> None:
+        self.target, self._lengths = target, lengths
+        self._is_number = np.array([control.kind == NUMBER for control in split.controls], bool)
+        self._is_large = np.array([len(control.classes) > MOST_DENSE_CLASSES for control in split.controls], bool)
+        self.choosing, self.testing, self.scored = (
+            split.choosing[:MOST_UNITS],
+            split.testing,
+            split.testing[:MOST_UNITS],
+        )
         self.outcome, self.scored_outcome = self.choosing.outcome.toarray(), self.scored.outcome.toarray()
         self._controls = Controls(*self._control_values(self.choosing), standardized(self.outcome))
 
     def _control_values(self, units: Units) -> tuple[np.ndarray, np.ndarray]:
         numbers = np.column_stack([self._lengths[units.texts], units.controls[:, self._is_number]])
-        return numbers, units.controls[:, ~self._is_number]
+        return numbers, units.controls[:, ~self._is_number & ~self._is_large]
 
-    def controls_of(self, *parts: Units) -> np.ndarray:
-        """Return the controls' columns for the units of some parts, one part below the other."""
+    def _design(self, *parts: Units) -> np.ndarray:
+        """Return the controls' dense columns for the units of some parts, one part below the other."""
         return self._controls.design(*map(np.concatenate, zip(*map(self._control_values, parts), strict=True)))
 
+    def basis_of(self, units: Units) -> Basis:
+        return Basis.of(self._design(units), next(iter(units.controls.T[self._is_large]), None))
+
     @cached_property
-    def basis(self) -> np.ndarray:
-        """Orthonormal columns that span the controls of the choosing half."""
-        return orth(self.controls_of(self.choosing), 1e-8)
+    def basis(self) -> Basis:
+        """The basis of the controls of the choosing half."""
+        return self.basis_of(self.choosing)
+
+    def predict_by_controls(self) -> np.ndarray:
+        """Predict the scored units from the controls alone. A control of many classes adds each one's shrunken mean."""
+        design, count = self._design(self.choosing, self.scored), len(self.choosing)
+        fitted, predicted = np.split(self.predict(design[:count], design), [count])
+        for known, asked in zip(
+            *(own.controls.T[self._is_large].astype(int) for own in (self.choosing, self.scored)), strict=True
+        ):
+            members = csr_matrix(
+                (np.ones(count), (known, np.arange(count))), (max(known.max(), asked.max()) + 1, count)
+            )
+            predicted += (members @ (self.outcome - fitted) / (members.getnnz(axis=1)[:, None] + 1))[asked]
+        return predicted
 
     def select(self, features: csr_matrix, count: int, outcome: np.ndarray | None = None) -> Selection:
         """Choose columns of `features`, which has a row for each unit of the choosing half."""

@@ -41,6 +41,9 @@ class RelateRequest(fields.Request):
     group: str | None = fields.word(
         None, "A column such as the author. Rows that share a value stay in one half, and count as dependent.", "COLUMN"
     )
+    time: str | None = fields.word(
+        None, "A column of dates or numbers that orders the rows. They are then split and compared in blocks.", "COLUMN"
+    )
     layers: list[int] | None = fields.layers(
         "The layers to choose one from. By default, those at a quarter, a half and three quarters of the depth."
     )
@@ -48,6 +51,15 @@ class RelateRequest(fields.Request):
     kind: str | None = fields.choice(None, ("classes", "number"), "How to read the target. By default, as it looks.")
     positive: str | None = fields.declare(
         None, "One class of the target, to compare with all the others.", lambda v, *_: str(v), str, metavar="CLASS"
+    )
+    missing: list[str] | None = fields.names(
+        "A value that marks a gap in a column, such as -999.", "VALUE", "--missing"
+    )
+    decimal: str | None = fields.choice(
+        None, ("point", "comma"), "The mark before decimals, if the cells do not show it."
+    )
+    date_order: str | None = fields.choice(
+        None, ("dmy", "mdy"), "Whether dates start with the day or the month, if the cells do not show it."
     )
     seed: int = fields.seed("The seed of the split of the rows.")
     out: fields.Files | None = fields.out(

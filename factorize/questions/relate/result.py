@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
+import numpy as np
+
 from factorize.display import Displayed
 from factorize.docstrings import documented
 from factorize.factors.descriptions import Description, description_of
@@ -12,6 +14,12 @@ from factorize.store.text import Source
 
 MOST_CONTROLS = 20
 YES_NO, CLASSES, NUMBER = "yes/no", "classes", "number"  # the kinds of a column
+DATE = "date"  # the unit of a column of dates, whose values are days since 1970
+
+
+def number_text(value: float, unit: str | None) -> str:
+    """Return a value of a column of numbers as its reader would write it."""
+    return str(np.datetime64(int(value // 1), "D")) if unit == DATE else f"{value:.6g}"
 
 
 @dataclass(frozen=True)
@@ -97,6 +105,10 @@ class Relation(Displayed):
     testing: Annotated[int, "How many distinct rows tested them."]
     left_out: Annotated[dict[str, int], "How many rows were not used, by the cause."] = field(default_factory=dict)
     notes: Annotated[list[str], "What else a reader of the result should know."] = field(default_factory=list)
+    unit: Annotated[str | None, "The unit in the target's cells. For `date`, values are days since 1970."] = None
+    blocks: Annotated[
+        int, "The number of blocks of time, or of neighbouring rows, within which rows were compared."
+    ] = 0
 
     @documented(
         "A row for each finding, with the columns of the CSV that `Run.relate` writes.",

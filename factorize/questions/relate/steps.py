@@ -19,12 +19,14 @@ from factorize.progress import Progress, Report
 from factorize.questions.describe.rules import describe_by_rules
 from factorize.questions.fields import Files
 from factorize.questions.relate.coded_table import CodedTable
-from factorize.questions.relate.findings import LEVEL, confirm_factors
+from factorize.questions.relate.effects import LEVEL
+from factorize.questions.relate.findings import confirm_factors
 from factorize.questions.relate.halves import METRICS, Halves, is_clearly_better, score
 from factorize.questions.relate.outcome import ColumnRoles, UsableRows, usable_rows
 from factorize.questions.relate.result import MOST_CONTROLS, Relation, with_names
 from factorize.questions.relate.table import FILE, Table, read_files, read_rows
-from factorize.questions.relate.units import Units, split_table
+from factorize.questions.relate.units import Split, Units, split_table
+from factorize.questions.relate.variables import CellFormat
 from factorize.session import Session
 from factorize.store.codes import keeps_all_codes
 
@@ -78,22 +80,17 @@ def _strengths(coded: CodedTable, units: Units, layer: int) -> csr_matrix:
 
 def _is_settled_by_controls(halves: Halves) -> bool:
     outcome = halves.outcome - halves.outcome.mean(axis=0)
-    return bool(np.square(halves.basis.T @ outcome).sum() > _MOST_EXPLAINED * np.square(outcome).sum())
+    return bool(halves.basis.explained(outcome.T).sum() > _MOST_EXPLAINED * np.square(outcome).sum())
 
 
 def find_relation(
-    table: Table,
-    coded: CodedTable,
-    rows: UsableRows,
-    parts: tuple[Units, Units],
-    request: SearchOptions,
-    report: Report,
+    table: Table, coded: CodedTable, rows: UsableRows, split: Split, request: SearchOptions, report: Report
 ) -> Relation:
-    """Answer `relate`. `coded` must have the request's layers. `parts` are the choosing and the testing units."""
-    steps, target, notes = len(request.layers) + 2, rows.target, list(rows.notes)
+    """Answer `relate`. `coded` must have the request's layers."""
+    steps, target, notes = len(request.layers) + 2, rows.target, [*rows.notes, *split.notes]
     report(Progress("relate", 0, steps, "steps"))
     sizes = np.fromiter(((len(p.text), len(p.text.split())) for p in table.passages), np.dtype((np.int64, 2)))
-    halves = Halves(rows, *parts, np.column_stack([coded.lengths(), sizes]))
+    halves = Halves(target, split, np.column_stack([coded.lengths(), sizes]))
     count, best = min(request.count, max(1, len(halves.choosing) // _UNITS_PER_FACTOR)), None
     for done, tried in enumerate(request.layers, 1):
         selection = halves.select(strengths := _strengths(coded, halves.choosing, tried), count)
@@ -103,8 +100,7 @@ def find_relation(
     assert best
     layer, factors, choosing = best[0], best[1].columns, best[2]
 
-    controls = np.split(halves.controls_of(halves.choosing, halves.scored), [len(halves.choosing)])
-    if (score_controls := halves.score(halves.predict(*controls))) > _HIGH_SCORE and _is_settled_by_controls(halves):
+    if (score_controls := halves.score(halves.predict_by_controls())) > _HIGH_SCORE and _is_settled_by_controls(halves):
         notes.append(f"Length and the controls alone settle {target.name!r}, so nothing is left to find.")
         factors = []
     elif len(factors) < request.count:
@@ -137,7 +133,7 @@ def find_relation(
         factors=factors,
         words=words,
         classes=target.classes,
-        controls=["length", *(control.name for control in rows.controls)],
+        controls=["length", *dict.fromkeys(control.name for control in split.controls)],
         group=rows.group.name if rows.group else None,
         seed=request.seed,
         rows=int(rows.is_used.sum()),
@@ -145,6 +141,8 @@ def find_relation(
         testing=len(halves.testing),
         left_out=rows.left_out,
         notes=notes + remarks,
+        unit=target.unit,
+        blocks=split.blocks,
     )
     report(Progress("relate", steps, steps, "steps"))
     return found
@@ -158,7 +156,7 @@ def usual_layers(layers: list[int], depth: int) -> list[int]:
 
 def _columns(request: "RelateRequest") -> ColumnRoles:
     """Check the columns that a request names, and return them with their roles."""
-    target, group = request.target, request.group
+    target, group, time = request.target, request.group, request.time
     target_option, control_option, group_option = map(option, ("target", "controls", "group"))
     if request.kind == "number" and (request.positive is not None or target is None):
         raise FactorizeError(
@@ -167,16 +165,19 @@ def _columns(request: "RelateRequest") -> ColumnRoles:
         )
     if len(controls := [*{name.strip().casefold(): name for name in request.controls or []}.values()]) > MOST_CONTROLS:
         raise FactorizeError(f"Give up to {MOST_CONTROLS} columns as {control_option}; got {len(controls)}.")
-    if not all(name.strip() for name in (target, group, *controls) if name is not None):
+    if not all(name.strip() for name in (target, group, time, *controls) if name is not None):
         raise FactorizeError("The name of a column is empty. Give it as the table's header spells it.")
-    if target and any(same_name(target, name) for name in (group, *controls) if name):
-        raise FactorizeError(f"{target!r} is the target, so it cannot also be {control_option} or {group_option}.")
+    if target and any(same_name(target, name) for name in (group, time, *controls) if name):
+        others = f"{control_option}, {group_option} or {option('time')}"
+        raise FactorizeError(f"{target!r} is the target, so it cannot also be {others}.")
     return ColumnRoles(
         FILE if target is None else Column(target, target_option),
         [Column(name, control_option) for name in controls],
         None if group is None else Column(group, group_option),
         request.kind,
         request.positive,
+        None if time is None else Column(time, option("time")),
+        CellFormat(request.missing or (), request.decimal, request.date_order),
     )
 
 
@@ -188,9 +189,9 @@ def relate(session: Session, request: "RelateRequest", report: Report) -> Relati
     )
     read = read_files if isinstance(request.table, Files) else read_rows
     table = read(request.table, Settings(**request.reading), asked.columns)
-    parts = split_table(table, rows := usable_rows(table, asked), request.seed)
+    split = split_table(table, rows := usable_rows(table, asked), request.seed)
     with CodedTable(session, table.passages, layers, request.keep, report) as coded:
-        found = find_relation(table, coded, rows, parts, SearchOptions(layers, request.n, request.seed), report)
+        found = find_relation(table, coded, rows, split, SearchOptions(layers, request.n, request.seed), report)
     if found.findings and request.keep and folder.is_finished("encode") and keeps_all_codes(folder):
         live = [own.factor for own in found.findings if session.reader.table.importance[own.factor].any()]
         with suppress(FactorizeError):  # a corpus may be too small to describe factors by

@@ -5,6 +5,7 @@ import unicodedata
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from factorize.config import PathLike, Settings
 from factorize.corpus.columns import Column, MissingColumnError
-from factorize.corpus.files import named_files
+from factorize.corpus.files import named_files, refuse_idle_settings
 from factorize.corpus.passages import Passage, valid_text
 from factorize.corpus.reading import read_file, read_strings
 from factorize.errors import FactorizeError, option
@@ -64,7 +65,10 @@ def _spelling(value: Any, column: Column, passage: Passage) -> str:
         )
     if value is None or isinstance(value, MissingColumnError):
         return ""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else str(value)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return str(int(value))
+    # The point of a real number is never a mark between thousands, and a further zero shows that.
+    return str(value) + "0" * (isinstance(value, Number) and str(value)[-4:-3] == ".")
 
 
 def _collect(name: str, passages: Iterable[Passage], columns: Sequence[Column]) -> Table:
@@ -125,6 +129,7 @@ def read_files(paths: list[PathLike], settings: Settings, columns: Sequence[Colu
     It names each row's file. Where several paths are given, a folder or a glob among them counts as one file.
     """
     files, beside = named_files(paths), [column for column in columns if column != FILE]
+    refuse_idle_settings([*files], settings)
     parts = [(str(path), named_files([path])) for path in paths]
     if len(parts) == 1:
         parts = [(name, {file: name}) for file, name in files.items()]
@@ -141,7 +146,8 @@ def read_files(paths: list[PathLike], settings: Settings, columns: Sequence[Colu
                     cells = (label, *passage.cells) if FILE in columns else passage.cells
                     yield replace(passage, file=name, cells=cells)
 
-    return _collect(", ".join(labels[:3]) + f" and {len(labels) - 3:,} more" * (len(labels) > 3), passages(), columns)
+    name = ", ".join(labels[:3]) + f" and {len(labels) - 3:,} more" * (len(labels) > 3)
+    return _collect(name + f", sheet {settings.sheet}" * bool(settings.sheet), passages(), columns)
 
 
 def read_rows(rows: Any, settings: Settings, columns: Sequence[Column]) -> Table:
@@ -150,6 +156,7 @@ def read_rows(rows: Any, settings: Settings, columns: Sequence[Column]) -> Table
 
     if FILE in columns:
         raise FactorizeError("Say what to explain: give the name of a column as the target.")
+    refuse_idle_settings([], settings)
     if isinstance(rows, Mapping):
         raise FactorizeError("The table is a dict. Give one split of it, or a pandas.DataFrame that is made of it.")
     if isinstance(rows, pandas.DataFrame):

@@ -1,7 +1,7 @@
 """The sentences and number formats that all views of `relate` share. They speak of association, never of cause."""
 
 from factorize.factors.descriptions import credit
-from factorize.questions.relate.result import CLASSES, NUMBER, YES_NO, Finding, Relation
+from factorize.questions.relate.result import CLASSES, DATE, NUMBER, YES_NO, Finding, Relation, number_text
 
 METRIC_NAMES = {"auc": "AUC", "macro_auc": "mean AUC of the classes", "r2": "R²"}
 CAUTION = "A finding is an association in this table. It does not show that the words cause the outcome."
@@ -14,7 +14,7 @@ def title(found: Relation) -> str:
 def unit(found: Relation) -> str:
     """Return the unit in which an effect is measured."""
     if found.kind == NUMBER:
-        return found.target
+        return found.target + (f", in {'days' if found.unit == DATE else found.unit}" if found.unit else "")
     which = f"{found.target} = {found.classes[1]}" if found.kind == YES_NO else "the class"
     return f"share of {which}, in points"
 
@@ -58,7 +58,8 @@ def plain_means(found: Relation, finding: Finding) -> str:
     """Give the outcome with and without a factor, and say so if the controls or other factors change that picture."""
     means = finding.mean_with, finding.mean_without
     if found.kind == NUMBER:
-        plain = "Their mean {} is {}, against {} in the others.".format(found.target, *map(_number, means))
+        shown = (number_text(mean, DATE) if found.unit == DATE else _number(mean) for mean in means)
+        plain = "Their mean {} is {}, against {} in the others.".format(found.target, *shown)
     else:
         with_it, without = map(_percent, means)
         plain = f"Of those, {with_it} have {found.target} = {finding.outcome}, against {without} of the others."
@@ -68,8 +69,13 @@ def plain_means(found: Relation, finding: Finding) -> str:
 
 
 def method(found: Relation) -> str:
-    kind = {YES_NO: " against ".join(found.classes[::-1]), CLASSES: f"{len(found.classes)} classes", NUMBER: "a number"}
+    kind = {
+        YES_NO: " against ".join(found.classes[::-1]),
+        CLASSES: f"{len(found.classes)} classes",
+        NUMBER: "a date" if found.unit == DATE else "a number",
+    }
     grouped = f" Rows with the same {found.group} stayed together." if found.group else ""
+    grouped += f" Rows were compared within {found.blocks} blocks." * bool(found.blocks)
     tried = f", the best of {', '.join(map(str, found.layers_tried))}" * (len(found.layers_tried) > 1)
     return (
         f"{found.rows:,} rows; {found.target} is {kind[found.kind]}. {found.choosing:,} distinct rows chose "
