@@ -28,9 +28,9 @@ def _forward_seconds(model: Transformer, folder: Folder, products: AbstractConte
         windows = layout.stored_in(shard)
         ids = read_token_ids(folder, layout, windows)
         for batch in plan_batches(layout.lengths[windows] + model.special_tokens, model.batch_tokens):
-            given, mask, _ = (part.to(model.backbone.device) for part in model.pad([ids[number] for number in batch]))
+            given = model.backbone.on_device(model.pad([ids[number] for number in batch])[0])
             with torch.inference_mode(), products:
-                seconds += timed(lambda: model.backbone.module(given, attention_mask=mask)[0][0, 0, 0].item())  # noqa: B023
+                seconds += timed(lambda: model.backbone.module(**given)[0][0, 0, 0].item())  # noqa: B023
     return seconds
 
 

@@ -142,8 +142,7 @@ def test_a_classifiers_label_is_explained_also_through_its_parents_run(family, r
     for part in (model, tokenizer := tiny.make(family)[1]):
         part.save_pretrained(tmp_path / "classifier")
     own = factorize.create_run(texts=tiny.passages(60), out=tmp_path / "run", model=tmp_path / "classifier", **SMALL)
-    ids = [tokenizer.eos_token_id] * (family == "gpt2") + tokenizer("The king left.")["input_ids"]
-    expected = model(torch.tensor([ids])).logits.diff().item()
+    expected = model(**tokenizer("The king left.", return_tensors="pt")).logits.diff().item()
     for run, other in ((own, None), (runs(family), tmp_path / "classifier"), (runs(family), (model, tokenizer))):
         found = run.attribute("The king left.", "good", other_model=other)
         assert (found.kind, found.target, found.against) == ("label", "GOOD", "BAD")
@@ -219,3 +218,10 @@ def test_the_command_the_route_and_the_files_agree_and_keep_text_as_text(copy, c
         assert client.get("circuits").json()["items"] == [circuit.json]
         [listed] = client.get("/explorer/answers").json()
         assert "Beside baselines" in client.get("/explorer/answer", name=listed["name"]).text
+
+
+def test_the_integral_ends_where_the_output_jumps():
+    integral, rounds = Integral(np.ones(1)), 0
+    while len(integral.wanted) and (rounds := rounds + 1) < 50:
+        integral.add(integral.wanted + (integral.wanted > 0.3), np.ones((len(integral.wanted), 1)))
+    assert not len(integral.wanted) and (integral.change, *integral.mean_gradient()) == pytest.approx((2, 1))

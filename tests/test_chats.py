@@ -5,14 +5,18 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import tiny
 import torch
 from conftest import SMALL, all_contexts, checksums, flip_a_bit
+from exact import assert_same_codes
 from test_report import assert_packed_as_asked_one_by_one
 
 import factorize
 from factorize import FactorizeError, FactorizeWarning
+from factorize.config import Settings
+from factorize.corpus.reading import Corpus
 from factorize.model.cutting import Cutter
 from factorize.model.loading import adopt_model
 
@@ -106,7 +110,7 @@ def test_roles_choose_the_tokens_while_the_model_sees_the_whole_chat(answers):
     places = [encoded["offset_mapping"].index(span) for span in zip(first.start, first.end, strict=True)]
     with torch.no_grad():
         own = network(torch.tensor([encoded["input_ids"]]), output_hidden_states=True).hidden_states[2][0, places]
-    np.testing.assert_allclose(answers.codes(2)[: len(own)].toarray(), answers.module(2).encode(own), atol=0.02)
+    assert_same_codes(answers, answers.codes(2)[: len(own)].toarray(), answers.module(2).encode(own).numpy())
     again = answers.encode(CHATS[:1], 2)
     assert again.tokens()["role"].to_pylist() == list(first.role)
     np.testing.assert_allclose(again.codes(2).toarray(), answers.module(2).encode(own), atol=0.02)
@@ -295,3 +299,59 @@ def test_what_cannot_be_read_as_meant_is_refused_and_leaves_no_run(chat_run, tmp
 def test_a_study_refuses_chats(folder):
     with pytest.raises(FactorizeError, match="reads plain text alone"):
         factorize.study("outliers", folder / "chats.jsonl", model=folder / "model")
+
+
+WITH_TOOLS = (
+    "{{ strftime_now('%d %b %Y') }}{{ tools | tojson if tools }}{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
+    "{% for call in m.tool_calls or [] %}<call>{{ call.function | tojson }}</call>{% endfor %}<|im_end|>{% endfor %}"
+)
+
+
+def with_a_tool(number):
+    name, arguments = [("read", {"book": "old"}), ("left", {"city": {"side": 42}})][number % 2]
+    call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+    schema = {"name": name, "parameters": {"properties": {key: {"type": "string"} for key in arguments}}}
+    thinking = {"role": "assistant", "content": "", "reasoning_content": "night falls", "tool_calls": [call]}
+    messages = [*talk(SAID[number]), thinking, {"role": "tool", "content": "stone"}, talk("", "A bird.")[1]]
+    return {"messages": messages, "tools": [{"type": "function", "function": schema}]}
+
+
+def windows_of(model, corpus, texts=None):
+    cut = Cutter(model, 400, obeys_special=True).passages(Corpus(corpus, texts, True).passages(Settings()))
+    return [window for _, windows in cut for window in windows]
+
+
+def test_a_chat_has_the_same_tokens_from_every_format_and_on_every_day(tmp_path):
+    model, rows = adopt_model(pair := chat_model(WITH_TOOLS)), [*map(with_a_tool, range(4))]
+    dated = {"chat_template": WITH_TOOLS.replace("strftime_now('%d %b %Y')", "'26 Jul 2024'"), "return_dict": True}
+    expected = [pair[1].apply_chat_template(row["messages"], row["tools"], **dated)["input_ids"] for row in rows]
+    frame, padded = pd.DataFrame(rows), pa.Table.from_pylist(rows)
+    frame.to_parquet(tmp_path / "a.parquet"), frame.to_csv(tmp_path / "printed.csv", index=False)
+    frame.map(json.dumps).to_csv(tmp_path / "a.tsv", sep="\t"), frame.map(json.dumps).to_excel(tmp_path / "a.xlsx")
+    frame.map(json.dumps).to_parquet(tmp_path / "strings.parquet")
+    jsonl(tmp_path / "a.jsonl", rows), jsonl(tmp_path / "padded.jsonl", padded.to_pylist())
+    from_python = [rows, padded.to_pylist(), pd.read_parquet(tmp_path / "a.parquet").to_dict("records")]
+    for given in [*([file] for file in tmp_path.iterdir()), *([None, own] for own in from_python)]:
+        assert [window.framed.ids.tolist() for window in windows_of(model, *given)] == expected, given
+
+
+def test_an_assistants_reasoning_and_tool_calls_have_its_role():
+    (row := with_a_tool(1))["messages"][1]["tool_calls"][0]["function"]["arguments"]["hand"] = None
+    said = by_role(*windows_of(adopt_model(chat_model(WITH_TOOLS)), None, [row]))
+    call = '<call>{"name": "left", "arguments": {"city": {"side": 42}, "hand": null'
+    assert said["assistant"] == f"night falls</think>{call}A bird."
+    assert (said["user"], said["tool"]) == (SAID[1], "stone")
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"messages": '[{"role": "user", "content": "cut sh'}, "not JSON, or it is cut short"),
+        ({"messages": talk("A bird."), "tools": ["read"]}, "`tools` must be a list of the tools' schemas"),
+        ({"messages": [{"role": "system", "content": "Be old."}], "system": "Be new."}, "Keep one"),
+    ],
+)
+def test_a_part_of_a_chat_is_never_dropped(row, cause):
+    with pytest.raises(FactorizeError, match=cause):
+        list(Corpus(None, [row], True).passages(Settings()))

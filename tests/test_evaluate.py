@@ -112,7 +112,7 @@ def test_the_loss_is_the_models_own_and_the_true_state_changes_none(family):
     windows = [table[:, 0] for table in model.tokenizer(TEXTS[:4])]
     batch_loss, before = SplicedLoss(model, windows, [0, 1, 3]), len(model.tokenizer.prefix)
     for ids, loss, count in zip(windows, batch_loss.loss, batch_loss.predictions, strict=True):
-        seen, truth = model.pad([pose(model, ids)[0]])[0], model.pad([ids])[0]
+        seen, truth = model.pad([pose(model, ids)[0]])[0]["input_ids"], model.pad([ids])[0]["input_ids"]
         asked = torch.arange(seen.shape[1]) > before if model.causal else seen != truth
         assert loss / count == pytest.approx(whole(seen, labels=torch.where(asked, truth, -100)).loss.item(), rel=1e-5)
     for layer, states in batch_loss.states.items():

@@ -110,3 +110,53 @@ def test_a_sweep_shows_the_factor_rise_where_a_random_direction_does_not(runs, c
 def test_what_cannot_be_generated_is_refused_with_its_cause(runs, family, options, cause):
     with pytest.raises(factorize.FactorizeError, match=cause):
         runs(family).steer(3, TEXT, **{"add": 1, "generate": 5, **options})
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"repetition_penalty": 5.0},
+        {"no_repeat_ngram_size": 1},
+        {"do_sample": True, "num_return_sequences": 3, "top_k": 2},
+        {"num_beams": 3, "forced_eos_token_id": 2, "suppress_tokens": [*range(3, 200)]},
+    ],
+)
+def test_a_checkpoints_generation_settings_do_not_change_the_samples(runs, settings):
+    model, _ = pair = tiny.make("gpt2")
+    model.generation_config.update(**settings)
+    before = model.generation_config.to_dict()
+    for temperature in (0, 0.7):
+        found = [
+            run.steer(3, TEXT, add=5, generate=20, temperature=temperature).generation
+            for run in (runs("gpt2"), factorize.open_run(runs("gpt2"), model=pair))
+        ]
+        assert found[0] == found[1]
+    assert model.generation_config.to_dict() == before
+
+
+@pytest.mark.parametrize("part", ["whole", "forward", "blocks"])
+@torch.no_grad()
+def test_a_compiled_model_that_has_run_is_steered_and_explained(runs, part):
+    (model, tokenizer), run = tiny.make("gpt2"), runs("gpt2")
+    inputs = {**tokenizer(TEXT, return_tensors="pt"), "use_cache": False}
+    plain = model(**inputs).logits
+    with run.steering(model, {3: 8.0}, layer=1):
+        expected = model(**inputs).logits
+    if part == "whole":
+        model = torch.compile(model, backend="eager")
+    elif part == "forward":
+        model.transformer.forward = torch.compile(model.transformer.forward, backend="eager")
+    for block in model.transformer.h if part == "blocks" else ():
+        block.compile(backend="eager")
+    model(**inputs)
+    with run.steering(model, {3: 8.0}, layer=1):
+        torch.testing.assert_close(model(**inputs).logits, expected)
+    assert factorize.open_run(run, model=(model, tokenizer)).steer(3, TEXT, add=8) == run.steer(3, TEXT, add=8)
+    torch.testing.assert_close(model(**inputs).logits, plain)
+    assert not torch.allclose(plain, expected, atol=0.01)
+
+
+def test_steering_that_reached_no_pass_says_so(runs):
+    model, copy = tiny.make("gpt2"), tiny.make("gpt2")
+    with pytest.warns(factorize.FactorizeWarning, match="Nothing was steered"), runs("gpt2").steering(model, {3: 8.0}):
+        greedy(*copy)

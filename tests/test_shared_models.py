@@ -4,6 +4,7 @@ import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import architectures
 import numpy as np
 import pytest
 import tiny
@@ -110,3 +111,41 @@ def test_a_word_is_its_first_letters_and_not_the_lone_mark_of_the_space_before_t
     assert tokenizer.convert_ids_to_tokens(int(found.windows[0][found.token[0]])) == "X"
     window, token = runs("t5")._session.coder().find(text, text.index("X"))
     assert tokenizer.convert_ids_to_tokens(int(window.tokens[token, 0])) == "X"
+
+
+def whole_state(network):
+    """Every attribute, buffer and child of every module, and every weight's values, in a form that can be compared."""
+
+    def shown(value):
+        if isinstance(value, torch.Tensor):
+            return id(value), value.sum().item(), value.grad, value.requires_grad
+        return id(value) if isinstance(value, torch.nn.Module) else repr(value)
+
+    tables = (
+        (name, table)
+        for name, p in network.named_modules()
+        for table in (vars(p), p._buffers, p._parameters, p._modules)
+    )
+    return {(name, key): shown(value) for name, table in tables for key, value in table.items() if key[:2] != "_m"}
+
+
+@pytest.mark.parametrize("kind", ["bert", "esm", "big_bird", "llama", "qwen2_vl"])
+def test_a_users_model_is_the_same_after_our_passes(kind, monkeypatch, tmp_path):
+    growing = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 8, "long_factor": [2.0] * 8}
+    growing |= {"factor": 4.0, "original_max_position_embeddings": 16}
+    monkeypatch.setitem(architectures._CHANGES, "llama", {"rope_parameters": growing})
+    network, tokenizer = architectures.make(kind)
+    before, random = whole_state(network.train()), torch.random.get_rng_state()
+    settings = {"factors": 32, "sparsity": 4, "steps": 2, "layers": 1, "window": 40}
+    run = factorize.create_run(texts=tiny.passages(20), out=tmp_path, model=(network, tokenizer), **settings)
+    if kind in ("llama", "qwen2_vl"):
+        run.steer(3, TEXT, add=1, generate=20)
+    run.attribute(f"{TEXT} {TEXT} {TEXT}" + " [MASK]" * (kind not in ("llama", "qwen2_vl")), n=1)
+    assert whole_state(network) == before and torch.equal(random, torch.random.get_rng_state())
+
+
+def test_the_callers_autocast_does_not_reach_our_passes():
+    model, window = adopt_model(tiny.make("bert")), [np.arange(5, 15)]
+    expected = model.states(window, [2])
+    with torch.autocast("cpu"):
+        np.testing.assert_array_equal(model.states(window, [2]), expected)

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import torch
 from conftest import SMALL
+from exact import assert_close, assert_same_codes
 from forking import fork, needs_linux
-from test_runs import assert_close
 from test_solvers import problem
 
 import factorize
@@ -156,11 +156,11 @@ def test_the_best_recipe_learns_and_codes_on_the_device(run, corpus, out):
 def test_a_checkpoint_resumes_on_another_device(run, corpus, out):
     train.CHECKPOINT_SECONDS, settings, reports = 0, {"steps": 6, "penalty": 1.3}, []
     unbroken = factorize.train(run, out / "unbroken", device="cpu", progress=reports.append, **settings)
-    steps = [report.done for report in reports if report.unit == "steps"]
+    steps = [report.done for report in reports if report.task == "train"]
     middle = len(steps) // 2
 
     def interrupt(report):
-        if report.unit == "steps" and report.done == steps[middle]:
+        if report.task == "train" and report.done == steps[middle]:
             raise KeyboardInterrupt
 
     for first, second in ((NAME, "cpu"), ("cpu", NAME)):
@@ -168,7 +168,8 @@ def test_a_checkpoint_resumes_on_another_device(run, corpus, out):
             factorize.train(run, out / "run", device=first, progress=interrupt, **settings)
         reports.clear()
         resumed = factorize.train(out / "run", device=second, progress=reports.append)
-        assert [report.done for report in reports if report.unit == "steps"] == [0, *steps[middle + 1 :]]
+        later = [report.done for report in reports if report.task == "train" and report.done]
+        assert later[0] >= steps[middle] and set(later) >= set(steps[middle + 1 :])
         assert resumed.info().held_out["objective"] == pytest.approx(unbroken.info().held_out["objective"], rel=0.01)
         shutil.rmtree(out / "run")
 

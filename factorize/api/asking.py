@@ -116,7 +116,8 @@ class Asking:
     @_asks(INSPECT, "One for each token at each layer; or, for a `word`, for its token alone.",
            '[token] = run.inspect("The king left the city.", "left", layer=2)', "token.factors[:3]")
     def inspect(
-        self, texts: Texts, word: str | None = None, *, occurrence: int = 1, layer: Numbers | None = None
+        self, texts: Texts, word: str | None = None, *, occurrence: int = 1, layer: Numbers | None = None,
+        start_token: bool = True,
     ) -> list[InspectedToken]:
         return self._ask(INSPECT, locals())
 
@@ -125,7 +126,7 @@ class Asking:
     def explain(
         self, factor: SupportsIndex, text: str, word: str | None = None, *, occurrence: int = 1,
         position: int | None = None, layer: int | None = None, method: str = ExplainRequest.method,
-        samples: int | None = None, seed: int = ExplainRequest.seed,
+        samples: int | None = None, seed: int = ExplainRequest.seed, start_token: bool = True,
     ) -> Explanation:
         return self._ask(EXPLAIN, locals())
 
@@ -149,7 +150,7 @@ class Asking:
         position: int | None = None, scale: float | None = None, add: float | None = None, layer: int | None = None,
         n: int = SteerRequest.n, chat: bool = False, generate: int | None = None,
         temperature: float = SteerRequest.temperature, seed: int = SteerRequest.seed, sweep: bool = False,
-        progress: Report | None = None,
+        start_token: bool = True, progress: Report | None = None,
     ) -> Steering:
         return self._ask(STEER, locals())
 
@@ -158,8 +159,9 @@ class Asking:
            'run.attribute("The king [MASK] it.", "left", instead="The bird [MASK] it.").nodes')
     def attribute(
         self, text: Prompt, target: str | None = None, *, against: str | None = None, instead: Prompt | None = None,
-        layers: Numbers | None = None, n: int = AttributeRequest.n, chat: bool = False, other_model: Any = None,
-        out: Paths | None = None, overwrite: bool = False, progress: Report | None = None,
+        pair: str | None = None, layers: Numbers | None = None, n: int = AttributeRequest.n, chat: bool = False,
+        start_token: bool = True, other_model: Any = None, out: Paths | None = None, overwrite: bool = False,
+        progress: Report | None = None,
     ) -> Attribution:
         return self._ask(ATTRIBUTE, locals())
 
@@ -168,8 +170,8 @@ class Asking:
     def attribute_examples(
         self, examples: PathLike, *, layers: Numbers | None = None,
         max_examples: int | str = AttributeRequest.max_examples, seed: int = AttributeRequest.seed,
-        other_model: Any = None, out: Paths | None = None, overwrite: bool = False, progress: Report | None = None,
-        **reading: Any,
+        start_token: bool = True, other_model: Any = None, out: Paths | None = None, overwrite: bool = False,
+        progress: Report | None = None, **reading: Any,
     ) -> Circuit:
         """Rank factors on half of some examples, and measure on the others what share of the effect they carry.
 
@@ -191,7 +193,8 @@ class Asking:
            "[(finding.factor, finding.effect, finding.p) for finding in found.findings]")
     def relate(
         self, table: Any, target: str | None = None, *, controls: Texts | None = None, group: str | None = None,
-        layers: Numbers | None = None, n: int = RelateRequest.n, kind: str | None = None, positive: str | None = None,
+        time: str | None = None, layers: Numbers | None = None, n: int = RelateRequest.n, kind: str | None = None,
+        positive: str | None = None, missing: Any = None, decimal: str | None = None, date_order: str | None = None,
         seed: int = RelateRequest.seed, out: Paths | None = None, overwrite: bool = False, keep: bool = True,
         progress: Report | None = None, **reading: Any,
     ) -> Relation:

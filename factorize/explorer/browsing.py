@@ -104,7 +104,7 @@ def abilities(session: Session) -> dict[str, bool]:
 def nearest(session: Session, text: str, token: int, layer: int) -> list[Match]:
     """Return the contexts nearest a token of a text. The token is given by number, as tokens may share a character."""
     session.folder.require("index")
-    layer, rest, coder = session.layer(layer), check_count(token, "token", 0), session.coder()
+    layer, rest, coder = session.layer(layer), check_count(token, "token", 0), session.coder().for_typed_text()
     for _, window in coder.cutter.texts(check_texts(text)):
         if rest < len(window.tokens):
             return near_code(session.reader, coder.code_of(window, rest, layer), layer, _NEAREST)
@@ -143,7 +143,7 @@ def phrase_factors(reader: Reader, phrase: str) -> list[WordFactor]:
 
 def chat(session: Session, text: str) -> dict[str, str]:
     """Return a user's message as the model's chat template spells it."""
-    return {"text": Prompt.of(session.coder().cutter, as_chat(check_text(text, "text"))).text}
+    return {"text": Prompt.of(session.coder().for_typed_text().cutter, as_chat(check_text(text, "text"))).text}
 
 
 def writers(session: Session, factor: int, layer: int) -> Writers:

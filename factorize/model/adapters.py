@@ -8,6 +8,8 @@ from typing import Any
 from factorize.errors import FactorizeError
 
 _PEFT_PREFIX = "base_model.model."
+_HEAD_NAMES = ("classifier", "score", "classification_head")  # of the module that gives a text its label
+_LAST_LAYER = re.compile(rf"\b({'|'.join(_HEAD_NAMES)})(\.out_proj)?\.weight$")
 
 
 def _check_kind(config: Any, name: str) -> None:
@@ -29,6 +31,18 @@ def read_adapter_config(folder: Path, name: str) -> Any:
             "adapter_config.json."
         )
     return config
+
+
+def has_classifier(config: Any) -> bool:
+    """Say whether an adapter was trained with a head that gives a text a label."""
+    if config.task_type is None:
+        return any(name in _HEAD_NAMES for name in config.modules_to_save or ())
+    return config.task_type == "SEQ_CLS"
+
+
+def label_count(weights: dict[str, Any]) -> int | None:
+    """Return the number of labels of the classifier among an adapter's weights, which its config does not state."""
+    return next((len(weights[key]) for key in weights if _LAST_LAYER.search(key)), None)
 
 
 def _prepare_embeddings(model: Any, weights: dict[str, Any], config: Any, vocabulary: int) -> bool:
@@ -58,8 +72,8 @@ def _prepare_embeddings(model: Any, weights: dict[str, Any], config: Any, vocabu
 
 def apply_adapter(
     model: Any, config: Any, weights: dict[str, Any], vocabulary: int, name: str, is_used: Callable[[str], bool]
-) -> bool:
-    """Put an adapter's `weights` into a model, and return whether all of them matched the model.
+) -> tuple[bool, set[str]]:
+    """Put an adapter's `weights` into a model. Return whether all of them matched the model, and their names in it.
 
     peft only warns when weights are left over, as all are if the adapter was trained with another head. Here that is an
     error for the weights that affect the states. `is_used` tells those by their names in `model`.
@@ -81,7 +95,9 @@ def apply_adapter(
 
     config.task_type, config.inference_mode = None, True
     # A classifier that was trained with the adapter has no place in a model without one.
-    saved = [kept for kept in config.modules_to_save or () if any(n.endswith(kept) for n, _ in model.named_modules())]
+    # Early versions of peft saved it without listing it.
+    listed = [*(config.modules_to_save or ()), *(found[1] for key in weights if (found := _LAST_LAYER.search(key)))]
+    saved = [kept for kept in dict.fromkeys(listed) if any(n.endswith(kept) for n, _ in model.named_modules())]
     config.modules_to_save = saved or None
     adapted = get_peft_model(model, config)
     report: Any = set_peft_model_state_dict(adapted, {_PEFT_PREFIX + renamed(key): weights[key] for key in weights})
@@ -97,7 +113,7 @@ def apply_adapter(
     # Merging would round quantised weights again, and cannot reach offloaded ones.
     if not getattr(model, "is_quantized", False) and not any(tensor.is_meta for tensor in model.parameters()):
         adapted.merge_and_unload()
-    return is_complete and not (unfilled or left_over)
+    return is_complete and not (unfilled or left_over), set(map(renamed, weights))
 
 
 def without_wrapper(model: Any) -> Any:

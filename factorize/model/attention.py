@@ -89,8 +89,8 @@ class Attention:
     def tensors(self, inputs: Sequence[Input]) -> dict[str, Tensor]:
         """Return the model's keyword arguments for a batch of inputs, padded on the right."""
         tokenizer, config = self.model.tokenizer, self.model.backbone.tower.config
-        ids, mask, _ = self.model.pad([given.ids for given in inputs])
-        found = {"input_ids": ids, "attention_mask": mask}
+        found, _ = self.model.pad([given.ids for given in inputs])
+        ids = found["input_ids"]
         if any(given.between for given in inputs) and 0 < tokenizer.second_type < getattr(config, "type_vocab_size", 0):
             starts = [len(tokenizer.prefix) + one.between.stop if one.between else ids.shape[1] for one in inputs]
             is_second = torch.arange(ids.shape[1]) >= torch.tensor(starts)[:, None]

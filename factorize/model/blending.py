@@ -31,7 +31,7 @@ def _token_tables(model: Transformer) -> list[nn.Module]:
 def _states(model: Transformer, ids: Ids, token: int, presence: Tensor, layer: int) -> Tensor:
     """Return a token's state for each row of `presence`. Hooks are used, as `inputs_embeds` can differ from ids."""
     backbone, window = model.backbone, model.framed(ids)
-    given, mask, kept = model.pad([window])
+    given, kept = model.pad([window])
     shape = (len(presence), len(window.ids))
     shares = torch.ones(shape, dtype=presence.dtype).index_copy(1, kept, presence)[..., None]
 
@@ -42,7 +42,7 @@ def _states(model: Transformer, ids: Ids, token: int, presence: Tensor, layer: i
         return backbone.through_view(lambda real: torch.lerp(blank, real.detach(), shares.to(real)), shape, embedded)
 
     blending = entering(table.register_forward_hook(in_this_thread(blend)) for table in _token_tables(model))
-    inputs = {"input_ids": given.repeat(len(presence), 1), "attention_mask": mask.repeat(len(presence), 1)}
+    inputs = {name: own.repeat(len(presence), 1) for name, own in given.items()}
     return backbone.states(layer, blending, presence.requires_grad, **inputs)[:, int(kept[token])]
 
 

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from factorize.errors import FactorizeError
+from factorize.model.borrowing import borrowed
 from factorize.model.products import fast_matmul
 from factorize.model.tower import Tower
 
@@ -157,24 +158,26 @@ class Backbone:
         `shape` is that of the input ids. `outputs` caches the blocks' outputs for one input: a block whose output is in
         the list is not run, and the outputs of the other blocks are appended.
         """
-        lock = _LOCKS.setdefault(self.blocks, threading.Lock())
+        lock, waiting = _LOCKS.setdefault(self.blocks, threading.Lock()), set(hooks)
+
+        def call(layer: int, hook: Hook, inner: Tensor) -> Tensor | None:
+            waiting.discard(layer)
+            return self.through_view(hook, shape, inner)
+
         with lock, ExitStack() as undo, torch.inference_mode(not gradients), torch.set_grad_enabled(gradients):
             undo.callback(_IS_OUR_PASS.reset, _IS_OUR_PASS.set(True))
-            for part in (self.module if whole is None else whole).modules():
-                if part.training:
-                    part.training = False
-                    undo.callback(setattr, part, "training", True)
-            for config in (self.module.config, self.tower.config):
-                if getattr(config, "use_cache", False):
-                    config.use_cache = False
-                    undo.callback(setattr, config, "use_cache", True)
+            undo.enter_context(
+                borrowed(self.module if whole is None else whole, (self.module.config, self.tower.config))
+            )
             for layer, hook in hooks.items():
-                undo.enter_context(self._attach(layer, partial(self.through_view, hook, shape)))
+                undo.enter_context(self._attach(layer, partial(call, layer, hook)))
             if outputs is not None:
                 for number, block in enumerate(self.blocks):
                     undo.enter_context(with_forward(block, partial(_cached_forward, number, outputs)))
             with fast_matmul(self.device):
                 yield
+        if waiting:
+            raise ShapeError(f"nothing at layer {min(waiting)}")
 
     def on_device(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         device = self.device
@@ -200,7 +203,6 @@ class Backbone:
         shape = inputs["input_ids"].shape
         with self.hooked(hooks, shape, gradients=gradients), watch or nullcontext(), suppress(_StopPass):
             self.module(**self.on_device(inputs))
-            raise ShapeError(f"nothing at layer {max(layers)}")
 
     def states(
         self, layer: int, watch: AbstractContextManager | None = None, gradients: bool = False, /, **inputs: Tensor

@@ -2,22 +2,33 @@
 
 Templates say nothing of where they put a message. So the chat is rendered a second time, with a mark at the end of
 each message. Marks at the start would not do, since some templates drop the reasoning that a message begins with.
+
+An assistant's reasoning and tool calls may be in fields beside its content, which each template prints in its own way.
+To find them, the chat is rendered once more with other values in those fields. What then differs is the assistant's.
 """
 
 import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from os.path import commonprefix
 from typing import Any
 
-from factorize.corpus.chats import Chat
+from factorize.corpus.chats import ASSISTANT_FIELDS, Chat
 from factorize.corpus.passages import valid_text
 from factorize.errors import FactorizeError, first_line
 
 _MARK = "QZJ{}XKV"  # only letters and digits, so that no template filter changes it
 _WORD = re.compile(r"\w+")
 _MARKS = re.compile(_MARK.format(r"(\d+)"))
+_UNITS = re.compile(r"<[^<>\s]*>|\w+|.", re.DOTALL)  # two renderings are compared by whole tags and words
+_STAND_IN = "QZJV"
+# Some templates print today's date. They get Llama's default one, so that a chat's tokens are the same on every day.
+_TODAY = datetime(2024, 7, 26)
+_FIELDS = "".join(f"|replace('%-{field}', '{_TODAY.strftime('%' + field).lstrip('0')}')" for field in "dm")
+_FIELDS += "".join(f"|replace('%{field}', '{_TODAY.strftime('%' + field)}')" for field in "aAbBdFHIjmMpSyYzZ")
+_FIXED_CLOCK = "{%- macro strftime_now(format) -%}{{ format" + _FIELDS + " }}{%- endmacro %}\n"
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,35 @@ def _start_in(before: str, content: str) -> int | None:
     return len(before) - places[0] if "".join(before[at] for at in places) == letters else None
 
 
+def _stand_in(key: str, value: Any) -> Any:
+    """Return a value of the same form that says something else. Templates check a call's id and type, so those stay."""
+    if key == "arguments":
+        return json.dumps({_STAND_IN: _STAND_IN}) if isinstance(value, str) else {_STAND_IN: _STAND_IN}
+    if isinstance(value, dict):
+        return {inner: _stand_in(inner, own) for inner, own in value.items()}
+    if isinstance(value, list):
+        return [_stand_in(key, own) for own in value]
+    return _STAND_IN if isinstance(value, str) and value.strip() and key not in ("id", "type") else value
+
+
+def _differing(text: str, other: str) -> tuple[int, int]:
+    """Return the span of `text` that is left when the start and the end that it shares with `other` are taken off."""
+    ours, theirs = _UNITS.findall(text), _UNITS.findall(other)
+    start = commonprefix([ours, theirs])  # noqa: RUF071 (these are no paths)
+    end = commonprefix([ours[len(start) :][::-1], theirs[len(start) :][::-1]])  # noqa: RUF071
+    return sum(map(len, start)), len(text) - sum(map(len, end))
+
+
+def _changed_spans(parts: list[str], others: list[str]) -> list[tuple[int, int, str]]:
+    """Return the spans in which two renderings differ. Each is given as its parts between the marks."""
+    spans, offset = [], 0
+    for part, other in zip(parts, others, strict=False):
+        start, end = _differing(part, other) if part != other else (0, 0)
+        spans += [(offset + start, offset + end, "assistant")] * (start < end)
+        offset += len(part)
+    return spans
+
+
 class ChatTemplate:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
@@ -61,21 +101,19 @@ class ChatTemplate:
     def exists(self) -> bool:
         return bool(getattr(self._tokenizer, "chat_template", None))
 
-    def prompt(self, chat: Chat) -> str:
-        """Render a chat up to where the assistant starts its reply, or continues it if the last message is its own."""
-        messages = [{**message, "content": _as_string(message["content"])} for message in chat.messages]
-        goes_on = chat.roles[-1] == "assistant"
-        options = {"add_generation_prompt": not goes_on, "continue_final_message": goes_on}
-        try:
-            return valid_text(self._tokenizer.apply_chat_template(messages, tokenize=False, **options))
-        except Exception as error:  # a template may raise anything
-            raise FactorizeError(f"The model's chat template refuses this chat: {first_line(error)}") from None
-
-    def _apply(self, chat: Chat, contents: list[Any]) -> str:
+    def _apply(self, chat: Chat, contents: list[Any], is_prompt: bool, stands_in: bool = False) -> str:
         messages = [{**message, "content": content} for message, content in zip(chat.messages, contents, strict=True)]
-        return self._tokenizer.apply_chat_template(messages, tools=chat.tools, tokenize=False)
+        for message in messages if stands_in else ():
+            message |= {key: _stand_in(key, message[key]) for key in ASSISTANT_FIELDS if key in message}
+        goes_on = chat.roles[-1] == "assistant"
+        options = {"add_generation_prompt": not goes_on, "continue_final_message": goes_on} if is_prompt else {}
+        template = self._tokenizer.get_chat_template(tools=chat.tools)
+        template = _FIXED_CLOCK + template if "strftime_now" in template else template
+        return self._tokenizer.apply_chat_template(
+            messages, chat.tools, chat_template=template, tokenize=False, **options
+        )
 
-    def _render(self, chat: Chat, form: Callable[[Any], Any]) -> Rendered:
+    def _render(self, chat: Chat, form: Callable[[Any], Any], is_prompt: bool) -> Rendered:
         contents, said = [form(message["content"]) for message in chat.messages], list[tuple[str, str]]()
 
         def marked(text: str, role: str) -> str:
@@ -91,11 +129,18 @@ class ChatTemplate:
             else [{**part, "text": marked(part["text"], role)} for part in content]
             for content, role in zip(contents, chat.roles, strict=True)
         ]
-        text, parts = self._apply(chat, contents), _MARKS.split(self._apply(chat, with_marks))
+        text, parts = self._apply(chat, contents, is_prompt), _MARKS.split(self._apply(chat, with_marks, is_prompt))
         if any(isinstance(content, list) and content and str(content) in text for content in contents):
             raise TypeError("the template prints a list of parts as Python does")
         spans, found, end, is_changed = [], set(), 0, False
-        for before, number in zip(parts[::2], parts[1::2], strict=False) if "".join(parts[::2]) == text else ():
+        parts = parts if "".join(parts[::2]) == text else []  # the marks must change nothing else
+        if any(key in message for message in chat.messages for key in ASSISTANT_FIELDS):
+            try:
+                others = _MARKS.split(self._apply(chat, with_marks, is_prompt, stands_in=True))
+                spans += _changed_spans(parts[::2], others[::2])
+            except Exception:  # the template checks those fields' values, and may raise anything
+                is_changed = True
+        for before, number in zip(parts[::2], parts[1::2], strict=False):
             (content, role), end = said[int(number)], end + len(before)
             if (length := _start_in(before, content)) is None:
                 length = len(commonprefix([before[::-1], content[::-1]]))  # noqa: RUF071 (the ending that they share)
@@ -107,18 +152,20 @@ class ChatTemplate:
         lost = [role for number, (_, role) in enumerate(said) if number not in found]
         return Rendered(valid_text(text), spans, lost, is_changed)
 
-    def render(self, chat: Chat, where: str) -> Rendered:
-        """Render a chat in the form that the template accepts: some take only strings, some only lists of parts."""
+    def render(self, chat: Chat, where: str, is_prompt: bool = False) -> Rendered:
+        """Render a chat in the form that the template accepts: some take only strings, some only lists of parts.
+
+        A prompt ends where the assistant starts its reply, or inside the last message if that is the assistant's.
+        """
         results, errors = [], []
         for form in (lambda content: content, _as_string, _as_parts):
             try:
-                results.append(self._render(chat, form))
+                results.append(self._render(chat, form, is_prompt))
             except Exception as error:  # a template may raise anything
                 errors.append(error)
             if results and not results[-1].lost:
                 break
         if not results:
-            raise FactorizeError(
-                f"The model's chat template refuses {where}: {first_line(errors[1])} Fix that chat, or leave it out."
-            )
+            cure = "" if is_prompt else " Fix that chat, or leave it out."
+            raise FactorizeError(f"The model's chat template refuses {where}: {first_line(errors[1])}{cure}")
         return min(results, key=lambda rendered: len(rendered.lost))

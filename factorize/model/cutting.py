@@ -34,11 +34,20 @@ class Cutter:
     obeys_special: bool = False  # whether a special token's name in a text is read as that token
     roles: list[str] | None = None  # the roles whose tokens are kept in a chat; by default all
     special_states: bool = False
+    is_typed: bool = False  # whether the text is that of a question, and not of a corpus
+    start_token: bool = True
 
     @classmethod
     def under(cls, settings: Settings, model: "Transformer") -> "Cutter":
         assert settings.window
         return cls(model, settings.window, settings.special_tokens == "model", settings.roles, settings.special_states)
+
+    def for_typed_text(self, start_token: bool = True) -> "Cutter":
+        """Return a cutter that reads a text as the model's own tokenizer does.
+
+        Special tokens are those tokens, a separator makes a pair, and no space is stripped. A mask stands for a word.
+        """
+        return replace(self, obeys_special=True, is_typed=True, start_token=start_token)
 
     @property
     def room(self) -> int:
@@ -85,13 +94,19 @@ class Cutter:
 
     def whole(self, text: str, table: np.ndarray) -> Framed:
         """Return a table of a text's tokens as one framed window, which keeps all of them, even special ones."""
-        tokenizer = self.model.tokenizer
-        if not self.obeys_special:
-            return frame(table, tokenizer.prefix, tokenizer.suffix)
-        return frame(self._tokens(text, table).table, *tokenizer.frame_for(table))
+        return self._framed(self.marked(text, table).table, *self.model.tokenizer.frame_for(table))
+
+    def _framed(self, table: np.ndarray, prefix: list[int], suffix: list[int]) -> Framed:
+        window, tokenizer = frame(table, prefix if self.start_token else [], suffix), self.model.tokenizer
+        if not self.is_typed or (second := tokenizer.second_start(window.ids)) is None:
+            return window
+        return replace(window, segments=tokenizer.segments(len(window.ids), second))
 
     def _is_plain(self, passage: Passage) -> bool:
-        return not passage.chat and not (self.obeys_special and self.model.tokenizer.special_in(passage.text))
+        text = passage.text
+        if self.is_typed and text.strip() and (text != text.strip() or not self.start_token):
+            return False
+        return not passage.chat and not (self.obeys_special and self.model.tokenizer.special_in(text))
 
     def _with_special_states(self, window: Window) -> Window:
         framed = frame(window.tokens, self.model.tokenizer.prefix, self.model.tokenizer.suffix)
@@ -107,15 +122,17 @@ class Cutter:
         names = {id: self.model.tokenizer.piece(id) for id in added}
         return Window.of(text, offset, replace(framed.changed(KEPT, kept), added=names))
 
-    def _tokens(self, text: str, table: np.ndarray) -> Framed:
-        return frame(table, [], []).changed(SPECIAL, self.model.tokenizer.are_special(text, table))
+    def marked(self, text: str, table: np.ndarray) -> Framed:
+        """Return a table of a text's tokens with its special ones marked, and with nothing around it."""
+        is_word = self.is_typed & (table[:, ID] == self.model.tokenizer.mask)
+        return frame(table, [], []).changed(SPECIAL, self.model.tokenizer.are_special(text, table) & ~is_word)
 
     def _exact_windows(self, passage: Passage) -> Iterator[Window]:
         tokenizer, text = self.model.tokenizer, passage.text
         if passage.chat:
             yield from self._slices(*self._chat(passage), is_chat=True)
         elif len(text) <= MOST_CHAT_CHARACTERS:
-            yield from self._slices(text, self._tokens(text, self.tokens(text)), is_chat=False)
+            yield from self._slices(text, self.marked(text, self.tokens(text)), is_chat=False)
         else:  # too long to be tokenized whole
             for part in next(cut_passages([passage], partial(tokenizer, obeying=True), self.room))[1]:
                 yield self._window(part.text, part.offset, self.whole(part.text, part.tokens))
@@ -141,13 +158,13 @@ class Cutter:
             )
         if rendered.is_changed:
             warn(f"The chat template of {name} rewrites some messages. What it has changed gets the role `template`.")
-        tokens = self._tokens(rendered.text, tokenizer([rendered.text], obeying=True)[0])
-        names = tuple(dict.fromkeys([TEMPLATE_ROLE, *(role for _, _, role in rendered.spans)]))
+        tokens = self.marked(rendered.text, tokenizer([rendered.text], obeying=True)[0])
+        names = tuple(dict.fromkeys([TEMPLATE_ROLE, *(role for _, _, role in sorted(rendered.spans))]))
         starts, ends = (np.maximum.accumulate(tokens.table[:, column]) for column in (START, END))
         roles = np.zeros(len(starts), int)
         for start, end, role in rendered.spans:
             roles[np.searchsorted(ends, start, "right") : np.searchsorted(starts, end)] = names.index(role)
-        if (tokens.special & (roles > 0)).any():
+        if any(tokenizer.special_in(text) for text in passage.chat.texts):
             warn("Some messages spell a special token. The model reads it as that token, as it does in a real chat.")
         return rendered.text, replace(tokens.changed(ROLE, roles), roles=names)
 
@@ -168,5 +185,5 @@ class Cutter:
             part = rest[:count].copy()
             start, end = int(part[:, START].min()) if first else 0, int(part[:, END].max())
             part[:, [START, END]] -= start
-            yield self._window(text[start:end], start, replace(frame(part, prefix, suffix), roles=tokens.roles))
+            yield self._window(text[start:end], start, replace(self._framed(part, prefix, suffix), roles=tokens.roles))
             first += count

@@ -1,5 +1,6 @@
 """Continue a text with a causal model, using our own random seed."""
 
+import copy
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ def generate(
     Sampling takes the likeliest token after adding Gumbel noise. Rows with the same number in `draws` get the same
     noise, so they differ only where the hooks make them differ. The model runs inside the context `watch`.
     """
-    from transformers import LogitsProcessorList
+    from transformers import GenerationConfig, LogitsProcessorList
 
     randoms = {draw: np.random.default_rng([sampling.seed, draw]) for draw in np.unique(draws).tolist()}
 
@@ -45,10 +46,14 @@ def generate(
     ids, end_ids = torch.from_numpy(prompt).long().repeat(len(draws), 1), model.whole.generation_config.eos_token_id
     stops = [] if end_ids is None else np.atleast_1d(end_ids).tolist()
     inputs = model.backbone.on_device({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
-    options = {"do_sample": False, "num_beams": 1, "use_cache": True, "return_dict_in_generate": False}
-    options |= {"max_new_tokens": sampling.tokens, "pad_token_id": next(iter(stops), 0)}
+    # `generate` takes what it is not given from the model's own settings, such as a penalty on repeats. So it is called
+    # on a shallow copy of the model, which has the same modules and only these settings.
+    plain = copy.copy(model.whole)
+    plain.generation_config = settings = GenerationConfig(
+        max_new_tokens=sampling.tokens, eos_token_id=end_ids, pad_token_id=next(iter(stops), 0), use_cache=True
+    )
     with quietly(), model.backbone.hooked(hooks, None, model.whole), watch:
-        found = model.whole.generate(**inputs, **options, logits_processor=LogitsProcessorList([with_noise]))
+        found = plain.generate(**inputs, generation_config=settings, logits_processor=LogitsProcessorList([with_noise]))
     rows = found[:, len(prompt) :].cpu().numpy()
     return [row[: np.append(np.isin(row, stops), True).argmax()] for row in rows]
 

@@ -13,17 +13,39 @@ from factorize.model.blocks import Hook, in_this_thread
 from factorize.model.transformer import Transformer
 
 MASKED_SHARE = 0.15
+# What a model does in place of predicting words, by the end of its class's name.
+_OTHER_HEADS = {
+    "ForSequenceClassification": "it gives a whole text a label",
+    "ForTokenClassification": "it gives each token a label",
+    "ForQuestionAnswering": "it marks the span of an answer",
+    "ForMultipleChoice": "it chooses among several texts",
+    "ForConditionalGeneration": "its words come from its decoder, and the states are those of its encoder",
+}
 
 
 def has_head(model: Transformer) -> bool:
     return (model.causal or model.tokenizer.mask is not None) and model.whole is not None
 
 
+def why_no_head(model: Transformer) -> str:
+    """Return, as a clause, why a model has no head that predicts words."""
+    cause = next((cause for ending, cause in _OTHER_HEADS.items() if model.kind.endswith(ending)), None)
+    if cause and not (model.causal and model.kind.endswith("Generation")):  # multimodal decoders have that name too
+        return f"it is a {model.kind}, so {cause}"
+    if model.kind.endswith("Model") and "LMHead" not in model.kind:
+        how = "saved" if model.origin.saved_as else "loaded"
+        return f"it was {how} as a {model.kind}, which has no head and only gives states, as sentence models do"
+    if not model.causal and model.tokenizer.mask is None:
+        return "it reads a text in both directions, and its tokenizer has no mask token"
+    return f"the head of this {model.kind} lacks some of its weights, or needs more than a text's states"
+
+
 class Head:
     def __init__(self, model: Transformer) -> None:
         if not has_head(model):
             raise FactorizeError(
-                f"{model.name} has no output head that predicts words from these states, as those of BERT and GPT-2 do."
+                f"{model.name} has no output head that predicts words from these states: {why_no_head(model)}. "
+                "Use a language model, such as BERT or GPT-2."
             )
         self._model = model
 
@@ -31,9 +53,9 @@ class Head:
         self, windows: Sequence[Ids], tokens: np.ndarray, hooks: Mapping[int, Hook], outputs: list[Any] | None = None
     ) -> torch.Tensor:
         """Return float32 logits (tokens, vocabulary) at `tokens`, numbered across `windows`, in one batch."""
-        ids, mask, real = self._model.pad(windows)
-        with self._model.backbone.hooked(hooks, ids.shape, self._model.whole, outputs=outputs):
-            return self.project({"input_ids": ids, "attention_mask": mask}, real[tokens])
+        inputs, real = self._model.pad(windows)
+        with self._model.backbone.hooked(hooks, inputs["input_ids"].shape, self._model.whole, outputs=outputs):
+            return self.project(inputs, real[tokens])
 
     def project(self, inputs: Mapping[str, torch.Tensor], wanted: torch.Tensor) -> torch.Tensor:
         """Return the logits at the flat positions `wanted`. Call this inside `Backbone.hooked`."""
@@ -95,7 +117,7 @@ class SplicedLoss:
         firsts = np.cumsum([0, *map(len, windows)])
         self._asked = np.concatenate([first + tokens for first, tokens in zip(firsts, asked, strict=False)])
         self._answers = torch.from_numpy(np.concatenate(answers)).long()
-        self._model, self._head, self._real = model, Head(model), model.pad(windows)[2]
+        self._model, self._head, self._real = model, Head(model), model.pad(windows)[1]
         self._outputs: list[Any] = []
         self.predictions = np.array([len(tokens) for tokens in asked])
         self.states: dict[int, np.ndarray] = {}  # (tokens, width), those of masks included

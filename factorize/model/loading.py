@@ -8,13 +8,14 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from factorize.devices import choose_device
-from factorize.errors import FactorizeError, first_line, option, setting, warn
+from factorize.errors import FactorizeError, first_line, option, setting
 from factorize.model import adapters
 from factorize.model.identity import files_key
 from factorize.model.tower import body_of, text_part
@@ -22,6 +23,17 @@ from factorize.model.transformer import CLASSIFIER, Origin, Transformer
 from factorize.store import cache
 
 _ADAPTER_CONFIG = "adapter_config.json"
+_OTHER_INPUTS = {
+    "pixel_values": "images",
+    "pixel_values_videos": "videos",
+    "input_values": "sound",
+    "input_features": "sound",
+}
+_SAVED_BY_TASK = {
+    "SEQ_CLS": "PeftModelForSequenceClassification",
+    "TOKEN_CLS": "PeftModelForTokenClassification",
+    "QUESTION_ANS": "PeftModelForQuestionAnswering",
+}
 _NO_NETWORK = ("ConnectError", "ConnectTimeout", "ConnectionError", "OfflineModeIsEnabled", "LocalEntryNotFoundError")
 
 
@@ -86,7 +98,7 @@ def _too_little_memory(name: str, dtype: str, detail: str = "") -> FactorizeErro
     )
 
 
-def _explain_failure(error: Exception, name: str, revision: str | None, dtype: str) -> FactorizeError:
+def _explain_failure(error: Exception, name: str, revision: str | None, dtype: str, part: str | None) -> FactorizeError:
     kinds, folder = _kinds(error), Path(name)
     if _is_out_of_memory(error):
         return _too_little_memory(name, dtype)
@@ -111,23 +123,26 @@ def _explain_failure(error: Exception, name: str, revision: str | None, dtype: s
             f"HF_HUB_OFFLINE; or fetch it elsewhere with `hf download {name} --local-dir DIR`, and give "
             f"{option('model', 'DIR')}."
         )
-    cure = "Check the name (as in google-bert/bert-base-uncased) or the folder."
+    cure = "" if part else " Check the name (as in google-bert/bert-base-uncased) or the folder."
     if "trust_remote_code" in str(error):
-        cure = f"If you trust its authors, add {option('trust_remote_code', True)}."
+        cure = f" If you trust its authors, add {option('trust_remote_code', True)}."
     elif isinstance(error, ImportError):
-        cure = "Install the package that it needs."
-    return FactorizeError(f"Cannot load the model {name!r}: {first_line(error)} {cure}")
+        cure = " Install the package that it needs."
+    return FactorizeError(
+        f"Cannot load {f'the {part} of ' if part else ''}the model {name!r}: {first_line(error)}{cure}"
+    )
 
 
 @contextmanager
-def _explaining(name: str, revision: str | None, dtype: str) -> Iterator[None]:
+def _explaining(name: str, revision: str | None, dtype: str, part: str | None = None) -> Iterator[None]:
+    """Give a failure its cause. `part` names what is loaded, once the model is known to exist."""
     try:
         with quietly():
             yield
     except FactorizeError:
         raise
     except Exception as error:  # The Hub client, config, tokenizer and weights each have their own error classes.
-        raise _explain_failure(error, name, revision, dtype) from None
+        raise _explain_failure(error, name, revision, dtype, part) from None
 
 
 @dataclass(frozen=True)
@@ -147,8 +162,9 @@ def _locate(name: str, revision: str | None) -> _Checkpoint:
         if not is_adapter and not (folder / "config.json").is_file():
             raise FactorizeError(f"The folder {name} holds no model: it has no config.json. Give the folder that does.")
         if revision is not None:
-            warn(
-                f"{setting('revision')} chooses a version of a model on the Hub. It does nothing for the folder {name}."
+            raise FactorizeError(
+                f"{setting('revision')} chooses a version of a model on the Hub, and {name} is a folder. Leave it out, "
+                "or give the model's Hub name."
             )
         return _Checkpoint(str(folder.resolve()), None, folder.resolve(), is_adapter)
     if folder.is_absolute() or folder.is_file() or name.startswith((".", "~")):
@@ -169,7 +185,47 @@ def _locate_base(name: str, revision: str | None, adapter: _Checkpoint) -> _Chec
             f"The adapter {adapter.name} is for the model in {name}, and there is no such folder. Put the model's "
             f"present path or its Hub name into base_model_name_or_path in {adapter.folder / _ADAPTER_CONFIG}."
         )
-    return _locate(name, revision)
+    return _locate(name, None if Path(name).expanduser().is_dir() else revision)
+
+
+def _find(name: str, revision: str | None, dtype: str) -> tuple[list[_Checkpoint], Any]:
+    """Return a model's checkpoint, followed by that of its base if it is an adapter; and the config of any adapter."""
+    with _explaining(name, revision, dtype):
+        if not (given := _locate(name, revision)).is_adapter:
+            return [given], None
+    with _explaining(name, revision, dtype, "adapter config"):
+        adapter = adapters.read_adapter_config(given.folder, name)
+    with _explaining(adapter.base_model_name_or_path, adapter.revision, dtype):
+        return [given, _locate_base(adapter.base_model_name_or_path, adapter.revision, given)], adapter
+
+
+def _load_config(checkpoint: _Checkpoint, trust_remote_code: bool) -> Any:
+    """Load a model's config, and refuse a model that reads no text."""
+    import transformers as hf
+
+    config, reader, reads = None, None, "pixel_values"
+    if "pretrained_cfg" not in json.loads((checkpoint.folder / "config.json").read_bytes()):  # which only timm writes
+        config = hf.AutoConfig.from_pretrained(
+            checkpoint.name, revision=checkpoint.commit, trust_remote_code=trust_remote_code
+        )
+        reader = config.encoder if "encoder" in config.sub_configs else config
+        reads = getattr(hf.MODEL_MAPPING.get(type(reader), None), "main_input_name", "input_ids")
+    if reads in _OTHER_INPUTS and not hasattr(reader, "text_config"):
+        raise FactorizeError(
+            f"{checkpoint.name} is not a text model: it reads {_OTHER_INPUTS[reads]}, and factorize needs the states "
+            "of a text's tokens. Use a model that reads text, such as BERT, GPT-2 or CLIP."
+        )
+    return config
+
+
+def _name_labels(config: Any, adapter: _Checkpoint, count: int) -> None:
+    """Give a base model's config the labels of an adapter's classifier. Their names may be in a config beside it."""
+    file = adapter.folder / "config.json"
+    own = json.loads(file.read_bytes()) if file.is_file() else {}
+    config.num_labels = count
+    if len(own.get("id2label") or ()) == count:
+        config.id2label = {int(number): label for number, label in own["id2label"].items()}
+    config.problem_type = own.get("problem_type", config.problem_type)
 
 
 def _loader(config: Any) -> Any:
@@ -205,23 +261,31 @@ def _check_memory(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str,
 
 
 def is_classifier(name: str, revision: str | None, dtype: str) -> bool:
-    """Say whether a checkpoint was saved with a head that gives a text a label. Only its config is read."""
-    with _explaining(name, revision, dtype):
-        if (checkpoint := _locate(name, revision)).is_adapter:
-            return False
-        config = json.loads((checkpoint.folder / "config.json").read_bytes())
+    """Say whether a checkpoint was saved with a head that gives a text a label. Only its configs are read."""
+    checkpoints, adapter = _find(name, revision, dtype)
+    if adapter and (adapter.task_type not in (None, "FEATURE_EXTRACTION") or adapters.has_classifier(adapter)):
+        return adapters.has_classifier(adapter)
+    with _explaining(name, revision, dtype, "config"):
+        config = json.loads((checkpoints[-1].folder / "config.json").read_bytes())
         return any(kind.endswith(CLASSIFIER) for kind in config.get("architectures") or ())
 
 
 def _load_weights(
-    checkpoint: _Checkpoint, dtype: str, device: str, device_map: str | None, trust_remote_code: bool, classifies: bool
+    checkpoint: _Checkpoint,
+    config: Any,
+    dtype: str,
+    device: str,
+    device_map: str | None,
+    trust_remote_code: bool,
+    classifies: bool,
 ) -> tuple[Any, list[str]]:
     """Return the model, and the names of the weights that the checkpoint lacks."""
     import transformers
 
     options: dict[str, Any] = {"revision": checkpoint.commit, "trust_remote_code": trust_remote_code}
-    config = transformers.AutoConfig.from_pretrained(checkpoint.name, **options)
     loader, offloaded = transformers.AutoModelForSequenceClassification if classifies else _loader(config), None
+    if classifies:  # An adapter's classifier may have other labels than the one that it replaces.
+        options |= {"config": config, "ignore_mismatched_sizes": True}
     if device_map:
         # The system's temporary folder will not do, because it may be in memory.
         (root := cache.private_folder() / cache.OFFLOADED).mkdir(exist_ok=True)
@@ -236,7 +300,8 @@ def _load_weights(
     )
     if offloaded:
         weakref.finalize(body_of(model), offloaded.cleanup)
-    return model if "device_map" in options else model.to(device), sorted(report["missing_keys"])
+    missing = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    return model if "device_map" in options else model.to(device), sorted(missing)
 
 
 def _load_tokenizer(checkpoints: list[_Checkpoint], trust_remote_code: bool) -> Any:
@@ -260,6 +325,22 @@ def _tower_prefix(model: Any) -> str:
     return next(f"{name}." if name else "" for name, part in model.named_modules() if part is tower)
 
 
+def _incomplete_classifier(name: str, base: str | None, random: list[str]) -> FactorizeError:
+    if not random:
+        return FactorizeError(f"The classifier in the adapter {name} does not fit its base model {base}.")
+    cure = "Use a complete checkpoint."
+    if base:
+        module = "pooler" if ".pooler." in f".{random[0]}" else random[0].split(".")[0]
+        cure = (
+            f"It is neither in the adapter nor in its base model {base}. Give the model that is still loaded, save it "
+            f'whole after `merge_and_unload()`, or train it with `modules_to_save=["{module}"]`.'
+        )
+    return FactorizeError(
+        f"The classifier {name} was saved without its weight {random[0]}, so its answers would be random, and others "
+        f"each time that it is loaded. {cure}"
+    )
+
+
 def load_model(
     name: str,
     revision: str | None,
@@ -271,16 +352,24 @@ def load_model(
 ) -> Transformer:
     """Load a model with its language-modelling head, if it has one. With `classifies`, load its classifier head."""
     device = choose_device(device)
-    with _explaining(name, revision, dtype):
-        checkpoints = [given := _locate(name, revision)]
-        adapter = adapters.read_adapter_config(given.folder, name) if given.is_adapter else None
-    base_name, base_revision = (adapter.base_model_name_or_path, adapter.revision) if adapter else (name, revision)
-    with _explaining(base_name, base_revision, dtype):
-        checkpoints += [_locate_base(base_name, base_revision, given)] if adapter else []
-        base, folders = checkpoints[-1], [checkpoint.folder for checkpoint in checkpoints]
-        key = files_key(folders, dtype)
+    checkpoints, adapter = _find(name, revision, dtype)
+    given, base, folders = checkpoints[0], checkpoints[-1], [checkpoint.folder for checkpoint in checkpoints]
+    explaining = partial(_explaining, base.name if adapter else name, base.commit, dtype)
+    with explaining("config"):
+        key, config = files_key(folders, dtype), _load_config(base, trust_remote_code)
+        saved_as = _SAVED_BY_TASK.get(adapter and adapter.task_type) or next(iter(config.architectures or ()), None)
+    with explaining("tokenizer"):
         tokenizer = _load_tokenizer(checkpoints, trust_remote_code)
-        model, missing = _load_weights(base, dtype, device, device_map, trust_remote_code, classifies)
+    with explaining("weights"):
+        if adapter:
+            from peft import load_peft_weights
+
+            weights = load_peft_weights(given.name, device="cpu", revision=given.commit)
+            if classifies and (labels := adapters.label_count(weights)):
+                _name_labels(config, given, labels)
+        model, missing = _load_weights(base, config, dtype, device, device_map, trust_remote_code, classifies)
+        if hasattr(body := body_of(model), "set_attention_type"):
+            body.set_attention_type("original_full")  # BigBird would change to that in each pass, which takes time.
         prefix = _tower_prefix(model)
 
         def affects_states(key: str) -> bool:
@@ -291,15 +380,16 @@ def load_model(
                 f"The model {base.name!r} lacks {len(lacking)} of its weights, such as {lacking[0]}, so they would be "
                 "random. Use a complete checkpoint."
             )
-        has_head = not [key for key in missing if classifies or not key.startswith(prefix)]
+        fits, added = True, set[str]()
         if adapter:
-            from peft import load_peft_weights
-
-            weights = load_peft_weights(given.name, device="cpu", revision=given.commit)
-            has_head &= adapters.apply_adapter(model, adapter, weights, len(tokenizer), name, affects_states)
+            fits, added = adapters.apply_adapter(model, adapter, weights, len(tokenizer), name, affects_states)
+        random = [key for key in missing if key not in added and (classifies or not key.startswith(prefix))]
+        if classifies and (random or not fits):
+            raise _incomplete_classifier(name, base.name if adapter else None, random)
         # If the files changed during loading, as in a download, their key does not identify the loaded weights.
         unchanged = key if key == files_key(folders, dtype) and not device_map else None
-    origin = Origin(given.name, given.commit, "@".join(filter(None, (base.name, base.commit))) if adapter else None)
+    under = "@".join(filter(None, (base.name, base.commit))) if adapter else None
+    origin, has_head = Origin(given.name, given.commit, under, saved_as), fits and not random
     is_plain = not (adapter or device_map or trust_remote_code or getattr(model.config, "quantization_config", None))
     try:
         with quietly():

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from factorize.corpus.framed import Framed
 from factorize.errors import FactorizeError
 from factorize.model.blocks import Backbone, Hook, entering, with_forward
-from factorize.model.head import Head, has_head
+from factorize.model.head import Head, has_head, why_no_head
 from factorize.model.self_check import distance
 from factorize.model.transformer import Transformer
 
@@ -41,8 +42,8 @@ class Predictor:
         self.model, self._classifier = model, model.classifier
         if self._classifier is None and not has_head(model):
             raise FactorizeError(
-                f"{model.name} has no head that predicts a word or a text's label, so it has no prediction to explain. "
-                "Use a language model, such as BERT or GPT-2, or a text classifier."
+                f"{model.name} has no head that predicts a word or a text's label: {why_no_head(model)}. To explain a "
+                "prediction, use a language model, such as BERT or GPT-2, or a text classifier."
             )
         self.kind = LABEL if self._classifier is not None else NEXT if model.causal else MASKED
         config = model.backbone.module.config if self._classifier is None else self._classifier.config
@@ -53,15 +54,15 @@ class Predictor:
     @contextmanager
     def logits(
         self,
-        ids: Tensor,
+        inputs: Mapping[str, Tensor],
         at: Tensor,
         hooks: Mapping[int, Hook],
         outputs: list[Any] | None = None,
         gradients: bool = False,
         watch: AbstractContextManager | None = None,
     ) -> Iterator[Tensor]:
-        """Yield the logits (rows, classes) for `ids` (rows, positions) at `at`. The pass runs inside `watch`."""
-        backbone, inputs = self.model.backbone, {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        """Yield the logits (rows, classes) for a batch without padding, at `at`. The pass runs inside `watch`."""
+        backbone, ids = self.model.backbone, inputs["input_ids"]
         whole = self.model.whole if self._classifier is None else self._classifier
         with backbone.hooked(hooks, ids.shape, whole, gradients, outputs), watch or nullcontext():
             if self._classifier is None:
@@ -116,11 +117,12 @@ class Rerun:
 class Pass:
     """One pass over some inputs of equal length. `states` has each layer's, as (inputs, positions, width)."""
 
-    def __init__(self, predictor: Predictor, ids: np.ndarray, at: np.ndarray, layers: list[int]) -> None:
-        self._predictor, self._ids, self._at = predictor, torch.from_numpy(ids).long(), torch.from_numpy(at).long()
+    def __init__(self, predictor: Predictor, windows: list[Framed], at: np.ndarray, layers: list[int]) -> None:
+        self._predictor, self._at = predictor, torch.from_numpy(at).long()
+        self._inputs, self._length = predictor.model.pad(windows)[0], len(windows[0].ids)
         self.states: dict[int, np.ndarray] = {}
         hooks, outputs = {layer: partial(self._keep, layer) for layer in layers}, list[Any]()
-        with predictor.logits(self._ids, self._at, hooks, outputs) as logits:
+        with predictor.logits(self._inputs, self._at, hooks, outputs) as logits:
             self.logits = predictor.model.finite(logits.clamp_min(-1e9), predictor.model.depth).cpu()
         self._extras = [None if isinstance(output, Tensor) else tuple(output[1:]) for output in outputs]
 
@@ -133,7 +135,7 @@ class Pass:
         model, known = self._predictor.model, sorted(self.states)
         if model.backbone.length_first or any(extra is not None for own in self._extras for extra in own or ()):
             return False
-        layers = np.array([known[0], known[len(known) // 2], *[known[-1]] * (1 + (self._ids.shape[1] == 3))])
+        layers = np.array([known[0], known[len(known) // 2], *[known[-1]] * (1 + (self._length == 3))])
         states = torch.tensor(np.stack([self.states[layer][0] for layer in layers]))
         try:
             found = self._rerun(layers, torch.zeros(len(layers), dtype=torch.long), states, lambda logits, _: logits)
@@ -163,14 +165,15 @@ class Pass:
         hooked = layers if later is None else np.concatenate([layers, later])
         hooks = {layer: partial(splice, layer) for layer in set(hooked.tolist())}
         watch = starting_at(model.backbone, layers, self._extras) if skips else None
-        with self._predictor.logits(self._ids[inputs], self._at[inputs], hooks, None, gradients, watch) as logits:
+        batch = {name: own[inputs] for name, own in self._inputs.items()}
+        with self._predictor.logits(batch, self._at[inputs], hooks, None, gradients, watch) as logits:
             values = measure(logits, inputs)
             [slopes] = torch.autograd.grad(values.sum(), given) if gradients else [nothing]
         return tuple(part.numpy(force=True) for part in (values, slopes, read))
 
     def _batches(self, layers: np.ndarray) -> Iterator[slice]:
         """Yield the rows of each batch. A row that starts at a late layer takes less memory, so more of them fit."""
-        depth, length = self._predictor.model.depth, self._ids.shape[1]
+        depth, length = self._predictor.model.depth, self._length
         costs = np.maximum(depth - layers, depth / 4) if self._can_skip else np.full(len(layers), depth)
         most, first = self._predictor.batch_rows(length), 0
         while first < len(layers):

@@ -28,7 +28,7 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.weight = weight
-        return _linear(given, weight, bias)
+        return _linear(given, weight, bias).detach()  # A view could not be changed in place, as Longformer does.
 
     @staticmethod
     def backward(context: Any, *outer: Tensor) -> tuple[Tensor, None, None]:

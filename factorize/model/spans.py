@@ -30,24 +30,23 @@ class Span:
 
 def masked_states(model: Transformer, spans: Sequence[Span], layer: int) -> torch.Tensor:
     windows = [model.framed(span.ids) for span in spans]
-    ids, mask, _ = model.pad(windows)
-    mask.zero_()
-    for row, window, span in zip(mask, windows, spans, strict=True):
+    inputs, _ = model.pad(windows)
+    for row, window, span in zip(inputs["attention_mask"].zero_(), windows, spans, strict=True):
         row[window.positions_with(span.seen)] = 1
-    states = model.backbone.states(layer, input_ids=ids, attention_mask=mask)
+    states = model.backbone.states(layer, **inputs)
     return states[range(len(spans)), [window.kept[span.token] for window, span in zip(windows, spans, strict=True)]]
 
 
 def cut_states(model: Transformer, spans: Sequence[Span], layer: int) -> torch.Tensor:
     windows = [model.framed(span.ids) for span in spans]
     parts = [window[span.seen] for window, span in zip(windows, spans, strict=True)]
-    ids, mask, _ = model.pad(parts)
-    positions = torch.zeros_like(ids)
+    inputs, _ = model.pad(parts)
+    positions = torch.zeros_like(inputs["input_ids"])
     for row, window, span in zip(positions, windows, spans, strict=True):
         seen = window.positions_with(span.seen)
         row[: len(seen)] = torch.from_numpy(seen)
     positions += model.backbone.tower.first_position()
-    states = model.backbone.states(layer, input_ids=ids, attention_mask=mask, position_ids=positions)
+    states = model.backbone.states(layer, **inputs, position_ids=positions)
     places = [part.kept[span.token - span.first] for part, span in zip(parts, spans, strict=True)]
     return states[range(len(spans)), places]
 

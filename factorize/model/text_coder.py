@@ -1,7 +1,7 @@
 """New text to codes, by the same steps as a run's corpus took."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ import numpy as np
 from factorize.corpus.windows import Window
 from factorize.corpus.words import trim
 from factorize.dictionary.dictionary import Dictionary
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, warn
 from factorize.model.cutting import Cutter
 from factorize.store.layout import cut_shards
 
@@ -43,6 +43,14 @@ class TextCoder:
         return self.cutter.model
 
     @cached_property
+    def _typed(self) -> "TextCoder":
+        return replace(self, cutter=self.cutter.for_typed_text())
+
+    def for_typed_text(self, start_token: bool = True) -> "TextCoder":
+        """Return the coder for the text of a question. See `Cutter.for_typed_text`."""
+        return self._typed if start_token else replace(self, cutter=self.cutter.for_typed_text(start_token))
+
+    @cached_property
     def blending(self) -> "Transformer":
         """Return the model, after a check that its tokens can be faded out."""
         from factorize.model.blending import check_blending
@@ -62,9 +70,19 @@ class TextCoder:
 
         return Attention(self.model)
 
+    def windows_of(self, text: str) -> list[Window]:
+        """Return the windows of a question's text, after a warning if the model cannot see all of it at once."""
+        if later := (windows := [window for _, window in self.cutter.texts([text])])[1:]:
+            starts = ", ".join(f"“{window.text[:20]}…”" for window in later[:3])
+            warn(
+                f"The text is longer than this run's window of {self.cutter.window} tokens, so it is cut into parts, "
+                f"and a token sees only its own. There are {len(later)} more, which begin {starts}."
+            )
+        return windows
+
     def find(self, text: str, position: int) -> tuple[Window, int]:
         """Return the window that holds the character at `position`, and the index of its token in that window."""
-        for _, window in self.cutter.texts([text]):
+        for window in self.windows_of(text):
             if (token := token_at(window.text, window.tokens, position - window.offset)) is not None:
                 return window, token
         raise FactorizeError("The model's tokenizer makes no ordinary token there. Choose another word.")

@@ -25,10 +25,16 @@ def _by_characters(given: Any) -> Backend:
     each_letter = pre_tokenizers.Split(Regex(f"[{letters}]"), "isolated")
     backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), each_letter])
     backend.add_special_tokens([AddedToken(token, special=True) for token in given.all_special_tokens])
-    framed = given.convert_ids_to_tokens(given.build_inputs_with_special_tokens([given.unk_token_id]))
-    template = ["$A" if token == given.unk_token else token for token in framed]
-    named = [(token, vocabulary[token]) for token in dict.fromkeys(template) if token != "$A"]
-    backend.post_processor = processors.TemplateProcessing(single=template, special_tokens=named)
+
+    def template(*names: str) -> list[str]:
+        framed = given.convert_ids_to_tokens(
+            given.build_inputs_with_special_tokens(*[[given.unk_token_id]] * len(names))
+        )
+        waiting = iter(names)
+        return [next(waiting) if token == given.unk_token else token for token in framed]
+
+    named = [(token, vocabulary[token]) for token in given.all_special_tokens]
+    backend.post_processor = processors.TemplateProcessing(template("$A"), template("$A", "$B"), named)
     return backend
 
 
@@ -74,15 +80,15 @@ class Tokenizer:
         self.blank: int = next((id for id in blanks if id is not None), 0)
         self.size = max(self._backend.get_vocab().values()) + 1
 
-        framed = self._backend.encode("a")
+        self._sample = framed = self._backend.encode("a")
         real = [at for at, special in enumerate(framed.special_tokens_mask) if not special]
-        self.prefix: list[int] = framed.ids[: real[0]]
-        self.suffix: list[int] = [] if causal else framed.ids[real[-1] + 1 :]
-        self._has_own_prefix = bool(self.prefix)
+        self._own_prefix, self._own_suffix = framed.ids[: real[0]], framed.ids[real[-1] + 1 :]
+        self.prefix: list[int] = self._own_prefix
+        self.suffix: list[int] = [] if causal else self._own_suffix
+        self._gives_segments = "token_type_ids" in given.model_input_names
         if causal and not self.prefix:
             # The first position of a causal model is an attention sink with a huge norm, so no real token goes there.
             self.prefix = [id for id in (given.bos_token_id, given.eos_token_id) if id is not None][:1]
-        self._causal = causal
         self._control = np.zeros(self.size, bool)
         self._control[[id for id in given.all_special_ids if id is not None and id < self.size]] = True
         added = self._backend.get_added_tokens_decoder().items()
@@ -119,9 +125,14 @@ class Tokenizer:
         A text that starts with a special token needs no other as an attention sink.
         """
         ids = table[: len(self.prefix), 0].tolist()
-        has_prefix = ids == self.prefix or (is_start and not self._has_own_prefix and ids[0] in self._special)
+        has_prefix = ids == self.prefix or (is_start and not self._own_prefix and ids[0] in self._special)
         has_suffix = table[len(table) - len(self.suffix) :, 0].tolist() == self.suffix
         return [] if has_prefix else self.prefix, [] if has_suffix else self.suffix
+
+    def own_frame_for(self, table: np.ndarray) -> tuple[list[int], list[int]]:
+        """Do as `frame_for`, but add exactly what the model's own tokenizer adds, as a classifier needs."""
+        ids, prefix, suffix = table[:, 0].tolist(), self._own_prefix, self._own_suffix
+        return [] if ids[: len(prefix)] == prefix else prefix, [] if ids[-len(suffix) :] == suffix else suffix
 
     @cached_property
     def _pair(self) -> tuple[Any, list[int]]:
@@ -131,14 +142,37 @@ class Tokenizer:
 
     @property
     def between(self) -> list[int]:
-        """Return the special tokens that separate the two passages of a pair."""
+        """Return the special tokens that the tokenizer puts between the two texts of a pair."""
         paired, real = self._pair
-        return [] if self._causal else paired.ids[real[len(real) // 2 - 1] + 1 : real[len(real) // 2]]
+        return paired.ids[real[len(real) // 2 - 1] + 1 : real[len(real) // 2]]
 
     @property
     def second_type(self) -> int:
         paired, real = self._pair
         return paired.type_ids[real[-1]]
+
+    def second_start(self, ids: np.ndarray) -> int | None:
+        """Return where the second text starts in a model's input, if that has the tokens that separate a pair."""
+        between, listed = self.between, ids.tolist()
+        ends = range(len(between) + 1, len(listed) - len(self.suffix)) if between else ()
+        return next((end for end in ends if listed[end - len(between) : end] == between), None)
+
+    def segments(self, length: int, second: int | None) -> np.ndarray | None:
+        """Return the token type ids of an input whose second text starts at `second`, or None if all of them are 0."""
+        types, sample = np.zeros(length, np.int64), self._sample if second is None else self._pair[0]
+        if second is not None:
+            types[second:] = self.second_type
+        types[-1] = sample.type_ids[-1]  # XLNet's last token has a type of its own
+        return types if self._gives_segments and types.any() else None
+
+    def entry(self, spelling: str) -> int | None:
+        """Return the id of the vocabulary's entry that is spelled exactly so, as `Ġthe` and `##ing` are."""
+        return self._backend.token_to_id(spelling)
+
+    def continuation(self, word: str) -> int | None:
+        """Return the id of the token that adds `word` to the word before it, if the vocabulary has one."""
+        mark = getattr(self._backend.model, "continuing_subword_prefix", None) or ""
+        return self.entry(mark + word) if word.isascii() or mark or self.entry("Ġ") is None else None
 
     def __call__(self, texts: list[str], obeying: bool = False) -> list[np.ndarray]:
         """Return an array (tokens, 3) of id, start and end for each text."""

@@ -54,6 +54,7 @@ class Origin:
     name: str
     commit: str | None = None
     base: str | None = None  # the model under an adapter, with its commit
+    saved_as: str | None = None  # the class that a checkpoint names; None for a model that the user has loaded
 
 
 def _predicts_words(model: Any, causal: bool) -> bool:
@@ -92,7 +93,8 @@ class Transformer:
         self.depth, self.causal = len(tower.blocks), self.trials.is_causal()
         self.width = self.backbone.states(0, **self.trials.inputs(self.trials.length)).shape[2]
         self._with_head = model if has_head and _predicts_words(model, self.causal) else None
-        is_classifier = has_head and type(model).__name__.endswith(CLASSIFIER) and not model.config.is_encoder_decoder
+        self.kind: str = origin.saved_as or type(model).__name__  # the name of its class, with its own head
+        is_classifier = has_head and type(model).__name__.endswith(CLASSIFIER)
         self.classifier: Any = model if is_classifier else None  # the model with a head that gives a text a label
         self.tokenizer = Tokenizer(tokenizer, self.causal)
         self.special_tokens = len(self.tokenizer.prefix) + len(self.tokenizer.suffix)
@@ -132,21 +134,25 @@ class Transformer:
         counts = (len(w.ids) if isinstance(w, Framed) else len(w) + self.special_tokens for w in windows)
         return np.fromiter(counts, np.int64)
 
-    def pad(self, windows: Sequence[Ids]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Return the ids with special tokens and right padding, their mask, and the flat positions of kept tokens."""
+    def pad(self, windows: Sequence[Ids]) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+        """Return the model's arguments for a batch, padded on the right, and the flat positions of its kept tokens."""
         sizes = self.sizes(windows)
         # Any id serves as padding: it is masked, and comes after every position that matters.
-        ids, kept = np.zeros((len(windows), sizes.max()), np.int64), []
+        (ids, segments), kept = np.zeros((2, len(windows), sizes.max()), np.int64), []
         for row, window in enumerate(map(self.framed, windows)):
             ids[row, : sizes[row]] = window.ids
+            segments[row, : sizes[row]] = 0 if window.segments is None else window.segments
             kept.append(row * ids.shape[1] + window.kept)
         if ids.max() >= self._embedded:
             raise FactorizeError(
                 f"The tokenizer gives the id {ids.max()}, but {self.name} embeds only {self._embedded} tokens. "
                 "Use the model's own tokenizer."
             )
-        mask = np.arange(ids.shape[1]) < sizes[:, None]
-        return torch.from_numpy(ids), torch.from_numpy(mask).long(), torch.from_numpy(np.concatenate(kept))
+        inputs = {"input_ids": ids, "attention_mask": np.arange(ids.shape[1]) < sizes[:, None]}
+        inputs |= {"token_type_ids": segments} if segments.any() else {}
+        return {name: torch.from_numpy(own).long() for name, own in inputs.items()}, torch.from_numpy(
+            np.concatenate(kept)
+        )
 
     def batching(self, longest: int) -> Batching:
         """Say which windows may share a batch. In some models, padding or other rows affect a token's state.
@@ -223,9 +229,10 @@ class Transformer:
         def work(
             batch: list[int], backbone: Backbone = self.backbone, products: AbstractContextManager | None = None
         ) -> int:
-            ids, mask, real = self.pad([windows[number] for number in batch])
+            inputs, real = self.pad([windows[number] for number in batch])
             tokens = torch.from_numpy(np.concatenate([firsts[number] + np.arange(counts[number]) for number in batch]))
-            real = upload((mask.flatten().nonzero()[:, 0] if framed else real).numpy(), self.backbone.device)
+            real = inputs["attention_mask"].flatten().nonzero()[:, 0] if framed else real
+            real = upload(real.numpy(), self.backbone.device)
             sums: dict[int, torch.Tensor] = {}
 
             def deliver(layer_index: int, states: torch.Tensor) -> None:
@@ -236,7 +243,7 @@ class Transformer:
                     sums[layers[layer_index]] = rows.sum().to(real.device)
                 take(layer_index, tokens, rows)
 
-            backbone.read(layers, deliver, products, input_ids=ids, attention_mask=mask)
+            backbone.read(layers, deliver, products, **inputs)
             for layer, total in zip(sums, torch.stack([*sums.values()]).cpu(), strict=True) if sums else ():
                 self.finite(total, layer)
             return len(tokens)

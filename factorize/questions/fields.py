@@ -32,6 +32,7 @@ class Field:
     is_input: bool = False  # whether it holds files or rows, whose content is a part of a kept answer's key
     shapes_answer: bool = True  # false for a field that only says where the answer goes
     settings: tuple[str, ...] = ()  # the settings that it holds, each of which gets a flag
+    needs: str = ""  # another field, without which this one would be ignored
 
 
 class Files(list[PathLike]):
@@ -55,7 +56,14 @@ def make_request(kind: Any, arguments: Mapping[str, Any], session: Any) -> Any:
     """Check a caller's arguments, and return them as a request of the type `kind`."""
     fields, given = fields_of(kind), defaults_of(kind) | dict(arguments)
     is_left_out = {name: default is None and given[name] is None for name, default in defaults_of(kind).items()}
-    return kind(**{n: None if is_left_out[n] else own.check(given[n], n, session) for n, own in fields.items()})
+    checked = {
+        name: None if is_left_out[name] else own.check(given[name], name, session) for name, own in fields.items()
+    }
+    request = kind(**checked)
+    for name, default in defaults_of(kind).items():
+        if (needed := fields[name].needs) and checked[name] != default and not checked[needed]:
+            raise FactorizeError(f"{option(name)} does nothing without {option(needed)}. Give both, or neither.")
+    return request
 
 
 def whole(default: Any, help: str, least: int = 1, most: int | None = None, served: int = 0, **about: Any) -> Any:
@@ -80,8 +88,12 @@ def switch(default: bool, help: str, **about: Any) -> Any:
     return declare(default, help, lambda value, *_: bool(value), bool, **about)
 
 
-def choice(default: str | None, choices: tuple[str, ...], help: str) -> Any:
-    about = {"metavar": "|".join(choices), "served": {"pattern": f"^({'|'.join(choices)})$"}}
+def start_token() -> Any:
+    return switch(True, "Put the model's start token before the text. A causal model that has none is given one.")
+
+
+def choice(default: str | None, choices: tuple[str, ...], help: str, **about: Any) -> Any:
+    about |= {"metavar": "|".join(choices), "served": {"pattern": f"^({'|'.join(choices)})$"}}
     return declare(default, help, lambda value, name, _: check_choice(value, name, choices), str, **about)
 
 
@@ -211,7 +223,7 @@ class AtWord(Request):
         "A whole word of the text, in any letter case. Its first token is meant; brackets choose a later one, as in "
         "Nish[ap]ur.",
     )
-    occurrence: int = whole(1, "Which use of that word is meant, counted from 1.")
+    occurrence: int = whole(1, "Which use of that word is meant, counted from 1.", needs="word")
 
 
 class AtToken(AtWord):

@@ -2,12 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 from rich.text import Text
 
 from factorize.corpus.words import trim
+
+if TYPE_CHECKING:
+    from factorize.model.prompts import Seen
+
+_SEEN_AT_AN_END = 30  # tokens
 
 TOKEN_STYLE = "bold black on yellow"
 _BARS = "▁▂▃▄▅▆▇█"
@@ -18,6 +23,19 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 def printable(text: str) -> str:
     """Replace the characters that a terminal would act on. The length stays the same, so offsets still hold."""
     return _UNSAFE.sub(lambda match: " " if match[0].isspace() else "\ufffd", text)
+
+
+def seen_line(seen: "Seen") -> str:
+    """Say which tokens a model saw. Of a long input, the start and the end are shown."""
+    pieces = [printable(piece.replace("\n", "↵")) for piece in seen.pieces]
+    shown = (
+        pieces if len(pieces) <= 2 * _SEEN_AT_AN_END else [*pieces[:_SEEN_AT_AN_END], "…", *pieces[-_SEEN_AT_AN_END:]]
+    )
+    return f"The model saw {len(pieces):,} tokens: {'·'.join(shown)}"
+
+
+def seen_text(seen: "Seen") -> Text:
+    return Text(seen_line(seen), "dim")
 
 
 def words_text(words: Sequence[str], pieces: Sequence[str]) -> Text:

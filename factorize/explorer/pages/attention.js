@@ -56,7 +56,8 @@ export function attention(run, text, firstLayer) {
   const [holder, shown] = [h("div"), h(".columns")];
 
   function draw() {
-    const [links, chosen] = [found.heads[head - 1], found.special.indexOf(false) + token];
+    const ordinary = found.special.flatMap((isSpecial, place) => (isSpecial ? [] : [place]));
+    const [links, chosen] = [found.heads[head - 1], ordinary[token]];
     fill(shown, h(".scrolls.tall", drawing(found, links, chosen)), h("div", targets(found, links, chosen)));
     for (const button of holder.querySelectorAll(".heads button")) button.ariaPressed = Number(button.value) === head;
     remember({ head: `${layer}-${head}` });

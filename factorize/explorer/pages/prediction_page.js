@@ -7,6 +7,7 @@ import { fromTree } from "./kept_pages.js";
 
 const FIELDS = [
   ["instead", "Compare with", "a text of as many tokens; or else nothing"],
+  ["pair", "Second text", "for a model of pairs, such as a reranker"],
   ["target", "Answer", "by default, the model's own"],
   ["against", "Against", "another answer, if you like"],
 ];
@@ -52,9 +53,9 @@ function form(run, params) {
 
 export function predictionPage(run, params) {
   if (!run.live) throw new Problem("A report has no model, so it cannot explain a prediction.");
-  const { text, instead, target, against, chat } = params;
+  const { text, pair, instead, target, against, chat } = params;
   const explain = async () => {
-    const found = await run.attribution({ text, instead, target, against, chat: Boolean(chat) });
+    const found = await run.attribution({ text, pair, instead, target, against, chat: Boolean(chat) });
     return [warnings(found.notes), fromTree(found)];
   };
   const offered = examples(run.about.causal).map((example) => [

@@ -25,8 +25,6 @@ import { piece, trim } from "./text.js";
 import { tokenGrid } from "./token_grid.js";
 
 const EXAMPLES = ["She left the room, and he turned left.", "The bank raised its rates in March 1998."];
-const LITERAL_MASK =
-  "The grid reads [MASK] as ordinary text, as a corpus is read. Only steering takes it for the mask.";
 const MOST_CHARACTERS = 2000; // that are read of a text
 const FACTORS_SHOWN = 8;
 const SETTLE_MS = 150; // so that stepping through the grid does not ask the model at every cell
@@ -188,7 +186,7 @@ async function analysis(run, typed, params) {
     text !== typed &&
     `The text has ${whole([...typed].length)} characters, and only the first ${whole(MOST_CHARACTERS)} are read.`;
   return [
-    warnings([long, ...found.notes, cut, /\[MASK]/i.test(text) && !causal && LITERAL_MASK].filter(Boolean)),
+    warnings([long, ...found.notes, cut].filter(Boolean)),
     h(".columns.wide-first", card("Tokens by layers", legend, grid.element), listed),
     steered,
     heads.element,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,15 @@ from torch import Tensor
 
 from factorize.config import Settings
 from factorize.corpus.columns import Column, MissingColumnError
+from factorize.corpus.files import refuse_idle_settings
 from factorize.corpus.framed import Framed
 from factorize.corpus.passages import valid_text
 from factorize.corpus.reading import read_file
-from factorize.corpus.words import is_unspaced
 from factorize.errors import FactorizeError, option, warn
 from factorize.model.cutting import Cutter
-from factorize.model.predictor import LABEL, MASKED, NEXT, Measure, Predictor
+from factorize.model.predictor import LABEL, MASKED, NEXT, Measure, Pass, Predictor
 from factorize.model.prompts import Prompt
+from factorize.questions.attribute.targets import UnusableError, find_label, find_token
 
 MOST_TOKENS = 1024
 NONE = -1  # stands for a target, or an answer to compare it against, that is not set
@@ -34,20 +35,13 @@ _OPTIONAL = {
 _MOST_ROWS, FEWEST_EXAMPLES = 1_000_000, 8
 
 
-class UnusableError(FactorizeError):
-    """A prediction cannot be explained. `cause` is a short text by which such failures are counted."""
-
-    def __init__(self, message: str, cause: str = "") -> None:
-        super().__init__(message)
-        self.cause = cause
-
-
 @dataclass(frozen=True)
 class Asked:
     text: str | list[Any]
     instead: str | list[Any] | None = None
     target: str | None = None
     against: str | None = None
+    pair: str | None = None  # a second text, which follows `text`, and also an `instead` that has none of its own
 
 
 @dataclass(frozen=True)
@@ -63,47 +57,18 @@ class Case:
 
 def _framed(predictor: Predictor, prompt: Prompt) -> tuple[Framed, int]:
     try:
-        table, row = prompt.tokens(is_masked=predictor.kind == MASKED)
+        window, row = prompt.window(is_masked=predictor.kind == MASKED)
     except FactorizeError as error:
         raise UnusableError(str(error), "no tokens, or not exactly one [MASK]") from None
-    if predictor.kind != MASKED and prompt.masks():
+    if predictor.kind != MASKED and prompt.masks() and predictor.model.tokenizer.mask not in window.ids.tolist():
         warn(f"{predictor.model.name} does not fill in masks, so it reads [MASK] as ordinary characters.")
     if predictor.kind == NEXT and prompt.text.endswith(" "):
         warn("The text ends in a space, which most tokenizers put into the next word. Leave it out.")
-    window, most = prompt.framed(table), min(predictor.model.max_window, MOST_TOKENS)
+    most = min(predictor.model.max_window, MOST_TOKENS)
     if len(window.ids) > most:
         message = f"The text has {len(window.ids):,} tokens, and up to {most:,} can be explained. Give a shorter one."
         raise UnusableError(message, f"over {most:,} tokens")
     return window, int(window.kept[row])
-
-
-def _label(predictor: Predictor, name: str) -> int:
-    names = [label.casefold() for label in predictor.labels]
-    names = names if name.strip().casefold() in names else [*map(str, range(len(names)))]
-    if name.strip().casefold() not in names:
-        message = f"{predictor.model.name} has no label {name!r}. It has: {', '.join(predictor.labels[:20])}."
-        raise UnusableError(message, "a label that the model lacks")
-    return names.index(name.strip().casefold())
-
-
-def _token(predictor: Predictor, prompt: Prompt, word: str) -> int:
-    """Return the id of a word's token at the place of the prediction, with the space that would come before it."""
-    before = prompt.text[: prompt.masks()[0][0]] if predictor.kind == MASKED else prompt.text
-    if predictor.kind == MASKED:
-        is_spaced, before = before[-1:].isspace(), before.rstrip()
-    else:
-        is_spaced = word[:1].isalnum() and not is_unspaced(word[0]) and not before[-1:].isspace()
-    spelled = " " * (is_spaced and not word[:1].isspace()) + word
-    start, whole = (prompt.cutter.tokens(text)[:, 0].tolist() for text in (before, before + spelled))
-    ids = whole[len(start) :] if whole[: len(start)] == start else prompt.cutter.tokens(spelled)[:, 0].tolist()
-    tokenizer, name = predictor.model.tokenizer, predictor.model.name
-    if len(ids) > 1:
-        pieces = " | ".join(repr(tokenizer.piece(id)) for id in ids[:8])
-        cure = "A prediction is one token. Choose a word that is one, or the first piece of this one."
-        raise UnusableError(f"{word!r} is {len(ids)} tokens for {name}: {pieces}. {cure}", "a target of several tokens")
-    if not ids or (ids[0] == tokenizer.unknown and ids[0] not in tokenizer.special_ids):
-        raise UnusableError(f"{word!r} is not in the vocabulary of {name}.", "a target outside the vocabulary")
-    return ids[0]
 
 
 def _pieces(predictor: Predictor, window: Framed) -> str:
@@ -111,9 +76,11 @@ def _pieces(predictor: Predictor, window: Framed) -> str:
 
 
 def make_case(predictor: Predictor, cutter: Cutter, asked: Asked) -> Case:
-    prompt = Prompt.of(cutter, asked.text)
+    is_classified, tokenizer = predictor.kind == LABEL, predictor.model.tokenizer
+    prompt = Prompt.of(cutter, asked.text, asked.pair, is_classified)
     window, at = _framed(predictor, prompt)
-    number_of = partial(_label, predictor) if predictor.kind == LABEL else partial(_token, predictor, prompt)
+    logits = cache(lambda: Pass(predictor, [window], np.array([at]), []).logits[0])
+    number_of = partial(find_label, predictor) if is_classified else partial(find_token, predictor, prompt, logits)
     target, against = (NONE if name is None else number_of(name) for name in (asked.target, asked.against))
     if target == against != NONE:
         message = f"{option('target')} and {option('against')} are the same to the model."
@@ -121,7 +88,9 @@ def make_case(predictor: Predictor, cutter: Cutter, asked: Asked) -> Case:
     case = Case(prompt.text, window, at, None, None, target, against)
     if asked.instead is None:
         return case
-    instead, instead_at = _framed(predictor, other := Prompt.of(cutter, asked.instead))
+    instead, instead_at = _framed(predictor, other := Prompt.of(cutter, asked.instead, None, is_classified))
+    if asked.pair is not None and tokenizer.second_start(instead.ids) is None:
+        instead, instead_at = _framed(predictor, other := Prompt.of(cutter, asked.instead, asked.pair, is_classified))
     if len(instead.ids) != len(window.ids):
         message = (
             f"The text has {len(window)} tokens and {option('instead')} has {len(instead)}, so they cannot be swapped "
@@ -161,19 +130,22 @@ def measure_of(predictor: Predictor, cases: list[Case]) -> Measure:
     return measure
 
 
-def _cell(value: object) -> str | None:
-    return None if value is None or isinstance(value, MissingColumnError) or value == "" else valid_text(str(value))
+def _cell(value: object, name: str) -> str | None:
+    """Return a cell without the spaces around it. A space before an answer is a part of its token, so that stays."""
+    text = "" if value is None or isinstance(value, MissingColumnError) else valid_text(str(value)).rstrip(" ")
+    return (text if name in ("target", "against") else text.lstrip(" ")) or None
 
 
 def read_asked(path: Path, settings: Settings) -> list[Asked]:
     """Return each distinct example once."""
-    columns = [Column(name, option("examples"), is_optional=True) for name in _OPTIONAL]
+    refuse_idle_settings([path], settings)
+    columns = [Column(name, option("examples"), is_optional=True) for name in (*_OPTIONAL, "pair")]
     found: dict[tuple[str | None, ...], Asked] = {}
     for passage in read_file(path, replace(settings, text_column=settings.text_column or "text"), columns):
         if passage.chat:
             raise FactorizeError(f"{passage.place} is a chat, and {option('examples')} reads plain text alone.")
-        if text := valid_text(passage.text).strip():
-            cells = [cell and (cell.strip() or None) for cell in map(_cell, passage.cells)]
+        if (text := valid_text(passage.text).strip(" ")).strip():
+            cells = [_cell(cell, column.name) for cell, column in zip(passage.cells, columns, strict=True)]
             found.setdefault((text, *cells), Asked(text, *cells))
         if len(found) > _MOST_ROWS:
             raise FactorizeError(f"{path} has over {_MOST_ROWS:,} examples. Give a sample of them.")
@@ -184,7 +156,7 @@ def read_asked(path: Path, settings: Settings) -> list[Asked]:
 
 
 def _with_masks(cutter: Cutter, examples: list[Asked]) -> list[Asked]:
-    if any(Prompt.of(cutter, asked.text).masks() for asked in examples):
+    if any(Prompt.of(cutter, asked.text, asked.pair).masks() for asked in examples):
         return examples
     warn(f"{cutter.model.name} fills in masks, and no text has one. So each text gets ' [MASK] .' at its end.")
     return [replace(a, text=f"{a.text} [MASK] .", instead=a.instead and f"{a.instead} [MASK] .") for a in examples]
@@ -202,7 +174,7 @@ def split_cases(
     families: dict[tuple[str, ...], list[Asked]] = {}
     for asked in examples:
         texts = sorted(str(text).casefold() for text in (asked.text, asked.instead))
-        families.setdefault(tuple(texts), []).append(asked)
+        families.setdefault((*texts, (asked.pair or "").casefold()), []).append(asked)
     ordered, parts = [families[key] for key in sorted(families)], (list[Case](), list[Case]())
     for number in np.random.default_rng(seed).permutation(len(ordered)):
         side = min(parts, key=len)

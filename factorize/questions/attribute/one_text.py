@@ -14,6 +14,7 @@ from factorize.corpus.framed import END, START
 from factorize.corpus.words import trim
 from factorize.errors import warn
 from factorize.model.predictor import LABEL, Predictor
+from factorize.model.prompts import Seen
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report
 from factorize.questions.attribute.cases import NONE, Case, Namer, measure_name
@@ -143,7 +144,7 @@ class _Checks:
 def _warn_of_errors(sums: list[LayerSum], dtype: str) -> None:
     errors = {own.layer: abs(own.factors + own.unexplained - own.change) for own in sums}
     if missed := [own.layer for own in sums if errors[own.layer] > _MOST_ERROR * abs(own.change) + ROUNDING]:
-        cause = "the output hardly changes there" if dtype == "float32" else f"{dtype} rounds too coarsely"
+        cause = "the output jumps, or hardly changes there" if dtype == "float32" else f"{dtype} rounds too coarsely"
         warn(
             f"At layer {', '.join(map(str, missed))}, the estimates miss the change in output by over 5%, at most by "
             f"{max(map(errors.__getitem__, missed)):.2g}. The likely cause is that {cause}. Trust the effects."
@@ -203,6 +204,7 @@ def attribute_text(
     return Attribution(
         case.text,
         case.instead_text,
+        Seen.of(predictor.model, case.window),
         predictor.kind,
         spell(case.target),
         None if case.against == NONE else spell(case.against),

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from scipy.sparse import csr_matrix
 
-from factorize.corpus.framed import frame
+from factorize.corpus.framed import KEPT
 from factorize.model.predictor import Pass, Predictor, Rerun
 from factorize.model.text_coder import TextCoder
 from factorize.questions.attribute.cases import Case, measure_of, with_answer
 
 TOL = 1e-4  # the codes' tolerance is finer than a run's, since two codes are subtracted
 _FIRST_POINTS, _MOST_POINTS = 5, 257
+_NARROWEST = 1e-5  # Where the output jumps, as in a mixture of experts, halving an interval would never end.
 _AIM, _AIM_WITHOUT_SIGNS = 0.04, 0.1  # the errors that are allowed, as shares of the change in output
 ROUNDING = 1e-4  # an error of this size comes from rounding in the model, and not from the integration
 
@@ -58,19 +59,18 @@ class Batch:
 
     def __init__(self, predictor: Predictor, coder: TextCoder, cases: list[Case], layers: list[int]) -> None:
         self.coder, at = coder, np.array([case.at for case in cases])
-        ids = np.stack([case.window.ids for case in cases])
-        self._pass = Pass(predictor, ids, at, layers)
+        self._pass = Pass(predictor, windows := [case.window for case in cases], at, layers)
         self.logits = self._pass.logits
         self.cases = [with_answer(predictor, case, logits) for case, logits in zip(cases, self.logits, strict=True)]
         self._measure = measure_of(predictor, self.cases)
         self.outputs = self._measure(self.logits, torch.arange(len(cases))).numpy()
-        self._special = np.stack([case.window.special for case in cases]) & (ids != coder.model.tokenizer.mask)
+        self._special = np.stack([window.special for window in windows])
         self._other: dict[int, np.ndarray] | None = None
         if insteads := [case.instead for case in cases if case.instead is not None]:
-            self._other = Pass(predictor, np.stack([window.ids for window in insteads]), at, layers).states
-            self._special |= np.stack([own.special & (own.ids != coder.model.tokenizer.mask) for own in insteads])
+            self._other = Pass(predictor, insteads, at, layers).states
+            self._special |= np.stack([own.special for own in insteads])
         elif self._special.any():
-            bare = [frame(row[own][:, None], [], []) for row, own in zip(ids, self._special, strict=True) if own.any()]
+            bare = [own.only(own.special).changed(KEPT, np.array(1)) for own in windows if own.special.any()]
             self._bare = dict(zip(layers, coder.model.states(bare, layers), strict=True))
 
     def _normalized(self, states: np.ndarray, layer: int) -> np.ndarray:
@@ -147,6 +147,7 @@ class Integral:
         # Halving an interval removes most of its error, so the best intervals may use up the whole allowance.
         order = np.argsort(sizes)
         worst = order[np.cumsum(sizes[order]) > allowed[0]][-max(1, (_MOST_POINTS - len(points)) // 2) :]
+        worst = worst[(lasts - firsts)[worst] > _NARROWEST]
         self.wanted = np.concatenate([firsts[worst] + middles[worst], middles[worst] + lasts[worst]]) / 2
 
     def mean_gradient(self) -> np.ndarray:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from factorize.model.predictor import Predictor
 
 
-_OF_A_TEXT, _OF_EXAMPLES = ("target", "against", "instead", "chat"), ("max_examples", "seed")
+_OF_A_TEXT, _OF_EXAMPLES = ("target", "against", "instead", "pair", "chat"), ("max_examples", "seed")
 
 
 class AttributeRequest(fields.Request):
@@ -37,14 +37,21 @@ class AttributeRequest(fields.Request):
         takes_chat=True,
         is_argument=True,
     )
-    target: str | None = fields.word(None, "A word of one token, or a label. By default, the model's own answer.", "T")
+    target: str | None = fields.word(
+        None,
+        "A word of one token, or a label. By default, the model's own answer. Write ' ing' for the token that "
+        "starts with a space, or '##ing' for the one that does not.",
+        "T",
+    )
+    pair: str | None = fields.text(None, "A second text, for a model that reads pairs, such as a reranker.", 2000)
     against: str | None = fields.word(None, "Another answer. The difference of the two logits is then explained.", "T")
     instead: str | list[Any] | None = fields.text(
         None, "A text of as many tokens to compare with. Without it, factors are removed, and not swapped.", 2000, True
     )
     chat: bool = fields.switch(False, "Give the texts to a chat model as the user's message.")
+    start_token: bool = fields.start_token()
     examples: fields.Files | None = fields.files(
-        None, "In place of a text: a table with the column text, and optionally instead, target and against."
+        None, "In place of a text: a table with the column text, and optionally pair, instead, target and against."
     )
     max_examples: int = fields.count(400, "Of more examples than this, a seeded sample is taken.", 8)
     seed: int = fields.seed("The seed of that sample, of its split, and of the random factors.", is_served=False)
@@ -79,7 +86,7 @@ def _load(session: Session, request: AttributeRequest) -> tuple["Predictor", Tex
     with session.loading():
         source = _source(session, request)
         model = (source.load_relative if request.other_model else source.load_for)(session.folder)
-    return Predictor(model), session.coder_for(model)
+    return Predictor(model), session.coder_for(model).for_typed_text(request.start_token)
 
 
 def _of_text(session: Session, request: AttributeRequest, layers: list[int], report: Report) -> Attribution:
@@ -90,8 +97,9 @@ def _of_text(session: Session, request: AttributeRequest, layers: list[int], rep
         as_chat(own) if request.chat and own is not None else own for own in (request.text, request.instead)
     )
     predictor, coder = _load(session, request)
-    case = make_case(predictor, coder.cutter, Asked(text or "", instead, request.target, request.against))
-    usual = {own.layer: own.l0 for own in session.folder.stage("train").summary.held_out.layers if own.l0}
+    case = make_case(predictor, coder.cutter, Asked(text or "", instead, request.target, request.against, request.pair))
+    summary = session.folder.stage("train").summary
+    usual = {own.layer: own.l0 for own in summary.held_out.layers if own.l0} if summary else {}
     found = attribute_text(
         predictor, coder, case, layers, request.n, partial(short_name, session.reader), usual, report
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from factorize.display import Displayed
+from factorize.model.prompts import Seen
 from factorize.store.results import ResultKind
 
 
@@ -77,8 +78,11 @@ class Attribution(Displayed):
 
     _table, _html = "factors", "factorize.questions.attribute.views.one_text:attribution_html"
 
-    text: Annotated[str, "The text."]
+    text: Annotated[str, "The text. That of a pair has both, with the tokens that separate them."]
     instead: Annotated[str | None, "The text that it is compared with. Without one, it is compared with nothing."]
+    seen: Annotated[
+        Seen, "The model's whole input for the text: its `pieces`, its `ids`, and any `segments` of a pair."
+    ]
     kind: Annotated[str, "What is predicted: the `next` token, the `masked` one or a `label`."]
     target: Annotated[str, "The answer that is explained."]
     against: Annotated[str | None, "Any answer that the target is compared against."]

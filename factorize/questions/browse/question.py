@@ -71,9 +71,9 @@ class TopRequest(fields.Request):
         tuple[float, float],
         metavar="LOW HIGH",
     )
-    seed: int = fields.seed("The seed of the sample that `between` draws.")
+    seed: int = fields.seed("The seed of the sample that `between` draws.", needs="between")
     explain: bool = fields.switch(False, "Weigh every token of each context. This needs the model the first time.")
-    method: str = method_field()
+    method: str = method_field(needs="explain")
 
 
 def _top(session: Session, request: TopRequest, report: Report) -> list[Context]:

@@ -10,10 +10,12 @@ from factorize.corpus.words import word_around
 from factorize.display import Displayed
 from factorize.errors import warn
 from factorize.factors.contexts import Context
+from factorize.model.prompts import Seen
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report
 from factorize.questions.explain.methods import Method, weigh
 from factorize.session import Session
+from factorize.store.reader import Reader
 from factorize.store.results import ResultKind, Results
 
 WEIGHTS = ResultKind("weights", 1, list[float], quotes="corpus")  # there is a weight for each token of a window
@@ -47,6 +49,7 @@ class Explanation(Displayed):
         list[TokenWeight],
         "The tokens of its window, each with `start`, `end` and `weight`. A positive weight raises the activation.",
     ]
+    seen: Annotated[Seen, "The model's whole input: its `pieces`, its `ids`, and any `segments` of a pair."]
 
     def _rows(self) -> list[Any]:
         return [{"piece": self.text[token.start : token.end], **vars(token)} for token in self.tokens]
@@ -77,8 +80,9 @@ def _tokens(table: np.ndarray, offset: int, weights: list[float]) -> list[TokenW
     return [TokenWeight(start, end, weight) for (start, end), weight in zip(spans, weights, strict=True)]
 
 
-def explain_word(session: Session, factor: int, layer: int, text: str, position: int, method: Method) -> Explanation:
-    reader, coder = session.reader, session.coder()
+def explain_word(
+    reader: Reader, coder: TextCoder, factor: int, layer: int, text: str, position: int, method: Method
+) -> Explanation:
     window, token = Window.around(*coder.find(text, position))
     activation, weights = _weights(coder, window, token, factor, layer, method)
     if activation == 0:
@@ -90,7 +94,9 @@ def explain_word(session: Session, factor: int, layer: int, text: str, position:
         warn(f"Factor {factor} does not fire on that word at layer {layer}, so there is nothing to explain. {hint}")
     tokens, label = _tokens(window.tokens, window.offset, weights), reader.labels.read().get(factor)
     start, end = tokens[token].start, tokens[token].end
-    return Explanation(factor, label, layer, method.name, text, start, end, activation, tokens)
+    return Explanation(
+        factor, label, layer, method.name, text, start, end, activation, tokens, Seen.of(coder.model, window.ids)
+    )
 
 
 def explain_contexts(

@@ -15,7 +15,7 @@ from factorize.factors.contexts import Context
 from factorize.questions.explain.explanation import ExplainedContext, Explanation
 from factorize.render import notebook
 from factorize.render.tables import activation_text, is_coloured, number_column, piece_text, plain_table, print_heading
-from factorize.render.text import printable
+from factorize.render.text import printable, seen_text
 from factorize.session import Session
 
 Weighed = Explanation | ExplainedContext
@@ -104,7 +104,7 @@ def explained_contexts(console: Console, contexts: Sequence[Context]) -> Group:
 
 def print_explain(screen: Console, session: Session, _: Any, found: Explanation) -> None:
     print_heading(screen, session, found.factor)
-    screen.print(_explanation_view(screen, found))
+    screen.print(seen_text(found.seen), _explanation_view(screen, found))
 
 
 def _weighed_html(weighed: Weighed) -> str:

@@ -10,9 +10,8 @@ import numpy as np
 from factorize.corpus.windows import Window
 from factorize.corpus.words import find_word
 from factorize.display import Displayed
-from factorize.errors import FactorizeError, option, warn
+from factorize.errors import FactorizeError, option
 from factorize.factors.factor import Activation
-from factorize.model.cutting import Cutter
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Report
 from factorize.questions import fields
@@ -78,7 +77,7 @@ def _decompose(coder: TextCoder, states: np.ndarray, layer: int, labels: Mapping
 def inspect_texts(
     coder: TextCoder, texts: list[str], layers: list[int], labels: Mapping[int, str]
 ) -> list[InspectedToken]:
-    cut = coder.cutter.texts(texts)
+    cut = [(row, window) for row, text in enumerate(texts) for window in coder.windows_of(text)]
     spans = [span for row, window in cut for span in _spans(row, window)]
     if not spans:
         raise FactorizeError("The text has no tokens. Give one with words in it.")
@@ -133,16 +132,7 @@ class InspectRequest(fields.AtWord):
     text: str | None = fields.text(None, "One text, in place of `texts`.", flag=None)
     layer: list[int] | None = fields.layers()
     n: int | None = fields.n(None, "How many factors to show for a token. JSON has all.", is_served=False)
-
-
-def _warn_if_cut(cutter: Cutter, texts: list[str]) -> None:
-    """Warn if one of the texts is too long for the model to see whole."""
-    if later := [window for (before, _), (row, window) in pairwise(cutter.texts(texts)) if row == before]:
-        starts = ", ".join(f"“{window.text[:20]}…”" for window in later[:3])
-        warn(
-            f"The text is longer than this run's window of {cutter.window} tokens, so it is cut into parts, and "
-            f"a token sees only its own. There are {len(later)} more, which begin {starts}."
-        )
+    start_token: bool = fields.start_token()
 
 
 def _answer(session: Session, request: InspectRequest, _: Report) -> list[InspectedToken]:
@@ -151,13 +141,13 @@ def _answer(session: Session, request: InspectRequest, _: Report) -> list[Inspec
     if not (texts := request.texts if request.text is None else [request.text]):
         raise FactorizeError("Give at least one text.")
     layers, labels, word = session.layers(request.layer), session.reader.labels.read(), request.word
-    if word is None:
-        found = inspect_texts(coder := session.coder(), texts, layers, labels)
-    else:
-        positions = [find_word(text, word, request.occurrence) for text in texts]
-        found = inspect_word(coder := session.coder(), texts, positions, layers, labels)
-    _warn_if_cut(coder.cutter, texts)
-    return found
+    positions = [] if word is None else [find_word(text, word, request.occurrence) for text in texts]
+    coder = session.coder().for_typed_text(request.start_token)
+    return (
+        inspect_word(coder, texts, positions, layers, labels)
+        if positions
+        else inspect_texts(coder, texts, layers, labels)
+    )
 
 
 INSPECT = Question("inspect", InspectRequest, _answer, Route(page_size=2000))

@@ -10,14 +10,15 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from factorize.factors.factor import Activation, Factor, describe_factor
+from factorize.model.prompts import Seen
 from factorize.questions.inspect.question import ComparedToken, InspectedToken, InspectRequest
 from factorize.render.tables import activation_text, factor_name, is_coloured, number_column, piece_text, plain_table
-from factorize.render.text import in_context
+from factorize.render.text import in_context, seen_text
 from factorize.session import Session
 
 Describe = Callable[[int], Factor]
 
-_TERM_CELLS = 30
+_TERM_CELLS, _WINDOWS_SHOWN = 30, 5
 
 
 def _term(entry: Activation, describe: Describe, cells: int, other: float | None = None) -> Text:
@@ -85,6 +86,9 @@ def comparison_view(
 
 def print_inspect(screen: Console, session: Session, request: InspectRequest, tokens: list[Any]) -> None:
     describe, texts = cache(partial(describe_factor, session.reader)), request.texts or []
+    coder = session.coder().for_typed_text(request.start_token)
+    for _, window in coder.cutter.texts(texts)[:_WINDOWS_SHOWN]:
+        screen.print(seen_text(Seen.of(coder.model, window.ids)))
     if request.word is not None and len(texts) > 1:
         screen.print(comparison_view(screen, tokens, texts, describe, request.n))
     else:

@@ -77,7 +77,7 @@ def _answer(session: Session, request: SearchRequest, _: Report) -> list[Match]:
         raise FactorizeError(f"A search needs either a text with {option('word')}, or {option('factors')}.")
     position = find_position(text, request.word, request.occurrence, request.position)
     layer = reader.middle_layer if request.layer is None else request.layer
-    window, token = (coder := session.coder()).find(text, position)
+    window, token = (coder := session.coder().for_typed_text()).find(text, position)
     return near_code(reader, coder.code_of(window, token, layer), layer, request.n)
 
 

@@ -26,7 +26,7 @@ class Continuer:
             raise FactorizeError(f"{model.name} fills in masks, and cannot continue a text. Use a model such as GPT-2.")
         if change.position is not None:
             raise FactorizeError(f"Generation is steered at every token, so it cannot go with {option('word')}.")
-        self._ids = prompt.framed(prompt.tokens(is_masked=False)[0]).ids
+        self._ids = prompt.window(is_masked=False)[0].ids
         if len(self._ids) + sampling.tokens > model.max_window:
             raise FactorizeError(
                 f"{model.name} takes {model.max_window:,} tokens, and the text has {len(self._ids):,}. So it can "

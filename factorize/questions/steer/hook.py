@@ -14,9 +14,10 @@ from torch import Tensor
 
 from factorize.arguments import check_number
 from factorize.dictionary.dictionary import Dictionary
-from factorize.errors import FactorizeError, wrong_value
+from factorize.errors import FactorizeError, warn, wrong_value
 from factorize.model.adapters import without_wrapper
 from factorize.model.blocks import Backbone
+from factorize.model.borrowing import UNCOMPILED
 from factorize.model.identity import check_sizes, differences, hash_weights, material_config, stamp_of
 from factorize.model.loading import quietly
 from factorize.model.self_check import check_model
@@ -95,7 +96,7 @@ class SteeringHook:
         self._shift, self._special = torch.tensor(shift, dtype=torch.float32), torch.tensor(special, dtype=torch.long)
         steps = [(scale - 1) * dictionary.direction(factor, layer) for factor, scale in scales.items()]
         self._steps = torch.tensor(np.array(steps), dtype=torch.float32)  # for one unit of each factor's activation
-        self._seen = threading.local()
+        self._seen, self.has_fired = threading.local(), False
 
     @contextmanager
     def watching(self, backbone: Backbone) -> Iterator[None]:
@@ -109,6 +110,7 @@ class SteeringHook:
 
     def __call__(self, states: Tensor) -> Tensor:
         dictionary, ids, self._seen.ids = self._dictionary, getattr(self._seen, "ids", None), None
+        self.has_fired = True
         with torch.autocast(states.device.type, enabled=False):
             normalized = dictionary.normalize(states.float().flatten(0, 1), self._layer)
             is_steered = ~dictionary.outliers(normalized, self._layer).view(states.shape[:2])
@@ -129,11 +131,16 @@ def shift_of(dictionary: Dictionary, layer: int, adds: Mapping[int, float]) -> n
 @contextmanager
 def steering_in(backbone: Backbone, hooks: Mapping[int, SteeringHook]) -> Iterator[None]:
     """Steer the passes that the user makes with their own model, in any thread. `hooks` has one for each layer."""
-    with ExitStack() as undo:
+    with UNCOMPILED, ExitStack() as undo:
         for layer, hook in hooks.items():
             undo.enter_context(hook.watching(backbone))
             undo.enter_context(backbone.attach_for_owner(layer, hook))
         yield
+    if not all(hook.has_fired for hook in hooks.values()):
+        warn(
+            "Nothing was steered, because the model that `steering` was given did not run inside the block. A copy of "
+            "it, or one that was traced or exported, is not steered. Nor is a generator that runs after the block."
+        )
 
 
 def steer_users_model(

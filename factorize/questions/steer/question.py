@@ -32,11 +32,14 @@ class SteerRequest(fields.AtToken):
     layer: int | None = fields.layer()
     n: int = fields.n(10, "How many of the likeliest tokens to give, before the change and after it.")
     chat: bool = fields.switch(False, "Give the text to a chat model as the user's message.")
+    start_token: bool = fields.start_token()
     generate: int | None = fields.whole(
         None, "How many tokens a causal model generates, once with the change and once without.", 1, 2000, 200
     )
-    temperature: float = fields.number(0.7, "The temperature of generation; 0 takes the likeliest token.", 0, 100)
-    seed: int = fields.seed("The seed of generation.")
+    temperature: float = fields.number(
+        0.7, "The temperature of generation; 0 takes the likeliest token.", 0, 100, needs="generate"
+    )
+    seed: int = fields.seed("The seed of generation.", needs="generate")
     sweep: bool = fields.switch(
         False, "Also generate at several multiples of `add`, beside random directions, and measure fluency."
     )
@@ -61,7 +64,8 @@ def _answer(session: Session, request: SteerRequest, report: Report) -> Steering
     if has_token and isinstance(given, str):  # a wrong word is refused before the model loads
         find_position(given, *token)
     factor, layer = session.at(request.factor, request.layer)
-    prompt, label = Prompt.of((coder := session.coder()).cutter, given), session.reader.labels.read().get(factor)
+    coder = session.coder().for_typed_text(request.start_token)
+    prompt, label = Prompt.of(coder.cutter, given), session.reader.labels.read().get(factor)
     scale = 0.0 if request.remove else 1.0 if request.scale is None else request.scale
     change = Change(factor, layer, scale, request.add or 0.0, find_position(prompt.text, *token) if has_token else None)
     if request.generate is None:

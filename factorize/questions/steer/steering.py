@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
+from factorize.corpus.framed import ROLE, Framed
 from factorize.display import Displayed
 from factorize.errors import FactorizeError, option, warn
-from factorize.model.prompts import Prompt
+from factorize.model.prompts import Prompt, Seen
 from factorize.model.text_coder import TextCoder, token_at
 
 if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
+
+_MOST_TOKENS = 4096  # of a prompt, unless the run's window is larger
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class Steering(Displayed):
     ]
     divergence: Annotated[float, "KL(before || after) over the vocabulary, in nats."]
     logit_change: Annotated[float, "The largest change of any logit."]
+    seen: Annotated[Seen, "The model's whole input: its `pieces`, its `ids`, and any `segments` of a pair."]
     generation: Annotated[
         Generation | None,
         "Any continuations, `plain` and `steered`, with `plain_ids`, `steered_ids`, the `temperature` and the `seed`.",
@@ -94,11 +98,13 @@ class Steering(Displayed):
     ] = field(default_factory=list)
 
 
-def _fit(table: np.ndarray, target: int, room: int) -> tuple[np.ndarray, int]:
-    if len(table) > room:
-        warn(f"The text has {len(table):,} tokens. The model sees the {room} nearest the prediction, as in the run.")
-    first = max(0, min(target - room // 2, len(table) - room))
-    return table[first : first + room], target - first
+def _fit(coder: TextCoder, window: Framed, target: int) -> tuple[Framed, int]:
+    """Cut a prompt that is too long for the model to the tokens that are nearest the prediction."""
+    most = max(coder.cutter.window, min(coder.model.max_window, _MOST_TOKENS))
+    if len(window) > (room := most - len(window.ids) + len(window)):
+        warn(f"The text has {len(window):,} tokens. The model sees only the {room:,} nearest the prediction.")
+    first = max(0, min(target - room // 2, len(window) - room))
+    return window[first : first + room], target - first
 
 
 def _predictions(
@@ -130,8 +136,8 @@ def steer(coder: TextCoder, prompt: Prompt, change: Change, label: str | None, c
 
     model, text, factor, layer = coder.model, prompt.text, change.factor, change.layer
     head = Head(model)
-    table, target = _fit(*prompt.tokens(is_masked=not model.causal), coder.cutter.room)
-    ids, chosen = prompt.framed(table), slice(None)
+    ids, target = _fit(coder, *prompt.window(is_masked=not model.causal))
+    table, chosen = ids.table[ids.kept, :ROLE], slice(None)
     if change.position is not None:
         if (token := token_at(text, table, change.position)) is None:
             raise FactorizeError("That word is not among the tokens that the model sees. Choose another one.")
@@ -139,8 +145,8 @@ def steer(coder: TextCoder, prompt: Prompt, change: Change, label: str | None, c
     before = coder.dictionary.encode(model.states([ids], [layer])[0], layer)[:, [factor]].toarray()[:, 0]
     after = before.copy()
     after[chosen] = change.scale * before[chosen] + change.add
-    if not coder.cutter.special_states:  # the dictionary is not made for them, but a mask stands for a word
-        untouched = ids.special[ids.kept] & (table[:, 0] != model.tokenizer.mask)
+    if not coder.cutter.special_states:  # the dictionary is not made for them
+        untouched = ids.special[ids.kept]
         before[untouched] = after[untouched] = 0
     if not (change.add or before[chosen].any()):
         cause = f"Factor {factor} does not fire there at layer {layer}"
@@ -153,4 +159,4 @@ def steer(coder: TextCoder, prompt: Prompt, change: Change, label: str | None, c
     tokens = [SteeredToken(*row) for row in zip(*table[:, 1:].T.tolist(), before.tolist(), after.tolist(), strict=True)]
     predictions, divergence = _predictions(model, plain, steered, count)
     kind, largest = "next" if model.causal else "masked", float(np.abs(steered - plain).max())
-    return Steering(factor, label, layer, text, kind, tokens, predictions, divergence, largest)
+    return Steering(factor, label, layer, text, kind, tokens, predictions, divergence, largest, Seen.of(model, ids))

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from factorize.questions.steer.steering import Steering, SweepScore
 from factorize.render.tables import number_column, piece_text, plain_table, print_heading, table_of
-from factorize.render.text import printable
+from factorize.render.text import printable, seen_text
 from factorize.session import Session
 
 _HEADINGS = ["#add", "#effect", "#loss", "#repeats", "#random: effect", "#loss", "#repeats", "a continuation"]
@@ -58,7 +58,9 @@ def steering_view(steering: Steering) -> Group:
         bar = Text(("+" if rise > 0 else "-") * round(20 * abs(rise) / largest))
         bar.stylize("dark_orange" if rise > 0 else "steel_blue1")
         table.add_row(piece_text(word.piece), f"{word.before:.1%}", f"{word.after:.1%}", bar)
-    return Group(where, "", table, "", f"The prediction moved by {steering.divergence:.3f} nats (KL).")
+    return Group(
+        seen_text(steering.seen), where, "", table, "", f"The prediction moved by {steering.divergence:.3f} nats (KL)."
+    )
 
 
 def print_steer(screen: Console, session: Session, _: Any, found: Steering) -> None:

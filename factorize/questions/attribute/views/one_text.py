@@ -10,7 +10,7 @@ from factorize.questions.attribute.views.graph import graph, token_text
 from factorize.render import notebook
 from factorize.render.elements import Element, as_markup, card, element, factor_link, own_text, table
 from factorize.render.tables import table_of
-from factorize.render.text import printable
+from factorize.render.text import printable, seen_line, seen_text
 from factorize.store.disk import write_file
 
 _NODE_HEADINGS = ["#factor", "name", "token", "#layers", "#peak", "#estimate", "#effect"]
@@ -67,7 +67,15 @@ def attribution_view(found: Attribution, count: int) -> RenderableType:
     leading = (
         table_of(_NODE_HEADINGS, _node_rows(found)[:count]) if found.nodes else Text("No factor has a part in it.")
     )
-    return Group(Text(title(found), "bold"), Text(summary(found)), "", leading, "", table_of(*_layer_table(found)))
+    return Group(
+        Text(title(found), "bold"),
+        seen_text(found.seen),
+        Text(summary(found)),
+        "",
+        leading,
+        "",
+        table_of(*_layer_table(found)),
+    )
 
 
 def attribution_page(found: Attribution, links: bool) -> Element:
@@ -83,6 +91,7 @@ def attribution_page(found: Attribution, links: bool) -> Element:
         "article.answer",
         element("h1", own_text(title(found))),
         element("p.finding", own_text(found.text)),
+        element("p.note", own_text(seen_line(found.seen))),
         card("The leading factors", summary(found), element(".scrolls", graph(found, links)), element("p.note", _KEY)),
         found.nodes and card("Estimates beside effects", checks, table(_NODE_HEADINGS, rows)),
         card("By layer", sums, table(*_layer_table(found))),
@@ -96,4 +105,5 @@ def write_graph(found: Attribution, path: Path) -> None:
 def attribution_html(found: Attribution) -> str:
     heading = f"<p><b>{notebook.own(title(found))}</b> {notebook.own(found.text)}</p>"
     heading += f"<p>{notebook.dim(notebook.own(summary(found)))}</p>"
+    heading += f"<p>{notebook.dim(notebook.own(seen_line(found.seen)))}</p>"
     return f'{heading}<div style="overflow-x:auto">{as_markup(graph(found, links=False))}</div>'

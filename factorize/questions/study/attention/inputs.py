@@ -32,14 +32,15 @@ _FAINTEST = 0.01
 def sample_pairs(subject: Subject, passages: Iterable[Passage], tokens: int) -> list[Input]:
     """Return a seeded sample of pairs of consecutive passages. The start of each passage gets half of a window."""
     tokenizer, random = subject.model.tokenizer, subject.random(4)
-    if (half := (subject.window - subject.model.special_tokens - len(tokenizer.between)) // 2) < 1:
+    between = [] if subject.model.causal else tokenizer.between
+    if (half := (subject.window - subject.model.special_tokens - len(between)) // 2) < 1:
         raise FactorizeError(f"A {option('window')} of {subject.window} cannot hold two passages. Give a larger one.")
     firsts = (next(iter(windows), None) for _, windows in cut_passages(passages, tokenizer, half))
     starts = (window.tokens[:, 0] for window in firsts if window)
     kept: list[tuple[float, int, Input]] = []
     size = 0
     for number, (first, second) in enumerate(zip(starts, starts, strict=False)):
-        ids = np.concatenate([first, tokenizer.between, second]).astype(np.int64)
+        ids = np.concatenate([first, between, second]).astype(np.int64)
         heapq.heappush(kept, (random.random(), number, Input(ids, range(len(first), len(ids) - len(second)))))
         size += len(ids)
         while size > tokens and len(kept) > 1:
@@ -119,21 +120,23 @@ def framed_pieces(tokenizer: "Tokenizer", text: str, window: Framed) -> list[str
 
 
 def drawable_window(attention: "Attention", text: str, cutter: Cutter | None = None) -> Framed:
-    """Return the stripped text as one window. One that cannot be drawn is refused."""
-    cutter = replace(cutter or Cutter(attention.model, 0), window=min(MOST_TOKENS, attention.longest))
-    table = cutter.tokens(text.strip())
+    """Return a typed text as one window. One that cannot be drawn is refused."""
+    cutter = replace(
+        (cutter or Cutter(attention.model, 0)).for_typed_text(), window=min(MOST_TOKENS, attention.longest)
+    )
+    table = cutter.tokens(text)
     if not 0 < len(table) <= cutter.room:
         raise FactorizeError(
             f"Attention is drawn for a text of 1 to {cutter.room} tokens, and this has {len(table):,}."
         )
-    return cutter.whole(text.strip(), table)
+    return cutter.whole(text, table)
 
 
 def links_of(attention: "Attention", text: str, heads: Sequence[int], cutter: Cutter | None = None) -> Links:
-    """Return a text's attention in some heads. `cutter` is a run's, which may obey special tokens in the text."""
+    """Return a text's attention in some heads. `cutter` is a run's, if there is one."""
     from factorize.model.attention import Input
 
-    text, window = text.strip(), drawable_window(attention, text, cutter)
+    window = drawable_window(attention, text, cutter)
     [(_, (maps, _))] = attention.maps([Input(window)])
     found = []
     for head in heads:
