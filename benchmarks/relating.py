@@ -201,7 +201,7 @@ def million(trials: Trials, _: int) -> None:
     started = time.perf_counter()
     found = answer(replace(real, passages=passages, texts=np.arange(len(passages))), coded, labels, trials.layer, 0)
     peak = size_text(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-    print(f"{found.rows:,} rows: {time.perf_counter() - started:.0f} s, at a peak of {peak}; {found.notes}")
+    print(f"{found.rows:,} rows: {time.perf_counter() - started:.0f} s, {peak} at most, {len(found.findings)} findings")
 
 
 if __name__ == "__main__":

@@ -102,6 +102,12 @@ def test_a_real_effect_is_still_found_in_a_table_that_drifts(copy):
     assert found.blocks == 40 and "Neighbouring rows have like values of 'stars'" in found.notes[-1]
 
 
+def test_a_sample_of_a_large_table_comes_from_all_of_its_blocks(copy, monkeypatch):
+    monkeypatch.setattr("factorize.questions.relate.halves.MOST_UNITS", 240)
+    rows = [{**row, "day": at} for at, row in enumerate(tiny.reviews(4000))]
+    assert copy.relate(rows, "stars", time="day", layers=0).findings[0].words[0] == "money"
+
+
 def test_a_table_that_is_sorted_by_its_target_is_not_in_time_order(copy):
     found = copy.relate(sorted(ROWS, key=lambda row: row["stars"]), "stars")
     assert figures(found) == pytest.approx(figures(copy.relate(ROWS, "stars"))) and not found.blocks

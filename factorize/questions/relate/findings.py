@@ -107,7 +107,7 @@ def confirm_factors(
     """Return a finding for each factor that could be tested, the clearest first; and notes for the reader."""
     target, notes = halves.target, []
     thresholds, asked = _choose_presence(halves, coded.pooled(halves.choosing.texts, layer, "max", factors).toarray())
-    units = halves.testing[: max(MOST_UNITS, _MOST_NUMBERS // (halves.basis.dense.shape[1] + len(factors)))]
+    units = halves.testing.sample(max(MOST_UNITS, _MOST_NUMBERS // (halves.basis.dense.shape[1] + len(factors))))
     if len(units) < len(halves.testing):
         notes.append(f"To save memory, effects use {len(units):,} of the {len(halves.testing):,} testing rows.")
     strongest = coded.pooled(units.texts, layer, "max", factors).toarray()

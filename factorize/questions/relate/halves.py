@@ -133,9 +133,9 @@ class Halves:
         self._is_number = np.array([control.kind == NUMBER for control in split.controls], bool)
         self._is_large = np.array([len(control.classes) > MOST_DENSE_CLASSES for control in split.controls], bool)
         self.choosing, self.testing, self.scored = (
-            split.choosing[:MOST_UNITS],
+            split.choosing.sample(MOST_UNITS),
             split.testing,
-            split.testing[:MOST_UNITS],
+            split.testing.sample(MOST_UNITS),
         )
         self.outcome, self.scored_outcome = self.choosing.outcome.toarray(), self.scored.outcome.toarray()
         self._controls = Controls(*self._control_values(self.choosing), standardized(self.outcome))

@@ -22,7 +22,7 @@ _STRETCHES = 8  # Blocks go to the halves in this many stretches. Where two meet
 
 @dataclass(frozen=True)
 class Units:
-    """Units in a seeded random order of their clusters, so that the first ones are a fair sample."""
+    """Units in a seeded random order: of the clusters, and of the units in each."""
 
     texts: np.ndarray  # (units,) the number of each one's text
     clusters: np.ndarray  # (units,) ascending
@@ -34,6 +34,10 @@ class Units:
 
     def __getitem__(self, at: np.ndarray | slice) -> "Units":
         return Units(self.texts[at], self.clusters[at], self.outcome[at], self.controls[at])
+
+    def sample(self, count: int) -> "Units":
+        """Return up to `count` units, which are spread evenly over the clusters, however large those are."""
+        return self if len(self) <= count else self[np.arange(count) * len(self) // count]
 
 
 @dataclass(frozen=True)
