@@ -192,7 +192,8 @@ def million(trials: Trials, _: int) -> None:
         for number in range(copies)
         for p, words in zip(real.passages, texts, strict=True)
     ]
-    labels = np.resize(np.array((cells := next(iter(real.columns.values()))).spellings)[cells.rows], len(passages))
+    cells, firsts = next(iter(real.columns.values())), np.unique(real.texts, return_index=True)[1]
+    labels = np.tile(np.array(cells.spellings)[cells.rows[firsts]], copies)
     coded, count = copy.copy(source), len(source._shards)
     coded._shards, coded._lengths = source._shards * copies, np.tile(source._lengths, copies)
     coded._places = {

@@ -144,8 +144,8 @@ def test_the_commands_show_what_the_model_saw_and_a_flag_leaves_out_the_start_to
     factor = leading(run, text, "king", 2)
     asked = [["attribute", run, text], ["steer", run, factor, text, "--add", 1], ["inspect", run, text]]
     for command in [*asked, ["explain", run, factor, text, "--word", "king"]]:
-        assert "The model saw 3 tokens: </s>·Ġthe·Ġking" in cli(*command, "--layer", 2).out
-        assert "The model saw 2 tokens: Ġthe·Ġking" in cli(*command, "--layer", 2, "--no-start-token").out
+        assert "The model saw 3 tokens: </s> Ġthe Ġking" in cli(*command, "--layer", 2).out
+        assert "The model saw 2 tokens: Ġthe Ġking" in cli(*command, "--layer", 2, "--no-start-token").out
 
 
 def test_steering_sees_a_text_that_is_longer_than_the_runs_window(make_run):

@@ -27,11 +27,11 @@ def printable(text: str) -> str:
 
 def seen_line(seen: "Seen") -> str:
     """Say which tokens a model saw. Of a long input, the start and the end are shown."""
-    pieces = [printable(piece.replace("\n", "↵")) for piece in seen.pieces]
+    pieces = [printable(piece.replace("\n", "↵").replace(" ", "␣")) for piece in seen.pieces]
     shown = (
         pieces if len(pieces) <= 2 * _SEEN_AT_AN_END else [*pieces[:_SEEN_AT_AN_END], "…", *pieces[-_SEEN_AT_AN_END:]]
     )
-    return f"The model saw {len(pieces):,} tokens: {'·'.join(shown)}"
+    return f"The model saw {len(pieces):,} tokens: {' '.join(shown)}"
 
 
 def seen_text(seen: "Seen") -> Text:

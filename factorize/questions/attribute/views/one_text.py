@@ -87,12 +87,18 @@ def attribution_page(found: Attribution, links: bool) -> Element:
     sums = (
         "Each layer accounts for the whole change by itself, so estimates add up within a layer, and not across them."
     )
+    seen = element("p.note", own_text(seen_line(found.seen)))
     return element(
         "article.answer",
         element("h1", own_text(title(found))),
         element("p.finding", own_text(found.text)),
-        element("p.note", own_text(seen_line(found.seen))),
-        card("The leading factors", summary(found), element(".scrolls", graph(found, links)), element("p.note", _KEY)),
+        card(
+            "The leading factors",
+            summary(found),
+            seen,
+            element(".scrolls", graph(found, links)),
+            element("p.note", _KEY),
+        ),
         found.nodes and card("Estimates beside effects", checks, table(_NODE_HEADINGS, rows)),
         card("By layer", sums, table(*_layer_table(found))),
     )
