@@ -15,18 +15,19 @@ import numpy as np
 from scipy.signal import lfilter
 
 import factorize
+from factorize.arguments import Files
 from factorize.config import Settings
 from factorize.corpus.columns import Column
 from factorize.corpus.passages import Passage
 from factorize.progress import silent, size_text
-from factorize.questions.relate.coded_table import CodedTable
 from factorize.questions.relate.effects import estimate_effects
 from factorize.questions.relate.halves import Halves
 from factorize.questions.relate.outcome import ColumnRoles, UsableRows, usable_rows
 from factorize.questions.relate.result import Relation
 from factorize.questions.relate.steps import SearchOptions, find_relation
-from factorize.questions.relate.table import Cells, Table, read_files
 from factorize.questions.relate.units import Split, split_table
+from factorize.tables.coded_table import CodedTable
+from factorize.tables.table import Cells, Table, read_table
 
 TARGET, CONTROL = Column("target", "--target"), Column("team", "--control")
 
@@ -36,7 +37,7 @@ class Trials:
 
     def __init__(self, options: Namespace) -> None:
         self.run, column = factorize.open_run(options.run), Column(options.target, "--target")
-        self.table, self.layer = read_files([options.table], Settings(), [column]), options.layer
+        self.table, self.layer = read_table(Files([options.table]), Settings(), [column]), options.layer
         self.coded = CodedTable(self.run._session, self.table.passages, [self.layer], True, silent).__enter__()
         cells = self.table.columns[column]
         self.texts, firsts = (part[: options.rows] for part in np.unique(self.table.texts, return_index=True))

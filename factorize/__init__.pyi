@@ -30,6 +30,7 @@ from .questions.describe.rules import RuleMatch as RuleMatch
 from .questions.diff.result import ModelDifference as ModelDifference
 from .questions.evaluate.result import Evaluation as Evaluation
 from .questions.explain.explanation import Explanation as Explanation
+from .questions.flag.result import Flags as Flags
 from .questions.inspect.question import InspectedToken as InspectedToken
 from .questions.neighbors.question import Neighbors as Neighbors
 from .questions.probe.measure import Probe as Probe
@@ -38,6 +39,7 @@ from .questions.search.question import Match as Match
 from .questions.steer.steering import Steering as Steering
 from .questions.study.pages import Study as Study
 from .questions.study.question import study as study
+from .questions.topics.result import Topic as Topic, Topics as Topics
 from .solvers.choice import sparse_encode as sparse_encode
 from .solvers.problem import SparseCodes as SparseCodes
 from .store.cache import Cache as Cache, cache as cache

@@ -20,6 +20,10 @@ Texts = str | Iterable[str]
 MOST_CHARACTERS = 1_000_000  # of the texts of one question
 
 
+class Files(list[PathLike]):
+    """The paths that a user gave, which may be files, folders, globs or data sets on the Hub."""
+
+
 def listed(given: Any) -> list[Any]:
     """Return the items of an iterable as a list, or else a list of the one value. A string is one value."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -23,12 +23,13 @@ from factorize.errors import FactorizeError, setting, wrong_value
 
 STAGES = ("collect", "train", "encode", "index")
 SOLVERS = ("auto", "active-set", "fista", "spams")
-PRESETS = ("demo", "bert", "gpt2", "paper", "lasso", "best")
+PRESETS = ("demo", "bert", "gpt2", "topics", "paper", "lasso", "best")
 EXPORT_FORMATS = ("npz", "safetensors", "npy", "hdf5", "jsonl", "csv", "parquet", "projector", "saelens", "run")
 # Each encoder's class is given by name, so that reading a run does not wait for its libraries.
 ENCODERS = {
     "lasso": "factorize.dictionary.lasso:LassoEncoder",
     "refit": "factorize.dictionary.refit:RefitEncoder",
+    "per-tier": "factorize.dictionary.per_tier:PerTierEncoder",
     "imported": "factorize.dictionary.imported:ImportedEncoder",
 }
 DEFAULT_SPARSITY = 48
@@ -45,6 +46,7 @@ CORPUS_FORMATS = ("text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "xl
 # The settings that say how a table is read, and all that say how files become passages.
 TABLE_READING = ("format", "encoding", "delimiter", "quoting", "header_line", "sheet")
 READING = ("text_column", "split", "no_header", *TABLE_READING)
+EMBEDDINGS_HELP = "Embeddings that you have already, one for each row: the name of their column, or a .npy file."
 
 _COUNT = re.compile(r"(\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?(?:e\d\d?)?)([km]?)")  # 5,000 or 1e5 or 1.5M
 
@@ -237,6 +239,13 @@ class Settings:
         "Whether quote marks in a table enclose a cell (csv) or are part of its text (none).")
     sheet: str | None = _setting(
         None, _text, "collect", "Corpus", "NAME", "The sheet of a workbook that has several tables.")
+    unit: str = _setting(
+        "token", _choice("token", "sentence", "passage", "auto"), "collect", "Corpus", "token|sentence|passage|auto",
+        "What gets a code. A sentence or a passage has a sentence model's own embedding, or else its tokens' mean "
+        "state. auto takes passages if they are short, and otherwise sentences.")
+    handles: str = _setting(
+        "keep", _choice("keep", "skip"), "collect", "Corpus", "keep|skip",
+        "skip leaves the @handles at the start of a sentence or passage out of it, and the links at its end.")
     window: int | None = _setting(
         None, _whole(2), "collect", "Corpus", "N",
         "The most tokens that the model sees at once, special ones included; 128 by default, and 1,024 for chats.")
@@ -260,7 +269,8 @@ class Settings:
         "Room for stored states; the others are computed again when needed.")
 
     factors: int = _setting(
-        2000, _whole(2, MAX_FACTORS), "train", "Training", "N", "The size of the dictionary.")
+        2000, _whole(2, MAX_FACTORS), "train", "Training", "N",
+        "The size of the dictionary. For sentences and passages it grows with the corpus.")
     sparsity: float | None = _setting(
         None, _positive, "train", "Training", "K",
         "Mean non-zeros in a code, for which training finds the penalty; 48 by default.")
@@ -280,7 +290,8 @@ class Settings:
         0, _whole(0), "train", "Training", "S", "Fixes training alone.")
     encoder: str = _setting(
         "refit", lambda name: _choice(*ENCODERS)(name), "train", "Training", "E",
-        "refit, which drops a lasso code's weak activations and refits the rest; or lasso, which keeps them all.")
+        "refit, which drops a lasso code's weak activations and refits the rest; lasso, which keeps them all; or "
+        "per-tier, a lasso code in each tier, which is the default for sentences and passages.")
     tiers: Any = _setting(
         "auto", parse_tiers, "train", "Training", "auto|none|N|64,256",
         "General factors are learned first, then ever more specific ones. Give the number of tiers, or their sizes; "

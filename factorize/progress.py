@@ -36,14 +36,16 @@ def silent(_: Progress) -> None:
     pass
 
 
-def counter(report: Report, task: str, tokens: int, passes: float = 1, before: int = 0) -> Callable[[int], None]:
+def counter(
+    report: Report, task: str, tokens: int, passes: float = 1, before: int = 0, unit: str = "tokens"
+) -> Callable[[int], None]:
     """Return a callback that takes each count of tokens done, `passes` times over. Some may be done `before` it."""
     done = 0
 
     def advance(count: int) -> None:
         nonlocal done
         done += count
-        report(Progress(task, min(before + round(done / passes), tokens), tokens, "tokens"))
+        report(Progress(task, min(before + round(done / passes), tokens), tokens, unit))
 
     advance(0)
     return advance
@@ -60,3 +62,7 @@ def duration_text(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s" if seconds >= 9.95 else f"{seconds:.1f} s"
     return f"{seconds / 60:.{int(seconds < 600)}f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def corpus_size_text(tokens: int, windows: int, unit: str) -> str:
+    return f"{tokens:,} tokens in {windows:,} windows" if unit == "token" else f"{tokens:,} distinct {unit}s"

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 from factorize.arguments import Factors, Numbers, listed, whole_number
 from factorize.config import PathLike, Settings, parse_settings
 from factorize.errors import FactorizeError, ModelError, setting, warn
-from factorize.model.cutting import Cutter
+from factorize.model.cutting import Cutter, cutter_for
 from factorize.model.source import ModelSource
-from factorize.model.text_coder import TextCoder
+from factorize.model.text_coder import Coder, TextCoder
 from factorize.signals import interruptible
 from factorize.store.folder import Folder
 from factorize.store.hub import find_run
@@ -78,11 +78,20 @@ class Session:
 
     def coder(self) -> TextCoder:
         """Load the model, and return it with the dictionary. A model that its owner has changed is checked again."""
+        self.folder.require_tokens("This needs the state of each token")
         with self.loading():
             model = self.source.load_for(self.folder)
         if self._coder is None or self._coder.model is not model:
             self._coder = self.coder_for(model)
         return self._coder
+
+    def any_coder(self) -> Coder:
+        """Do as `coder` does, for a question that sentences and passages can answer too."""
+        if self.folder.unit == "token":
+            return self.coder()
+        with self.loading():
+            cutter = cutter_for(self.folder.settings("collect"), self.source.load_states_for(self.folder))
+        return Coder(cutter, self.memory.setdefault("dictionary", self.reader.dictionary_on(self.source.device)))
 
     def coder_for(self, model: "Transformer") -> TextCoder:
         """Return a coder that applies the run's dictionary to any model, such as a fine-tuned one."""

@@ -14,8 +14,8 @@ from forking import fork, needs_linux
 from test_relate import ROWS, figures
 
 import factorize
-from factorize.questions.relate import coded_table
 from factorize.store import cache
+from factorize.tables import coded_table
 
 
 @pytest.fixture(autouse=True)
@@ -110,7 +110,7 @@ def test_a_full_disk_does_not_stop_a_question(copy, monkeypatch, is_temporary_fo
         "factorize.store.disk.sync", lambda path: (full if cache.folder() in path.parents else sync)(path)
     )
     if is_temporary_folder_full:
-        monkeypatch.setattr("factorize.questions.relate.shard_files.TemporaryFile", full)
+        monkeypatch.setattr("factorize.tables.shard_files.TemporaryFile", full)
     with pytest.warns(factorize.FactorizeWarning, match="not kept for the next question.*No space left"):
         assert figures(copy.relate(ROWS, "stars")) == expected
     assert copy.find("colours") and not list(cache.folder().glob("tables/*/*"))

@@ -10,7 +10,7 @@ import tiny
 import factorize
 from factorize import FactorizeError
 from factorize.factors.descriptions import LLM_DESCRIPTIONS, Description
-from factorize.questions.find.embedder import Embedder
+from factorize.model.embedder import Embedder
 from factorize.questions.find.evidence import kinds_of
 from factorize.store.cache import folder as cache_folder
 

@@ -13,7 +13,7 @@ import factorize
 from factorize.config import Settings
 from factorize.corpus.columns import Column
 from factorize.model.source import ModelSource
-from factorize.questions.relate.table import read_rows
+from factorize.tables.table import read_table
 
 ROWS = tiny.reviews()
 NASTY = '=1+1 <script>alert("x")</script> $a$ \x1b[31m'
@@ -90,12 +90,12 @@ def test_cells_that_look_alike_are_one_value():
     topic, stars = Column("topic", "--target"), Column("stars", "--control")
     cells = [("café", "12.5"), ("cafe\u0301", "\uff11\uff12\uff0e\uff15"), ("\uff43\uff41\uff46é", "10²")]
     rows = [{"text": "The king left.", "topic": name, "stars": number} for name, number in cells]
-    columns = read_rows(rows, Settings(), [topic, stars]).columns
+    columns = read_table(rows, Settings(), [topic, stars]).columns
     assert columns[topic].spellings == ["café"] and columns[stars].spellings == ["12.5", "10²"]
 
 
 def test_the_next_question_needs_no_model_and_a_grown_table_only_its_new_rows(copy, monkeypatch):
-    monkeypatch.setattr("factorize.questions.relate.coded_table._SHARD_CHARACTERS", 4000)
+    monkeypatch.setattr("factorize.tables.coded_table._SHARD_CHARACTERS", 4000)
     rows, reports = tiny.reviews(seed=5), []
     first = copy.relate(rows, "stars")
     with monkeypatch.context() as patch:

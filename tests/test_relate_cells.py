@@ -11,8 +11,8 @@ from test_relate import ROWS, changed, figures
 
 from factorize import FactorizeError
 from factorize.corpus.columns import Column
-from factorize.questions.relate.table import Cells
-from factorize.questions.relate.variables import read_variable, refuse_codes
+from factorize.tables.table import Cells
+from factorize.tables.variables import read_variable, refuse_codes
 
 
 def cells_of(spellings, name="y", copies=1):

@@ -9,7 +9,7 @@ import torch
 import transformers as hf
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-WORDS = (  # noqa: SIM905
+WORDS = (
     "the a of and to in she he it was left right turned went saw bank river money hand side city old new "
     "small large red green house road king queen wrote read book letter night day water fire stone bird"
 ).split()

@@ -26,6 +26,8 @@ from factorize.questions.explain.question import EXPLAIN, ExplainRequest
 from factorize.questions.fields import fields_of
 from factorize.questions.find.question import FIND, FindRequest
 from factorize.questions.find.result import FoundFactor
+from factorize.questions.flag.question import FLAG
+from factorize.questions.flag.result import Flags
 from factorize.questions.inspect.question import INSPECT, InspectedToken
 from factorize.questions.levels.question import LEVELS, LevelsRequest, MeasuredFactor
 from factorize.questions.neighbors.question import NEIGHBORS, Neighbors, NeighborsRequest
@@ -36,6 +38,8 @@ from factorize.questions.relate.result import Relation
 from factorize.questions.search.question import SEARCH, Match, SearchRequest
 from factorize.questions.steer.question import STEER, SteerRequest
 from factorize.questions.steer.steering import Steering
+from factorize.questions.topics.question import TOPICS, TopicsRequest
+from factorize.questions.topics.result import Topics
 from factorize.session import Session
 
 if TYPE_CHECKING:
@@ -190,15 +194,38 @@ class Asking:
 
     @_asks(RELATE, "The findings, and the factors' score beside its baselines.",
            'found = run.relate("reviews.csv", "stars", out="findings.html", overwrite=True)',
-           "[(finding.factor, finding.effect, finding.p) for finding in found.findings]")
+           "[(finding.name, finding.effect, finding.p) for finding in found.findings]")
     def relate(
         self, table: Any, target: str | None = None, *, controls: Texts | None = None, group: str | None = None,
-        time: str | None = None, layers: Numbers | None = None, n: int = RelateRequest.n, kind: str | None = None,
-        positive: str | None = None, missing: Any = None, decimal: str | None = None, date_order: str | None = None,
+        time: str | None = None, within: Texts | None = None, layers: Numbers | None = None, n: int | None = None,
+        kind: str | None = None, positive: str | None = None, missing: Any = None, decimal: str | None = None,
+        date_order: str | None = None, verify: str | None = None, verify_rows: int = RelateRequest.verify_rows,
+        embeddings: Any = None, llm: str | None = None, llm_model: str | None = None,
+        llm_timeout: float = RelateRequest.llm_timeout, llm_concurrency: int = RelateRequest.llm_concurrency,
         seed: int = RelateRequest.seed, out: Paths | None = None, overwrite: bool = False, keep: bool = True,
         progress: Report | None = None, **reading: Any,
     ) -> Relation:
         return self._ask(RELATE, locals())
+
+    @_asks(TOPICS, "The topics, each with its name, its share of the rows and examples.",
+           'factorize.open_run("runs/topics").topics(n=5).topics')
+    def topics(
+        self, by: str | None = None, *, table: Any = None, n: int | None = None, missing: Any = None,
+        decimal: str | None = None, date_order: str | None = None, llm: str | None = None, llm_model: str | None = None,
+        llm_timeout: float = TopicsRequest.llm_timeout, llm_concurrency: int = TopicsRequest.llm_concurrency,
+        out: Paths | None = None, overwrite: bool = False, progress: Report | None = None,
+    ) -> Topics:
+        return self._ask(TOPICS, locals())
+
+    @_asks(FLAG, "A score and a flag for each row; and with labels, the precision and the recall.",
+           'run.flag("reviews.csv", factors=[7, 8]).to_pandas()')
+    def flag(
+        self, table: Any, *, factors: Factors | None = None, query: str | None = None, target: str | None = None,
+        positive: Any = None, detector: PathLike | None = None, save: PathLike | None = None, embeddings: Any = None,
+        embedding_model: str | None = None, out: Paths | None = None, overwrite: bool = False, keep: bool = True,
+        progress: Report | None = None, **reading: Any,
+    ) -> Flags:
+        return self._ask(FLAG, locals())
 
     @_asks(EVALUATE, "The figures over all layers and for each, with warnings that say what to change.",
            "found = run.evaluate(loss_tokens=0)", "found.fvu_refit, found.pca.fvu_refit")

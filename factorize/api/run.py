@@ -274,7 +274,7 @@ class Run(Asking):
     def encode(self, texts: str | Iterable[str], layers: Numbers | None = None) -> Encoded:
         """Find the codes of new text. This needs the model."""
         chosen = self._session.layers(layers)
-        return encode_texts(self._session.coder(), texts, chosen)
+        return encode_texts(self._session.any_coder(), texts, chosen)
 
     @documented(
         "A sparse row for each passage that the run has any of, in the corpus's order, with its source.",

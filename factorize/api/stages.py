@@ -10,7 +10,17 @@ from typing import Any
 
 from factorize.api.run import Run
 from factorize.arguments import Paths
-from factorize.config import ABOUT, PROCESS, STAGES, PathLike, Settings, gather_settings, parse_settings
+from factorize.config import (
+    ABOUT,
+    EMBEDDINGS_HELP,
+    PROCESS,
+    STAGES,
+    PathLike,
+    Settings,
+    gather_settings,
+    parse_settings,
+)
+from factorize.corpus.embeddings import Embeddings
 from factorize.corpus.reading import Corpus
 from factorize.docstrings import documented
 from factorize.errors import FactorizeError
@@ -23,7 +33,7 @@ from factorize.session import Session
 from factorize.store.writer import holds_run
 
 
-def make_job(stages: tuple[str, ...], run: PathLike | None, keywords: dict[str, Any]) -> Job:
+def make_job(stages: tuple[str, ...], run: PathLike | None, keywords: dict[str, Any], needs_model: bool = True) -> Job:
     """Return the job for some stages. `keywords` holds the settings, and also `preset`, `config` and `progress`."""
     preset, config, report = (keywords.pop(name, None) for name in ("preset", "config", "progress"))
     loaded = None if isinstance(keywords.get("model"), str | os.PathLike) else keywords.pop("model", None)
@@ -35,7 +45,7 @@ def make_job(stages: tuple[str, ...], run: PathLike | None, keywords: dict[str, 
                     f"{name} is a setting of the stage '{ABOUT[name]['stages'][0]}', not of '{stages[0]}'."
                 )
     asked = gather_settings(preset, config, keywords)
-    if loaded is not None or ("collect" not in stages and keywords.get("model") is None):
+    if loaded is not None or (keywords.get("model") is None and not (needs_model and "collect" in stages)):
         asked.pop("model", None)
     given = asked.get("model") if loaded is None else loaded
     settings, ranks = Settings(**asked), Ranks.join()
@@ -54,16 +64,19 @@ def _start(
 ) -> Run:
     if out is None:
         raise FactorizeError('A run needs a folder, as in create_run("corpus.txt", "runs/first").')
-    job = make_job(stages, None, keywords)
-    goes_on = corpus is None and texts is None and holds_run(out)
-    return Run(Session(fill(out, job, None if goes_on else Corpus(corpus, texts, takes_chats=True)), job.model))
+    given = keywords.pop("embeddings", None)
+    embeddings = None if given is None else Embeddings.of(given)
+    job = make_job(stages, None, keywords, needs_model=embeddings is None)
+    goes_on = corpus is None and texts is None and embeddings is None and holds_run(out)
+    return Run(Session(fill(out, job, None if goes_on else Corpus(corpus, texts, True, embeddings)), job.model))
 
 
 @documented(
     "The finished run.",
     'run = factorize.create_run("corpus.txt", "runs/mine", preset="bert", seed=1)',
-    model="A Hub name, a folder or a loaded `(model, tokenizer)`. By default, BERT-base.",
-    preset="Settings to start from: `demo`, `bert`, `gpt2`, `lasso` or `paper`.",
+    model="A Hub name, a folder, or a loaded `(model, tokenizer)` or `SentenceTransformer`. By default, BERT-base.",
+    embeddings=EMBEDDINGS_HELP + " In Python it may be an array. The run then needs no model.",
+    preset="Settings to start from: `demo`, `bert`, `gpt2`, `topics`, `lasso` or `paper`.",
     config="A TOML file of settings, which go over the preset's.",
     settings='Any flag of `factorize run` as a keyword, such as `max_tokens="100k"`, `factors=2000` or `sparsity=48`. '
     "These go over the file's.",
@@ -74,6 +87,7 @@ def create_run(
     *,
     texts: Iterable[str] | None = None,
     model: Any = None,
+    embeddings: Any = None,
     preset: str | None = None,
     config: PathLike | None = None,
     progress: Report | None = None,
@@ -83,7 +97,14 @@ def create_run(
 
     After an interruption, the same call resumes. On a finished run it only checks the files.
     """
-    keywords = {**settings, "model": model, "preset": preset, "config": config, "progress": progress}
+    keywords = {
+        **settings,
+        "model": model,
+        "embeddings": embeddings,
+        "preset": preset,
+        "config": config,
+        "progress": progress,
+    }
     return _start(STAGES, corpus, out, texts, keywords)
 
 

@@ -19,13 +19,15 @@ from factorize.cli.flags import (
     with_settings,
 )
 from factorize.cli.progress_bars import showing_progress
-from factorize.config import ABOUT, IMPORT_ONLY, PROCESS, names_of
+from factorize.config import ABOUT, EMBEDDINGS_HELP, IMPORT_ONLY, PROCESS, names_of
 from factorize.errors import FactorizeError
 from factorize.ranks import launched_rank
 from factorize.render.console import command, console, print_json, suggest
 
 if TYPE_CHECKING:
     from factorize.api.run import Run
+
+Embeddings = Annotated[str | None, typer.Option(metavar="COLUMN|FILE", help=EMBEDDINGS_HELP, rich_help_panel="Corpus")]
 
 
 def fill(call: Callable[..., "Run"], as_json: bool, *arguments: Any, **keywords: Any) -> "Run":
@@ -47,6 +49,14 @@ def suggest_next(made: "Run") -> None:
     if waiting := [name for name, stage in info.stages.items() if stage["state"] != "finished"]:
         suggest(*(command(stage, info.path) for stage in waiting))
         return
+    if info.settings["unit"] != "token":
+        suggest(
+            command("topics", info.path),
+            command("relate", info.path, "TABLE", "--target", "COLUMN"),
+            command("flag", info.path, "TABLE", "--query", "your words"),
+            command("serve", info.path),
+        )
+        return
     try:
         first = next((factor.factor for factor in made.highlights(1)), 0)
     except FactorizeError:  # another stage is damaged too
@@ -62,10 +72,17 @@ def suggest_next(made: "Run") -> None:
 
 @with_settings(*set(ABOUT) - set(IMPORT_ONLY))
 def run(
-    corpus: Corpus, out: NewRun, preset: Preset = None, config: Config = None, as_json: Json = False, **settings: Any
+    corpus: Corpus,
+    out: NewRun,
+    preset: Preset = None,
+    config: Config = None,
+    embeddings: Embeddings = None,
+    as_json: Json = False,
+    **settings: Any,
 ) -> None:
     """Collect states, learn a dictionary, encode every token and index the result."""
-    suggest_next(fill(factorize.create_run, as_json, corpus, out, preset=preset, config=config, **settings))
+    settings |= {"preset": preset, "config": config, "embeddings": embeddings}
+    suggest_next(fill(factorize.create_run, as_json, corpus, out, **settings))
 
 
 @with_settings(*names_of("collect"), *PROCESS)
@@ -74,11 +91,13 @@ def collect(
     corpus: OptionalCorpus = None,
     preset: Preset = None,
     config: Config = None,
+    embeddings: Embeddings = None,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Stage 1: read the corpus and store the model's states. Without a corpus, store a run's states again."""
-    suggest_next(fill(factorize.collect, as_json, corpus or None, out, preset=preset, config=config, **settings))
+    settings |= {"preset": preset, "config": config, "embeddings": embeddings}
+    suggest_next(fill(factorize.collect, as_json, corpus or None, out, **settings))
 
 
 @with_settings(*set(names_of("train")) - set(IMPORT_ONLY), "allow_other_model", "device")

@@ -10,7 +10,7 @@ from factorize.codes.pooling import Pooled, check_pool, pool_passages
 from factorize.corpus.passages import valid_text
 from factorize.docstrings import documented
 from factorize.errors import FactorizeError
-from factorize.model.text_coder import TextCoder
+from factorize.model.text_coder import Coder
 from factorize.store.codes import without_rows
 from factorize.store.text import Source
 
@@ -90,7 +90,7 @@ class Encoded:
         return Pooled(matrix, list(self._sources), tokens, np.zeros(count, bool), layer, pool)
 
 
-def encode_texts(coder: TextCoder, texts: Iterable[Any], layers: list[int]) -> Encoded:
+def encode_texts(coder: Coder, texts: Iterable[Any], layers: list[int]) -> Encoded:
     from factorize.codes.tables import source_array, token_table
     from factorize.corpus.reading import read_strings
 
@@ -98,7 +98,9 @@ def encode_texts(coder: TextCoder, texts: Iterable[Any], layers: list[int]) -> E
     cut = [(passage.row, window) for passage, windows in coder.cutter.passages(passages) for window in windows]
     windows = [window for _, window in cut]
     sources = source_array([Source(None, None, row, window.offset, None) for row, window in cut], {"id": False})
-    with_roles = coder.cutter.obeys_special or any(window.framed and window.framed.roles for window in windows)
+    with_roles = getattr(coder.cutter, "obeys_special", False) or any(
+        window.framed and window.framed.roles for window in windows
+    )
     codes, outliers = coder.encode_with_outliers(windows, layers)
     by_text = [Source(None, None, passage.row, 0, None, passage.index) for passage in passages]
     return Encoded(codes, token_table(windows, sources, with_roles), outliers, by_text)

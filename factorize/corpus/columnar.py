@@ -72,7 +72,7 @@ def _index_of(schema: Any) -> tuple[list[str], range | None]:
 
 
 def _passages(
-    schema: Any, batches: Batches, path: Path, settings: Settings, layout: str, beside: Sequence[Column]
+    schema: Any, batches: Batches, path: Path, settings: Settings, layout: str, beside: Sequence[Column], whole: bool
 ) -> Iterator[Passage]:
     names, (index, span) = schema.names, _index_of(schema)
     others = [name for name in names if name not in index]
@@ -80,22 +80,25 @@ def _passages(
     fields = [(settings.text_column, option("text_column")), (settings.id_column, option("id_column"))]
     fields += [(c.name, c.flag) for c in beside if not c.is_optional or find_beside(names, c, str(path)) is not None]
     wanted = [names[split_field(names, field, flag, str(path))[0]] for field, flag in fields if field]
+    wanted = [*names] if whole else wanted
     wanted += [*index, *(name for name in BESIDE_A_CHAT if name in names)]
     records = (record for batch in batches(list(dict.fromkeys(wanted))) for record in batch.to_pylist())
     origin = f"{layout}, column {settings.text_column!r}"
     for row, record in enumerate(records):
         levels = tuple(record[name] for name in index) or (span and row < len(span) and (span[row],)) or (None,)
         key = as_key(levels[0] if len(levels) == 1 else levels)
-        yield from_record(Passage("", str(path), row, index=key, origin=origin), record, settings, beside)
+        yield from_record(Passage("", str(path), row, index=key, origin=origin), record, settings, beside, whole)
 
 
-def read_columnar(layout: str, path: Path, settings: Settings, beside: Sequence[Column] = ()) -> Iterator[Passage]:
+def read_columnar(
+    layout: str, path: Path, settings: Settings, beside: Sequence[Column] = (), whole: bool = False
+) -> Iterator[Passage]:
     """Yield a passage for each row of a file. `layout` is "Parquet" or "Arrow"."""
     import pyarrow
 
     try:
         with open_seekable(path) as file:
             schema, batches = (_parquet if layout == "Parquet" else _arrow)(file, path)
-            yield from _passages(schema, batches, path, settings, layout, beside)
+            yield from _passages(schema, batches, path, settings, layout, beside, whole)
     except (pyarrow.ArrowException, UnicodeError) as error:
         raise FactorizeError(f"Cannot read {path} as {layout}: {first_line(error)}") from None

@@ -118,7 +118,7 @@ def _cell_of(record: Mapping[Any, Any], column: Column, where: str) -> Any:
 
 
 def from_record(
-    passage: Passage, record: Mapping[Any, Any], settings: Settings, beside: Sequence[Column] = ()
+    passage: Passage, record: Mapping[Any, Any], settings: Settings, beside: Sequence[Column] = (), whole: bool = False
 ) -> Passage:
     """Return `passage` with a record's text, id and extra cells. `settings.text_column` must be set."""
     assert settings.text_column is not None
@@ -134,4 +134,5 @@ def from_record(
         passage = replace(passage, id=as_key(field_of(record, settings.id_column, option("id_column"), where)))
     if beside:
         passage = replace(passage, cells=tuple(_cell_of(record, column, where) for column in beside))
+    passage = replace(passage, record=record) if whole else passage
     return passage.holding(text, record, settings.text_column)

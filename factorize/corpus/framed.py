@@ -69,6 +69,13 @@ class Framed:
         return self.added.get(id) if start == end else None
 
 
+@dataclass(frozen=True, eq=False)
+class UnitText(Framed):
+    """A sentence or a passage as input to a model that gives one state for all of it. Its table has one row."""
+
+    text: str = ""
+
+
 # A window as input to the model. A plain array of ids gets the tokenizer's usual special tokens around it.
 Ids = np.ndarray | Framed
 

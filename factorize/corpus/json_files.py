@@ -83,7 +83,7 @@ def _with_wrapping_hint(record: dict[str, Any], error: FactorizeError) -> Factor
     return FactorizeError(f"{error} If the records are the items of {name[:40]!r}, save that list alone.")
 
 
-def read_json(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> Iterator[Passage]:
+def read_json(path: Path, settings: Settings, beside: Sequence[Column] = (), whole: bool = False) -> Iterator[Passage]:
     (layout, records), asked = _records(path, settings.encoding), settings
     for row, (line, record) in enumerate(records):
         passage = Passage("", str(path), row, line, origin=layout)
@@ -100,7 +100,7 @@ def read_json(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> 
                 # The first record sets the text column, so a later record with only an id is not read as text.
                 settings = with_text_column(settings, list(record), passage.place, beside)
                 passage = Passage("", str(path), row, line, origin=f"{layout}, field {settings.text_column!r}")
-                passage = from_record(passage, record, settings, beside)
+                passage = from_record(passage, record, settings, beside, whole)
             except FactorizeError as error:
                 raise (error if row else _with_wrapping_hint(record, error)) from None
             yield passage

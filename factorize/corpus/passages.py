@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from factorize.corpus.chats import Chat, is_chat, looks_like_a_chat, parse_cell, read_chat
@@ -12,6 +12,7 @@ from factorize.errors import FactorizeError, option, warn
 # The limit for one line, field or passage. A long novel has 3 million characters.
 MAX_CHARACTERS = 50_000_000
 
+MESSAGE_GAP = "\n\n"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -34,6 +35,8 @@ class Passage:
     origin: str = "strings"  # how its file was read, in a few words
     cells: tuple[Any, ...] = ()  # its values in the other columns that were asked for
     is_paragraph: bool = False  # whether it is a part of running text, and not a record of its own
+    record: Any = field(default=None, compare=False)  # its whole row as a dict, if that was asked for
+    vector: Any = field(default=None, compare=False)  # the embedding that the user gave for it, as an array
 
     @property
     def place(self) -> str:
@@ -41,6 +44,11 @@ class Passage:
         if self.file is None:
             return f"item {self.row:,} of texts"
         return f"{self.file}, " + (f"row {self.row:,}" if self.line is None else f"line {self.line:,}")
+
+    @property
+    def words(self) -> str:
+        """The passage as plain text. A chat's messages stand one after the other, with a blank line between them."""
+        return MESSAGE_GAP.join(self.chat.texts) if self.chat else self.text
 
     def holding(self, value: Any, record: Mapping[Any, Any], column: str = "text") -> "Passage":
         """Return this passage with the text or the chat that a cell of a `record` holds.

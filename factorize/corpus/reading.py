@@ -6,13 +6,14 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import repeat, tee
+from itertools import islice, repeat, tee
 from pathlib import Path
 from typing import Any
 
 from factorize.config import PathLike, Settings
 from factorize.corpus.columnar import read_columnar
 from factorize.corpus.columns import Column, as_key, from_record, refuse_columns, with_text_column
+from factorize.corpus.embeddings import Embeddings
 from factorize.corpus.fasta import read_fasta
 from factorize.corpus.files import TABLES, format_of, named_files, refuse_idle_settings
 from factorize.corpus.json_files import read_json
@@ -25,15 +26,18 @@ from factorize.errors import FactorizeError, option
 _SHOWN, _SHOWN_CHARACTERS = 3, 100
 
 
-def read_file(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> Iterator[Passage]:
-    """Yield a file's passages, including blank ones. Each has its cells in the extra columns `beside`."""
+def read_file(path: Path, settings: Settings, beside: Sequence[Column] = (), whole: bool = False) -> Iterator[Passage]:
+    """Yield a file's passages, including blank ones. Each has its cells in the extra columns `beside`.
+
+    With `whole`, the row of a table also has its `record`.
+    """
     format = format_of(path, settings.format)
     if format in TABLES:
-        yield from read_table(path, settings, beside)
+        yield from read_table(path, settings, beside, whole)
     elif format == "json":
-        yield from read_json(path, settings, beside)
+        yield from read_json(path, settings, beside, whole)
     elif format in ("parquet", "arrow"):
-        yield from read_columnar(format.title(), path, settings, beside)
+        yield from read_columnar(format.title(), path, settings, beside, whole)
     elif beside:
         raise FactorizeError(
             f"{path} is not read as a table, so it has no column for {beside[0].flag}. If it is a table, set "
@@ -63,7 +67,7 @@ def _labels(texts: Any) -> Iterable[Any]:
 
 
 def read_strings(
-    texts: Iterable[Any], settings: Settings | None = None, beside: Sequence[Column] = ()
+    texts: Iterable[Any], settings: Settings | None = None, beside: Sequence[Column] = (), whole: bool = False
 ) -> Iterator[Passage]:
     """Yield passages from strings, chats, or rows such as a Hugging Face dataset's. A missing text keeps its row."""
     settings = settings or Settings(text_column=None, id_column=None)
@@ -76,7 +80,7 @@ def read_strings(
             raise FactorizeError(f"Item {row:,} of texts is one message. Give a list of chats, as in [messages].")
         own = with_text_column(settings, [*map(str, item)], f"Item {row:,} of texts", beside)
         passage = Passage("", None, row, index=index, origin=f"rows, column {own.text_column!r}")
-        yield from_record(passage, item, own, beside)
+        yield from_record(passage, item, own, beside, whole)
 
 
 class Corpus:
@@ -86,14 +90,19 @@ class Corpus:
     """
 
     def __init__(
-        self, paths: PathLike | Iterable[PathLike] | None, texts: Iterable[Any] | None, takes_chats: bool = False
+        self,
+        paths: PathLike | Iterable[PathLike] | None,
+        texts: Iterable[Any] | None,
+        takes_chats: bool = False,
+        embeddings: Embeddings | None = None,
     ) -> None:
         if (paths is None) == (texts is None):
             raise FactorizeError("Give a corpus either as paths or as texts=[...], and not both.")
-        self._texts, self._takes_chats = texts, takes_chats
+        self._texts, self._takes_chats, self.embeddings = texts, takes_chats, embeddings
+        self._beside = embeddings.columns if embeddings else []
         self.names = {} if paths is None else named_files([paths] if isinstance(paths, str | os.PathLike) else paths)
         self.files = list(self.names)
-        self._strings: Iterator[Passage] | None = None  # set once `check` has read the first of them
+        self._begun: Iterator[Passage] | None = None  # all the passages, once `head` has read the first of them
         self._digest, self._first, self._origins = hashlib.sha256(), list[Passage](), Counter[str]()
 
     def check(self, settings: Settings) -> bool:
@@ -103,24 +112,31 @@ class Corpus:
         """
         refuse_idle_settings(self.files, settings)
         if self._texts is not None:
-            self._strings, ahead = tee(self._strings or read_strings(self._texts, settings))
-            return next((passage.chat is not None for passage in ahead if passage.text.strip()), False)
-        readers = (read_file(file, settings) for file in self.files if file.is_file())
+            return any(passage.chat for passage in self.head(settings, 1))
+        readers = (read_file(file, settings, self._beside) for file in self.files if file.is_file())
         starts = [next((passage for passage in passages if passage.text.strip()), None) for passages in readers]
         if self.files and len(starts) == len(self.files) and not any(starts):
             raise self.empty()
         return any(start and start.chat for start in starts)
+
+    def head(self, settings: Settings, count: int) -> list[Passage]:
+        """Return the first passages that are not blank. `passages` still yields them."""
+        self._begun, ahead = tee(self._stream(settings))
+        return [*islice((passage for passage in ahead if passage.text.strip()), count)]
 
     def empty(self) -> FactorizeError:
         where = f"in {self.files[0]}" if len(self.files) == 1 else "in any of its files" if self.files else "in texts"
         return FactorizeError(f"The corpus is empty: there is no text {where}. Give one that has some.")
 
     def _stream(self, settings: Settings) -> Iterator[Passage]:
+        begun, self._begun = self._begun, None
+        return begun or (self.embeddings.attach if self.embeddings else iter)(self._read(settings))
+
+    def _read(self, settings: Settings) -> Iterator[Passage]:
         if self._texts is not None:
-            strings, self._strings = self._strings, None
-            yield from strings or read_strings(self._texts, settings)
+            yield from read_strings(self._texts, settings, self._beside)
         for file, name in self.names.items():
-            passages = read_file(file, settings)
+            passages = read_file(file, settings, self._beside)
             yield from passages if name == str(file) else (replace(passage, file=name) for passage in passages)
 
     def passages(self, settings: Settings) -> Iterator[Passage]:
@@ -132,6 +148,7 @@ class Corpus:
                 text = valid_text(passage.text)
                 content = text.encode()
                 self._digest.update(json.dumps([len(content), passage.id, passage.continues]).encode() + content)
+                self._digest.update(b"" if passage.vector is None else passage.vector.astype("<f4").tobytes())
                 self._origins[passage.origin + ", as chats" * bool(passage.chat)] += 1
                 self._first += [passage] * (len(self._first) < _SHOWN)
                 yield passage if text is passage.text else replace(passage, text=text)

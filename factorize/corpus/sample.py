@@ -49,7 +49,7 @@ class WindowSample(AbstractContextManager["WindowSample"]):
         self._seed = seed.to_bytes(8, "little")
         self._bound = b"\xff" * 17  # no rank from here on can be in the sample
         self._kept_tokens = self._documents = self._passages = self._occurrences = 0
-        self.seen_tokens, self.is_sampled = 0, False
+        self.seen_tokens, self.is_sampled, self._has_units = 0, False, False
         self._database = sqlite3.connect("")
         self._database.executescript("""
             PRAGMA journal_mode = OFF;
@@ -95,7 +95,7 @@ class WindowSample(AbstractContextManager["WindowSample"]):
         for window in windows:
             length, text, framed = len(window.tokens), window.text.encode(), _packed(window.framed)
             self.seen_tokens += length
-            self._occurrences += 1
+            self._occurrences, self._has_units = self._occurrences + 1, window.is_unit
             key = self._hash(text + framed)
             if (rank := passage_rank or key) >= self._bound:
                 continue
@@ -150,7 +150,8 @@ class WindowSample(AbstractContextManager["WindowSample"]):
         for key, text, tokens, framed in self._database.execute(query):
             sources = self._database.execute("SELECT source FROM sources WHERE key = ? ORDER BY number", (key,))
             table = np.frombuffer(tokens, np.int32).reshape(-1, 3)
-            yield SampledWindow(text.decode(), 0, table, _unpacked(framed), [json.loads(s) for (s,) in sources])
+            places = [json.loads(source) for (source,) in sources]
+            yield SampledWindow(text.decode(), 0, table, _unpacked(framed), self._has_units, places)
 
 
 def _first_reaching(lengths: np.ndarray, target: float) -> int:

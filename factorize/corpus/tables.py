@@ -8,7 +8,7 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 
 from factorize.config import Settings
@@ -243,7 +243,15 @@ def _named_column(header: Header, head: list[str], settings: Settings, path: Pat
     return text
 
 
-def read_table(path: Path, settings: Settings, beside: Sequence[Column] = ()) -> Iterator[Passage]:
+def _distinct_names(names: list[str]) -> list[str]:
+    """Return a header's names with a number after each repeated one, as pandas writes them: `a`, `a.1`."""
+    found: dict[str, None] = {}
+    for name in names:
+        found[next(own for own in chain([name], (f"{name}.{n}" for n in count(1))) if own not in found)] = None
+    return [*found]
+
+
+def read_table(path: Path, settings: Settings, beside: Sequence[Column] = (), whole: bool = False) -> Iterator[Passage]:
     header, head, rows = _open(path, settings, settings.text_column or (beside[0].name if beside else "text"))
     if header is None:
         return
@@ -259,12 +267,14 @@ def read_table(path: Path, settings: Settings, beside: Sequence[Column] = ()) ->
     origin = f"{layout}, {place}, column {header.names[text].strip()[:40]!r}"
     has_index = len(header.names) > 1 and not header.names[0].strip()  # pandas writes a frame's index so
     of_chats = {name: at for name in BESIDE_A_CHAT for at, own in enumerate(header.names) if same_name(own, name)}
+    names = _distinct_names(header.names) if whole else []
     for row, (line, cells) in enumerate(rows):
         index = cells[0].strip() if has_index and cells[0].strip() else None
         number = parse_integer(index) if index else None
         keys = None if key is None else cells[key].strip()
         label, own = index if number is None else number, tuple(None if at is None else cells[at] for at in others)
-        passage = Passage(cells[text], str(path), row, line, keys, index=label, origin=origin, cells=own)
+        record = dict(zip(names, cells, strict=False)) if whole else None
+        passage = Passage(cells[text], str(path), row, line, keys, index=label, origin=origin, cells=own, record=record)
         if looks_like_a_chat(passage.text):
             passage = passage.holding(
                 passage.text, {name: cells[at] for name, at in of_chats.items()}, header.names[text]

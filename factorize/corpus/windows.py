@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factorize.corpus.framed import KEPT, ROLE, Framed, Ids
+from factorize.corpus.framed import KEPT, ROLE, Framed, Ids, UnitText, frame
 from factorize.corpus.passages import Passage
 from factorize.errors import FactorizeError, setting
 
@@ -20,6 +20,7 @@ Tokenize = Callable[[list[str]], list[np.ndarray]]
 _BATCH_CHARACTERS = 500_000
 _SENTENCE_END = re.compile(r"(?:[.!?…][\"'”’)\]]*(?=\s+[^\sa-z])|[。！？]|\n(?=\s*\n))")
 _ABBREVIATION = re.compile(r"\b(?:[A-Z]|Mr|Mrs|Ms|Dr|St|No|vs|e\.g|i\.e)\.$")
+_UNIT_TABLE = frame(np.zeros((1, 1), np.int32), [], []).table
 _WORD_END = re.compile(r"\S(?=\s)")
 
 
@@ -29,6 +30,13 @@ class Window:
     offset: int  # where `text` starts in its passage
     tokens: np.ndarray  # (tokens, 3): the id, start and end in `text` of each token whose state is kept
     framed: Framed | None = None  # the model's input, unless that is `tokens` with the usual special tokens
+    is_unit: bool = False  # whether it is a sentence or a passage with one state. Its only "token" spans all of it.
+
+    @classmethod
+    def of_unit(cls, text: str, offset: int, role: str | None = None) -> "Window":
+        tokens = np.array([[0, 0, len(text)]], np.int32)
+        framed = Framed(frame(tokens, [], []).changed(ROLE, np.zeros(1)).table, (role,)) if role else None
+        return cls(text, offset, tokens, framed, is_unit=True)
 
     @classmethod
     def of(cls, text: str, offset: int, framed: Framed) -> "Window":
@@ -36,6 +44,8 @@ class Window:
 
     @property
     def ids(self) -> Ids:
+        if self.is_unit:
+            return UnitText(_UNIT_TABLE, text=self.text)
         return self.tokens[:, 0] if self.framed is None else self.framed
 
     def roles(self) -> list[str | None]:
@@ -54,7 +64,7 @@ class Window:
 
         The tokens of all roles are included, even if the run keeps the states of only one role.
         """
-        if self.framed is None:
+        if self.framed is None or self.is_unit:
             return self, token
         position = self.framed.kept[token]
         wanted = ~self.framed.special | (np.arange(len(self.framed.ids)) == position)

@@ -7,11 +7,11 @@ from factorize.errors import FactorizeError, option
 # Scripts that are written without spaces, where a run of letters is a phrase and not a word.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
 # With the combining marks of Latin, Hebrew, Arabic and the Indic scripts, which `\w` leaves out.
-_LETTER = rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff])"
+LETTER = rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff])"
 _LONGEST = 40
-_IS_LETTER = re.compile(_LETTER).match
-_LETTERS = re.compile(f"{_LETTER}{{0,{_LONGEST}}}").match
-_WORDS = re.compile(rf"{_LETTER}+|\S|\n+").finditer
+_IS_LETTER = re.compile(LETTER).match
+_LETTERS = re.compile(f"{LETTER}{{0,{_LONGEST}}}").match
+_WORDS = re.compile(rf"{LETTER}+|\S|\n+").finditer
 _MARKED = re.compile(r"([^][]*)\[([^][]+)]([^][]*)").fullmatch
 
 

@@ -34,6 +34,7 @@ class Encoder(ABC):
     has_unit_atoms: ClassVar[bool] = True
     has_penalty: ClassVar[bool] = True  # if not, its codes depend on neither `penalty` nor `tol`
     is_refitted: ClassVar[bool] = False  # whether its codes are least-squares fits already
+    codes_each_tier: ClassVar[bool] = False  # whether each tier codes the whole state, and is learned by itself
     takes_rounded_states: ClassVar[bool] = True  # if not, states are computed anew, as the stored ones are float16
     fit_states: ClassVar[int] = 2048  # how many states `fit` needs
     relative_cost: ClassVar[float] = 1.0  # the time of a code, relative to a lasso code, for forecasts

@@ -14,7 +14,7 @@ from factorize.factors.info import describe_run
 from factorize.model.prompts import Prompt
 from factorize.progress import silent
 from factorize.questions.answers import Kept, time_text
-from factorize.questions.evaluate.result import advise, fullest_evaluation
+from factorize.questions.evaluate.result import advice_for, fullest_evaluation
 from factorize.questions.explain.explanation import TokenWeight, explain_contexts
 from factorize.questions.explain.question import choose_method
 from factorize.questions.search.question import Match, near_code
@@ -45,6 +45,7 @@ def about(reader: Reader) -> dict[str, Any]:
         "model": info.model if info.commit else PurePath(info.model).name,
         "imported": info.imported and PurePath(info.imported).name,
         "key": reader.folder.checksum_of("train", DICTIONARY)[:12],  # what a browser keeps is for this dictionary alone
+        "unit": reader.folder.unit,
         "chats": reader.has_roles,
         "depth": manifest.model.depth,
         "causal": manifest.model.causal,
@@ -57,7 +58,7 @@ def about(reader: Reader) -> dict[str, Any]:
 def overview(reader: Reader) -> dict[str, Any]:
     found = fullest_evaluation(reader.folder)
     return {
-        "evaluation": found and {**vars(found), "warnings": advise(found, reader.folder.settings("encode").tol)},
+        "evaluation": found and {**vars(found), "warnings": advice_for(found, reader.folder)},
         "highlights": [factor.factor for factor in highlights(reader, 6)],
     }
 
@@ -98,13 +99,15 @@ def abilities(session: Session) -> dict[str, bool]:
     """Say whether the model can be steered, and whether it takes chats."""
     from factorize.model.head import has_head
 
+    if session.folder.unit != "token":
+        return {"steer": False, "chat": False}
     return {"steer": has_head(model := session.coder().model), "chat": model.tokenizer.template.exists}
 
 
 def nearest(session: Session, text: str, token: int, layer: int) -> list[Match]:
     """Return the contexts nearest a token of a text. The token is given by number, as tokens may share a character."""
     session.folder.require("index")
-    layer, rest, coder = session.layer(layer), check_count(token, "token", 0), session.coder().for_typed_text()
+    layer, rest, coder = session.layer(layer), check_count(token, "token", 0), session.any_coder().for_typed_text()
     for _, window in coder.cutter.texts(check_texts(text)):
         if rest < len(window.tokens):
             return near_code(session.reader, coder.code_of(window, rest, layer), layer, _NEAREST)

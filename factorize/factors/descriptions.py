@@ -13,7 +13,7 @@ from factorize.store.results import ResultKind
 # For each of one or two slots, such as `word` or `before`, the traits of which a token must have one.
 Rule = dict[str, list[str]]
 
-BY_RULE, NO_RULE = "rule", "no rule was found"
+BY_RULE, BY_PHRASE, NO_RULE = "rule", "phrase", "no rule was found"
 QUOTING_TRAITS = ("is:", "start:", "later:")  # these hold a word or a piece of the corpus
 _LLM_LEAD = 0.1  # over guessing and over the control: a little more than a score's standard error
 
@@ -27,19 +27,29 @@ class Description(Displayed):
 
     _html = "factorize.render.notebook:description_html"
 
-    text: Annotated[str | None, "The description. It is None if no rule was found that predicts the factor."]
+    text: Annotated[str | None, "The description. It is None if none was found that predicts the factor."]
     score: Annotated[
         float,
-        "How well it predicts the factor on passages that it was not made from. For a rule, this is F1. For a "
-        "language model's description it is the mean accuracy of detection and fuzzing, where guessing gets 0.5.",
+        "How well it predicts the factor on passages that it was not made from. For a rule or a phrase, this is "
+        "F1. For a language model's description it is the mean accuracy of its tests, where guessing gets 0.5.",
     ]
     control: Annotated[float, "The same score for the description of a random other factor."]
-    by: Annotated[str, "`rule`, or the name of the language model that wrote it."]
+    by: Annotated[
+        str, "`rule`; `phrase`, for a sentence or a passage; or the name of the language model that wrote it."
+    ]
     layer: Annotated[int, "The layer at which the factor was described, which is its peak layer."]
     measures: Annotated[
         dict[str, float], "The parts of the score: `precision` and `recall`, or `detection` and `fuzzing`."
     ] = field(default_factory=dict)
     rule: Annotated[Rule | None, "The rule as data, which `Run.apply_rule` runs on new text."] = None
+    phrase: Annotated[str | None, "The key phrase, if it is `by` a phrase."] = None
+    sentence: Annotated[str | None, "The short sentence of the corpus that stands beside that phrase."] = None
+
+    @property
+    def holds_up(self) -> bool:
+        """Whether it predicts its factor clearly better than guessing and than its control."""
+        is_offline = self.by in (BY_RULE, BY_PHRASE)
+        return bool(self.text) and (is_offline or round(self.score - max(self.control, 0.5), 3) >= _LLM_LEAD)
 
 
 def _exported_rule(found: Description, _: Folder, export: Folder) -> Description | None:
@@ -54,6 +64,7 @@ def _exported_by_model(by_model: dict[str, Description], _: Folder, export: Fold
 
 
 RULE_DESCRIPTIONS = ResultKind("descriptions", 1, Description, "nobody", for_export=_exported_rule)
+NAMES = ResultKind("names", 1, Description, "corpus")  # Sentences and passages have these in place of rules.
 # An entry has a description for each language model, by the model's name.
 LLM_DESCRIPTIONS = ResultKind("llm-descriptions", 1, dict[str, Description], "corpus", for_export=_exported_by_model)
 # A draft is what a language model wrote, before it is scored. Nothing shows it, so no export has it.
@@ -66,13 +77,18 @@ def _shown(rule: Description | None, written: Mapping[str, Description]) -> Desc
     The scores of the two kinds cannot be compared with each other.
     """
     best = max(written.values(), key=lambda description: description.score, default=None)
-    if best and (round(best.score - max(best.control, 0.5), 3) >= _LLM_LEAD or not (rule and rule.text)):
+    if best and (best.holds_up or not (rule and (rule.text or rule.by == BY_PHRASE))):
         return best
     return rule
 
 
+def _offline_descriptions(reader: Reader) -> Mapping[int, Description]:
+    return reader.results(RULE_DESCRIPTIONS if reader.folder.unit == "token" else NAMES).read()
+
+
 def rule_description(reader: Reader, factor: int) -> Description | None:
-    return reader.results(RULE_DESCRIPTIONS).read().get(factor)
+    """Return the description that was made without a language model: a rule, or a phrase with a sentence."""
+    return _offline_descriptions(reader).get(factor)
 
 
 def description_of(reader: Reader, factor: int) -> Description | None:
@@ -81,12 +97,17 @@ def description_of(reader: Reader, factor: int) -> Description | None:
 
 def shown_descriptions(reader: Reader) -> dict[int, Description]:
     """Return `description_of` each factor that has one."""
-    rules, written = reader.results(RULE_DESCRIPTIONS).read(), reader.results(LLM_DESCRIPTIONS).read()
+    rules, written = _offline_descriptions(reader), reader.results(LLM_DESCRIPTIONS).read()
     shown = {factor: _shown(rules.get(factor), written.get(factor, {})) for factor in sorted({*rules, *written})}
     return {factor: found for factor, found in shown.items() if found and factor < reader.factors}
 
 
 def credit(description: Description) -> str:
     """Return who made a description and its score, as they stand beside its text."""
-    measure = "F1" if description.by == BY_RULE else "accuracy"
+    measure = "F1" if description.by in (BY_RULE, BY_PHRASE) else "accuracy"
     return f"{description.by}, {measure} {description.score:.2f}, control {description.control:.2f}"
+
+
+def short_form(name: str, made: Description | None) -> str:
+    """Return a name's key phrase, if it is the name that was `made` of a phrase and a sentence."""
+    return made.phrase if made and made.phrase and made.text == name else name

@@ -7,7 +7,7 @@ import msgspec
 from factorize.config import STAGES
 from factorize.dictionary.dictionary import encoder_class
 from factorize.display import Displayed
-from factorize.progress import duration_text, size_text
+from factorize.progress import corpus_size_text, duration_text, size_text
 from factorize.store.folder import Folder
 
 
@@ -22,7 +22,7 @@ class RunInfo(Displayed):
     commit: Annotated[str | None, "The model's commit on the Hub."]
     width: Annotated[int, "The width of a state."]
     layers: Annotated[list[int], "The run's layers."]
-    tokens: Annotated[int, "The number of tokens in the corpus."]
+    tokens: Annotated[int, "The number of tokens in the corpus; or of its distinct sentences or passages."]
     windows: Annotated[int, "The number of windows in the corpus."]
     factors: Annotated[int | None, "The size of the dictionary."]
     penalty: Annotated[float | None, "The lasso's penalty."]
@@ -47,6 +47,7 @@ def codes_text(info: RunInfo) -> str:
     if not (encoder := encoder_class(info.settings["encoder"])).has_penalty:
         return "the imported encoder's own activations"
     refitted = ", weak activations dropped and the rest refitted" * encoder.is_refitted
+    refitted += ", a lasso code in each tier" * encoder.codes_each_tier
     return f"penalty {info.penalty:.4g}{refitted}, normalize {info.settings['normalize']}"
 
 
@@ -99,7 +100,7 @@ def info_rows(info: RunInfo) -> dict[str, str]:
         "run": info.path,
         "model": f"{info.model}{f' at {info.commit[:7]}' if info.commit else ''}, width {info.width}",
         "layers": " ".join(map(str, info.layers)),
-        "corpus": f"{info.tokens:,} tokens in {info.windows:,} windows",
+        "corpus": corpus_size_text(info.tokens, info.windows, info.settings["unit"]),
     }
     if info.penalty is not None:
         dead = "" if info.dead is None else f" ({info.dead:,} dead)"

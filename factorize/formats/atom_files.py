@@ -9,7 +9,7 @@ import numpy as np
 
 from factorize.config import MAX_FACTORS, MOST_TIER_SIZES, PathLike
 from factorize.dictionary.dictionary import PARAMETER
-from factorize.errors import FactorizeError, option, warn, wrong_value
+from factorize.errors import FactorizeError, option, setting, warn, wrong_value
 from factorize.factors.labels import clean_label
 from factorize.formats import autoencoders
 from factorize.formats.saelens import CONFIG, WEIGHTS
@@ -105,6 +105,11 @@ def _with_export_details(
     tensors: Tensors, found: ImportedAtoms, atoms: np.ndarray, wishes: ImportOptions
 ) -> ImportedAtoms:
     """Add the normalisation, labels and encoder that our own npz or safetensors export holds with its atoms."""
+    if {"for_sentences", "for_passages", f"{PARAMETER}tier_sizes"} & set(tensors.shapes):
+        raise FactorizeError(
+            f"{found.file} has factors of whole texts or of separate tiers, which cannot be imported. Export that run "
+            f"in the format `run`, and give it as {setting('dictionary')}."
+        )
     layers, (factors, width) = tensors.numbers("layers", tensors.shapes["layers"][:1]).astype(int).tolist(), atoms.shape
     mean, scale = (tensors.numbers(name, (len(layers), width)) for name in ("mean", "scale"))
     if tensors.numbers("penalty", ()) < 0 or not (scale > 0).all():

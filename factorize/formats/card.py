@@ -9,6 +9,7 @@ from factorize.factors.descriptions import NO_RULE, credit
 from factorize.factors.factor import Factor, highlights
 from factorize.factors.info import RunInfo, codes_text, describe_run, import_text, tiers_text
 from factorize.formats.selection import Selection
+from factorize.progress import corpus_size_text
 from factorize.store.folder import Folder
 from factorize.store.reader import Reader
 from factorize.version import __version__
@@ -39,7 +40,8 @@ def _facts(info: RunInfo, files: list[str]) -> str:
         "layers": f"{', '.join(map(str, info.layers))}, where 0 is the input of the first block",
         "factors": f"{info.factors:,} of width {info.width:,}; {info.dead:,} never fire",
         "codes": "non-negative lasso at " * encoder_class(info.settings["encoder"]).has_penalty + codes_text(info),
-        "corpus": f"{info.tokens:,} tokens in {info.windows:,} windows" + (f", from {corpus}" if files else ""),
+        "corpus": corpus_size_text(info.tokens, info.windows, info.settings["unit"])
+        + (f", from {corpus}" if files else ""),
     }
     if tiers := tiers_text(info):
         rows["tiers"] = tiers

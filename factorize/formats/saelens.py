@@ -93,6 +93,7 @@ def _write_layer(
 
 
 def write_saelens(selection: Selection, folder: Path) -> None:
+    selection.reader.folder.require_tokens("SAELens reads the state of each token")
     if selection.reader.dictionary.encoder == "imported":
         _write_imported(selection, folder)
         return

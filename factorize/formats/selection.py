@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorize.dictionary.dictionary import PARAMETER
+from factorize.dictionary.dictionary import PARAMETER, encoder_class
 from factorize.errors import setting, warn
 from factorize.factors.contexts import Context, top_contexts
 from factorize.factors.descriptions import shown_descriptions
@@ -87,6 +87,10 @@ class Selection:
         """Return the arrays besides atoms, mean and scale that give the run's codes. The lasso needs none."""
         dictionary = self.reader.dictionary
         arrays = {"center_writing_weights": True} if dictionary.is_centred else {}
+        if (unit := self.reader.folder.unit) != "token":
+            arrays[f"for_{unit}s"] = True
+        if encoder_class(dictionary.encoder).codes_each_tier:  # Its parameters are by tier, and not by factor.
+            return arrays | {PARAMETER + name: own for name, own in dictionary.parameters.items()}
         if dictionary.parameters.get("k") and len(self.factors) < self.reader.factors:
             warn("A TopK encoder chooses among all its factors, so an export of some has their atoms and no encoder.")
             return arrays

@@ -5,6 +5,11 @@ import numpy as np
 from factorize.config import DEFAULT_SPARSITY
 from factorize.errors import FactorizeError
 
+FEWEST_UNITS = 30  # distinct sentences or passages
+SMALLEST_TIER, _LARGEST_POWER = 8, 9
+TIER_SPARSITY = 3  # the non-zeros in each tier, where tiers code a state by themselves
+UNIT_SPARSITY = 5  # of a sentence or a passage, with any other encoder
+
 
 def default_batch_size(factors: int) -> int:
     """Return a batch size at which each atom is active on about a hundred states per step, at the usual sparsity."""
@@ -26,3 +31,12 @@ def check_sparsity(sparsity: float, factors: int, width: int) -> None:
             f"A sparsity of {sparsity:g} cannot be reached: a code has fewer non-zeros than there are factors "
             f"({factors:,}) or dimensions ({width:,}). Try {default_sparsity(factors, width):g}."
         )
+
+
+def factors_for_units(units: int) -> int:
+    """Return the size of a dictionary for some sentences or passages: tiers of 8, 16, 32 and so on.
+
+    The last tier has about the root of their number. Much finer tiers cut one subject into its wordings.
+    """
+    last = 2 ** int(np.clip(round(np.log2(units) / 2), 3, _LARGEST_POWER))
+    return 2 * last - SMALLEST_TIER

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from factorize.errors import FactorizeError
+from factorize.learning.defaults import SMALLEST_TIER
 
 # The last tier has four fifths of the factors. If it had fewer, the earlier tiers would hold mixtures, which vary with
 # the seed and make the last tier vary too. If it had more, its specific atoms would absorb general ones.
@@ -37,6 +38,17 @@ def tier_sizes(tiers: str | int | list[int] | None, factors: int) -> list[int] |
     if min(sizes := np.diff([0, *map(round, totals)]).tolist()) < 1:
         raise FactorizeError(f"{factors:,} factors are too few for {len(sizes)} tiers. Give fewer, or their sizes.")
     return sizes
+
+
+def doubling_sizes(tiers: str | int | list[int] | None, factors: int) -> list[int] | None:
+    """Do as `tier_sizes` does, for tiers that code a state by themselves. Each is about twice the one before."""
+    if not isinstance(tiers, str | int):
+        return tier_sizes(tiers, factors)
+    count = tiers if isinstance(tiers, int) else max(1, round(np.log2(factors / SMALLEST_TIER + 1)))
+    totals = np.round(factors * (2.0 ** np.arange(count + 1) - 1) / (2**count - 1))
+    if min(sizes := np.diff(totals).astype(int).tolist()) < 1:
+        raise FactorizeError(f"{factors:,} factors are too few for {count} tiers. Give fewer, or their sizes.")
+    return sizes if count > 1 else None
 
 
 @dataclass(frozen=True)

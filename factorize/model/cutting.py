@@ -4,6 +4,7 @@ Plain text is cut as text, by `corpus.windows`. The other two are tokenized whol
 their ids are exactly those of the model's own tokenizer and chat template.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,19 +17,62 @@ from factorize.config import Settings
 from factorize.corpus.chats import MOST_CHAT_CHARACTERS, TEMPLATE_ROLE
 from factorize.corpus.framed import END, ID, KEPT, ROLE, SPECIAL, START, Framed, frame
 from factorize.corpus.passages import Passage, valid_text
+from factorize.corpus.units import cut_units
 from factorize.corpus.windows import Window, cut_passages, end_of_window
 from factorize.errors import FactorizeError, setting, warn
 
 if TYPE_CHECKING:
+    from factorize.model.state_model import StateModel
     from factorize.model.transformer import Transformer
+    from factorize.model.unit_models import UnitModel
 
 _MOST_UNKNOWN, _FEW_UNKNOWN = 0.1, 5  # the share and the count of unknown tokens from which a warning is given
 
+_SAMPLE_GROWTH = 10  # Ever fewer texts are checked for their language: some 4,500 of a million.
 Cut = Iterator[tuple[Passage, Iterable[Window]]]
 
 
+class Cutting(ABC):
+    """A way to cut passages. A `Cutter` makes windows of tokens, and a `UnitCutter` sentences or passages."""
+
+    model: "StateModel"
+
+    @abstractmethod
+    def passages(self, passages: Iterable[Passage]) -> Cut:
+        """Yield each passage with its windows."""
+
+    def texts(self, texts: Iterable[Any]) -> list[tuple[int, Window]]:
+        """Return the windows of strings or chats, each with its text's number."""
+        from factorize.corpus.reading import read_strings  # only here, so that `top` does not wait for the readers
+
+        passages = (replace(passage, text=valid_text(passage.text)) for passage in read_strings(texts))
+        return [(passage.row, window) for passage, windows in self.passages(passages) for window in windows]
+
+
+def cutter_for(settings: Settings, model: Any) -> Cutting:
+    """Return the cutter of a run with these settings. The `model` must give that run's kind of states."""
+    return Cutter.under(settings, model) if settings.unit == "token" else UnitCutter(model, settings)
+
+
 @dataclass(frozen=True)
-class Cutter:
+class UnitCutter(Cutting):
+    """Cuts text into sentences, or leaves it whole. Each message of a chat is cut by itself, with no template."""
+
+    model: "UnitModel"
+    settings: Settings
+
+    def passages(self, passages: Iterable[Passage]) -> Cut:
+        sample: list[str] = []
+        for number, passage in enumerate(passages):
+            if units := [*cut_units(passage, self.settings, self.model.reads_text)]:
+                self.model.note(units[0].text, passage)
+                sample += [units[0].text] * (number % (1 + len(sample) // _SAMPLE_GROWTH) == 0)
+            yield passage, units
+        self.model.check_language(sample)
+
+
+@dataclass(frozen=True)
+class Cutter(Cutting):
     model: "Transformer"
     window: int  # the most tokens in one window, special ones included
     obeys_special: bool = False  # whether a special token's name in a text is read as that token
@@ -52,13 +96,6 @@ class Cutter:
     @property
     def room(self) -> int:
         return self.window - self.model.special_tokens
-
-    def texts(self, texts: Iterable[Any]) -> list[tuple[int, Window]]:
-        """Return the windows of strings or chats, each with its text's number."""
-        from factorize.corpus.reading import read_strings  # only here, so that `top` does not wait for the readers
-
-        passages = (replace(passage, text=valid_text(passage.text)) for passage in read_strings(texts))
-        return [(passage.row, window) for passage, windows in self.passages(passages) for window in windows]
 
     def passages(self, passages: Iterable[Passage]) -> Cut:
         """Yield each passage with its windows. A window that keeps no token is left out."""

@@ -30,6 +30,12 @@ _IMMATERIAL = re.compile(
     "|chunk_size|checkpointing|is_encoder_decoder|architectures"
 )
 _WHOLE_NUMBERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size in bytes
+STATE_KINDS = {
+    "tokens": "tokens' states",
+    "mean": "mean states",
+    "embedding": "a sentence model's embeddings",
+    "given": "given embeddings",
+}
 ADAPTERS = "active adapters"  # an entry beside those of the config
 Hashes = tuple[str, WeightHashes]
 
@@ -144,6 +150,8 @@ def _weight_differences(stored: ModelIdentity, found: ModelIdentity) -> list[str
 
 def differences(stored: ModelIdentity, found: ModelIdentity) -> list[str]:
     """How two identities differ; empty for the same model."""
+    if stored.states != found.states:
+        return [f"kind of states ({STATE_KINDS[stored.states]} against {STATE_KINDS[found.states]})"]
     if is_same_commit(stored, found.name, found.commit, found.base):
         return []
     different = _weight_differences(stored, found) + ["tokenizer"] * (stored.tokenizer != found.tokenizer)

@@ -260,6 +260,18 @@ def _check_memory(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str,
             raise _too_little_memory(checkpoint.name, dtype, detail)
 
 
+def is_sentence_model(name: str, revision: str | None) -> bool:
+    """Say whether a model states its own pooling, as those of the library sentence-transformers do."""
+    from transformers.utils import cached_file
+
+    if (folder := Path(name).expanduser()).is_dir():
+        return (folder / "modules.json").is_file()
+    _find(name, revision, "float32")  # which explains a model that cannot be found
+    with _explaining(name, revision, "float32"):
+        absent_is_none = {"_raise_exceptions_for_missing_entries": False}
+        return cached_file(name, "modules.json", revision=revision, **absent_is_none) is not None
+
+
 def is_classifier(name: str, revision: str | None, dtype: str) -> bool:
     """Say whether a checkpoint was saved with a head that gives a text a label. Only its configs are read."""
     checkpoints, adapter = _find(name, revision, dtype)

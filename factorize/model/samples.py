@@ -13,7 +13,7 @@ from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import SampledWindow, WindowSample
 from factorize.corpus.windows import Window
 from factorize.dictionary.dictionary import Dictionary
-from factorize.model.cutting import Cutter
+from factorize.model.cutting import Cutting, cutter_for
 from factorize.store.arrays import spans
 from factorize.store.layout import cut_shards
 from factorize.store.reader import Reader
@@ -21,9 +21,9 @@ from factorize.store.states import StateStore
 from factorize.store.text import read_token_ids, text_shards
 
 if TYPE_CHECKING:
-    from factorize.model.transformer import Transformer
+    from factorize.model.state_model import StateModel
 
-LoadModel = Callable[[], "Transformer"]
+LoadModel = Callable[[], "StateModel"]
 
 BATCH_TOKENS = 2048
 
@@ -98,10 +98,10 @@ def own_windows(reader: Reader, tokens: int) -> tuple[list[Window], np.ndarray]:
 
 
 def sample_windows(
-    corpus: Corpus, reading: Settings, cutter: Cutter, tokens: int, seed: int = 0
+    corpus: Corpus, reading: Settings, cutter: Cutting, tokens: int, seed: int = 0
 ) -> tuple[list[SampledWindow], np.ndarray]:
     """Return a sample of windows in the corpus's order, with the document of each."""
-    with WindowSample(max(tokens, cutter.window), seed) as found:
+    with WindowSample(max(tokens, getattr(cutter, "window", 1)), seed) as found:
         for cut in cutter.passages(corpus.passages(reading)):
             found.add(*cut)
         if not len(documents := found.finish()[1]):
@@ -112,7 +112,7 @@ def sample_windows(
 def corpus_sample(reader: Reader, load_model: LoadModel, corpus: Corpus, reading: Settings, tokens: int) -> Sample:
     """Cut as the run's own corpus was."""
     corpus.check(reading)
-    cutter = Cutter.under(reader.folder.settings("collect"), load_model())
+    cutter = cutter_for(reader.folder.settings("collect"), load_model())
     ids = {found.text: found.ids for found in sample_windows(corpus, reading, cutter, tokens)[0]}
     trained_on, layout = 0, reader.layout
     for shard, windows in text_shards(reader.folder, layout) if reader.folder.has("text") else ():

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from factorize.config import Settings
 from factorize.devices import choose_device
 from factorize.errors import FactorizeError, option
@@ -15,7 +17,12 @@ from factorize.store.folder import Folder
 from factorize.store.manifest import ModelIdentity
 
 if TYPE_CHECKING:
+    from factorize.model.state_model import StateModel
     from factorize.model.transformer import Transformer
+    from factorize.model.unit_models import UnitModel
+
+
+_NEEDS_TOKENS = "This needs the state of each token"
 
 
 def remember_model(stored: ModelIdentity) -> None:
@@ -40,6 +47,7 @@ class ModelSource:
         self.given = os.fspath(given) if isinstance(given, os.PathLike) else given
         self._device, self._trust_remote_code, self._device_map = device, trust_remote_code, device_map
         self._model: Transformer | None = None
+        self._unit_model: UnitModel | None = None
         self._stamp: Any = None
         self._classifies = False
         self._is_classifier: bool | None = None  # until it is asked
@@ -62,7 +70,7 @@ class ModelSource:
 
     @property
     def is_loaded(self) -> bool:
-        return self._model is not None
+        return self._model is not None or self._unit_model is not None
 
     def load(self, name: str, revision: str | None, dtype: str) -> "Transformer":
         """Return the given model, or else load the named one. A model that its owner has changed is checked again."""
@@ -77,6 +85,39 @@ class ModelSource:
                 self._model = adopt_model(self.given)
                 self._stamp = stamp_of(self._model.backbone.tower)
             return self._model
+
+    def has_own_embedding(self, name: str, revision: str | None) -> bool:
+        """Say whether the given or the named model is a sentence model."""
+        from factorize.model.loading import is_sentence_model
+
+        if isinstance(self.given, str | None):
+            return is_sentence_model(self.given or name, revision)
+        return hasattr(self.given, "transformers_model")  # as a loaded SentenceTransformer has
+
+    def load_embedding(self, name: str, revision: str | None, dtype: str) -> "UnitModel":
+        """Return the given sentence model, or else load the named one."""
+        from factorize.model.embedder import Embedder
+        from factorize.model.unit_models import SentenceEmbeddings
+
+        if not (isinstance(self.given, str | None) or self.has_own_embedding(name, revision)):
+            raise FactorizeError(
+                f"The run has a sentence model's embeddings. Give {option('model')} as its name or folder."
+            )
+        with self._lock:
+            if self._unit_model is None or not isinstance(self.given, str | None):  # its owner may have changed it
+                given = name if self.given is None else self.given
+                embedder = Embedder(given, self.device, revision, dtype, self._trust_remote_code)
+                self._unit_model = SentenceEmbeddings(embedder)
+            return self._unit_model
+
+    def given_embeddings(self, width: int) -> "UnitModel":
+        """Return what stands for a model where the user gives the embeddings."""
+        from factorize.model.unit_models import GivenEmbeddings
+
+        if self.given is not None:
+            raise FactorizeError(f"Given embeddings need no model, so {option('model')} cannot go with them.")
+        self._unit_model = self._unit_model or GivenEmbeddings(width)
+        return self._unit_model
 
     def fingerprint(self) -> list[Any]:
         """Return what tells the model that was loaded from any other, its output head included."""
@@ -122,14 +163,40 @@ class ModelSource:
         """Load a model that may differ from the run's in its weights."""
         from factorize.model.identity import check_relative
 
+        folder.require_tokens(_NEEDS_TOKENS)
         return check_relative(folder, self.load(*self._named(folder)))
 
     def load_for(self, folder: Folder) -> "Transformer":
+        """Load the model of a run of tokens."""
+        folder.require_tokens(_NEEDS_TOKENS)
+        return self._checked(folder)
+
+    def _checked(self, folder: Folder) -> "Transformer":
+        model = self.load(*self._named(folder))
+        stored = replace(folder.manifest.model, states="tokens")
+        self._check(folder, stored, model, model.origin.commit, model.origin.base)
+        return model
+
+    def load_states_for(self, folder: Folder) -> "StateModel":
+        """Load what gives the states of any run: of its tokens, its sentences or its passages."""
+        from factorize.model.unit_models import MeanStates
+
+        if (stored := folder.manifest.model).states == "given":
+            return self.given_embeddings(stored.width)
+        if stored.states == "embedding":
+            embedding = self.load_embedding(*self._named(folder))
+            self._check(folder, stored, embedding, embedding.identity.commit, None)
+            return embedding
+        model = self._checked(folder)
+        return model if stored.states == "tokens" else MeanStates(model, folder.stage("collect").settings["window"])
+
+    def _check(
+        self, folder: Folder, stored: ModelIdentity, model: "StateModel", commit: str | None, base: str | None
+    ) -> None:
         from factorize.model.identity import differences, is_same_commit
 
-        stored, model = folder.manifest.model, self.load(*self._named(folder))
         different = [size for size in ("depth", "width") if getattr(stored, size) != getattr(model, size)]
-        if not different and not is_same_commit(stored, model.name, model.origin.commit, model.origin.base):
+        if not different and not is_same_commit(stored, model.name, commit, base):
             different = differences(stored, model.identity)
         if different:
             raise FactorizeError(
@@ -137,4 +204,3 @@ class ModelSource:
                 f"differs in its {' and '.join(different)}. Give the original with {option('model')}, or make a "
                 "new run."
             )
-        return model

@@ -11,8 +11,8 @@ import numpy as np
 from factorize.corpus.windows import Window
 from factorize.corpus.words import trim
 from factorize.dictionary.dictionary import Dictionary
-from factorize.errors import FactorizeError, warn
-from factorize.model.cutting import Cutter
+from factorize.errors import FactorizeError, option, warn
+from factorize.model.cutting import Cutter, Cutting
 from factorize.store.layout import cut_shards
 
 if TYPE_CHECKING:
@@ -32,11 +32,63 @@ def token_at(text: str, tokens: np.ndarray, position: int) -> int | None:
 
 
 @dataclass(frozen=True)
-class TextCoder:
-    """A model, the way in which a run cuts text for it, and a dictionary."""
+class Coder:
+    """The way in which a run cuts text for its model, and a dictionary. It serves tokens, sentences and passages."""
+
+    cutter: Cutting
+    dictionary: Dictionary
+
+    def for_typed_text(self, start_token: bool = True) -> "Coder":
+        """Return the coder for the text of a question. A sentence or a passage is read just as the corpus was."""
+        if not start_token:
+            raise FactorizeError(f"{option('start_token', False)} is for a run of tokens. Leave it out.")
+        return self
+
+    def windows_of(self, text: str) -> list[Window]:
+        return [window for _, window in self.cutter.texts([text])]
+
+    def find(self, text: str, position: int) -> tuple[Window, int]:
+        """Return the window that holds the character at `position`, and the index of its token in that window."""
+        for window in self.windows_of(text):
+            if (token := token_at(window.text, window.tokens, position - window.offset)) is not None:
+                return window, token
+        raise FactorizeError("The model's tokenizer makes no ordinary token there. Choose another word.")
+
+    def normalized_states(self, windows: list[Window], layers: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+        """Stretch by stretch of the windows' tokens: each layer, with its states."""
+        ids = [window.ids for window in windows]
+        for start, end in pairwise(cut_shards(np.array([len(window) for window in ids], int), _BATCH_TOKENS)):
+            for layer, states in zip(layers, self.cutter.model.states(ids[start:end], layers), strict=True):
+                yield layer, self.dictionary.normalize(states, layer)
+
+    def encode(self, windows: list[Window], layers: list[int]) -> dict[int, "csr_matrix"]:
+        """Return the codes (tokens, factors) of each layer."""
+        return self.encode_with_outliers(windows, layers)[0]
+
+    def code_of(self, window: Window, token: int, layer: int) -> np.ndarray:
+        """Return the dense code (factors,) of one token of a window."""
+        return self.encode([window], [layer])[layer][token].toarray()[0]
+
+    def encode_with_outliers(
+        self, windows: list[Window], layers: list[int]
+    ) -> tuple[dict[int, "csr_matrix"], dict[int, np.ndarray]]:
+        """Return each layer's codes (tokens, factors), and each layer's mask (tokens,) of outliers."""
+        from scipy.sparse import csr_matrix, vstack
+
+        parts = {layer: [csr_matrix((0, len(self.dictionary.atoms)), dtype=np.float32)] for layer in layers}
+        masks = {layer: [np.zeros(0, bool)] for layer in layers}
+        for layer, states in self.normalized_states(windows, layers):
+            masks[layer].append(self.dictionary.outliers(states, layer))
+            parts[layer].append(self.dictionary.encode_normalized(states))
+        codes = {layer: vstack(own, format="csr") for layer, own in parts.items()}
+        return codes, {layer: np.concatenate(own) for layer, own in masks.items()}
+
+
+@dataclass(frozen=True)
+class TextCoder(Coder):
+    """The coder of a run of tokens."""
 
     cutter: Cutter
-    dictionary: Dictionary
 
     @property
     def model(self) -> "Transformer":
@@ -72,46 +124,10 @@ class TextCoder:
 
     def windows_of(self, text: str) -> list[Window]:
         """Return the windows of a question's text, after a warning if the model cannot see all of it at once."""
-        if later := (windows := [window for _, window in self.cutter.texts([text])])[1:]:
+        if later := (windows := super().windows_of(text))[1:]:
             starts = ", ".join(f"“{window.text[:20]}…”" for window in later[:3])
             warn(
                 f"The text is longer than this run's window of {self.cutter.window} tokens, so it is cut into parts, "
                 f"and a token sees only its own. There are {len(later)} more, which begin {starts}."
             )
         return windows
-
-    def find(self, text: str, position: int) -> tuple[Window, int]:
-        """Return the window that holds the character at `position`, and the index of its token in that window."""
-        for window in self.windows_of(text):
-            if (token := token_at(window.text, window.tokens, position - window.offset)) is not None:
-                return window, token
-        raise FactorizeError("The model's tokenizer makes no ordinary token there. Choose another word.")
-
-    def normalized_states(self, windows: list[Window], layers: list[int]) -> Iterator[tuple[int, np.ndarray]]:
-        """Stretch by stretch of the windows' tokens: each layer, with its states."""
-        ids = [window.ids for window in windows]
-        for start, end in pairwise(cut_shards(np.array([len(window) for window in ids], int), _BATCH_TOKENS)):
-            for layer, states in zip(layers, self.model.states(ids[start:end], layers), strict=True):
-                yield layer, self.dictionary.normalize(states, layer)
-
-    def encode(self, windows: list[Window], layers: list[int]) -> dict[int, "csr_matrix"]:
-        """Return the codes (tokens, factors) of each layer."""
-        return self.encode_with_outliers(windows, layers)[0]
-
-    def code_of(self, window: Window, token: int, layer: int) -> np.ndarray:
-        """Return the dense code (factors,) of one token of a window."""
-        return self.encode([window], [layer])[layer][token].toarray()[0]
-
-    def encode_with_outliers(
-        self, windows: list[Window], layers: list[int]
-    ) -> tuple[dict[int, "csr_matrix"], dict[int, np.ndarray]]:
-        """Return each layer's codes (tokens, factors), and each layer's mask (tokens,) of outliers."""
-        from scipy.sparse import csr_matrix, vstack
-
-        parts = {layer: [csr_matrix((0, len(self.dictionary.atoms)), dtype=np.float32)] for layer in layers}
-        masks = {layer: [np.zeros(0, bool)] for layer in layers}
-        for layer, states in self.normalized_states(windows, layers):
-            masks[layer].append(self.dictionary.outliers(states, layer))
-            parts[layer].append(self.dictionary.encode_normalized(states))
-        codes = {layer: vstack(own, format="csr") for layer, own in parts.items()}
-        return codes, {layer: np.concatenate(own) for layer, own in masks.items()}

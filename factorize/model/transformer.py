@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from factorize.corpus.framed import Framed, Ids, frame
+from factorize.corpus.framed import Framed, Ids, UnitText, frame
 from factorize.devices import batch_bytes, upload
-from factorize.errors import FactorizeError, setting
+from factorize.errors import FactorizeError
 from factorize.model.blocks import Backbone
 from factorize.model.identity import Hashes, cached_hashes, hash_weights, material_config
 from factorize.model.parallel_passes import ParallelPasses
 from factorize.model.self_check import TRIAL_LENGTH, Batching, check_model
+from factorize.model.state_model import StateModel
 from factorize.model.tokenizer import Tokenizer
 from factorize.store.manifest import ModelIdentity
 
@@ -70,7 +71,7 @@ def _predicts_words(model: Any, causal: bool) -> bool:
     return causal or not is_for_next_tokens or name in known.MODEL_FOR_MASKED_LM_MAPPING_NAMES.values()
 
 
-class Transformer:
+class Transformer(StateModel):
     """A model that has passed `check_model`, with its tokenizer.
 
     `has_head` is false if the weights of its head are random. `files_key` identifies the files that it was loaded from.
@@ -125,6 +126,7 @@ class Transformer:
 
     def framed(self, window: Ids) -> Framed:
         """Return a window as the model sees it, with its special tokens."""
+        assert not isinstance(window, UnitText), "a unit's text needs a `UnitModel`"
         if isinstance(window, Framed):
             return window
         return frame(np.asarray(window)[:, None], self.tokenizer.prefix, self.tokenizer.suffix)
@@ -258,25 +260,3 @@ class Transformer:
         with closing(finished):
             for done in finished:
                 advance(done)
-
-    def states(self, windows: Sequence[Ids], layers: Sequence[int]) -> np.ndarray:
-        """Return the float32 states (layers, tokens, width) of the windows' tokens, in order."""
-        return self.states_on("cpu", windows, layers).numpy()
-
-    def states_on(
-        self, device: str | torch.device, windows: Sequence[Ids], layers: Sequence[int], **options: Any
-    ) -> torch.Tensor:
-        """Return the states (layers, tokens, width) as a tensor on a device. `options` are passed to `read`."""
-        out = torch.empty(len(layers), sum(map(len, windows)), self.width, dtype=torch.float32, device=device)
-
-        def take(layer_index: int, tokens: torch.Tensor, states: torch.Tensor) -> None:
-            out[layer_index].index_copy_(0, upload(tokens.numpy(), device), states.to(device))
-
-        self.read(windows, layers, take, **options)
-        return out
-
-    def finite(self, states: torch.Tensor, layer: int) -> torch.Tensor:
-        if not states.sum().isfinite():  # a sum is finite only if all its terms are
-            remedy = "Check its weights." if self.dtype == "float32" else f"Use {setting('dtype', 'float32')}."
-            raise FactorizeError(f"{self.name} gives NaN or infinite states at layer {layer} in {self.dtype}. {remedy}")
-        return states

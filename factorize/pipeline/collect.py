@@ -22,13 +22,13 @@ from factorize.threads import consume_in_background
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from factorize.model.transformer import Transformer
+    from factorize.model.state_model import StateModel
 
 _HOST_BYTES = 2 << 30  # the largest group of shards on the host. One is written while the next is computed.
 
 
 def state_arrays(
-    model: "Transformer", ids: list[Ids], layers: list[int], buffer: "Tensor", advance: Callable[[int], None]
+    model: "StateModel", ids: list[Ids], layers: list[int], buffer: "Tensor", advance: Callable[[int], None]
 ) -> Arrays:
     """Return the arrays that a shard stores for some windows. `buffer` is float16 (states, width).
 
@@ -58,8 +58,8 @@ def collect(writer: Writer, job: Job) -> None:
     layout = Layout.load(folder, as_planned=True)
     names = [shard_name("states", shard) for shard in range(layout.state_shards)]
     sizes, waiting = np.diff(bounds_of(layout.lengths[layout.stored])[layout.state_bounds]), writer.missing(names)
-    mine, model = job.ranks.portion(waiting), job.model.load_for(folder)
-    advance = job.counter("collect", sizes, waiting)
+    mine, model = job.ranks.portion(waiting), job.model.load_states_for(folder)
+    advance = job.counter("collect", sizes, waiting, folder.unit)
     layers, device = folder.layers, job.model.device
 
     def new_buffer(tokens: int) -> "Tensor":

@@ -52,7 +52,7 @@ def _code_shards(writer: Writer, layout: Layout, settings: Settings, job: Job) -
     for number in job.ranks.portion(sorted(set(range(layout.shards)) - set(waiting))):
         listing.add(number, CodeShard.load(folder, names[number], layout.tokens_in(number)))
     sizes = np.diff(layout.token_bounds[layout.shard_bounds])
-    advance = job.counter("encode", sizes, waiting, passes=layers)
+    advance = job.counter("encode", sizes, waiting, folder.unit, layers)
 
     def keep(numbers: Sequence[int], shards: list[Callable[[], CodeShard]]) -> None:
         for number, assemble in zip(numbers, shards, strict=True):

@@ -13,7 +13,7 @@ from factorize.dictionary.dictionary import Dictionary, encoder_class
 from factorize.dictionary.normalization import Normalization
 from factorize.errors import FactorizeError, setting
 from factorize.learning.learner import TRIAL_STATES, first_state, make_engine
-from factorize.progress import duration_text, size_text
+from factorize.progress import corpus_size_text, duration_text, size_text
 from factorize.store.disk import free_bytes
 from factorize.store.layout import Layout
 
@@ -41,9 +41,10 @@ def time_coding(states: np.ndarray, settings: Settings, dictionary: Dictionary |
         if device == "cpu":  # there, the time of a state grows in proportion to the number of factors
             factors = min(factors, max(_TIMED_FACTORS, sample.shape[1]))
         engine = make_engine(settings.solver, device)
-        start = first_state(sample, random, factors, settings.penalty, settings.sparsity, engine)
+        sparsity = settings.sparsity and min(settings.sparsity, sample.shape[1] / 2)  # Several tiers may have more.
+        start = first_state(sample, random, factors, settings.penalty, sparsity, engine)
         dictionary = Dictionary(settings.layers or [], start.atoms, start.penalty, **vars(normalization))
-        dictionary = dictionary.set_up(settings, device).fit_encoder(sample[:TRIAL_STATES], settings.sparsity, 0.1)
+        dictionary = dictionary.set_up(settings, device).fit_encoder(sample[:TRIAL_STATES], sparsity, 0.1)
     timed, trial = dictionary.set_up(settings, device), sample[: 4 * TRIAL_STATES]
     timed.certified_codes(trial[:8])  # the first call may compile kernels, which must not be timed
     started = time.perf_counter()
@@ -105,9 +106,9 @@ def stage_seconds(
     return {stage: time / ranks for stage, time in seconds.items()}
 
 
-def describe(layout: Layout, layers: int, seconds: dict[str, float], size: float) -> str:
+def describe(layout: Layout, layers: int, unit: str, seconds: dict[str, float], size: float) -> str:
     parts = ", ".join(f"{stage} {duration_text(time)}" for stage, time in seconds.items())
     return (
-        f"{layout.tokens:,} tokens in {len(layout.lengths):,} windows, at {layers} layer(s). "
+        f"{corpus_size_text(layout.tokens, len(layout.lengths), unit)}, at {layers} layer(s). "
         f"Expect about {duration_text(sum(seconds.values()))} ({parts}) and {size_text(size)} of disk."
     )

@@ -84,6 +84,9 @@ def check_import_request(asked: dict[str, Any]) -> None:
         raise FactorizeError(f"Imported atoms are not trained, so {setting(unused[0])} cannot go with them.")
     if asked.get("encoder") == "imported" and (unused := [name for name in LASSO_ONLY if name in asked]):
         raise FactorizeError(f"An imported encoder decides its own codes, so {setting(unused[0])} cannot go with it.")
+    if asked.get("unit", "token") != "token" or asked.get("encoder") == "per-tier":
+        given = setting("encoder", "per-tier") if asked.get("encoder") == "per-tier" else setting("unit", asked["unit"])
+        raise FactorizeError(f"Imported atoms are for the states of tokens, so {given} cannot go with them.")
     if asked.get("normalize") == "standardize":
         raise FactorizeError(
             f"{setting('normalize', 'standardize')} would change the imported atoms' directions. Use center or none."

@@ -21,7 +21,9 @@ class Job:
     ranks: Ranks = ALONE
     imported: ImportedAtoms | None = None
 
-    def counter(self, task: str, sizes: np.ndarray, waiting: list[int], passes: int = 1) -> Callable[[int], None]:
+    def counter(
+        self, task: str, sizes: np.ndarray, waiting: list[int], unit: str, passes: int = 1
+    ) -> Callable[[int], None]:
         """Return a function that reports progress through shards of `sizes` tokens, of which some are `waiting`.
 
         This rank does its portion of those, and calls the function with each count of finished tokens, `passes` times
@@ -29,7 +31,7 @@ class Job:
         """
         total, left = int(sizes.sum()), int(sizes[waiting].sum())
         mine = passes * int(sizes[list(self.ranks.portion(waiting))].sum())
-        return counter(self.report, task, total, max(mine, 1) / max(left, 1), total - left)
+        return counter(self.report, task, total, max(mine, 1) / max(left, 1), total - left, f"{unit}s")
 
     def say(self, task: str, message: str) -> None:
         self.report(Progress(task, message=message))

@@ -5,6 +5,7 @@ The other has the top contexts: the best token of each of the best windows, with
 Both are exact, neither depends on the order of the windows, and their memory does not grow.
 """
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from numba import njit
 from scipy.sparse import csr_matrix
 
+from factorize.corpus.terms import MOST_CHARACTERS, telling_words
 from factorize.corpus.words import word_around
 from factorize.ranks import Ranks
 from factorize.store.arrays import bounds_of
@@ -156,6 +158,43 @@ class CodeCounts:
         self.worst = max(self.worst, other.worst)
 
 
+def _distinct(tokens: Sequence[np.ndarray]) -> np.ndarray:
+    return np.unique(np.concatenate([np.unique(layer[layer >= 0]) for layer in tokens]))
+
+
+def _words_of_tokens(
+    read_shard: Callable[[int], TextShard],
+    layout: Layout,
+    tokens: Sequence[np.ndarray],
+    words: dict[tuple[str, str], int],
+) -> Iterator[np.ndarray]:
+    """Yield for each layer's top `tokens` the numbers of their words and pieces, and add those to `words`."""
+    numbers = np.full(len(distinct := _distinct(tokens)) + 1, -1, np.int32)  # the first is for the padding token, -1
+    for place, text, window, start, end in visit_tokens(read_shard, layout, distinct):
+        _, added = text.about(window, int(distinct[place]))
+        word = (added, added) if added else word_around(text.text(window), start, end)
+        numbers[place + 1] = words.setdefault(word, len(words))
+    return (numbers[np.searchsorted(distinct, layer, "right")] for layer in tokens)
+
+
+def _words_of_units(
+    read_shard: Callable[[int], TextShard],
+    layout: Layout,
+    tokens: Sequence[np.ndarray],
+    words: dict[tuple[str, str], int],
+) -> Iterator[np.ndarray]:
+    """Do the same for sentences or passages. The word of each is one that tells its factor's contexts from others."""
+    visits = visit_tokens(read_shard, layout, _distinct(tokens))
+    texts = {window: shard.text(window)[:MOST_CHARACTERS] for _, shard, window, _, _ in visits}
+    for layer in tokens:
+        numbers = np.full(layer.shape, -1, np.int32)
+        for row, own in zip(
+            numbers, telling_words([[texts[at] for at in row if at >= 0] for row in layer.tolist()]), strict=True
+        ):
+            row[: len(own)] = [words.setdefault((word, word), len(words)) for word in own]
+        yield numbers
+
+
 class Listing:
     """The top lists of all layers. They leave out outliers, whose activations are far above those of other states."""
 
@@ -191,17 +230,12 @@ class Listing:
     def write(self, writer: Writer) -> list[str]:
         """Write the top lists and the table of factors, and return the names of the files."""
         tokens, activations = zip(*(lists.contexts() for lists in self.lists), strict=True)
-        distinct = np.unique(np.concatenate([np.unique(layer[layer >= 0]) for layer in tokens]))
         words: dict[tuple[str, str], int] = {}
-        numbers = np.full(len(distinct) + 1, -1, np.int32)  # the first entry is for the padding token, -1
-        read_shard = partial(TextShard, writer.folder, self._layout)
-        for place, text, window, start, end in visit_tokens(read_shard, self._layout, distinct):
-            _, added = text.about(window, int(distinct[place]))
-            word = (added, added) if added else word_around(text.text(window), start, end)
-            numbers[place + 1] = words.setdefault(word, len(words))
+        find_words = _words_of_tokens if writer.folder.unit == "token" else _words_of_units
+        numbers = find_words(partial(TextShard, writer.folder, self._layout), self._layout, tokens, words)
         names = [layer_name("top", layer) for layer in writer.folder.layers]
-        for name, layer, values in zip(names, tokens, activations, strict=True):
-            writer.put(name, TopList(layer, values, numbers[np.searchsorted(distinct, layer, "right")]).arrays())
+        for name, layer, values, own in zip(names, tokens, activations, numbers, strict=True):
+            writer.put(name, TopList(layer, values, own).arrays())
         importance = np.stack([lists.importance() for lists in self.lists], axis=1)
         writer.put(FACTORS, FactorTable(importance, self.totals.fired.T).arrays(list(words)))
         return [*names, FACTORS]

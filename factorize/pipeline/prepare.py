@@ -16,14 +16,16 @@ from factorize.corpus.reading import Corpus
 from factorize.corpus.sample import WindowSample, choose_held_out, choose_stored
 from factorize.corpus.windows import Window
 from factorize.errors import FactorizeError, option, setting, warn
-from factorize.model.cutting import Cutter
+from factorize.model.cutting import cutter_for
 from factorize.pipeline import forecast
 from factorize.pipeline.dominance import harm
 from factorize.pipeline.imported import best_reading, check_states_stored, import_settings, with_own_encoder
 from factorize.pipeline.job import Job
-from factorize.pipeline.settings import collect_settings, stage_values, train_settings
+from factorize.pipeline.settings import stage_values, train_settings
+from factorize.pipeline.states_source import load_states_source
 from factorize.pipeline.untrained import inherited_settings, reused_dictionary
 from factorize.progress import Progress, silent
+from factorize.store.corpus_places import remember_corpus
 from factorize.store.folder import Folder
 from factorize.store.hub import find_run
 from factorize.store.layout import LAYOUT, Layout, count_shards, cut_shards, shard_name
@@ -35,8 +37,8 @@ from factorize.store.text import text_arrays
 from factorize.store.writer import Writer, create_folder
 
 if TYPE_CHECKING:
+    from factorize.model.state_model import StateModel
     from factorize.model.tokenizer import Tokenizer
-    from factorize.model.transformer import Transformer
 
 
 # A crash loses at most one shard, and a few shards are in memory at a time.
@@ -44,6 +46,7 @@ SHARD_BYTES = 128 << 20
 _SHARD_TOKENS = (1024, 16_384)
 _MOST_SHARDS = 20_000  # the most shards of text and of codes, so that the manifest stays quick to read
 _FILE_OVERHEAD = 4096
+_TRIED_UNITS = 128
 
 
 def _check_roles(asked: list[str], found: set[str]) -> None:
@@ -55,12 +58,13 @@ def _check_roles(asked: list[str], found: set[str]) -> None:
         warn(message)
 
 
-def screen(passages: Iterable[Passage], settings: Settings, tokenizer: "Tokenizer") -> Iterator[Passage]:
-    roles, is_hinted = {TEMPLATE_ROLE}, settings.special_tokens == "model"
+def screen(passages: Iterable[Passage], settings: Settings, tokenizer: "Tokenizer | None") -> Iterator[Passage]:
+    """Yield the passages, and refuse or warn of those that the settings do not fit. Only tokens have a `tokenizer`."""
+    roles, is_hinted = {TEMPLATE_ROLE} if tokenizer else set(), settings.special_tokens == "model"
     has_seen_printed_chat = False
     for passage in passages:
         if passage.chat:
-            if settings.special_tokens != "model":
+            if tokenizer and settings.special_tokens != "model":
                 raise FactorizeError(f"{passage.place} is a chat, which needs {setting('special_tokens', 'model')}.")
             roles.update(passage.chat.roles)
             yield passage
@@ -76,7 +80,7 @@ def screen(passages: Iterable[Passage], settings: Settings, tokenizer: "Tokenize
                 f"{setting('roles')} chooses among the messages of chats, and {passage.place} is plain text. Give rows "
                 f"with `messages`, or leave {setting('roles')} out."
             )
-        if not is_hinted and (token := tokenizer.special_in(passage.text)):
+        if tokenizer and not is_hinted and (token := tokenizer.special_in(passage.text)):
             is_hinted = True
             warn(
                 f"{passage.place} holds {token}, one of the model's special tokens, and it is read as ordinary "
@@ -84,7 +88,7 @@ def screen(passages: Iterable[Passage], settings: Settings, tokenizer: "Tokenize
                 f"{setting('special_tokens', 'model')}."
             )
         yield passage
-    if len(roles) > 1:
+    if roles - {TEMPLATE_ROLE}:
         _check_roles(settings.roles or [], roles)
 
 
@@ -92,19 +96,20 @@ def _new_sample(settings: Settings) -> WindowSample:
     return WindowSample(settings.max_tokens, settings.data_seed, settings.sample)
 
 
-def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model: "Transformer", job: Job) -> Layout:
+def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model: "StateModel", job: Job) -> Layout:
     assert settings.window and settings.layers
-    numbers, passages = count(), screen(corpus.passages(settings), settings, model.tokenizer)
+    numbers, passages = count(), screen(corpus.passages(settings), settings, getattr(model, "tokenizer", None))
+    unit = f"{settings.unit}s"
 
     def reporting(window: Window) -> Window:
         """Report progress by windows, because one passage may be a whole book."""
         if next(numbers) % 256 == 0:
-            job.report(Progress("read", sample.seen_tokens, None, "tokens"))
+            job.report(Progress("read", sample.seen_tokens, None, unit))
         return window
 
-    for passage, windows in Cutter.under(settings, model).passages(passages):
+    for passage, windows in cutter_for(settings, model).passages(passages):
         sample.add(passage, map(reporting, windows))
-    job.report(Progress("read", sample.seen_tokens, sample.seen_tokens, "tokens"))
+    job.report(Progress("read", sample.seen_tokens, sample.seen_tokens, unit))
     lengths, documents = sample.finish()
     if sample.seen_tokens == 0:
         raise corpus.empty()
@@ -151,18 +156,20 @@ def _has_text(folder: Folder) -> bool:
         return writer.has(LAYOUT) and all(writer.has(shard_name("text", n)) for n in range(count_shards(folder)))
 
 
-def _try_a_batch(sample: WindowSample, model: "Transformer", layers: list[int]) -> tuple[np.ndarray, float]:
+def _try_a_batch(sample: WindowSample, model: "StateModel", layers: list[int]) -> tuple[np.ndarray, float]:
     """Return the states of some typical windows, and the seconds per token. It raises an error for NaN states."""
-    from factorize.model.transformer import plan_batches
+    from factorize.model.transformer import Transformer, plan_batches
 
     ids = [window.ids for window in islice(sample, 500)]
-    passes = max(1, model.parallel_passes())
-    batch_tokens = min(model.batch_tokens, 768) if passes == 1 else model.parallel_batch_tokens(0)
-    batches = plan_batches(model.sizes(ids), batch_tokens)
-    ids = [ids[number] for batch in batches[max(0, len(batches) - passes) // 2 :][:passes] for number in batch]
-    # These two calls set up memory and kernels, and test the model's batching. That must not be timed.
-    model.states_on("cpu", ids[: 1 + len(ids) // 2], layers, in_bulk=True)
-    model.plan(model.sizes(ids), batch_tokens)
+    if isinstance(model, Transformer):
+        passes = max(1, model.parallel_passes())
+        batch_tokens = min(model.batch_tokens, 768) if passes == 1 else model.parallel_batch_tokens(0)
+        batches = plan_batches(model.sizes(ids), batch_tokens)
+        ids = [ids[number] for batch in batches[max(0, len(batches) - passes) // 2 :][:passes] for number in batch]
+        model.plan(model.sizes(ids), batch_tokens)  # This tests the model's batching, which must not be timed.
+    else:
+        ids = ids[:_TRIED_UNITS]
+    model.states_on("cpu", ids[: 1 + len(ids) // 2], layers, in_bulk=True)  # This sets up memory and kernels.
     started = time.perf_counter()
     states = model.states_on("cpu", ids, layers, in_bulk=True).numpy()
     return states, (time.perf_counter() - started) / states.shape[1]
@@ -172,12 +179,9 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
     asked, source = job.asked, find_run(job.asked["dictionary"]) if "dictionary" in job.asked else None
     if source:
         asked = inherited_settings(source, asked, job.model.given is not None)
-    settings = Settings(**asked)
-    if corpus.check(settings) or settings.roles:
-        asked = {"special_tokens": "model", **asked}
+    has_chats = corpus.check(Settings(**asked))
     job.report(Progress("load", unit="models", message="the model"))
-    model = job.model.load(settings.model, settings.revision, settings.dtype)
-    settings = collect_settings(asked, model)
+    model, settings = load_states_source(corpus, asked, has_chats, job)
     layers = settings.layers or []
     dictionary = reused_dictionary(source, model.identity, layers, settings.allow_other_model) if source else None
     imported = job.imported and import_settings(job.imported, asked, current_defaults(), layers, model.width)
@@ -192,7 +196,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
             check_states_stored(layout)
             later = imported
         elif "train" in job.stages:
-            later = train_settings(asked, current_defaults(), layout, len(layers), model.width)
+            later = train_settings(asked, current_defaults(), layout, len(layers), model.width, settings.unit)
         states, token_seconds = _try_a_batch(sample, model, layers)
         if not (dictionary or imported) and (warning := harm(states, settings.normalize)):
             warn(warning)
@@ -206,7 +210,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
         remedy = f"lower {setting('disk_budget')} or {setting('max_tokens')}"
         forecast.check_disk_space(Path(out).expanduser(), size, remedy)
         seconds = forecast.stage_seconds(layout, len(layers), later, token_seconds, coding, job.ranks.size)
-        job.say("plan", forecast.describe(layout, len(layers), seconds, size))
+        job.say("plan", forecast.describe(layout, len(layers), settings.unit, seconds, size))
 
         files = list(corpus.names.values())
         record = CorpusRecord(corpus.fingerprint(), files, sample.seen_tokens, layout.tokens, len(layout.lengths))
@@ -215,6 +219,8 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
             out, Manifest.of_new_run(model.identity, record, origin, frozen, job.asked), corpus.files
         )
         _write_text(folder, sample, layout)
+    if settings.unit != "token" and corpus.files:
+        remember_corpus(record, corpus.files)
     return folder
 
 
@@ -222,20 +228,26 @@ def resume(corpus: Corpus | None, folder: Folder, job: Job) -> None:
     """Check that the corpus is the run's own, and write the run's text again if it is unfinished or damaged."""
     folder.require_part("corpus")
     settings, has_text = folder.settings("collect"), _has_text(folder)
-    if corpus is None:
-        if has_text:
-            return
+    is_given = folder.manifest.model.states == "given"
+    if corpus and is_given != bool(corpus.embeddings):
+        made = "with" if is_given else "without"
         raise FactorizeError(
-            f"The text of {folder.name} is unfinished or damaged, so its corpus is needed: "
-            f"`{folder.command('collect', with_corpus=True)}`."
+            f"{folder.name} was made {made} {option('embeddings')}. Do the same, or give another {option('out')}."
+        )
+    if corpus is None:
+        if has_text and not is_given:
+            return
+        cause = "it has no model that could embed its text" if has_text else "its text is unfinished or damaged"
+        raise FactorizeError(
+            f"The corpus of {folder.name} is needed, since {cause}: `{folder.command('collect', with_corpus=True)}`."
         )
     with _new_sample(settings) as sample:
         layout = None
-        if has_text:
+        if has_text and not is_given:  # Given embeddings are needed again, for any states that are missing.
             for _ in corpus.passages(settings):
                 pass
         else:
-            layout = _read_sample(sample, corpus, settings, job.model.load_for(folder), job)
+            layout = _read_sample(sample, corpus, settings, job.model.load_states_for(folder), job)
         if corpus.fingerprint() != folder.manifest.corpus.fingerprint:
             files = folder.manifest.corpus.files
             origin = ", ".join(files[:3]) + (", ..." if files[3:] else "") if files else "texts from Python"

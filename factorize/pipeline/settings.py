@@ -6,8 +6,17 @@ from typing import TYPE_CHECKING, Any
 from factorize.config import DEFAULT_CHAT_WINDOW, DEFAULT_WINDOW, Settings, learning_names, names_of, overlay
 from factorize.dictionary.dictionary import encoder_class
 from factorize.errors import FactorizeError, option, setting
-from factorize.learning.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
-from factorize.learning.tiers import tier_sizes
+from factorize.learning.defaults import (
+    FEWEST_UNITS,
+    TIER_SPARSITY,
+    UNIT_SPARSITY,
+    check_sparsity,
+    default_batch_size,
+    default_sparsity,
+    default_steps,
+    factors_for_units,
+)
+from factorize.learning.tiers import doubling_sizes, tier_sizes
 from factorize.pipeline.imported import check_import_request
 from factorize.pipeline.job import Job
 from factorize.progress import size_text
@@ -19,7 +28,7 @@ from factorize.store.layout import Layout
 from factorize.store.writer import Writer
 
 if TYPE_CHECKING:
-    from factorize.model.transformer import Transformer
+    from factorize.model.state_model import StateModel
 
 
 def stage_values(settings: Settings, stage: str) -> dict[str, Any]:
@@ -63,7 +72,7 @@ def check_frozen(folder: Folder, job: Job) -> None:
             cure += f" `factorize train {folder.name} --out OTHER` makes a new run without collecting again."
         raise FactorizeError(f"{folder.name} was started with other settings: {'; '.join(changed.values())}. {cure}")
     if job.model.given not in (None, folder.manifest.model.name):
-        job.model.load_for(folder)
+        job.model.load_states_for(folder)
 
 
 def _means_the_same(folder: Folder, name: str, value: Any) -> bool:
@@ -73,12 +82,16 @@ def _means_the_same(folder: Folder, name: str, value: Any) -> bool:
         return str(source.path.resolve()) == used or bool(theirs and summary and theirs.sha256 == summary.copied)
     if name == "tiers":
         trained = folder.stage("train").settings
-        return tier_sizes(value, trained["factors"]) == trained["tiers"]
+        return _tiers(trained["encoder"], value, trained["factors"]) == trained["tiers"]
+    if name == "handles":  # A preset may ask to skip them, though given embeddings are made already.
+        return folder.manifest.model.states == "given"
+    if name == "unit":
+        return value == "auto" and folder.unit != "token"
     # A model is known by its content, so it may have moved.
     return name == "model" or (name == "revision" and value == folder.manifest.model.commit)
 
 
-def collect_settings(asked: dict[str, Any], model: "Transformer") -> Settings:
+def collect_settings(asked: dict[str, Any], model: "StateModel") -> Settings:
     settings = Settings(**asked)
     layers = settings.layers or list(range(model.depth + 1))
     if layers[-1] > model.depth:
@@ -122,31 +135,46 @@ def check_request(job: Job) -> None:
         tier_sizes(asked.get("tiers"), factors)
 
 
+def _tiers(encoder: str, tiers: Any, factors: int) -> list[int] | None:
+    return (doubling_sizes if encoder_class(encoder).codes_each_tier else tier_sizes)(tiers, factors)
+
+
 def train_settings(
-    asked: dict[str, Any], defaults: dict[str, Any], layout: Layout, layers: int, width: int
+    asked: dict[str, Any], defaults: dict[str, Any], layout: Layout, layers: int, width: int, unit: str
 ) -> Settings:
     """Work out the settings of `train`. `defaults` are those that the run was made with."""
-    settings = Settings(**defaults | asked)
     tokens = int(layout.lengths[layout.stored[~layout.held_out[layout.stored]]].sum())
+    if unit != "token":
+        if layout.tokens < FEWEST_UNITS:
+            raise FactorizeError(
+                f"The corpus has {layout.tokens} distinct {unit}(s), and it takes {FEWEST_UNITS} to learn what they "
+                "have in common. Give more text."
+            )
+        defaults = defaults | {"encoder": "per-tier", "factors": factors_for_units(tokens), "sparsity": UNIT_SPARSITY}
+    settings = Settings(**defaults | asked)
     if tokens < settings.factors:
         cause, cure = "The corpus gives", f"Give more text or a larger {setting('max_tokens')}"
         if len(layout.stored) < len(layout.lengths):
             cause = "The disk budget holds the states of"
             cure = f"Collect a new run with a larger {setting('disk_budget')}, such as 5GB"
-        other = f", or lower {setting('factors')}; 50 tokens for each factor is a good start" if tokens > 1 else ""
+        other = f", or lower {setting('factors')}; 50 {unit}s for each factor is a good start" if tokens > 1 else ""
         raise FactorizeError(
-            f"{cause} {tokens:,} tokens to train on, which is fewer than the {settings.factors:,} factors. "
+            f"{cause} {tokens:,} {unit}s to train on, which is fewer than the {settings.factors:,} factors. "
             f"{cure}{other}."
         )
+    # Tiers fit badly with shrunken codes, so an encoder that neither refits nor codes each tier has none by default.
+    encoder = encoder_class(settings.encoder)
+    has_tiers = "tiers" in asked or encoder.is_refitted or encoder.codes_each_tier
+    tiers = _tiers(settings.encoder, settings.tiers, settings.factors) if has_tiers else None
     sparsity = None
     if settings.penalty is None:
-        sparsity = asked.get("sparsity") or default_sparsity(settings.factors, width, defaults["sparsity"])
-        check_sparsity(sparsity, settings.factors, width)
+        usual = default_sparsity(settings.factors, width, defaults["sparsity"])
+        if encoder.codes_each_tier:
+            usual = sum(default_sparsity(size, width, TIER_SPARSITY) for size in tiers or [settings.factors])
+            width *= len(tiers or [settings.factors])  # Each tier has all the dimensions to itself.
+        check_sparsity(sparsity := asked.get("sparsity") or usual, settings.factors, width)
     batch_size = settings.batch_size or default_batch_size(settings.factors)
     steps = settings.steps or default_steps(tokens * layers, batch_size)
-    # Tiers fit badly with shrunken codes, so only an encoder that refits its codes gets them by default.
-    has_tiers = "tiers" in asked or encoder_class(settings.encoder).is_refitted
-    tiers = tier_sizes(settings.tiers, settings.factors) if has_tiers else None
     return replace(settings, sparsity=sparsity, batch_size=batch_size, steps=steps, tiers=tiers)
 
 

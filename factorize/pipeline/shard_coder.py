@@ -46,7 +46,7 @@ def _count_fired(codes: csr_matrix, outliers: np.ndarray) -> np.ndarray:
 class ShardCoder:
     def __init__(self, folder: Folder, layout: Layout, model: ModelSource) -> None:
         self._folder, self._layout = folder, layout
-        self._load_model = cache(partial(model.load_for, folder))
+        self._load_model = cache(partial(model.load_states_for, folder))
         self._dictionary, self._store = load_dictionary(folder, model.device), StateStore(folder, layout)
         self._stored = layout.stored if self._dictionary.takes_rounded_states else layout.stored[:0]
         self._is_stored = np.zeros(len(layout.lengths), bool)

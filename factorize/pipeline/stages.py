@@ -107,7 +107,9 @@ def _create_branch(source: Folder, path: PathLike, job: Job) -> None:
         reused_dictionary(find_run(asked["dictionary"]), model, source.layers, asked.get("allow_other_model", False))
     else:
         source.require_part("states")
-        train_settings(asked, source.manifest.defaults, Layout.load(source), len(source.layers), model.width)
+        train_settings(
+            asked, source.manifest.defaults, Layout.load(source), len(source.layers), model.width, source.unit
+        )
     manifest = Manifest.of_new_run(model, source.manifest.corpus, None, source.stage("collect").settings, asked)
     manifest.defaults = source.manifest.defaults  # so that the two runs differ only in what is asked for now
     create_folder(path, manifest, [source.path])

@@ -20,6 +20,7 @@ from factorize.dictionary.fit import FitSums, fit, objective
 from factorize.errors import FactorizeError, setting, warn
 from factorize.learning.defaults import default_sparsity
 from factorize.learning.learner import TRIAL_STATES, Learner, LearnerState, first_state, make_engine
+from factorize.learning.separate_tiers import SeparateTiers
 from factorize.learning.tiered_learner import TieredLearner, TieredState
 from factorize.learning.tiers import Phase, plan_phases, share_done
 from factorize.pipeline.job import Job
@@ -91,7 +92,7 @@ def train(writer: Writer, job: Job) -> None:
     folder, started = writer.folder, time.perf_counter()
     layout = Layout.load(folder)
     store, asked = StateStore(folder, layout), asked_of(folder, "train", job)
-    shape = len(folder.layers), folder.width
+    shape = len(folder.layers), folder.width, folder.unit
 
     def finish(dictionary: Dictionary, **history: Any) -> None:
         # A repaired dictionary is identical to the original, so the stored summary is still right.
@@ -128,7 +129,9 @@ class _Training:
     def __init__(self, writer: Writer, store: StateStore, settings: Settings, job: Job) -> None:
         self._writer, self._store, self._settings, self._job = writer, store, settings, job
         self._steps, self._batch_size = settings.steps or 0, settings.batch_size or 0
-        self._phases = plan_phases(settings.tiers, self._steps, self._batch_size) if settings.tiers else []
+        are_separate = encoder_class(settings.encoder).codes_each_tier
+        has_phases = settings.tiers and not are_separate
+        self._phases = plan_phases(settings.tiers, self._steps, self._batch_size) if has_phases else []
         self._phase_ends = np.cumsum([phase.steps for phase in self._phases]).tolist()
         job.report(self._progress(0, ""))
         data_seed, layers = writer.folder.stage("collect").settings["data_seed"], len(writer.folder.layers)
@@ -141,7 +144,12 @@ class _Training:
         self._engine = make_engine(settings.solver, job.model.device)
         resumes = job.ranks.lead(lambda: writer.has(CHECKPOINT))
         self._curve: list[CurvePoint] = job.ranks.lead(lambda: read_curve(writer.folder) if resumes else [])
-        self._learner = self._tiered_learner(resumes) if self._phases else self._flat_learner(resumes)
+        self._learner: Learner | TieredLearner | SeparateTiers
+        if are_separate:
+            wanted = settings.tiers or [settings.factors], settings.sparsity, settings.penalty, settings.seed
+            self._learner = SeparateTiers(*wanted, self._engine, job.ranks, self._batches)
+        else:
+            self._learner = self._tiered_learner(resumes) if self._phases else self._flat_learner(resumes)
 
     def _tiered_learner(self, resumes: bool) -> TieredLearner:
         settings, ranks = self._settings, self._job.ranks
@@ -167,6 +175,9 @@ class _Training:
         """Take the remaining steps, and yield after each."""
         if isinstance(self._learner, TieredLearner):
             yield from self._learner.run(self._batches)
+            return
+        if isinstance(self._learner, SeparateTiers):
+            yield from self._learner.run(self._steps, self._batch_size)
             return
         steps = range(self._learner.step + 1, self._steps + 1)
         for states, weights in self._batches(steps, self._batch_size, self._job.ranks):
@@ -197,7 +208,8 @@ class _Training:
                 self._curve.append(point := curve_point(held_out, self._dictionary(), learner.step))
                 if point.fvu is not None:
                     message = f"held out: {point.fvu:.3f} unexplained, {point.l0:.0f} non-zeros"
-            if job.ranks.leads and time.perf_counter() - saved > CHECKPOINT_SECONDS:
+            is_due = job.ranks.leads and time.perf_counter() - saved > CHECKPOINT_SECONDS
+            if is_due and not isinstance(learner, SeparateTiers):
                 write_checkpoint(self._writer, learner.snapshot(), self._curve)
                 saved = time.perf_counter()
             job.report(self._progress(learner.step, message))
@@ -206,6 +218,8 @@ class _Training:
         """Return the dictionary with the current atoms. Its encoder is not fitted yet."""
         (atoms, penalty), layers = self._learner.so_far(), self._writer.folder.layers
         parameters = encoder_class(self._settings.encoder).initial_parameters(len(atoms))
+        if isinstance(self._learner, SeparateTiers):
+            parameters = self._learner.parameters()
         dictionary = Dictionary(layers, atoms, penalty, **vars(self._normalization), parameters=parameters)
         return dictionary.set_up(self._settings, self._job.model.device)
 
@@ -239,8 +253,9 @@ def held_out_fit(store: StateStore, dictionary: Dictionary) -> HeldOutFit:
 
 def check_held_out(found: HeldOutFit, settings: Settings, is_imported: bool) -> None:
     """Warn of a poor result. The penalty is not corrected from held-out states, because they must remain a test."""
-    sparsity = settings.sparsity
-    if found.l0 is not None and sparsity is not None and abs(found.l0 / sparsity - 1) > _MISS:
+    # Each tier's few non-zeros are counted on a few sentences, so they vary more, and nothing rests on their number.
+    sparsity, is_per_tier = settings.sparsity, encoder_class(settings.encoder).codes_each_tier
+    if found.l0 is not None and sparsity is not None and not is_per_tier and abs(found.l0 / sparsity - 1) > _MISS:
         warn(
             f"Held-out codes have {found.l0:.1f} non-zeros for a target of {sparsity:g}. The corpus is small or "
             f"uneven, or its states cannot use so many: give more text, or a lower {setting('sparsity')}."

@@ -29,7 +29,8 @@ def inherited_settings(source: Folder, asked: dict[str, Any], has_model: bool) -
     source.require("train")
     theirs = source.stage("collect").settings
     inherited = {"layers": theirs["layers"], "dtype": theirs["dtype"]}
-    if not has_model or asked.get("model") == theirs["model"]:
+    inherited |= {name: theirs[name] for name in ("unit", "handles") if asked.get("unit") != "token"}
+    if source.manifest.model.states != "given" and (not has_model or asked.get("model") == theirs["model"]):
         inherited |= {"model": locate_model(source.manifest.model), "revision": source.manifest.model.commit}
     if "window" in source.stage("collect").asked:
         inherited["window"] = theirs["window"]
@@ -37,9 +38,15 @@ def inherited_settings(source: Folder, asked: dict[str, Any], has_model: bool) -
 
 
 def reused_dictionary(source: Folder, model: ModelIdentity, layers: list[int], allow_other_model: bool) -> Dictionary:
-    from factorize.model.identity import differences
+    from factorize.model.identity import STATE_KINDS, differences
 
     dictionary, theirs = load_dictionary(source), source.manifest.model
+    if theirs.states != model.states:
+        raise FactorizeError(
+            f"The dictionary of {source.name} is for {STATE_KINDS[theirs.states]}, and this run would have "
+            f"{STATE_KINDS[model.states]}. Give the same {setting('unit')}, {setting('layers')} or "
+            f"{setting('embeddings')} as that run had, or train a new dictionary."
+        )
     if theirs.width != model.width:
         raise FactorizeError(
             f"The dictionary of {source.name} is for {theirs.name}, of width {theirs.width}, and the model "

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PurePath
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from factorize.config import Settings
 from factorize.corpus.files import find_files
@@ -59,6 +60,8 @@ def _rows_content(rows: Any) -> str:
     """Return a hash of rows from Python. A generator cannot be read twice, so it counts as a new content each time."""
     if not all(hasattr(rows, method) for method in ("__len__", "__getitem__")):
         return uuid.uuid4().hex
+    if hasattr(rows, "tobytes") and rows.dtype != object:  # An array's rows are printed with few digits, and not whole.
+        return hashlib.sha256(rows.tobytes()).hexdigest()
     digest = hashlib.sha256(repr([*getattr(rows, "columns", ())]).encode())
     for row in rows.itertuples(name=None) if hasattr(rows, "itertuples") else rows:
         digest.update(ascii(row).encode() + b"\n")
@@ -68,7 +71,7 @@ def _rows_content(rows: Any) -> str:
 def input_contents(request: Any) -> list[str]:
     """Return a hash of each file, and of each set of rows, that a request reads."""
     given = [getattr(request, name) for name, field in fields_of(request).items() if field.is_input]
-    rows = [own for own in given if not isinstance(own, Files | None)]
+    rows = [own for own in given if not isinstance(own, Files | str | None)]
     return [*map(_file_content, input_files(request)), *map(_rows_content, rows)]
 
 
@@ -86,8 +89,10 @@ def _request_document(request: Any) -> dict[str, Any]:
             document |= {setting: getattr(Settings(**value), setting) for setting in field.settings}
         elif isinstance(value, ModelSource):
             document[name] = _absolute(value.given) if isinstance(value.given, str) else "<a loaded model>"
-        elif field.is_input and value is not None:
+        elif field.is_input and not isinstance(value, str | None):
             document[name] = [*map(_absolute, value)] if isinstance(value, Files) else f"<{type(value).__name__}>"
+        elif name == "llm" and value:  # An address may hold a password or a key.
+            document[name] = urlsplit(value).netloc.rpartition("@")[2]
         elif field.shapes_answer:
             document[name] = value
     return document

@@ -21,9 +21,14 @@ Writers = Mapping[str, Callable[[Any, Path], None]]  # by the ending of a file's
 def check_output(
     out: PathLike, endings: Sequence[str], overwrite: bool, folder: Folder, inputs: Sequence[Path] = ()
 ) -> Path:
-    """Refuse a file that cannot or must not be written. Call this before the long work."""
+    """Refuse a file that cannot or must not be written. Call this before the long work.
+
+    Without `endings`, the file may have any name.
+    """
     require_place(path := Path(out).expanduser())
-    if path.suffix.lower() not in endings or path.is_dir():
+    if path.is_dir() and not endings:
+        raise FactorizeError(f"Cannot write {out}, which is a folder. Give the name of a file.")
+    if endings and (path.suffix.lower() not in endings or path.is_dir()):
         raise FactorizeError(f"Cannot write {out}. Give {option('out')} as a file ending in {', '.join(endings)}.")
     if path.exists() and any(map(path.samefile, inputs)):
         raise FactorizeError(f"{out} is one of the files that are read. Give another {option('out')}.")
@@ -34,7 +39,10 @@ def check_output(
 
 
 def answer_request(question: Question[Any, Answer], session: Session, request: Any, report: Report) -> Answer:
+    if question.needs_tokens:
+        session.folder.require_tokens(question.needs_tokens)
     outs, is_kept = getattr(request, "out", None) or [], question.kept and getattr(request, "keep", True)
+    outs = [] if question.writes_out else outs
     writers: Writers = question.views.writers(session, request) if outs else {}
     inputs = input_files(request) if outs else []
     paths = [check_output(out, [*writers], request.overwrite, session.folder, inputs) for out in outs]

@@ -8,8 +8,17 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, dataclass_transform
 
-from factorize.arguments import check_choice, check_count, check_number, check_prompt, check_text, check_texts, listed
-from factorize.config import PathLike, parse_count, parse_settings
+from factorize.arguments import (
+    Files as Files,
+    check_choice,
+    check_count,
+    check_number,
+    check_prompt,
+    check_text,
+    check_texts,
+    listed,
+)
+from factorize.config import EMBEDDINGS_HELP, parse_count, parse_settings
 from factorize.errors import FactorizeError, option, wrong_value
 from factorize.session import Session
 
@@ -35,10 +44,6 @@ class Field:
     needs: str = ""  # another field, without which this one would be ignored
 
 
-class Files(list[PathLike]):
-    """The paths that a user gave, which may be files, folders, globs or data sets on the Hub."""
-
-
 def declare(default: Any, help: str, check: Callable[[Any, str, Session], Any], type: Any, **about: Any) -> Any:
     """Declare a field of any sort. `about` has further fields of `Field`."""
     return dataclasses.field(default=default, metadata={Field: Field(help, check, type, **about)})
@@ -61,7 +66,11 @@ def make_request(kind: Any, arguments: Mapping[str, Any], session: Any) -> Any:
     }
     request = kind(**checked)
     for name, default in defaults_of(kind).items():
-        if (needed := fields[name].needs) and checked[name] != default and not checked[needed]:
+        if (
+            (needed := fields[name].needs)
+            and not checked[needed]
+            and (checked[name] is not None if default is None else checked[name] != default)
+        ):
             raise FactorizeError(f"{option(name)} does nothing without {option(needed)}. Give both, or neither.")
     return request
 
@@ -135,6 +144,29 @@ def files(default: Any, help: str, **about: Any) -> Any:
 
 def corpus(help: str) -> Any:
     return files(None, f"Files, folders or globs of text. {help}", metavar="CORPUS", is_argument=True)
+
+
+def _table(given: Any, *_: Any) -> Any:
+    """Return paths as `Files`, and rows as they are."""
+    paths = given if isinstance(given, list | tuple) else [given]
+    return Files(paths) if paths and all(isinstance(path, str | os.PathLike) for path in paths) else given
+
+
+def table(default: Any, help: str, **about: Any) -> Any:
+    """Declare a table, as files or as rows from Python."""
+    help += " In Python it may be a DataFrame or any iterable of dicts."
+    return declare(default, help, _table, list[str], metavar="FILE", is_served=False, is_input=True, **about)
+
+
+def _embeddings(given: Any, *_: Any) -> Any:
+    is_file = isinstance(given, os.PathLike) or (isinstance(given, str) and given.lower().endswith(".npy"))
+    return Files([given]) if is_file else given
+
+
+def embeddings() -> Any:
+    """Declare the embeddings of a table's rows. The field holds a column's name, `Files`, or an array."""
+    help = f"{EMBEDDINGS_HELP} They are for a run that was made from such."
+    return declare(None, help, _embeddings, str, metavar="COLUMN|FILE", is_served=False, is_input=True)
 
 
 def corpus_texts() -> Any:

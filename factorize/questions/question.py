@@ -43,6 +43,8 @@ class Question(Generic[Request, Answer]):
     answer: Callable[[Session, Request, Report], Answer]
     route: Route | None = Route()
     uses_model: bool = True  # whether the command has the flags that say how the model is loaded
+    writes_out: bool = False  # whether `answer` itself writes the files of `out`, as it goes
+    needs_tokens: str = ""  # why a run of sentences or passages cannot answer it, as the start of a sentence
     kept: ResultKind | None = None  # every answer of this kind's type is kept, unless the request has `keep=False`
     kept_route: str = ""  # a further route that gives all kept answers whole
     depends_on: Callable[[Session, Request], Any] = lambda *_: None  # more for a kept answer's key, such as a model

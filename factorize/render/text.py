@@ -70,6 +70,8 @@ def shortened(text: str, cells: int) -> str:
 def in_context(text: str, start: int, end: int, cells: int, coloured: bool) -> Text:
     """Return one line with the token at a fixed column, so that the tokens of a list stand under each other."""
     text = printable(text)
+    if (start, end) == (0, len(text)) and (" " in text or len(text) > 20):  # It is a whole sentence or passage.
+        return Text(shortened(text, cells), no_wrap=True, overflow="crop")
     start, end = trim(text, start, end)
     token = shortened(text[start:end] or " ", max(cells // 2, 1))
     token = token if coloured else f"[{token}]"

@@ -20,7 +20,7 @@ from factorize.store.disk import cannot_write, write_file
 SIZE_VARIABLE, _USUAL_SIZE = "FACTORIZE_CACHE_SIZE", "10GB"
 OFFLOADED = "offloaded"  # the weights of a model that is loaded, which go when that model does
 # The results of read-only runs are small, and some cost much to make again. So they are the last to be evicted.
-_EVICTED_LAST = ("results", "without-text", "models")
+_EVICTED_LAST = ("results", "without-text", "models", "corpora")
 _CHECKSUM_BYTES = 32
 
 

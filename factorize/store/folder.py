@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from factorize.config import STAGES, PathLike, Settings
-from factorize.errors import FactorizeError, RunChangedError, option
+from factorize.errors import FactorizeError, RunChangedError, option, setting
 from factorize.store.arrays import ArrayFile
 from factorize.store.disk import checksum, hub_cache_of, inside
 from factorize.store.entries import read_document
@@ -143,11 +143,12 @@ class Folder:
     def command(self, stage: str, with_corpus: bool = False) -> str:
         """Return the command that finishes a stage, or rebuilds its damaged files."""
         run, files = _argument(self.name), self.manifest.corpus.files
-        if stage == "collect" and with_corpus:
+        if stage == "collect" and (with_corpus or self.manifest.model.states == "given"):
             if not files:
                 return f"factorize.collect(texts=THE_SAME_TEXTS, out={self.name!r})"
             corpus = " ".join(map(_argument, files)) if len(files) <= _FILES_NAMED else "THE_SAME_CORPUS"
-            return f"factorize collect {corpus} --out {run}"
+            given = " --embeddings THE_SAME_EMBEDDINGS" * (self.manifest.model.states == "given")
+            return f"factorize collect {corpus}{given} --out {run}"
         if stage == "collect":
             return f"factorize collect --out {run}"
         if stage == "train" and (imported := self.manifest.imported):
@@ -168,6 +169,19 @@ class Folder:
     @property
     def layers(self) -> list[int]:
         return self.stage("collect").settings["layers"]
+
+    @property
+    def unit(self) -> str:
+        """What has a code in this run: a `token`, a `sentence` or a `passage`."""
+        return self.stage("collect").settings["unit"]
+
+    def require_tokens(self, what: str) -> None:
+        """Refuse a run of sentences or passages. `what` starts the message, and says why tokens are needed."""
+        if self.unit != "token":
+            raise FactorizeError(
+                f"{what}, and {self.name} has one code for a whole {self.unit}. Use a run that was made with "
+                f"{setting('unit', 'token')}, which is the default."
+            )
 
     @property
     def width(self) -> int:

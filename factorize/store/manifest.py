@@ -46,6 +46,8 @@ class ModelIdentity(Struct, omit_defaults=True):
     causal: bool
     places: WeightHashes | None = None
     base: str | None = None  # the model under an adapter, with its commit
+    # What a state is: a token's, the mean of a text's tokens, a sentence model's embedding, or one that the user gave.
+    states: Literal["tokens", "mean", "embedding", "given"] = "tokens"
 
 
 class CorpusRecord(Struct):
@@ -224,6 +226,8 @@ def parse_manifest(document: dict[str, Any]) -> Manifest:
         raise ValueError("it omits the text, but not all that goes by its tokens")
     if "corpus" in manifest.omitted and not {"states", "codes"} <= set(manifest.omitted):
         raise ValueError("it omits a part of the text, but not all that goes by its tokens")
+    if (manifest.stages.collect.settings["unit"] == "token") != (manifest.model.states == "tokens"):
+        raise ValueError("its unit does not fit its kind of states")
     if manifest.stages.collect.settings["layers"][-1] > manifest.model.depth:
         raise ValueError("it has layers beyond the model's depth")
     return manifest

@@ -114,7 +114,7 @@ class TextShard:
     """One shard of a run's text. Windows and tokens are given by their numbers in the whole run."""
 
     def __init__(self, folder: Folder, layout: Layout, shard: int) -> None:
-        self._layout = layout
+        self._layout, self._has_units = layout, folder.unit != "token"
         self._first_window, self.first_token = int(layout.shard_bounds[shard]), layout.first_token(shard)
         windows = int(layout.shard_bounds[shard + 1]) - self._first_window
         with folder.read(shard_name("text", shard)) as file:
@@ -131,7 +131,7 @@ class TextShard:
         """Return a window without its offset, which is in its sources."""
         framed = self._frames[window - self._first_window] if self._frames else None
         start, end = self._layout.token_bounds[window : window + 2] - self.first_token
-        return Window(self.text(window), 0, self.tokens[start:end], framed)
+        return Window(self.text(window), 0, self.tokens[start:end], framed, self._has_units)
 
     def about(self, window: int, token: int) -> tuple[str | None, str | None]:
         """Return a token's role, and its name if it is a special token that does not appear in the text."""

@@ -17,6 +17,8 @@ _FORMATS_1_AND_2: dict[str, Any] = {
     "encoding": "utf-8",
     "no_header": False,
     "quoting": "auto",
+    "unit": "token",
+    "handles": "keep",
     "special_tokens": "text",
     "special_states": False,
     "sample": "windows",
@@ -37,7 +39,11 @@ _FORMATS_1_AND_2: dict[str, Any] = {
     **dict.fromkeys(["window", "roles", "max_tokens", "penalty", "steps", "batch_size", "tiers", "dictionary"]),
     "importance_k": None,
 }
-DEFAULTS: dict[int, dict[str, Any]] = {1: _FORMATS_1_AND_2, 2: _FORMATS_1_AND_2, 3: {}}
+DEFAULTS: dict[int, dict[str, Any]] = {
+    1: _FORMATS_1_AND_2,
+    2: _FORMATS_1_AND_2,
+    3: {"unit": "token", "handles": "keep"},
+}
 
 # The key of a stored result names the run's encoder, unless it is this one, the only encoder of format 1.
 UNNAMED_ENCODER = "lasso"

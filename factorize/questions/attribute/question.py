@@ -138,4 +138,5 @@ ATTRIBUTE = Question(
     kept_route="circuits",
     depends_on=lambda session, request: _source(session, request).fingerprint(),
     renamed=with_present_names,
+    needs_tokens="`attribute` follows a prediction through the states of tokens",
 )

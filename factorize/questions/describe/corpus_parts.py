@@ -9,7 +9,7 @@ from scipy.sparse import csc_matrix, csr_matrix, vstack
 
 from factorize.corpus.windows import Window
 from factorize.errors import FactorizeError
-from factorize.model.text_coder import TextCoder
+from factorize.model.text_coder import Coder
 from factorize.progress import Report, counter
 from factorize.questions.describe.rule_search import Firings
 from factorize.store.codes import keeps_all_codes, shard_codes
@@ -45,13 +45,15 @@ def split_passages(passages: np.ndarray) -> tuple[Part, Part]:
 
 
 class CorpusParts:
-    def __init__(self, reader: Reader, load_coder: Callable[[], TextCoder], report: Report) -> None:
+    def __init__(
+        self, reader: Reader, load_coder: Callable[[], Coder], report: Report, most: int = _STORED_TOKENS
+    ) -> None:
         reader.folder.require_part("corpus")
         self._reader, self._load_coder, self._report = reader, load_coder, report
         layout, self._is_stored = reader.layout, keeps_all_codes(reader.folder)
         shards = range(0, layout.shards, -(-layout.shards // _MOST_SHARDS))
         shuffled = np.random.default_rng(0).permutation(np.concatenate([*map(layout.windows_of, shards)]))
-        most = _STORED_TOKENS if self._is_stored else _COMPUTED_TOKENS
+        most = most if self._is_stored else min(most, _COMPUTED_TOKENS)
         self._numbers = np.sort(shuffled[: np.searchsorted(layout.lengths[shuffled].cumsum(), most) + 1])
         if len(self._numbers) < _FEWEST_PASSAGES:
             raise FactorizeError(

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
@@ -18,8 +19,18 @@ from factorize.factors.descriptions import LLM_DESCRIPTIONS, LLM_DRAFTS, Descrip
 from factorize.progress import Progress, Report
 from factorize.questions.describe.corpus_parts import CorpusParts
 from factorize.questions.describe.llm_server import BadReply, LlmServer, LlmSettings, NoService
-from factorize.questions.describe.llm_tasks import EXCERPTS_PER_REQUEST, TESTS, Excerpts, accuracy, write_description
+from factorize.questions.describe.llm_tasks import (
+    EXCERPTS_PER_REQUEST,
+    TESTS,
+    Excerpt,
+    Excerpts,
+    accuracy,
+    draw_texts,
+    write_description,
+)
+from factorize.questions.describe.naming import Pile
 from factorize.questions.describe.rules import other_factor
+from factorize.questions.describe.run_names import run_pile
 from factorize.session import Session
 from factorize.store.reader import Reader
 from factorize.store.results import Results
@@ -33,27 +44,51 @@ _MOST_OUTAGES = 5  # factors in a row without service, after which the job stops
 _SAVING_SECONDS = 1
 
 
+# It takes a factor, whether to draw from the held-out part, and a count. It gives firing and silent excerpts.
+Draw = Callable[[int, bool, int], tuple[list[Excerpt], list[Excerpt]]]
+
+
+def _token_excerpts(session: Session, factors: list[int], report: Report) -> Draw:
+    parts = CorpusParts(session.reader, session.coder, report)
+    activations, excerpts = (
+        parts.activations(factors),
+        [Excerpts(parts, own) for own in (parts.searched, parts.held_out)],
+    )
+    return lambda factor, held_out, count: excerpts[held_out].draw(activations[factor], count, factor)
+
+
 class _Job:
-    def __init__(self, reader: Reader, server: LlmServer, parts: CorpusParts, factors: list[int], report: Report):
-        self._reader, self._server, self._report = reader, server, report
-        self._activations = parts.activations(factors)
-        self._shown, self._tested = Excerpts(parts, parts.searched), Excerpts(parts, parts.held_out)
+    """Describes the marked tokens of excerpts or, if they `are_whole`, sentences and passages."""
+
+    def __init__(self, server: LlmServer, draw: Draw, are_whole: bool, layer_of: Callable[[int], int], report: Report):
+        self._server, self._draw, self._are_whole, self._layer_of, self._report = (
+            server,
+            draw,
+            are_whole,
+            layer_of,
+            report,
+        )
         self.failures: dict[int, str] = {}
 
     def write(self, factor: int) -> str:
-        firing, _ = self._shown.draw(self._activations[factor], _SHOWN, factor)
-        if min(len(firing), *map(len, self._tested.draw(self._activations[factor], _TESTED, factor))) < _FEWEST:
+        firing, silent = self._draw(factor, False, _SHOWN)
+        if min(len(firing), *map(len, self._draw(factor, True, _TESTED))) < _FEWEST:
             raise BadReply("it fires in too few windows, or in too many, to be described and tested")
-        return write_description(self._server, firing)
+        return write_description(self._server, firing, silent[:_TESTED] if self._are_whole else None)
 
-    def score(self, factor: int, text: str, other: str) -> Description:
-        firing, silent = self._tested.draw(self._activations[factor], _TESTED, factor)
-        excerpts = [*firing[: len(silent)], *silent]
+    def score(self, factor: int, texts: dict[int, str]) -> Description:
+        """Score a factor's description among all the `texts` that were written. Another of them is its control."""
+        if (other := other_factor(factor, np.array(sorted(texts)))) < 0:
+            raise BadReply("no other factor has a description that could be its control")
+        firing, silent = self._draw(factor, True, _TESTED)
+        excerpts, tests = [*firing[: len(silent)], *silent], ["detection"] if self._are_whole else TESTS
         excerpts = [excerpts[at] for at in np.random.default_rng(factor).permutation(len(excerpts))]
-        own, control = ({t: accuracy(self._server, t, words, excerpts) for t in TESTS} for words in (text, other))
+        own, control = ({t: accuracy(self._server, t, texts[at], excerpts) for t in tests} for at in (factor, other))
         score, control_score = (round(sum(found.values()) / len(found), 3) for found in (own, control))
-        measures, layer = {test: round(share, 3) for test, share in own.items()}, self._reader.peak_layer(factor)
-        return Description(text, score, control_score, self._server.settings.model, layer, measures)
+        measures = {test: round(share, 3) for test, share in own.items()}
+        return Description(
+            texts[factor], score, control_score, self._server.settings.model, self._layer_of(factor), measures
+        )
 
     def for_each(
         self, task: str, factors: list[int], work: Callable[[int], Answer], save: Callable[[dict[int, Answer]], None]
@@ -92,7 +127,7 @@ class _Job:
                 save(unsaved)
 
 
-def _announcement(settings: LlmSettings, requests: int) -> str:
+def announcement(settings: LlmSettings, requests: int) -> str:
     key = f", with the key in {settings.key_variable}" if os.environ.get(settings.key_variable) else ""
     return (
         f"Excerpts of the corpus will go to {settings.host}{key}, in about {requests:,} requests to {settings.model}."
@@ -123,22 +158,36 @@ def describe_by_llm(session: Session, factors: list[int], settings: LlmSettings,
     known = {*missing, *drafts.read()}
     spare = [factor for factor in live if factor not in known][: max(0, 1 + _SPARE_FACTORS - len(known))]
     unwritten = [factor for factor in (*missing, *spare) if factor not in drafts.read()]
-    parts = CorpusParts(reader, session.coder, report)
-    report(Progress("describe", message=_announcement(settings, len(unwritten) + _SCORING_REQUESTS * len(missing))))
+    are_whole = reader.folder.unit != "token"
+    draw = (
+        partial(draw_texts, run_pile(session, report))
+        if are_whole
+        else _token_excerpts(session, [*missing, *spare], report)
+    )
+    requests = len(unwritten) + _SCORING_REQUESTS // (1 + are_whole) * len(missing)
+    report(Progress("describe", message=announcement(settings, requests)))
 
     def add_scored(new: dict[int, Description]) -> None:
         scored.add({factor: {**scored.read().get(factor, {}), settings.model: new[factor]} for factor in new})
 
     with closing(LlmServer(settings)) as server:
-        job = _Job(reader, server, parts, [*missing, *spare], report)
+        job = _Job(server, draw, are_whole, reader.peak_layer, report)
         job.for_each("write", unwritten, job.write, drafts.add)
         texts = dict(drafts.read())
-        written = np.array(sorted(texts))
-
-        def score(factor: int) -> Description:
-            if (other := other_factor(factor, written)) < 0:
-                raise BadReply("no other factor has a description that could be its control")
-            return job.score(factor, texts[factor], texts[other])
-
-        job.for_each("score", [factor for factor in missing if factor in texts], score, add_scored)
+        job.for_each("score", [f for f in missing if f in texts], partial(job.score, texts=texts), add_scored)
     _report_failures({factor: job.failures[factor] for factor in missing if factor in job.failures}, len(factors))
+
+
+def name_by_llm(
+    pile: Pile, factors: list[int], layer: int, settings: LlmSettings, report: Report
+) -> dict[int, Description]:
+    """Describe some factors of a pile that is not the run's corpus, and store nothing."""
+    spare = [factor for factor in np.argsort(-np.diff(pile.strengths.indptr)).tolist() if factor not in factors]
+    texts, scored, written = dict[int, str](), dict[int, Description](), [*factors, *spare[: len(factors) < 2]]
+    report(Progress("describe", message=announcement(settings, len(written) + _SCORING_REQUESTS // 2 * len(factors))))
+    with closing(LlmServer(settings)) as server:
+        job = _Job(server, partial(draw_texts, pile), True, lambda _: layer, report)
+        job.for_each("write", written, job.write, texts.update)
+        job.for_each("score", [f for f in factors if f in texts], partial(job.score, texts=texts), scored.update)
+    _report_failures({factor: job.failures[factor] for factor in factors if factor in job.failures}, len(factors))
+    return scored

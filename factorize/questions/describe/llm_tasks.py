@@ -15,17 +15,23 @@ from scipy.sparse import csc_matrix
 from factorize.corpus.words import trim
 from factorize.questions.describe.corpus_parts import CorpusParts, Part
 from factorize.questions.describe.llm_server import BadReply, LlmServer
+from factorize.questions.describe.naming import Pile
 from factorize.store.arrays import bounds_of
 
 # The tokens before and after the chosen one. A factor that fires often is silent only on shorter stretches.
 _MARGINS = ((20, 8), (8, 3), (3, 1), (0, 0))
 EXCERPTS_PER_REQUEST = 10
-_LONGEST_DESCRIPTION = 300
+_LONGEST_DESCRIPTION, _LONGEST_TEXT = 300, 600
 
 _DESCRIBE = (
     "A feature inside a language model fires on certain tokens. In the examples, those tokens stand between << and >>, "
     "and the strongest examples come first. Say in one short phrase what the marked tokens, or their contexts, have in "
     'common. Do not mention the marks. Answer with a JSON object alone, whose one key is "description".'
+)
+_NAME = (
+    "Some texts have something in common that the other texts lack. Say what, in one short sentence that starts with "
+    '"The text", as in "The text says that the staff was rude." Be specific, and keep the direction: praise is not '
+    'complaint. Answer with a JSON object alone, whose one key is "description".'
 )
 _ANSWER = 'Answer with JSON alone, with one 1 or 0 for each example, in order: {"answers": [...]}'
 TESTS = {
@@ -99,6 +105,19 @@ class Excerpts:
         return fired, quiet
 
 
+def draw_texts(pile: Pile, factor: int, held_out: bool, count: int) -> tuple[list[Excerpt], list[Excerpt]]:
+    """Do as `Excerpts.draw` does, for whole texts in which a factor is present or absent."""
+    random, (rows, strengths) = np.random.default_rng(factor), pile.having(factor, held_out)
+    firing = rows[np.sort(np.argsort(random.exponential(size=len(rows)) / strengths)[:count])]
+    silent = random.permutation(np.setdiff1d(np.flatnonzero(pile.is_held_out == held_out), rows))[: len(firing)]
+
+    def excerpt(row: int, fires: bool) -> Excerpt:
+        text = " ".join(pile.texts[row][:_LONGEST_TEXT].split())
+        return Excerpt(text, text, fires)
+
+    return [excerpt(row, True) for row in firing], [excerpt(row, False) for row in silent]
+
+
 def _schema(name: str, value: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": {name: value}, "required": [name], "additionalProperties": False}
 
@@ -107,10 +126,16 @@ def _numbered(texts: list[str]) -> str:
     return "\n".join(f"Example {number}: {text}" for number, text in enumerate(texts, 1))
 
 
-def write_description(server: LlmServer, excerpts: list[Excerpt]) -> str:
-    """Ask for a description. A model that is not held to the schema may answer with a bare phrase, which is fine."""
+def write_description(server: LlmServer, excerpts: list[Excerpt], others: list[Excerpt] | None = None) -> str:
+    """Ask for a description of marked tokens; or, beside some `others`, for a sentence about whole texts.
+
+    A model that is not held to the schema may answer with a bare phrase, which is fine.
+    """
     schema = _schema("description", {"type": "string", "maxLength": _LONGEST_DESCRIPTION})
-    text = server.ask(_DESCRIBE, _numbered([excerpt.marked for excerpt in excerpts]), schema)
+    question = _numbered([excerpt.marked for excerpt in excerpts])
+    if others is not None:
+        question += "\n\nThe other texts:\n" + "\n".join(other.plain for other in others)
+    text = server.ask(_DESCRIBE if others is None else _NAME, question, schema)
     if text.startswith(("{", "```")) or '"description"' in text:
         try:
             text = json.loads(text[text.index("{") : text.rindex("}") + 1])["description"].strip()
@@ -122,7 +147,7 @@ def write_description(server: LlmServer, excerpts: list[Excerpt]) -> str:
     return text
 
 
-def _verdicts(server: LlmServer, test: str, description: str, texts: list[str]) -> list[bool]:
+def verdicts(server: LlmServer, test: str, description: str, texts: list[str]) -> list[bool]:
     size = {"minItems": len(texts), "maxItems": len(texts)}
     schema = _schema("answers", {"type": "array", "items": {"type": "integer", "enum": [0, 1]}, **size})
     reply = server.ask(TESTS[test], f"Description: {description}\n\n{_numbered(texts)}", schema)
@@ -134,7 +159,7 @@ def _verdicts(server: LlmServer, test: str, description: str, texts: list[str]) 
 
 def accuracy(server: LlmServer, test: str, description: str, excerpts: list[Excerpt]) -> float:
     """Return the share of right answers. Half of the excerpts fire, so guessing gets 0.5."""
-    texts, verdicts = [excerpt.marked if test == "fuzzing" else excerpt.plain for excerpt in excerpts], []
+    texts, found = [excerpt.marked if test == "fuzzing" else excerpt.plain for excerpt in excerpts], []
     for first in range(0, len(texts), EXCERPTS_PER_REQUEST):
-        verdicts += _verdicts(server, test, description, texts[first : first + EXCERPTS_PER_REQUEST])
-    return float(np.mean(np.equal(verdicts, [excerpt.fires for excerpt in excerpts])))
+        found += verdicts(server, test, description, texts[first : first + EXCERPTS_PER_REQUEST])
+    return float(np.mean(np.equal(found, [excerpt.fires for excerpt in excerpts])))

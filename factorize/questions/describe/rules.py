@@ -158,6 +158,7 @@ def describe_by_rules(session: Session, factors: list[int], report: Report) -> N
 
 
 def run_rule(session: Session, factor: int, texts: list[str]) -> list[RuleMatch]:
+    session.folder.require_tokens("A rule is about tokens (`flag` applies any factor to new text)")
     if (found := rule_description(session.reader, factor)) is None:
         raise FactorizeError(f"Factor {factor} has no rule yet. `factorize describe` searches for one.")
     if not found.rule:

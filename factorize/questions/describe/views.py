@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from factorize.factors.descriptions import BY_RULE, NO_RULE, rule_description
+from factorize.factors.descriptions import BY_PHRASE, BY_RULE, NO_RULE, rule_description
 from factorize.factors.factor import LEVELS, Factor, describe_factor
 from factorize.questions.describe.question import DescribeRequest
 from factorize.questions.describe.rules import RuleMatch
@@ -40,7 +40,7 @@ def description_table(console: Console, factors: Sequence[Factor]) -> Table:
 def score_summary(factors: Sequence[Factor]) -> Table:
     """Return the spread of the scores by level, beside the controls. A failed search counts with its score."""
     described = [(factor.level, factor.description) for factor in factors if factor.description]
-    is_rule = all(found.by == BY_RULE for _, found in described)
+    is_rule = all(found.by in (BY_RULE, BY_PHRASE) for _, found in described)
     headers = ["factors", "described", f"{_GOOD[is_rule]} or more", "quartiles of " + ("F1" if is_rule else "accuracy")]
     table = plain_table(Column("level"), *map(number_column, [*headers, "mean", "control"]))
     for level in (*LEVELS, "all"):

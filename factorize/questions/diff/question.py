@@ -65,4 +65,5 @@ DIFF = Question(
     kept_route="differences",
     depends_on=lambda _, request: request.other_model.fingerprint(),
     renamed=with_present_names,
+    needs_tokens="`diff` compares two models token by token",
 )

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -274,7 +274,7 @@ class _Measurements:
 
 def evaluate(dictionary: Dictionary, sample: Sample, training: Sample, loss_tokens: int, report: Report) -> Evaluation:
     """Evaluate all of a dictionary's layers, leaving `warnings` empty. Only sparsities are fitted to `sample`."""
-    model, layers = sample.load_model() if loss_tokens else None, dictionary.layers
+    model, layers = cast("Transformer", sample.load_model()) if loss_tokens else None, dictionary.layers
     covariances, trained = _read_training(training, dictionary, report)
     rebuilds, losses = _with_controls(sample, dictionary, covariances), None
     sums, outliers = sum_sample(sample, dictionary, rebuilds, counter(report, "fit", sample.tokens, len(layers)))

@@ -11,7 +11,7 @@ from factorize.config import READING, Settings
 from factorize.errors import FactorizeError, warn
 from factorize.progress import Report
 from factorize.questions import fields
-from factorize.questions.evaluate.result import EVALUATION, Evaluation, advise
+from factorize.questions.evaluate.result import EVALUATION, Evaluation, advice_for
 from factorize.questions.question import Question
 from factorize.session import Session
 from factorize.store.results import Results
@@ -34,7 +34,7 @@ class MeasuredText(fields.Request):
         """Return the sample, and the fingerprint of a given corpus. `own` is a mask of the run's windows to use."""
         from factorize.model.samples import corpus_sample, given_corpus, run_sample
 
-        reader, load_model = session.reader, cache(partial(session.source.load_for, session.folder))
+        reader, load_model = session.reader, cache(partial(session.source.load_states_for, session.folder))
         if corpus := given_corpus(self.corpus, self.texts):
             sample = corpus_sample(reader, load_model, corpus, Settings(**self.reading), self.max_tokens)
             return sample, corpus.fingerprint()
@@ -74,6 +74,10 @@ def _answer(session: Session, request: EvaluateRequest, report: Report) -> Evalu
     from factorize.questions.evaluate.measure import TRAINING_TOKENS, evaluate
 
     reader, layers, asked = session.reader, sorted(session.layers(request.layers)), request.loss_tokens
+    if session.folder.unit != "token":  # No pass of the model can go on from the state of a whole text.
+        if asked not in (0, EvaluateRequest.loss_tokens):
+            session.folder.require_tokens("The model's loss is measured with other states for its tokens")
+        asked = 0
     tol, held_out = reader.dictionary.tol, reader.layout.held_out
     sample, text = request.sample(session, held_out)
     key = {"text": text, "tokens": sample.tokens, "layers": layers, "loss_tokens": sample.first(asked).tokens}
@@ -83,7 +87,7 @@ def _answer(session: Session, request: EvaluateRequest, report: Report) -> Evalu
         training = run_sample(reader, sample.load_model, ~held_out, TRAINING_TOKENS * session.folder.has("corpus"))
         found = evaluate(reader.dictionary_on(session.source.device).at_layers(layers), sample, training, asked, report)
         stored.keep({0: found}, "The evaluation is")
-    return replace(found, warnings=advise(found, tol))
+    return replace(found, warnings=advice_for(found, session.folder))
 
 
 EVALUATE = Question("evaluate", EvaluateRequest, _answer, route=None, stores=(EVALUATION,))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
+from factorize.dictionary.dictionary import encoder_class
 from factorize.display import Displayed
 from factorize.errors import setting
 from factorize.store.folder import Folder
@@ -144,3 +145,14 @@ def _about_the_factors(found: Evaluation) -> Iterator[str]:
 
 def advise(found: Evaluation, tol: float) -> list[str]:
     return [*_about_the_text(found), *_about_the_fit(found, tol), *_about_the_factors(found)]
+
+
+def advice_for(found: Evaluation, folder: Folder) -> list[str]:
+    """Return what to change. The usual advice is for a dictionary that should rebuild states with few non-zeros."""
+    settings = folder.settings("encode")
+    if encoder_class(settings.encoder).codes_each_tier:
+        return [
+            "Each tier of this dictionary is a summary of the same states, so it fits less than PCA does with as many "
+            "non-zeros, and its broad factors fire often. Judge it by the scores of its names: `factorize describe`."
+        ]
+    return advise(found, settings.tol)

@@ -8,10 +8,10 @@ import numpy as np
 from factorize.corpus.windows import Window
 from factorize.corpus.words import word_around
 from factorize.display import Displayed
-from factorize.errors import warn
+from factorize.errors import FactorizeError, warn
 from factorize.factors.contexts import Context
 from factorize.model.prompts import Seen
-from factorize.model.text_coder import TextCoder
+from factorize.model.text_coder import Coder, TextCoder
 from factorize.progress import Progress, Report
 from factorize.questions.explain.methods import Method, weigh
 from factorize.session import Session
@@ -99,21 +99,49 @@ def explain_word(
     )
 
 
+def explain_unit(
+    reader: Reader, coder: Coder, factor: int, layer: int, text: str, position: int | None, method: Method
+) -> Explanation:
+    """Explain the sentence or passage at a `position` of a text, or else the one on which the factor is strongest."""
+    from factorize.questions.explain.whole_texts import weigh_words, word_spans
+
+    if not (windows := coder.windows_of(text) if position is None else [coder.find(text, position)[0]]):
+        raise FactorizeError("The text is empty. Give one with words in it.")
+    window = windows[coder.encode(windows, [layer])[layer][:, factor].toarray().argmax()]
+    activation, weights = weigh_words(coder, window.text, factor, layer, method)
+    if activation == 0:
+        warn(
+            f"Factor {factor} does not fire there, so there is nothing to explain. `inspect` shows the factors that do."
+        )
+    tokens, label = _tokens(word_spans(window.text), window.offset, weights), reader.labels.read().get(factor)
+    span = window.offset, window.offset + len(window.text)
+    return Explanation(
+        factor, label, layer, "occlusion", text, *span, activation, tokens, Seen([window.text], [], None)
+    )
+
+
 def explain_contexts(
     session: Session, contexts: list[Context], method: Method, report: Report
 ) -> list[ExplainedContext]:
     """Weigh the tokens of some contexts, and store the weights. If all are stored, the model is not loaded."""
+    from factorize.questions.explain.whole_texts import weigh_words, word_spans
+
     reader, explained = session.reader, []
     for done, context in enumerate(contexts):
         settings = {"factor": context.factor, "layer": context.layer, **vars(method)}
         stored = Results(reader.folder, WEIGHTS, settings)
         window, token = reader.token_in_window(context.token)
-        table = window.tokens
+        table = word_spans(window.text) if window.is_unit else window.tokens
         if len(weights := stored.read().get(context.token, [])) != len(table):
-            coder = session.coder()
+            coder, at = session.any_coder(), (context.factor, context.layer, method)
             report(Progress("explain", done, len(contexts), "contexts"))
-            _, weights = _weights(coder, window, token, context.factor, context.layer, method)
+            _, weights = (
+                _weights(coder, window, token, *at)
+                if isinstance(coder, TextCoder)
+                else weigh_words(coder, window.text, *at)
+            )
             stored.keep({context.token: weights}, "The weights are")
             report(Progress("explain", done + 1, len(contexts), "contexts"))
-        explained.append(ExplainedContext(**vars(context), method=method.name, tokens=_tokens(table, 0, weights)))
+        name = "occlusion" if window.is_unit else method.name
+        explained.append(ExplainedContext(**vars(context), method=name, tokens=_tokens(table, 0, weights)))
     return explained

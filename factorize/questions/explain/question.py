@@ -6,7 +6,7 @@ from factorize.arguments import find_position
 from factorize.errors import FactorizeError, option
 from factorize.progress import Report
 from factorize.questions import fields
-from factorize.questions.explain.explanation import WEIGHTS, Explanation, explain_word
+from factorize.questions.explain.explanation import WEIGHTS, Explanation, explain_unit, explain_word
 from factorize.questions.explain.methods import DEFAULT_METHOD, SAMPLES, Method
 from factorize.questions.question import Question
 from factorize.session import Session
@@ -31,7 +31,7 @@ def choose_method(name: str = DEFAULT_METHOD, samples: int | None = None, seed: 
 
 
 class ExplainRequest(fields.AtToken):
-    """Weigh each token of a text by how much it makes a factor fire on one word."""
+    """Weigh each token of a text by how much it makes a factor fire on one word; or on a whole sentence or passage."""
 
     factor: int = fields.factor()
     text: str = fields.text(fields.REQUIRED, "A text that holds the word.", is_argument=True)
@@ -46,6 +46,13 @@ class ExplainRequest(fields.AtToken):
 
 def _answer(session: Session, request: ExplainRequest, _: Report) -> Explanation:
     method = choose_method(request.method, request.samples, request.seed)
+    if session.folder.unit != "token":
+        is_whole = request.word is None and request.position is None
+        place = None if is_whole else find_position(request.text, request.word, request.occurrence, request.position)
+        units = session.any_coder().for_typed_text(request.start_token)
+        return explain_unit(
+            session.reader, units, *session.at(request.factor, request.layer), request.text, place, method
+        )
     position = find_position(request.text, request.word, request.occurrence, request.position)
     (factor, layer), coder = (
         session.at(request.factor, request.layer),

@@ -104,7 +104,7 @@ def explained_contexts(console: Console, contexts: Sequence[Context]) -> Group:
 
 def print_explain(screen: Console, session: Session, _: Any, found: Explanation) -> None:
     print_heading(screen, session, found.factor)
-    screen.print(seen_text(found.seen), _explanation_view(screen, found))
+    screen.print(*[seen_text(found.seen)] * bool(found.seen.ids), _explanation_view(screen, found))
 
 
 def _weighed_html(weighed: Weighed) -> str:

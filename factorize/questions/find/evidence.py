@@ -184,7 +184,10 @@ def context_evidence(reader: Reader) -> dict[str, Evidence]:
     counts = np.bincount(factors).tolist()
     for place, _, window, start, end in visit_tokens(reader.text_shard, reader.layout, tokens[factors, ranks]):
         factor, text = int(factors[place]), reader.window(window)["text"]
-        if words := _last_words(text, start, end):
+        if reader.folder.unit != "token":  # The factor is about all of the text, and not about its first word.
+            word = reader.words[reader.top_list(reader.peak_layer(factor)).words[factor, ranks[place]]]
+            entries["words"].append((factor, word, 1 / counts[factor]))
+        elif words := _last_words(text, start, end):
             entries["words"].append((factor, words[-1].casefold(), 1 / counts[factor]))
             entries["kinds"] += [(factor, name, 1 / counts[factor]) for name in kinds_of(*words[::-1])]
         if ranks[place] < _PASSAGE_CONTEXTS:

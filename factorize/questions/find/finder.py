@@ -20,11 +20,11 @@ from factorize.corpus.words import trim
 from factorize.errors import FactorizeError, option
 from factorize.factors.descriptions import RULE_DESCRIPTIONS
 from factorize.factors.factor import describe_factor
-from factorize.model.text_coder import TextCoder
+from factorize.model.text_coder import Coder
 from factorize.progress import Report
-from factorize.questions.find.embedder import Embedder, cached_vectors, model_name
 from factorize.questions.find.evidence import Evidence, context_evidence, name_evidence
 from factorize.questions.find.result import FoundFactor, Span
+from factorize.questions.find.vectors import cached_vectors, load_embedder, model_name
 from factorize.session import Session
 from factorize.store.index import can_load_faiss, new_faiss_index
 from factorize.store.reader import Reader
@@ -34,7 +34,7 @@ _NEAREST = 2000  # texts of each sort that may vote
 
 
 class _Example:
-    def __init__(self, reader: Reader, coder: TextCoder, text: str) -> None:
+    def __init__(self, reader: Reader, coder: Coder, text: str) -> None:
         if not (windows := coder.windows_of(text)):
             cure = f"Give {option('like')} and {option('unlike')} some words."
             raise FactorizeError(f"The example {text[:40]!r} has no tokens. {cure}")
@@ -58,7 +58,7 @@ class _Example:
 
 
 class Contrast:
-    def __init__(self, reader: Reader, coder: TextCoder, like: list[str], unlike: list[str]) -> None:
+    def __init__(self, reader: Reader, coder: Coder, like: list[str], unlike: list[str]) -> None:
         self._like, others = ([_Example(reader, coder, text) for text in texts] for texts in (like, unlike))
         importance = np.maximum(reader.table.importance.max(axis=1), np.finfo(np.float32).tiny)
         liked, unliked = ([np.minimum(e.largest, importance) / importance for e in own] for own in (self._like, others))
@@ -109,7 +109,7 @@ class _Index:
 
 class Finder:
     def __init__(self, reader: Reader, name: str, device: str) -> None:
-        self._reader, self._name, self._embedder = reader, name, Embedder(name, device)
+        self._reader, self._name, self._embedder = reader, name, load_embedder(name, device)
         self._of_contexts: dict[str, _Index] | None = None
         self._of_names: dict[str, tuple[object, _Index]] = {}
 

@@ -51,7 +51,7 @@ def _answer(session: Session, request: FindRequest, report: Report) -> list[Foun
 
     session.folder.require("encode")
     examples, query = (request.like or [], request.unlike or []), (request.query or "").strip()
-    contrast = Contrast(session.reader, session.coder().for_typed_text(), *examples) if any(examples) else None
+    contrast = Contrast(session.reader, session.any_coder().for_typed_text(), *examples) if any(examples) else None
     by_query = Finder.of(session, request.embedding_model).scores(query, report) if query else None
     return rank_factors(session.reader, by_query, contrast, request.n)
 

@@ -12,7 +12,7 @@ from factorize.corpus.words import find_word
 from factorize.display import Displayed
 from factorize.errors import FactorizeError, option
 from factorize.factors.factor import Activation
-from factorize.model.text_coder import TextCoder
+from factorize.model.text_coder import Coder
 from factorize.progress import Report
 from factorize.questions import fields
 from factorize.questions.question import Question, Route
@@ -64,7 +64,7 @@ def _spans(row: int, window: Window) -> list[tuple[int, str, int, int]]:
     return [(row, piece, start, end) for piece, (start, end) in zip(window.pieces(), spans, strict=True)]
 
 
-def _decompose(coder: TextCoder, states: np.ndarray, layer: int, labels: Mapping[int, str]) -> Iterator[tuple]:
+def _decompose(coder: Coder, states: np.ndarray, layer: int, labels: Mapping[int, str]) -> Iterator[tuple]:
     """Yield, for each normalised state, the fields of `InspectedToken` from its layer on."""
     rebuilt, outliers = coder.dictionary.reconstruct(states), coder.dictionary.outliers(states, layer).tolist()
     left, left_refit = (_shares(states - estimate, states) for estimate in (rebuilt.plain, rebuilt.refitted))
@@ -74,9 +74,7 @@ def _decompose(coder: TextCoder, states: np.ndarray, layer: int, labels: Mapping
         yield layer, factors, left[row], left_refit[row], outliers[row]
 
 
-def inspect_texts(
-    coder: TextCoder, texts: list[str], layers: list[int], labels: Mapping[int, str]
-) -> list[InspectedToken]:
+def inspect_texts(coder: Coder, texts: list[str], layers: list[int], labels: Mapping[int, str]) -> list[InspectedToken]:
     cut = [(row, window) for row, text in enumerate(texts) for window in coder.windows_of(text)]
     spans = [span for row, window in cut for span in _spans(row, window)]
     if not spans:
@@ -93,7 +91,7 @@ def inspect_texts(
 
 
 def inspect_word(
-    coder: TextCoder, texts: list[str], positions: list[int], layers: list[int], labels: Mapping[int, str]
+    coder: Coder, texts: list[str], positions: list[int], layers: list[int], labels: Mapping[int, str]
 ) -> list[InspectedToken]:
     """Inspect the token at one position of each text. With several texts, each is compared with the others."""
     uses = []
@@ -142,7 +140,7 @@ def _answer(session: Session, request: InspectRequest, _: Report) -> list[Inspec
         raise FactorizeError("Give at least one text.")
     layers, labels, word = session.layers(request.layer), session.reader.labels.read(), request.word
     positions = [] if word is None else [find_word(text, word, request.occurrence) for text in texts]
-    coder = session.coder().for_typed_text(request.start_token)
+    coder = session.any_coder().for_typed_text(request.start_token)
     return (
         inspect_word(coder, texts, positions, layers, labels)
         if positions

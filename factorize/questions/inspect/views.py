@@ -31,13 +31,15 @@ def _unexplained(token: InspectedToken) -> str:
     return f"{token.unexplained:.0%}{' outlier' * token.outlier}"
 
 
-def _one_state(console: Console, token: InspectedToken, describe: Describe, count: int | None) -> Group:
+def _one_state(
+    console: Console, token: InspectedToken, describe: Describe, count: int | None, cells: int = 20
+) -> Group:
     shown = token.factors[: count or 15]
     about = f" at layer {token.layer}: {len(token.factors)} factors, and {_unexplained(token)} unexplained"
     lines = [_term(entry, describe, console.width) for entry in shown]
     if rest := token.factors[len(shown) :]:
         lines.append(Text(f"{sum(entry.activation for entry in rest):5.1f} in {len(rest)} more", "dim"))
-    return Group(Text.assemble(piece_text(token.piece), about, style="bold"), *lines)
+    return Group(Text.assemble(piece_text(token.piece, cells), about, style="bold"), *lines)
 
 
 def sums_view(console: Console, tokens: Sequence[InspectedToken], describe: Describe, count: int | None) -> Group:
@@ -86,6 +88,10 @@ def comparison_view(
 
 def print_inspect(screen: Console, session: Session, request: InspectRequest, tokens: list[Any]) -> None:
     describe, texts = cache(partial(describe_factor, session.reader)), request.texts or []
+    if session.folder.unit != "token":  # A sentence needs a line of its own.
+        for number, token in enumerate(tokens):
+            screen.print(*[""] * (number > 0), _one_state(screen, token, describe, request.n, screen.width // 2))
+        return
     coder = session.coder().for_typed_text(request.start_token)
     for _, window in coder.cutter.texts(texts)[:_WINDOWS_SHOWN]:
         screen.print(seen_text(Seen.of(coder.model, window.ids)))

@@ -97,4 +97,11 @@ def conclude(reaches: list[int], low: bool) -> Reach:
     return Reach(reaches, reach, "low" if low else "mid" if reach <= MID_REACH else "high")
 
 
-LEVELS = Question("levels", LevelsRequest, measure_levels, route=None, stores=(REACH,))
+LEVELS = Question(
+    "levels",
+    LevelsRequest,
+    measure_levels,
+    route=None,
+    stores=(REACH,),
+    needs_tokens="`levels` measures how much context a token needs",
+)

@@ -126,7 +126,7 @@ class NeighborsRequest(fields.Request):
 def find_neighbors(session: Session, request: NeighborsRequest, _: Report) -> Neighbors:
     reader, count, (factor, layer) = session.reader, request.n, session.at(request.factor, request.layer)
     (together, tokens), vocabulary = _together(reader, factor, layer, count), None
-    if request.vocabulary:
+    if request.vocabulary and session.folder.unit == "token":  # A model predicts from the states of tokens alone.
         try:
             vocabulary = _promoted(reader, session.coder().model, factor, count)
         except FactorizeError as error:

@@ -20,7 +20,7 @@ def print_neighbors(screen: Console, session: Session, _: Any, found: Neighbors)
         "Near in direction": factor_table(screen, found.direction, cosines) if found.direction else None
     }
     if found.tokens:  # a run may lack its codes
-        title = f"Firing with it at layer {found.layer}, over {found.tokens:,} tokens"
+        title = f"Firing with it at layer {found.layer}, over {found.tokens:,} {session.folder.unit}s"
         sections[title] = factor_table(screen, found.together, together) if found.together else None
     if found.vocabulary is not None:
         words = (Text.assemble(piece_text(word.piece), (f" {word.logit:+.1f}", "dim")) for word in found.vocabulary)

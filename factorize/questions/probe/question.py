@@ -49,4 +49,10 @@ def _answer(session: Session, request: ProbeRequest, report: Report) -> list["Pr
     return probe(session, choosing, scoring, request, report)
 
 
-PROBE = Question("probe", ProbeRequest, _answer, route=None)
+PROBE = Question(
+    "probe",
+    ProbeRequest,
+    _answer,
+    route=None,
+    needs_tokens="`probe` predicts the labels of words (`relate` and `flag` take those of rows)",
+)

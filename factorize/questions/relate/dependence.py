@@ -12,9 +12,9 @@ from factorize.questions.relate.basis import MOST_DENSE_CLASSES
 from factorize.questions.relate.near_duplicates import find_families, link
 from factorize.questions.relate.order import cut_into_blocks, is_sorted, neighbours_are_alike
 from factorize.questions.relate.outcome import UsableRows
-from factorize.questions.relate.result import CLASSES, NUMBER
-from factorize.questions.relate.table import Table
-from factorize.questions.relate.variables import Variable
+from factorize.tables.kinds import CLASSES, NUMBER
+from factorize.tables.table import Table
+from factorize.tables.variables import Variable
 
 FEWEST_CLUSTERS = 20
 ROW_ORDER, WORDING = "the order of the rows", "shared wording"  # the names of controls that are no columns

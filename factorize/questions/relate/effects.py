@@ -9,27 +9,19 @@ If the outcome has a long tail, most samples miss its largest values, and show t
 once. So the interval reaches further on that side.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from factorize.questions.relate.basis import Basis
 from factorize.questions.relate.halves import FEWEST_CLUSTERS
+from factorize.questions.relate.result import Effect
 
 LEVEL = 0.05
 _LEAST_VARIANCE = 0.1  # the least variance of a unit, as a share of the mean variance
 _MOST_LEVERAGE = 0.5
 _SKEWED = 1  # the skewness from which an outcome has a long tail. An exponential distribution has 2.
 _MOST_STRETCH = 3  # in natural logarithms
-
-
-@dataclass(frozen=True)
-class Effect:
-    size: float
-    interval: list[float]
-    p: float  # corrected for all the factors that were chosen
 
 
 def _by_cluster(rows: np.ndarray, clusters: np.ndarray) -> np.ndarray:
@@ -97,15 +89,24 @@ def _testable(present: np.ndarray, basis: Basis, fewest: np.ndarray) -> np.ndarr
 
 
 def estimate_effects(
-    present: np.ndarray, outcomes: np.ndarray, asked: np.ndarray, basis: Basis, clusters: np.ndarray, are_shares: bool
+    present: np.ndarray,
+    outcomes: np.ndarray,
+    asked: np.ndarray,
+    basis: Basis,
+    clusters: np.ndarray,
+    are_shares: bool,
+    left_out: np.ndarray | None = None,
+    signs: np.ndarray | None = None,
 ) -> list[Effect | None]:
     """Estimate each factor's effect, or give None where it cannot be tested.
 
     `present` is a mask (units, factors). `asked` (factors,) has the column of `outcomes` that each is tested for.
+    The factors in the mask `left_out` are neither tested nor held fixed, but still count in the correction.
+    `signs` (factors,) has the direction that the choosing half foretold, or 0. With one, only that direction is tested.
     """
     clusters = np.unique(clusters, return_inverse=True)[1]
     fewest = np.array([min(len(np.unique(clusters[own])), len(np.unique(clusters[~own]))) for own in present.T])
-    tested = _testable(present.astype(float), basis, fewest)
+    tested = _testable(present.astype(float), basis, fewest if left_out is None else fewest * ~left_out)
     design, freedom = basis.residual(present[:, tested].astype(float)), len(present) - basis.size - len(tested)
     all_weights = np.linalg.pinv(design)  # an effect is its row of these, times the outcome
     # An effect rests on the smaller side of its comparison, which sets the degrees of freedom.
@@ -125,7 +126,10 @@ def estimate_effects(
         if not are_shares:
             margins[:, own] = _tail_margins(weights, present[:, own], outcome, residual, margins[0, own], scores[own])
     towards_zero = np.where(sizes > 0, *margins)
-    corrected = multipletests(2 * student.sf(scores * np.abs(sizes) / towards_zero), method="holm")[1]
+    signs, distances = np.zeros(len(asked)) if signs is None else signs, scores * sizes / towards_zero
+    two_sided = 2 * student.sf(np.abs(distances))
+    corrected = multipletests(np.where(signs, student.sf(signs * distances), two_sided), method="holm")[1]
+    corrected = np.maximum(corrected, two_sided)  # so that the interval of a finding never holds zero
     most = 1 if are_shares else np.inf
     figures = np.clip([sizes, sizes - margins[0], sizes + margins[1]], -most, most).T.tolist()
     return [

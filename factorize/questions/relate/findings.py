@@ -1,23 +1,26 @@
-"""From chosen factors to findings: when a factor counts as present, its effect, and the rows that show it."""
+"""From chosen factors to findings: each one's effect in the testing half, and the rows that show it."""
 
 from collections import Counter, defaultdict
 
 import numpy as np
 
+from factorize.corpus.terms import telling_words
 from factorize.corpus.words import trim, word_around
-from factorize.questions.relate.coded_table import CodedTable, Firings
 from factorize.questions.relate.effects import estimate_effects
-from factorize.questions.relate.halves import FEWEST_CLUSTERS, MOST_UNITS, Halves, standardized
-from factorize.questions.relate.result import CLASSES, NUMBER, Example, Finding, Mark, number_text
-from factorize.questions.relate.table import Table
-from factorize.questions.relate.variables import Variable
+from factorize.questions.relate.groups import Group
+from factorize.questions.relate.halves import MOST_UNITS, Halves
+from factorize.questions.relate.result import Effect, Example, Finding, Mark
+from factorize.tables.coded_table import CodedTable, Firings
+from factorize.tables.kinds import CLASSES, NUMBER, number_text
+from factorize.tables.table import Table
+from factorize.tables.variables import Variable
 
 _AGREEING, _COUNTER = (0, 0.1, 0.5), (0, 0.5)  # examples' ranks, as shares; the strongest alone would flatter
 _WORD_TEXTS, _NEAR, _WORDS = 200, 20, 5  # texts that are read; tokens on each side; words that are listed
 _LEAST_WEIGHT = 0.05  # of a listed word, as a share of the first word's weight
 _MARGIN = 120  # characters that are shown on each side of the strongest token
 _MOST_NUMBERS = 30_000_000  # the most entries in the regression's matrix, which is copied several times
-_THRESHOLDS = np.linspace(0, 0.99, 100)  # the thresholds to try, as quantiles of the non-zero activations
+_LONGEST_UNIT = 300  # characters of a sentence or a passage that are shown
 
 
 def _choose_examples(activations: np.ndarray, present: np.ndarray, agrees: np.ndarray) -> list[int]:
@@ -71,28 +74,6 @@ def _excerpt(text: Firings, column: int, threshold: float) -> tuple[str, list[Ma
     return before + window[first:last] + after, marks
 
 
-def _choose_presence(halves: Halves, strongest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return for each factor the threshold, and the column of the outcome, at which its presence explains the most.
-
-    `strongest` (units, factors) has the largest activation in each unit of the choosing half.
-    """
-    basis, outcome = halves.basis, standardized(halves.outcome)
-    firsts = np.unique(halves.choosing.clusters, return_index=True)[1]
-    residual, thresholds, columns = basis.residual(outcome), [], []
-    for activations in strongest.T:
-        tried = np.unique(np.quantile(activations[activations > 0], _THRESHOLDS, method="lower"))
-        present = (activations[:, None] >= tried).astype(float)
-        variance = present.sum(axis=0) - basis.explained(present.T)
-        gains = np.square(present.T @ residual) / np.maximum(variance, 1)[:, None]
-        # Prefer thresholds that twice the least number of clusters reach, so that the testing half has enough too.
-        by_cluster = np.sort(np.maximum.reduceat(activations, firsts))
-        gains[tried > by_cluster[-2 * FEWEST_CLUSTERS :][0]] *= 1e-6
-        best, column = np.unravel_index(gains.argmax(), gains.shape)
-        thresholds.append(tried[best])
-        columns.append(column)
-    return np.array(thresholds, np.float32), np.array(columns, int)
-
-
 def _shown_outcome(target: Variable, outcome: np.ndarray) -> str:
     if target.kind == NUMBER:
         return number_text(outcome[0], target.unit)
@@ -101,54 +82,112 @@ def _shown_outcome(target: Variable, outcome: np.ndarray) -> str:
     return name if shares.max() > 0.999 else f"{name} in {shares.max():.0%} of its rows"
 
 
-def confirm_factors(
-    halves: Halves, table: Table, coded: CodedTable, layer: int, factors: list[int]
-) -> tuple[list[Finding], list[str]]:
-    """Return a finding for each factor that could be tested, the clearest first; and notes for the reader."""
-    target, notes = halves.target, []
-    thresholds, asked = _choose_presence(halves, coded.pooled(halves.choosing.texts, layer, "max", factors).toarray())
-    units = halves.testing.sample(max(MOST_UNITS, _MOST_NUMBERS // (halves.basis.dense.shape[1] + len(factors))))
-    if len(units) < len(halves.testing):
-        notes.append(f"To save memory, effects use {len(units):,} of the {len(halves.testing):,} testing rows.")
-    strongest = coded.pooled(units.texts, layer, "max", factors).toarray()
-    present, (columns, own_column) = strongest >= thresholds, np.unique(asked, return_inverse=True)
-    outcomes = units.outcome[:, columns].toarray()
-    effects = estimate_effects(
-        present, outcomes, own_column, halves.basis_of(units), units.clusters, target.kind != NUMBER
-    )
-    if untested := effects.count(None):
-        notes.append(f"{untested} chosen factor(s) could not be tested: too few testing rows have them, or lack them.")
+def _unit_excerpt(text: Firings, group: Group, columns: list[int]) -> str:
+    """Return the sentence or passage of a text in which a group is strongest."""
+    unit = text.windows[group.strength(text.codes[:, columns]).argmax()]
+    return unit if len(unit) <= _LONGEST_UNIT else unit[:_LONGEST_UNIT].rsplit(" ", 1)[0] + "…"
 
-    tested = {at: effect for at, effect in enumerate(effects) if effect}
-    is_high = outcomes > outcomes.mean(axis=0)
-    agrees = {at: is_high[:, own_column[at]] == (effect.size > 0) for at, effect in tested.items()}
-    shown = {at: _choose_examples(strongest[:, at], present[:, at], agrees[at]) for at in tested}
-    read = {at: np.flatnonzero(present[:, at])[:_WORD_TEXTS].tolist() for at in tested}
-    wanted = np.array([unit for own in (*shown.values(), *read.values()) for unit in own], int)
-    firings = coded.firings(np.unique(units.texts[wanted]), layer, factors)
 
-    def example(at: int, unit: int) -> Example:
-        text, marks = _excerpt(firings[units.texts[unit]], at, thresholds[at])
-        outcome = _shown_outcome(target, units.outcome[unit].toarray()[0])
-        return Example(text, marks, outcome, not agrees[at][unit], table.source(units.texts[unit]))
+class Testing:
+    """Some groups of factors in the testing half. `strengths` is (units, groups), and 1 is present."""
 
-    findings = []
-    for at, effect in tested.items():
-        own, outcome = present[:, at], outcomes[:, own_column[at]]
-        name = None if target.kind == NUMBER else target.classes[asked[at] if target.kind == CLASSES else 1]
-        finding = Finding(
-            factors[at],
-            layer,
-            name,
-            effect.size,
-            effect.interval,
-            effect.p,
-            threshold=float(thresholds[at]),
-            share=float(own.mean()),
-            mean_with=float(outcome[own].mean()),
-            mean_without=float(outcome[~own].mean()),
-            words=_top_words([firings[units.texts[unit]] for unit in read[at]], at),
-            examples=[example(at, unit) for unit in shown[at]],
+    def __init__(self, halves: Halves, coded: CodedTable, layer: int, groups: list[Group]) -> None:
+        self.groups, self.target, self._coded, self._layer = groups, halves.target, coded, layer
+        self._factors = [factor for group in groups for factor in group.factors]
+        self.units = halves.testing.sample(
+            max(MOST_UNITS, _MOST_NUMBERS // (halves.basis.dense.shape[1] + len(self._factors)))
         )
-        findings.append(finding)
-    return sorted(findings, key=lambda finding: (finding.p, -abs(finding.effect) / np.ptp(finding.interval))), notes
+        self.basis, strongest = halves.basis_of(self.units), coded.pooled(self.units.texts, layer, "max", self._factors)
+        self.strengths = np.column_stack([own.strength(strongest[:, self._columns(own)].toarray()) for own in groups])
+        columns, self._asked = np.unique([group.column for group in groups], return_inverse=True)
+        self._outcomes = self.units.outcome[:, columns].toarray()
+
+    def _columns(self, group: Group) -> list[int]:
+        return [*map(self._factors.index, group.factors)]
+
+    def outcome_of(self, at: int) -> np.ndarray:
+        """Return the outcome (units,) for which a group is tested."""
+        return self._outcomes[:, self._asked[at]]
+
+    def _effects(self) -> tuple[list[Effect | None], list[Effect | None]]:
+        """Return each group's effect, and for a specific one also that with the general ones held fixed."""
+        is_general = np.array([group.is_general for group in self.groups])
+        given = (
+            self.strengths >= 1,
+            self._outcomes,
+            self._asked,
+            self.basis,
+            self.units.clusters,
+            self.target.kind != NUMBER,
+        )
+        # The factors of tokens overlap so much that one's effect beside the others may well have the other sign.
+        signs = None if self._coded.session.folder.unit == "token" else np.array([own.sign for own in self.groups])
+        with_all = estimate_effects(*given, signs=signs)
+        if is_general.all() or not is_general.any():
+            return with_all, [None] * len(with_all)
+        pairs = list(zip(estimate_effects(*given, left_out=is_general, signs=signs), with_all, is_general, strict=True))
+        return [held if own else free for free, held, own in pairs], [None if own else held for _, held, own in pairs]
+
+    def findings(self, table: Table, are_tokens: bool) -> list[Finding]:
+        """Return a finding for each group that could be tested: the specific ones first, and the clearest first."""
+        (effects, beside_general), target, units, present = (
+            self._effects(),
+            self.target,
+            self.units,
+            self.strengths >= 1,
+        )
+        tested = {at: effect for at, effect in enumerate(effects) if effect}
+        agrees = {
+            at: (self.outcome_of(at) > self.outcome_of(at).mean()) == (own.size > 0) for at, own in tested.items()
+        }
+        shown = {at: _choose_examples(self.strengths[:, at], present[:, at], agrees[at]) for at in tested}
+        read = {at: np.flatnonzero(present[:, at])[:_WORD_TEXTS].tolist() for at in tested}
+        wanted = np.array([unit for own in (*shown.values(), *read.values()) for unit in own], int)
+        firings = self._coded.firings(np.unique(units.texts[wanted]), self._layer, self._factors)
+
+        def example(at: int, unit: int) -> Example:
+            group, text = self.groups[at], firings[units.texts[unit]]
+            columns, outcome = self._columns(group), _shown_outcome(target, units.outcome[unit].toarray()[0])
+            best = int((text.codes[:, columns] / group.thresholds).max(axis=0).argmax())
+            excerpt = (
+                _excerpt(text, columns[best], group.thresholds[best])
+                if are_tokens
+                else (_unit_excerpt(text, group, columns), [])
+            )
+            return Example(*excerpt, outcome, not agrees[at][unit], table.source(units.texts[unit]))
+
+        def words(at: int) -> list[str]:
+            texts, columns = [firings[units.texts[unit]] for unit in read[at]], self._columns(self.groups[at])
+            if are_tokens:
+                return _top_words(texts, columns[0])
+            groups = [[_unit_excerpt(text, self.groups[at], columns) for text in texts], others]
+            return [word for word, _ in Counter(next(telling_words(groups))).most_common(_WORDS)]
+
+        findings, others = (
+            [],
+            [table.passages[text].words[:_LONGEST_UNIT] for text in units.sample(5 * _WORD_TEXTS).texts],
+        )
+        for at, effect in tested.items():
+            group, own, outcome = self.groups[at], present[:, at], self.outcome_of(at)
+            name = None if target.kind == NUMBER else target.classes[group.column if target.kind == CLASSES else 1]
+            finding = Finding(
+                group.factors[0],
+                self._layer,
+                name,
+                effect.size,
+                effect.interval,
+                effect.p,
+                threshold=float(group.thresholds[0]),
+                share=float(own.mean()),
+                mean_with=float(outcome[own].mean()),
+                mean_without=float(outcome[~own].mean()),
+                words=words(at),
+                examples=[example(at, unit) for unit in shown[at]],
+                merged=group.factors[1:],
+                is_general=group.is_general,
+                beside_general=beside_general[at],
+            )
+            findings.append(finding)
+        return sorted(
+            findings, key=lambda own: (own.is_general, own.p, -abs(own.effect) / max(np.ptp(own.interval), 1e-300))
+        )

@@ -18,9 +18,9 @@ from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, SplineTran
 from sklearn.tree import DecisionTreeRegressor
 
 from factorize.questions.relate.basis import MOST_DENSE_CLASSES, Basis
-from factorize.questions.relate.result import CLASSES, NUMBER, YES_NO
 from factorize.questions.relate.units import Split, Units
-from factorize.questions.relate.variables import Variable
+from factorize.tables.kinds import CLASSES, NUMBER, YES_NO
+from factorize.tables.variables import Variable
 
 _UNITS_PER_KNOT, _MOST_KNOTS = 100, 6
 _UNITS_PER_LEAF, _MOST_LEAVES = 50, 16
@@ -68,10 +68,17 @@ class Selection:
     explained: float  # the share of the outcome's variance that they explain beyond the controls
 
 
-def select(features: csr_matrix, outcome: np.ndarray, basis: Basis, clusters: np.ndarray, count: int) -> Selection:
+def select(
+    features: csr_matrix,
+    outcome: np.ndarray,
+    basis: Basis,
+    clusters: np.ndarray,
+    count: int,
+    worth: np.ndarray | None = None,
+) -> Selection:
     """Choose up to `count` of the columns of `features` (units, columns), for an `outcome` (units, outcomes).
 
-    `basis` spans the controls.
+    `basis` spans the controls. What a column explains is multiplied by its `worth` (columns,), if that is given.
     """
     members = csr_matrix((np.ones(len(clusters), np.float32), (clusters, np.arange(len(clusters)))))
     allowed = np.flatnonzero((members @ features).getnnz(axis=0) >= FEWEST_CLUSTERS)
@@ -83,7 +90,7 @@ def select(features: csr_matrix, outcome: np.ndarray, basis: Basis, clusters: np
     least, chosen, explained = np.maximum(_LEAST_NEW * variance, 1e-6 * whole), list[int](), 0.0
     while len(chosen) < count and (is_candidate := variance > least).any():
         gains = np.where(is_candidate, np.square(dots).sum(axis=1) / np.where(is_candidate, variance, 1), 0)
-        if gains[best := int(gains.argmax())] <= 1e-9 * total:
+        if gains[best := int((gains if worth is None else gains * worth[allowed]).argmax())] <= 1e-9 * total:
             break
         basis = basis.with_column(basis.residual(columns[best].toarray()[0]))
         overlaps = columns @ (column := basis.dense[:, -1])
@@ -169,10 +176,12 @@ class Halves:
             predicted += (members @ (self.outcome - fitted) / (members.getnnz(axis=1)[:, None] + 1))[asked]
         return predicted
 
-    def select(self, features: csr_matrix, count: int, outcome: np.ndarray | None = None) -> Selection:
+    def select(
+        self, features: csr_matrix, count: int, outcome: np.ndarray | None = None, worth: np.ndarray | None = None
+    ) -> Selection:
         """Choose columns of `features`, which has a row for each unit of the choosing half."""
         outcome = standardized(self.outcome if outcome is None else outcome)
-        return select(features, outcome, self.basis, self.choosing.clusters, count)
+        return select(features, outcome, self.basis, self.choosing.clusters, count, worth)
 
     def predict(self, choosing: np.ndarray, scored: np.ndarray, outcome: np.ndarray | None = None) -> np.ndarray:
         """Fit a ridge regression to the choosing half's columns, and predict the scored units (units, outcomes)."""

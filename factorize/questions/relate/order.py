@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import stats
 
-from factorize.questions.relate.result import NUMBER
-from factorize.questions.relate.variables import Variable
+from factorize.tables.kinds import NUMBER
+from factorize.tables.variables import Variable
 
 _BLOCKS, _ROWS_PER_BLOCK = (40, 120), 5  # the least and the most blocks, and the least rows of one
 _REACHES = (1, 4, 16, 64)  # each row is compared with this many rows before it

@@ -6,9 +6,9 @@ import numpy as np
 
 from factorize.corpus.columns import Column
 from factorize.errors import FactorizeError, option
-from factorize.questions.relate.result import CLASSES, NUMBER, YES_NO, number_text
-from factorize.questions.relate.table import FILE, Table, plain_spelling
-from factorize.questions.relate.variables import CellFormat, Variable, is_id, read_names, read_variable, refuse_codes
+from factorize.tables.kinds import CLASSES, NUMBER, YES_NO, number_text
+from factorize.tables.table import FILE, Table, plain_spelling
+from factorize.tables.variables import CellFormat, Variable, is_id, read_names, read_variable, refuse_codes
 
 FEWEST_TEXTS = 40
 FEWEST_IN_CLASS = 10  # distinct texts: five for choosing, and five for testing
@@ -53,7 +53,7 @@ def _lacking(variable: Variable) -> str:
     return cause + f" (taken as none: {_some(variable.gaps)})" * bool(variable.gaps)
 
 
-def _against_rest(target: Variable, positive: str) -> Variable:
+def against_rest(target: Variable, positive: str) -> Variable:
     names = [name.casefold() for name in target.classes]
     if (wanted := plain_spelling(positive).casefold()) not in names:
         raise FactorizeError(f"{target.name!r} has no class {positive!r}. It has: {_some(target.classes)}.")
@@ -77,7 +77,7 @@ def _read_target(table: Table, question: ColumnRoles, notes: list[str]) -> Varia
         cure = as_number if target.may_be_numbers or target.kind == NUMBER else " Choose another column."
         raise FactorizeError(f"The column {target.name!r} has a different value in most rows, as an id has.{cure}")
     if question.positive is not None:
-        return _against_rest(target, question.positive)
+        return against_rest(target, question.positive)
     if kind is None and target.kind == NUMBER:
         refuse_codes(target, cells)
         if not target.unit and (target.values[~np.isnan(target.values)] % 1 == 0).all():

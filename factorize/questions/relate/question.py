@@ -1,38 +1,27 @@
 """The request of `relate`."""
 
-import os
 from typing import Any
 
 from factorize.config import READING
 from factorize.progress import Report
 from factorize.questions import fields
+from factorize.questions.cell_fields import WithCellFormat
+from factorize.questions.describe.llm_fields import WithLlm
 from factorize.questions.question import Question, Route
 from factorize.questions.relate.result import FINDINGS, MOST_CONTROLS, Relation, with_names
 from factorize.session import Session
 
 
-def _check_table(table: Any, *_: Any) -> Any:
-    """Return paths as `Files`, and rows as they are."""
-    paths = table if isinstance(table, list | tuple) else [table]
-    return fields.Files(paths) if paths and all(isinstance(path, str | os.PathLike) for path in paths) else table
-
-
-class RelateRequest(fields.Request):
+class RelateRequest(WithLlm, WithCellFormat):
     """Find which factors go with a column of a table. Half of the rows choose factors, and the others test them.
 
     The texts' codes are kept in your cache folder, so the next question about the table is quick.
     """
 
-    table: Any = fields.declare(
+    table: Any = fields.table(
         fields.REQUIRED,
-        "The table's files. Without a `target` there must be several, and each row's file is its class. In Python it "
-        "may be a DataFrame or any iterable of dicts.",
-        _check_table,
-        list[str],
-        metavar="FILE",
+        "The table's files. Without a `target` there must be several, and each row's file is its class.",
         is_argument=True,
-        is_served=False,
-        is_input=True,
     )
     target: str | None = fields.word(None, "The column to explain: yes or no, several classes, or numbers.", "COLUMN")
     controls: list[str] | None = fields.texts(
@@ -44,23 +33,30 @@ class RelateRequest(fields.Request):
     time: str | None = fields.word(
         None, "A column of dates or numbers that orders the rows. They are then split and compared in blocks.", "COLUMN"
     )
+    within: list[str] | None = fields.texts(
+        None, "Ask only inside the rows that have this value in this column.", metavar="COLUMN=VALUE"
+    )
     layers: list[int] | None = fields.layers(
         "The layers to choose one from. By default, those at a quarter, a half and three quarters of the depth."
     )
-    n: int = fields.n(20, "How many factors to choose and test.", 200, 200)
+    n: int | None = fields.n(
+        None, "How many factors to choose and test: 20 by default, and 30 in a run of sentences or passages.", 200, 200
+    )
     kind: str | None = fields.choice(None, ("classes", "number"), "How to read the target. By default, as it looks.")
     positive: str | None = fields.declare(
         None, "One class of the target, to compare with all the others.", lambda v, *_: str(v), str, metavar="CLASS"
     )
-    missing: list[str] | None = fields.names(
-        "A value that marks a gap in a column, such as -999.", "VALUE", "--missing"
+    verify: str | None = fields.word(
+        None,
+        "Test each name itself. An entailment model, such as facebook/bart-large-mnli, marks the testing rows of which "
+        "the name is true, and the effect is estimated from those marks. The value llm asks the server of `llm`.",
+        "MODEL",
+        is_served=False,
     )
-    decimal: str | None = fields.choice(
-        None, ("point", "comma"), "The mark before decimals, if the cells do not show it."
+    verify_rows: int = fields.whole(
+        200, "How many rows are judged for each name.", 20, 100_000, needs="verify", is_served=False
     )
-    date_order: str | None = fields.choice(
-        None, ("dmy", "mdy"), "Whether dates start with the day or the month, if the cells do not show it."
-    )
+    embeddings: Any = fields.embeddings()
     seed: int = fields.seed("The seed of the split of the rows.")
     out: fields.Files | None = fields.out(
         "Also write a page (.html), a table (.csv) or a forest plot (.png, .svg, .pdf)."

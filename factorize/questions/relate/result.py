@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
-import numpy as np
-
 from factorize.display import Displayed
 from factorize.docstrings import documented
 from factorize.factors.descriptions import Description, description_of
@@ -13,13 +11,6 @@ from factorize.store.results import ResultKind
 from factorize.store.text import Source
 
 MOST_CONTROLS = 20
-YES_NO, CLASSES, NUMBER = "yes/no", "classes", "number"  # the kinds of a column
-DATE = "date"  # the unit of a column of dates, whose values are days since 1970
-
-
-def number_text(value: float, unit: str | None) -> str:
-    """Return a value of a column of numbers as its reader would write it."""
-    return str(np.datetime64(int(value // 1), "D")) if unit == DATE else f"{value:.6g}"
 
 
 @dataclass(frozen=True)
@@ -42,10 +33,29 @@ class Example:
     source: Source
 
 
+@dataclass(frozen=True)
+class Effect:
+    size: float
+    interval: list[float]
+    p: float  # corrected for all the factors that were chosen
+
+
+@dataclass(frozen=True)
+class Verified:
+    """A finding's name as a claim, which a model has judged in a sample of the testing rows."""
+
+    by: str
+    claim: str
+    rows: int  # how many rows were judged
+    share: float  # the estimated share of all rows of which the claim is true
+    agreement: float  # the share of the rows with the factor of which it is true
+    effect: Effect | None  # of the claim, with the controls held fixed; None if too few rows have it, or lack it
+
+
 class Finding(Displayed):
     """One factor that goes with the outcome. It can be used wherever the factor's number can.
 
-    >>> [(finding.words, finding.effect) for finding in run.relate("reviews.csv", "stars").findings]
+    >>> [(finding.name, finding.effect) for finding in run.relate("reviews.csv", "stars").findings]
     """
 
     factor: Annotated[int, "The factor's number."]
@@ -54,7 +64,8 @@ class Finding(Displayed):
     effect: Annotated[
         float,
         "How much higher the outcome is in rows where the factor is present, with the controls and the other chosen "
-        "factors held fixed. It is in the target's units, or is a difference of shares of the class.",
+        "factors held fixed. For a specific finding, those leave out the general ones. It is in the target's units, "
+        "or is a difference of shares of the class.",
     ]
     interval: Annotated[list[float], "The effect's own 95% interval."]
     p: Annotated[float, "The effect's p-value, corrected for all the chosen factors."]
@@ -66,6 +77,18 @@ class Finding(Displayed):
     examples: Annotated[list[Example], "Rows that have it, with `text`, `marks`, `outcome`, `is_counter` and `source`."]
     label: Annotated[str | None, "The factor's name in the run."] = None
     description: Annotated[Description | None, "The factor's description in the run."] = None
+    name: Annotated[str, "Its label; or else the name that holds up on this table; or else its words."] = ""
+    naming: Annotated[Description | None, "The name that was made for this table, with its score and control."] = None
+    merged: Annotated[list[int], "Other factors that say the same. A row with any of them has the finding."] = field(
+        default_factory=list
+    )
+    is_general: Annotated[bool, "Whether it only restates the outcome, as `the worst` does for a bad review."] = False
+    beside_general: Annotated[
+        Effect | None, "A specific finding's `size`, `interval` and `p` with the general ones held fixed too."
+    ] = None
+    verified: Annotated[
+        Verified | None, "With `verify`: the `claim`, its `share` of the rows, its `agreement` and its `effect`."
+    ] = None
 
     def __index__(self) -> int:
         return self.factor
@@ -75,7 +98,7 @@ class Relation(Displayed):
     """Which factors go with a column of a table, as `Run.relate` finds them.
 
     >>> found = run.relate("reviews.csv", "stars")
-    >>> found.score, found.score_words
+    >>> found.score, found.score_tfidf
     """
 
     _html = "factorize.questions.relate.views:relation_html"
@@ -89,8 +112,11 @@ class Relation(Displayed):
     score_state: Annotated[float, "How well the layer's whole mean state predicts it."]
     score_controls: Annotated[float, "How well the controls alone predict it."]
     score_shuffled: Annotated[float, "The score of factors that are chosen after the outcome is shuffled."]
-    words_do_as_well: Annotated[bool, "Whether the factors fail to beat the words clearly."]
-    findings: Annotated[list[Finding], "The factors whose corrected p-value is under 0.05, the clearest first."]
+    words_do_as_well: Annotated[bool, "Whether the factors fail to beat as many words clearly."]
+    findings: Annotated[
+        list[Finding],
+        "Those whose corrected p-value is under 0.05: the specific ones, the clearest first, and then any general.",
+    ]
     unconfirmed: Annotated[list[Finding], "The other chosen factors that could be tested."]
     layer: Annotated[int, "The layer that was chosen."]
     layers_tried: Annotated[list[int], "The layers that it was chosen from."]
@@ -109,6 +135,8 @@ class Relation(Displayed):
     blocks: Annotated[
         int, "The number of blocks of time, or of neighbouring rows, within which rows were compared."
     ] = 0
+    score_tfidf: Annotated[float | None, "How well TF-IDF on all words predicts the outcome."] = None
+    within: Annotated[list[str], "The conditions that chose a part of the table."] = field(default_factory=list)
 
     @documented(
         "A row for each finding, with the columns of the CSV that `Run.relate` writes.",
@@ -124,6 +152,7 @@ class Relation(Displayed):
 ROW = [
     *("factor", "layer", "outcome", "effect", "low", "high", "p", "share", "mean_with", "mean_without", "threshold"),
     *("words", "label", "description", "example", "counter_example"),
+    *("name", "is_general", "effect_beside_general", "effect_verified"),
 ]
 
 
@@ -143,6 +172,8 @@ def as_row(finding: Finding) -> dict[str, Any]:
     cells = {**vars(finding), **dict(zip(("low", "high"), finding.interval, strict=True))}
     cells |= {"words": " ".join(finding.words), "description": finding.description and finding.description.text}
     cells |= {"example": first(False), "counter_example": first(True)}
+    cells["effect_beside_general"] = finding.beside_general and finding.beside_general.size
+    cells["effect_verified"] = finding.verified and finding.verified.effect and finding.verified.effect.size
     return {name: cells[name] for name in ROW}
 
 
@@ -153,6 +184,13 @@ def with_names(found: Relation, reader: Reader) -> Relation:
     labels = reader.labels.read()
 
     def named(finding: Finding) -> Finding:
-        return replace(finding, label=labels.get(finding.factor), description=description_of(reader, finding.factor))
+        label, own = labels.get(finding.factor), finding.naming and finding.naming.text
+        # The words of a token's factor are where it fires. Those of a sentence's would be a name that has failed.
+        fallback = (
+            " ".join(finding.words) * (reader.folder.unit == "token") or f"factor {finding.factor} (no name fits)"
+        )
+        return replace(
+            finding, label=label, description=description_of(reader, finding.factor), name=label or own or fallback
+        )
 
     return replace(found, findings=[*map(named, found.findings)], unconfirmed=[*map(named, found.unconfirmed)])

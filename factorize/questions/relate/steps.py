@@ -1,69 +1,48 @@
 """The steps of `relate`: choose factors on one half of the units, then test and score them on the other half.
 
-Their score is compared with four baselines: as many words, the whole state, the controls, and a shuffled target.
+Their score is compared with baselines: all words, as many words, the whole state, the controls, and a shuffled target.
 """
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.sparse import csr_matrix
-from sklearn.feature_extraction.text import CountVectorizer
 
 from factorize.config import Settings
 from factorize.corpus.columns import Column, same_name
-from factorize.corpus.words import split_words
-from factorize.errors import FactorizeError, option
+from factorize.errors import FactorizeError, option, setting
+from factorize.factors.presence import presence_thresholds, strengths_of, thresholds_for
+from factorize.names import model_name
 from factorize.progress import Progress, Report
-from factorize.questions.describe.rules import describe_by_rules
-from factorize.questions.fields import Files
-from factorize.questions.relate.coded_table import CodedTable
+from factorize.questions.describe.llm_descriptions import name_by_llm
+from factorize.questions.describe.llm_server import LlmSettings
+from factorize.questions.relate.baselines import WordBaselines, shuffled_score
 from factorize.questions.relate.effects import LEVEL
-from factorize.questions.relate.findings import confirm_factors
-from factorize.questions.relate.halves import METRICS, Halves, is_clearly_better, score
+from factorize.questions.relate.findings import Testing
+from factorize.questions.relate.groups import Group, Grouping, fit_thresholds
+from factorize.questions.relate.halves import FEWEST_CLUSTERS, METRICS, Halves, is_clearly_better
 from factorize.questions.relate.outcome import ColumnRoles, UsableRows, usable_rows
-from factorize.questions.relate.result import MOST_CONTROLS, Relation, with_names
-from factorize.questions.relate.table import FILE, Table, read_files, read_rows
+from factorize.questions.relate.result import MOST_CONTROLS, Finding, Relation, with_names
+from factorize.questions.relate.table_names import TableNames
 from factorize.questions.relate.units import Split, Units, split_table
-from factorize.questions.relate.variables import CellFormat
+from factorize.questions.relate.verifying import Entailment, verify
 from factorize.session import Session
-from factorize.store.codes import keeps_all_codes
+from factorize.tables.coded_table import CodedTable, usual_layers
+from factorize.tables.table import FILE, Table, read_table
+from factorize.tables.variables import CellFormat
+from factorize.tables.within import parse_conditions, rows_within
 
 if TYPE_CHECKING:
     from factorize.questions.relate.question import RelateRequest
 
 
-_SHUFFLES = 3
 _UNITS_PER_FACTOR, _FEW_UNITS = 10, 200
+_OF_TOKENS, _OF_UNITS = 20, 30  # the factors that are chosen. Those of sentences are narrower, so more are needed.
 _HIGH_SCORE = 0.9  # a held-out score over this shows that a near-perfect fit of the controls is real
 _MOST_EXPLAINED = 0.99  # if the controls explain more of the outcome, only the error of their curves is left
-_SHALLOW = 6  # blocks: the last layer of such a model costs little more
-
-
-def _words_of(text: str) -> list[str]:
-    return [word.lower() for start, end in split_words(text) if (word := text[start:end].strip())]
-
-
-def _word_baseline(halves: Halves, table: Table, count: int) -> tuple[list[str], np.ndarray]:
-    """Choose words as factors are chosen, and return them with their predictions."""
-    counter = CountVectorizer(analyzer=_words_of, dtype=np.float32)
-    choosing, scored = ([table.passages[at].text for at in own.texts] for own in (halves.choosing, halves.scored))
-    features = counter.fit_transform(choosing).sqrt()
-    columns = halves.select(features, count).columns
-    predicted = halves.predict(features[:, columns].toarray(), counter.transform(scored).sqrt()[:, columns].toarray())
-    return counter.get_feature_names_out()[columns].tolist(), predicted
-
-
-def _shuffled_score(halves: Halves, choosing: csr_matrix, scored: csr_matrix, count: int, seed: int) -> float:
-    """Shuffle the outcome in each part, choose factors for that, and score them. Return the mean of a few tries."""
-    random, found = np.random.default_rng(seed), []
-    for _ in range(_SHUFFLES):
-        outcome, scored_outcome = random.permutation(halves.outcome), random.permutation(halves.scored_outcome)
-        columns = halves.select(choosing, count, outcome).columns
-        predicted = halves.predict(choosing[:, columns].toarray(), scored[:, columns].toarray(), outcome)
-        found.append(score(predicted, scored_outcome, halves.target.kind))
-    return float(np.mean(found))
 
 
 @dataclass(frozen=True)
@@ -71,6 +50,8 @@ class SearchOptions:
     layers: list[int]
     count: int  # the number of factors to choose
     seed: int
+    llm: LlmSettings | None = None  # the server that names the findings
+    verify: Callable[[list[Finding], Testing], list[Finding]] | None = None
 
 
 def _strengths(coded: CodedTable, units: Units, layer: int) -> csr_matrix:
@@ -83,6 +64,65 @@ def _is_settled_by_controls(halves: Halves) -> bool:
     return bool(halves.basis.explained(outcome.T).sum() > _MOST_EXPLAINED * np.square(outcome).sum())
 
 
+def _least_presence(coded: CodedTable, layer: int, strongest: csr_matrix) -> np.ndarray:
+    """Return the activation from which each factor is present. A run that is not encoded yet goes by the table."""
+    if (folder := coded.session.folder).is_finished("encode"):
+        return presence_thresholds(coded.session.reader, layer)
+    return thresholds_for(strongest.max(axis=0).toarray()[0], folder.unit)
+
+
+def _choose_layer(halves: Halves, coded: CodedTable, layers: list[int], count: int, report: Report) -> int:
+    explained = {}
+    for done, layer in enumerate(layers if len(layers) > 1 else (), 1):
+        explained[layer] = halves.select(_strengths(coded, halves.choosing, layer), count).explained
+        report(Progress("relate", done, len(layers) + 2, "steps"))
+    return max(layers, key=lambda layer: explained.get(layer, 0))
+
+
+def _choose_groups(halves: Halves, coded: CodedTable, layer: int, count: int) -> tuple[list[Group], TableNames]:
+    texts, atoms = halves.choosing.texts, coded.session.reader.dictionary.unit_atoms
+    thresholds = _least_presence(coded, layer, strongest := coded.pooled(texts, layer, "max"))
+    if are_tokens := coded.session.folder.unit == "token":
+        # The weak firings of tokens help to choose and to predict. A finding counts only the strong ones.
+        is_strong = strengths_of(strongest, thresholds).getnnz(axis=0) >= FEWEST_CLUSTERS
+        factors = halves.select(_strengths(coded, halves.choosing, layer).multiply(is_strong).tocsr(), count).columns
+        thresholds[factors] = fit_thresholds(halves, strongest[:, factors].toarray(), thresholds[factors])
+    names = TableNames(halves, coded, layer, thresholds)
+    grouping = Grouping(halves, strongest, coded.states(texts, layer), thresholds, atoms, names.namer)
+    return grouping.merge(factors, count) if are_tokens else grouping.choose(count), names
+
+
+def _findings(
+    halves: Halves, table: Table, coded: CodedTable, layer: int, count: int, request: SearchOptions, report: Report
+) -> tuple[list[Group], list[Finding], list[str]]:
+    """Return the groups that were chosen, a finding for each that could be tested, and notes for the reader."""
+    (groups, names), notes = _choose_groups(halves, coded, layer, count), list[str]()
+    if count < request.count or not groups:
+        notes.append(f"The rows were enough to choose {len(groups)} factor(s), not {request.count}.")
+    if not groups:
+        return [], [], notes
+    testing = Testing(halves, coded, layer, groups)
+    if len(testing.units) < len(halves.testing):
+        notes.append(f"To save memory, effects use {len(testing.units):,} of the {len(halves.testing):,} testing rows.")
+    by_factor, findings = {group.factors[0]: group for group in groups}, []
+    for own in testing.findings(table, coded.session.folder.unit == "token"):
+        findings.append(replace(own, naming=names.name(by_factor[own.factor], own.effect)))
+    if coded.session.folder.unit != "token":  # Without a name, such a finding has only its examples to say.
+        findings.sort(key=lambda own: (own.is_general, not (own.naming and own.naming.text)))
+    if untested := len(groups) - len(findings):
+        notes.append(f"{untested} chosen factor(s) could not be tested: too few testing rows have them, or lack them.")
+    confirmed, others = [own for own in findings if own.p < LEVEL], [own for own in findings if own.p >= LEVEL]
+    if request.llm and confirmed:
+        written = name_by_llm(names.pile, [own.factor for own in confirmed], layer, request.llm, report)
+        better = {factor: own for factor, own in written.items() if own.holds_up}
+        confirmed = [replace(own, naming=better.get(own.factor, own.naming)) for own in confirmed]
+        if worse := len(written) - len(better):
+            notes.append(f"{worse} name(s) by {request.llm.model} did not pick out their rows, so they are not shown.")
+    if request.verify:
+        confirmed = request.verify(confirmed, testing)
+    return groups, [*confirmed, *(replace(own, examples=[]) for own in others)], notes
+
+
 def find_relation(
     table: Table, coded: CodedTable, rows: UsableRows, split: Split, request: SearchOptions, report: Report
 ) -> Relation:
@@ -91,29 +131,26 @@ def find_relation(
     report(Progress("relate", 0, steps, "steps"))
     sizes = np.fromiter(((len(p.text), len(p.text.split())) for p in table.passages), np.dtype((np.int64, 2)))
     halves = Halves(target, split, np.column_stack([coded.lengths(), sizes]))
-    count, best = min(request.count, max(1, len(halves.choosing) // _UNITS_PER_FACTOR)), None
-    for done, tried in enumerate(request.layers, 1):
-        selection = halves.select(strengths := _strengths(coded, halves.choosing, tried), count)
-        if best is None or selection.explained > best[1].explained:
-            best = tried, selection, strengths
-        report(Progress("relate", done, steps, "steps"))
-    assert best
-    layer, factors, choosing = best[0], best[1].columns, best[2]
-
-    if (score_controls := halves.score(halves.predict_by_controls())) > _HIGH_SCORE and _is_settled_by_controls(halves):
-        notes.append(f"Length and the controls alone settle {target.name!r}, so nothing is left to find.")
-        factors = []
-    elif len(factors) < request.count:
-        notes.append(f"The rows were enough to choose {len(factors)} factor(s), not {request.count}.")
+    count = min(request.count, max(1, len(halves.choosing) // _UNITS_PER_FACTOR))
+    layer, groups, findings = (
+        _choose_layer(halves, coded, request.layers, count, report),
+        list[Group](),
+        list[Finding](),
+    )
     if len(halves.testing) < _FEW_UNITS:
         notes.append("With so few rows, only a very strong effect can be found, and the scores are rough.")
-    findings, remarks = confirm_factors(halves, table, coded, layer, factors) if factors else ([], [])
+    if (score_controls := halves.score(halves.predict_by_controls())) > _HIGH_SCORE and _is_settled_by_controls(halves):
+        notes.append(f"Length and the controls alone settle {target.name!r}, so nothing is left to find.")
+    else:
+        groups, findings, remarks = _findings(halves, table, coded, layer, count, request, report)
+        notes += remarks
     report(Progress("relate", steps - 1, steps, "steps"))
 
-    scored = _strengths(coded, halves.scored, layer)
+    factors, baselines = [factor for group in groups for factor in group.factors], WordBaselines(halves, table)
+    choosing, scored = (_strengths(coded, units, layer) for units in (halves.choosing, halves.scored))
     predicted = halves.predict(choosing[:, factors].toarray(), scored[:, factors].toarray())
     by_state = halves.predict(coded.states(halves.choosing.texts, layer), coded.states(halves.scored.texts, layer))
-    words, by_words = _word_baseline(halves, table, len(factors))
+    words, by_words = baselines.few_words(len(factors))
     is_better = is_clearly_better(predicted, by_words, halves.scored_outcome, halves.scored.clusters, target.kind)
     found = Relation(
         table.name,
@@ -124,10 +161,10 @@ def find_relation(
         score_words=halves.score(by_words),
         score_state=halves.score(by_state),
         score_controls=score_controls,
-        score_shuffled=_shuffled_score(halves, choosing, scored, count, request.seed),
+        score_shuffled=shuffled_score(halves, choosing, scored, count, request.seed),
         words_do_as_well=not is_better,
         findings=[finding for finding in findings if finding.p < LEVEL],
-        unconfirmed=[replace(finding, examples=[]) for finding in findings if finding.p >= LEVEL],
+        unconfirmed=[finding for finding in findings if finding.p >= LEVEL],
         layer=layer,
         layers_tried=request.layers,
         factors=factors,
@@ -140,18 +177,13 @@ def find_relation(
         choosing=len(halves.choosing),
         testing=len(halves.testing),
         left_out=rows.left_out,
-        notes=notes + remarks,
+        notes=notes,
         unit=target.unit,
         blocks=split.blocks,
+        score_tfidf=halves.score(baselines.all_words()),
     )
     report(Progress("relate", steps, steps, "steps"))
     return found
-
-
-def usual_layers(layers: list[int], depth: int) -> list[int]:
-    """Return those of a run's layers that are nearest to a quarter, a half and three quarters of the depth."""
-    aims = [depth * quarter / 4 for quarter in range(1, 4 + (depth <= _SHALLOW))]
-    return layers if len(layers) <= len(aims) else sorted({min(layers, key=lambda at: abs(at - aim)) for aim in aims})
 
 
 def _columns(request: "RelateRequest") -> ColumnRoles:
@@ -181,19 +213,40 @@ def _columns(request: "RelateRequest") -> ColumnRoles:
     )
 
 
+def _judge(session: Session, request: "RelateRequest") -> Entailment | LlmSettings | None:
+    """Return what judges rows for `verify`. A model is loaded now, so that a wrong name shows before the long work."""
+    if request.verify is None:
+        return None
+    if (server := request.llm_settings) and request.verify.strip().lower() in ("llm", server.model.lower()):
+        return server
+    if request.verify.strip().lower() == "llm":
+        raise FactorizeError(f"{option('verify', 'llm')} needs {option('llm')} and {option('llm_model')}.")
+    return Entailment(request.verify, session.source.device)
+
+
 def relate(session: Session, request: "RelateRequest", report: Report) -> Relation:
     (folder := session.folder).require("train")
     asked, layers = (
         _columns(request),
         sorted(request.layers or usual_layers(folder.layers, folder.manifest.model.depth)),
     )
-    read = read_files if isinstance(request.table, Files) else read_rows
-    table = read(request.table, Settings(**request.reading), asked.columns)
+    conditions = parse_conditions(request.within or [])
+    table = read_table(request.table, Settings(**request.reading), [*asked.columns, *conditions], request.embeddings)
+    table = rows_within(table, conditions)
     split = split_table(table, rows := usable_rows(table, asked), request.seed)
+    options = SearchOptions(
+        layers, request.n or (_OF_TOKENS if folder.unit == "token" else _OF_UNITS), request.seed, request.llm_settings
+    )
+    if judge := _judge(session, request):
+        by = judge.model if isinstance(judge, LlmSettings) else model_name(request.verify or "")
+        options = replace(
+            options, verify=partial(verify, table=table, judge=judge, by=by, count=request.verify_rows, report=report)
+        )
     with CodedTable(session, table.passages, layers, request.keep, report) as coded:
-        found = find_relation(table, coded, rows, split, SearchOptions(layers, request.n, request.seed), report)
-    if found.findings and request.keep and folder.is_finished("encode") and keeps_all_codes(folder):
-        live = [own.factor for own in found.findings if session.reader.table.importance[own.factor].any()]
-        with suppress(FactorizeError):  # a corpus may be too small to describe factors by
-            describe_by_rules(session, live, report)
-    return with_names(found, session.reader)
+        found = find_relation(table, coded, rows, split, options, report)
+    if folder.unit == "token":
+        found.notes.append(
+            "This run's factors are about tokens. For findings about whole sentences, such as “the staff was rude”, "
+            f"make a run of the table itself with {setting('preset', 'topics')}."
+        )
+    return with_names(replace(found, within=request.within or []), session.reader)

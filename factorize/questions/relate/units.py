@@ -13,9 +13,9 @@ from scipy.sparse import csr_matrix
 from factorize.errors import FactorizeError, option
 from factorize.questions.relate.dependence import FEWEST_CLUSTERS, find_dependence
 from factorize.questions.relate.outcome import UsableRows
-from factorize.questions.relate.result import NUMBER, YES_NO
-from factorize.questions.relate.table import Table
-from factorize.questions.relate.variables import Variable
+from factorize.tables.kinds import NUMBER, YES_NO
+from factorize.tables.table import Table
+from factorize.tables.variables import Variable
 
 _STRETCHES = 8  # Blocks go to the halves in this many stretches. Where two meet, one half can leak into the other.
 

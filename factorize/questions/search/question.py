@@ -60,7 +60,9 @@ def firing_together(reader: Reader, factors: list[int], layer: int | None, count
 class SearchRequest(fields.AtToken):
     """Find the top contexts that are nearest to a word in a text, or those in which several factors all fire."""
 
-    text: str | None = fields.text(None, "A text that holds the word to search by.", is_argument=True)
+    text: str | None = fields.text(
+        None, "A text that holds the word to search by. A run of sentences or passages needs no word.", is_argument=True
+    )
     factors: list[int] | None = fields.factors("In place of a text: the factors that must all fire.")
     layer: int | None = fields.layer(
         "The layer. By default the middle one; or, for `factors`, the one where the weakest is nearest its own peak."
@@ -68,16 +70,26 @@ class SearchRequest(fields.AtToken):
     n: int = fields.n(10, "How many contexts to give.")
 
 
+def _near_text(session: Session, text: str, request: SearchRequest) -> list[Match]:
+    """Search by the mean code of a text's sentences or passages."""
+    layer, coder = session.reader.middle_layer if request.layer is None else request.layer, session.any_coder()
+    if not (windows := coder.windows_of(text)):
+        raise FactorizeError("The text is empty. Give one with words in it.")
+    return near_code(session.reader, coder.encode(windows, [layer])[layer].mean(axis=0).A1, layer, request.n)
+
+
 def _answer(session: Session, request: SearchRequest, _: Report) -> list[Match]:
     reader, text, has_token = session.reader, request.text, (request.word, request.position) != (None, None)
     session.folder.require("index")
     if request.factors and text is None and not has_token:
         return firing_together(reader, request.factors, request.layer, request.n)
+    if session.folder.unit != "token" and text is not None and not (has_token or request.factors):
+        return _near_text(session, text, request)
     if request.factors or text is None or not has_token:
         raise FactorizeError(f"A search needs either a text with {option('word')}, or {option('factors')}.")
     position = find_position(text, request.word, request.occurrence, request.position)
     layer = reader.middle_layer if request.layer is None else request.layer
-    window, token = (coder := session.coder().for_typed_text()).find(text, position)
+    window, token = (coder := session.any_coder().for_typed_text()).find(text, position)
     return near_code(reader, coder.code_of(window, token, layer), layer, request.n)
 
 

@@ -79,4 +79,6 @@ def _answer(session: Session, request: SteerRequest, report: Report) -> Steering
     return replace(found, generation=continuer.generation(), sweep=continuer.sweep(report) if request.sweep else [])
 
 
-STEER = Question("steer", SteerRequest, _answer)
+STEER = Question(
+    "steer", SteerRequest, _answer, needs_tokens="`steer` changes the states of tokens while the model runs"
+)

@@ -66,6 +66,8 @@ class StudyInputs:
     def subject(self) -> Subject:
         """The loaded model, and any run. Use it only once the files are known to be good, since loading is slow."""
         session, asked = self.session, {**self.request.settings, "layers": self.request.layers}
+        if session:
+            session.folder.require_tokens("A study is about the states and the attention of tokens")
         self.report(Progress("load", unit="models", message="the model"))
         coder = session.coder() if session else None
         if session and coder:

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 from rich.console import Console, Group, RenderableType
+from rich.table import Table
 from rich.text import Text
 
+from factorize.factors.descriptions import short_form
 from factorize.questions.asking import Writers
 from factorize.questions.relate.question import RelateRequest
-from factorize.questions.relate.result import CLASSES, NUMBER, ROW, Example, Finding, Relation, as_row, bracketed
+from factorize.questions.relate.result import ROW, Example, Finding, Relation, as_row, bracketed
 from factorize.questions.relate.views import wording
 from factorize.render import notebook
 from factorize.render.console import command, note, suggest
@@ -23,7 +25,9 @@ from factorize.render.tables import is_coloured, table_of
 from factorize.render.text import TOKEN_STYLE, printable, shortened, spreadsheet_cell
 from factorize.session import Session
 from factorize.store.disk import write_file
+from factorize.tables.kinds import CLASSES, NUMBER
 
+_WIDE = 110  # columns
 _IN_FULL = 3  # the number of findings whose examples are shown
 title, verdict = wording.title, wording.verdict
 
@@ -37,16 +41,18 @@ def write_table(found: Relation, path: Path) -> None:
 def _forest_figure(found: Relation) -> Any:
     from matplotlib.figure import Figure
 
-    findings = sorted(found.findings, key=lambda f: f.effect)
+    findings = sorted(found.findings, key=lambda f: (not f.is_general, f.effect))
     findings = [*sorted(found.unconfirmed, key=lambda f: f.effect), *findings]
-    figure = Figure((9, 1.6 + 0.28 * max(len(findings), 3)), layout="constrained")
+    figure = Figure((11, 1.6 + 0.28 * max(len(findings), 3)), layout="constrained")
     axes, names, scale = figure.add_subplot(), [], 1 if found.kind == NUMBER else 100  # a share is shown in points
     for row, finding in enumerate(findings):
         colour = "0.6" if row < len(found.unconfirmed) else COLOURS[finding.effect > 0]
         axes.plot(scale * np.array(finding.interval), [row, row], color=colour)
         axes.plot(scale * finding.effect, row, "o", color=colour, mfc="white" if colour == "0.6" else colour)
         outcome = f"{shortened(finding.outcome or '', 28)}: " * (found.kind == CLASSES)
-        names.append(printable(f"{outcome}{shortened(wording.name(finding), 36)} ({finding.factor})"))
+        names.append(
+            printable(f"{outcome}{shortened(finding.name, 56)} ({'general, ' * finding.is_general}{finding.factor})")
+        )
     axes.set_yticks(range(len(findings)), names, fontsize=9, parse_math=False)
     axes.set_ylim(-0.7, max(len(findings), 1) - 0.3)
     axes.axvline(0, color="0.3", linewidth=1)
@@ -71,27 +77,38 @@ def _example(console: Console, found: Relation, example: Example) -> Text:
 def _in_full(console: Console, found: Relation, finding: Finding) -> list[Text]:
     counter = [example for example in finding.examples if example.is_counter]
     shown = [example for example in finding.examples if not example.is_counter][:2] + counter[:1]
-    lines = filter(None, (wording.description(finding), wording.plain_means(found, finding)))
+    lines = filter(
+        None, (wording.description(finding), wording.plain_means(found, finding), wording.verification(found, finding))
+    )
     return [
-        Text(printable(f"Factor {finding.factor}: {wording.name(finding)}"), "bold"),
+        Text(printable(f"Factor {finding.factor}: {finding.name}"), "bold"),
         *(Text(f"  {printable(line)}") for line in lines),
         *(_example(console, found, example) for example in shown),
         Text(),
     ]
 
 
+def _findings_table(found: Relation, findings: list[Finding], width: int) -> Table:
+    """Return a table with whole names, or with their key phrases if the terminal is narrow."""
+    has_classes, more, rows = found.kind == CLASSES, wording.other_effects(found, findings), []
+    for at, *others in zip(findings, *more.values(), strict=True):
+        numbers = [*wording.numbers(found, at), *others, f"{at.share:.1%}"]
+        name = at.name if width >= _WIDE else short_form(at.name, at.naming)
+        rows.append([str(at.factor), *[at.outcome or ""] * has_classes, *numbers, name])
+    return table_of(
+        ["#factor", *["class"] * has_classes, "#effect", "#95% interval", "#p", *more, "#rows", "name"], rows
+    )
+
+
 def print_relate(console: Console, session: Session, request: RelateRequest, found: Relation) -> None:
     baselines = ((name, f"{score:.3f}") for name, score in wording.baselines(found))
     scores = table_of(["predicted from", f"#{wording.METRIC_NAMES[found.metric]}"], baselines)
-    has_classes, rows = found.kind == CLASSES, []
-    for at in found.findings:
-        numbers = wording.numbers(found, at)
-        rows.append([str(at.factor), *[at.outcome or ""] * has_classes, *numbers, f"{at.share:.1%}", wording.name(at)])
-    table = table_of(["#factor", *["class"] * has_classes, "#effect", "#95% interval", "#p", "#rows", "fires on"], rows)
     parts: list[RenderableType] = [Text(printable(wording.title(found)), "bold")]
     parts += [Text(printable(wording.method(found))), "", scores, "", Text(printable(wording.verdict(found)))]
     if found.findings:
-        parts += [Text(printable(f"An effect is a difference in {wording.unit(found)}.")), "", table, ""]
+        parts += [Text(printable(wording.about_effects(found))), ""]
+        for heading, findings in wording.sections(found):
+            parts += [Text(heading, "bold"), _findings_table(found, findings, console.width), ""]
         parts += [line for finding in found.findings[:_IN_FULL] for line in _in_full(console, found, finding)]
         parts.append(Text(wording.CAUTION, "dim"))
     console.print(Group(*parts))
@@ -111,14 +128,14 @@ def writers(*_: Any) -> Writers:
 def relation_html(found: Relation) -> str:
     def row(finding: Finding) -> list[str]:
         effect = f"{wording.effect_text(found, finding.effect)} {dim(f'({wording.interval_text(found, finding)})')}"
-        named = [f"<b>{finding.factor}</b>", own(wording.name(finding)), own(finding.outcome or "")]
+        named = [f"<b>{finding.factor}</b>", own(finding.name), own(finding.outcome or "")]
         example = own(bracketed(finding.examples[0])) if finding.examples else ""
         return [*named, effect, escape(wording.p_text(finding.p)), example]
 
     scores = "; ".join(f"{name} {score:.3f}" for name, score in wording.baselines(found))
     said = [wording.method(found), f"{wording.METRIC_NAMES[found.metric]}: {scores}.", *wording.remarks(found)]
     lines = "".join(f"<p>{own(line)}</p>" for line in [*said, verdict(found)])
-    listed = notebook.table(["factor", "fires on", "class", "effect", "p", "example"], map(row, found.findings))
+    listed = notebook.table(["factor", "name", "class", "effect", "p", "example"], map(row, found.findings))
     return f"<p><b>{own(title(found))}</b></p>{lines}{(listed + dim(wording.CAUTION)) * bool(found.findings)}"
 
 
@@ -139,12 +156,12 @@ def _interval(finding: Finding, low: float, high: float) -> Element:
 
 def _forest(found: Relation, findings: list[Finding], links: bool) -> Element:
     ends = [0.0, *(end for finding in (*found.findings, *found.unconfirmed) for end in finding.interval)]
-    has_classes, rows = found.kind == CLASSES, []
-    for finding in findings:
-        names = [own_text(wording.name(finding)), *[own_text(finding.outcome or "")] * has_classes]
+    has_classes, more, rows = found.kind == CLASSES, wording.other_effects(found, findings), []
+    for finding, *others in zip(findings, *more.values(), strict=True):
+        names = [own_text(finding.name), *[own_text(finding.outcome or "")] * has_classes]
         link, line = factor_link(finding.factor, finding.layer, links), _interval(finding, min(ends), max(ends))
-        rows.append([link, *names, line, *wording.numbers(found, finding)])
-    return table(["#factor", "fires on", *["class"] * has_classes, "", "#effect", "#95% interval", "#p"], rows)
+        rows.append([link, *names, line, *wording.numbers(found, finding), *others])
+    return table(["#factor", "name", *["class"] * has_classes, "", "#effect", "#95% interval", "#p", *more], rows)
 
 
 def _marked(example: Example) -> Element:
@@ -166,12 +183,13 @@ def _finding(found: Relation, finding: Finding, links: bool) -> Element:
     counter = [_example_element(example) for example in finding.examples if example.is_counter]
     effect = f"{wording.effect_text(found, finding.effect)} ({wording.interval_text(found, finding)})"
     link = factor_link(finding.factor, finding.layer, links)
-    heading = element("h2", "Factor ", link, ": ", own_text(wording.name(finding)))
+    heading = element("h2", "Factor ", link, ": ", own_text(finding.name))
     return element(
         "section.card",
         element("header", heading, element("b", finding.outcome and own_text(f"{finding.outcome} "), effect)),
         (text := wording.description(finding)) and element("p.note", own_text(text)),
         element("p", own_text(wording.plain_means(found, finding))),
+        (text := wording.verification(found, finding)) and element("p", own_text(text)),
         element("ul.examples", *agreeing),
         element("h3", "Counter-examples" if counter else "No testing row with this factor goes against it."),
         element("ul.examples", *counter),
@@ -181,7 +199,7 @@ def _finding(found: Relation, finding: Finding, links: bool) -> Element:
 def answer_page(found: Relation, links: bool) -> Element:
     """Return the page. With `links`, each factor opens in the explorer."""
     about_effects = (
-        f"An effect is a difference in {wording.unit(found)}. It compares rows with the factor and rows without it, "
+        f"{wording.about_effects(found)} It compares rows with the factor and rows without it, "
         "with the controls and the other chosen factors held fixed. An interval is for one effect, and p is corrected."
     )
     rows = ([own_text(name), f"{score:.3f}"] for name, score in wording.baselines(found))
@@ -193,7 +211,10 @@ def answer_page(found: Relation, links: bool) -> Element:
         element("p.note", own_text(wording.method(found))),
         element("p.finding", own_text(f"{wording.verdict(found)} {wording.CAUTION * bool(found.findings)}")),
         *(element("p.warning", own_text(remark)) for remark in wording.remarks(found)),
-        found.findings and card("Findings", printable(about_effects), _forest(found, found.findings, links)),
+        *(
+            card(heading, printable(about_effects) * (not number), _forest(found, findings, links))
+            for number, (heading, findings) in enumerate(wording.sections(found))
+        ),
         card("Beside baselines", "Each is fitted to the rows that chose, and scored on the others.", scores, words),
         *(_finding(found, finding, links) for finding in found.findings),
         found.unconfirmed

@@ -1,14 +1,18 @@
 """The sentences and number formats that all views of `relate` share. They speak of association, never of cause."""
 
 from factorize.factors.descriptions import credit
-from factorize.questions.relate.result import CLASSES, DATE, NUMBER, YES_NO, Finding, Relation, number_text
+from factorize.questions.relate.result import Effect, Finding, Relation
+from factorize.tables.kinds import CLASSES, DATE, NUMBER, YES_NO, number_text
 
 METRIC_NAMES = {"auc": "AUC", "macro_auc": "mean AUC of the classes", "r2": "R²"}
+_WORDS_LISTED = 20
 CAUTION = "A finding is an association in this table. It does not show that the words cause the outcome."
 
 
 def title(found: Relation) -> str:
-    return f"What goes with {found.target} in {found.table}"
+    return f"What goes with {found.target} in {found.table}" + f", where {' and '.join(found.within)}" * bool(
+        found.within
+    )
 
 
 def unit(found: Relation) -> str:
@@ -40,14 +44,52 @@ def numbers(found: Relation, finding: Finding) -> list[str]:
     return [effect_text(found, finding.effect), interval_text(found, finding), p_text(finding.p)]
 
 
-def name(finding: Finding) -> str:
-    """Return the user's label for the factor, or else the words on which it fires in this table."""
-    return finding.label or " ".join(finding.words)
-
-
 def description(finding: Finding) -> str:
-    found = finding.description
-    return f"In the run's corpus: {found.text} ({credit(found)})" if found and found.text else ""
+    """Say how well a finding's name fits this table, and which other factors say the same."""
+    found, merged = finding.naming, ", ".join(map(str, finding.merged))
+    scored = f"Its name on held-out rows: {credit(found)}." if found and found.text == finding.name else ""
+    return f"{scored} {f'It includes factor(s) {merged}, which say the same.' * bool(merged)}".strip()
+
+
+def other_effects(found: Relation, findings: list[Finding]) -> dict[str, list[str]]:
+    """Return the further columns of a table of findings, by their headings. A star marks a corrected p under 0.05."""
+
+    def cell(effect: Effect | None) -> str:
+        return f"{effect_text(found, effect.size)}{'*' if effect.p < 0.05 else ' '}" if effect else ""
+
+    columns = {
+        "#held": [cell(own.beside_general) for own in findings],
+        "#verified": [(cell(own.verified.effect) or "untested") if own.verified else "" for own in findings],
+    }
+    return {heading: cells for heading, cells in columns.items() if any(cells)}
+
+
+def about_effects(found: Relation) -> str:
+    columns = other_effects(found, found.findings)
+    general = " “Held” is that with the general findings held fixed too." * ("#held" in columns)
+    verified = " “Verified” is the effect of the name itself, as a model marks it." * ("#verified" in columns)
+    return f"An effect is a difference in {unit(found)}.{general}{verified}" + " A star is p < 0.05." * bool(columns)
+
+
+def verification(found: Relation, finding: Finding) -> str:
+    if not (own := finding.verified):
+        return ""
+    said = f"{own.by} judged {own.rows} rows by “{own.claim}” It marked {own.agreement:.0%} of those with the factor."
+    if not own.effect:
+        return f"{said} Too few rows have the mark, or lack it, for a test."
+    low, high = (effect_text(found, end) for end in own.effect.interval)
+    size = effect_text(found, own.effect.size)
+    return f"{said} The effect of its mark is {size} ({low} to {high}, p {p_text(own.effect.p)})."
+
+
+def sections(found: Relation) -> list[tuple[str, list[Finding]]]:
+    """Return the specific and the general findings under their headings."""
+    specific, general = ([own for own in found.findings if own.is_general == kind] for kind in (False, True))
+    named = [
+        ("Specific findings" if general else "Findings", specific),
+        ("General findings, which restate the outcome", general),
+    ]
+    return [(heading, findings) for heading, findings in named if findings]
 
 
 def _percent(share: float) -> str:
@@ -87,15 +129,18 @@ def method(found: Relation) -> str:
 def verdict(found: Relation) -> str:
     if not found.findings:
         return f"No factor was confirmed to go with {found.target}. A weak association may need more rows to show."
+    chosen = len(found.factors) - sum(len(own.merged) for own in (*found.findings, *found.unconfirmed))
+    what = "factors" if chosen == len(found.factors) else "groups of like factors"
     return (
-        f"{len(found.findings)} of the {len(found.factors)} factors go with {found.target} in rows that did not choose "
-        "them, at a corrected p under 0.05."
+        f"{len(found.findings)} of the {chosen} {what} go with {found.target} in rows that did not choose them, at a "
+        "corrected p under 0.05."
     )
 
 
 def baselines(found: Relation) -> list[tuple[str, float]]:
     return [
         (f"{len(found.factors)} factors", found.score),
+        *([("TF-IDF on all words", found.score_tfidf)] if found.score_tfidf is not None else []),
         (f"{len(found.words)} words", found.score_words),
         ("the whole state", found.score_state),
         (", ".join(found.controls) + " alone", found.score_controls),
@@ -106,5 +151,5 @@ def baselines(found: Relation) -> list[tuple[str, float]]:
 def remarks(found: Relation) -> list[str]:
     """Return what a reader must not miss: rows that were left out, and words that do as well."""
     left_out = [f"Left out {count:,} row(s) with {cause}." for cause, count in found.left_out.items()]
-    words = f"Plain words do as well here, so they may be the simpler account: {', '.join(found.words)}."
+    words = f"Plain words do as well here, and may be the simpler account: {', '.join(found.words[:_WORDS_LISTED])}."
     return [*left_out, *found.notes, *[words] * bool(found.words_do_as_well and found.findings)]

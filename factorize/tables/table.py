@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from factorize.arguments import Files
 from factorize.config import PathLike, Settings
 from factorize.corpus.columns import Column, MissingColumnError
+from factorize.corpus.embeddings import Embeddings
 from factorize.corpus.files import named_files, refuse_idle_settings
 from factorize.corpus.passages import Passage, valid_text
 from factorize.corpus.reading import read_file, read_strings
@@ -23,6 +25,7 @@ MOST_ROWS = 5_000_000
 FILE = Column("file", "the files")  # stands for the target where each row's file is its class
 # NFKC would narrow these full-width letters and digits too, but it would also turn 10² into 102.
 _NARROW = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
+Rows = tuple[str, Iterator[Passage]]
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ def plain_spelling(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", valid_text(text)).translate(_NARROW).split())
 
 
-def _spelling(value: Any, column: Column, passage: Passage) -> str:
+def cell_spelling(value: Any, column: Column, passage: Passage) -> str:
     if isinstance(value, str):
         return plain_spelling(value)
     if isinstance(value, list | tuple | Mapping | np.ndarray):
@@ -71,14 +74,14 @@ def _spelling(value: Any, column: Column, passage: Passage) -> str:
     return str(value) + "0" * (isinstance(value, Number) and str(value)[-4:-3] == ".")
 
 
-def _collect(name: str, passages: Iterable[Passage], columns: Sequence[Column]) -> Table:
+def collect_table(name: str, passages: Iterable[Passage], columns: Sequence[Column]) -> Table:
     numbers: dict[str, int] = {}
     spellings: list[dict[str, int]] = [{} for _ in columns]
     firsts, texts, cells, without_text = list[Passage](), array("q"), [array("q") for _ in columns], 0
     for passage in passages:
         if len(passage.cells) != len(columns):  # it is a bare text among records
             passage = replace(passage, cells=(None,) * len(columns))
-        own = [_spelling(value, column, passage) for value, column in zip(passage.cells, columns, strict=True)]
+        own = [cell_spelling(value, column, passage) for value, column in zip(passage.cells, columns, strict=True)]
         if not (text := valid_text(passage.text).strip()):
             without_text += any(own) and FILE not in columns
             continue
@@ -86,7 +89,7 @@ def _collect(name: str, passages: Iterable[Passage], columns: Sequence[Column]) 
             raise FactorizeError(f"{name} has over {MOST_ROWS:,} rows. Give a sample of them.")
         texts.append(number := numbers.setdefault(text, len(numbers)))
         if number == len(firsts):
-            firsts.append(replace(passage, text=text, cells=(), origin=""))
+            firsts.append(replace(passage, text=text, cells=(), origin="", record=None))
         for spelling, known, rows in zip(own, spellings, cells, strict=True):
             rows.append(known.setdefault(spelling, len(known)))
     if not texts:
@@ -123,7 +126,7 @@ def _short_names(paths: list[str]) -> list[str]:
     return paths
 
 
-def read_files(paths: list[PathLike], settings: Settings, columns: Sequence[Column]) -> Table:
+def _file_passages(paths: list[PathLike], settings: Settings, columns: Sequence[Column], whole: bool) -> Rows:
     """Read files as one table. The column `FILE`, if it is asked for, must be the first.
 
     It names each row's file. Where several paths are given, a folder or a glob among them counts as one file.
@@ -142,15 +145,15 @@ def read_files(paths: list[PathLike], settings: Settings, columns: Sequence[Colu
     def passages() -> Iterator[Passage]:
         for label, (_, own) in zip(labels, parts, strict=True):
             for file, name in own.items():
-                for passage in _with_all_columns(read_file(file, settings, beside), beside, name):
+                for passage in _with_all_columns(read_file(file, settings, beside, whole), beside, name):
                     cells = (label, *passage.cells) if FILE in columns else passage.cells
                     yield replace(passage, file=name, cells=cells)
 
     name = ", ".join(labels[:3]) + f" and {len(labels) - 3:,} more" * (len(labels) > 3)
-    return _collect(name + f", sheet {settings.sheet}" * bool(settings.sheet), passages(), columns)
+    return name + f", sheet {settings.sheet}" * bool(settings.sheet), passages()
 
 
-def read_rows(rows: Any, settings: Settings, columns: Sequence[Column]) -> Table:
+def _python_passages(rows: Any, settings: Settings, columns: Sequence[Column], whole: bool) -> Rows:
     """Read a pandas frame, or any iterable of dicts, such as a Hugging Face data set."""
     import pandas
 
@@ -164,5 +167,18 @@ def read_rows(rows: Any, settings: Settings, columns: Sequence[Column]) -> Table
         if len(set(names)) < len(names):
             raise FactorizeError("Several columns of the DataFrame have the same name. Rename them.")
         rows = pandas.Series([dict(zip(names, row, strict=True)) for row in rows.itertuples(False, None)], rows.index)
-    passages = _with_all_columns(read_strings(rows, settings, columns), columns, "The table")
-    return _collect("the table", passages, columns)
+    return "the table", _with_all_columns(read_strings(rows, settings, columns, whole), columns, "The table")
+
+
+def open_rows(
+    table: Any, settings: Settings, columns: Sequence[Column], embeddings: Any = None, whole: bool = False
+) -> Rows:
+    """Return a table's name and all its rows. `table` is `Files`, or rows from Python."""
+    given = None if embeddings is None else Embeddings.of(embeddings)
+    read = _file_passages if isinstance(table, Files) else _python_passages
+    name, passages = read(table, settings, [*columns, *(given.columns if given else ())], whole)
+    return name, given.attach(passages) if given else passages
+
+
+def read_table(table: Any, settings: Settings, columns: Sequence[Column], embeddings: Any = None) -> Table:
+    return collect_table(*open_rows(table, settings, columns, embeddings), columns)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from factorize.errors import FactorizeError, option
-from factorize.questions.relate.dates import is_date, read_dates
-from factorize.questions.relate.numbers import Numbers
-from factorize.questions.relate.result import CLASSES, DATE, NUMBER, YES_NO
-from factorize.questions.relate.table import Cells, plain_spelling
+from factorize.tables.dates import is_date, read_dates
+from factorize.tables.kinds import CLASSES, DATE, NUMBER, YES_NO
+from factorize.tables.numbers import Numbers
+from factorize.tables.table import Cells, plain_spelling
 
 # How programs write a missing value. "none" or "unknown" may name a class, so the second set counts only among numbers.
 _GAPS = {"", "na", "n/a", "nan", "nat", "null", "#n/a", "<na>"}
@@ -49,6 +49,11 @@ class Variable:
     gaps: list[str] = field(default_factory=list)  # the spellings that were read as missing, except the empty one
     unit: str | None = None
     may_be_numbers: bool = False  # whether these classes could be read as numbers too
+
+
+def is_yes(name: str) -> bool:
+    """Say whether a class's name means yes, as 1 and true do."""
+    return name.casefold() in {*_YES, "1"}
 
 
 def _gap_spellings(cells: Cells, values: np.ndarray) -> list[str]:

@@ -1,0 +1,1 @@
+"""`flag`: factors applied to the rows of a table."""

@@ -1,0 +1,1 @@
+"""`topics`: what a corpus is about, broad topics with the narrow ones under them."""
