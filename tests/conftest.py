@@ -98,6 +98,23 @@ def described(run, tmp_path_factory):
     return made
 
 
+@pytest.fixture(scope="session")
+def sentence_model(tmp_path_factory):
+    return tiny.save_sentence_model(tmp_path_factory.mktemp("sentence-model"))
+
+
+@pytest.fixture(scope="session")
+def shops(tmp_path_factory):
+    """A table whose rows have one of six subjects."""
+    return tiny.write_reviews(tmp_path_factory.mktemp("shops") / "shops.csv", tiny.topical_rows())
+
+
+@pytest.fixture(scope="session")
+def topical(shops, sentence_model, tmp_path_factory):
+    """A run of that table under the preset `topics`. It is shared, but questions may keep their results in it."""
+    return factorize.create_run(shops, tmp_path_factory.mktemp("topical"), preset="topics", model=sentence_model)
+
+
 @pytest.fixture
 def copy(run, tmp_path):
     """The shared run, for a test that adds labels or results."""

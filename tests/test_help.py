@@ -50,10 +50,11 @@ def test_help_names_every_argument_and_the_result(name):
 
 
 @pytest.fixture(scope="module")
-def workplace(run, corpus, tmp_path_factory):
+def workplace(run, topical, corpus, tmp_path_factory):
     """A folder with the files that the examples name."""
     folder = tmp_path_factory.mktemp("examples")
     shutil.copytree(run.path, folder / "runs/bert")
+    shutil.copytree(topical.path, folder / "runs/topics")
     shutil.copy(corpus, folder / "corpus.txt")
     factorize.train(run, folder / "runs/again", seed=1)
     rows = [f"{text},0,1,{'verb' if text < 'M' else 'noun'}" for text in tiny.sentences(80)]

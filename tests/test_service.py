@@ -249,7 +249,7 @@ def test_generated_requests_get_the_documented_answers(copy):
     with serving(copy) as client:
         document = schemathesis.openapi.from_url(f"{client.url}/api/v1/openapi.json")
         operations = [found.ok() for found in document.get_all_operations()]
-        assert len(operations) == 24
+        assert len(operations) == 26
         for operation in operations:
             fuzz(operation, GenerationMode.POSITIVE)
             if operation.body or operation.query:

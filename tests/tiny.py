@@ -128,3 +128,44 @@ def sentence_model():
         words = model.embeddings.word_embeddings.weight
         words[number(["[CLS]", "[SEP]"])], words[number("colours")] = 0, words[number(["red", "green"])].sum(0)
     return model, tokenizer
+
+
+SUBJECTS = {
+    "money": ["money", "bank", "letter"],
+    "river": ["river", "water", "bird"],
+    "king": ["king", "queen", "city"],
+    "house": ["house", "stone", "fire"],
+    "book": ["book", "wrote", "read"],
+    "road": ["road", "turned", "left"],
+}
+
+
+def about(subject, rng):
+    """A sentence that has its subject's own word, some related ones and some others."""
+    words = [subject, *rng.choices(SUBJECTS[subject], k=2), *rng.choices(WORDS[:10], k=2), rng.choice(WORDS[22:28])]
+    return " ".join(rng.sample(words, len(words))).capitalize() + "."
+
+
+def topical_rows(count=600, seed=0, sentences=1):
+    """Rows about one subject each. Stars are higher by 2 for money, and a shop speaks of the river more."""
+    rng, rows = random.Random(seed), []
+    for number in range(count):
+        shop = rng.choice(["north", "south"])
+        subject = rng.choice([*SUBJECTS, *["river"] * 3 * (shop == "north")])
+        others = [about(rng.choice(["house", "book", "road"]), rng) for _ in range(sentences - 1)]
+        text = " ".join(rng.sample([about(subject, rng), *others], sentences))
+        stars = round(2 + 2 * (subject == "money") + rng.gauss(0, 1), 2)
+        rows.append(
+            {"text": text, "subject": subject, "stars": stars, "shop": shop, "day": f"2024-03-{1 + number % 20:02}"}
+        )
+    return rows
+
+
+def save_sentence_model(folder):
+    """Save `sentence_model` as one that states its own pooling."""
+    from sentence_transformers import SentenceTransformer
+
+    for part in sentence_model():
+        part.save_pretrained(folder)
+    SentenceTransformer(str(folder), device="cpu").save(str(folder), create_model_card=False)
+    return str(folder)

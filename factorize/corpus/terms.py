@@ -11,13 +11,13 @@ MOST_CHARACTERS = 2000  # of a text that are read
 # Links, and the handles at the start of a message, which say whom it is for and not what it is about.
 _LINK = re.compile(r"\A\W{0,2}(?:rt )?(?:@\w+[:,]?\s*)+|https?://\S+|\bwww\.\S+|&\w{2,5};")
 _CLAUSES = re.compile(r"[.,;:!?()\[\]\"“”…。，、！？；：\n]+(?!\d)| [-–—]+ ").split
-_WORDS = re.compile(rf"[{UNSPACED}]|[@#]?{LETTER}+(?:['-]{LETTER}+)*").findall
+words_of = re.compile(rf"[{UNSPACED}]|[@#]?{LETTER}+(?:['-]{LETTER}+)*").findall
 
 
 def clauses(text: str) -> list[list[str]]:
     """Return the words of each stretch between punctuation marks. In Chinese, each character counts as a word."""
     plain = _LINK.sub(",", text[:MOST_CHARACTERS].lower().replace("’", "'").replace(" n't", "n't").replace(" 's", "'s"))
-    return [words for part in _CLAUSES(plain) if (words := _WORDS(part))]
+    return [words for part in _CLAUSES(plain) if (words := words_of(part))]
 
 
 def joined(words: Sequence[str]) -> str:
@@ -27,6 +27,9 @@ def joined(words: Sequence[str]) -> str:
 def terms(text: str) -> Iterator[str]:
     """Yield a text's words. In a script without spaces, each pair of characters stands for a word."""
     for words in clauses(text):
+        if text.isascii():
+            yield from words
+            continue
         for at, word in enumerate(words):
             is_pair = word >= "\u0e00" and is_unspaced(word[0]) and len(words) > 1
             yield joined(words[max(at, 1) - 1 :][:2]) if is_pair else word

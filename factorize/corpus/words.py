@@ -12,6 +12,7 @@ _LONGEST = 40
 _IS_LETTER = re.compile(LETTER).match
 _LETTERS = re.compile(f"{LETTER}{{0,{_LONGEST}}}").match
 _WORDS = re.compile(rf"{LETTER}+|\S|\n+").finditer
+_IS_UNSPACED = re.compile(f"[{UNSPACED}]").match
 _MARKED = re.compile(r"([^][]*)\[([^][]+)]([^][]*)").fullmatch
 
 
@@ -34,7 +35,7 @@ def word_around(text: str, start: int, end: int) -> tuple[str, str]:
 
 def is_unspaced(character: str) -> bool:
     """Say whether a character is of a script that is written without spaces, as Chinese is."""
-    return re.match(f"[{UNSPACED}]", character) is not None
+    return _IS_UNSPACED(character) is not None
 
 
 def split_words(text: str) -> list[tuple[int, int]]:

@@ -14,7 +14,7 @@ from factorize.dictionary.dictionary import Dictionary
 from factorize.dictionary.encoder import Encoder, Parameters
 from factorize.dictionary.lasso import LassoEncoder
 from factorize.errors import FactorizeError
-from factorize.learning.separate_tiers import tier_sparsities
+from factorize.learning.tiers import tier_sparsities
 from factorize.solvers.problem import SparseCodes
 
 if TYPE_CHECKING:

@@ -46,7 +46,7 @@ def about(reader: Reader) -> dict[str, Any]:
         "imported": info.imported and PurePath(info.imported).name,
         "key": reader.folder.checksum_of("train", DICTIONARY)[:12],  # what a browser keeps is for this dictionary alone
         "unit": reader.folder.unit,
-        "chats": reader.has_roles,
+        "chats": reader.has_roles and reader.folder.unit == "token",  # whether a text can be tried as a chat
         "depth": manifest.model.depth,
         "causal": manifest.model.causal,
         "files": [PurePath(file).name for file in corpus[:_FILES_NAMED]],

@@ -13,7 +13,7 @@ from factorize.store.results import ResultKind
 # For each of one or two slots, such as `word` or `before`, the traits of which a token must have one.
 Rule = dict[str, list[str]]
 
-BY_RULE, BY_PHRASE, NO_RULE = "rule", "phrase", "no rule was found"
+BY_RULE, BY_PHRASE = "rule", "phrase"
 QUOTING_TRAITS = ("is:", "start:", "later:")  # these hold a word or a piece of the corpus
 _LLM_LEAD = 0.1  # over guessing and over the control: a little more than a score's standard error
 
@@ -44,6 +44,11 @@ class Description(Displayed):
     rule: Annotated[Rule | None, "The rule as data, which `Run.apply_rule` runs on new text."] = None
     phrase: Annotated[str | None, "The key phrase, if it is `by` a phrase."] = None
     sentence: Annotated[str | None, "The short sentence of the corpus that stands beside that phrase."] = None
+
+    @property
+    def text_or_lack(self) -> str:
+        """The description, or else a few words that say that there is none."""
+        return self.text or ("no name holds up" if self.by == BY_PHRASE else "no rule was found")
 
     @property
     def holds_up(self) -> bool:

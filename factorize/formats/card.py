@@ -5,7 +5,7 @@ import re
 
 from factorize.dictionary.dictionary import encoder_class
 from factorize.errors import flag
-from factorize.factors.descriptions import NO_RULE, credit
+from factorize.factors.descriptions import credit
 from factorize.factors.factor import Factor, highlights
 from factorize.factors.info import RunInfo, codes_text, describe_run, import_text, tiers_text
 from factorize.formats.selection import Selection
@@ -68,7 +68,7 @@ def _some_factors(factors: list[Factor]) -> str:
     headers = ("factor", "peak layer", "top words", "label")
     if not any(factor.description for factor in factors):
         return _table(headers, *rows)
-    described = (f"{found.text or NO_RULE} ({credit(found)})" if (found := f.description) else "" for f in factors)
+    described = (f"{found.text_or_lack} ({credit(found)})" if (found := f.description) else "" for f in factors)
     return _table((*headers, "description"), *((*row, cell) for row, cell in zip(rows, described, strict=True)))
 
 

@@ -12,13 +12,8 @@ from factorize.devices import on_host
 from factorize.learning.engine import Engine
 from factorize.learning.learner import TRIAL_STATES, Learner, LearnerState, first_state
 from factorize.learning.tiered_learner import Draw
+from factorize.learning.tiers import tier_sparsities
 from factorize.ranks import ALONE, Ranks
-
-
-def tier_sparsities(sparsity: float, sizes: list[int]) -> list[float]:
-    """Divide the non-zeros evenly among the tiers. A very small tier gets fewer."""
-    shares = np.minimum(np.maximum(np.array(sizes) / 4, 1), sparsity / len(sizes) * 1.1)
-    return (shares * sparsity / shares.sum()).tolist()
 
 
 class SeparateTiers:

@@ -51,6 +51,12 @@ def doubling_sizes(tiers: str | int | list[int] | None, factors: int) -> list[in
     return sizes if count > 1 else None
 
 
+def tier_sparsities(sparsity: float, sizes: list[int]) -> list[float]:
+    """Divide the non-zeros evenly among the tiers. A very small tier gets fewer."""
+    shares = np.minimum(np.maximum(np.array(sizes) / 4, 1), sparsity / len(sizes) * 1.1)
+    return (shares * sparsity / shares.sum()).tolist()
+
+
 @dataclass(frozen=True)
 class Phase:
     """A period of training in which the atoms from `start` to `stop` are updated, and earlier ones are frozen."""

@@ -237,9 +237,9 @@ def resume(corpus: Corpus | None, folder: Folder, job: Job) -> None:
     if corpus is None:
         if has_text and not is_given:
             return
-        cause = "it has no model that could embed its text" if has_text else "its text is unfinished or damaged"
+        cause = "has no model that could embed its text" if has_text else "has unfinished or damaged text"
         raise FactorizeError(
-            f"The corpus of {folder.name} is needed, since {cause}: `{folder.command('collect', with_corpus=True)}`."
+            f"{folder.name} {cause}, so its corpus is needed: `{folder.command('collect', with_corpus=True)}`."
         )
     with _new_sample(settings) as sample:
         layout = None

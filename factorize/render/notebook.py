@@ -7,7 +7,7 @@ from typing import Any
 from factorize.corpus.words import trim
 from factorize.display import HTML_ROWS, html_block
 from factorize.factors.contexts import Located, spelled_out
-from factorize.factors.descriptions import NO_RULE, Description, credit
+from factorize.factors.descriptions import Description, credit
 from factorize.factors.factor import Factor, WordFactor
 from factorize.factors.family import Family
 from factorize.factors.info import RunInfo, info_rows
@@ -52,7 +52,7 @@ def _word(word: str, piece: str) -> str:
 
 
 def description_html(found: Description) -> str:
-    return f"{own(found.text or NO_RULE)} {dim(own(f'({credit(found)})'))}"
+    return f"{own(found.text_or_lack)} {dim(own(f'({credit(found)})'))}"
 
 
 def factors_html(factors: Sequence[Factor], more: Mapping[str, list[str]] | None = None) -> str:

@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from factorize.factors.contexts import Context, Located, spelled_out
-from factorize.factors.descriptions import NO_RULE, Description, credit
+from factorize.factors.descriptions import Description, credit
 from factorize.factors.factor import Factor, WordFactor, describe_factor
 from factorize.factors.info import RunInfo, info_rows
 from factorize.render.text import in_context, printable, sparkline, words_text
@@ -54,7 +54,7 @@ def position_mark(factor: Factor) -> Text:
 def description_text(found: Description) -> Text:
     """Return a description with its score in front, where the score stays if the line is cut."""
     if found.text is None:
-        return Text(NO_RULE, "dim")
+        return Text(found.text_or_lack, "dim")
     return Text.assemble((f"{printable(found.by)[-16:]} {found.score:.2f}: ", "dim"), printable(found.text))
 
 
@@ -118,7 +118,7 @@ def factor_heading(factor: Factor, layers: Sequence[int]) -> Text:
         about += f", stability {match.cosine:.2f}"
     heading = Text.assemble(heading, curve, about)
     if found := factor.description:
-        heading.append(f"\n{printable(found.text or NO_RULE)}").append(f"  ({printable(credit(found))})", "dim")
+        heading.append(f"\n{printable(found.text_or_lack)}").append(f"  ({printable(credit(found))})", "dim")
     return heading
 
 

@@ -147,8 +147,9 @@ class Folder:
             if not files:
                 return f"factorize.collect(texts=THE_SAME_TEXTS, out={self.name!r})"
             corpus = " ".join(map(_argument, files)) if len(files) <= _FILES_NAMED else "THE_SAME_CORPUS"
-            given = " --embeddings THE_SAME_EMBEDDINGS" * (self.manifest.model.states == "given")
-            return f"factorize collect {corpus}{given} --out {run}"
+            if self.manifest.model.states == "given":
+                return f"factorize collect {corpus} --embeddings THE_SAME_EMBEDDINGS --out {run}"
+            return f"factorize collect {corpus} --out {run}"
         if stage == "collect":
             return f"factorize collect --out {run}"
         if stage == "train" and (imported := self.manifest.imported):

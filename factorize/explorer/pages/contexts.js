@@ -4,6 +4,7 @@ import { href } from "./address.js";
 import { empty, fixed, h, load, signed, warnings } from "./dom.js";
 import { piece, shader } from "./text.js";
 
+const UNIT_CHARACTERS = 220;
 const RIGHT_TO_LEFT = /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]/u;
 
 function place({ file, line, row, id }) {
@@ -30,13 +31,20 @@ function line(context, { characters, start, end, draw }, flows) {
   );
 }
 
+/** A sentence or a passage has one activation, so no part of it stands out. */
+function plainLine({ text }) {
+  const characters = [...text.slice(0, 2 * UNIT_CHARACTERS + 2)];
+  const more = characters.length > UNIT_CHARACTERS && "…";
+  return h("span.flow", { dir: "auto" }, characters.slice(0, UNIT_CHARACTERS).join(""), more);
+}
+
 function whole(context, { characters, draw }) {
   return h("p.window", { dir: "auto" }, context.cut?.[0] && "…", draw(0, Infinity), context.cut?.[1] && "…");
 }
 
-function weighed(context, tokens) {
+function weighed(context, tokens, isUnit) {
   const characters = [...context.text];
-  const others = tokens.filter(({ start, end }) => end <= context.start || start >= context.end);
+  const others = tokens.filter(({ start, end }) => isUnit || end <= context.start || start >= context.end);
   // Against a part of the activation at least, so that a context which hardly matters does not look as if it did.
   const full = Math.max(context.activation / 4, ...others.map(({ weight }) => Math.abs(weight)));
   const leading = others
@@ -53,19 +61,20 @@ function weighed(context, tokens) {
     " the activation: ",
   ];
   return [
-    whole(context, shader(context, tokens, full)),
+    whole(context, shader(isUnit ? { ...context, start: 0, end: 0 } : context, tokens, full)),
     h("p.note", key, named.length ? named : "none matters much."),
     warnings(tokens.notes),
   ];
 }
 
 function opened(run, context, shading) {
-  const text = h("div", whole(context, shading));
+  const isUnit = run.about.unit !== "token";
+  const text = h("div", whole(context, isUnit ? { draw: () => context.text } : shading));
   const weigh = (event) => {
     event.target.remove();
     load(
       text,
-      async () => weighed(context, await run.weights(context.factor, context.layer, context.token)),
+      async () => weighed(context, await run.weights(context.factor, context.layer, context.token), isUnit),
       run.working(),
     );
   };
@@ -88,7 +97,8 @@ export function contextList(run, contexts, { full = 1, flows = false, none = "No
     const shading = shader(context, context.fired ?? [own], full);
     const value = h("span.value", fixed(context.activation ?? context.score, context.fired ? 1 : 2));
     const role = context.role && h("bdi.role", context.role);
-    const row = h("details.context", h("summary.stop", value, role, line(context, shading, flows)));
+    const shown = run.about.unit === "token" ? line(context, shading, flows) : plainLine(context);
+    const row = h("details.context", h("summary.stop", value, role, shown));
     row.addEventListener("toggle", () => row.append(opened(run, context, shading)), { once: true });
     return row;
   });

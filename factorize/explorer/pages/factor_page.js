@@ -39,7 +39,7 @@ function importanceChart(factor, layers, chosen, pick) {
   return chart({ title: "Importance by layer", ...layerAxis(layers), yValues: factor.importance, marks });
 }
 
-function histogram({ counts, largest, tokens, layer }) {
+function histogram({ counts, largest, tokens, layer }, unit) {
   const [step, fired] = [largest / counts.length, counts.reduce((sum, count) => sum + count)];
   // A count of 1 has height 1, and each further unit is ten times as many.
   const heights = counts.map((count) => (count ? 1 + Math.log10(count) : 0));
@@ -52,7 +52,7 @@ function histogram({ counts, largest, tokens, layer }) {
       svg("title", `${fixed(at * step)} to ${fixed((at + 1) * step)}: ${whole(count)}`),
     );
   const marks = (x, y) => counts.map(bar(x, y));
-  const about = `At layer ${layer} it fires on ${whole(fired)} of ${whole(tokens)} tokens.`;
+  const about = `At layer ${layer} it fires on ${whole(fired)} of ${whole(tokens)} ${unit}s.`;
   return [
     chart({
       height: 170,
@@ -90,10 +90,10 @@ function weaker(run, found) {
   ];
 }
 
-function factsOf(factor, tiers) {
+function factsOf(factor, { unit, settings: { tiers } }) {
   const unknown = (command) => h("span.note", "unknown until ", h("code", command));
   const match = factor.best_match;
-  return facts([
+  const rows = [
     ["level", levelTag(factor), factor.level && ` peak at layer ${factor.peak_layer}`],
     ...(tiers ? [["tier", `${factor.tier}, from 0 (general) to ${tiers.length - 1} (specific)`]] : []),
     ["density", `fires on ${percent(factor.density)} of states`],
@@ -112,7 +112,8 @@ function factsOf(factor, tiers) {
           ]
         : unknown("factorize compare"),
     ],
-  ]);
+  ];
+  return facts(rows.filter(([title]) => unit === "token" || !["level", "reach"].includes(title)));
 }
 
 async function topContexts(run, factor, layers, count, more) {
@@ -137,7 +138,7 @@ async function topContexts(run, factor, layers, count, more) {
 }
 
 export async function factorPage(run, params, number) {
-  const { layers, factors } = run.about;
+  const { layers, factors, unit } = run.about;
   if (number >= factors) throw new Problem(`There is no factor ${number}: this run has 0 to ${factors - 1}.`);
   const factor = await run.factor(number);
   const asked = layers.filter((layer) => params.layers?.split(",").includes(`${layer}`)).slice(0, MOST_SIDE_BY_SIDE);
@@ -176,7 +177,10 @@ export async function factorPage(run, params, number) {
       if (run.about.omitted.includes("codes")) return empty("This run was exported without its codes.");
       return found.largest ? draw(found) : empty(`It does not fire at layer ${found.layer}.`);
     };
-    reload(bins, ifAny(histogram));
+    reload(
+      bins,
+      ifAny((found) => histogram(found, unit)),
+    );
     reload(
       lower,
       ifAny((found) => {
@@ -187,7 +191,7 @@ export async function factorPage(run, params, number) {
     // The slowest part goes last, and not at all for a layer that the reader only steps through.
     const isStill = async () => (await spread()) && shown === chosen && near.isConnected;
     const isTraceable = async () => !run.live || ((await isStill()) && (await spread()).largest > 0);
-    load(written, async () => (await isTraceable()) && writers(run, number, layer), null);
+    if (unit === "token") load(written, async () => (await isTraceable()) && writers(run, number, layer), null);
     if (run.live) load(near, async () => (await isStill()) && neighbors(run, number, layer));
   }
 
@@ -231,12 +235,12 @@ export async function factorPage(run, params, number) {
         card(
           "Importance",
           layers.length > 1 && "click a layer; with Shift, add it",
-          curveBox,
+          (unit === "token" || layers.length > 1) && curveBox,
           h("p.top-words", words(factor)),
-          factsOf(factor, run.about.settings.tiers),
+          factsOf(factor, run.about),
         ),
-        card("Activations", "tokens, on a log scale", bins),
-        run.live && promoted(run, number),
+        card("Activations", `${unit}s, on a log scale`, bins),
+        run.live && unit === "token" && promoted(run, number),
       ),
       h(
         "div",

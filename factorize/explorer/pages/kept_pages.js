@@ -1,7 +1,7 @@
 // Pages that Python has laid out as trees of elements: a run's studies, and the answers that it keeps.
 
 import { href } from "./address.js";
-import { Problem, card, empty, h, svg, warnings } from "./dom.js";
+import { Problem, card, empty, h, load, svg, warnings } from "./dom.js";
 
 /** Makes the elements of a tree that `elements.py` has made. */
 export function fromTree(node, make = h) {
@@ -28,6 +28,11 @@ async function listOrPage(run, { path, title, entries, named, none }) {
   );
   const leftOut = empty(`This report has no ${path}. It gets a run's only with `, h("code", "--with-answers"), ".");
   return { title, content: cards.length ? cards : run.live ? none : leftOut };
+}
+
+export function topicsPage(run) {
+  if (!run.live) throw new Problem("A report has the topics that were asked for among its findings.");
+  return { title: "Topics", content: load(h("div"), async () => fromTree(await run.topics()), run.working()) };
 }
 
 export async function studiesPage(run, { name }) {

@@ -3,7 +3,7 @@
 import { current, href } from "./address.js";
 import { Problem, facts, fill, h, load } from "./dom.js";
 import { factorPage } from "./factor_page.js";
-import { findingsPage, studiesPage } from "./kept_pages.js";
+import { findingsPage, studiesPage, topicsPage } from "./kept_pages.js";
 import { mapPage } from "./map_page.js";
 import { overviewPage } from "./overview_page.js";
 import { predictionPage } from "./prediction_page.js";
@@ -16,12 +16,20 @@ import { textPage } from "./text_page.js";
 
 const PAGES = [
   { path: "", name: "Overview", key: "o", make: overviewPage },
+  { path: "topics", name: "Topics", key: "c", make: topicsPage, needsModel: true, onlyFor: "units" },
   { path: "factors", name: "Factors", key: "f", make: tablePage },
   { path: "text", name: "Try a text", key: "t", make: textPage, needsModel: true },
-  { path: "predict", name: "Explain a prediction", key: "x", make: predictionPage, needsModel: true },
+  {
+    path: "predict",
+    name: "Explain a prediction",
+    key: "x",
+    make: predictionPage,
+    needsModel: true,
+    onlyFor: "tokens",
+  },
   { path: "map", name: "Map", key: "m", make: mapPage },
   { path: "findings", name: "Findings", key: "i", make: findingsPage },
-  { path: "studies", name: "Studies", key: "s", make: studiesPage },
+  { path: "studies", name: "Studies", key: "s", make: studiesPage, onlyFor: "tokens" },
 ];
 const keyList = (run, pages) =>
   [
@@ -135,7 +143,8 @@ function listen(pages) {
 }
 
 function start(run) {
-  const pages = PAGES.filter(({ needsModel }) => run.live || !needsModel);
+  const rows = run.about.unit === "token" ? "tokens" : "units";
+  const pages = PAGES.filter(({ needsModel, onlyFor = rows }) => (run.live || !needsModel) && onlyFor === rows);
   fill(
     bar,
     h("a.brand", { href: href("") }, "factorize"),

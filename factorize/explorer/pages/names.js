@@ -36,14 +36,14 @@ export function words({ top_words, top_pieces, positional }) {
   );
 }
 
-const measure = ({ by }) => (by === "rule" ? "F1" : "accuracy");
+const measure = ({ by }) => (by === "rule" || by === "phrase" ? "F1" : "accuracy");
 
 /** A description never stands without its score and who made it. In `full`, its control is written out too. */
 export function description({ description: found }, full = false) {
   if (!found) return null;
   const control = `control ${fixed(found.control)}`;
   const title = `Scored on held-out passages. The ${control} is the score of another factor's description.`;
-  if (found.text == null) return h("span.note", { title }, "no rule was found");
+  if (found.text == null) return h("span.note", { title }, found.by === "phrase" ? "no name holds up" : "no rule was found");
   const score = [h("bdi", found.by), `, ${measure(found)} ${fixed(found.score)}`, full && `, ${control}`];
   return h("span.description", h("bdi", found.text), " ", h("span.note", { title }, score));
 }

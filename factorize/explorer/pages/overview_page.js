@@ -23,7 +23,7 @@ function tiles(about) {
       h("bdi", { title: model }, model.split("/").pop()),
       `${layers.length} layer${layers.length > 1 ? "s" : ""} of width ${whole(width)}`,
     ),
-    tile("Corpus", `${whole(tokens)} tokens`, h("bdi", corpus)),
+    tile("Corpus", `${whole(tokens)} ${about.unit}s`, h("bdi", corpus)),
     tile(
       "Dictionary",
       `${whole(factors)} factors`,
@@ -89,11 +89,12 @@ export function overviewPage(run) {
   const content = [
     start(run),
     tiles(run.about),
-    card(
-      "Where each factor matters",
-      load(h("div"), async () => levelCounts(await factors()), null),
-      later(async () => heatMap(await factors(), run.about.layers)),
-    ),
+    (run.about.unit === "token" || run.about.layers.length > 1) &&
+      card(
+        "Where each factor matters",
+        load(h("div"), async () => levelCounts(await factors()), null),
+        later(async () => heatMap(await factors(), run.about.layers)),
+      ),
     card(
       "Quality, beside controls",
       "at the same number of non-zeros; in the charts, lower is better",

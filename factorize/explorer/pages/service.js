@@ -99,6 +99,7 @@ export async function openService() {
     abilities: once(() => ask("explorer/abilities")),
     asChat: (text) => ask("explorer/chat", { body: { text } }),
     steer: (body) => ask(`${API}/steer`, { body }),
+    topics: () => ask("explorer/page/topics", { body: {} }),
     attribution: (body) => ask("explorer/page/attribute", { body }),
     /** Some `factors` go as a bit each, since a list of thousands would be too long for an address. */
     export(query, factors) {

@@ -9,8 +9,11 @@ const counted = (count, what) => `${whole(count)} ${what}${count === 1 ? "" : "s
 async function ways(run) {
   const [factors, answers, studies] = await Promise.all([run.factors(), run.answers(), run.studies()]);
   const described = factors.filter(({ description }) => description?.text).length;
-  const { chats, settings } = run.about;
+  const { chats, settings, unit } = run.about;
+  const hasTokens = unit === "token";
+  const tried = hasTokens ? "see its factors, and steer with one" : "see its factors, and the nearest texts";
   return [
+    run.live && !hasTokens && way(href("topics"), "Topics", "what the corpus is about"),
     described
       ? way(
           href("factors", { sort: "-description" }),
@@ -19,8 +22,8 @@ async function ways(run) {
         )
       : way(href("factors", { sort: "-importance" }), "Read the factors", "the strongest first, with their top words"),
     settings.tiers && way(href("factors", { tier: 0 }), "Follow a family", "from a general factor to specific ones"),
-    run.live && way(href("text"), chats ? "Try a text or a chat" : "Try a text", "see its factors, and steer with one"),
-    run.live && way(href("predict"), "Explain a prediction", "which factors made the model answer so"),
+    run.live && way(href("text"), chats ? "Try a text or a chat" : "Try a text", tried),
+    run.live && hasTokens && way(href("predict"), "Explain a prediction", "which factors made the model answer so"),
     way(
       href("findings"),
       "Findings",

@@ -189,7 +189,7 @@ async function analysis(run, typed, params) {
     warnings([long, ...found.notes, cut].filter(Boolean)),
     h(".columns.wide-first", card("Tokens by layers", legend, grid.element), listed),
     steered,
-    heads.element,
+    run.about.unit === "token" && heads.element,
     card("Nearest contexts in the corpus", "by the cosine between codes", nearest),
   ];
 }

@@ -16,7 +16,7 @@ from scipy.sparse import csc_matrix
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 from factorize.corpus.sentences import split_sentences
-from factorize.corpus.terms import MOST_CHARACTERS, terms
+from factorize.corpus.terms import MOST_CHARACTERS
 from factorize.corpus.words import is_unspaced
 from factorize.factors.descriptions import BY_PHRASE, Description
 from factorize.questions.describe.phrases import is_negated, phrases, stems, with_direction
@@ -28,6 +28,7 @@ _LEAST_LEAD, _CHANCE = 0.15, 0.02
 _WORTH_OF_A_WORD = 1.3  # A phrase with one more word says more, so it wins even if its F-score is this much lower.
 _SECOND_PHRASE = 0.55  # the share of the first phrase's score that a second one needs
 _CANDIDATES, _SENTENCES = 40, 80  # the phrases and the sentences among which a name is chosen
+_KEY_LETTERS = 12  # of the key phrase, which a sentence should have
 _SHORT, _LONGEST = 50, 130  # characters of a sentence: from the first on, its length counts against it
 _ADDRESS = re.compile(
     r"^(?:RT )?(?:[.\"“]?@\w+:?\s+)++(?!(?:is|are|was|has|have)\b)|\s*https?://\S+|^[-*•\d]+[.)]? +(?=[A-Z])"
@@ -103,10 +104,10 @@ class Namer:
         typical = strengths @ self._vectors[rows] / strengths.sum() - self._usual
         likeness = np.maximum(self._weigher.transform(sentences) @ typical, 1e-6) * np.sqrt(own)
         widths = np.array([len(text) * (1 + 2 * is_unspaced(text[0])) for text in sentences])
-        words = np.array([sum(1 for _ in terms(text)) for text in sentences])
+        words = np.array([len(text) // 2 if is_unspaced(text[0]) else len(text.split()) for text in sentences])
         scores = likeness * np.minimum(words / 5, 1) ** 2 * np.minimum(_SHORT / widths, 1) ** 0.5
         denies = np.array([*map(is_negated, sentences)])
-        has_key = np.array([bool(key) and set(stems(key[0])) <= set(stems(text)) for text in sentences])
+        has_key = np.array([bool(key) and key[0][:_KEY_LETTERS] in text.lower() for text in sentences])
         most_deny = np.average(denies, weights=likeness) > 0.5
         return _shortened(sentences[np.lexsort([scores * (1 + has_key), denies == most_deny])[-1]])
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from factorize.corpus.terms import clauses, joined, terms
+from factorize.corpus.terms import clauses, joined, terms, words_of
 from factorize.corpus.words import is_unspaced
 
 _LONGEST = 4  # words
@@ -78,11 +78,10 @@ def phrases(text: str) -> Iterator[str]:
 
 def with_direction(phrase: str, texts: Sequence[str]) -> str:
     """Return a phrase with its negation, if most of the texts that have it deny it: "never again", and not "again"."""
-    uses: list[str | None] = []
-    for words in (words for text in texts for words in clauses(text)):
-        for first, stop in _spans(words):
-            if joined(words[first:stop]) == phrase:
-                near = [at for at in range(max(0, first - _REACH), first) if _is_negation(words[at])]
-                uses.append(joined(words[near[-1] : stop]) if near else None)
+    uses, wanted = list[str | None](), words_of(phrase)
+    for words in (words for text in texts if wanted[-1] in text.lower() for words in clauses(text)):
+        for first in (at for at in range(len(words)) if words[at : at + len(wanted)] == wanted):
+            near = [at for at in range(max(0, first - _REACH), first) if _is_negation(words[at])]
+            uses.append(joined(words[near[-1] : first + len(wanted)]) if near else None)
     denials = Counter(filter(None, uses))
     return denials.most_common(1)[0][0] if 2 * denials.total() > len(uses) else phrase

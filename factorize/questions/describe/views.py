@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from factorize.factors.descriptions import BY_PHRASE, BY_RULE, NO_RULE, rule_description
+from factorize.factors.descriptions import BY_PHRASE, BY_RULE, rule_description
 from factorize.factors.factor import LEVELS, Factor, describe_factor
 from factorize.questions.describe.question import DescribeRequest
 from factorize.questions.describe.rules import RuleMatch
@@ -29,7 +29,7 @@ def description_table(console: Console, factors: Sequence[Factor]) -> Table:
     for factor in factors:
         if found := factor.description:
             cells: list[str | Text] = [f"{found.score:.2f}", f"{found.control:.2f}", Text(printable(found.by))]
-            text = Text(printable(found.text)) if found.text else Text(NO_RULE, "dim")
+            text = Text(printable(found.text)) if found.text else Text(found.text_or_lack, "dim")
         else:
             cells, text = ["", "", ""], Text("not described" if factor.level else "never fires", "dim")
         text = Text.assemble(text, ("\nyour label: ", "dim"), label_text(factor.label)) if factor.label else text

@@ -13,7 +13,7 @@ from scipy.sparse import csr_matrix
 
 from factorize.config import Settings
 from factorize.corpus.columns import Column, same_name
-from factorize.errors import FactorizeError, option, setting
+from factorize.errors import FactorizeError, option
 from factorize.factors.presence import presence_thresholds, strengths_of, thresholds_for
 from factorize.names import model_name
 from factorize.progress import Progress, Report
@@ -41,6 +41,10 @@ if TYPE_CHECKING:
 
 _UNITS_PER_FACTOR, _FEW_UNITS = 10, 200
 _OF_TOKENS, _OF_UNITS = 20, 30  # the factors that are chosen. Those of sentences are narrower, so more are needed.
+_FOR_SENTENCES = (
+    "This run's factors are about tokens. For findings about whole sentences, such as “the staff was rude”, make a run "
+    "of the table itself: `factorize run TABLE --preset topics --out OTHER`."
+)
 _HIGH_SCORE = 0.9  # a held-out score over this shows that a near-perfect fit of the controls is real
 _MOST_EXPLAINED = 0.99  # if the controls explain more of the outcome, only the error of their curves is left
 
@@ -245,8 +249,5 @@ def relate(session: Session, request: "RelateRequest", report: Report) -> Relati
     with CodedTable(session, table.passages, layers, request.keep, report) as coded:
         found = find_relation(table, coded, rows, split, options, report)
     if folder.unit == "token":
-        found.notes.append(
-            "This run's factors are about tokens. For findings about whole sentences, such as “the staff was rude”, "
-            f"make a run of the table itself with {setting('preset', 'topics')}."
-        )
+        found.notes.insert(0, _FOR_SENTENCES)
     return with_names(replace(found, within=request.within or []), session.reader)

@@ -26,6 +26,8 @@ from factorize.store.disk import write_file
 
 _BROAD, _NARROW = 12, 3  # how many topics the terminal and a plot show, and how many under each
 _COLUMNS, _GROUP_CELLS = 8, 9  # the most groups that get a column each on a page; a column's width in the terminal
+_WIDE = 120  # the columns of a terminal that has room for all
+_ENOUGH = 30  # the rows of a group whose share is always drawn
 _APART, _CLEAR = 3, 3  # the topics that are named for a group; and their least lead, in standard errors
 
 
@@ -92,24 +94,22 @@ def _has_columns(found: Topics, most: int = _COLUMNS) -> bool:
 
 
 def _tree(found: Topics, topics: list[Topic], has_columns: bool, width: int) -> Table:
-    headings = (
-        [shortened(printable(group), _GROUP_CELLS) for group in found.groups] if has_columns else ["groups", "most"]
-    )
-    columns = [*map(number_column, ("factor", "rows", "share", *headings))]
-    more: list[list[Any]] = [
-        [*map(_percent, own.shares)] if has_columns else [sparkline(own.shares), Text(printable(_peak(found, own)))]
-        for own in topics
+    named: list[tuple[str, list[Any]]] = [
+        ("factor", [str(own.factor) for own in topics]),
+        ("rows", [f"{own.rows:,}" for own in topics]),
+        ("share", [_percent(own.share) for own in topics]),
     ]
-    taken = (
-        25
-        + 3 * (found.rows >= 100_000)
-        + sum(2 + max(len(heading), *(len(row[at]) for row in more)) for at, heading in enumerate(headings))
-    )
-    tree = plain_table(*columns, Column("name", no_wrap=True))
-    for own, cells in zip(topics, more, strict=True):
-        name = Text(shortened("  " * (own.parent is not None) + printable(own.name), max(width - taken, 16)))
-        numbers = str(own.factor), f"{own.rows:,}", _percent(own.share)
-        tree.add_row(*numbers, *cells, name, style="bold" if own.parent is None else "")
+    if has_columns:
+        for at, group in enumerate(found.groups):
+            named.append((shortened(printable(group), _GROUP_CELLS), [_percent(own.shares[at]) for own in topics]))
+    else:
+        named.append(("groups", [sparkline(np.nan_to_num(_drawn(found, own)).tolist()) for own in topics]))
+        named += [("most", [Text(printable(_peak(found, own))) for own in topics])] * (width >= _WIDE)
+    room = max(width - 1 - sum(2 + max(map(len, [heading, *cells])) for heading, cells in named), 10)
+    tree = plain_table(*(number_column(heading) for heading, _ in named), Column("name", no_wrap=True))
+    for own, *cells in zip(topics, *(cells for _, cells in named), strict=True):
+        name = "  " * (own.parent is not None) + printable(own.name if room > _WIDE / 3 else _short_name(own))
+        tree.add_row(*cells, Text(shortened(name, room)), style="bold" if own.parent is None else "")
     return tree
 
 
@@ -117,7 +117,7 @@ def print_topics(screen: Console, session: Session, request: TopicsRequest, foun
     few = [topic for broad, narrow in _broad(found)[:_BROAD] for topic in (broad, *narrow[:_NARROW])]
     shown = found.topics if request.n else few
     screen.print(Text(printable(title(found)), "bold"), Text(verdict(found)), "", sep="\n")
-    if not (has_columns := _has_columns(found, (screen.width - 50) // (_GROUP_CELLS + 2))):
+    if not (has_columns := _has_columns(found, max(screen.width - 50, 0) // (_GROUP_CELLS + 2))):
         listed = f"from {found.groups[0]} to {found.groups[-1]}" if found.is_ordered else ", ".join(found.groups)
         screen.print(Text(printable(f"The bars are for {len(found.groups)} groups: {listed}.")))
     screen.print(_tree(found, shown, has_columns, screen.width))
@@ -138,7 +138,8 @@ def remarks(_: Session, __: Any, found: Topics) -> None:
 
 def _bars(found: Topics, topic: Topic) -> Element:
     """Draw a topic's share in each group, on a scale of its own."""
-    top, width = max(topic.shares) or 1, 100 / len(topic.shares)
+    shares = np.nan_to_num(_drawn(found, topic))
+    top, width = shares.max() or 1, 100 / len(topic.shares)
     bars = (
         element(
             "rect",
@@ -148,7 +149,7 @@ def _bars(found: Topics, topic: Topic) -> Element:
             y=f"{100 - 100 * share / top:.1f}%",
             height=f"{100 * share / top:.1f}%",
         )
-        for at, (group, share, rows) in enumerate(zip(found.groups, topic.shares, found.group_rows, strict=True))
+        for at, (group, share, rows) in enumerate(zip(found.groups, shares, found.group_rows, strict=True))
     )
     return element("svg.shares", *bars, role="img", aria_label=printable(f"Most: {_peak(found, topic)}"))
 
@@ -233,7 +234,7 @@ def _figure(found: Topics) -> Any:
             axes.grid(False)
             continue
         places = np.arange(len(found.groups))
-        (axes.plot if found.is_ordered else axes.bar)(places, topic.shares, color=COLOURS[0])
+        (axes.plot if found.is_ordered else axes.bar)(places, _drawn(found, topic), color=COLOURS[0])
         ticks = places[:: -(-len(places) // 6) if found.is_ordered else 1]
         names = [shortened(printable(found.groups[at]), 16) * (number > len(topics) - across) for at in ticks]
         axes.set_xticks(ticks, names, rotation=40, ha="right", fontsize=8, parse_math=False)
