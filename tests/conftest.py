@@ -105,7 +105,7 @@ def sentence_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shops(tmp_path_factory):
-    """A table whose rows have one of six subjects."""
+    """A table whose rows have one of eight subjects."""
     return tiny.write_reviews(tmp_path_factory.mktemp("shops") / "shops.csv", tiny.topical_rows())
 
 

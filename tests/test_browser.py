@@ -1,5 +1,7 @@
 """The explorer, the report and a notebook's HTML in real Chromium."""
 
+import re
+
 import pytest
 import tiny
 from browsing import NASTY, PREFIX, browser, card, driver, settled, site, visit
@@ -301,3 +303,17 @@ def test_a_predictions_graph_opens_its_factors_and_steering_generates(site, visi
     page = visit(site.url, "#/text?text=The+king&factor=3&layer=1&token=3&add=2")
     page.get_by_role("button", name="Generate 40 tokens").click()
     expect(page.locator(".continuation")).to_have_count(2)
+
+
+def test_a_run_of_passages_leads_from_its_topics_to_a_factor_and_codes_a_text(topical, visit):
+    first = topical.topics().topics[0]
+    with serving(topical) as client:
+        page = visit(f"{client.url}/")
+        page.get_by_role("navigation").get_by_role("link", name="Topics").click()
+        expect(page.locator("main")).to_contain_text(first.name)
+        page.locator("main a.factor").first.click()
+        expect(card(page, "Top contexts")).to_contain_text(topical.top_contexts(first)[0].text)
+        page.keyboard.press("t")
+        page.locator("textarea").first.fill(first.examples[0].text)
+        page.keyboard.press("Control+Enter")
+        expect(page.locator("main a.factor", has_text=re.compile(rf"^{first.factor}$")).first).to_be_visible()

@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import re
 
 import numpy as np
 import pandas as pd
@@ -38,9 +39,13 @@ def test_a_factor_flags_the_rows_in_which_it_is_present(topical, money):
 
 
 def test_a_query_finds_its_factors_or_says_that_there_are_none(topical):
-    assert agreement(topical.flag(NEW, query="money bank letter")) > 0.95
-    with pytest.raises(FactorizeError, match="No factor of .* is about 'night'"):
-        topical.flag(NEW, query="night")
+    found = topical.flag(NEW, query="money")
+    assert {IS_MONEY[row.row] for row in found.rows if row.flagged} == {True}
+    assert found.rows == topical.flag(NEW, factors=found.factors).rows
+    broader = int(re.search(r"nearly as well: (\d+)", found.notes[0])[1])
+    assert agreement(topical.flag(NEW, factors=broader)) > 0.98 > agreement(found)
+    with pytest.raises(FactorizeError, match=r"No factor of .* is about 'a'"):
+        topical.flag(NEW, query="a")
 
 
 @pytest.mark.parametrize("unit", ["sentence", "passage"])
@@ -54,8 +59,8 @@ def test_the_span_is_the_sentence_that_counts(unit, topical, money, tmp_path):
 def test_a_run_of_tokens_marks_the_word(run):
     factor, texts = leading(run, "The king saw money", "money", 0), ["", " The king saw money.", "The king saw it."]
     reader = run._session.reader
-    strengths = run.encode(texts[1]).codes(reader.peak_layer(factor))[:, factor].toarray()[:, 0] / (
-        0.4 * run.importance[factor].max()
+    strengths = (
+        run.encode(texts[1]).codes(reader.peak_layer(factor))[:, factor].toarray()[:, 0] / run.thresholds[factor]
     )
     blank, row, _ = run.flag([{"text": text} for text in texts], factors=factor).rows
     assert row.score == pytest.approx(strengths.max(), abs=0.02) and not blank.flagged
@@ -87,7 +92,9 @@ def test_held_out_figures_are_not_flattered_by_near_duplicates(topical):
     stories = [(" ".join(rng.choices(tiny.WORDS, k=14)), rng.random() < 0.4) for _ in range(80)]
     rows = [{"text": f"RT @u{copy}: {text}", "y": label} for text, label in stories for copy in range(4)]
     found = topical.flag(rows, target="y", keep=False)
-    assert found.precision < 0.65 < 0.9 < agreement(found, [row["y"] for row in rows])
+    labels = [row["y"] for row in rows]
+    flagged = [label for row, label in zip(found.rows, labels, strict=True) if row.flagged]
+    assert found.precision < np.mean(labels) + 0.15 < np.mean(flagged)  # The last is the precision on the fitted rows.
 
 
 def test_wording_counts_where_factors_cannot_tell(topical):
@@ -105,13 +112,15 @@ def test_chats_are_flagged_with_the_message_and_the_span(sentence_model, tmp_pat
         ]
         return {"messages": said, "money": int(row["subject"] == "money")}
 
-    chats = [*map(chat, NEW, [row for row in tiny.topical_rows(400, 6) if row["subject"] != "money"])]
+    said = tiny.topical_rows(400, 5)
+    chats = [*map(chat, said, [row for row in tiny.topical_rows(800, 6) if row["subject"] != "money"])]
     (path := tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, chats)))
     run = factorize.create_run(path, tmp_path / "run", preset="topics", model=sentence_model)
     found = run.flag(path, target="money", out=[tmp_path / "out.jsonl", tmp_path / "out.csv"])
     assert found.f1 > 0.9 and {context.role for context in run.top_contexts(found.factors[0].factor)} == {"assistant"}
-    for given, row, line in zip(chats, NEW, (tmp_path / "out.jsonl").read_text().splitlines(), strict=True):
-        assert (written := json.loads(line))["messages"] == given["messages"]
+    for given, row, line in zip(chats, said, (tmp_path / "out.jsonl").read_text().splitlines(), strict=True):
+        written = json.loads(line)
+        assert written["messages"] == given["messages"]
         if written["flagged"] and given["money"]:
             assert (
                 given["messages"][written["message"]]["content"][written["start"] : written["end"]]

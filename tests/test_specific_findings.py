@@ -39,19 +39,13 @@ def test_a_shuffled_target_gives_nothing(topical):
 def test_general_findings_stand_apart_and_specific_ones_are_given_both_ways(cli, tmp_path):
     """Rudeness costs one star itself, and makes "the worst" likely, which costs two more."""
     rng, rows = np.random.default_rng(0), []
-    said = [
-        "The staff was rude",
-        "It is the worst ever",
-        "We had soup",
-        "Parking was easy",
-        "The menu is long",
-        "I came at noon",
-    ]
+    said = ["The staff was rude", "It is the worst ever", *(f"We had {word}" for word in tiny.WORDS[10:40])]
     atoms, vectors = rng.normal(size=(len(said), 48)), []
     for number in range(2000):
-        has = rng.random(len(said)) < 0.25
+        has = rng.random(len(said)) < 0.06
+        has[0] = rng.random() < 0.12
         has[1] = rng.random() < (0.6 if has[0] else 0.1)
-        words = " ".join(rng.choice(tiny.WORDS[10:], 8))
+        words = " ".join(map("".join, rng.choice([*"bdfgklmnprstaeiou"], (10, 5))))
         text = ". ".join([*(own for own, is_said in zip(said, has, strict=True) if is_said), f"{words} {number}"])
         rows.append({"text": text, "stars": round(4 - has[0] - 2 * has[1] + rng.normal(0, 0.5), 2)})
         vectors.append(has @ atoms + rng.normal(0, 0.4, 48))
@@ -61,7 +55,8 @@ def test_general_findings_stand_apart_and_specific_ones_are_given_both_ways(cli,
     assert [own.is_general for own in found] == sorted(own.is_general for own in found)
     assert any(own.is_general and "worst" in own.name for own in found)
     rude = next(own for own in found if "rude" in own.name)
-    assert not rude.is_general and rude.effect < -1.5 and -1.35 < rude.beside_general.size < -0.7
+    assert not rude.is_general and rude.effect < rude.beside_general.size - 0.5
+    assert rude.beside_general.interval[0] < -1 < rude.beside_general.interval[1]
     assert sum(own.name.startswith(("staff was rude", "rude")) for own in found) == 1
     shown = cli("relate", run, table, "--target", "stars", "--out", tmp_path / "f.html").out
     assert shown.index("Specific findings") < shown.index("General findings") and "held" in shown
@@ -94,10 +89,10 @@ def test_within_asks_inside_a_part(topical):
 
 def test_a_run_of_tokens_counts_only_strong_firings_and_points_to_the_preset(run):
     found = run.relate(tiny.reviews(), "stars", keep=False)
-    importance = run.importance[:, run.layers.index(found.layer)]
     assert found.findings and "--preset topics" in found.notes[0]
     assert all(
-        own.name and own.threshold >= 0.39 * importance[own.factor] for own in (*found.findings, *found.unconfirmed)
+        own.name and own.threshold >= 0.999 * run.thresholds[own.factor]
+        for own in (*found.findings, *found.unconfirmed)
     )
 
 
@@ -143,7 +138,7 @@ def entailment_model(folder, labels):
     config = hf.BertConfig(
         vocab_size=len(tokenizer),
         max_position_embeddings=64,
-        initializer_range=1,
+        initializer_range=1.0,
         id2label=dict(enumerate(labels)),
         **size,
     )

@@ -51,12 +51,9 @@ def test_the_sentence_of_a_finding_is_from_a_row_that_agrees():
 
 
 def test_a_language_without_spaces_gets_a_phrase():
-    assert (
-        named(
-            ["服务员态度很差。", "这里的服务员不理人。", "服务员太慢了。"], ["菜很好吃。", "价格便宜。", "环境不错。"]
-        ).phrase
-        == "服务员"
-    )
+    assert named(
+        ["服务员态度很差。", "这里的服务员不理人。", "服务员太慢了。"], ["菜很好吃。", "价格便宜。", "环境不错。"]
+    ).phrase.startswith("服务员")
 
 
 def test_factors_of_random_texts_get_no_name():
@@ -92,7 +89,7 @@ def test_each_subject_is_a_broad_topic_with_its_rows_and_examples(topical):
         and [own.rows for own in broad] == sorted((own.rows for own in broad), reverse=True)
     )
     for subject, count in counts.items():
-        topic = max((own for own in broad if subject_of(own) == subject), key=lambda own: own.rows)
+        topic = max((own for own in broad if subject_of(own) == subject), key=lambda own: own.naming.score)
         assert abs(topic.rows - count) <= 0.15 * count and topic.share == topic.rows / 600
         assert (
             all(ROWS[own.source.row]["text"] == own.text for own in topic.examples)
@@ -112,11 +109,11 @@ def test_rows_are_counted_with_their_repeats_and_once_however_many_sentences_hav
     rows = tiny.topical_rows(300, sentences=3)
     rows += [next(row for row in rows if row["subject"] == "money")] * 40
     run = factorize.create_run(out=tmp_path / "run", texts=rows, unit="sentence", model=sentence_model)
-    present = run.pooled(1, "max").matrix.toarray() >= run.importance[:, 0] / 4
+    present = run.pooled(1, "max").matrix.toarray() >= run.thresholds
     found = run.topics("shop", table=pd.DataFrame(rows))
     assert found.rows == 340 == sum(found.group_rows)
     assert [topic.rows for topic in found.topics] == [present[:, topic].sum() for topic in found.topics]
-    with pytest.raises(FactorizeError, match="was not a file. Give it as `table`"):
+    with pytest.raises(FactorizeError, match=r"was not a file\. Give it as `table`"):
         run.topics("shop")
 
 

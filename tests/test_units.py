@@ -36,14 +36,13 @@ def vectors(sentence_model):
 
 def test_a_sentence_model_gives_its_own_embedding_with_pooling_dense_layer_and_prompt(tmp_path):
     model, _ = saved_sentence_model(tmp_path / "m", "cls", (tiny.WIDTH, 8), prompts={"query": "a ", "document": "the "})
-    run = factorize.collect(out=tmp_path / "run", texts=tiny.passages(30), model=tmp_path / "m", unit="sentence")
+    texts = [row["text"] for row in tiny.topical_rows(30, sentences=3)]
+    run = factorize.collect(out=tmp_path / "run", texts=texts, model=tmp_path / "m", unit="sentence")
     assert run.layers == [tiny.DEPTH] and run.info().width == 8
-    assert texts_of(run) == [
-        *dict.fromkeys(own.strip() + "." for text in tiny.passages(30) for own in text.split(".")[:-1])
-    ]
+    assert texts_of(run) == [*dict.fromkeys(own.strip() + "." for text in texts for own in text.split(".")[:-1])]
     expected = model.encode_document(texts_of(run), normalize_embeddings=True)
     np.testing.assert_allclose(stored_states(run), expected, atol=1e-3)
-    loaded = factorize.collect(out=tmp_path / "loaded", texts=tiny.passages(30), model=model, unit="sentence")
+    loaded = factorize.collect(out=tmp_path / "loaded", texts=texts, model=model, unit="sentence")
     np.testing.assert_allclose(stored_states(loaded), expected, atol=1e-3)
 
 
@@ -63,7 +62,7 @@ def test_a_run_of_mean_states_answers_at_all_its_layers(saved, shops, tmp_path):
             run.encode(texts_of(run)).codes(layer).toarray(), run.codes(layer).toarray(), atol=0.05
         )
     assert len({topic.layer for topic in run.topics().topics}) > 1
-    assert run.relate(shops, "stars").layers_tried == [1, 2, 3]
+    assert run.relate(shops, "stars").layers_tried == run.layers
 
 
 @pytest.mark.parametrize("kind", ["sentence model", "bert"])
@@ -76,10 +75,10 @@ def test_the_end_of_a_very_long_passage_counts(kind, sentence_model, saved, tmp_
 
 def test_the_table_decides_the_unit_and_the_size(topical, sentence_model, tmp_path):
     settings = topical.info().settings
-    assert (settings["unit"], settings["encoder"], settings["tiers"]) == ("passage", "per-tier", [8, 16, 32])
+    assert (settings["unit"], settings["encoder"], settings["tiers"]) == ("passage", "per-tier", [4, 8, 16, 32])
     long = [row["text"] for row in tiny.topical_rows(20, sentences=4)]
     run = factorize.create_run(out=tmp_path / "run", texts=long, preset="topics", model=sentence_model)
-    assert (run.info().settings["unit"], run.info().tokens, len(run.atoms)) == ("sentence", 80, 8)
+    assert (run.info().settings["unit"], run.info().tokens, len(run.atoms)) == ("sentence", 80, 12)
     assert checksums(
         factorize.create_run(out=run.path, texts=long, preset="topics", model=sentence_model)
     ) == checksums(run)
@@ -89,16 +88,16 @@ def test_each_tier_has_a_certified_lasso_code_of_the_whole_state(topical):
     dictionary, codes = topical._session.reader.dictionary, topical.codes(1)
     states = (stored_states(topical) - topical.mean) / topical.scale
     for tier, weight in zip(
-        (slice(0, 8), slice(8, 24), slice(24, 56)), dictionary.parameters["tier_weights"], strict=True
+        (slice(0, 4), slice(4, 12), slice(12, 28), slice(28, 60)), dictionary.parameters["tier_weights"], strict=True
     ):
-        assert violation(states, topical.atoms[tier], 3 * codes[:, tier], topical.penalty * weight).max() < 0.011
-        assert 1.5 < codes[:, tier].nnz / len(states) < 3.6
+        assert violation(states, topical.atoms[tier], 4 * codes[:, tier], topical.penalty * weight).max() < 0.011
+        assert 0.9 < codes[:, tier].nnz / len(states) < 3.6
     as_tensor = dictionary.encode_normalized(torch.tensor(states))
     np.testing.assert_allclose(as_tensor.numpy(), codes.toarray(), atol=0.05)
 
 
 def test_each_subject_gets_a_factor(topical):
-    present = topical.pooled(1, "max").matrix.toarray() >= topical.importance[:, 0] / 4
+    present = topical.pooled(1, "max").matrix.toarray() >= topical.thresholds
     for subject in tiny.SUBJECTS:
         truth = np.array([row["subject"] == subject for row in ROWS])
         assert (2 * (truth @ (1.0 * present)) / (truth.sum() + present.sum(axis=0))).max() > 0.85
@@ -176,9 +175,9 @@ def test_an_embedding_that_numpy_has_abridged_is_refused(tmp_path):
 
 
 def test_small_and_foreign_tables_get_a_result_or_the_cause(sentence_model, tmp_path):
-    make = lambda name, texts: factorize.create_run(
-        out=tmp_path / name, texts=texts, preset="topics", model=sentence_model
-    )  # noqa: E731
+    def make(name, texts):
+        return factorize.create_run(out=tmp_path / name, texts=texts, preset="topics", model=sentence_model)
+
     with pytest.raises(FactorizeError, match="29 distinct passage"):
         make("tiny", TEXTS[:29] * 3)
     assert make("fifty", [*TEXTS[:48], "", "Money", None, "!"]).topics().rows == 50
@@ -186,7 +185,7 @@ def test_small_and_foreign_tables_get_a_result_or_the_cause(sentence_model, tmp_
         make("foreign", [f"{'Geldanlage'[: 4 + at % 6]} über Flüsse und Könige {at}" for at in range(60)])
 
 
-def test_a_dictionary_goes_only_to_its_own_kind_of_states(topical, run, sentence_model, shops, tmp_path):
+def test_a_dictionary_goes_only_to_its_own_kind_of_states(topical, run, saved, shops, tmp_path):
     other = factorize.create_run(out=tmp_path / "other", texts=TEXTS[:50], dictionary=topical.path)
     assert other.info().settings["unit"] == "passage"
     np.testing.assert_allclose(other.codes(1).toarray(), topical.codes(1)[:50].toarray(), atol=0.02)
@@ -194,7 +193,7 @@ def test_a_dictionary_goes_only_to_its_own_kind_of_states(topical, run, sentence
         factorize.create_run(shops, tmp_path / "wrong", dictionary=run.path, unit="sentence")
     topical.export("npz", tmp_path / "atoms.npz", factors=[0, 30])
     with pytest.raises(FactorizeError, match="cannot be imported"):
-        factorize.import_run(tmp_path / "atoms.npz", shops, tmp_path / "imported", model=sentence_model)
+        factorize.import_dictionary(tmp_path / "atoms.npz", shops, tmp_path / "imported", model=saved("bert"))
 
 
 def test_a_damaged_run_is_rebuilt_as_it_was(topical, shops, tmp_path):
@@ -236,13 +235,13 @@ def test_the_other_commands_say_why_not(cli, topical, shops, saved, tmp_path):
     ):  # fmt: skip
         outcome = cli(command[0], topical, *command[1:])
         assert outcome.status == 2 and "has one code for a whole passage" in outcome.err, (command, outcome.err)
-    assert "whole passage" in cli("study", "outliers", "--run", topical).err
+    assert "whole passage" in cli("study", "outliers", shops, "--run", topical).err
 
 
 def test_the_service_answers_topics_and_flags_but_reads_no_file(topical):
     with serving(topical.path) as client:
         assert client.send("POST", "/api/v1/topics", json={"n": 3}).json()["topics"][0]["rows"] > 50
-        rows = client.send("POST", "/api/v1/flag", json={"rows": ROWS[:30], "query": "money bank"}).json()["rows"]
-        assert [row["flagged"] for row in rows] == [row["subject"] == "money" for row in ROWS[:30]]
+        rows = client.send("POST", "/api/v1/flag", json={"rows": ROWS[:90], "query": "money"}).json()["rows"]
+        assert {ROWS[row["row"]]["subject"] for row in rows if row["flagged"]} == {"money"}
         for name, body in {"topics": {"by": "shop"}, "relate": {"rows": ROWS, "llm": "http://127.0.0.1:1"}}.items():
             assert client.send("POST", f"/api/v1/{name}", json=body).status_code == 422

@@ -137,12 +137,16 @@ SUBJECTS = {
     "house": ["house", "stone", "fire"],
     "book": ["book", "wrote", "read"],
     "road": ["road", "turned", "left"],
+    "night": ["night", "day", "went"],
+    "hand": ["hand", "side", "saw"],
 }
+# At the end of a sentence, "a" would be an initial.
+_FILLERS = [word for word in WORDS if word != "a" and not any(word in own for own in SUBJECTS.values())]
 
 
 def about(subject, rng):
     """A sentence that has its subject's own word, some related ones and some others."""
-    words = [subject, *rng.choices(SUBJECTS[subject], k=2), *rng.choices(WORDS[:10], k=2), rng.choice(WORDS[22:28])]
+    words = [subject, *rng.choices(SUBJECTS[subject], k=2), *rng.choices(_FILLERS, k=3)]
     return " ".join(rng.sample(words, len(words))).capitalize() + "."
 
 
@@ -154,7 +158,7 @@ def topical_rows(count=600, seed=0, sentences=1):
         subject = rng.choice([*SUBJECTS, *["river"] * 3 * (shop == "north")])
         others = [about(rng.choice(["house", "book", "road"]), rng) for _ in range(sentences - 1)]
         text = " ".join(rng.sample([about(subject, rng), *others], sentences))
-        stars = round(2 + 2 * (subject == "money") + rng.gauss(0, 1), 2)
+        stars = round(2 + 2 * (subject == "money") + rng.gauss(0, 0.6), 2)
         rows.append(
             {"text": text, "subject": subject, "stars": stars, "shop": shop, "day": f"2024-03-{1 + number % 20:02}"}
         )

@@ -121,6 +121,11 @@ class Run(Asking):
         """The mean of each factor's K largest activations at each layer, as a read-only array (factors, layers)."""
         return _read_only(self._session.reader.table.importance)
 
+    @property
+    def thresholds(self) -> np.ndarray:
+        """The activation from which each factor is present, as a read-only array (factors,)."""
+        return _read_only(self._session.reader.table.thresholds)
+
     @documented("Its importance by layer, its density, its top words and its label.", "run.factor(7).top_words")
     def factor(self, factor: SupportsIndex) -> Factor:
         """Describe one factor."""

@@ -23,7 +23,7 @@ from factorize.store.arrays import Arrays, pack
 from factorize.store.codes import CodeShard
 from factorize.store.dictionary import DICTIONARY
 from factorize.store.disk import checksum
-from factorize.store.factors import FACTORS, FactorTable, TopList
+from factorize.store.factors import FACTORS, TopList
 from factorize.store.folder import Folder
 from factorize.store.index import PROJECTION, ContextIndex, index_arrays
 from factorize.store.layout import LAYOUT, layer_name, shard_name
@@ -109,9 +109,7 @@ class _Export:
         whole = map(reader.top_list, selection.layers)
         lists = [TopList(cut(top.tokens, -1), cut(top.activations, 0), cut(top.words, -1)) for top in whole]
         used = np.unique(np.concatenate([np.unique(top.words[top.words >= 0]) for top in lists]))
-        table = FactorTable(
-            reader.table.importance[:, selection.layer_indexes], reader.table.fired[:, selection.layer_indexes]
-        )
+        table = reader.table.at_layer_indexes(selection.layer_indexes)
         self._put(FACTORS, table.arrays([(reader.words[word], reader.pieces[word]) for word in used.tolist()]))
         encoded = self._stages["encode"].summary
         encoded.l0 = float(table.fired.sum() / reader.layout.tokens / len(lists))

@@ -6,7 +6,7 @@ from factorize.config import DEFAULT_SPARSITY
 from factorize.errors import FactorizeError
 
 FEWEST_UNITS = 30  # distinct sentences or passages
-SMALLEST_TIER, _LARGEST_POWER = 8, 9
+SMALLEST_TIER, _LARGEST_POWER = 4, 9
 TIER_SPARSITY = 3  # the non-zeros in each tier, where tiers code a state by themselves
 UNIT_SPARSITY = 5  # of a sentence or a passage, with any other encoder
 
@@ -34,7 +34,7 @@ def check_sparsity(sparsity: float, factors: int, width: int) -> None:
 
 
 def factors_for_units(units: int) -> int:
-    """Return the size of a dictionary for some sentences or passages: tiers of 8, 16, 32 and so on.
+    """Return the size of a dictionary for some sentences or passages: tiers of 4, 8, 16 and so on.
 
     The last tier has about the root of their number. Much finer tiers cut one subject into its wordings.
     """

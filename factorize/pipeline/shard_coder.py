@@ -13,7 +13,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
 from factorize.devices import on_host
 from factorize.model.source import ModelSource
@@ -37,10 +36,6 @@ Coded = tuple[SparseCodes, np.ndarray]  # the codes, and the mask of outliers
 
 # glibc keeps freed memory, so without this call a process grows over many batches of different sizes.
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
-
-
-def _count_fired(codes: csr_matrix, outliers: np.ndarray) -> np.ndarray:
-    return np.bincount((codes[~outliers] if outliers.any() else codes).indices, minlength=codes.shape[1])
 
 
 class ShardCoder:
@@ -130,8 +125,7 @@ class ShardCoder:
             (found, outliers), rows = whole(), np.arange(start * layers, stop * layers).reshape(-1, layers).T.copy()
             codes, violation = [found.codes[own] for own in rows], found.violation[rows]
             missed = np.count_nonzero(~(violation <= self._dictionary.tol), axis=1)
-            fired = np.stack([*map(_count_fired, codes, outliers[rows])])
-            return CodeShard(codes, outliers[rows], fired, missed, violation.max(axis=1))
+            return CodeShard.of(codes, outliers[rows], missed, violation.max(axis=1))
 
         bounds = bounds_of([self._layout.tokens_in(shard) for shard in shards]).tolist()
         return [partial(assemble, start, stop) for start, stop in pairwise(bounds)]

@@ -7,7 +7,7 @@ import { contextList } from "./contexts.js";
 import { Problem, card, empty, facts, fill, fixed, h, load, once, percent, reload, svg, whole } from "./dom.js";
 import { family } from "./family.js";
 import { labelEditor } from "./label.js";
-import { description, levelTag, shortName, words } from "./names.js";
+import { description, hasDepth, levelTag, shortName, words } from "./names.js";
 import { neighbors, promoted } from "./neighbors.js";
 import { writers } from "./writers.js";
 
@@ -235,7 +235,7 @@ export async function factorPage(run, params, number) {
         card(
           "Importance",
           layers.length > 1 && "click a layer; with Shift, add it",
-          (unit === "token" || layers.length > 1) && curveBox,
+          hasDepth(run) && curveBox,
           h("p.top-words", words(factor)),
           factsOf(factor, run.about),
         ),

@@ -84,3 +84,6 @@ export function matches(factor, query) {
     factor.top_words.some((word) => word.toLowerCase().startsWith(wanted) || word.toLowerCase() === firstPart);
   return !wanted || `${factor.factor}` === wanted || isNamed;
 }
+
+/** Whether levels and curves say anything. A sentence model's embedding is a single layer. */
+export const hasDepth = ({ about }) => about.unit === "token" || about.layers.length > 1;

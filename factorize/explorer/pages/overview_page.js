@@ -4,7 +4,7 @@ import { href } from "./address.js";
 import { chart, curve, sparkline } from "./charts.js";
 import { card, empty, fixed, h, load, once, table, whole } from "./dom.js";
 import { heatMap } from "./heat_map.js";
-import { LEVELS, levelOf, levelTag, name, numberLink } from "./names.js";
+import { hasDepth, LEVELS, levelOf, levelTag, name, numberLink } from "./names.js";
 import { quality } from "./quality.js";
 import { start } from "./start.js";
 
@@ -79,17 +79,16 @@ export function overviewPage(run) {
   const later = (make) => load(h("div"), make);
   const examples = async () => {
     const [all, { highlights }] = await Promise.all([factors(), overview()]);
-    const rows = highlights
-      .map((number) => all[number])
-      .map((factor) => [numberLink(factor), sparkline(factor.importance), levelTag(factor), name(factor)]);
+    const depth = (factor) => (hasDepth(run) ? [sparkline(factor.importance), levelTag(factor)] : []);
+    const rows = highlights.map((number) => [numberLink(all[number]), ...depth(all[number]), name(all[number])]);
     return rows.length
-      ? table(["#factor", "by layer", "level", "name"], rows)
+      ? table(["#factor", ...(hasDepth(run) ? ["by layer", "level"] : []), "name"], rows)
       : empty("No factor fires on this corpus.");
   };
   const content = [
     start(run),
     tiles(run.about),
-    (run.about.unit === "token" || run.about.layers.length > 1) &&
+    hasDepth(run) &&
       card(
         "Where each factor matters",
         load(h("div"), async () => levelCounts(await factors()), null),
@@ -103,7 +102,7 @@ export function overviewPage(run) {
     h(
       ".columns",
       card("Learning", "on held-out states, before the penalty is settled", learning(run.about.curve)),
-      card("Strong factors from each depth", null, later(examples)),
+      card(hasDepth(run) ? "Strong factors from each depth" : "Strong factors", null, later(examples)),
     ),
   ];
   return { title: "Overview", content };

@@ -3,7 +3,7 @@
 import { numberIn, remember } from "./address.js";
 import { sparkline } from "./charts.js";
 import { empty, failing, fill, fixed, h, load, percent, select, whole } from "./dom.js";
-import { description, LEVELS, levelOf, levelTag, matches, numberLink, words } from "./names.js";
+import { description, hasDepth, LEVELS, levelOf, levelTag, matches, numberLink, words } from "./names.js";
 
 const ROWS = 50;
 const FIRST_BY_LETTERS = 10;
@@ -112,9 +112,9 @@ export async function tablePage(run, params) {
     ...params,
     page: numberIn(params.page, (page) => Number.isInteger(page) && page > 0, 1),
   };
-  const columns = Object.entries(COLUMNS).filter(
-    ([, { optional, key }]) => !optional || factors.some((factor) => key(factor) != null),
-  );
+  const columns = Object.entries(COLUMNS)
+    .filter(([, { optional, key }]) => !optional || factors.some((factor) => key(factor) != null))
+    .filter(([name]) => hasDepth(run) || !["level", "peak"].includes(name));
   const [body, count, pager] = [h("tbody"), h("span.note.grow", { role: "status" }), h("p.row.centred")];
   const [meaning, exports, exporting] = [h("div.note"), h("span.note"), h("span")];
   let [found, pages, typing] = [byLetters(factors, state.q), 1, null];
@@ -232,7 +232,7 @@ export async function tablePage(run, params) {
   draw();
   askService(state.q);
   const levels = Object.keys(LEVELS).filter(
-    (level) => level === state.level || factors.some((factor) => levelOf(factor) === level),
+    (level) => level === state.level || (hasDepth(run) && factors.some((factor) => levelOf(factor) === level)),
   );
   const tools = h(
     ".row.tools",
@@ -249,12 +249,13 @@ export async function tablePage(run, params) {
       state.level,
       (level) => change({ level }),
     ),
-    select(
-      "Peak layer",
-      [["", "any peak"], ...run.about.layers.map((layer) => [layer, `peak at ${layer}`])],
-      state.peak,
-      (peak) => change({ peak }),
-    ),
+    hasDepth(run) &&
+      select(
+        "Peak layer",
+        [["", "any peak"], ...run.about.layers.map((layer) => [layer, `peak at ${layer}`])],
+        state.peak,
+        (peak) => change({ peak }),
+      ),
     run.about.settings.tiers &&
       select(
         "Tier",

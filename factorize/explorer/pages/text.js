@@ -16,8 +16,8 @@ export function trim(characters, start, end) {
 const visible = (text) =>
   text.replace(/[\r\n]/g, "↵").replace(/[\0-\x08\v\f\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, "\ufffd");
 
-/** A token on its own. */
-export const piece = (text) => h("bdi", visible(text.trim() || text).replace(/\s/g, "␣") || "∅");
+/** A token or a sentence on its own. A token that is only spaces is drawn. */
+export const piece = (text) => h("bdi", visible(text.trim()) || visible(text).replace(/\s/g, "␣") || "∅");
 
 /**
  * One entry a character. The bytes of a character share its span: of their activations it takes the largest, and of

@@ -78,7 +78,8 @@ class _Job:
 
     def score(self, factor: int, texts: dict[int, str]) -> Description:
         """Score a factor's description among all the `texts` that were written. Another of them is its control."""
-        if (other := other_factor(factor, np.array(sorted(texts)))) < 0:
+        unlike = [own for own in sorted(texts) if own == factor or texts[own] != texts[factor]]
+        if (other := other_factor(factor, np.array(unlike if len(unlike) > 1 else sorted(texts)))) < 0:
             raise BadReply("no other factor has a description that could be its control")
         firing, silent = self._draw(factor, True, _TESTED)
         excerpts, tests = [*firing[: len(silent)], *silent], ["detection"] if self._are_whole else TESTS

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse import csc_matrix, hstack
 
+from factorize.dictionary.presence import strengths_of
 from factorize.factors.descriptions import NAMES, rule_description
-from factorize.factors.presence import presence_thresholds, strengths_of
 from factorize.progress import Progress, Report
 from factorize.questions.describe.corpus_parts import CorpusParts
 from factorize.questions.describe.naming import MOST_TEXTS, Namer, Pile
@@ -18,7 +18,7 @@ def run_pile(session: Session, report: Report) -> Pile:
     activations = parts.activations([*range(reader.factors)])
     codes = hstack([activations[factor] for factor in range(reader.factors)])
     is_held_out = np.isin(np.arange(len(parts.windows)), parts.held_out.tokens)
-    strengths = csc_matrix(strengths_of(codes, presence_thresholds(reader)))
+    strengths = csc_matrix(strengths_of(codes, reader.table.thresholds))
     return Pile([window.text for window in parts.windows], strengths, is_held_out)
 
 

@@ -15,7 +15,6 @@ from factorize.corpus.windows import Window
 from factorize.errors import FactorizeError, first_line, option, setting
 from factorize.factors.descriptions import description_of
 from factorize.factors.factor import short_name
-from factorize.factors.presence import presence_thresholds
 from factorize.progress import Report
 from factorize.questions.flag.result import UsedFactor
 from factorize.session import Session
@@ -24,6 +23,7 @@ from factorize.store.entries import read_document
 from factorize.store.reader import Reader
 
 _NEARLY_AS_GOOD, _MOST_MATCHES = 0.95, 4  # A query takes the factors that match this nearly as well as the best.
+_ALSO_NEAR = 0.75
 _LEAST_COSINE = 0.45  # An atom that is further from a query is about something else.
 
 
@@ -80,7 +80,7 @@ def factor_name(reader: Reader, factor: int) -> str:
 
 def for_factors(session: Session, factors: list[int], about: str) -> Detector:
     """Return a detector that flags a row in which any of some factors is present, at that factor's peak layer."""
-    reader, thresholds = session.reader, presence_thresholds(session.reader)
+    reader, thresholds = session.reader, session.reader.table.thresholds
     if dead := [factor for factor in factors if not np.isfinite(thresholds[factor])]:
         raise FactorizeError(f"Factor {dead[0]} never fires on the run's corpus, so nothing says when it is present.")
     used = [UsedFactor(own, reader.peak_layer(own), float(thresholds[own]), 1.0) for own in factors]
@@ -99,7 +99,8 @@ def _matches(session: Session, query: str, embedding_model: str | None, report: 
     return cosines * (cosines >= _LEAST_COSINE)
 
 
-def for_query(session: Session, query: str, embedding_model: str | None, report: Report) -> Detector:
+def for_query(session: Session, query: str, embedding_model: str | None, report: Report) -> tuple[Detector, list[str]]:
+    """Return a detector, and a note that names any broader factors. A query does not say how broadly it is meant."""
     scores = _matches(session, query, embedding_model, report) * session.reader.table.importance.any(axis=1)
     if scores.max() <= 0:
         raise FactorizeError(
@@ -107,7 +108,11 @@ def for_query(session: Session, query: str, embedding_model: str | None, report:
             f"words; or label some rows, and give that column as {option('target')}."
         )
     best = np.argsort(-scores, kind="stable")[:_MOST_MATCHES]
-    return for_factors(session, best[scores[best] >= _NEARLY_AS_GOOD * scores.max()].tolist(), f"“{query}”")
+    used, fired = best[scores[best] >= _NEARLY_AS_GOOD * scores.max()], session.reader.table.fired.sum(axis=1)
+    broader = [own for own in best if scores[own] >= _ALSO_NEAR * scores.max() and fired[own] > fired[used].max()]
+    named = "; ".join(f"{own} ({short_name(session.reader, own)})" for own in broader)
+    note = f"Broader factors match the query nearly as well: {named}. For more rows, give one as {option('factors')}."
+    return for_factors(session, used.tolist(), f"“{query}”"), [note] * bool(broader)
 
 
 def save_detector(detector: Detector, path: Path) -> None:

@@ -18,7 +18,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, precision_recall_curve
 
 from factorize.errors import FactorizeError, option
-from factorize.factors.presence import presence_thresholds
 from factorize.questions.flag.detector import Detector, dictionary_hash, short_phrases
 from factorize.questions.flag.result import UsedFactor
 from factorize.questions.relate.near_duplicates import find_families
@@ -130,7 +129,7 @@ def fit_detector(
             f"{counts[0]:,} distinct text(s) have {about}, and {counts[1]:,} are labelled otherwise. It takes "
             f"{_FEWEST} of each to fit and test a detector. Label more rows, or use {option('query')}."
         )
-    thresholds = np.concatenate([presence_thresholds(reader, layer) for layer in layers])
+    thresholds = np.tile(reader.table.thresholds, len(layers))
     strengths = csr_matrix(hstack([coded.pooled(texts, layer, "max") for layer in layers]).multiply(1 / thresholds))
     by_factors, (has_phrase, phrases) = (
         _Rows(strengths.sqrt()[of_rows], labels[used] == 1, clusters),

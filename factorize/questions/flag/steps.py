@@ -102,12 +102,13 @@ def _record(passage: Passage) -> Any:
     return {"messages": passage.chat.messages} if passage.chat else {"text": passage.text}
 
 
-def _chosen_detector(session: Session, request: "FlagRequest", report: Report) -> Detector | None:
+def _chosen_detector(session: Session, request: "FlagRequest", report: Report) -> tuple[Detector | None, list[str]]:
+    """Return the detector, unless one is to be fitted, and notes on it."""
     if request.detector:
-        return load_detector(session, Path(request.detector[0]).expanduser())
+        return load_detector(session, Path(request.detector[0]).expanduser()), []
     if request.factors:
-        return for_factors(session, request.factors, f"factor {' or '.join(map(str, request.factors))}")
-    return for_query(session, request.query.strip(), request.embedding_model, report) if request.query else None
+        return for_factors(session, request.factors, f"factor {' or '.join(map(str, request.factors))}"), []
+    return for_query(session, request.query.strip(), request.embedding_model, report) if request.query else (None, [])
 
 
 def _with_labels(
@@ -155,7 +156,7 @@ def flag(session: Session, request: "FlagRequest", report: Report) -> Flags:
     name, passages = open_rows(
         request.table, Settings(**request.reading), columns, request.embeddings, whole=bool(outs)
     )
-    detector, more = _chosen_detector(session, request, report), dict[str, Any]()
+    (detector, notes), more = _chosen_detector(session, request, report), dict[str, Any]()
     with writing(outs) as write:
         flagging, source = _Flagging(write), TableStates(session, report)
         if columns:
@@ -173,6 +174,6 @@ def flag(session: Session, request: "FlagRequest", report: Report) -> Flags:
         save_detector(detector, path)
     blank = [f"{flagging.blank:,} row(s) have no text, and so a score of 0."] * bool(flagging.blank)
     factors = [replace(own, name=factor_name(session.reader, own.factor)) for own in detector.factors]
-    more["notes"] = [*more.get("notes", ()), *blank]
+    more["notes"] = [*notes, *more.get("notes", ()), *blank]
     found = flagging.flagged, flagging.rows, flagging.examples
     return Flags(name, detector.about, factors, detector.phrases, detector.cut, *found, **more)

@@ -10,14 +10,15 @@ import numpy as np
 from scipy.sparse import csc_matrix, csr_matrix, hstack
 from sklearn.linear_model import Ridge
 
-from factorize.factors.presence import strengths_of
+from factorize.dictionary.presence import strengths_of
 from factorize.questions.describe.naming import Namer
 from factorize.questions.describe.phrases import is_verdict, stems
 from factorize.questions.relate.halves import FEWEST_CLUSTERS, Halves, standardized
 from factorize.tables.kinds import CLASSES
 
 _SAME, _SAME_WITH_A_WORD = 0.85, 0.5  # the cosines from which two atoms say the same
-_RESTATES = 0.6  # the cosine with the outcome's own direction from which an atom restates the outcome
+# The cosines with the outcome's own direction from which an atom restates the outcome. The chief reason comes near too.
+_RESTATES, _RESTATES_IF_NAMED = 0.6, 0.8
 _MOST_GENERAL = 4
 _CANDIDATES = 12  # factors for each group that is wanted
 _UNNAMED = 0.03  # stands for the lead over guessing of a name that does not hold up
@@ -125,14 +126,13 @@ class Grouping:
         names = [self._namer.phrase(group.factors[0]) for group in groups]
         # If the outcome is about one subject, that subject is its own direction too, and is what the user asks for.
         has_verdicts = any(map(is_verdict, names))
-        return [
-            replace(
-                group,
-                is_general=is_verdict(name)
-                or bool(has_verdicts and abs(self._atoms[group.factors[0]] @ direction) >= _RESTATES),
-            )
-            for group, name in zip(groups, names, strict=True)
-        ]
+
+        def restates(factor: int) -> bool:
+            least = _RESTATES_IF_NAMED if self._namer.named(factor).text else _RESTATES
+            return has_verdicts and bool(abs(self._atoms[factor] @ direction) >= least)
+
+        pairs = zip(groups, names, strict=True)
+        return [replace(group, is_general=is_verdict(name) or restates(group.factors[0])) for group, name in pairs]
 
     def choose(self, count: int) -> list[Group]:
         """Return up to `count` groups, from all factors. A few of them may be general."""

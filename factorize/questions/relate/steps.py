@@ -13,8 +13,8 @@ from scipy.sparse import csr_matrix
 
 from factorize.config import Settings
 from factorize.corpus.columns import Column, same_name
+from factorize.dictionary.presence import moments_of, strengths_of, thresholds_from
 from factorize.errors import FactorizeError, option
-from factorize.factors.presence import presence_thresholds, strengths_of, thresholds_for
 from factorize.names import model_name
 from factorize.progress import Progress, Report
 from factorize.questions.describe.llm_descriptions import name_by_llm
@@ -58,6 +58,9 @@ class SearchOptions:
     verify: Callable[[list[Finding], Testing], list[Finding]] | None = None
 
 
+_SMALLEST_TIER = 8  # A factor of a smaller tier of sentences joins several reasons, and would hide them.
+
+
 def _strengths(coded: CodedTable, units: Units, layer: int) -> csr_matrix:
     """Return the root of each text's mean code. The root keeps short texts, whose means are large, from dominating."""
     return coded.pooled(units.texts, layer, "mean").sqrt()
@@ -68,11 +71,11 @@ def _is_settled_by_controls(halves: Halves) -> bool:
     return bool(halves.basis.explained(outcome.T).sum() > _MOST_EXPLAINED * np.square(outcome).sum())
 
 
-def _least_presence(coded: CodedTable, layer: int, strongest: csr_matrix) -> np.ndarray:
+def _least_presence(coded: CodedTable, strongest: csr_matrix) -> np.ndarray:
     """Return the activation from which each factor is present. A run that is not encoded yet goes by the table."""
     if (folder := coded.session.folder).is_finished("encode"):
-        return presence_thresholds(coded.session.reader, layer)
-    return thresholds_for(strongest.max(axis=0).toarray()[0], folder.unit)
+        return coded.session.reader.table.thresholds.copy()
+    return thresholds_from(moments_of(strongest), folder.unit)
 
 
 def _choose_layer(halves: Halves, coded: CodedTable, layers: list[int], count: int, report: Report) -> int:
@@ -85,12 +88,15 @@ def _choose_layer(halves: Halves, coded: CodedTable, layers: list[int], count: i
 
 def _choose_groups(halves: Halves, coded: CodedTable, layer: int, count: int) -> tuple[list[Group], TableNames]:
     texts, atoms = halves.choosing.texts, coded.session.reader.dictionary.unit_atoms
-    thresholds = _least_presence(coded, layer, strongest := coded.pooled(texts, layer, "max"))
+    thresholds = _least_presence(coded, strongest := coded.pooled(texts, layer, "max"))
     if are_tokens := coded.session.folder.unit == "token":
         # The weak firings of tokens help to choose and to predict. A finding counts only the strong ones.
         is_strong = strengths_of(strongest, thresholds).getnnz(axis=0) >= FEWEST_CLUSTERS
         factors = halves.select(_strengths(coded, halves.choosing, layer).multiply(is_strong).tocsr(), count).columns
         thresholds[factors] = fit_thresholds(halves, strongest[:, factors].toarray(), thresholds[factors])
+    elif hierarchy := coded.session.reader.hierarchy:
+        sizes = np.bincount(hierarchy.tiers)
+        thresholds[sizes[hierarchy.tiers] < min(_SMALLEST_TIER, sizes.max())] = np.inf
     names = TableNames(halves, coded, layer, thresholds)
     grouping = Grouping(halves, strongest, coded.states(texts, layer), thresholds, atoms, names.namer)
     return grouping.merge(factors, count) if are_tokens else grouping.choose(count), names

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from factorize.dictionary.presence import strengths_of
 from factorize.factors.descriptions import Description
-from factorize.factors.presence import strengths_of
 from factorize.questions.describe.naming import MOST_TEXTS, Namer, Pile
 from factorize.questions.relate.groups import Group
 from factorize.questions.relate.halves import Halves

@@ -86,7 +86,7 @@ def _ranges(values: np.ndarray) -> tuple[list[str], np.ndarray]:
     cuts = np.quantile(values, np.arange(1, _RANGES) / _RANGES, method="lower")
     places = np.unique(np.searchsorted(cuts, values), return_inverse=True)[1]
     ends = ((values[places == at].min(), values[places == at].max()) for at in range(places.max() + 1))
-    return [f"{low:.6g}" + f" to {high:.6g}" * (low < high) for low, high in ends], places
+    return [f"{low:.6g}" + f" to {high:.6g}" * bool(low < high) for low, high in ends], places
 
 
 def _classes(variable: Variable, values: np.ndarray) -> tuple[list[str], np.ndarray]:

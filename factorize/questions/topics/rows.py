@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csc_matrix, csr_matrix, vstack
 
-from factorize.factors.presence import presence_thresholds, strengths_of
+from factorize.dictionary.presence import strengths_of
 from factorize.store.codes import stored_codes
 from factorize.store.reader import Reader
 from factorize.store.text import text_shards
@@ -28,7 +28,7 @@ class Rows:
 
 
 def _strengths(reader: Reader) -> csr_matrix:
-    peaks, thresholds = reader.table.importance.argmax(axis=1), presence_thresholds(reader)
+    peaks, thresholds = reader.table.importance.argmax(axis=1), reader.table.thresholds
     found = csr_matrix((reader.layout.tokens, reader.factors), dtype=np.float32)
     for at in np.unique(peaks):
         shards, own = (

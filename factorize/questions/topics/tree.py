@@ -116,8 +116,8 @@ def find_topics(session: Session, request: "TopicsRequest", report: Report) -> T
     if not factors:
         raise FactorizeError(
             f"No factor of {session.folder.name} has a name that picks out its rows among held-out ones. Its "
-            f"{count:,} rows are too few for that, or have too few words in common. `factorize factors` shows "
-            "the factors with their top words."
+            f"{corpus.windows:,} distinct {session.folder.unit}s are too few for that, or have too few words in "
+            "common. `factorize factors` shows the factors with their top words."
         )
     parents = _parents(factors := factors[: request.n], shared)
     sizes, shares = _group_shares(rows, groups) if groups else (np.zeros(0, int), np.zeros((reader.factors, 0)))

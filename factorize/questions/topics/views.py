@@ -185,16 +185,16 @@ def answer_page(found: Topics, links: bool) -> Element:
         element("h1", own_text(title(found))),
         element("p.finding", verdict(found)),
         *(element("p.warning", own_text(remark)) for remark in found.notes),
+        card(
+            "Broad topics",
+            "Open a topic for its examples, which go from strong to middling.",
+            listing([broad for broad, _ in _broad(found)]),
+        ),
         apart
         and card(
             "What sets a group apart",
             _ABOUT_APART.replace("`", ""),
             table([printable(found.by or ""), "topics"], ([*map(own_text, line)] for line in apart)),
-        ),
-        card(
-            "Broad topics",
-            "Open a topic for its examples, which go from strong to middling.",
-            listing([broad for broad, _ in _broad(found)]),
         ),
         *(
             element("section.card", element("h2", "Under ", own_text(_short_name(broad))), listing(narrow))
@@ -216,7 +216,11 @@ def topics_html(found: Topics) -> str:
 def _figure(found: Topics) -> Any:
     """Draw the broad topics: their shares as bars, or a small plot for each that compares the groups."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import PercentFormatter
+    from matplotlib.ticker import MaxNLocator
+
+    def in_percent(axis: Any) -> None:
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
 
     topics = [broad for broad, _ in _broad(found)][:_BROAD]
     across = min(len(topics), 3) if found.groups else 1
@@ -230,7 +234,7 @@ def _figure(found: Topics) -> Any:
             names = [shortened(printable(own.name), 70) for own in topics]
             axes.set_yticks(range(len(topics), 0, -1), names, parse_math=False)
             axes.set_xlabel("share of rows")
-            axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+            in_percent(axes.xaxis)
             axes.grid(False)
             continue
         places = np.arange(len(found.groups))
@@ -240,7 +244,7 @@ def _figure(found: Topics) -> Any:
         axes.set_xticks(ticks, names, rotation=40, ha="right", fontsize=8, parse_math=False)
         axes.set_title(shortened(printable(_short_name(topic)), 40), loc="left", fontsize=10, parse_math=False)
         axes.set_ylim(bottom=0)
-        axes.yaxis.set_major_formatter(PercentFormatter(1, 0 if max(topic.shares) > 0.05 else 1))
+        in_percent(axes.yaxis)
     return figure
 
 
