@@ -99,36 +99,16 @@ def test_a_run_of_tokens_counts_only_strong_firings_and_points_to_the_preset(run
 def test_a_language_model_names_the_findings_and_marks_the_rows(topical, shops):
     with standing_in(by_commonest_word) as server:
         [money] = topical.relate(shops, "stars", llm=server.url, llm_model="m", verify="llm", keep=False).findings
-    verified, truth = money.verified, np.mean([row["subject"] == "money" for row in ROWS])
-    assert (
-        money.name == verified.claim == "words: money" and verified.rows == 200 and abs(verified.share - truth) < 0.05
-    )
+    verified = money.verified
+    assert money.name == verified.claim == "words: money" and verified.rows == 200 and verified.agreement > 0.9
     assert verified.effect.interval[0] < 2 < verified.effect.interval[1] and verified.effect.p < 0.001
 
 
 def test_a_name_that_is_not_the_reason_fails_its_test(topical, shops, monkeypatch):
-    monkeypatch.setattr(
-        verifying, "_llm_judge", lambda _: lambda _, texts: np.array([" she" in text for text in texts])
-    )
+    monkeypatch.setattr(verifying, "_claim", lambda _: ("she", "words: she"))
     with standing_in(by_commonest_word) as server:
         [money] = topical.relate(shops, "stars", llm=server.url, llm_model="m", verify="m", keep=False).findings
-    assert money.verified.effect.p > 0.05 and money.verified.agreement < 0.5
-
-
-def test_the_verified_effect_is_covered_though_rows_with_the_factor_are_drawn_more_often():
-    rng, covered = np.random.default_rng(0), 0
-    for _ in range(300):
-        present = rng.random(3000) < 0.08
-        marks = rng.random(3000) < np.where(present, 0.8, 0.03)
-        outcome = marks + 0.5 * present + rng.normal(size=3000)
-        rows = np.concatenate([rng.permutation(np.flatnonzero(own))[:100] for own in (present, ~present)])
-        weights = np.where(present[rows], present.sum(), (~present).sum()) / 100
-        share, is_marked = weights @ marks[rows] / 3000, marks[rows]
-        effect = verifying._effect(
-            outcome - outcome.mean(), rows[is_marked], weights[is_marked], np.arange(3000), share
-        )
-        covered += effect.interval[0] < outcome[marks].mean() - outcome[~marks].mean() < effect.interval[1]
-    assert covered >= 0.92 * 300
+    assert money.verified.marked > 20 and money.verified.effect.p > 0.05 and money.verified.agreement < 0.3
 
 
 def entailment_model(folder, labels):
@@ -158,7 +138,7 @@ def test_an_entailment_model_judges_each_pair_and_every_part_of_a_long_text(topi
     )
     assert judge("a king", [f"{filler} " * 59 + entailed])[0]
     [money] = topical.relate(shops, "stars", verify=str(tmp_path), verify_rows=40, keep=False).findings
-    assert money.verified.rows == 40 and money.verified.claim.startswith("This text mentions money")
+    assert money.verified.rows == 40 and money.verified.claim.startswith('The topic is "money')
 
 
 def test_a_model_without_entailment_is_refused(topical, shops, tmp_path):

@@ -78,7 +78,7 @@ def test_the_table_decides_the_unit_and_the_size(topical, sentence_model, tmp_pa
     assert (settings["unit"], settings["encoder"], settings["tiers"]) == ("passage", "per-tier", [4, 8, 16, 32])
     long = [row["text"] for row in tiny.topical_rows(20, sentences=4)]
     run = factorize.create_run(out=tmp_path / "run", texts=long, preset="topics", model=sentence_model)
-    assert (run.info().settings["unit"], run.info().tokens, len(run.atoms)) == ("sentence", 80, 12)
+    assert (run.info().settings["unit"], run.info().tokens, len(run.atoms)) == ("sentence", 80, 28)
     assert checksums(
         factorize.create_run(out=run.path, texts=long, preset="topics", model=sentence_model)
     ) == checksums(run)

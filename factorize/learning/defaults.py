@@ -36,7 +36,7 @@ def check_sparsity(sparsity: float, factors: int, width: int) -> None:
 def factors_for_units(units: int) -> int:
     """Return the size of a dictionary for some sentences or passages: tiers of 4, 8, 16 and so on.
 
-    The last tier has about the root of their number. Much finer tiers cut one subject into its wordings.
+    The last tier has about their number to the power of 0.58. Much finer tiers cut one subject into its wordings.
     """
-    last = 2 ** int(np.clip(round(np.log2(units) / 2), 3, _LARGEST_POWER))
+    last = 2 ** int(np.clip(round(0.58 * np.log2(units)), 3, _LARGEST_POWER))
     return 2 * last - SMALLEST_TIER

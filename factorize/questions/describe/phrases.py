@@ -27,13 +27,14 @@ _VERDICTS = frozenset(
     """good great best better nice fine excellent amazing awesome wonderful fantastic perfect outstanding superb
     brilliant delicious love loved loves liked enjoy enjoyed happy pleased satisfied glad favorite favourite thank
     thanks thx appreciate recommend recommended
-    bad worst worse poor terrible horrible awful disgusting hate hated sucks disappointed disappointing disappointment
-    avoid waste star stars
+    bad worst worse poor terrible horrible awful disgusting hate hated suck sucks disappointed disappointing
+    disappointment avoid waste star stars
     bueno buena excelente malo mala bon bonne mauvais gut super schlecht ottimo bom ruim""".split()
 )
 # Words that may stand beside those, as in "highly recommend this place".
 _BESIDE_VERDICTS = frozenset(
-    "highly definitely absolutely really ever much overall experience place product movie film time job".split()
+    """highly definitely absolutely really literally ever much overall experience place product company guys movie film
+    time job""".split()
 )
 _RETURNING = re.compile(r"(never|not|won't) (\w+ ){0,2}(back|again|return(ing)?)|(come|coming|go) back").fullmatch
 _STEM = 5  # letters, so that "cancel" and "cancelled" count as one word

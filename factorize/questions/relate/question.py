@@ -40,7 +40,7 @@ class RelateRequest(WithLlm, WithCellFormat):
         "The layers to choose one from. By default, those at a quarter, a half and three quarters of the depth."
     )
     n: int | None = fields.n(
-        None, "How many factors to choose and test: 20 by default, and 30 in a run of sentences or passages.", 200, 200
+        None, "How many factors to choose and test: 20 by default, and 40 in a run of sentences or passages.", 200, 200
     )
     kind: str | None = fields.choice(None, ("classes", "number"), "How to read the target. By default, as it looks.")
     positive: str | None = fields.declare(

@@ -42,13 +42,13 @@ class Effect:
 
 @dataclass(frozen=True)
 class Verified:
-    """A finding's name as a claim, which a model has judged in a sample of the testing rows."""
+    """A finding's name as a claim, which a model has judged in the testing rows that share most words with it."""
 
     by: str
     claim: str
     rows: int  # how many rows were judged
-    share: float  # the estimated share of all rows of which the claim is true
-    agreement: float  # the share of the rows with the factor of which it is true
+    marked: int  # of how many of those the claim is true
+    agreement: float  # the share of the marked rows that have the factor
     effect: Effect | None  # of the claim, with the controls held fixed; None if too few rows have it, or lack it
 
 

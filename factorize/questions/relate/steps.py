@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 
 _UNITS_PER_FACTOR, _FEW_UNITS = 10, 200
-_OF_TOKENS, _OF_UNITS = 20, 30  # the factors that are chosen. Those of sentences are narrower, so more are needed.
+_OF_TOKENS, _OF_UNITS = 20, 40  # the factors that are chosen. Those of sentences are narrower, so more are needed.
 _FOR_SENTENCES = (
     "This run's factors are about tokens. For findings about whole sentences, such as “the staff was rude”, make a run "
     "of the table itself: `factorize run TABLE --preset topics --out OTHER`."

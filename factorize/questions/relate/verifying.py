@@ -1,8 +1,8 @@
 """Testing a finding's name itself. A model says of some testing rows whether the name is true of them.
 
 A factor may go with the outcome for another reason than its name gives, so the effect is estimated again from these
-marks. Half of the judged rows have the factor, and each is weighted by how many rows it stands for. The outcome of all
-rows is known, so only the marked rows' mean has to be estimated.
+marks. Judging is slow, so only the rows that share most words with the name are judged. The factor has no say in that.
+The marked rows are compared with all others, so an effect is a little too small if the name is true of many more.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from sklearn.feature_extraction.text import TfidfVectorizer
 from statsmodels.stats.multitest import multipletests
 
 from factorize.errors import FactorizeError, first_line, option
@@ -22,17 +22,16 @@ from factorize.progress import Progress, Report
 from factorize.questions.describe.llm_descriptions import announcement
 from factorize.questions.describe.llm_server import BadReply, LlmServer, LlmSettings
 from factorize.questions.describe.llm_tasks import EXCERPTS_PER_REQUEST, verdicts
-from factorize.questions.relate.effects import LEVEL
+from factorize.questions.describe.phrases import stems
+from factorize.questions.relate.effects import estimate_effects
 from factorize.questions.relate.findings import Testing
-from factorize.questions.relate.halves import FEWEST_CLUSTERS
-from factorize.questions.relate.result import Effect, Finding, Verified
+from factorize.questions.relate.result import Finding, Verified
 from factorize.tables.kinds import NUMBER
 from factorize.tables.table import Table
 
 Judge = Callable[[str, list[str]], np.ndarray]  # It takes a claim and texts, and says of which the claim is true.
 _PAIR_TOKENS, _CLAIM_CHARACTERS, _BATCH = 256, 300, 8
 _PART_CHARACTERS = 1500  # of a text that a language model judges at once
-_MOST_MARKED = 0.95
 
 
 class Entailment:
@@ -84,7 +83,7 @@ class Entailment:
             )
             with torch.inference_mode(), fast_matmul(self._model.device):
                 logits = self._model(**inputs.to(self._model.device)).logits
-            marks[owners[batch[(logits.argmax(dim=1) == self._entails).numpy(force=True)]]] = True
+            marks[owners[batch[(logits.softmax(dim=1)[:, self._entails] > 0.5).numpy(force=True)]]] = True
         return marks
 
 
@@ -100,52 +99,36 @@ def _llm_judge(server: LlmServer) -> Judge:
     return judge
 
 
-def _claim(finding: Finding) -> str | None:
+def _claim(finding: Finding) -> tuple[str, str] | None:
+    """Return a finding's name as the words that find rows, and as the sentence that is judged."""
     if not (finding.naming and finding.naming.text):
         return None
     if finding.naming.by != BY_PHRASE:
-        return finding.naming.text[:_CLAIM_CHARACTERS]
-    return f"This text mentions {(finding.naming.phrase or '').replace(', ', ' or ')}."
+        return finding.naming.text, finding.naming.text[:_CLAIM_CHARACTERS]
+    # An entailment model holds that half of all texts "mention" almost anything. It is stricter about a topic.
+    return finding.naming.phrase or "", f'The topic is "{finding.naming.phrase}".'
 
 
-def _effect(
-    residual: np.ndarray, rows: np.ndarray, weights: np.ndarray, clusters: np.ndarray, share: float
-) -> Effect | None:
-    """Return the effect of a claim that is true of some sampled `rows`, which stand for a `share` of all.
+class _Verifier:
+    def __init__(self, testing: Testing, table: Table, by: str, count: int) -> None:
+        self._testing, self._by, self._count = testing, by, count
+        self._texts = [table.passages[text].words for text in testing.units.texts]
+        self._weigher = TfidfVectorizer(analyzer=stems, binary=True, dtype=np.float32)
+        self._vectors = self._weigher.fit_transform(self._texts)
 
-    The residuals of all rows have a mean of zero, so the marked rows' mean also gives that of the others.
-    """
-    groups = np.unique(clusters[rows], return_inverse=True)[1]
-    if len(np.unique(groups)) < FEWEST_CLUSTERS or share > _MOST_MARKED:
-        return None
-    weights = weights / weights.sum()
-    mean, by_cluster = weights @ residual[rows], np.bincount(groups, weights)
-    robust = np.linalg.norm(np.bincount(groups, weights * (residual[rows] - mean)))
-    error = max(robust, residual.std() * np.linalg.norm(weights), 1e-300) / (1 - share)
-    student, size = stats.t(max(1 / np.square(by_cluster).sum() - 1, 1)), float(mean / (1 - share))
-    margin = float(student.isf(LEVEL / 2) * error)
-    return Effect(size, [size - margin, size + margin], float(2 * student.sf(abs(size) / error)))
-
-
-def _verify_one(
-    testing: Testing, table: Table, finding: Finding, claim: str, judge: Judge, by: str, count: int
-) -> Verified:
-    at = [group.factors[0] for group in testing.groups].index(finding.factor)
-    is_present, random = testing.strengths[:, at] >= 1, np.random.default_rng(finding.factor)
-    having = random.permutation(np.flatnonzero(is_present))[: count // 2]
-    lacking = random.permutation(np.flatnonzero(~is_present))[: count - len(having)]
-    weights = np.repeat(
-        [is_present.sum() / len(having), (~is_present).sum() / len(lacking)], [len(having), len(lacking)]
-    )
-    rows = np.concatenate([having, lacking])
-    order, marks = random.permutation(len(rows)), np.zeros(len(rows), bool)  # so that a row's place tells nothing
-    marks[order] = judge(claim, [table.passages[text].words for text in testing.units.texts[rows[order]]])
-    share, residual = float(weights @ marks / weights.sum()), testing.basis.residual(testing.outcome_of(at))
-    effect = _effect(residual, rows[marks], weights[marks], testing.units.clusters, share)
-    if effect and testing.target.kind != NUMBER:
-        size, *interval = np.clip([effect.size, *effect.interval], -1, 1).tolist()
-        effect = Effect(size, interval, effect.p)
-    return Verified(by, claim, len(rows), share, float(marks[: len(having)].mean()), effect)
+    def test(self, finding: Finding, name: str, claim: str, judge: Judge) -> Verified:
+        testing, random = self._testing, np.random.default_rng(finding.factor)
+        at = [group.factors[0] for group in testing.groups].index(finding.factor)
+        likeness = self._vectors @ self._weigher.transform([name]).toarray()[0]
+        nearest = np.lexsort([random.random(len(likeness)), -likeness])[: self._count]
+        rows, marks = random.permutation(nearest), np.zeros(len(likeness), bool)  # A row's place tells nothing.
+        marks[rows] = judge(claim, [self._texts[row] for row in rows])
+        outcome, are_shares = testing.outcome_of(at)[:, None], testing.target.kind != NUMBER
+        [effect] = estimate_effects(
+            marks[:, None], outcome, np.zeros(1, int), testing.basis, testing.units.clusters, are_shares
+        )
+        agreement = float((testing.strengths[marks, at] >= 1).sum() / max(marks.sum(), 1))
+        return Verified(self._by, claim, len(rows), int(marks.sum()), agreement, effect)
 
 
 def verify(
@@ -160,11 +143,13 @@ def verify(
     """Return the findings, each that has a name with its test on `count` rows."""
     claims = {finding.factor: claim for finding in findings if (claim := _claim(finding))}
 
+    verifier = _Verifier(testing, table, by, count)
+
     def test_all(own: Judge) -> dict[int, Verified]:
         found: dict[int, Verified] = {}
         for finding in (finding for finding in findings if finding.factor in claims):
             report(Progress("verify", len(found), len(claims), "names"))
-            found[finding.factor] = _verify_one(testing, table, finding, claims[finding.factor], own, by, count)
+            found[finding.factor] = verifier.test(finding, *claims[finding.factor], own)
         report(Progress("verify", len(found), len(claims), "names"))
         return found
 

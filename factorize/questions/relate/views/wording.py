@@ -74,7 +74,8 @@ def about_effects(found: Relation) -> str:
 def verification(found: Relation, finding: Finding) -> str:
     if not (own := finding.verified):
         return ""
-    said = f"{own.by} judged {own.rows} rows by “{own.claim}” It marked {own.agreement:.0%} of those with the factor."
+    said = f"{own.by} judged {own.rows} rows by “{own.claim}” and marked {own.marked}."
+    said += f" Of those, {own.agreement:.0%} have the factor." * bool(own.marked)
     if not own.effect:
         return f"{said} Too few rows have the mark, or lack it, for a test."
     low, high = (effect_text(found, end) for end in own.effect.interval)
