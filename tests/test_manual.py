@@ -1,7 +1,8 @@
 """Every command and every Python example of the manual runs, in the order in which a reader meets them.
 
-They run as written, with tiny models under the real names and small dictionaries. Only a factor's number is changed,
-to one that such a dictionary has. `scripts/demo` is left to `scripts/check-release`.
+They run as written, with tiny models under the real names and small dictionaries. Only a factor's number and the query
+of `flag` are changed, to fit such a dictionary.
+`scripts/demo` is left to `scripts/check-release`.
 """
 
 import json
@@ -82,6 +83,11 @@ def write_inputs():
     tiny.write_reviews(
         Path("reviews.csv"), [{"text": row["text"], "label": int(row["stars"] > 2.6)} for row in tiny.reviews(200)]
     )
+    tweets = [
+        {"text": row["text"], "sentiment": ["other", "negative"][row["stars"] > 3], "airline": row["shop"]}
+        for row in tiny.topical_rows()
+    ]
+    tiny.write_reviews(Path("tweets.csv"), tweets)
     spans = [
         {"text": text, "start": 0, "end": 1, "label": "verb" if text < "M" else "noun"} for text in tiny.sentences(80)
     ]
@@ -108,7 +114,7 @@ def write_inputs():
 
 
 @pytest.fixture
-def reader(tmp_path, monkeypatch):
+def reader(sentence_model, tmp_path, monkeypatch):
     """Return the names that the manual's Python takes for granted, in a folder with the files that it names."""
     monkeypatch.chdir(tmp_path)
     save_models(tmp_path), write_inputs()
@@ -118,8 +124,11 @@ def reader(tmp_path, monkeypatch):
         kind = next(kind for kind in ("sst-2", "bert", "") if kind in name)
         return locate(name if Path(name).is_dir() else str(tmp_path / f"model-{kind}"), None)
 
+    def small_settings(path):
+        return (found := read_toml(path)) | ({"model": sentence_model} if "unit" in found else SMALL)
+
     monkeypatch.setattr(loading, "_locate", tiny_twin)
-    monkeypatch.setattr("factorize.config.read_toml", lambda path: read_toml(path) | SMALL)
+    monkeypatch.setattr("factorize.config.read_toml", small_settings)
     monkeypatch.setattr(factorize, "create_run", partial(factorize.create_run, config="small.toml"))
     monkeypatch.setattr("factorize.web.server.listen", lambda *_: listen("127.0.0.1", 0))
     monkeypatch.setattr("factorize.web.server.make_server", lambda *_: SimpleNamespace(run=lambda _: None))
@@ -140,7 +149,8 @@ def run_line(line, cli, monkeypatch):
     elif not words[0].startswith("scripts/"):
         words = words[words.index("factorize") + 1 :]  # tests/test_ranks.py has torchrun itself
         words = [own if flag in TAKING_COUNTS else small_numbers(own) for flag, own in pairwise(["", *words])]
-        words += ["--config", "small.toml"] * (words[0] == "run" and "--dictionary" not in words)
+        words += ["--config", "small.toml"] * (words[0] == "run" and not {"--dictionary", "topics"} & {*words})
+        words = ["money" if flag == "--query" else own for flag, own in pairwise(["", *words])]
         with standing_in() if "--llm" in words else nullcontext() as llm:
             outcome = cli(*(llm.url if word.startswith("http:") else word for word in words))
         assert outcome.status == 0, f"{line}\n{outcome.err}"
