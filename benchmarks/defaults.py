@@ -93,7 +93,7 @@ def rare_error(bench: Bench, name: str) -> float:
     shares = []
     for layer_index, scale in enumerate(dictionary.scale):
         states = read_ordinary(store, dictionary.normalization, layer_index, stored_tokens)[0]
-        part = FitSums.of(states, dictionary.reconstruct(states))
+        part = FitSums.of(states, dictionary.reconstruct(states, dictionary.layers[layer_index]))
         shares.append(part.refit_error @ scale**2 / (part.variance @ scale**2))
     return float(np.mean(shares))
 

@@ -4,7 +4,7 @@ import json
 import shutil
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from factorize.dictionary.fit import Rebuild, fit
 from factorize.learning.matching import match, nearest_cosines
 from factorize.model.samples import run_sample
 from factorize.model.source import ModelSource
+from factorize.model.word_part import WordParts
 from factorize.questions.evaluate.measure import splice_sample, sum_sample
 from factorize.questions.evaluate.result import DENSE, DUPLICATE
 from factorize.store.dictionary import load_dictionary
@@ -70,12 +71,14 @@ class Bench:
 
     def measure(self, dictionary: Dictionary, rebuild: Rebuild | None = None) -> dict[str, Any]:
         """`raw` and `standard` are refitted FVU on scales that do not depend on the dictionary's normalisation."""
-        rebuild = rebuild or dictionary.reconstruct
-        rebuilds = {layer: {"it": rebuild} for layer in dictionary.layers}
+        rebuilds = {
+            layer: {"it": rebuild or partial(dictionary.reconstruct, layer=layer)} for layer in dictionary.layers
+        }
         sums = list(sum_sample(self.held_out, dictionary, rebuilds)[0].values())
         means = {layer: t.mean.astype(np.float32) for layer, t in zip(dictionary.layers, sums, strict=True)}
         asked, spliced = self.held_out.first(self._loss_tokens), dictionary.at_layers(self.spliced)
-        losses, fired = splice_sample(self.model, asked, spliced, rebuilds, means), sum(t.fired for t in sums)
+        losses = splice_sample(self.model, asked, spliced, rebuilds, means, WordParts(self.model, spliced))
+        fired = sum(part.fired for part in sums)
         squares = zip(sums, dictionary.scale**2, strict=True)
         return {
             **fit(sums),
@@ -101,7 +104,7 @@ def load_dictionaries(paths: list[str]) -> tuple[Any, dict[str, Dictionary]]:
 
 
 def save_rival(dictionary: Dictionary, path: Path) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
+    with replacing(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **dictionary.arrays())
 
 

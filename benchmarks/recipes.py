@@ -50,7 +50,7 @@ def _rival(contest: Contest, ours: Dictionary, kind: str, seconds: float, seed: 
                 found = _as_dictionary(model, ours, 0, float(model.threshold(model.inputs(tuning.float()))))
         save_rival(found, contest.bench.work / f"{name}.npz")
         states = tuning.float().numpy() - model.b_dec.numpy(force=True)
-        error = float(np.square(states - found.reconstruct(states, refit=False).plain).mean())
+        error = float(np.square(states - found.reconstruct(states, ours.layers[0], refit=False).plain).mean())
         print(f"{name}: {seen:,} states in {seconds:.0f} s, squared error {error:.4f}", flush=True)
         return error
 

@@ -65,10 +65,11 @@ def chance(trials: Trials, rounds: int) -> None:
     random, texts = np.random.default_rng(0), trials.texts
     shown = [trials.table.passages[text].text for text in texts]
     lengths = [[*map(len, shown)], [len(text.split()) for text in shown], trials.coded.lengths()[texts]]
+    lengths = [own for own in lengths if np.ptp(own)]  # A run of passages has one unit in each text.
 
     def by_length(seed: int) -> np.ndarray:
         """In turn: a step, a noisy step and a noisy curve, of characters, words and tokens."""
-        length = np.log(lengths[seed % 3])
+        length = np.log(lengths[seed % len(lengths)])
         noisy = length + random.normal(0, 0.2, len(texts))
         return [length > np.quantile(length, random.uniform(0.2, 0.8)), noisy > np.median(noisy), noisy][seed // 3 % 3]
 

@@ -15,7 +15,6 @@ from safetensors.torch import load_file, save_file
 from benchmarks import autoencoder
 from benchmarks.autoencoder import Autoencoder, Recipe
 from benchmarks.judging import Bench, interval, parser, print_row, recurring, rise
-from factorize.config import DEFAULT_SPARSITY
 from factorize.dictionary.dictionary import Dictionary
 from factorize.pipeline.sampling import read_ordinary
 from factorize.store.dictionary import load_dictionary
@@ -94,7 +93,7 @@ class Contest:
 def main() -> None:
     arguments = parser("rival", __doc__)
     arguments.add_argument("--factors", type=int, default=2000)
-    arguments.add_argument("--sparsity", type=int, nargs="+", default=[48, 16, 96], help="48 gets two seeds")
+    arguments.add_argument("--sparsity", type=int, nargs="+", default=[48, 16, 96], help="the first gets two seeds")
     arguments.add_argument(
         "--recipe", nargs=3, metavar=("OPTIMIZER", "RATE", "BATCH"), help="start from this, and tune the rate alone"
     )
@@ -107,7 +106,7 @@ def main() -> None:
         dictionary, seconds = contest.ours(sparsity)
         best = contest.tune(sparsity, seconds, recipe)
         recipe, model = recipe or best, contest.theirs(sparsity, best, seconds)[0]
-        if sparsity == DEFAULT_SPARSITY:
+        if sparsity == options.sparsity[0]:
             again = contest.theirs(sparsity, best, seconds, seed=1)[0]
             shares = (
                 recurring(dictionary.atoms, contest.ours(sparsity, 1)[0].atoms),

@@ -38,12 +38,12 @@ def _solver_seconds(folder: Folder, device: str) -> float:
     """Of the solver alone, on normalised states that are already in memory."""
     layout, dictionary, seconds = Layout.load(folder), load_dictionary(folder, device), 0.0
     store = StateStore(folder, layout)
-    dictionary.certified_codes(dictionary.atoms[:1])  # prepares the solver
+    dictionary.certified_codes(dictionary.atoms[:1], 0)  # prepares the solver
     for shard in range(layout.shards):
         stored_tokens = layout.tokens_of(layout.windows_of(shard))
         for layer_index in range(len(folder.layers)):
             states = store.read(layer_index, stored_tokens, dictionary.normalization)
-            seconds += timed(lambda: dictionary.certified_codes(states))  # noqa: B023
+            seconds += timed(lambda: dictionary.certified_codes(states, 0))  # noqa: B023
     return seconds
 
 

@@ -58,7 +58,7 @@ def ours(texts: list[str], vectors: np.ndarray, seed: int) -> csc_matrix:
     with TemporaryDirectory() as folder:
         run = factorize.create_run(out=Path(folder, "run"), texts=texts, embeddings=vectors, seed=seed)
         run.topics()
-        return run.pooled(run.layers[0], "max").matrix.tocsc()
+        return run.pooled(run.layers[0], "max", weak=True).matrix.tocsc()
 
 
 def k_means(*sizes: int) -> Callable:

@@ -32,7 +32,7 @@ ENCODERS = {
     "per-tier": "factorize.dictionary.per_tier:PerTierEncoder",
     "imported": "factorize.dictionary.imported:ImportedEncoder",
 }
-DEFAULT_SPARSITY = 48
+DEFAULT_SPARSITY = 27
 DEFAULT_TOL = 1e-2
 DEFAULT_WINDOW = 128
 DEFAULT_CHAT_WINDOW = 1024  # a chat is not the model's own unless it is seen from its start
@@ -83,6 +83,12 @@ def _positive(value: Any) -> float:
     if isinstance(value, bool) or not 0 < number < math.inf:
         raise ValueError("a positive number")
     return number
+
+
+def _share(value: Any) -> float:
+    if (share := 0.0 if value in (0, "0", "0.0") else _positive(value)) > 0.25:
+        raise ValueError("a share from 0 to 0.25")
+    return share
 
 
 def _choice(*choices: str) -> Parser:
@@ -262,6 +268,10 @@ class Settings:
     sample: str = _setting(
         "auto", _choice("auto", "windows", "passages"), "collect", "Corpus", "auto|windows|passages",
         "What --max-tokens draws. With auto, rows stay whole, and paragraphs of plain text are drawn by windows.")
+    masked_share: float = _setting(
+        0.03, _share, "collect", "Corpus", "S",
+        "For a model that predicts masked words: how many states of its mask token are stored for training, as a share "
+        "of the other states.")
     data_seed: int = _setting(
         0, _whole(0), "collect", "Corpus", "S", "Fixes the sample and the held-out split.")
     disk_budget: int = _setting(
@@ -273,7 +283,7 @@ class Settings:
         "The size of the dictionary. For sentences and passages it grows with the corpus.")
     sparsity: float | None = _setting(
         None, _positive, "train", "Training", "K",
-        "Mean non-zeros in a code, for which training finds the penalty; 48 by default.")
+        "Mean non-zeros in a code, for which training finds the penalty; 27 by default.")
     penalty: float | None = _setting(
         None, _positive, "train", "Training", "P", "A fixed penalty, in place of a sparsity.")
     normalize: str = _setting(
@@ -296,6 +306,10 @@ class Settings:
         "auto", parse_tiers, "train", "Training", "auto|none|N|64,256",
         "General factors are learned first, then ever more specific ones. Give the number of tiers, or their sizes; "
         "the factors that are left make a last tier. The encoder lasso has no tiers unless you give some.")
+    layer_rules: str = _setting(
+        "auto", _choice("auto", "none"), "train", "Training", "auto|none",
+        "With the encoder refit, a layer that holds mostly the word gets a higher penalty, and a factor is silent at "
+        "the layers where it would mean something else.")
     center_writing_weights: bool = _setting(
         False, _switch, "train", "Training", "",
         "The atoms are for states less their own mean, as TransformerLens makes them. Their config may say so too.")

@@ -26,7 +26,7 @@ OTHER_DEFAULTS = {
     **{"tol": 0.5, "codes": "top", "contexts": 2, "importance_k": 2},
 }
 OF_FORMAT_2 = sorted(OTHER_DEFAULTS)  # a setting that a later format adds is left out of this list
-OTHER_DEFAULTS |= {"unit": "sentence", "handles": "skip"}
+OTHER_DEFAULTS |= {"unit": "sentence", "handles": "skip", "masked_share": 0.2, "layer_rules": "none"}
 
 
 def test_what_the_manual_shows_is_pinned_and_stays():

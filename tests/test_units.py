@@ -92,7 +92,7 @@ def test_each_tier_has_a_certified_lasso_code_of_the_whole_state(topical):
     ):
         assert violation(states, topical.atoms[tier], 4 * codes[:, tier], topical.penalty * weight).max() < 0.011
         assert 0.9 < codes[:, tier].nnz / len(states) < 3.6
-    as_tensor = dictionary.encode_normalized(torch.tensor(states))
+    as_tensor = dictionary.encode_normalized(torch.tensor(states), 1)
     np.testing.assert_allclose(as_tensor.numpy(), codes.toarray(), atol=0.05)
 
 

@@ -95,7 +95,7 @@ def import_dictionary(
     wishes = ImportOptions(encoder, wants_lasso, _norm_factor(norm_scaling_factor), lambda: _can_centre(identity()))
     atoms = read_atoms(path, tensor, atoms_in, layers, lambda: identity().width, wishes)
     _check_model(atoms.model, identity().name)
-    own_encoder = "imported" if atoms.parameters else "refit" if atoms.thresholds else None
+    own_encoder = "imported" if atoms.parameters else "refit" if atoms.refitting else None
     implied = parse_settings({"layers": layers or atoms.layers, "encoder": own_encoder or encoder or "lasso"})
     job = replace(job, imported=atoms, asked={**implied, **job.asked})
     codes = (

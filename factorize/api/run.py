@@ -124,7 +124,7 @@ class Run(Asking):
     @property
     def thresholds(self) -> np.ndarray:
         """The activation from which each factor is present, as a read-only array (factors,)."""
-        return _read_only(self._session.reader.table.thresholds)
+        return _read_only(self._session.reader.thresholds)
 
     @documented("Its importance by layer, its density, its top words and its label.", "run.factor(7).top_words")
     def factor(self, factor: SupportsIndex) -> Factor:
@@ -285,10 +285,12 @@ class Run(Asking):
         "A sparse row for each passage that the run has any of, in the corpus's order, with its source.",
         "run.pooled(2).matrix.shape",
         layer="The layer.",
+        weak="Also count the activations under a factor's threshold, where it is not present.",
     )
-    def pooled(self, layer: int, pool: str = "mean", *, skip_outliers: bool = True) -> Pooled:
+    def pooled(self, layer: int, pool: str = "mean", *, skip_outliers: bool = True, weak: bool = False) -> Pooled:
         """Pool the codes of each of the corpus's passages into a row. For new text, use `run.encode(texts).pooled`."""
-        return pool_run(self._session.reader, self._session.layer(layer), check_pool(pool), bool(skip_outliers))
+        layer = self._session.layer(layer)
+        return pool_run(self._session.reader, layer, check_pool(pool), bool(skip_outliers), bool(weak))
 
     @documented(
         "States in the model's own units, of shape (tokens, width).",

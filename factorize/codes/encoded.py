@@ -8,6 +8,7 @@ import numpy as np
 
 from factorize.codes.pooling import Pooled, check_pool, pool_passages
 from factorize.corpus.passages import valid_text
+from factorize.dictionary.presence import where_present
 from factorize.docstrings import documented
 from factorize.errors import FactorizeError
 from factorize.model.text_coder import Coder
@@ -38,6 +39,7 @@ class Encoded:
     _tokens: "pa.Table"
     _outliers: dict[int, np.ndarray] = field(default_factory=dict)
     _sources: list[Source] = field(default_factory=list)  # one for each text, also for a text without tokens
+    _thresholds: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"<Encoded: {len(self._tokens):,} tokens at layers {self.layers}>"
@@ -80,10 +82,12 @@ class Encoded:
         "A row for each text, in the order in which they were given. An empty text has a row of zeros.",
         'run.encode(["The king left.", "She saw a bird."]).pooled(2).matrix',
         layer="One of the layers at which the text was encoded.",
+        weak="Also count the activations under a factor's threshold, where it is not present.",
     )
-    def pooled(self, layer: int, pool: str = "mean", *, skip_outliers: bool = True) -> Pooled:
+    def pooled(self, layer: int, pool: str = "mean", *, skip_outliers: bool = True, weak: bool = False) -> Pooled:
         """Pool the codes of each text's tokens into one row."""
         codes, pool, count = self.codes(layer, skip_outliers=skip_outliers), check_pool(pool), len(self._sources)
+        codes = where_present(codes, None if weak else self._thresholds)
         lengths = np.bincount(self._tokens["source"].combine_chunks().field("row").to_numpy(), minlength=count)
         parts, own = [(codes, self._outliers[layer], lengths)], [[text] for text in range(count)]
         matrix, tokens = pool_passages(parts, own, pool, skip_outliers)
@@ -103,4 +107,4 @@ def encode_texts(coder: Coder, texts: Iterable[Any], layers: list[int]) -> Encod
     )
     codes, outliers = coder.encode_with_outliers(windows, layers)
     by_text = [Source(None, None, passage.row, 0, None, passage.index) for passage in passages]
-    return Encoded(codes, token_table(windows, sources, with_roles), outliers, by_text)
+    return Encoded(codes, token_table(windows, sources, with_roles), outliers, by_text, coder.dictionary.thresholds)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
+from factorize.dictionary.presence import where_present
 from factorize.display import Displayed
 from factorize.docstrings import documented
 from factorize.errors import FactorizeError, warn
@@ -126,10 +127,11 @@ def _may_be_partial(reader: Reader, windows: list[list[int]], offsets: list[list
     return marks
 
 
-def pool_run(reader: Reader, layer: int, pool: str, skip_outliers: bool) -> Pooled:
+def pool_run(reader: Reader, layer: int, pool: str, skip_outliers: bool, weak: bool) -> Pooled:
     """Pool a run's stored codes. A window that stands in several passages counts in each."""
     folder, layout, corpus = reader.folder, reader.layout, reader.folder.manifest.corpus
-    codes, shards = stored_codes(folder, layout, layer, skip_outliers), range(layout.shards)
+    stored, shards = stored_codes(folder, layout, layer, skip_outliers), range(layout.shards)
+    codes = (where_present(own, None if weak else reader.dictionary.thresholds) for own in stored)
     uses = [
         (source, window)
         for shard, numbers in text_shards(folder, layout)

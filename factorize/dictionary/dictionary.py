@@ -13,6 +13,7 @@ import numpy as np
 
 from factorize.config import ENCODERS, Settings
 from factorize.dictionary.encoder import Encoder
+from factorize.dictionary.layer_rules import LayerIndexes, LayerRules
 from factorize.dictionary.normalization import Normalization
 from factorize.learning.hierarchy import Hierarchy
 from factorize.learning.penalty import ACCURACY, guess_penalty
@@ -47,6 +48,8 @@ class Dictionary:
     encoder: str = "lasso"  # a name in `ENCODERS`
     parameters: dict[str, np.ndarray] = field(default_factory=dict)  # the encoder's own, in float32
     hierarchy: Hierarchy | None = None  # if the atoms were learned in tiers
+    rules: LayerRules | None = None  # if its layers differ in their penalties and their factors
+    thresholds: np.ndarray | None = None  # (factors,) of presence; a dictionary of format 1 or 2 has none
     solver: str = "auto"
     tol: float = 1e-2
     device: str = "cpu"  # where NumPy states are coded; a tensor is coded on its own device
@@ -93,14 +96,16 @@ class Dictionary:
     def arrays(self) -> dict[str, np.ndarray]:
         """Return the arrays that a run stores, by name."""
         own = {PARAMETER + name: array for name, array in self.parameters.items()}
-        own |= self.hierarchy.arrays() if self.hierarchy else {}
+        own |= {name: array for part in (self.hierarchy, self.rules) if part for name, array in part.arrays().items()}
+        own |= {} if self.thresholds is None else {"thresholds": self.thresholds}
         return {name: np.asarray(getattr(self, name)) for name in ARRAYS} | own
 
     def at_layers(self, layers: list[int]) -> "Dictionary":
         """Return the same dictionary, with the normalisation of some of its layers only."""
         rows = [self.layers.index(layer) for layer in layers]
         mean, scale, outlier_norm = self.mean[rows], self.scale[rows], self.outlier_norm[rows]
-        return replace(self, layers=layers, mean=mean, scale=scale, outlier_norm=outlier_norm)
+        rules = self.rules and self.rules.at(rows)
+        return replace(self, layers=layers, mean=mean, scale=scale, outlier_norm=outlier_norm, rules=rules)
 
     def normalize(self, states: Any, layer: int) -> Any:
         """Return raw `states` (states, width) of a layer, centred and scaled as the atoms expect them."""
@@ -116,26 +121,31 @@ class Dictionary:
 
     def encode(self, states: Any, layer: int, tol: float | None = None) -> Any:
         """Return the codes (states, factors) of a layer's raw `states`. `tol` asks for a finer tolerance."""
-        return self.encode_normalized(self.normalize(states, layer), tol)
+        return self.encode_normalized(self.normalize(states, layer), layer, tol)
 
-    def encode_normalized(self, normalized: Any, tol: float | None = None) -> Any:
-        """Return the codes of normalised states, and warn of any that miss the dictionary's tolerance.
+    def encode_normalized(self, normalized: Any, layer: int, tol: float | None = None) -> Any:
+        """Return the codes of a layer's normalised states, and warn of any that miss the dictionary's tolerance.
 
         A tensor must be float32 or float64. Its codes are differentiable with respect to it.
         """
-        tol = min(tol or self.tol, self.tol)
-        if not isinstance(normalized, np.ndarray):
+        tol, at = min(tol or self.tol, self.tol), self.layers.index(layer)
+        if isinstance(normalized, np.ndarray):
+            return checked_codes(self.certified_codes(normalized, at, tol), self.tol)
+        if not self.rules:
             return self._encoder.encode_tensor(normalized, tol)
-        return checked_codes(self._encoder.encode_array(normalized, tol), self.tol)
+        return self.rules.restore_tensor(self._encoder.encode_tensor(self.rules.divided(normalized, at), tol), at)
 
-    def certified_codes(self, normalized: Any) -> SparseCodes:
+    def certified_codes(self, normalized: Any, layer_indexes: LayerIndexes, tol: float | None = None) -> SparseCodes:
         """Return the codes of normalised states with each one's violation, which the caller must report.
 
         The states are an array, or a float32 tensor on the dictionary's device. The codes are on the host.
         """
-        if not isinstance(normalized, np.ndarray):
-            return self._encoder.encode_to_host(normalized, self.tol)
-        return self._encoder.encode_array(normalized, self.tol)
+        encode = self._encoder.encode_array if isinstance(normalized, np.ndarray) else self._encoder.encode_to_host
+        if not self.rules:
+            return encode(normalized, tol or self.tol)
+        found = encode(self.rules.divided(normalized, layer_indexes), tol or self.tol)
+        self.rules.restore_sparse(found.codes, layer_indexes)
+        return found
 
     def decode(self, codes: Any, layer: int) -> Any:
         """Return the raw states that `codes` stand for at a layer. `codes` may be sparse, dense or a tensor."""
@@ -147,12 +157,12 @@ class Dictionary:
         """Return what one unit of a factor's activation adds to a layer's raw state."""
         return self.atoms[factor] * self.scale[self.layers.index(layer)]
 
-    def reconstruct(self, normalized: np.ndarray, refit: bool = True) -> "Reconstruction":
+    def reconstruct(self, normalized: np.ndarray, layer: int, refit: bool = True) -> "Reconstruction":
         """Code normalised states and rebuild them. With `refit`, also rebuild them from refitted codes."""
         from factorize.dictionary.fit import Reconstruction
 
-        found = self._encoder.encode_array(normalized, self.tol, residual := np.empty_like(normalized))
-        checked_codes(found, self.tol)
+        found = self.certified_codes(normalized, self.layers.index(layer))
+        residual = normalized - checked_codes(found, self.tol) @ self.atoms
         return Reconstruction.of(normalized, found, residual, self.atoms if refit else None)
 
     def derivative(

@@ -73,12 +73,9 @@ class Encoder(ABC):
         The codes must be differentiable with respect to the states. An iterative encoder stops at the violation `tol`.
         """
 
-    def encode_array(self, states: np.ndarray, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
-        """Return the codes of NumPy states. If `residual` is given, it receives `states - codes @ atoms`."""
-        found = self.encode_to_host(upload(states, self.device), tol)
-        if residual is not None:
-            residual[:] = states - found.codes @ self.atoms
-        return found
+    def encode_array(self, states: np.ndarray, tol: float) -> SparseCodes:
+        """Return the codes of NumPy states."""
+        return self.encode_to_host(upload(states, self.device), tol)
 
     def encode_to_host(self, states: "Tensor", tol: float) -> SparseCodes:
         """Return sparse codes on the host, for states that are on the encoder's device."""

@@ -32,8 +32,8 @@ class LassoEncoder(Encoder):
         """Say whether the solver is FISTA, which works on the states' device. The others work on the host."""
         return takes_fista(self.solver, states.device.type)
 
-    def encode_array(self, states: np.ndarray, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
-        return self._solver_for(self.atoms.dtype, self.device).solve(states, self.penalty, tol, residual)
+    def encode_array(self, states: np.ndarray, tol: float) -> SparseCodes:
+        return self._solver_for(self.atoms.dtype, self.device).solve(states, self.penalty, tol)
 
     def encode_to_host(self, states: "Tensor", tol: float) -> SparseCodes:
         if not self._stays_on_device(states):

@@ -1,7 +1,7 @@
 """The normalisation `x = (state - mean[layer]) / scale[layer]`, and the rule that finds outliers."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,10 @@ class Normalization:
             scales.append(np.full(mean.shape[1], spread) if scale is None else scale[layer_index])
             limits.append(norm_limit(row_norms(ordinary / scales[-1])))
         return cls(np.array(mean, np.float32), np.array(scales, np.float32), np.array(limits, np.float32))
+
+    def divided_by(self, weights: np.ndarray) -> "Normalization":
+        """Return the normalisation that also divides each layer's states by its entry of `weights`."""
+        return replace(self, scale=self.scale * weights[:, None], outlier_norm=self.outlier_norm / weights)
 
     def apply(self, states: Any, layer_index: np.ndarray | int) -> Any:
         """Return raw `states` (states, width), an array or a tensor, normalised."""

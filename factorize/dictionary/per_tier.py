@@ -68,11 +68,8 @@ class PerTierEncoder(Encoder):
         ]
         return penalties[-1], own | {"tier_weights": (np.array(penalties) / penalties[-1]).astype(np.float32)}
 
-    def encode_array(self, states: np.ndarray, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
-        found = _side_by_side([tier.encode_array(states, tol) for tier in self._tiers])
-        if residual is not None:
-            residual[:] = states - found.codes @ self.atoms
-        return found
+    def encode_array(self, states: np.ndarray, tol: float) -> SparseCodes:
+        return _side_by_side([tier.encode_array(states, tol) for tier in self._tiers])
 
     def encode_to_host(self, states: "Tensor", tol: float) -> SparseCodes:
         return _side_by_side([tier.encode_to_host(states, tol) for tier in self._tiers])

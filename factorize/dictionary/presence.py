@@ -1,7 +1,7 @@
 """When a factor counts as *present*. Weaker activations help to rebuild a state, but say little about its text.
 
-A factor's threshold is a share of its *typical activation*: the mean of its activations, each weighted by itself. The
-many weak activations hardly move that mean, and unlike the largest activation it does not grow with the corpus.
+A factor's threshold is a multiple of its *typical activation*: the mean of its activations, each weighted by itself.
+The many weak activations hardly move that mean, and unlike the largest activation it does not grow with the corpus.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -11,32 +11,43 @@ import numpy as np
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-# A token's code has dozens of activations, most of which mean nothing alone. A sentence's has three in a tier.
-_OF_A_UNIT, _OF_A_TOKEN = 0.5, 0.7
-_OF_IMPORTANCE = 0.22  # what the rule for tokens comes to, for the median factor of BERT
+_OF_A_UNIT = 0.5  # the multiple for sentences and passages, whose few activations mostly mean something
+KEPT_MASS = 0.55  # For tokens, the multiple is the largest that leaves this share of all activation present.
+_OF_IMPORTANCE = 0.22  # what that rule comes to for the median factor of BERT, with the recipe of format 2
 
 
-def moments_of(codes: "csr_matrix") -> np.ndarray:
-    """Return the sums of each factor's activations and of their squares (2, factors)."""
-    return np.stack([np.bincount(codes.indices, own, codes.shape[1]) for own in (codes.data, np.square(codes.data))])
-
-
-def thresholds_from(moments: np.ndarray, unit: str) -> np.ndarray:
-    """Return the activation from which each factor is present (factors,). It is infinite for one that never fires."""
-    typical = np.divide(moments[1], moments[0], out=np.full(moments.shape[1], np.inf), where=moments[1] > 0)
-    return (typical * (_OF_A_TOKEN if unit == "token" else _OF_A_UNIT)).astype(np.float32)
+def fit_thresholds(codes: "csr_matrix", unit: str) -> np.ndarray:
+    """Return each factor's threshold (factors,), from a sample of codes. One that is not in it gets the median."""
+    activations = codes.data.astype(np.float64)
+    sums, squares = (np.bincount(codes.indices, own, codes.shape[1]) for own in (activations, activations**2))
+    if not (fires := sums > 0).any():
+        return np.ones(codes.shape[1], np.float32)
+    typical = np.divide(squares, sums, out=np.full(len(sums), np.median(squares[fires] / sums[fires])), where=fires)
+    multiple = _OF_A_UNIT
+    if unit == "token":
+        multiples = activations / typical[codes.indices]
+        multiple = min(np.quantile(multiples, 1 - KEPT_MASS, weights=activations, method="inverted_cdf"), 0.9)
+    return (multiple * typical).astype(np.float32)
 
 
 def estimated_thresholds(importance: np.ndarray) -> np.ndarray:
-    """Estimate the thresholds from the importance (factors, layers), for a run of format 1 or 2, which stores none."""
+    """Estimate the thresholds from the importance (factors, layers), for a dictionary that stores none."""
     peaks = importance.max(axis=1)
-    return np.where(peaks > 0, _OF_IMPORTANCE * peaks, np.inf).astype(np.float32)
+    return np.where(peaks > 0, _OF_IMPORTANCE * peaks, 1).astype(np.float32)
+
+
+def where_present(codes: Any, thresholds: np.ndarray | None) -> "csr_matrix":
+    """Return sparse codes (rows, factors) without the activations under their thresholds, if there are any."""
+    if thresholds is None:
+        return codes
+    present = codes.tocsr(copy=True)
+    present.data[present.data < thresholds[present.indices]] = 0
+    present.eliminate_zeros()
+    return present
 
 
 def strengths_of(codes: Any, thresholds: np.ndarray) -> "csr_matrix":
-    """Return sparse codes (rows, factors) as multiples of their thresholds, without the activations under those."""
-    strengths = codes.tocsr(copy=True)
+    """Return the activations that are present, as multiples of their thresholds."""
+    strengths = where_present(codes, thresholds)
     strengths.data /= thresholds[strengths.indices]
-    strengths.data[strengths.data < 1] = 0
-    strengths.eliminate_zeros()
     return strengths

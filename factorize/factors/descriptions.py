@@ -44,11 +44,25 @@ class Description(Displayed):
     rule: Annotated[Rule | None, "The rule as data, which `Run.apply_rule` runs on new text."] = None
     phrase: Annotated[str | None, "The key phrase, if it is `by` a phrase."] = None
     sentence: Annotated[str | None, "The short sentence of the corpus that stands beside that phrase."] = None
+    says: Annotated[list[str], "The tokens that the factor makes the model say, if that effect is steady."] = field(
+        default_factory=list
+    )
+    other_layers: Annotated[list[int], "The layers at which the factor matters but means something else."] = field(
+        default_factory=list
+    )
+    other_rule: Annotated[Rule | None, "Its rule at the most important of those layers, if one holds up."] = None
 
     @property
     def text_or_lack(self) -> str:
         """The description, or else a few words that say that there is none."""
         return self.text or ("no name holds up" if self.by == BY_PHRASE else "no rule was found")
+
+    @property
+    def remark(self) -> str:
+        """What is known beyond the text: what the factor makes the model say, and where it means something else."""
+        says = f"makes the model say {', '.join(f'“{token}”' for token in self.says)}"
+        other = f"means something else at layer {', '.join(map(str, self.other_layers))}"
+        return "; ".join([says] * bool(self.says) + [other] * bool(self.other_layers and not self.text))
 
     @property
     def holds_up(self) -> bool:
@@ -59,7 +73,8 @@ class Description(Displayed):
 
 def _exported_rule(found: Description, _: Folder, export: Folder) -> Description | None:
     """Return a rule if an export may have it. A rule that lists words or pieces quotes the corpus."""
-    has_words = any(trait.startswith(QUOTING_TRAITS) for traits in (found.rule or {}).values() for trait in traits)
+    conditions = [*(found.rule or {}).values(), *(found.other_rule or {}).values()]
+    has_words = any(trait.startswith(QUOTING_TRAITS) for traits in conditions for trait in traits)
     return found if found.layer in export.layers and (export.has("text") or not has_words) else None
 
 
@@ -83,7 +98,7 @@ def _shown(rule: Description | None, written: Mapping[str, Description]) -> Desc
     """
     best = max(written.values(), key=lambda description: description.score, default=None)
     if best and (best.holds_up or not (rule and (rule.text or rule.by == BY_PHRASE))):
-        return best
+        return replace(best, says=rule.says, other_layers=rule.other_layers) if rule else best
     return rule
 
 

@@ -86,7 +86,7 @@ class Factor(Displayed):
     level: Annotated[str | None, "`low`, `mid-high`, `mid` or `high`. It is None if the factor never fires."]
     peak_layer: Annotated[int | None, "The layer of its highest importance, if it ever fires."]
     importance: Annotated[list[float], "The mean of its K largest activations, for each of the run's layers."]
-    density: Annotated[float, "The share of states on which it fires."]
+    density: Annotated[float, "The share of states in which it is present."]
     top_words: Annotated[list[str], "The words of its top contexts at its peak layer, by summed activation."]
     top_pieces: Annotated[list[str], "The piece of each of those words on which it fires."]
     label: Annotated[str | None, "The factor's name, if it has one."]
@@ -98,6 +98,7 @@ class Factor(Displayed):
     ]
     positional: Annotated[bool, "Whether the study of positions has found that it encodes position."]
     _: KW_ONLY
+    threshold: Annotated[float, "The activation from which it is present, and means what its name says."] = 0.0
     tier: Annotated[int | None, "With tiers, 0 for the most general factors and higher for more specific ones."] = None
     parents: Annotated[list[int], "The factors of earlier tiers that it fires under, the closest first."] = field(
         default_factory=list
@@ -172,12 +173,19 @@ def short_name(reader: Reader, factor: int) -> str:
     return " ".join(word if word.strip() else repr(word) for word in shown)
 
 
+def name_with_effect(reader: Reader, factor: int) -> str:
+    """Return `short_name`, with what the factor makes the model say if that has been measured."""
+    found = None if factor in reader.labels.read() else description_of(reader, factor)
+    return short_name(reader, factor) + (f" → {' '.join(found.says[:3])}" if found and found.says else "")
+
+
 def describe_factor(reader: Reader, factor: int) -> Factor:
-    importance, fired = reader.table.importance[factor].tolist(), int(reader.table.fired[factor].sum())
-    density = fired / (reader.layout.tokens * len(reader.layers))
+    importance, present = reader.table.importance[factor].tolist(), int(reader.table.present[factor].sum())
+    density = present / (reader.layout.tokens * len(reader.layers))
     label, match = reader.labels.read().get(factor), reader.results(MATCHES).read().get(factor)
     marks = match, factor in reader.results(POSITIONAL_FACTORS).read().get(0, ())
     more = {**_place_in_hierarchy(reader, factor), "description": description_of(reader, factor)}
+    more["threshold"] = float(reader.thresholds[factor])
     if not any(importance):
         return Factor(factor, None, None, importance, density, [], [], label, None, *marks, **more)
     peak, measured = reader.peak_layer(factor), reader.results(REACH).read().get(factor)
@@ -263,5 +271,5 @@ def _range_of_words(reader: Reader, factor: Factor) -> tuple[bool, int]:
 
 def with_present_names(answer: Any, reader: Reader) -> Any:
     """Give the `factors` of a kept answer their present names, since one may have got a label since."""
-    factors = [replace(own, name=short_name(reader, own.factor)) if own.name else own for own in answer.factors]
+    factors = [replace(own, name=name_with_effect(reader, own.factor)) if own.name else own for own in answer.factors]
     return replace(answer, factors=factors)

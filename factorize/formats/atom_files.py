@@ -9,6 +9,7 @@ import numpy as np
 
 from factorize.config import MAX_FACTORS, MOST_TIER_SIZES, PathLike
 from factorize.dictionary.dictionary import PARAMETER
+from factorize.dictionary.layer_rules import LayerRules
 from factorize.errors import FactorizeError, option, setting, warn, wrong_value
 from factorize.factors.labels import clean_label
 from factorize.formats import autoencoders
@@ -133,7 +134,11 @@ def _with_export_details(
         return found
     if wishes.encoder not in (None, encoder):  # With another encoder, the penalty would give another sparsity.
         return replace(found, scale=scale)
-    return replace(found, scale=scale, penalty=penalty, thresholds=parameters)
+    if "layer_weights" in tensors.shapes:
+        if not ((weights := tensors.numbers("layer_weights", (len(layers),))) > 0).all():
+            raise ValueError("a layer's weight is not positive")
+        found = replace(found, rules=LayerRules(weights, tensors.numbers("silent", (len(layers), factors)) != 0))
+    return replace(found, scale=scale, penalty=penalty, refitting=parameters)
 
 
 def _own_layers(about: autoencoders.Autoencoder, path: Path, asked: list[int] | None) -> list[int] | None:

@@ -52,7 +52,7 @@ def coded_states(selection: Selection) -> Iterator[Coded]:
         states = dictionary.normalize(raw, layer)
         raw = less_own_mean(raw) if dictionary.is_centred else raw
         ordinary = ~dictionary.outliers(states, layer)
-        codes = dictionary.encode_normalized(states[ordinary])
+        codes = dictionary.encode_normalized(states[ordinary], layer)
         yield Coded(layer, raw[ordinary], dictionary.mean[layer_index], dictionary.scale[layer_index], codes)
 
 

@@ -73,6 +73,7 @@ class Selection:
             "mean": dictionary.mean,
             "scale": dictionary.scale,
             "penalty": dictionary.penalty,
+            "thresholds": self.reader.thresholds[self.factors],
             **self._encoder_arrays(),
             **self._hierarchy_arrays(),
             **_description_arrays(about),
@@ -86,9 +87,11 @@ class Selection:
     def _encoder_arrays(self) -> dict[str, Any]:
         """Return the arrays besides atoms, mean and scale that give the run's codes. The lasso needs none."""
         dictionary = self.reader.dictionary
-        arrays = {"center_writing_weights": True} if dictionary.is_centred else {}
+        arrays: dict[str, Any] = {"center_writing_weights": True} if dictionary.is_centred else {}
         if (unit := self.reader.folder.unit) != "token":
             arrays[f"for_{unit}s"] = True
+        if rules := dictionary.rules and dictionary.rules.at(self.layer_indexes):
+            arrays |= replace(rules, silent=rules.silent[:, self.factors]).arrays()
         if encoder_class(dictionary.encoder).codes_each_tier:  # Its parameters are by tier, and not by factor.
             return arrays | {PARAMETER + name: own for name, own in dictionary.parameters.items()}
         if dictionary.parameters.get("k") and len(self.factors) < self.reader.factors:

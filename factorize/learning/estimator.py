@@ -18,7 +18,7 @@ from factorize.devices import choose_device
 from factorize.docstrings import documented
 from factorize.errors import FactorizeError
 from factorize.learning.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
-from factorize.learning.hierarchy import family_states, find_hierarchy
+from factorize.learning.hierarchy import find_hierarchy, sample_size
 from factorize.learning.learner import TRIAL_STATES, Learner, first_state, make_engine
 from factorize.learning.outliers import ordinary_mask
 from factorize.learning.penalty import WEIGHT_STATES, find_penalty, fit_weighted_penalty
@@ -152,8 +152,9 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         if sizes := self._tier_sizes(factors):
             self._learn_tiers(states, training, plan_phases(sizes, steps, batch_size), random)
             self._fit_encoder(for_penalty)
-            counted = np.array_split(order[: family_states(factors)], -(-family_states(factors) // _BATCH_ROWS))
-            found = find_hierarchy(sizes, (self._codes(states[rows]) for rows in counted if len(rows)))
+            counted = order[: sample_size(factors)]
+            batches = np.array_split(counted, -(-len(counted) // _BATCH_ROWS))
+            found = find_hierarchy(sizes, vstack([self._codes(states[rows]) for rows in batches], "csr"))
             self.tiers_, self.family_ = found.tiers, found.family
             return self
         learner = self._start(states[training[: TRIAL_STATES + factors]], random)

@@ -1,6 +1,5 @@
 """The hierarchy of factors: the tier of each factor, and its parents in earlier tiers."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -16,9 +15,9 @@ _LEAST_DEVIATIONS = 4  # the least number of standard deviations by which that s
 _FEWEST_STATES = 8
 
 
-def family_states(factors: int) -> int:
-    """Return the number of states on which to find parents. An average factor fires on some hundreds of them."""
-    return int(np.clip(12 * factors, 20_000, 400_000))
+def sample_size(factors: int) -> int:
+    """Return the number of states on which to count firings. An average factor fires on some hundreds of them."""
+    return int(np.clip(30 * factors, 20_000, 400_000))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +52,12 @@ class Hierarchy:
         return self._links[1].get(factor, {})
 
 
-def find_hierarchy(sizes: list[int], codes: Iterable["csr_matrix"]) -> Hierarchy:
-    """Count which factors fire together in some batches of `codes`. The factors are in tiers of these `sizes`."""
-    from scipy.sparse import csr_matrix
-
-    tiers, general = np.repeat(np.arange(len(sizes)), sizes), sum(sizes[:-1])
-    states, (fired, total, energy), together = 0, np.zeros((3, len(tiers))), csr_matrix((len(tiers), general))
-    for batch in codes:
-        activations, fires = batch.astype(np.float64), batch > 0
-        states, fired = states + fires.shape[0], fired + fires.getnnz(axis=0)
-        total += np.bincount(activations.indices, activations.data, len(tiers))
-        energy += np.bincount(activations.indices, activations.data**2, len(tiers))
-        together += activations.T.tocsr() @ fires[:, :general]
-    pairs = together.tocoo()
+def find_hierarchy(sizes: list[int], codes: "csr_matrix") -> Hierarchy:
+    """Count which factors fire together in a sample of `codes`. The factors are in tiers of these `sizes`."""
+    tiers, activations, fires = np.repeat(np.arange(len(sizes)), sizes), codes.astype(np.float64), codes > 0
+    states, fired = codes.shape[0], fires.getnnz(axis=0)
+    total, energy = (np.bincount(codes.indices, activations.data**power, len(tiers)) for power in (1, 2))
+    pairs = (activations.T.tocsr() @ fires[:, : sum(sizes[:-1])]).tocoo()
     child, parent = pairs.row, pairs.col
     count = total[child] ** 2 / energy[child]  # the effective sample size
     share, chance = np.minimum(pairs.data / total[child], 1), fired[parent] / max(states, 1)

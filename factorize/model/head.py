@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from factorize.corpus.framed import ID, Framed, Ids
+from factorize.corpus.framed import ID, Framed, Ids, kept_ids
 from factorize.errors import FactorizeError
 from factorize.model.blocks import Hook, in_this_thread
 from factorize.model.transformer import Transformer
@@ -119,6 +119,7 @@ class SplicedLoss:
         self._answers = torch.from_numpy(np.concatenate(answers)).long()
         self._model, self._head, self._real = model, Head(model), model.pad(windows)[1]
         self._outputs: list[Any] = []
+        self.ids = np.concatenate([*map(kept_ids, self._seen)])  # (tokens,) as the model sees them
         self.predictions = np.array([len(tokens) for tokens in asked])
         self.states: dict[int, np.ndarray] = {}  # (tokens, width), those of masks included
         self.loss = self._loss({layer: partial(self._keep, layer) for layer in layers}, self._outputs)

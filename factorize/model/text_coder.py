@@ -13,6 +13,7 @@ from factorize.corpus.words import trim
 from factorize.dictionary.dictionary import Dictionary
 from factorize.errors import FactorizeError, option, warn
 from factorize.model.cutting import Cutter, Cutting
+from factorize.model.word_part import WordParts
 from factorize.store.layout import cut_shards
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class Coder:
         masks = {layer: [np.zeros(0, bool)] for layer in layers}
         for layer, states in self.normalized_states(windows, layers):
             masks[layer].append(self.dictionary.outliers(states, layer))
-            parts[layer].append(self.dictionary.encode_normalized(states))
+            parts[layer].append(self.dictionary.encode_normalized(states, layer))
         codes = {layer: vstack(own, format="csr") for layer, own in parts.items()}
         return codes, {layer: np.concatenate(own) for layer, own in masks.items()}
 
@@ -109,6 +110,10 @@ class TextCoder(Coder):
 
         check_blending(self.model)
         return self.model
+
+    @cached_property
+    def word_parts(self) -> WordParts:
+        return WordParts(self.model, self.dictionary)
 
     @cached_property
     def spans(self) -> "SpanReader":

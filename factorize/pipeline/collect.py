@@ -10,11 +10,12 @@ import numpy as np
 from factorize.corpus.framed import Ids, kept_ids
 from factorize.devices import upload
 from factorize.pipeline.job import Job
+from factorize.pipeline.masking import masked_windows
 from factorize.pipeline.on_device import group_tokens, in_groups
 from factorize.store.arrays import Arrays, bounds_of
 from factorize.store.layout import LAYOUT, Layout, shard_name
 from factorize.store.manifest import CollectSummary
-from factorize.store.states import LARGEST_EXPONENT, bytes_per_token
+from factorize.store.states import LARGEST_EXPONENT, MASKED_STATES, bytes_per_token
 from factorize.store.text import read_token_ids
 from factorize.store.writer import Writer
 from factorize.threads import consume_in_background
@@ -82,8 +83,13 @@ def collect(writer: Writer, job: Job) -> None:
     consume_in_background(
         write, in_groups(mine, sizes, min(group_tokens(device, token_bytes), _HOST_BYTES // token_bytes), read)
     )
+    masked = masked_windows(folder, layout, model)
+    if masked and job.ranks.portion(writer.missing([MASKED_STATES])):
+        buffer = new_buffer(sum(map(len, masked)))
+        writer.put(MASKED_STATES, state_arrays(model, masked, layers, buffer, lambda _: None))
     writer.meet()
     held_out = int(layout.lengths[layout.held_out].sum())
-    summary = CollectSummary(int(sizes.sum()), held_out, time.perf_counter() - started)
+    summary = CollectSummary(int(sizes.sum()), held_out, time.perf_counter() - started, sum(map(len, masked)))
     files = [LAYOUT, *(shard_name("text", shard) for shard in range(layout.shards)), *names]
+    files += [MASKED_STATES] * bool(masked)
     writer.lead(lambda: writer.finish("collect", files, summary))

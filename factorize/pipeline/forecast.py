@@ -46,9 +46,9 @@ def time_coding(states: np.ndarray, settings: Settings, dictionary: Dictionary |
         dictionary = Dictionary(settings.layers or [], start.atoms, start.penalty, **vars(normalization))
         dictionary = dictionary.set_up(settings, device).fit_encoder(sample[:TRIAL_STATES], sparsity, 0.1)
     timed, trial = dictionary.set_up(settings, device), sample[: 4 * TRIAL_STATES]
-    timed.certified_codes(trial[:8])  # the first call may compile kernels, which must not be timed
+    timed.certified_codes(trial[:8], 0)  # the first call may compile kernels, which must not be timed
     started = time.perf_counter()
-    codes = timed.certified_codes(trial).codes
+    codes = timed.certified_codes(trial, 0).codes
     seconds = (time.perf_counter() - started) * settings.factors / factors
     return CodingCost(seconds / len(trial), settings.sparsity or codes.nnz / len(trial))
 

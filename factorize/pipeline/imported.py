@@ -10,16 +10,18 @@ import numpy as np
 
 from factorize.config import Settings
 from factorize.dictionary.dictionary import Dictionary, encoder_class
+from factorize.dictionary.layer_rules import LayerRules
 from factorize.dictionary.normalization import Normalization, less_own_mean
 from factorize.errors import FactorizeError, option, setting, warn
 from factorize.learning.defaults import check_sparsity, default_sparsity
 from factorize.learning.outliers import ordinary_mask
-from factorize.pipeline.sampling import TrainingTokens, read_layers, with_hierarchy
+from factorize.pipeline.sampling import TrainingTokens, read_layers
+from factorize.pipeline.survey import surveyed
 from factorize.store.layout import Layout
 from factorize.store.manifest import ImportRecord
 from factorize.store.states import StateStore
 
-_LEARNING_ONLY = ("factors", "weighting", "steps", "batch_size", "seed", "tiers", "dictionary")
+_LEARNING_ONLY = ("factors", "weighting", "steps", "batch_size", "seed", "tiers", "layer_rules", "dictionary")
 LASSO_ONLY = ("sparsity", "penalty", "normalize")
 _TRIAL_STATES = 2000
 # An autoencoder is for centred states if it keeps under this share of their own means: by whether that was expected.
@@ -41,7 +43,8 @@ class ImportedAtoms:
     sparsity: float | None = None  # the mean number of non-zeros of their own encoder
     labels: dict[int, str] = field(default_factory=dict)
     parameters: dict[str, np.ndarray] = field(default_factory=dict)  # their encoder's arrays, if it is imported too
-    thresholds: dict[str, np.ndarray] = field(default_factory=dict)  # the parameters of our own encoder `refit`
+    refitting: dict[str, np.ndarray] = field(default_factory=dict)  # the parameters of our own encoder `refit`
+    rules: LayerRules | None = None  # which go with those
     tiers: list[int] | None = None  # the size of each tier
     is_centred: bool = False  # whether the atoms are for states with their own mean subtracted
     lacks_norm_factor: bool = False  # whether the atoms are for states that were scaled to a mean length of √width
@@ -68,7 +71,8 @@ class ImportedAtoms:
     def origin(self) -> ImportRecord:
         """The file's name and a hash of its contents, for the manifest."""
         digest = hashlib.sha256(repr((self.atoms.shape, self.layers, self.penalty)).encode())
-        for array in (self.atoms, self.mean, self.scale, *self.parameters.values(), *self.thresholds.values()):
+        own = [*self.refitting.values(), *(self.rules.arrays().values() if self.rules else ())]
+        for array in (self.atoms, self.mean, self.scale, *self.parameters.values(), *own):
             digest.update(b"" if array is None else np.ascontiguousarray(array, np.float32).data)
         return ImportRecord(self.file, digest.hexdigest())
 
@@ -217,7 +221,7 @@ def imported_dictionary(
             f"only estimated from this corpus. If you know its authors' value, give {option('norm_scaling_factor')}."
         )
     if given.parameters:
-        return with_own_encoder(given, states, layers, settings).set_up(settings, device)
+        return surveyed(with_own_encoder(given, states, layers, settings).set_up(settings, device), store, "token")
     given, states = _as_theirs(given, states, settings)
     if rows is None or given.mean is None:
         normalization = Normalization.fit(states, settings.normalize)
@@ -227,10 +231,11 @@ def imported_dictionary(
     normalization = replace(normalization, is_centred=settings.center_writing_weights)
     dictionary = Dictionary(layers, given.atoms, settings.penalty or 0.0, **vars(normalization))
     dictionary = dictionary.set_up(settings, device)
-    if given.thresholds and settings.penalty:
-        dictionary = replace(dictionary, parameters=given.thresholds)
+    if given.refitting and settings.penalty:
+        rules = given.rules.at(rows) if given.rules and rows is not None else None
+        dictionary = replace(dictionary, parameters=given.refitting, rules=rules)
     else:
         count = encoder_class(settings.encoder).fit_states
         trial = np.concatenate(read_layers(store, normalization, stored_tokens, count))
         dictionary = dictionary.fit_encoder(np.random.default_rng(0).permutation(trial), settings.sparsity, 0.01)
-    return with_hierarchy(dictionary, settings.tiers, store)
+    return surveyed(dictionary, store, "token", settings.tiers)

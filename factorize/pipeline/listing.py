@@ -16,7 +16,6 @@ from scipy.sparse import csr_matrix
 
 from factorize.corpus.terms import MOST_CHARACTERS, telling_words
 from factorize.corpus.words import word_around
-from factorize.dictionary.presence import thresholds_from
 from factorize.ranks import Ranks
 from factorize.store.arrays import bounds_of
 from factorize.store.codes import CodeShard
@@ -145,19 +144,19 @@ def keep_windows(shard: CodeShard, lengths: np.ndarray, kept: np.ndarray) -> Cod
 class CodeCounts:
     fired: np.ndarray  # (layers, factors)
     outliers: np.ndarray  # (layers,)
-    moments: np.ndarray  # (2, factors), in float64. Its terms are float32, so their order does not matter.
+    present: np.ndarray  # (layers, factors)
     missed: int = 0
     worst: float = 0.0
 
     @classmethod
     def of(cls, shard: CodeShard) -> "CodeCounts":
         outliers = shard.outliers.sum(axis=1)
-        return cls(shard.fired, outliers, shard.moments, int(shard.missed.sum()), float(shard.worst.max()))
+        return cls(shard.fired, outliers, shard.present, int(shard.missed.sum()), float(shard.worst.max()))
 
     def add(self, other: "CodeCounts") -> None:
         self.fired += other.fired
         self.outliers += other.outliers
-        self.moments += other.moments
+        self.present += other.present
         self.missed += other.missed
         self.worst = max(self.worst, other.worst)
 
@@ -206,7 +205,7 @@ class Listing:
         self._layout = layout
         self.lists = [TopLists(factors, contexts, importance_k) for _ in range(layers)]
         self.totals = CodeCounts(
-            np.zeros((layers, factors), np.int64), np.zeros(layers, np.int64), np.zeros((2, factors))
+            np.zeros((layers, factors), np.int64), np.zeros(layers, np.int64), np.zeros((layers, factors), np.int64)
         )
 
     def add(self, number: int, shard: CodeShard) -> np.ndarray:
@@ -243,6 +242,5 @@ class Listing:
         for name, layer, values, own in zip(names, tokens, activations, numbers, strict=True):
             writer.put(name, TopList(layer, values, own).arrays())
         importance = np.stack([lists.importance() for lists in self.lists], axis=1)
-        thresholds = thresholds_from(self.totals.moments, writer.folder.unit)
-        writer.put(FACTORS, FactorTable(importance, self.totals.fired.T, thresholds).arrays(list(words)))
+        writer.put(FACTORS, FactorTable(importance, self.totals.fired.T, self.totals.present.T).arrays(list(words)))
         return [*names, FACTORS]

@@ -1,15 +1,12 @@
 """Sampling a run's stored states, for training a dictionary and for measuring it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, starmap
 
 import numpy as np
 
-from factorize.dictionary.dictionary import Dictionary
 from factorize.dictionary.normalization import Normalization
 from factorize.learning.engine import Array
-from factorize.learning.hierarchy import family_states, find_hierarchy
 from factorize.pipeline.on_device import DeviceNormalization
 from factorize.ranks import Ranks
 from factorize.store.states import StateStore, unpack
@@ -17,8 +14,8 @@ from factorize.threads import prefetched
 
 _NORMALIZATION_TOKENS = 16_384
 _RESERVED_TOKENS = 4096
+_MASK_WEIGHT = 3  # A mask is drawn this many times as often as another token, since few are stored.
 _READ_BYTES = 128 << 20  # reads are large, because even a small one maps most pages of the stored states
-_BATCH_STATES = 20_000
 
 
 class TrainingTokens:
@@ -26,16 +23,21 @@ class TrainingTokens:
 
     With `reserve`, a few are never drawn, and the final penalty is found on them. Training states would not do, because
     atoms fit those with fewer non-zeros than new ones. Nor would held-out states, which must remain a test.
+    With `masks`, the stored states of the mask token are drawn too.
     """
 
-    def __init__(self, store: StateStore, weighting: float, data_seed: int, reserve: bool) -> None:
+    def __init__(self, store: StateStore, weighting: float, data_seed: int, reserve: bool, masks: bool = False) -> None:
         stored_tokens = np.random.default_rng([data_seed, 2]).permutation(np.flatnonzero(~store.held_out()))
         self.sample = np.sort(stored_tokens[:_NORMALIZATION_TOKENS])
         spared = min(len(stored_tokens) // 20, _RESERVED_TOKENS) if reserve else 0
         self.reserved = np.sort(stored_tokens[:spared]) if spared else self.sample
         self._drawable = np.sort(stored_tokens[spared:])
         ids = store.token_ids()[self._drawable]
-        self._cumulative = np.append(0, np.cumsum(np.bincount(ids)[ids].astype(np.float64) ** -weighting))
+        chances = np.bincount(ids)[ids].astype(np.float64) ** -weighting
+        if masks and len(masked := store.masked_tokens()):
+            self._drawable = np.append(self._drawable, masked)
+            chances = np.append(chances, np.full(len(masked), _MASK_WEIGHT * chances.mean()))
+        self._cumulative = np.append(0, np.cumsum(chances))
 
     def draw(self, random: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Draw sorted token numbers, and return them with their sampling weights, `token's count ** -weighting`."""
@@ -111,14 +113,3 @@ def read_layers(
         read_ordinary(store, normalization, at, np.sort(random.choice(stored_tokens, count, replace=False)))[0]
         for at in range(layers)
     ]
-
-
-def with_hierarchy(dictionary: Dictionary, sizes: list[int] | None, store: StateStore) -> Dictionary:
-    """Return the dictionary with its hierarchy, if it has tiers of these `sizes`. Held-out states are not used."""
-    if sizes is None:
-        return dictionary
-    wanted, tokens = family_states(len(dictionary.atoms)), np.flatnonzero(~store.held_out())
-    parts = min(-(-wanted // _BATCH_STATES), len(tokens))
-    samples = (read_layers(store, dictionary.normalization, tokens[at::parts], wanted // parts) for at in range(parts))
-    codes = (dictionary.encode_normalized(np.concatenate(layers)) for layers in samples)
-    return replace(dictionary, hierarchy=find_hierarchy(sizes, codes))

@@ -13,8 +13,10 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from factorize.devices import on_host
+from factorize.dictionary.presence import where_present
 from factorize.model.source import ModelSource
 from factorize.pipeline.on_device import DeviceNormalization, group_tokens
 from factorize.solvers.problem import SparseCodes, joined
@@ -36,6 +38,11 @@ Coded = tuple[SparseCodes, np.ndarray]  # the codes, and the mask of outliers
 
 # glibc keeps freed memory, so without this call a process grows over many batches of different sizes.
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+
+
+def _count(codes: csr_matrix, outliers: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
+    counted = where_present(codes[~outliers] if outliers.any() else codes, thresholds)
+    return np.bincount(counted.indices, minlength=codes.shape[1])
 
 
 class ShardCoder:
@@ -101,8 +108,9 @@ class ShardCoder:
         return self._device.apply(states, indexes)
 
     def _code_piece(self, windows: np.ndarray, advance: Callable[[int], None]) -> Iterator[Coded]:
+        layers = len(self._folder.layers)
         for states, outliers in prefetched(self._batches(windows)):
-            yield self._dictionary.certified_codes(states), on_host(outliers)
+            yield self._dictionary.certified_codes(states, np.arange(len(states)) % layers), on_host(outliers)
             advance(len(states))
 
     def encode(self, shards: Sequence[int], advance: Callable[[int], None]) -> list[Callable[[], CodeShard]]:
@@ -125,7 +133,11 @@ class ShardCoder:
             (found, outliers), rows = whole(), np.arange(start * layers, stop * layers).reshape(-1, layers).T.copy()
             codes, violation = [found.codes[own] for own in rows], found.violation[rows]
             missed = np.count_nonzero(~(violation <= self._dictionary.tol), axis=1)
-            return CodeShard.of(codes, outliers[rows], missed, violation.max(axis=1))
+            fired, present = (
+                np.stack([_count(own, mask, least) for own, mask in zip(codes, outliers[rows], strict=True)])
+                for least in (None, self._dictionary.thresholds)
+            )
+            return CodeShard(codes, outliers[rows], fired, missed, violation.max(axis=1), present)
 
         bounds = bounds_of([self._layout.tokens_in(shard) for shard in shards]).tolist()
         return [partial(assemble, start, stop) for start, stop in pairwise(bounds)]

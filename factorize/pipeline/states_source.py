@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _SAMPLE, _CHARACTERS = 1000, 2000  # the passages that decide the unit, and how much of each is read
 _SHORT = 2.5  # sentences. Passages with no more on average, such as tweets, lose their sense when they are split.
-_FOR_TOKENS = ("special_states", "special_tokens")
+_FOR_TOKENS = ("special_states", "special_tokens", "masked_share")
 _FOR_TRANSFORMERS = ("window", "device_map")
 _FOR_MODELS = ("layers", "revision", "dtype", "roles")
 

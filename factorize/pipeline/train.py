@@ -17,15 +17,18 @@ from factorize.config import Settings
 from factorize.devices import on_host
 from factorize.dictionary.dictionary import Dictionary, encoder_class
 from factorize.dictionary.fit import FitSums, fit, objective
+from factorize.dictionary.layer_rules import LayerRules
 from factorize.errors import FactorizeError, setting, warn
 from factorize.learning.defaults import default_sparsity
 from factorize.learning.learner import TRIAL_STATES, Learner, LearnerState, first_state, make_engine
+from factorize.learning.penalty import ACCURACY
 from factorize.learning.separate_tiers import SeparateTiers
 from factorize.learning.tiered_learner import TieredLearner, TieredState
 from factorize.learning.tiers import Phase, plan_phases, share_done
 from factorize.pipeline.job import Job
-from factorize.pipeline.sampling import Batches, TrainingTokens, fit_normalization, read_layers, with_hierarchy
+from factorize.pipeline.sampling import Batches, TrainingTokens, fit_normalization, read_layers
 from factorize.pipeline.settings import asked_of, freeze, train_settings
+from factorize.pipeline.survey import at_sparsity, layer_weights, surveyed
 from factorize.pipeline.untrained import Finish, adopt_atoms, copy_dictionary
 from factorize.progress import Progress
 from factorize.ranks import ALONE
@@ -47,6 +50,7 @@ _CURVE_POINTS = 10
 _CURVE_STATES = 2048
 _PENALTY_STATES = 8192
 _STATES = 26_000
+_ROUGHLY = 0.02  # the relative error of the sparsity, for a penalty that is found again afterwards
 _MISS = 0.1  # a relative error of the sparsity above this gets a warning
 
 
@@ -135,12 +139,18 @@ class _Training:
         self._phase_ends = np.cumsum([phase.steps for phase in self._phases]).tolist()
         job.report(self._progress(0, ""))
         data_seed, layers = writer.folder.stage("collect").settings["data_seed"], len(writer.folder.layers)
-        self._tokens = TrainingTokens(store, settings.weighting, data_seed, reserve=settings.sparsity is not None)
+        is_refitted = encoder_class(settings.encoder).is_refitted  # The lasso keeps to the paper's method.
+        self._tokens = TrainingTokens(store, settings.weighting, data_seed, settings.sparsity is not None, is_refitted)
         self._normalization = job.ranks.lead(
             lambda: fit_normalization(store, self._tokens.sample, layers, settings.normalize)
         )
+        self._rules: LayerRules | None = None
+        for_learning = self._normalization
+        if is_refitted and settings.layer_rules == "auto" and layers > 1 and writer.folder.unit == "token":
+            weights = job.ranks.lead(lambda: layer_weights(store, self._normalization, self._tokens.sample))
+            self._rules, for_learning = LayerRules.weighted(weights, settings.factors), for_learning.divided_by(weights)
         device = job.model.device if takes_fista(settings.solver, job.model.device) else "cpu"
-        self._batches = Batches(store, self._tokens, self._normalization, settings.seed, device)
+        self._batches = Batches(store, self._tokens, for_learning, settings.seed, device)
         self._engine = make_engine(settings.solver, job.model.device)
         resumes = job.ranks.lead(lambda: writer.has(CHECKPOINT))
         self._curve: list[CurvePoint] = job.ranks.lead(lambda: read_curve(writer.folder) if resumes else [])
@@ -220,23 +230,30 @@ class _Training:
         parameters = encoder_class(self._settings.encoder).initial_parameters(len(atoms))
         if isinstance(self._learner, SeparateTiers):
             parameters = self._learner.parameters()
-        dictionary = Dictionary(layers, atoms, penalty, **vars(self._normalization), parameters=parameters)
+        rules = self._rules and LayerRules.weighted(self._rules.weights, len(atoms))
+        dictionary = Dictionary(layers, atoms, penalty, **vars(self._normalization), parameters=parameters, rules=rules)
         return dictionary.set_up(self._settings, self._job.model.device)
 
     def conclude(self, finish: Finish) -> None:
         settings, dictionary = self._settings, self._dictionary()
         reserved = read_layers(self._store, self._normalization, self._tokens.reserved, _PENALTY_STATES)
         dictionary = replace(dictionary, penalty=settings.penalty or dictionary.penalty)
-        dictionary = dictionary.fit_encoder(np.concatenate(reserved), settings.sparsity)
-        # The families must not depend on `tol`, since that is a setting of `encode`, and may be given only later.
-        usual = replace(dictionary, tol=self._writer.folder.manifest.defaults["tol"])
-        dictionary = replace(dictionary, hierarchy=with_hierarchy(usual, settings.tiers, self._store).hierarchy)
+        # What is measured must not depend on `tol`, since that is a setting of `encode`, and may be given only later.
+        dictionary = replace(dictionary, tol=self._writer.folder.manifest.defaults["tol"])
+        rules = self._rules
+        divided = np.concatenate([rules.divided(own, at) if rules else own for at, own in enumerate(reserved)])
+        dictionary = dictionary.fit_encoder(divided, settings.sparsity, _ROUGHLY if rules else ACCURACY)
+        dictionary = surveyed(dictionary, self._store, self._writer.folder.unit, settings.tiers, silences=bool(rules))
+        if rules and settings.sparsity:  # Silent factors leave room for others.
+            dictionary = at_sparsity(dictionary, reserved, settings.sparsity)
+        dictionary = replace(dictionary, tol=settings.tol)
         finish(dictionary, curve=self._curve, revived=self._learner.revived)
 
 
 def curve_point(layers: Sequence[np.ndarray], dictionary: Dictionary, step: int) -> CurvePoint:
     """Measure the fit of each layer's normalised states, without the cost of refitting."""
-    sums = [FitSums.of(states, dictionary.reconstruct(states, refit=False)) for states in layers]
+    pairs = zip(dictionary.layers, layers, strict=True)
+    sums = [FitSums.of(states, dictionary.reconstruct(states, layer, False)) for layer, states in pairs]
     figures = fit(sums)
     return CurvePoint(figures["l0"], figures["fvu"], objective(sums, dictionary.penalty), step, dictionary.penalty)
 
@@ -246,7 +263,7 @@ def held_out_fit(store: StateStore, dictionary: Dictionary) -> HeldOutFit:
         return {**fit(sums), "objective": objective(sums, dictionary.penalty)}
 
     layers = read_layers(store, dictionary.normalization, np.flatnonzero(store.held_out()), _STATES)
-    sums = [FitSums.of(states, dictionary.reconstruct(states)) for states in layers]
+    sums = [FitSums.of(own, dictionary.reconstruct(own, at)) for at, own in zip(dictionary.layers, layers, strict=True)]
     by_layer = [LayerFit(**figures([own]), layer=layer) for layer, own in zip(dictionary.layers, sums, strict=True)]
     return HeldOutFit(**figures(sums), states=sum(own.states for own in sums), layers=by_layer)
 

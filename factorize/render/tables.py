@@ -112,13 +112,14 @@ def factor_heading(factor: Factor, layers: Sequence[int]) -> Text:
         return heading.append("never fires on this corpus", "dim")
     curve = Text.assemble((f"{layers[0]} ", "dim"), sparkline(factor.importance), (f" {layers[-1]}", "dim"))
     reach = "" if factor.reach is None else f", reach {factor.reach:g}"
-    about = f"  {factor.level}{reach}, peak at layer {factor.peak_layer}, fires on {factor.density:.2%}"
+    about = f"  {factor.level}{reach}, peak at layer {factor.peak_layer}, present in {factor.density:.2%}"
     about += ", encodes position" * factor.positional
     if match := factor.best_match:
         about += f", stability {match.cosine:.2f}"
     heading = Text.assemble(heading, curve, about)
     if found := factor.description:
         heading.append(f"\n{printable(found.text_or_lack)}").append(f"  ({printable(credit(found))})", "dim")
+        heading.append(f"\n{printable(found.remark)}" * bool(found.remark), "italic")
     return heading
 
 

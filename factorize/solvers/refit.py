@@ -109,3 +109,34 @@ def refit(states: np.ndarray, atoms: np.ndarray, codes: csr_matrix, threads: int
     map_blocks(refit_rows, len(states), 256, threads)
     fitted.eliminate_zeros()
     return fitted
+
+
+@njit(nogil=True, cache=True, fastmath=True)
+def _project_rows(vectors: Any, atoms: Any, bounds: Any, factors: Any) -> None:
+    width, most = atoms.shape[1], np.diff(bounds).max()
+    gram, lower, buffer = np.zeros((most, most)), np.zeros((most, most)), np.zeros((2, most))
+    for row in range(len(vectors)):
+        support, vector = factors[bounds[row] : bounds[row + 1]], vectors[row]
+        products, solution = buffer[0, : len(support)], buffer[1, : len(support)]
+        for entry in range(len(support)):
+            products[entry] = _dot(atoms[support[entry]], vector, width)
+            for other in range(entry + 1):
+                gram[entry, other] = _dot(atoms[support[entry]], atoms[support[other]], width)
+        if not _least_squares(gram, products, lower, solution):
+            vector[:] = 0
+            continue
+        for entry in range(len(support)):
+            atom, size = atoms[support[entry]], vector.dtype.type(solution[entry])
+            for dimension in range(width):
+                vector[dimension] -= size * atom[dimension]
+
+
+def outside_supports(vectors: np.ndarray, atoms: np.ndarray, codes: csr_matrix) -> np.ndarray:
+    """Return the part of each vector that is orthogonal to the atoms of its code. It is zero if those are singular."""
+    found, atoms = np.array(vectors, atoms.dtype), np.ascontiguousarray(atoms)
+
+    def project_rows(rows: slice) -> None:
+        _project_rows(found[rows], atoms, codes.indptr[rows.start : rows.stop + 1], codes.indices)
+
+    map_blocks(project_rows, len(found), 256, None)
+    return found

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from factorize.dictionary.presence import moments_of
 from factorize.errors import FactorizeError, setting
 from factorize.store.arrays import ArrayFile, Arrays, spans
 from factorize.store.folder import Folder
@@ -65,13 +64,7 @@ class CodeShard:
     fired: np.ndarray  # (layers, factors) the number of tokens on which a factor fires, without outliers
     missed: np.ndarray  # (layers,) the number of codes whose violation exceeds the tolerance
     worst: np.ndarray  # (layers,) the largest violation
-    moments: np.ndarray  # (2, factors) as `moments_of` gives them, over all layers and without outliers
-
-    @classmethod
-    def of(cls, codes: list["csr_matrix"], outliers: np.ndarray, missed: np.ndarray, worst: np.ndarray) -> "CodeShard":
-        ordinary = [own[~mask] if mask.any() else own for own, mask in zip(codes, outliers, strict=True)]
-        fired = np.stack([np.bincount(own.indices, minlength=own.shape[1]) for own in ordinary])
-        return cls(codes, outliers, fired, missed, worst, np.sum([*map(moments_of, ordinary)], 0).astype(np.float32))
+    present: np.ndarray  # as `fired`, for the activations that reach their thresholds
 
     @classmethod
     def load(cls, folder: Folder, name: str, tokens: int) -> "CodeShard":
@@ -81,19 +74,21 @@ class CodeShard:
             outliers = file.array("outliers", bool, (layers, tokens))
             fired = file.array("fired", np.int64, (layers, folder.factors), 0)
             misses = file.array("missed", np.int64, (layers,), 0), file.array("worst", np.float32, (layers,))
-            if "moments" not in file.names():  # a shard of format 1 or 2
-                return replace(cls.of(codes, outliers, *misses), fired=fired)
-            return cls(codes, outliers, fired, *misses, file.array("moments", np.float32, (2, folder.factors), 0))
+            present = file.array("present", np.int64, fired.shape, 0) if "present" in file.names() else fired.copy()
+            return cls(codes, outliers, fired, *misses, present)
 
     def at_layer_indexes(self, layer_indexes: list[int]) -> "CodeShard":
-        counts = {name: getattr(self, name)[layer_indexes] for name in ("outliers", "fired", "missed", "worst")}
+        counts = {
+            name: getattr(self, name)[layer_indexes] for name in ("outliers", "fired", "missed", "worst", "present")
+        }
         return replace(self, codes=[self.codes[layer_index] for layer_index in layer_indexes], **counts)
 
     def arrays(self, layers: list[int]) -> Arrays:
         arrays = {"outliers": self.outliers.astype(np.uint8), "fired": self.fired.astype(np.int32)}
+        arrays["present"] = self.present.astype(np.int32)
         for codes, layer in zip(self.codes, layers, strict=True):
             arrays.update(code_arrays(codes, layer))
-        return {**arrays, "missed": self.missed, "worst": self.worst.astype(np.float32), "moments": self.moments}
+        return {**arrays, "missed": self.missed, "worst": self.worst.astype(np.float32)}
 
 
 def keeps_all_codes(folder: Folder) -> bool:

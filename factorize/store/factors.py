@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 
-from factorize.dictionary.presence import estimated_thresholds
 from factorize.store.arrays import ArrayFile, Arrays, Strings, pack_strings
 from factorize.store.folder import Folder
 from factorize.store.layout import layer_name
@@ -17,7 +16,7 @@ FACTORS = "factors.h5"
 class FactorTable:
     importance: np.ndarray  # (factors, layers)
     fired: np.ndarray  # (factors, layers): the number of tokens on which a factor fires
-    thresholds: np.ndarray  # (factors,): the activation from which a factor is present; infinite if it never fires
+    present: np.ndarray  # the same for where it is present. With a dictionary that has no thresholds, it is `fired`.
 
     @classmethod
     def load(cls, folder: Folder) -> "FactorTable":
@@ -25,20 +24,20 @@ class FactorTable:
         with folder.read(FACTORS) as file:
             shape = (folder.factors, len(folder.layers))
             importance, fired = file.array("importance", np.float32, shape, 0), file.array("fired", np.int64, shape, 0)
-            if "thresholds" not in file.names():
-                return cls(importance, fired, estimated_thresholds(importance))
-            stored = file.array("thresholds", np.float32, shape[:1], 0)
-            return cls(importance, fired, np.where(stored > 0, stored, np.inf))
+            present = file.array("present", np.int64, shape, 0) if "present" in file.names() else fired
+            return cls(importance, fired, present)
 
     def at_layer_indexes(self, layer_indexes: list[int]) -> "FactorTable":
-        return FactorTable(self.importance[:, layer_indexes], self.fired[:, layer_indexes], self.thresholds)
+        return FactorTable(
+            self.importance[:, layer_indexes], self.fired[:, layer_indexes], self.present[:, layer_indexes]
+        )
 
     def arrays(self, words: list[tuple[str, str]]) -> Arrays:
         """Return the arrays to store. `words` has the (word, piece) pairs that top lists refer to by index."""
         return {
             "importance": self.importance,
             "fired": self.fired,
-            "thresholds": np.nan_to_num(self.thresholds, posinf=0),
+            "present": self.present,
             **pack_strings("words", (word for word, _ in words)),
             **pack_strings("pieces", (piece for _, piece in words)),
         }

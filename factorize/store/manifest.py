@@ -94,6 +94,7 @@ class CollectSummary(Struct):
     stored_tokens: Count
     held_out_tokens: Count
     seconds: float
+    masked_tokens: Count = 0
 
 
 class TrainSummary(Struct):

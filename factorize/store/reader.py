@@ -9,11 +9,12 @@ import numpy as np
 
 from factorize.corpus.windows import Window
 from factorize.dictionary.dictionary import Dictionary
+from factorize.dictionary.presence import estimated_thresholds
 from factorize.errors import warn
 from factorize.learning.hierarchy import Hierarchy
 from factorize.store.arrays import Strings
 from factorize.store.codes import Activations
-from factorize.store.dictionary import load_dictionary, load_hierarchy
+from factorize.store.dictionary import load_dictionary, load_hierarchy, load_thresholds
 from factorize.store.factors import FactorTable, TopList, read_words
 from factorize.store.folder import Folder
 from factorize.store.layout import Layout
@@ -54,6 +55,12 @@ class Reader:
     @cached_property
     def table(self) -> FactorTable:
         return FactorTable.load(self.folder)
+
+    @cached_property
+    def thresholds(self) -> np.ndarray:
+        """The activation from which each factor is present (factors,)."""
+        stored = load_thresholds(self.folder)
+        return estimated_thresholds(self.table.importance) if stored is None else stored
 
     @cached_property
     def words(self) -> Strings:

@@ -22,6 +22,7 @@ from factorize.store.layout import Layout, group, shard_name
 from factorize.store.text import MOST_ID
 from factorize.threads import map_blocks
 
+MASKED_STATES = "states/masked.h5"
 LARGEST_EXPONENT = 14  # a stored state's largest coordinate is just under 2 ** this
 _SCATTERED = 16  # If rows are on average further apart than this, the disk's read-ahead is mostly wasted.
 _THREADED_ROWS = 8192
@@ -94,17 +95,22 @@ def unpack(
 
 
 class StateStore:
-    """A reader of the stored states. The stored tokens are numbered from 0, across all stored windows."""
+    """A reader of the stored states. The stored tokens are numbered from 0, across all stored windows.
+
+    Any states of the mask token come after those. They belong to no window, and serve training alone.
+    """
 
     def __init__(self, folder: Folder, layout: Layout) -> None:
         self._folder, self._layout = folder, layout
         self.width: int = folder.width
         self.window_bounds = bounds_of(layout.lengths[layout.stored])
-        self._shard_bounds = self.window_bounds[layout.state_bounds]
+        bounds, summary = self.window_bounds[layout.state_bounds], folder.manifest.stages.collect.summary
+        self._shard_bounds = np.append(bounds, bounds[-1] + (summary.masked_tokens if summary else 0))
         self._shard = cache(self._open_shard)
 
     def _open_shard(self, shard: int) -> _Shard:
-        name, shape = shard_name("states", shard), (len(self._folder.layers), int(np.diff(self._shard_bounds)[shard]))
+        name = MASKED_STATES if shard == self._layout.state_shards else shard_name("states", shard)
+        shape = len(self._folder.layers), int(np.diff(self._shard_bounds)[shard])
         with self._folder.read(name) as file:
             if (states := file.dataset("states", (*shape, self.width))).dtype != "<f2":
                 raise file.fault("does not hold float16 states")
@@ -113,6 +119,9 @@ class StateStore:
 
     def token_ids(self) -> np.ndarray:
         return np.concatenate([self._shard(shard).ids for shard in range(self._layout.state_shards)])
+
+    def masked_tokens(self) -> np.ndarray:
+        return np.arange(*self._shard_bounds[-2:])
 
     def held_out(self) -> np.ndarray:
         """Return a mask of the stored tokens that are held out."""

@@ -19,6 +19,8 @@ _FORMATS_1_AND_2: dict[str, Any] = {
     "quoting": "auto",
     "unit": "token",
     "handles": "keep",
+    "masked_share": 0.0,
+    "layer_rules": "none",
     "special_tokens": "text",
     "special_states": False,
     "sample": "windows",
@@ -42,7 +44,7 @@ _FORMATS_1_AND_2: dict[str, Any] = {
 DEFAULTS: dict[int, dict[str, Any]] = {
     1: _FORMATS_1_AND_2,
     2: _FORMATS_1_AND_2,
-    3: {"unit": "token", "handles": "keep"},
+    3: {"unit": "token", "handles": "keep", "masked_share": 0.0, "layer_rules": "none"},
 }
 
 # The key of a stored result names the run's encoder, unless it is this one, the only encoder of format 1.

@@ -81,7 +81,7 @@ def _layer_arrays(
         for at, layer in enumerate(layers):
             normalized = dictionary.normalize(states[at], layer)
             outliers = dictionary.outliers(normalized, layer)
-            codes[at].append(without_rows(dictionary.encode_normalized(normalized), outliers))
+            codes[at].append(without_rows(dictionary.encode_normalized(normalized, layer), outliers))
             members = csr_matrix((~outliers, (own, np.arange(len(own)))), (len(windows), len(own)), np.float32)
             sums[at] += members @ normalized
             counts[at] += members.sum(axis=1).A1

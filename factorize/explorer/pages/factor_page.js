@@ -7,7 +7,7 @@ import { contextList } from "./contexts.js";
 import { Problem, card, empty, facts, fill, fixed, h, load, once, percent, reload, svg, whole } from "./dom.js";
 import { family } from "./family.js";
 import { labelEditor } from "./label.js";
-import { description, hasDepth, levelTag, shortName, words } from "./names.js";
+import { description, hasDepth, levelTag, remark, shortName, words } from "./names.js";
 import { neighbors, promoted } from "./neighbors.js";
 import { writers } from "./writers.js";
 
@@ -39,7 +39,7 @@ function importanceChart(factor, layers, chosen, pick) {
   return chart({ title: "Importance by layer", ...layerAxis(layers), yValues: factor.importance, marks });
 }
 
-function histogram({ counts, largest, tokens, layer }, unit) {
+function histogram({ counts, largest, tokens, layer }, unit, threshold) {
   const [step, fired] = [largest / counts.length, counts.reduce((sum, count) => sum + count)];
   // A count of 1 has height 1, and each further unit is ten times as many.
   const heights = counts.map((count) => (count ? 1 + Math.log10(count) : 0));
@@ -47,12 +47,13 @@ function histogram({ counts, largest, tokens, layer }, unit) {
     Number.isInteger(height) && height ? ["1", "10", "100", "1k", "10k", "100k", "1M"][height - 1] : "";
   const bar = (x, y) => (count, at) =>
     svg(
-      "rect.bin",
+      (at + 0.5) * step < threshold ? "rect.bin.faded" : "rect.bin",
       { x: x(at * step), width: Math.max(1, x(step) - x(0) - 1), y: y(heights[at]), height: y(0) - y(heights[at]) },
       svg("title", `${fixed(at * step)} to ${fixed((at + 1) * step)}: ${whole(count)}`),
     );
   const marks = (x, y) => counts.map(bar(x, y));
-  const about = `At layer ${layer} it fires on ${whole(fired)} of ${whole(tokens)} ${unit}s.`;
+  const weak = `Under ${fixed(threshold)} it does not count as present.`;
+  const about = `At layer ${layer} it fires on ${whole(fired)} of ${whole(tokens)} ${unit}s. ${weak}`;
   return [
     chart({
       height: 170,
@@ -96,7 +97,7 @@ function factsOf(factor, { unit, settings: { tiers } }) {
   const rows = [
     ["level", levelTag(factor), factor.level && ` peak at layer ${factor.peak_layer}`],
     ...(tiers ? [["tier", `${factor.tier}, from 0 (general) to ${tiers.length - 1} (specific)`]] : []),
-    ["density", `fires on ${percent(factor.density)} of states`],
+    ["density", `present in ${percent(factor.density)} of states, from ${fixed(factor.threshold)} on`],
     [
       "reach",
       factor.reach == null
@@ -179,7 +180,7 @@ export async function factorPage(run, params, number) {
     };
     reload(
       bins,
-      ifAny((found) => histogram(found, unit)),
+      ifAny((found) => histogram(found, unit, factor.threshold)),
     );
     reload(
       lower,
@@ -228,6 +229,7 @@ export async function factorPage(run, params, number) {
   const content = [
     h(".row.title", h("h1", `Factor ${number}`), labelEditor(run, factor), h("span.row.last", previous, next)),
     factor.description && h("p.described", description(factor, true)),
+    factor.description && remark(factor.description),
     h(
       ".sided",
       h(

@@ -87,3 +87,9 @@ export function matches(factor, query) {
 
 /** Whether levels and curves say anything. A sentence model's embedding is a single layer. */
 export const hasDepth = ({ about }) => about.unit === "token" || about.layers.length > 1;
+
+/** What is known beyond a description's text. */
+export const remark = ({ says = [], other_layers = [] }) => [
+  says.length > 0 && h("p", "It makes the model say ", says.map((token) => h("span.chip", piece(token)))),
+  other_layers.length > 0 && h("p.warning", `At layer ${other_layers.join(", ")} it means something else.`),
+];

@@ -93,11 +93,12 @@ def _parts(case: Case, path: Path, gradient: np.ndarray) -> list[Part]:
     return [Part(f, path.layer, spans[at][0], spans[at][1], at, own, part) for f, at, own, part in entries if part]
 
 
-def _left_over(path: Path) -> dict[str, np.ndarray]:
+def _left_over(path: Path, word: np.ndarray) -> dict[str, np.ndarray]:
     """Return the parts of the path's step that belong to no factor, each as (positions, width)."""
-    rest = (path.step - path.rebuilt(path.code_step))[0]
+    rest = (path.step - path.rebuilt(path.code_step) - word)[0]
     masks = {"remainder": path.is_coded[0], "special": path.special[0], "outliers": path.outliers[0]}
-    return {kind: rest * mask[:, None] for kind, mask in masks.items() if kind != "outliers" or mask.any()}
+    others = {kind: rest * mask[:, None] for kind, mask in masks.items() if kind != "outliers" or mask.any()}
+    return {"word": word[0], **others}
 
 
 class _Checks:
@@ -182,7 +183,8 @@ def attribute_text(
     gradients = {layer: integral.mean_gradient() for layer, integral in integrals.items()}
     parts = [part for layer in layers for part in _parts(case, paths[layer], gradients[layer])]
     parts.sort(key=lambda part: -abs(part.estimate))
-    shown, rests = _leading_parts(parts, layers), {layer: _left_over(path) for layer, path in paths.items()}
+    shown = _leading_parts(parts, layers)
+    rests = {layer: _left_over(path, batch.word_step(path)) for layer, path in paths.items()}
     checks = _Checks(batch, paths, list(dict.fromkeys([*shown, *parts[:count]])), shown, rests)
     unexplained, sums = [], []
     for layer, rest in rests.items():

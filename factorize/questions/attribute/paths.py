@@ -76,10 +76,10 @@ class Batch:
     def _normalized(self, states: np.ndarray, layer: int) -> np.ndarray:
         return self.coder.dictionary.normalize(states.reshape(-1, states.shape[-1]), layer)
 
-    def _codes(self, normalized: np.ndarray, is_coded: np.ndarray) -> csr_matrix:
+    def _codes(self, normalized: np.ndarray, is_coded: np.ndarray, layer: int) -> csr_matrix:
         rows = np.flatnonzero(is_coded)
         spread = csr_matrix((np.ones(len(rows), np.float32), (rows, np.arange(len(rows)))), (is_coded.size, len(rows)))
-        return spread @ self.coder.dictionary.encode_normalized(normalized[rows], TOL)
+        return spread @ self.coder.dictionary.encode_normalized(normalized[rows], layer, TOL)
 
     def path(self, layer: int) -> Path:
         dictionary, states = self.coder.dictionary, self._pass.states[layer]
@@ -91,10 +91,22 @@ class Batch:
         else:
             ends.append(self._normalized(start := self._other[layer], layer))
         outliers = np.any([dictionary.outliers(end, layer) for end in ends], axis=0).reshape(self._special.shape)
-        codes = [self._codes(end, ~self._special & ~outliers) for end in ends]
+        codes = [self._codes(end, ~self._special & ~outliers, layer) for end in ends]
         code_step = codes[0] if self._other is None else codes[0] - codes[1]
         masks, scale = (self._special, outliers & ~self._special), dictionary.scale[index]
         return Path(layer, states, states - start, codes[0], code_step, *masks, dictionary.atoms, scale)
+
+    def word_step(self, path: Path) -> np.ndarray:
+        """Return how much of a path's step is in the word parts, which are zero at the layer's mean."""
+        ends = [(path.states, path.codes, [case.window for case in self.cases])]
+        if self._other is not None:
+            insteads = [case.instead for case in self.cases if case.instead is not None]
+            ends.append((self._other[path.layer], path.codes - path.code_step, insteads))
+        step, rows = np.zeros_like(path.step), path.is_coded.ravel()
+        for sign, (states, codes, windows) in zip((1, -1), ends, strict=False):
+            ids, own = np.concatenate([window.ids for window in windows]), self._normalized(states, path.layer)
+            step[path.is_coded] += sign * self.coder.word_parts.of(ids[rows], own[rows], codes[rows], path.layer)
+        return step * path.scale
 
     def rerun(
         self, states: dict[int, np.ndarray], gradients: bool = False, later: dict[int, int] | None = None

@@ -10,7 +10,7 @@ from factorize.config import TABLE_READING, Settings
 from factorize.corpus.files import find_files
 from factorize.display import DisplayedList
 from factorize.errors import FactorizeError, option, warn
-from factorize.factors.factor import short_name, with_present_names
+from factorize.factors.factor import name_with_effect, with_present_names
 from factorize.model.source import ModelSource
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Report
@@ -101,7 +101,7 @@ def _of_text(session: Session, request: AttributeRequest, layers: list[int], rep
     summary = session.folder.stage("train").summary
     usual = {own.layer: own.l0 for own in summary.held_out.layers if own.l0} if summary else {}
     found = attribute_text(
-        predictor, coder, case, layers, request.n, partial(short_name, session.reader), usual, report
+        predictor, coder, case, layers, request.n, partial(name_with_effect, session.reader), usual, report
     )
     return replace(found, factors=DisplayedList(found.factors))
 
@@ -118,7 +118,7 @@ def _of_examples(session: Session, request: AttributeRequest, layers: list[int],
     for cause, count in left_out.items():
         warn(f"Left out {count:,} example(s) with {cause}.")
     search = CircuitSearch(predictor, coder, report)
-    found = search.find(ranking, held_out, layers, request.seed, partial(short_name, session.reader))
+    found = search.find(ranking, held_out, layers, request.seed, partial(name_with_effect, session.reader))
     through = f", through {Path(predictor.model.name).name}" * (request.other_model is not None)
     lists: dict[str, Any] = {"factors": DisplayedList(found.factors), "curve": DisplayedList(found.curve)}
     return replace(found, examples=files[0].name + through, left_out=left_out, **lists)

@@ -30,7 +30,7 @@ class Unexplained:
     """The part that no factor has, at one layer."""
 
     layer: int
-    kind: str  # `remainder`, which the dictionary leaves out of the tokens' states; `special`; or `outliers`
+    kind: str  # `word`, the word part; `remainder`, the rest of ordinary tokens' states; `special`; or `outliers`
     estimate: float
     effect: float
 
@@ -96,7 +96,7 @@ class Attribution(Displayed):
     ]
     unexplained: Annotated[
         list[Unexplained],
-        "For each `layer`, the `estimate` and `effect` of each `kind`: `remainder`, `special` or `outliers`.",
+        "For each `layer`, the `estimate` and `effect` of each `kind`: `word`, `remainder`, `special` or `outliers`.",
     ]
     layers: Annotated[
         list[LayerSum],

@@ -23,7 +23,7 @@ class Firing:
 
 
 class ShadedContext(Context):
-    fired: list[Firing]  # every token of the window on which the factor fires
+    fired: list[Firing]  # every token of the window in which the factor is present
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ def firings(reader: Reader, factor: int, context: Located) -> list[Firing]:
     start, end = (reader.layout.token_bounds[context.window : context.window + 2] - text.first_token).tolist()
     tokens, activations = reader.activations.of(factor, context.layer, shard, start, end)
     entries = zip(text.tokens[tokens].tolist(), activations.tolist(), strict=True)
-    return [Firing(first, last, activation) for (_, first, last), activation in entries]
+    least = min(reader.thresholds[factor], getattr(context, "activation", np.inf))  # A weak context is still shown.
+    return [Firing(first, last, activation) for (_, first, last), activation in entries if activation >= least]
 
 
 def shade(reader: Reader, contexts: list[Context]) -> list[ShadedContext]:

@@ -8,7 +8,9 @@ import numpy as np
 from scipy.sparse import csc_matrix, csr_matrix, vstack
 
 from factorize.corpus.windows import Window
+from factorize.dictionary.presence import where_present
 from factorize.errors import FactorizeError
+from factorize.factors.drift import drifting
 from factorize.model.text_coder import Coder
 from factorize.progress import Report, counter
 from factorize.questions.describe.rule_search import Firings
@@ -85,20 +87,37 @@ class CorpusParts:
         advance = counter(self._report, "encode", int(self.lengths.sum()))
         for start, end in pairwise(cut_shards(self.lengths, _BATCH_TOKENS)):
             for layer, states in coder.normalized_states(self.windows[start:end], list(wanted)):
-                codes = coder.dictionary.encode_normalized(states)[:, wanted[layer]]
+                codes = coder.dictionary.encode_normalized(states, layer)[:, wanted[layer]]
                 parts[layer].append(codes.multiply(~coder.dictionary.outliers(states, layer)[:, None]))
             advance(int(self.lengths[start:end].sum()))
         return parts
 
-    def activations(self, factors: list[int]) -> dict[int, csc_matrix]:
-        """Return each factor's activations (tokens, 1) at its peak layer. They are set to zero on outliers."""
-        peaks = np.array([self._reader.peak_layer(factor) for factor in factors], int)
-        wanted = {layer: np.array(factors)[places] for layer, places in group(peaks)}
+    def activations(self, factors: list[int], layers: list[int] | None = None) -> dict[int, csc_matrix]:
+        """Return each factor's activations (tokens, 1) where it is present, at its entry of `layers` or its peak.
+
+        They are set to zero on outliers.
+        """
+        read_at = np.array(layers or [self._reader.peak_layer(factor) for factor in factors], int)
+        wanted = {layer: np.array(factors)[places] for layer, places in group(read_at)}
         computed = {} if self._is_stored or not factors else self._computed(wanted)
         found: dict[int, csc_matrix] = {}
         for layer, own in wanted.items():
-            columns = vstack(computed.pop(layer, None) or list(self._stored(layer, own)), "csc")
-            columns.eliminate_zeros()
+            codes = vstack(computed.pop(layer, None) or list(self._stored(layer, own)), "csr")
+            columns = where_present(codes, self._reader.thresholds[own]).tocsc()
             columns.sort_indices()
             found |= {factor: columns[:, at] for at, factor in enumerate(own.tolist())}
         return found
+
+    def other_layers(self, factors: list[int]) -> dict[int, list[int]]:
+        """Return, for those of the factors that drift, the layers where they do, the most important first."""
+        layers, own = self._reader.layers, np.array(factors)
+        importance = self._reader.table.importance[own]
+        computed = {} if self._is_stored else self._computed(dict.fromkeys(layers, own))
+        found = drifting(
+            importance, lambda at: vstack(computed.get(layers[at]) or [*self._stored(layers[at], own)], "csr")
+        )
+        return {
+            factor: [layers[at] for at in np.argsort(-weights, kind="stable") if mask[at]]
+            for factor, weights, mask in zip(factors, importance, found, strict=True)
+            if mask.any()
+        }

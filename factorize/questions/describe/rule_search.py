@@ -1,8 +1,8 @@
 """Searching for the rule that best predicts a factor.
 
 A rule has one or two conditions, and a condition is a set of traits in one slot. A set is grown greedily, by the trait
-that raises the F-score most. Precision is the share of matched tokens on which the factor fires. Recall is the share
-of the factor's summed activation that falls on matched tokens.
+that raises the F-score most. Precision is the share of matched tokens in which the factor is present. Recall is the
+share of its summed activation there that falls on matched tokens.
 
 A trait that was seen to fire in `g` passages counts only `(g - 1) / g` of its hits: its *trust*. That is about what
 leaving one passage out would give, so a word that fired in one passage alone is never taken.
@@ -198,7 +198,7 @@ class RuleSearch:
 
 @dataclass(frozen=True)
 class RuleScore:
-    precision: float  # the share of matched tokens on which the factor fires
+    precision: float  # the share of matched tokens in which the factor is present
     recall: float  # the share of its summed activation that falls on matched tokens
     f1: float
     is_informative: bool  # whether the rule beats both chance and a rule that is true of every token

@@ -1,6 +1,7 @@
 """Describing factors by rules, with no language model; and running a rule on new text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -8,11 +9,12 @@ from scipy.sparse import csc_matrix
 
 from factorize.corpus.words import trim
 from factorize.display import Displayed
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, warn
 from factorize.factors.descriptions import BY_RULE, RULE_DESCRIPTIONS, Description, Rule, rule_description
 from factorize.progress import Progress, Report
 from factorize.questions.describe.corpus_parts import CorpusParts, Part
 from factorize.questions.describe.rule_search import RuleSearch, score_rule
+from factorize.questions.describe.saying import what_factors_say
 from factorize.questions.describe.traits import EDGE, NAMES, TokenTraits, token_traits
 from factorize.session import Session
 from factorize.threads import map_blocks
@@ -28,6 +30,7 @@ _PARTS = {  # each kind of piece has a name for use alone, and one for use after
 }
 _LINKS = {"before": "after", "after": "before", "nearby": "near"}  # seen from the token
 _BATCH_FACTORS = 128
+_LEAST_F1 = 0.3  # A weaker rule is wrong about most tokens, so it would mislead as a name.
 
 
 def _either(names: list[str]) -> str:
@@ -76,10 +79,15 @@ def _subject(rule: Rule, lists: dict[str, str]) -> str:
     return ", in ".join(lists[slot] for slot in ("piece", "word") if slot in lists)
 
 
+def _distance(tokens: int) -> str:
+    return f"{abs(tokens)} token{'s' * (abs(tokens) > 1)} {'later' if tokens > 0 else 'earlier'}"
+
+
 def rule_text(rule: Rule) -> str:
     lists = {slot: _either(_names(traits, slot)) for slot, traits in rule.items() if slot != "position"}
     subject = _subject(rule, lists)
     places = [f"{link} {lists[slot]}" for slot, link in _LINKS.items() if slot in lists]
+    places += [f"with {lists[slot]} {_distance(int(slot))}" for slot in lists if slot[0] in "+-"]
     places += [_positions(rule["position"])] if "position" in rule else []
     comma = "," * any(len(traits) > 1 for traits in list(rule.values())[:-1])
     if not subject:
@@ -136,10 +144,31 @@ class RuleMaker:
         """Score a factor's rule beside another factor's. A rule that does not hold up is left out."""
         firings = self._held_out.firings(column)
         own, control = (score_rule(self._scored.matches(each), firings) for each in (rule, other))
-        kept = rule if own.is_informative and own.f1 > control.f1 else None
+        kept = rule if own.is_informative and own.f1 > control.f1 and own.f1 >= _LEAST_F1 else None
         measures = {"precision": round(own.precision, 3), "recall": round(own.recall, 3)}
         text = rule_text(kept) if kept else None
         return Description(text, round(own.f1, 3), round(control.f1, 3), BY_RULE, layer, measures, kept)
+
+
+def _other_meanings(
+    parts: CorpusParts, maker: RuleMaker, factors: list[int], report: Report
+) -> Iterator[tuple[int, list[int], Description]]:
+    """Yield each factor that drifts, the layers where it does, and its description at the most important of those."""
+    others = parts.other_layers(factors)
+    activations = parts.activations([*others], [own[0] for own in others.values()])
+    rules = maker.search(activations, report) if others else {}
+    return ((f, own, maker.description(activations[f], rules[f], None, own[0])) for f, own in others.items())
+
+
+def _said(session: Session, parts: CorpusParts, factors: list[int], report: Report) -> dict[int, list[str]]:
+    from factorize.model.head import has_head
+
+    try:
+        model = session.coder().model
+    except FactorizeError as error:
+        warn(f"What the factors make the model say is left out. {error}")
+        return {}
+    return what_factors_say(session.reader, model, parts.windows, factors, report) if has_head(model) else {}
 
 
 def describe_by_rules(session: Session, factors: list[int], report: Report) -> None:
@@ -154,6 +183,12 @@ def describe_by_rules(session: Session, factors: list[int], report: Report) -> N
     maker = RuleMaker(token_traits(parts.windows), parts.searched, parts.held_out)
     rules = maker.search(activations, report)
     made = {f: maker.description(activations[f], rules[f], rules.get(others[f]), reader.peak_layer(f)) for f in missing}
+    for factor, layers, other in _other_meanings(parts, maker, missing, report):
+        own, named = made[factor], ", ".join(map(str, sorted(layers)))
+        text = own.text and f"{own.text}; but at layer {named}: {other.text or 'something else'}"
+        made[factor] = replace(own, text=text, other_layers=sorted(layers), other_rule=other.rule)
+    for factor, tokens in _said(session, parts, missing, report).items():
+        made[factor] = replace(made[factor], says=tokens)
     reader.results(RULE_DESCRIPTIONS).keep(made, "The descriptions are")
 
 

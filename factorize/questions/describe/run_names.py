@@ -18,7 +18,7 @@ def run_pile(session: Session, report: Report) -> Pile:
     activations = parts.activations([*range(reader.factors)])
     codes = hstack([activations[factor] for factor in range(reader.factors)])
     is_held_out = np.isin(np.arange(len(parts.windows)), parts.held_out.tokens)
-    strengths = csc_matrix(strengths_of(codes, reader.table.thresholds))
+    strengths = csc_matrix(strengths_of(codes, reader.thresholds))
     return Pile([window.text for window in parts.windows], strengths, is_held_out)
 
 

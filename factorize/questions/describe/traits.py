@@ -1,7 +1,8 @@
 """Everything that a rule can ask about a token. Searching, scoring and running a rule all read this one table.
 
-A token has *traits* in six *slots*: its `word`, its `piece` of that word, the words just `before` and `after`, the
-words `nearby`, and its `position`. A word's traits are its spelling, its shape, its English word class and its ending.
+A token has *traits* in several *slots*: its `word`, its `piece` of that word, the words just `before` and `after`, the
+words `nearby`, its `position`, and the tokens at fixed distances, such as `-2`. A word's traits are its spelling, its
+shape, its English word class and its ending.
 """
 
 import re
@@ -86,6 +87,7 @@ for _key, (_, _members) in _CLASSES.items():
 Key = TypeVar("Key", bound=Hashable)
 
 NEARBY_WORDS = 10  # on each side
+DISTANCES = (-1, 1, -2, 2, -3, 3, -4, 4)  # in tokens. A protein is one word, so its letters have no word before them.
 EDGE = "edge:"  # stands before the first word of a window, and after the last
 _POSITION_STEPS = (1, 4, 16, 64)
 
@@ -213,4 +215,10 @@ def token_traits(windows: Sequence[Window]) -> TokenTraits:
         "position": _slot(positions, _position_traits),
         "nearby": _nearby(words, np.array(window_of_word)).of_rows(own),
     }
+    spelled = _slot([*(piece for piece, _, _ in pieces), None], lambda piece: [] if piece is None else [f"is:{piece}"])
+    owner = np.repeat(np.arange(len(windows)), [len(window.tokens) for window in windows])
+    for distance in DISTANCES:
+        others = np.arange(len(owner)) + distance
+        is_inside = (owner.take(others, mode="clip") == owner) & (others >= 0) & (others < len(owner))
+        slots[f"{distance:+}"] = spelled.of_rows(np.where(is_inside, others, len(owner)))
     return TokenTraits(slots)

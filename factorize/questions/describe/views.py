@@ -30,6 +30,7 @@ def description_table(console: Console, factors: Sequence[Factor]) -> Table:
         if found := factor.description:
             cells: list[str | Text] = [f"{found.score:.2f}", f"{found.control:.2f}", Text(printable(found.by))]
             text = Text(printable(found.text)) if found.text else Text(found.text_or_lack, "dim")
+            text.append(f"\n{printable(found.remark)}" * bool(found.remark), "italic")
         else:
             cells, text = ["", "", ""], Text("not described" if factor.level else "never fires", "dim")
         text = Text.assemble(text, ("\nyour label: ", "dim"), label_text(factor.label)) if factor.label else text

@@ -132,7 +132,7 @@ class ModelComparison:
                     states = [dictionary.normalize(raw[index], layer) for raw in both]
                     # The other model's outliers stay in: if it has many more, that must show as a bad fit.
                     is_kept = ~dictionary.outliers(states[0], layer)
-                    rebuilt = [dictionary.reconstruct(part[is_kept], refit=False) for part in states]
+                    rebuilt = [dictionary.reconstruct(part[is_kept], layer, refit=False) for part in states]
                     fits = [FitSums.of(part[is_kept], found) for part, found in zip(states, rebuilt, strict=True)]
                     own.fits = [known + new for known, new in zip(own.fits, fits, strict=True)] if own.fits else fits
                     own.add(fold, tokens[is_kept], rebuilt[0].codes, rebuilt[1].codes)

@@ -5,19 +5,20 @@ It is judged by its fit to the states, and by the model's loss when a layer's st
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from factorize.corpus.framed import Ids
+from factorize.corpus.framed import Ids, kept_ids
 from factorize.dictionary.dictionary import Dictionary
 from factorize.dictionary.fit import FitSums, Rebuild, Reconstruction, fit, ratio
 from factorize.learning.matching import nearest_cosines
 from factorize.learning.penalty import find_penalty, guess_penalty
 from factorize.model.samples import Sample
+from factorize.model.word_part import WordParts
 from factorize.progress import Report, counter
 from factorize.questions.evaluate.result import DENSE, DUPLICATE, Evaluation, Figures, LayerEvaluation
 from factorize.solvers.choice import make_solver
@@ -27,8 +28,8 @@ if TYPE_CHECKING:
     from factorize.model.transformer import Transformer
 
 
-# Takes a layer and its normalised states, and returns the reconstructions to try, by name.
-Estimates = Callable[[int, np.ndarray], Mapping[str, np.ndarray]]
+# Takes a layer, its normalised states and their token ids, and returns the reconstructions to try, by name.
+Estimates = Callable[[int, np.ndarray, np.ndarray], Mapping[str, np.ndarray]]
 
 _BATCH_TOKENS = 640  # a batch is small, since a causal model gives logits for every token
 TRAINING_TOKENS = 16_384  # the training tokens to which PCA is fitted
@@ -141,7 +142,7 @@ def spliced_losses(
             states = batch_loss.states[layer].copy()
             normalized = dictionary.normalize(states, layer)
             ordinary = ~dictionary.outliers(normalized, layer)
-            for name, estimate in estimates(layer, normalized[ordinary]).items():
+            for name, estimate in estimates(layer, normalized[ordinary], batch_loss.ids[ordinary]).items():
                 states[ordinary] = dictionary.denormalize(estimate, layer)
                 rises = losses.rises.setdefault((layer, name), np.zeros(len(windows)))
                 rises[batch] = batch_loss.spliced(layer, states) - batch_loss.loss
@@ -152,8 +153,8 @@ def spliced_losses(
     return losses
 
 
-def _add(sums: SumsByName, key: tuple[int, str], states: np.ndarray, rebuild: Rebuild) -> None:
-    part = FitSums.of(states, rebuild(states))
+def _add(sums: SumsByName, key: tuple[int, str], states: np.ndarray, rebuilt: Reconstruction) -> None:
+    part = FitSums.of(states, rebuilt)
     sums[key] = sums[key] + part if key in sums else part
 
 
@@ -166,9 +167,28 @@ def sum_sample(
     for layer, states, left_out in sample.ordinary_states(dictionary):
         outliers[layer] += left_out
         for name, rebuild in rebuilds[layer].items():
-            _add(sums, (layer, name), states, rebuild)
+            _add(sums, (layer, name), states, rebuild(states))
         advance(len(states) + left_out)
     return sums, outliers
+
+
+def sum_with_words(sample: Sample, dictionary: Dictionary, words: WordParts, advance: Advance) -> SumsByName:
+    """Return each layer's sums of the fit with the word part, under the name `word`."""
+    sums: SumsByName = {}
+    ids, done = np.concatenate([*map(kept_ids, sample.ids)]), Counter[int]()
+    for layer, raw in sample.states(dictionary.layers):
+        ordinary = ~dictionary.outliers(states := dictionary.normalize(raw, layer), layer)
+        states, own = states[ordinary], ids[done[layer] : done[layer] + len(raw)][ordinary]
+        rebuilt = dictionary.reconstruct(states, layer, refit=False)
+        _add(
+            sums,
+            (layer, "word"),
+            states,
+            replace(rebuilt, plain=rebuilt.plain + words.of(own, states, rebuilt.codes, layer)),
+        )
+        done[layer] += len(raw)
+        advance(len(raw))
+    return sums
 
 
 def splice_sample(
@@ -177,15 +197,21 @@ def splice_sample(
     dictionary: Dictionary,
     rebuilds: Rebuilds,
     means: Mapping[int, np.ndarray],
+    words: WordParts,
     advance: Advance = lambda _: None,
 ) -> Losses:
-    """Measure the spliced losses. They are named `mean`, and `NAME` and `NAME refit` for each way to rebuild."""
+    """Measure the spliced losses. They are named `mean`; `NAME` and `NAME refit` for each way to rebuild; and `word`.
 
-    def estimates(layer: int, states: np.ndarray) -> dict[str, np.ndarray]:
+    That last one is of the first way to rebuild, with the word part.
+    """
+
+    def estimates(layer: int, states: np.ndarray, ids: np.ndarray) -> dict[str, np.ndarray]:
         found = {"mean": np.broadcast_to(means[layer], states.shape)}
         for name, rebuild in rebuilds[layer].items():
             rebuilt = rebuild(states)
             found |= {name: rebuilt.plain} | ({} if rebuilt.refitted is None else {f"{name} refit": rebuilt.refitted})
+            if "word" not in found:
+                found["word"] = rebuilt.plain + words.of(ids, states, rebuilt.codes, layer)
         return found
 
     return spliced_losses(model, sample.ids, dictionary, estimates, advance)
@@ -201,7 +227,7 @@ def _read_training(
     for layer, states, left_out in training.ordinary_states(dictionary):
         covariances[layer].add(states)
         sampled = states[-seen[layer] % stride :: stride]
-        _add(sums, (layer, "training"), sampled, partial(dictionary.reconstruct, refit=False))
+        _add(sums, (layer, "training"), sampled, dictionary.reconstruct(sampled, layer, refit=False))
         seen[layer] += len(states)
         advance(len(states) + left_out)
     return covariances, sums
@@ -218,9 +244,9 @@ def _with_controls(sample: Sample, dictionary: Dictionary, covariances: Mapping[
     for layer in dictionary.layers:
         trial = np.concatenate(trials.pop(layer))
         trial = trial[:: 1 + len(trial) // _TRIAL_STATES]
-        sparsity = dictionary.certified_codes(trial).codes.nnz / max(len(trial), 1)
+        sparsity = dictionary.encode_normalized(trial, layer).nnz / max(len(trial), 1)
         rebuilds[layer] = {
-            "ours": dictionary.reconstruct,
+            "ours": partial(dictionary.reconstruct, layer=layer),
             "random": RandomAtoms.at_sparsity(solver, atoms, trial, sparsity, dictionary.tol),
             "pca": SparsePca.at_sparsity(covariances[layer], trial, sparsity),
         }
@@ -266,6 +292,9 @@ class _Measurements:
             "states": sum(self.sums[layer, "ours"].states for layer in layers),
             "outliers": sum(self.outliers[layer] for layer in layers),
             "fvu_training": fit([self.sums[key] for key in training if key in self.sums])["fvu"],
+            "fvu_word": fit([self.sums[layer, "word"] for layer in layers if (layer, "word") in self.sums])["fvu"],
+            "loss_rise_word": self._rise(layers, "word"),
+            "loss_recovered_word": self._recovered(layers, "word"),
             "loss_rise_mean": self._rise(layers, "mean"),
             "random": self.figures(layers, "random"),
             "pca": self.figures(layers, "pca"),
@@ -281,11 +310,12 @@ def evaluate(dictionary: Dictionary, sample: Sample, training: Sample, loss_toke
     if model is not None:
         from factorize.model.head import has_head
 
-        asked = sample.first(loss_tokens)
+        asked, words = sample.first(loss_tokens), WordParts(model, dictionary)
+        sums |= sum_with_words(sample, dictionary, words, counter(report, "words", sample.tokens, len(layers)))
         if has_head(model) and max(map(len, asked.ids)) > model.causal:
             means = {layer: covariance.mean.astype(np.float32) for layer, covariance in covariances.items()}
             advance = counter(report, "splice", asked.tokens, len(layers))
-            losses = splice_sample(model, asked, dictionary, rebuilds, means, advance)
+            losses = splice_sample(model, asked, dictionary, rebuilds, means, words, advance)
     atoms = {"ours": dictionary.unit_atoms, "random": random_atoms(*dictionary.atoms.shape)}
     repeats = {name: nearest_cosines(rows) >= DUPLICATE for name, rows in atoms.items()}
     measured = _Measurements(sums | trained, outliers, repeats, losses)

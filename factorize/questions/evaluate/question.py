@@ -54,7 +54,9 @@ class EvaluateRequest(MeasuredText):
 
     layers: list[int] | None = fields.layers()
     loss_tokens: int = fields.count(
-        2000, "On how many of the tokens the model's loss is measured. That is the slow part, and 0 leaves it out.", 0
+        2000,
+        "On how many of the tokens the loss is measured. That is slow. With 0, it and the word part are left out.",
+        0,
     )
 
 
@@ -81,7 +83,7 @@ def _answer(session: Session, request: EvaluateRequest, report: Report) -> Evalu
     tol, held_out = reader.dictionary.tol, reader.layout.held_out
     sample, text = request.sample(session, held_out)
     key = {"text": text, "tokens": sample.tokens, "layers": layers, "loss_tokens": sample.first(asked).tokens}
-    stored = Results(session.folder, EVALUATION, key | {"tol": tol})
+    stored = Results(session.folder, EVALUATION, key | {"tol": tol, "word": True})
     found = stored.read().get(0)
     if found is None or (asked and found.loss is None and _has_head_now(sample.load_model)):
         training = run_sample(reader, sample.load_model, ~held_out, TRAINING_TOKENS * session.folder.has("corpus"))

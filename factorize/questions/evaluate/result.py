@@ -1,6 +1,7 @@
 """What `evaluate` finds, and its advice: what is wrong with a dictionary, and what to change."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
 from factorize.dictionary.dictionary import encoder_class
@@ -45,6 +46,10 @@ class Judged(Figures):
     loss_rise_mean: Annotated[float | None, "The rise in loss when a layer's states are replaced with their mean."]
     random: Annotated[Figures, "The same figures for random atoms."]
     pca: Annotated[Figures, "The same figures for PCA."]
+    _: KW_ONLY
+    fvu_word: Annotated[float | None, "The share left unexplained with the word part, which needs the model."] = None
+    loss_rise_word: Annotated[float | None, "The rise in loss with the word part."] = None
+    loss_recovered_word: Annotated[float | None, "The share that the codes and the word part take back."] = None
 
 
 class LayerEvaluation(Judged):

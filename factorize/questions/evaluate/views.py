@@ -31,10 +31,14 @@ _FACTORS = [("dead", "dead", "d"), ("dense", "dense", "d"), ("duplicates", "dupl
 _FACTORS += [("violation", "worst_violation", ".3f")]
 
 
+def _rows(found: Evaluation) -> list[tuple[str, Judged]]:
+    rows: list[tuple[str, Judged]] = [(str(layer.layer), layer) for layer in found.layers]
+    return rows + [("all", found)] * (len(rows) > 1)
+
+
 def _figure_table(found: Evaluation, figures: list[tuple[str, str, str]]) -> Table:
     """Return a table by layer. Each cell has the dictionary's figure, then PCA's and random atoms'."""
-    rows: list[tuple[str, Judged]] = [(str(layer.layer), layer) for layer in found.layers]
-    rows += [("all", found)] * (len(rows) > 1)
+    rows = _rows(found)
     table = plain_table(number_column("layer"), *(Column(f" {header}", no_wrap=True) for header, _, _ in figures))
     columns = []
     for _, name, form in figures:
@@ -52,6 +56,15 @@ def _figure_table(found: Evaluation, figures: list[tuple[str, str, str]]) -> Tab
     return table
 
 
+def _word_table(found: Evaluation) -> Table:
+    figures = [_FIT[1], *([] if found.loss is None else _LOSS[::2])]
+    table = plain_table(*map(number_column, ["layer", *(own for header, _, _ in figures for own in (header, "with"))]))
+    for name, row in _rows(found):
+        values = ((getattr(row, own), form) for _, key, form in figures for own in (key, f"{key}_word"))
+        table.add_row(name, *("-" if value is None else format(value, form) for value, form in values))
+    return table
+
+
 def evaluation_view(found: Evaluation) -> Group:
     outliers = f", less {found.outliers:,} outlier states" if found.outliers else ""
     parts: list[RenderableType] = [
@@ -65,6 +78,8 @@ def evaluation_view(found: Evaluation) -> Group:
         sections[f"Loss when spliced in (it is {found.loss:.2f} nats, over {found.predictions:,} predictions)"] = _LOSS
     for title, figures in sections.items():
         parts += ["", Text(title, "bold"), _figure_table(found, figures)]
+    if found.fvu_word is not None:
+        parts += ["", Text("Without the word part, and with it (it is no factor)", "bold"), _word_table(found)]
     return Group(*parts)
 
 
@@ -82,6 +97,9 @@ def _curves(axes: Axes, found: Evaluation, title: str, solid: str, dashed: str =
                 axes.plot(
                     layers, values, linestyle=line, markersize=3.5, fillstyle="full" if line == "-" else "none", **style
                 )
+    if getattr(found, word := f"{dashed}_word", None) is not None:
+        values = np.array([getattr(row, word) for row in found.layers], float)
+        axes.plot(layers, values, linestyle=":", color=RIVAL_STYLES[0]["color"])
     layer_axis(axes, layers, layers)
     plain_frame(axes)
     axes.set_title(title, loc="left", fontsize=10)
@@ -111,6 +129,7 @@ def evaluation_figure(found: Evaluation, model: str) -> Figure:
         Line2D([], [], color="0.3", label="refitted"),
         Line2D([], [], color="0.3", linestyle="--", label="as coded"),
     ]
+    keys += [Line2D([], [], color="0.3", linestyle=":", label="with the word part")] * (found.fvu_word is not None)
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
     text = f"{found.tokens:,} {'held-out' if found.held_out else 'given'} tokens"
     figure.suptitle(f"{model}, on {text}", x=0.01, ha="left", parse_math=False)

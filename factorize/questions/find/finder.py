@@ -47,7 +47,7 @@ class _Example:
         peaks = np.array(reader.layers)[reader.table.importance.argmax(axis=1)]
         parts: dict[int, list[csc_matrix]] = {layer: [] for layer in np.unique(peaks).tolist()}
         for layer, states in coder.normalized_states(windows, list(parts)):
-            codes = coder.dictionary.encode_normalized(states).multiply(peaks == layer)
+            codes = coder.dictionary.encode_normalized(states, layer).multiply(peaks == layer)
             parts[layer].append(codes.multiply(~coder.dictionary.outliers(states, layer)[:, None]))
         self._codes = reduce(add, (vstack(own, "csc") for own in parts.values()))  # (tokens, factors)
         self.largest = self._codes.max(axis=0).toarray()[0]

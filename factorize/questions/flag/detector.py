@@ -80,8 +80,8 @@ def factor_name(reader: Reader, factor: int) -> str:
 
 def for_factors(session: Session, factors: list[int], about: str) -> Detector:
     """Return a detector that flags a row in which any of some factors is present, at that factor's peak layer."""
-    reader, thresholds = session.reader, session.reader.table.thresholds
-    if dead := [factor for factor in factors if not np.isfinite(thresholds[factor])]:
+    reader, thresholds = session.reader, session.reader.thresholds
+    if dead := [factor for factor in factors if not reader.table.importance[factor].any()]:
         raise FactorizeError(f"Factor {dead[0]} never fires on the run's corpus, so nothing says when it is present.")
     used = [UsedFactor(own, reader.peak_layer(own), float(thresholds[own]), 1.0) for own in factors]
     return Detector(dictionary=dictionary_hash(reader), unit=session.folder.unit, about=about, factors=used)

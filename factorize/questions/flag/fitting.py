@@ -129,7 +129,7 @@ def fit_detector(
             f"{counts[0]:,} distinct text(s) have {about}, and {counts[1]:,} are labelled otherwise. It takes "
             f"{_FEWEST} of each to fit and test a detector. Label more rows, or use {option('query')}."
         )
-    thresholds = np.tile(reader.table.thresholds, len(layers))
+    thresholds = np.tile(reader.thresholds, len(layers))
     strengths = csr_matrix(hstack([coded.pooled(texts, layer, "max") for layer in layers]).multiply(1 / thresholds))
     by_factors, (has_phrase, phrases) = (
         _Rows(strengths.sqrt()[of_rows], labels[used] == 1, clusters),

@@ -7,12 +7,13 @@ from typing import Annotated
 
 import numpy as np
 
+from factorize.corpus.framed import kept_ids
 from factorize.corpus.windows import Window
 from factorize.corpus.words import find_word
 from factorize.display import Displayed
 from factorize.errors import FactorizeError, option
 from factorize.factors.factor import Activation
-from factorize.model.text_coder import Coder
+from factorize.model.text_coder import Coder, TextCoder
 from factorize.progress import Report
 from factorize.questions import fields
 from factorize.questions.question import Question, Route
@@ -40,6 +41,10 @@ class InspectedToken(Displayed):
     unexplained: Annotated[float, "The share of the normalised state's squared length that their sum leaves."]
     unexplained_refit: Annotated[float, "The same share when the activations are refitted."]
     outlier: Annotated[bool, "Whether the state is far longer than the layer's usual ones."]
+    word_part: Annotated[
+        float | None, "The length of what the token alone accounts for beyond the factors. A sentence has none."
+    ]
+    unexplained_word: Annotated[float | None, "The share that is left by the factors and the word part."]
 
 
 @dataclass(frozen=True)
@@ -64,14 +69,22 @@ def _spans(row: int, window: Window) -> list[tuple[int, str, int, int]]:
     return [(row, piece, start, end) for piece, (start, end) in zip(window.pieces(), spans, strict=True)]
 
 
-def _decompose(coder: Coder, states: np.ndarray, layer: int, labels: Mapping[int, str]) -> Iterator[tuple]:
-    """Yield, for each normalised state, the fields of `InspectedToken` from its layer on."""
-    rebuilt, outliers = coder.dictionary.reconstruct(states), coder.dictionary.outliers(states, layer).tolist()
+def _decompose(
+    coder: Coder, ids: np.ndarray, states: np.ndarray, layer: int, labels: Mapping[int, str]
+) -> Iterator[tuple]:
+    """Yield, for each token id and its normalised state, the fields of `InspectedToken` from its layer on."""
+    rebuilt, outliers = coder.dictionary.reconstruct(states, layer), coder.dictionary.outliers(states, layer).tolist()
     left, left_refit = (_shares(states - estimate, states) for estimate in (rebuilt.plain, rebuilt.refitted))
+    words: list[tuple] = [(None, None)] * len(states)
+    if isinstance(coder, TextCoder):
+        parts = coder.word_parts.of(ids, states, rebuilt.codes, layer)
+        words = [
+            *zip(np.linalg.norm(parts, axis=1).tolist(), _shares(states - rebuilt.plain - parts, states), strict=True)
+        ]
     for row, entries in enumerate(starmap(slice, pairwise(rebuilt.codes.indptr))):
         fired = zip(rebuilt.codes.data[entries].tolist(), rebuilt.codes.indices[entries].tolist(), strict=True)
         factors = [Activation(factor, size, labels.get(factor)) for size, factor in sorted(fired, reverse=True)]
-        yield layer, factors, left[row], left_refit[row], outliers[row]
+        yield layer, factors, left[row], left_refit[row], outliers[row], *words[row]
 
 
 def inspect_texts(coder: Coder, texts: list[str], layers: list[int], labels: Mapping[int, str]) -> list[InspectedToken]:
@@ -85,8 +98,9 @@ def inspect_texts(coder: Coder, texts: list[str], layers: list[int], labels: Map
             f"takes. Give {option('layer')} or {option('word')}; or use `run.encode`, which has no limit."
         )
     found: dict[int, list[tuple]] = {layer: [] for layer in layers}
+    ids = np.concatenate([kept_ids(window.ids) for _, window in cut])
     for layer, states in coder.normalized_states([window for _, window in cut], layers):
-        found[layer] += _decompose(coder, states, layer, labels)
+        found[layer] += [*_decompose(coder, ids[len(found[layer]) :][: len(states)], states, layer, labels)]
     return [InspectedToken(*span, *found[layer][token]) for token, span in enumerate(spans) for layer in layers]
 
 
@@ -98,7 +112,8 @@ def inspect_word(
     for row, (text, position) in enumerate(zip(texts, positions, strict=True)):
         window, token = coder.find(text, position)
         by_layer = coder.normalized_states([window], layers)
-        parts = (next(_decompose(coder, states[token : token + 1], layer, labels)) for layer, states in by_layer)
+        ids = kept_ids(window.ids)[[token]]
+        parts = (next(_decompose(coder, ids, states[[token]], layer, labels)) for layer, states in by_layer)
         uses.append([InspectedToken(*_spans(row, window)[token], *part) for part in parts])
     if len(uses) == 1:
         return uses[0]

@@ -24,7 +24,9 @@ _TERM_CELLS, _WINDOWS_SHOWN = 30, 5
 def _term(entry: Activation, describe: Describe, cells: int, other: float | None = None) -> Text:
     against = ("" if other is None else f" v {other:4.1f}", "dim")
     term = Text.assemble(activation_text(entry.activation), against, (f" {entry.factor:>4} ", "cyan"))
-    return Text.assemble(term, factor_name(describe(entry.factor), max(cells - term.cell_len, 4)))
+    factor = describe(entry.factor)
+    style = "dim" if entry.activation < factor.threshold else ""  # It is not present, so its name may not fit.
+    return Text.assemble(term, factor_name(factor, max(cells - term.cell_len, 4)), style=style)
 
 
 def _unexplained(token: InspectedToken) -> str:
@@ -39,6 +41,9 @@ def _one_state(
     lines = [_term(entry, describe, console.width) for entry in shown]
     if rest := token.factors[len(shown) :]:
         lines.append(Text(f"{sum(entry.activation for entry in rest):5.1f} in {len(rest)} more", "dim"))
+    if token.word_part is not None:
+        left = f"with it, {token.unexplained_word:.0%} is unexplained"
+        lines.append(Text(f"{token.word_part:5.1f} in the word part, which is no factor; {left}", "dim"))
     return Group(Text.assemble(piece_text(token.piece, cells), about, style="bold"), *lines)
 
 
@@ -47,14 +52,14 @@ def sums_view(console: Console, tokens: Sequence[InspectedToken], describe: Desc
     if len(tokens) == 1:
         return _one_state(console, tokens[0], describe, count)
     piece_cells = max(5, *(piece_text(token.piece, 14).cell_len for token in tokens))
-    room = console.width - piece_cells - 28
+    room = console.width - piece_cells - 39
     across = max(1, min(count or room, room // _TERM_CELLS))
     cells, several_layers = room // across - 2, tokens[0].layer != tokens[1].layer
     tables: list[RenderableType] = []
     for _, of_text in groupby(tokens, lambda token: token.row):
         terms = [Column("" if place else "strongest factors", width=cells, no_wrap=True) for place in range(across)]
         table = plain_table(
-            Column("token"), number_column("layer"), *terms, *map(number_column, ("more", "unexplained"))
+            Column("token"), number_column("layer"), *terms, *map(number_column, ("more", "unexplained", "with word"))
         )
         for token in of_text:
             shown, is_first = token.factors[: count or across], token.layer == tokens[0].layer
@@ -62,7 +67,8 @@ def sums_view(console: Console, tokens: Sequence[InspectedToken], describe: Desc
                 table.add_row()
             columns = [Text("\n").join(_term(e, describe, cells) for e in shown[at::across]) for at in range(across)]
             piece = Text.assemble(piece_text(token.piece, 14), style="bold") if is_first else ""
-            table.add_row(piece, str(token.layer), *columns, str(len(token.factors) - len(shown)), _unexplained(token))
+            figures = str(len(token.factors) - len(shown)), _unexplained(token), f"{token.unexplained_word:.0%}"
+            table.add_row(piece, str(token.layer), *columns, *figures)
         tables += ["", table] if tables else [table]
     return Group(*tables)
 

@@ -13,7 +13,7 @@ from scipy.sparse import csr_matrix
 
 from factorize.config import Settings
 from factorize.corpus.columns import Column, same_name
-from factorize.dictionary.presence import moments_of, strengths_of, thresholds_from
+from factorize.dictionary import presence
 from factorize.errors import FactorizeError, option
 from factorize.names import model_name
 from factorize.progress import Progress, Report
@@ -72,10 +72,11 @@ def _is_settled_by_controls(halves: Halves) -> bool:
 
 
 def _least_presence(coded: CodedTable, strongest: csr_matrix) -> np.ndarray:
-    """Return the activation from which each factor is present. A run that is not encoded yet goes by the table."""
-    if (folder := coded.session.folder).is_finished("encode"):
-        return coded.session.reader.table.thresholds.copy()
-    return thresholds_from(moments_of(strongest), folder.unit)
+    """Return the factors' thresholds. An older run that is not encoded yet has none, and goes by the table."""
+    reader = coded.session.reader
+    if reader.folder.is_finished("encode") or reader.dictionary.thresholds is not None:
+        return reader.thresholds.copy()
+    return presence.fit_thresholds(strongest, reader.folder.unit)
 
 
 def _choose_layer(halves: Halves, coded: CodedTable, layers: list[int], count: int, report: Report) -> int:
@@ -91,7 +92,7 @@ def _choose_groups(halves: Halves, coded: CodedTable, layer: int, count: int) ->
     thresholds = _least_presence(coded, strongest := coded.pooled(texts, layer, "max"))
     if are_tokens := coded.session.folder.unit == "token":
         # The weak firings of tokens help to choose and to predict. A finding counts only the strong ones.
-        is_strong = strengths_of(strongest, thresholds).getnnz(axis=0) >= FEWEST_CLUSTERS
+        is_strong = presence.strengths_of(strongest, thresholds).getnnz(axis=0) >= FEWEST_CLUSTERS
         factors = halves.select(_strengths(coded, halves.choosing, layer).multiply(is_strong).tocsr(), count).columns
         thresholds[factors] = fit_thresholds(halves, strongest[:, factors].toarray(), thresholds[factors])
     elif hierarchy := coded.session.reader.hierarchy:

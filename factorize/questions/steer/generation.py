@@ -62,7 +62,7 @@ class Continuer:
         windows = [frame(np.concatenate([self._ids, new])[:, None], [], []) for new in said]
         is_new = np.concatenate([np.arange(len(window)) >= len(self._ids) for window in windows])
         states = coder.dictionary.normalize(coder.model.states(windows, [change.layer])[0][is_new], change.layer)
-        activations = coder.dictionary.encode_normalized(states)[:, [change.factor]].toarray()[:, 0]
+        activations = coder.dictionary.encode_normalized(states, change.layer)[:, [change.factor]].toarray()[:, 0]
         effect = float(np.mean(activations * ~coder.dictionary.outliers(states, change.layer)))
         loss = sum(surprise(coder.model, self._ids, new) for new in said) / len(states)
         pairs = [list(zip(new.tolist(), new[1:].tolist(), strict=False)) for new in said]

@@ -118,7 +118,7 @@ class SteeringHook:
                 is_steered &= ~torch.isin(ids, self._special.to(ids.device)).to(states.device)
             shift = self._shift.to(states.device) * is_steered[..., None]
             if self._scaled and is_steered.any():
-                codes = dictionary.encode_normalized(normalized[is_steered.flatten()], _TOL)
+                codes = dictionary.encode_normalized(normalized[is_steered.flatten()], self._layer, _TOL)
                 shift[is_steered] += codes[:, self._scaled] @ self._steps.to(states.device)
         return states + shift.to(states.dtype)
 

@@ -134,7 +134,7 @@ class Subject:
         for start in range(0, len(states), _CODING_BATCH):
             part = dictionary.normalize(states[start : start + _CODING_BATCH], layer)
             ordinary = ~dictionary.outliers(part, layer)  # an outlier would fire most factors
-            codes = dictionary.encode_normalized(part[ordinary])
+            codes = dictionary.encode_normalized(part[ordinary], layer)
             parts.append(identity(len(part), np.float32, "csr")[:, ordinary] @ codes)
         return vstack(parts, format="csr").sorted_indices()
 

@@ -28,7 +28,7 @@ class Rows:
 
 
 def _strengths(reader: Reader) -> csr_matrix:
-    peaks, thresholds = reader.table.importance.argmax(axis=1), reader.table.thresholds
+    peaks, thresholds = reader.table.importance.argmax(axis=1), reader.thresholds
     found = csr_matrix((reader.layout.tokens, reader.factors), dtype=np.float32)
     for at in np.unique(peaks):
         shards, own = (

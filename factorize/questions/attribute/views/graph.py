@@ -12,7 +12,12 @@ from factorize.render.text import printable, shortened
 
 _RAISES, _LOWERS = "#e08400", "#3d8fd6"
 _ROW, _TOP, _TOKEN, _NAMES, _WIDTH = 24, 44, 96, 380, 1000  # pixels; `_NAMES` is the left edge of the first layer
-_LEFT_OVER = {"remainder": "what the dictionary leaves out", "special": "special tokens", "outliers": "outlier tokens"}
+_LEFT_OVER = {
+    "word": "the words themselves",
+    "remainder": "what the dictionary leaves out",
+    "special": "special tokens",
+    "outliers": "outlier tokens",
+}
 
 
 def token_text(found: Attribution, start: int, end: int) -> str:

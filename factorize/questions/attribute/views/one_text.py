@@ -60,7 +60,7 @@ def _layer_table(found: Attribution) -> tuple[list[str], list[list[str]]]:
         ]
         for own in found.layers
     ]
-    return ["#layer", "#factors", *(f"#{kind} (effect)" for kind in kinds), "#sum", "#change in output"], rows
+    return ["#layer", "#factors", *(f"#{kind} (effect)" for kind in kinds), "#sum", "#change"], rows
 
 
 def attribution_view(found: Attribution, count: int) -> RenderableType:

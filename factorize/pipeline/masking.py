@@ -1,0 +1,43 @@
+"""Windows with masks, whose states a masked model's dictionary also learns from.
+
+Every question about such a model's prediction is about the state of its mask token, which no corpus has.
+"""
+
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from factorize.corpus.framed import ID, KEPT, Ids
+from factorize.store.folder import Folder
+from factorize.store.layout import Layout
+from factorize.store.text import read_token_ids
+
+if TYPE_CHECKING:
+    from factorize.model.state_model import StateModel
+    from factorize.model.transformer import Transformer
+
+_OF_A_WINDOW = 0.25  # More masks in a window would need fewer passes, but would leave too little context.
+_MOST_NUMBERS = 1 << 28  # in all the masks' states, which are written as one file
+
+
+def masked_windows(folder: Folder, layout: Layout, loaded: "StateModel") -> list[Ids]:
+    """Return some training windows with masks, in which only those are kept. Other models get none."""
+    from factorize.model.head import has_head
+
+    settings, model = folder.settings("collect"), cast("Transformer", loaded)
+    if not settings.masked_share or folder.unit != "token" or model.causal or not has_head(model):
+        return []
+    random = np.random.default_rng([settings.data_seed, 3])
+    numbers = random.permutation(layout.stored[~layout.held_out[layout.stored]])
+    wanted = min(
+        settings.masked_share * layout.lengths[numbers].sum(), _MOST_NUMBERS / len(folder.layers) / model.width
+    )
+    numbers = numbers[: np.searchsorted(layout.lengths[numbers].cumsum(), wanted / _OF_A_WINDOW)]
+    windows: list[Ids] = []
+    for window in map(model.framed, read_token_ids(folder, layout, np.sort(numbers)) if len(numbers) else ()):
+        is_masked = np.zeros(len(window.ids), bool)
+        is_masked[window.kept] = random.random(len(window)) < _OF_A_WINDOW
+        if (is_masked := is_masked & ~window.special).any():
+            ids = np.where(is_masked, model.tokenizer.mask or 0, window.ids)
+            windows.append(window.changed(ID, ids).changed(KEPT, is_masked))
+    return windows
