@@ -283,7 +283,7 @@ class Settings:
         "The size of the dictionary. For sentences and passages it grows with the corpus.")
     sparsity: float | None = _setting(
         None, _positive, "train", "Training", "K",
-        "Mean non-zeros in a code, for which training finds the penalty; 27 by default.")
+        "Mean non-zeros in a code, for which training finds the penalty; 27 by default, and 48 for the lasso.")
     penalty: float | None = _setting(
         None, _positive, "train", "Training", "P", "A fixed penalty, in place of a sparsity.")
     normalize: str = _setting(

@@ -25,15 +25,15 @@ def by_definition(states, atoms, penalties, cut):
     return codes, np.array(margins)
 
 
-def exact_codes(run, normalized):
+def exact_codes(run, normalized, layer):
     """Return the codes of normalised states, and a mask of those that rounding cannot move over a refit's threshold."""
-    own = run._session.reader.dictionary.parameters
+    dictionary = run._session.reader.dictionary
+    own, rules, at = dictionary.parameters, dictionary.rules, run.layers.index(layer)
     if not own:
         return oracle(normalized, run.atoms, run.penalty), np.ones(len(normalized), bool)
-    codes, margins = by_definition(
-        normalized, run.atoms.astype(float), run.penalty * own["penalty_weights"], own["cut"]
-    )
-    return codes, margins > 0.02 * run.penalty
+    penalty = run.penalty * (rules.weights[at] if rules else 1)
+    codes, margins = by_definition(normalized, run.atoms.astype(float), penalty * own["penalty_weights"], own["cut"])
+    return codes * (~rules.silent[at] if rules else 1), margins > 0.02 * penalty
 
 
 def assert_close(ours, theirs):
@@ -43,7 +43,12 @@ def assert_close(ours, theirs):
 
 
 def assert_same_codes(run, ours, theirs):
-    """A refitted code jumps where a factor crosses a threshold. So a few may differ, and then in their factors."""
+    """A refitted code jumps where a factor crosses a threshold. So a few may differ, and then in their factors.
+
+    A silent factor that crosses its threshold is in neither code, and shows only in the others' activations.
+    """
     is_same = ((ours > 0) == (theirs > 0)).all(axis=1) | (run.info().settings["encoder"] == "lasso")
+    if (rules := run._session.reader.dictionary.rules) and rules.silent.any():
+        is_same &= (np.abs(ours - theirs) <= 0.03).all(axis=1)
     assert is_same.mean() > 0.95
     assert_close(ours[is_same], theirs[is_same])

@@ -124,10 +124,7 @@ def test_special_tokens_have_no_states_by_default_and_windows_without_stored_sta
         "thrifty", dictionary=run.path, disk_budget="100kB", **dict.fromkeys(["factors", "sparsity", "steps"])
     )
     assert len(thrifty._session.reader.layout.stored) < len(CHATS) / 2
-    ours, theirs = thrifty.codes(3).toarray(), run.codes(3).toarray()
-    is_same = ((ours > 0) == (theirs > 0)).all(axis=1)  # a few refitted codes jump, as `assert_same_codes` says
-    np.testing.assert_allclose(ours[is_same], theirs[is_same], atol=0.03)
-    assert is_same.mean() > 0.95
+    assert_same_codes(run, thrifty.codes(3).toarray(), run.codes(3).toarray())
 
 
 def test_every_way_to_save_the_same_chats_gives_the_same_run(chat_run, tmp_path):

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -32,6 +33,7 @@ def test_a_score_is_what_the_rule_gets_on_the_held_out_passages_when_it_is_run_a
         encoded.codes(factor.peak_layer)[:, factor].toarray()[:, 0],
         encoded.tokens().flatten().to_pydict(),
     )
+    activations *= activations >= factor.threshold
     matches = {(match.row, match.start) for match in described.apply_rule(factor, texts)}
     matched = np.array([place in matches for place in zip(tokens["source.row"], tokens["start"], strict=True)])
     expected = {
@@ -109,7 +111,11 @@ def test_without_the_text_only_rules_that_quote_nothing_are_kept(copy, tmp_path)
     small = factorize.open_run(copy.export("run", tmp_path / "small", text=False))
     kept = {factor.factor: factor.description for factor in small.factors() if factor.description}
     quoting = re.compile("'(is|start|later):")  # the traits that hold a word or a piece
-    assert kept == {factor: found for factor, found in rules.items() if found and not quoting.search(str(found.rule))}
+    assert kept == {
+        factor: replace(found, says=[])
+        for factor, found in rules.items()
+        if found and not quoting.search(str([found.rule, found.other_rule]))
+    }
     assert any(found.text for found in kept.values()) and len(kept) < len(rules)
     with pytest.raises(FactorizeError, match="text"):
         small.describe()

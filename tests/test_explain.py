@@ -48,7 +48,7 @@ def test_the_derivative_through_the_model_matches_finite_differences(runs, famil
 
 def direct(run, factor, words):
     state = tiny.direct_states("bert", *tiny.make("bert"), " ".join(words))[2, 3:4]
-    return exact_codes(run, (state - run.mean[2]) / run.scale[2])[0][0, factor]
+    return exact_codes(run, (state - run.mean[2]) / run.scale[2], 2)[0][0, factor]
 
 
 def test_occlusion_equals_direct_calls(either):

@@ -35,7 +35,7 @@ def direct_reach(run, pair, context):
         with torch.no_grad():
             states = model.bert(ids, (distance <= radius)[None].long(), output_hidden_states=True).hidden_states
         state = (states[context.layer][0, [token]].numpy() - run.mean[context.layer]) / run.scale[context.layer]
-        if exact_codes(run, state)[0][0, context.factor] >= SHARE * context.activation:
+        if exact_codes(run, state, context.layer)[0][0, context.factor] >= SHARE * context.activation:
             return radius
     return whole
 

@@ -28,7 +28,7 @@ def module(request, run):
 
 
 def test_its_codes_are_the_stored_ones_and_those_of_the_definition(run, module, states):
-    expected, is_sure = exact_codes(run, (states.numpy() - run.mean[LAYER]) / run.scale[LAYER])
+    expected, is_sure = exact_codes(run, (states.numpy() - run.mean[LAYER]) / run.scale[LAYER], LAYER)
     for other in (expected, run.codes(LAYER)[: len(states)].toarray()):
         np.testing.assert_allclose(module.encode(states)[is_sure], other[is_sure], atol=0.03)
     assert is_sure.mean() > 0.5 and torch.equal(module(states), module.decode(module.encode(states)))

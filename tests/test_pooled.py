@@ -14,12 +14,18 @@ BY_HAND = {"mean": lambda codes: codes.mean(0), "max": lambda codes: codes.max(0
 LONG = [" ".join(tiny.sentences(3 + number % 9, seed=number)) for number in range(120)]
 
 
+def present(run, codes):
+    return codes.toarray() * (codes.toarray() >= run.thresholds)
+
+
+@pytest.mark.parametrize("weak", [False, True])
 @pytest.mark.parametrize("pool", BY_HAND)
-def test_a_runs_rows_are_its_passages_pooled_by_hand(run, corpus, pool):
-    pooled, passages = run.pooled(2, pool), corpus.read_text().split("\n\n")
+def test_a_runs_rows_are_its_passages_pooled_by_hand(run, corpus, pool, weak):
+    pooled, passages = run.pooled(2, pool, weak=weak), corpus.read_text().split("\n\n")
     assert [source.row for source in pooled.sources] == list(range(len(passages))) and not pooled.partial.any()
     assert (pooled.tokens > tiny.POSITIONS).any(), "some passages have several windows"
-    codes, rows = run.codes(2).toarray(), np.array([source["row"] for source in run.tokens()["source"].to_pylist()])
+    codes = run.codes(2).toarray() if weak else present(run, run.codes(2))
+    rows = np.array([source["row"] for source in run.tokens()["source"].to_pylist()])
     expected = [BY_HAND[pool](codes[rows == row]) for row in range(len(passages))]
     np.testing.assert_allclose(pooled.matrix.toarray(), expected, rtol=1e-5, atol=1e-6)
 
@@ -29,7 +35,7 @@ def test_new_texts_keep_their_rows_and_their_index(run, pool):
     texts = pd.Series([LONG[8], "", "The king left.", None], index=["a", "b", "c", "d"])
     pooled = run.encode(texts).pooled(1, pool)
     for row in (0, 2):
-        expected = BY_HAND[pool](run.encode(texts.iloc[row]).codes(1).toarray())
+        expected = BY_HAND[pool](present(run, run.encode(texts.iloc[row]).codes(1)))
         np.testing.assert_allclose(pooled.matrix[row].toarray()[0], expected, atol=0.02)
     assert pooled.matrix[[1, 3]].nnz == 0 and pooled.tokens[1:].tolist() == [0, 4, 0]
     frame = pooled.to_pandas()
@@ -63,9 +69,9 @@ def test_a_partly_sampled_passage_is_marked_also_in_a_branch_and_an_export(make_
 def test_outliers_are_left_out_unless_they_are_asked_for(run):
     encoded = run.encode("The king left the city.")
     encoded._outliers[2][:2] = True
-    every, rest = encoded.codes(2, skip_outliers=False).toarray(), encoded.pooled(2)
+    every, rest = present(run, encoded.codes(2, skip_outliers=False)), encoded.pooled(2)
     np.testing.assert_allclose(encoded.pooled(2, skip_outliers=False).matrix.toarray()[0], every.mean(0), rtol=1e-5)
     assert every[:2].any() and encoded.codes(2)[:2].nnz == 0
-    np.testing.assert_allclose(rest.matrix.toarray()[0], encoded.codes(2).toarray()[2:].mean(0), rtol=1e-5)
+    np.testing.assert_allclose(rest.matrix.toarray()[0], present(run, encoded.codes(2))[2:].mean(0), rtol=1e-5)
     with pytest.raises(factorize.FactorizeError, match="mean, max, share"):
         run.pooled(2, "sum")

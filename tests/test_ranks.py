@@ -78,11 +78,13 @@ def test_two_ranks_give_what_one_gives(launch, run, make_run, saved, corpus, tmp
     assert at_penalty.info().held_out["objective"] == pytest.approx(alone.info().held_out["objective"], rel=0.005)
     for layer in run.layers:
         assert_close(applied.codes(layer).toarray(), run.codes(layer).toarray())
-    for other in (applied, top):
-        np.testing.assert_allclose(other.importance, run.importance, atol=0.02)
-        assert [f.density for f in other.factors()] == pytest.approx([f.density for f in run.factors()], abs=1e-3)
+    # With little disk, states are computed again without rounding, so that run is compared with its like.
+    top_alone = factorize.create_run(corpus, tmp_path / "top alone", **jobs["top"])
+    for other, like in ((applied, run), (top, top_alone)):
+        np.testing.assert_allclose(other.importance, like.importance, atol=0.02)
+        assert [f.density for f in other.factors()] == pytest.approx([f.density for f in like.factors()], abs=1e-3)
         for factor in range(64):
-            ours, theirs = (each.top_contexts(factor, 2, 12) for each in (other, run))
+            ours, theirs = (each.top_contexts(factor, 2, 12) for each in (other, like))
             assert [c.activation for c in ours] == pytest.approx([c.activation for c in theirs], abs=0.05)
             assert len({c.token for c in ours} ^ {c.token for c in theirs}) <= 4  # near-ties may swap
         assert other.search(factors=0)

@@ -99,7 +99,7 @@ def test_a_real_effect_is_still_found_in_a_table_that_drifts(copy):
     found = copy.relate(changed(stars=lambda at, row: row["stars"] + drift[at]), "stars")
     first = found.findings[0]
     assert first.words[0] == "money" and first.interval[0] < 2 < first.interval[1]
-    assert found.blocks == 40 and "Neighbouring rows have like values of 'stars'" in found.notes[-1]
+    assert found.blocks == 40 and "Neighbouring rows have like values of 'stars'" in " ".join(found.notes)
 
 
 def test_a_sample_of_a_large_table_comes_from_all_of_its_blocks(copy, monkeypatch):

@@ -117,7 +117,7 @@ def test_a_released_run_that_was_interrupted_resumes_in_the_newest_format(stage,
     assert ours["format_version"] == FORMAT_VERSION and ours["defaults"] == DEFAULTS[1]
     for name, expected in theirs["stages"].items():
         assert ours["stages"][name]["settings"] == {n: DEFAULTS[1][n] for n in names_of(name)} | expected["settings"]
-        assert ours["stages"][name]["summary"].keys() == expected["summary"].keys()
+        assert ours["stages"][name]["summary"].keys() - {"masked_tokens"} == expected["summary"].keys()
 
 
 def test_a_new_run_keeps_to_the_defaults_that_it_was_made_with(make_run, tmp_path, monkeypatch):

@@ -164,3 +164,24 @@ def test_any_text_in_any_tokens_has_traits_that_can_be_put_into_words(texts, rng
 @given(st.integers(0, 20), st.sets(st.integers(0, 20), max_size=5))
 def test_the_control_is_never_the_factor_itself(factor, among):
     assert other_factor(factor, np.array(sorted(among), int)) in (among - {factor} or {-1})
+
+
+def test_a_motif_with_a_gap_is_found_in_proteins():
+    random = np.random.default_rng(0)
+    proteins = ["".join(random.choice([*"ACDEGHKL"], 60)) for _ in range(300)]
+    windows = [Window(own, 0, np.array([(0, at, at + 1) for at in range(60)], np.int32)) for own in proteins]
+    fires = [at >= 3 and own[at] == own[at - 3] == "C" for own in proteins for at in range(60)]
+    maker = RuleMaker(token_traits(windows), *split_passages(np.arange(300).repeat(60)))
+    column = csc_matrix(np.array(fires, float)[:, None])
+    found = maker.description(column, maker.search({0: column}, silent)[0], None, 0)
+    assert found.score > 0.95 and found.rule["-3"] == ["is:c"] and "with “c” 3 tokens earlier" in found.text
+
+
+def test_a_weak_rule_does_not_stand_as_a_name(made_up):
+    """The factor fires on the colours far more often than by chance, but on few of them, and mostly elsewhere."""
+    colours, lots = (
+        made_up.truth(lambda p, at: p[at] in COLOURS),
+        np.random.default_rng(0).random(len(made_up.passages)),
+    )
+    [found] = made_up.describe([lots < np.where(colours, 0.2, 0.035)])
+    assert 0.15 < found.score < 0.3 and found.text is None and found.rule is None

@@ -30,7 +30,7 @@ def test_stored_activations_agree_with_transformers_and_outside_solvers(runs, fa
     rows = np.concatenate([window["first_token"] + np.arange(window["tokens"]) for window in windows])
     states = np.concatenate([tiny.direct_states(family, *pair, window["text"]) for window in windows], axis=1)
     for layer in run.layers:
-        expected, is_sure = exact_codes(run, (states[layer] - run.mean[layer]) / run.scale[layer])
+        expected, is_sure = exact_codes(run, (states[layer] - run.mean[layer]) / run.scale[layer], layer)
         assert is_sure.mean() > 0.5
         assert_close(run.codes(layer)[rows].toarray()[is_sure], expected[is_sure])
         error = np.square(run.decode(run.codes(layer)[rows], layer) - states[layer]).sum()
@@ -52,14 +52,17 @@ def test_a_run_at_the_shipped_tolerance_has_certified_codes_of_the_models_own_st
     most_violation, most_error = (0.015, 0.02) if dtype == "float32" else (0.15, 0.06)
     for layer in run.layers:
         normalized, codes = (states[layer] - run.mean[layer]) / run.scale[layer], run.codes(layer)[rows]
-        (expected, is_sure), gradients = exact_codes(run, normalized), (normalized - codes @ run.atoms) @ run.atoms.T
+        expected, is_sure = exact_codes(run, normalized, layer)
+        gradients = (normalized - codes @ run.atoms) @ run.atoms.T
         if preset:
             assert violation(normalized, run.atoms, codes, run.penalty).max() < most_violation
         else:  # a least-squares fit has no gradient on its support
             assert np.abs(gradients[codes.nonzero()]).max() / run.penalty < most_violation
-            is_same = ((codes.toarray() > 0) == (expected > 0)).all(axis=1)
-            assert is_same[is_sure].mean() > 0.99
-            is_sure &= is_same
+            stored = run._session.reader.states.read(layer, rows, run._session.reader.dictionary.normalization)
+            of_stored, is_far = exact_codes(run, stored, layer)
+            assert ((codes.toarray() > 0) == (of_stored > 0)).all(axis=1)[is_far].mean() > 0.99
+            is_sure &= ((codes.toarray() > 0) == (expected > 0)).all(axis=1)
+            assert is_sure.mean() > 0.5
         errors = np.linalg.norm((codes.toarray() - expected) @ run.atoms, axis=1) / np.sqrt(tiny.WIDTH)
         assert errors[is_sure].max() < most_error
 
@@ -69,7 +72,7 @@ def test_top_lists_importance_and_levels_equal_brute_force(run):
     codes = np.stack([run.codes(layer).toarray() for layer in run.layers])
     np.testing.assert_allclose(run.importance, np.sort(codes, axis=1)[:, -10:].mean(axis=1).T, rtol=1e-5)
     for factor in factors:
-        assert factor.density == pytest.approx(np.mean(codes[:, :, factor.factor] > 0))
+        assert factor.density == pytest.approx(np.mean(codes[:, :, factor.factor] >= factor.threshold))
         assert factor.peak_layer == np.argmax(factor.importance)
         assert factor.level == ("low" if factor.peak_layer <= 1 else "mid-high")
         for layer in run.layers:
@@ -98,7 +101,9 @@ def test_held_out_codes_have_the_sparsity_asked_for(runs, family, preset):
     l0 = np.mean([run.codes(layer)[held].nnz / held.sum() for layer in run.layers])
     assert l0 == pytest.approx(6, rel=0.1) and run.info().held_out["l0"] == pytest.approx(l0, rel=0.01)
     fvu, refitted = run.info().held_out["fvu"], run.info().held_out["fvu_refit"]
-    assert fvu < run.info().curve[0]["fvu"] and (refitted < fvu if preset else refitted == pytest.approx(fvu))
+    rules = run._session.reader.dictionary.rules
+    is_least_squares = rules and not rules.silent.any()  # Others do not make up for a silent factor.
+    assert fvu < run.info().curve[0]["fvu"] and (refitted == pytest.approx(fvu) if is_least_squares else refitted < fvu)
 
 
 def test_held_out_states_take_no_part_in_training(run, make_run, monkeypatch):
@@ -106,10 +111,11 @@ def test_held_out_states_take_no_part_in_training(run, make_run, monkeypatch):
 
     def spoiled(self, layer_indexes, tokens, normalization=None):
         states = read(self, layer_indexes, tokens)
-        states[self.held_out()[tokens]] *= -1
+        is_held_out = np.isin(tokens, np.flatnonzero(self.held_out()))
+        states[is_held_out] *= -1
         ours = read(self, layer_indexes, tokens, normalization)
         theirs = states if normalization is None else normalization.apply(states, layer_indexes)
-        return np.where(self.held_out()[tokens][:, None], theirs, ours)
+        return np.where(is_held_out[:, None], theirs, ours)
 
     monkeypatch.setattr(StateStore, "read", spoiled)
     with pytest.warns(factorize.FactorizeWarning, match="Held-out codes have"):
@@ -123,7 +129,8 @@ def test_tokens_are_drawn_by_the_root_of_their_count(run):
     store = StateStore(folder, Layout.load(folder))
     slots, _ = TrainingTokens(store, 0.5, 0, reserve=False).draw(np.random.default_rng(0), 200_000)
     expected = np.sqrt(np.bincount(store.token_ids()[~store.held_out()]))
-    np.testing.assert_allclose(np.bincount(store.token_ids()[slots]) / 200_000, expected / expected.sum(), atol=2e-3)
+    slots = slots[~np.isin(slots, store.masked_tokens())]
+    np.testing.assert_allclose(np.bincount(store.token_ids()[slots]) / len(slots), expected / expected.sum(), atol=2e-3)
 
 
 def test_new_text_gets_the_stored_codes(either):
@@ -163,7 +170,7 @@ def test_a_shard_too_large_for_memory_is_coded_in_pieces(either, corpus, tmp_pat
     other = factorize.create_run(corpus, tmp_path, dictionary=run.path, disk_budget="1MB")
     assert len(list(tmp_path.glob("codes/*"))) == 1 < len(list(tmp_path.glob("states/*")))
     assert_same_codes(run, other.codes(2).toarray(), run.codes(2).toarray())
-    fired = np.mean([other.codes(layer).toarray() > 0 for layer in other.layers], axis=(0, 1))
+    fired = np.mean([other.codes(layer).toarray() >= other.thresholds for layer in other.layers], axis=(0, 1))
     assert [factor.density for factor in other.factors()] == pytest.approx(fired)
 
 

@@ -93,12 +93,13 @@ def test_pages_join_up_to_the_whole_list(client, path):
 
 
 def test_shading_is_the_stored_codes(client, run):
-    codes, windows = run.codes(2)[:, 3].toarray()[:, 0], run.tokens()["window"].to_numpy()
-    contexts = client.get("factors/3/contexts", layer=2, shaded=True).json()["items"]
+    factor = int((run.codes(2).toarray() >= run.thresholds).sum(axis=0).argmax())
+    codes, windows = run.codes(2)[:, factor].toarray()[:, 0], run.tokens()["window"].to_numpy()
+    contexts = client.get(f"factors/{factor}/contexts", layer=2, shaded=True).json()["items"]
     assert max(len(context["fired"]) for context in contexts) > 1
     for context in contexts:
         assert [at["activation"] for at in context["fired"]] == codes[
-            (windows == context["window"]) & (codes > 0)
+            (windows == context["window"]) & (codes >= run.thresholds[factor])
         ].tolist()
         assert {key: context[key] for key in ("start", "end", "activation")} in context["fired"]
 

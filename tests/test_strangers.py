@@ -97,7 +97,15 @@ CHANGES = {
 def test_arrays_of_the_wrong_size_or_range_are_refused(run, copy, name, change):
     with h5py.File(run.path / name) as file:
         arrays = {key: file[key][()] for key in file}
-    unread = ("fired", "missed", "worst", "layer0", "layer2", "layer3")  # only by `encode`, or at other layers
+    unread = (
+        "fired",
+        "present",
+        "missed",
+        "worst",
+        "layer0",
+        "layer2",
+        "layer3",
+    )  # only by `encode`, or at other layers
     for key in (key for key in arrays if not key.startswith(unread)):
         with h5py.File(copy.path / name, "w") as file:
             file.update({**arrays, key: CHANGES[change](np.asarray(arrays[key]))})

@@ -52,7 +52,7 @@ def test_tiers_that_mean_nothing_or_do_not_fit_are_refused(given):
 def test_a_parent_is_of_an_earlier_tier_and_fires_with_its_child_far_more_than_elsewhere():
     truth = TREES.activations(20_000, 0)[:, :60].tolil()
     truth[:, 11] = 1  # a root that fires everywhere tells nothing
-    found = find_hierarchy([12, 48], [truth[:9000].tocsr(), truth[9000:].tocsr()])
+    found = find_hierarchy([12, 48], truth.tocsr())
     assert found.family.tolist() == [[child, TREES.parents[child]] for child in range(12, 56)]
     assert found.parents(20) == {2: 1} and [*found.children(2)] == [20, 21, 22, 23] and not found.parents(2)
 
@@ -62,7 +62,7 @@ def test_weak_activations_do_not_hide_a_parent_and_a_few_strong_ones_do_not_make
     codes[:100, 0] = 1
     codes[:40, 1], codes[1000:1120, 1] = 9, 1
     codes[:2, 2], codes[1000:1120, 2] = 200, 1
-    found = find_hierarchy([1, 2], [csr_matrix(codes)])
+    found = find_hierarchy([1, 2], csr_matrix(codes))
     assert found.children(0) == {1: 0.75}
 
 
@@ -127,7 +127,7 @@ def test_training_in_tiers_resumes_to_the_same_bytes(stop, tiered, run, tmp_path
     reports.clear()
     resumed = factorize.train(tmp_path / "run", tiers="4,12", progress=reports.append)
     assert checksums(resumed).items() <= checksums(tiered).items() and resumed.info().curve == tiered.info().curve
-    assert sum(report.unit == "percent" for report in reports) == 1 + 141 - stop
+    assert sum(report.unit == "percent" for report in reports) == 1 + 143 - stop
 
 
 def test_the_preset_can_be_given_again_and_other_tiers_cannot(make_run, run):

@@ -14,6 +14,7 @@ from factorize.docstrings import documented
 from factorize.errors import FactorizeError
 
 _BUFFERS = ("atoms", "mean", "scale", "penalty", "outlier_norm")
+_RULE_BUFFERS = {"layer_weight": "weights", "silent": "silent"}  # with their names in `LayerRules`
 
 
 class FactorModule(torch.nn.Module):
@@ -30,6 +31,9 @@ class FactorModule(torch.nn.Module):
     atoms, mean, scale, penalty, outlier_norm : torch.Tensor
         Buffers, which follow `.to(...)`. `atoms` is (factors, width), and `mean` and `scale` are (width,). A change
         that you make to one takes effect in this module, and leaves the run as it is.
+    layer_weight, silent : torch.Tensor
+        Buffers too, if the run has layer rules. The first multiplies the penalty at this layer. The second is
+        (factors,), and is 1 for a factor that never fires at this layer.
 
     Examples
     --------
@@ -44,8 +48,9 @@ class FactorModule(torch.nn.Module):
     def __init__(self, dictionary: Dictionary, layer: int) -> None:
         super().__init__()
         self.layer, self._dictionary = layer, dictionary.at_layers([layer])
-        for name in _BUFFERS:
-            array = np.asarray(getattr(self._dictionary, name), np.float32)
+        self._names = (*_BUFFERS, *(_RULE_BUFFERS if dictionary.rules else ()))
+        for name in self._names:
+            array = np.asarray(self._array(name), np.float32)
             self.register_buffer(name, torch.tensor(array if name == "atoms" or not array.ndim else array[0]))
             self.register_buffer(f"_known_{name}", self.get_buffer(name).clone(), persistent=False)
 
@@ -104,17 +109,25 @@ class FactorModule(torch.nn.Module):
 
         return self._on_rows(states, "states", find)[..., 0].bool()
 
+    def _array(self, name: str) -> Any:
+        """Return what the dictionary has for a buffer."""
+        dictionary = self._dictionary
+        return getattr(dictionary.rules, _RULE_BUFFERS[name]) if name in _RULE_BUFFERS else getattr(dictionary, name)
+
     def _current_dictionary(self) -> Dictionary:
         """Return the dictionary, with any change that the user has made to the buffers since the last call.
 
         A cast changes a buffer and its `_known_` copy in the same way, so the dictionary keeps its float32 values.
         """
-        for name in _BUFFERS:
+        for name in self._names:
             if not torch.equal(now := self.get_buffer(name), self.get_buffer(f"_known_{name}")):
                 with torch.inference_mode(False):
                     setattr(self, f"_known_{name}", now.detach().clone())
-                array = np.array(now.float().numpy(force=True)).reshape(np.shape(getattr(self._dictionary, name)))
+                array = np.array(now.float().numpy(force=True)).reshape(np.shape(self._array(name)))
                 change: dict[str, Any] = {name: array if array.ndim else array.item()}
+                if (rules := self._dictionary.rules) and name in _RULE_BUFFERS:
+                    change = {_RULE_BUFFERS[name]: array.astype(self._array(name).dtype)}
+                    change = {"rules": replace(rules, **change)}
                 self._dictionary = replace(self._dictionary, **change)
         return self._dictionary
 

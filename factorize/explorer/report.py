@@ -56,7 +56,7 @@ def _rounded(activations: np.ndarray) -> list[float]:
 
 
 def _firings(reader: Reader, shard: int, layer: int, contexts: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return where each context's factor fires in its window: the context's place, the token and the activation."""
+    """Return where each factor is present in its context's window: the context's place, token and activation."""
     layout = reader.layout
     if not reader.folder.has("codes"):  # then only a context's own token is known to fire
         return np.arange(len(contexts)), contexts["token"], contexts["activation"]
@@ -68,7 +68,10 @@ def _firings(reader: Reader, shard: int, layer: int, contexts: np.ndarray) -> tu
     order, wanted = np.argsort(keys, stable=True), windows * reader.factors + contexts["factor"]
     firsts, stops = (keys[order].searchsorted(wanted, side) for side in ("left", "right"))
     entries = order[spans(firsts, stops - firsts)]
-    return np.arange(len(contexts)).repeat(stops - firsts), tokens[entries], activations[entries]
+    owners = np.arange(len(contexts)).repeat(stops - firsts)
+    least = np.minimum(reader.thresholds[contexts["factor"]], contexts["activation"])  # A weak context is still shown.
+    is_shown = activations[entries] >= least[owners]
+    return owners[is_shown], tokens[entries[is_shown]], activations[entries[is_shown]]
 
 
 def _pack_layer(reader: Reader, shard: int, layer: int, contexts: np.ndarray) -> Iterator[list[Any]]:

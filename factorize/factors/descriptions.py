@@ -75,7 +75,9 @@ def _exported_rule(found: Description, _: Folder, export: Folder) -> Description
     """Return a rule if an export may have it. A rule that lists words or pieces quotes the corpus."""
     conditions = [*(found.rule or {}).values(), *(found.other_rule or {}).values()]
     has_words = any(trait.startswith(QUOTING_TRAITS) for traits in conditions for trait in traits)
-    return found if found.layer in export.layers and (export.has("text") or not has_words) else None
+    if found.layer not in export.layers or (has_words and not export.has("text")):
+        return None
+    return found if export.has("text") else replace(found, says=[])  # The model may repeat the texts that it was given.
 
 
 def _exported_by_model(by_model: dict[str, Description], _: Folder, export: Folder) -> dict[str, Description] | None:

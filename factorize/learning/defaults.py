@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from factorize.config import DEFAULT_SPARSITY
 from factorize.errors import FactorizeError
 
+PLAIN_SPARSITY = 48  # for all but a run with refitted codes, which fits as well with fewer non-zeros
 FEWEST_UNITS = 30  # distinct sentences or passages
 SMALLEST_TIER, _LARGEST_POWER = 4, 9
 TIER_SPARSITY = 3  # the non-zeros in each tier, where tiers code a state by themselves
@@ -21,7 +21,7 @@ def default_steps(states: int, batch_size: int) -> int:
     return int(np.clip(states // batch_size, 200, 2000))
 
 
-def default_sparsity(factors: int, width: int, usual: float = DEFAULT_SPARSITY) -> float:
+def default_sparsity(factors: int, width: int, usual: float = PLAIN_SPARSITY) -> float:
     return float(max(1, min(usual, min(factors, width) // 4)))
 
 

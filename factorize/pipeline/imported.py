@@ -129,7 +129,7 @@ def import_settings(
         chosen["penalty"] = given.penalty
     elif "penalty" not in asked:
         usable = given.sparsity if given.sparsity and given.sparsity < min(factors, width) else None
-        chosen["sparsity"] = asked.get("sparsity") or usable or default_sparsity(factors, width, defaults["sparsity"])
+        chosen["sparsity"] = asked.get("sparsity") or usable or default_sparsity(factors, width)
         check_sparsity(chosen["sparsity"], factors, width)
     return Settings(**defaults | asked | chosen)
 

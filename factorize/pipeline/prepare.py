@@ -21,6 +21,7 @@ from factorize.pipeline import forecast
 from factorize.pipeline.dominance import harm
 from factorize.pipeline.imported import best_reading, check_states_stored, import_settings, with_own_encoder
 from factorize.pipeline.job import Job
+from factorize.pipeline.masking import masked_share
 from factorize.pipeline.settings import stage_values, train_settings
 from factorize.pipeline.states_source import load_states_source
 from factorize.pipeline.untrained import inherited_settings, reused_dictionary
@@ -128,7 +129,9 @@ def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model
     held_out = choose_held_out(lengths, documents, settings.data_seed)
     size = bytes_per_token(len(settings.layers), model.width)
     shard_tokens = int(np.clip(SHARD_BYTES // size, *_SHARD_TOKENS))
-    affordable = int((settings.disk_budget - _FILE_OVERHEAD) // (size + _FILE_OVERHEAD / shard_tokens))
+    masks = masked_share(settings, model)  # Their states have a file of their own.
+    for_states = settings.disk_budget - _FILE_OVERHEAD * (2 if masks else 1)
+    affordable = int(for_states // (size * (1 + masks) + _FILE_OVERHEAD / shard_tokens))
     stored = np.flatnonzero(choose_stored(lengths, held_out, affordable, settings.data_seed))
     shard_bounds = cut_shards(lengths, max(shard_tokens, int(lengths.sum()) // _MOST_SHARDS))
     return Layout(lengths, held_out, stored, shard_bounds, cut_shards(lengths[stored], shard_tokens))

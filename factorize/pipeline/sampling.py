@@ -23,10 +23,10 @@ class TrainingTokens:
 
     With `reserve`, a few are never drawn, and the final penalty is found on them. Training states would not do, because
     atoms fit those with fewer non-zeros than new ones. Nor would held-out states, which must remain a test.
-    With `masks`, the stored states of the mask token are drawn too.
+    Any stored states of the mask token are drawn too.
     """
 
-    def __init__(self, store: StateStore, weighting: float, data_seed: int, reserve: bool, masks: bool = False) -> None:
+    def __init__(self, store: StateStore, weighting: float, data_seed: int, reserve: bool) -> None:
         stored_tokens = np.random.default_rng([data_seed, 2]).permutation(np.flatnonzero(~store.held_out()))
         self.sample = np.sort(stored_tokens[:_NORMALIZATION_TOKENS])
         spared = min(len(stored_tokens) // 20, _RESERVED_TOKENS) if reserve else 0
@@ -34,7 +34,7 @@ class TrainingTokens:
         self._drawable = np.sort(stored_tokens[spared:])
         ids = store.token_ids()[self._drawable]
         chances = np.bincount(ids)[ids].astype(np.float64) ** -weighting
-        if masks and len(masked := store.masked_tokens()):
+        if len(masked := store.masked_tokens()):
             self._drawable = np.append(self._drawable, masked)
             chances = np.append(chances, np.full(len(masked), _MASK_WEIGHT * chances.mean()))
         self._cumulative = np.append(0, np.cumsum(chances))

@@ -8,6 +8,7 @@ from factorize.dictionary.dictionary import encoder_class
 from factorize.errors import FactorizeError, option, setting
 from factorize.learning.defaults import (
     FEWEST_UNITS,
+    PLAIN_SPARSITY,
     TIER_SPARSITY,
     UNIT_SPARSITY,
     check_sparsity,
@@ -168,7 +169,8 @@ def train_settings(
     tiers = _tiers(settings.encoder, settings.tiers, settings.factors) if has_tiers else None
     sparsity = None
     if settings.penalty is None:
-        usual = default_sparsity(settings.factors, width, defaults["sparsity"])
+        is_plain = unit == "token" and not encoder.is_refitted
+        usual = default_sparsity(settings.factors, width, PLAIN_SPARSITY if is_plain else defaults["sparsity"])
         if encoder.codes_each_tier:
             usual = sum(default_sparsity(size, width, TIER_SPARSITY) for size in tiers or [settings.factors])
             width *= len(tiers or [settings.factors])  # Each tier has all the dimensions to itself.

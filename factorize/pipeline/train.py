@@ -140,7 +140,7 @@ class _Training:
         job.report(self._progress(0, ""))
         data_seed, layers = writer.folder.stage("collect").settings["data_seed"], len(writer.folder.layers)
         is_refitted = encoder_class(settings.encoder).is_refitted  # The lasso keeps to the paper's method.
-        self._tokens = TrainingTokens(store, settings.weighting, data_seed, settings.sparsity is not None, is_refitted)
+        self._tokens = TrainingTokens(store, settings.weighting, data_seed, settings.sparsity is not None)
         self._normalization = job.ranks.lead(
             lambda: fit_normalization(store, self._tokens.sample, layers, settings.normalize)
         )

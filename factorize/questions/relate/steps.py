@@ -256,5 +256,5 @@ def relate(session: Session, request: "RelateRequest", report: Report) -> Relati
     with CodedTable(session, table.passages, layers, request.keep, report) as coded:
         found = find_relation(table, coded, rows, split, options, report)
     if folder.unit == "token":
-        found.notes.insert(0, _FOR_SENTENCES)
+        found.notes.append(_FOR_SENTENCES)
     return with_names(replace(found, within=request.within or []), session.reader)
