@@ -1,7 +1,7 @@
 """A sheet for reading random factors of several runs, without knowing which run each is from.
 
-Each factor has its top contexts, and a sample from the middle of its range, at the layer where it peaks. Activations
-and numbers would give a run away, so the sheet has none. Write down your verdicts first, and then ask for the --key.
+Each factor has a random draw of the tokens where it is present, or its top contexts, at the layer where it peaks.
+Activations and numbers would give a run away, so the sheet has none. Write down your verdicts, and then get the --key.
 """
 
 from argparse import ArgumentParser
@@ -10,7 +10,6 @@ import numpy as np
 
 import factorize
 
-MIDDLE = (0.4, 0.6)  # of the factor's largest activation
 _BEFORE, _AFTER = 40, 25  # characters
 
 
@@ -23,7 +22,8 @@ def main() -> None:
     arguments = ArgumentParser("python -m benchmarks.reading", description=__doc__)
     arguments.add_argument("runs", nargs="+", help="encoded runs")
     arguments.add_argument("--factors", type=int, default=40, help="of each run")
-    arguments.add_argument("--contexts", type=int, default=8, help="of each kind")
+    arguments.add_argument("--contexts", type=int, default=12, help="of each factor")
+    arguments.add_argument("--top", action="store_true", help="show the top contexts in place of a random draw")
     arguments.add_argument("--seed", type=int, default=0)
     arguments.add_argument("--key", action="store_true", help="print each entry's run and factor instead")
     options = arguments.parse_args()
@@ -35,9 +35,9 @@ def main() -> None:
         if options.key:
             print(number, run.path, factor)
             continue
-        for name, band in (("top", None), ("middle", MIDDLE)):
-            contexts = run.top_contexts(factor, n=options.contexts, between=band)
-            print(f"{number}, {name}:", *map(_line, contexts), sep="\n  ")
+        least = min(run.thresholds[factor] / run.top_contexts(factor, n=1)[0].activation, 0.999)
+        contexts = run.top_contexts(factor, n=options.contexts, between=None if options.top else (least, 1))
+        print(f"{number}:", *map(_line, contexts), sep="\n  ")
 
 
 if __name__ == "__main__":

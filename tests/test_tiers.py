@@ -127,7 +127,7 @@ def test_training_in_tiers_resumes_to_the_same_bytes(stop, tiered, run, tmp_path
     reports.clear()
     resumed = factorize.train(tmp_path / "run", tiers="4,12", progress=reports.append)
     assert checksums(resumed).items() <= checksums(tiered).items() and resumed.info().curve == tiered.info().curve
-    assert sum(report.unit == "percent" for report in reports) == 1 + 143 - stop
+    assert sum(report.unit == "percent" for report in reports) == 1 + 141 - stop
 
 
 def test_the_preset_can_be_given_again_and_other_tiers_cannot(make_run, run):

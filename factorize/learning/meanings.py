@@ -15,9 +15,9 @@ import numpy as np
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-_UNLIKE = 0.3  # the correlation with its home under which a factor means something else at a layer
-_STRONG = 0.35  # It is silenced only if it reaches this share of its strength at the layers that are like its home.
-_MOST_LOST = 0.004  # The share of a layer's variance that one silenced factor may hold. Above it, the model needs it.
+_UNLIKE = 0.6  # the correlation with its home under which a factor means something else at a layer
+_STRONG = 0.45  # It is silenced only if it reaches this share of its strength at the layers that are like its home.
+_MOST_LOST = 0.001  # The share of a layer's variance that one silenced factor may hold. Above it, the model needs it.
 _FEWEST_FIRINGS = 10
 
 

@@ -13,9 +13,9 @@ _LAST_GROWTH = 5
 _GROWTH = 3.2
 _SMALLEST = 10
 _SMALL_BATCH = 1024
-_FINISHING = 6  # the last tier takes this many times as many steps as the final phase
-# The final phase has larger batches, because no later step averages out their noise.
-_FINISH_BATCHES, _LARGE_BATCH = 1.5, 32_768
+_FINISHING = 12  # the last tier takes this many times as many steps as the final phase
+# The final phase takes few steps with larger batches, because no later step averages out their noise.
+_FINISH_BATCHES, _LARGE_BATCH = 3, 32_768
 _OVERHEAD = 300  # the fixed cost of a state in any step, in units of the cost per atom
 _FINISH_COST = 2  # the cost of a state in the final phase, relative to the last tier
 
@@ -91,5 +91,5 @@ def plan_phases(sizes: list[int], steps: int, batch_size: int) -> list[Phase]:
         Phase(stop - size, stop, multiple * steps, min(batch_size, max(_SMALL_BATCH, batch_size * size // factors)))
         for size, stop, multiple in zip(sizes, stops, multiples, strict=True)
     ]
-    finish_batch = max(batch_size, min(round(_FINISH_BATCHES * batch_size), _LARGE_BATCH))
+    finish_batch = max(batch_size, min(_FINISH_BATCHES * batch_size, _LARGE_BATCH))
     return [*phases, Phase(0, factors, max(1, steps // _FINISHING), finish_batch)]
