@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 import shutil
 
@@ -16,6 +17,11 @@ settings.load_profile("seeded")
 # In 32 dimensions some atoms come out nearly alike, and which do depends on the CPU. It takes a finer tolerance
 # than a real model's to pin their activations down.
 SMALL = {"factors": 64, "sparsity": 6, "steps": 20, "contexts": 12, "tol": 1e-3}
+
+
+def pytest_collection_finish():
+    """The libraries have made a million objects by now, and every full garbage collection would visit them all."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

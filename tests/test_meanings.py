@@ -14,6 +14,7 @@ import factorize
 from factorize.dictionary.presence import KEPT_MASS, fit_thresholds
 from factorize.factors.drift import drifting
 from factorize.learning.meanings import LayerAgreement, find_silent
+from factorize.model.word_part import WordParts
 
 
 def test_a_threshold_follows_its_factors_scale_and_most_activation_is_present():
@@ -144,3 +145,18 @@ def test_evaluate_and_attribute_have_the_word_part_beside_the_factors(run, tmp_p
         answer.layers[0].change, rel=0.05, abs=0.01
     )
     assert "word part" in cli("inspect", run, "The old king left.", "--word", "king", "--layer", 1).out
+
+
+def test_the_word_part_is_not_taken_from_a_huge_first_state(runs, monkeypatch):
+    coder = runs("gpt2")._session.coder()
+    read, ids = coder.model.states, np.array(tiny.make("gpt2")[1](" old king left")["input_ids"])
+
+    def with_a_sink(windows, layers):
+        states = read(windows, layers)
+        states[:, np.cumsum([0, *map(len, windows[:-1])])] = 1000
+        return states
+
+    states = coder.dictionary.normalize(read([ids], [0])[0], 0)
+    codes = coder.dictionary.encode_normalized(states, 0)
+    monkeypatch.setattr(coder.model, "states", with_a_sink)
+    assert np.linalg.norm(WordParts(coder.model, coder.dictionary).of(ids, states, codes, 0), axis=1).max() > 0.2

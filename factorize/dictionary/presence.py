@@ -1,7 +1,7 @@
 """When a factor counts as *present*. Weaker activations help to rebuild a state, but say little about its text.
 
-A factor's threshold is a multiple of its *typical activation*: the mean of its activations, each weighted by itself.
-The many weak activations hardly move that mean, and unlike the largest activation it does not grow with the corpus.
+A factor's threshold is a multiple of its *typical activation*: the mean of its activations, each weighted by a power of
+itself. The many weak activations hardly move that mean, and unlike the largest one it does not grow with the corpus.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -12,17 +12,18 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 _OF_A_UNIT = 0.5  # the multiple for sentences and passages, whose few activations mostly mean something
-KEPT_MASS = 0.55  # For tokens, the multiple is the largest that leaves this share of all activation present.
+KEPT_MASS = 0.54  # For tokens, the multiple is the largest that leaves this share of all activation present.
 _OF_IMPORTANCE = 0.22  # what that rule comes to for the median factor of BERT, with the recipe of format 2
 
 
 def fit_thresholds(codes: "csr_matrix", unit: str) -> np.ndarray:
     """Return each factor's threshold (factors,), from a sample of codes. One that is not in it gets the median."""
     activations = codes.data.astype(np.float64)
-    sums, squares = (np.bincount(codes.indices, own, codes.shape[1]) for own in (activations, activations**2))
-    if not (fires := sums > 0).any():
+    weights = activations**2 if unit == "token" else activations  # Tokens have far more weak activations.
+    totals, sums = (np.bincount(codes.indices, own, codes.shape[1]) for own in (weights, weights * activations))
+    if not (fires := totals > 0).any():
         return np.ones(codes.shape[1], np.float32)
-    typical = np.divide(squares, sums, out=np.full(len(sums), np.median(squares[fires] / sums[fires])), where=fires)
+    typical = np.divide(sums, totals, out=np.full(len(sums), np.median(sums[fires] / totals[fires])), where=fires)
     multiple = _OF_A_UNIT
     if unit == "token":
         multiples = activations / typical[codes.indices]

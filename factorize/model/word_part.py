@@ -29,18 +29,28 @@ class WordParts:
         self._model, self._dictionary, self._lock = model, dictionary, Lock()
         self._own: dict[int, np.ndarray] = {}  # by token: (layers, width), raw
         self._mean: np.ndarray | None = None
+        self._before: list[int] = []
 
     def _states(self, ids: Iterable[int]) -> np.ndarray:
         """Return own states (tokens, layers, width)."""
-        return self._model.states([np.array([id]) for id in ids], self._dictionary.layers).swapaxes(0, 1)
+        windows, skipped = [np.array([*self._before, id]) for id in ids], len(self._before)
+        return self._model.states(windows, self._dictionary.layers).swapaxes(0, 1)[skipped :: skipped + 1]
+
+    def _find_mean(self) -> np.ndarray:
+        """Return the mean own state. If a model gives its first token a huge state, a line break takes that place."""
+        ordinary, normalization = self._model.tokenizer.ordinary(), self._dictionary.normalization
+        typical, every = ordinary[:: -(-len(ordinary) // _TYPICAL_TOKENS)], np.arange(len(self._dictionary.layers))
+        if not normalization.outliers(normalization.apply(mean := self._states(typical).mean(0), every), every).any():
+            return mean
+        self._before = self._model.tokenizer(["\n"])[0][:, 0].tolist()
+        return self._states(typical).mean(0)
 
     def _directions(self, ids: list[int], layer: int) -> np.ndarray:
         """Return the own states of some tokens as differences from the mean one, on the normalised scale."""
         dictionary, at = self._dictionary, self._dictionary.layers.index(layer)
         with self._lock:
             if self._mean is None:
-                ordinary = self._model.tokenizer.ordinary()
-                self._mean = self._states(ordinary[:: -(-len(ordinary) // _TYPICAL_TOKENS)]).mean(axis=0)
+                self._mean = self._find_mean()
             if len(self._own) * dictionary.mean.size > _KEPT_NUMBERS:
                 self._own = {id: self._own[id].copy() for id in ids if id in self._own}
             if missing := sorted({*ids} - {*self._own}):

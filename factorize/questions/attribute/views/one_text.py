@@ -13,6 +13,7 @@ from factorize.render.tables import table_of
 from factorize.render.text import printable, seen_line, seen_text
 from factorize.store.disk import write_file
 
+_WITH_EFFECT = {"word": "word (effect)", "remainder": "remainder"}  # and their headings
 _NODE_HEADINGS = ["#factor", "name", "token", "#layers", "#peak", "#estimate", "#effect"]
 _KEY = (
     "Orange raises the output and blue lowers it; a dot's area is the estimate. A band is one factor at neighbouring "
@@ -47,9 +48,12 @@ def _node_rows(found: Attribution) -> list[list[str]]:
 
 
 def _layer_table(found: Attribution) -> tuple[list[str], list[list[str]]]:
-    """Return the headings and rows of the table by layer. Each unexplained part has its effect in brackets."""
+    """Return the headings and rows of the table by layer. The two main parts have their effects in brackets."""
     kinds = list(dict.fromkeys(own.kind for own in found.unexplained))
-    cells = {(own.layer, own.kind): f"{own.estimate:+.2f} ({own.effect:+.2f})" for own in found.unexplained}
+    cells = {
+        (own.layer, own.kind): f"{own.estimate:+.2f}" + f" ({own.effect:+.2f})" * (own.kind in _WITH_EFFECT)
+        for own in found.unexplained
+    }
     rows = [
         [
             str(own.layer),
@@ -60,7 +64,7 @@ def _layer_table(found: Attribution) -> tuple[list[str], list[list[str]]]:
         ]
         for own in found.layers
     ]
-    return ["#layer", "#factors", *(f"#{kind} (effect)" for kind in kinds), "#sum", "#change"], rows
+    return ["#layer", "#factors", *(f"#{_WITH_EFFECT.get(kind, kind)}" for kind in kinds), "#sum", "#change"], rows
 
 
 def attribution_view(found: Attribution, count: int) -> RenderableType:
