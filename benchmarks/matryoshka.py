@@ -9,8 +9,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from factorize.model.products import fast_matmul
-
 _PREFIXES = (0, 1 / 32, 3 / 32, 7 / 32, 15 / 32, 1)  # of the latents
 _AUXK, _AUX_LATENTS = 1 / 32, 256  # the loss that revives dead latents: its weight, and how many of them it uses
 _DEAD_AFTER = 30_000  # states
@@ -26,8 +24,7 @@ class Matryoshka(nn.Module):
         self.encoder.weight.data, self.encoder.bias.data = self.W_dec.data.clone(), torch.zeros(factors)
 
     def inputs(self, states: Tensor) -> Tensor:
-        with fast_matmul(states.device):
-            return self.encoder(states - self.b_dec).relu()
+        return self.encoder(states - self.b_dec).relu()  # Under `fast_matmul`, the weights would get no gradient.
 
     def threshold(self, inputs: Tensor) -> Tensor:
         """Return the level that `k` latents of a state reach on average."""

@@ -97,7 +97,7 @@ function factsOf(factor, { unit, settings: { tiers } }) {
   const rows = [
     ["level", levelTag(factor), factor.level && ` peak at layer ${factor.peak_layer}`],
     ...(tiers ? [["tier", `${factor.tier}, from 0 (general) to ${tiers.length - 1} (specific)`]] : []),
-    ["density", `present in ${percent(factor.density)} of states, from ${fixed(factor.threshold)} on`],
+    ["density", `${percent(factor.density)} of states reach ${fixed(factor.threshold)}`],
     [
       "reach",
       factor.reach == null

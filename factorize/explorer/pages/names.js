@@ -90,6 +90,6 @@ export const hasDepth = ({ about }) => about.unit === "token" || about.layers.le
 
 /** What is known beyond a description's text. */
 export const remark = ({ says = [], other_layers = [] }) => [
-  says.length > 0 && h("p", "It makes the model say ", says.map((token) => h("span.chip", piece(token)))),
-  other_layers.length > 0 && h("p.warning", `At layer ${other_layers.join(", ")} it means something else.`),
+  says.length > 0 && h("p.remark", "It makes the model say ", says.map((token) => h("span.chip", piece(token)))),
+  other_layers.length > 0 && h("p.remark.warning", `At layer ${other_layers.join(", ")} it means something else.`),
 ];
