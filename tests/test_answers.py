@@ -176,7 +176,12 @@ def test_each_result_gives_its_main_table(copy, saved, tmp_path):
         assert len(frame) == len(getattr(found, rows)) and columns <= set(frame.columns), type(found)
     near = copy.neighbors(3, n=2).to_pandas()
     assert list(near.kind) == ["direction"] * 2 + ["together"] * 2 and near.cosine[:2].notna().all()
-    assert copy.family(3).to_pandas()[["role", "factor"]].values.tolist() == [["factor", 3]]
+    family = copy.family(3)
+    relatives = [
+        *(["parent", own.factor] for own in family.parents),
+        *(["child", own.factor] for own in family.children),
+    ]
+    assert sorted(family.to_pandas()[["role", "factor"]].values.tolist()) == sorted([["factor", 3], *relatives])
 
 
 def test_no_figure_replaces_a_file_unasked(copy, tmp_path):

@@ -203,7 +203,7 @@ def test_the_command_the_route_and_the_files_agree_and_keep_text_as_text(copy, c
     found = copy.attribute(text, "left")
     copy.label(found.nodes[0].factor, "<script>&")
     shown = cli("attribute", copy, text, "--target", "left", "-n", 99, "--out", outs[0], "--out", outs[1])
-    assert "<script>&" in shown.out and re.search(r"remainder \(effect\) +special", shown.out)
+    assert "<script>&" in shown.out and re.search(r"word \(effect\) +remainder +special", shown.out)
     for markup in (outs[0].read_text(), copy.attribute(text, "left")._repr_html_()):
         assert "<svg" in markup and "&lt;script&gt;&amp;" in markup and "<script" not in markup
     assert "what the dictionary leaves out" in [*ET.parse(outs[1]).getroot().itertext()]

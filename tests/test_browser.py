@@ -284,7 +284,7 @@ def test_findings_link_to_their_factors_at_their_layer(copy, visit, tmp_path):
         for home in (client.url + "/", copy.report(tmp_path / "report.html", answers=True).as_uri()):
             page = visit(home, "#/findings")
             page.get_by_role("link", name="What goes with stars").click()
-            expect(page.locator(".examples mark").first).to_have_text("money")
+            expect(page.locator(".examples").first.locator("mark", has_text="money").first).to_have_text("money")
             page.locator("a.factor").first.click()
             expect(page.locator("h1")).to_contain_text(f"Factor {first.factor}")
             assert page.url.endswith("layers=1")

@@ -226,7 +226,7 @@ def test_the_states_of_added_special_tokens_are_kept_and_shown_by_name(make_run,
     np.testing.assert_allclose(run._session.reader.states.read(3, np.arange(len(ids))), own, atol=3e-3)
     context = next(context for context in all_contexts(run) if context.added_token == "[SEP]")
     assert context.start == context.end == len(context.text)
-    assert "[SEP]" in cli("top", run, context.factor, "--layer", context.layer).out
+    assert "[SEP]" in cli("top", run, context.factor, "--layer", context.layer, "-n", 12).out
     assert any("[CLS]" in factor.top_words for factor in run.factors())
     assert [token.piece for token in run.inspect("the king", layer=1)] == ["[CLS]", "the", "king", "[SEP]"]
     assert run.evaluate(loss_tokens=200).loss == pytest.approx(

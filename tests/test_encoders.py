@@ -57,7 +57,7 @@ def by_hand(run, text, layer):
 def third(make_run, monkeypatch):
     monkeypatch.setitem(ENCODERS, "top-three", f"{__name__}:TopThree")
     with pytest.warns(FactorizeWarning, match="Held-out codes have 3.0 non-zeros"):
-        return make_run(encoder="top-three")
+        return make_run(encoder="top-three", preset="lasso")
 
 
 def test_a_third_encoder_gives_the_stored_codes_and_those_of_new_text(third):

@@ -88,7 +88,7 @@ def test_a_chat_goes_through_its_template(tmp_path):
 def test_a_sweep_shows_the_factor_rise_where_a_random_direction_does_not(runs, cli):
     run = runs("gpt2")
     factor = leading(run, TEXT, "king", 0)
-    found = run.steer(factor, TEXT, add=5, layer=0, generate=12, sweep=True)
+    found = run.steer(factor, TEXT, add=5, layer=0, generate=24, sweep=True)
     assert [point.add for point in found.sweep] == [0, 1.25, 2.5, 5, 10, 20]
     plain, last = found.sweep[0], found.sweep[-1]
     assert plain.factor == plain.random and plain.factor.example == found.generation.plain

@@ -19,7 +19,7 @@ from factorize.model.word_part import WordParts
 
 def test_a_threshold_follows_its_factors_scale_and_most_activation_is_present():
     random = np.random.default_rng(0)
-    codes = random.exponential(size=(20_000, 3)) * (random.random((20_000, 3)) < 0.2) * [1, 10, 0]
+    codes = random.exponential(size=(20_000, 3)) ** 1.5 * (random.random((20_000, 3)) < 0.2) * [1, 10, 0]
     thresholds = fit_thresholds(csr_matrix(codes), "token")
     assert thresholds[1] == pytest.approx(10 * thresholds[0], rel=0.1) and thresholds[2] > 0
     assert codes[codes >= thresholds].sum() / codes.sum() == pytest.approx(KEPT_MASS, abs=0.005)

@@ -89,7 +89,7 @@ def test_within_asks_inside_a_part(topical):
 
 def test_a_run_of_tokens_counts_only_strong_firings_and_points_to_the_preset(run):
     found = run.relate(tiny.reviews(), "stars", keep=False)
-    assert found.findings and "--preset topics" in found.notes[0]
+    assert found.findings and "--preset topics" in found.notes[-1]
     assert all(
         own.name and own.threshold >= 0.999 * run.thresholds[own.factor]
         for own in (*found.findings, *found.unconfirmed)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _OF_A_UNIT = 0.5  # the multiple for sentences and passages, whose few activations mostly mean something
 KEPT_MASS = 0.54  # For tokens, the multiple is the largest that leaves this share of all activation present.
+_LARGEST = 0.7  # Where few activations are weak, a larger multiple would cut through those that mean something.
 _OF_IMPORTANCE = 0.22  # what that rule comes to for the median factor of BERT, with the recipe of format 2
 
 
@@ -27,7 +28,7 @@ def fit_thresholds(codes: "csr_matrix", unit: str) -> np.ndarray:
     multiple = _OF_A_UNIT
     if unit == "token":
         multiples = activations / typical[codes.indices]
-        multiple = min(np.quantile(multiples, 1 - KEPT_MASS, weights=activations, method="inverted_cdf"), 0.9)
+        multiple = min(np.quantile(multiples, 1 - KEPT_MASS, weights=activations, method="inverted_cdf"), _LARGEST)
     return (multiple * typical).astype(np.float32)
 
 
