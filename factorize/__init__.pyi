@@ -36,7 +36,7 @@ from .questions.neighbors.question import Neighbors as Neighbors
 from .questions.probe.measure import Probe as Probe
 from .questions.relate.result import Finding as Finding, Relation as Relation
 from .questions.search.question import Match as Match
-from .questions.steer.steering import Steering as Steering
+from .questions.steer.result import Behaviour as Behaviour, Erasure as Erasure, Steering as Steering
 from .questions.study.pages import Study as Study
 from .questions.study.question import study as study
 from .questions.topics.result import Topic as Topic, Topics as Topics

@@ -93,6 +93,23 @@ class Session:
             cutter = cutter_for(self.folder.settings("collect"), self.source.load_states_for(self.folder))
         return Coder(cutter, self.memory.setdefault("dictionary", self.reader.dictionary_on(self.source.device)))
 
+    def coder_with_head(self, other: ModelSource | None) -> TextCoder:
+        """Return the coder of the run's model, or of an `other` that is fine-tuned from it, with its own head."""
+        self.folder.require_tokens("This needs the state of each token")
+        with self.loading():
+            if (source := (other or self.source).with_own_head(self.folder)) is self.source:
+                return self.coder()
+            return self.coder_for((source.load_relative if other else source.load_for)(self.folder))
+
+    def model_version(self, other: ModelSource | None) -> Any:
+        """Return what tells the model of `coder_with_head` from any other. If its files do not tell, it is loaded."""
+        if version := (source := other or self.source).version(self.folder):
+            return version
+        if self.folder.unit != "token":
+            return self.any_coder().cutter.model.identity.weights
+        self.coder_with_head(other)
+        return source.with_own_head(self.folder).fingerprint()
+
     def coder_for(self, model: "Transformer") -> TextCoder:
         """Return a coder that applies the run's dictionary to any model, such as a fine-tuned one."""
         cutter = Cutter.under(self.folder.settings("collect"), model)

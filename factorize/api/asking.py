@@ -37,7 +37,7 @@ from factorize.questions.relate.question import RELATE, RelateRequest
 from factorize.questions.relate.result import Relation
 from factorize.questions.search.question import SEARCH, Match, SearchRequest
 from factorize.questions.steer.question import STEER, SteerRequest
-from factorize.questions.steer.steering import Steering
+from factorize.questions.steer.result import Behaviour, Erasure, Steering
 from factorize.questions.topics.question import TOPICS, TopicsRequest
 from factorize.questions.topics.result import Topics
 from factorize.session import Session
@@ -150,36 +150,60 @@ class Asking:
     @_asks(STEER, "The activations and the predictions, before and after; and any continuations.",
            'run.steer(7, "The king [MASK] the city.", add=5).predictions')
     def steer(
-        self, factor: SupportsIndex, text: Prompt, word: str | None = None, *, occurrence: int = 1,
+        self, factor: Factors, text: Prompt, word: str | None = None, *, occurrence: int = 1,
         position: int | None = None, scale: float | None = None, add: float | None = None, layer: int | None = None,
         n: int = SteerRequest.n, chat: bool = False, generate: int | None = None,
         temperature: float = SteerRequest.temperature, seed: int = SteerRequest.seed, sweep: bool = False,
-        start_token: bool = True, progress: Report | None = None,
+        erase: bool = False, other_model: Any = None, start_token: bool = True, progress: Report | None = None,
     ) -> Steering:
         return self._ask(STEER, locals())
 
-    @_asks(ATTRIBUTE, "Each factor's part at each token and layer, what no factor has, and the graph. A notebook "
-           "draws the graph.",
+    @_asks(STEER, "The factors with their stand-ins, and any accuracy by group.", "run.erase([7]).factors")
+    def erase(
+        self, factor: Factors, examples: Any = None, *, target: str | None = None, group: str | None = None,
+        layer: int | None = None, seed: int = SteerRequest.seed, other_model: Any = None,
+        save_model: PathLike | None = None, overwrite: bool = False, progress: Report | None = None, **reading: Any,
+    ) -> Erasure:
+        """Take the concept of some factors out of the model at every layer, and measure what that does."""
+        return self._ask(STEER, {**locals(), "erase": True})
+
+    @_asks(STEER, "The share of held-out prompts with the behaviour in fluent text, for the factors and for baselines.",
+           'gpt2.steer_examples("prompts.txt", pattern="river", generate=8).to_pandas()')
+    def steer_examples(
+        self, examples: Any, factor: Factors | None = None, *, pattern: str | None = None,
+        detector: PathLike | None = None, instruction: str | None = None, add: float | None = None,
+        layer: int | None = None, chat: bool = False, generate: int | None = None,
+        temperature: float = SteerRequest.temperature, seed: int = SteerRequest.seed, other_model: Any = None,
+        start_token: bool = True, progress: Report | None = None, **reading: Any,
+    ) -> Behaviour:
+        """Choose factors and a strength that bring a behaviour about, and test them on held-out prompts."""
+        return self._ask(STEER, locals())
+
+    @_asks(ATTRIBUTE, "Each factor's part at each token and layer, what no factor has, and the graph of "
+           "heads and feed-forward blocks. A notebook draws it.",
            'run.attribute("The king [MASK] it.", "left", instead="The bird [MASK] it.").nodes')
     def attribute(
         self, text: Prompt, target: str | None = None, *, against: str | None = None, instead: Prompt | None = None,
-        pair: str | None = None, layers: Numbers | None = None, n: int = AttributeRequest.n, chat: bool = False,
-        start_token: bool = True, other_model: Any = None, out: Paths | None = None, overwrite: bool = False,
-        progress: Report | None = None,
+        pair: str | None = None, word: str | None = None, occurrence: int = 1, output: Callable | None = None,
+        layers: Numbers | None = None, n: int = AttributeRequest.n, nodes: int = AttributeRequest.nodes,
+        chat: bool = False, start_token: bool = True, other_model: Any = None, out: Paths | None = None,
+        overwrite: bool = False, keep: bool = True, progress: Report | None = None,
     ) -> Attribution:
         return self._ask(ATTRIBUTE, locals())
 
     @_asks(ATTRIBUTE, "The leading factors at the best layer, and their curve beside those of dimensions and of "
            "random factors.", 'run.attribute_examples("pairs.csv", layers=1).factors[:5]')
     def attribute_examples(
-        self, examples: PathLike, *, layers: Numbers | None = None,
+        self, examples: PathLike, *, instead: str | None = None, target: str | None = None, against: str | None = None,
+        pair: str | None = None, word: str | None = None, bad_sentence: str | None = None,
+        layers: Numbers | None = None, keep: bool = True,
         max_examples: int | str = AttributeRequest.max_examples, seed: int = AttributeRequest.seed,
         start_token: bool = True, other_model: Any = None, out: Paths | None = None, overwrite: bool = False,
         progress: Report | None = None, **reading: Any,
     ) -> Circuit:
         """Rank factors on half of some examples, and measure on the others what share of the effect they carry.
 
-        The run keeps the answer.
+        Here `instead`, `target`, `against`, `pair` and `word` name the table's columns. The run keeps the answer.
         """
         return self._ask(ATTRIBUTE, locals())
 
@@ -197,6 +221,7 @@ class Asking:
            "[(finding.name, finding.effect, finding.p) for finding in found.findings]")
     def relate(
         self, table: Any, target: str | None = None, *, controls: Texts | None = None, group: str | None = None,
+        errors: bool = False, other_model: Any = None,
         time: str | None = None, within: Texts | None = None, layers: Numbers | None = None, n: int | None = None,
         kind: str | None = None, positive: str | None = None, missing: Any = None, decimal: str | None = None,
         date_order: str | None = None, verify: str | None = None, verify_rows: int = RelateRequest.verify_rows,

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from rich.markup import escape
 
+from factorize.arguments import listed
 from factorize.cli.flags import Json, MovedModel, RunPath, given, numbers, setting_parameter, with_parameters
 from factorize.cli.progress_bars import showing_progress
 from factorize.config import PROCESS
@@ -27,6 +28,8 @@ def flags_of(request: Any) -> dict[str, str]:
 
 def _parameter(name: str, field: Field, default: Any, flags: dict[str, str]) -> inspect.Parameter:
     kind, is_list = list[str] if field.type == list[int] else field.type, field.type in (list[int], list[str])
+    if field.is_argument and field.type == list[int]:  # Another argument may follow, so it is one word: 3,5.
+        kind, is_list = str, False
     help = escape(re.sub(r"`(\w+)`", lambda named: flags.get(named[1], named[0]), field.help))
     if field.is_argument:
         metavar = (field.metavar if default is REQUIRED else f"[{field.metavar}]") + "..." * is_list
@@ -53,7 +56,8 @@ def read_lists(request: Any, typed: dict[str, Any], factors: int = 0) -> dict[st
     """Return what was typed, with lists such as 3-6 read as numbers."""
     kinds = {name: field.type for name, field in fields_of(request).items()}
     return {
-        name: numbers(value, name, factors) if kinds.get(name) == list[int] else value for name, value in typed.items()
+        name: numbers(value and listed(value), name, factors) if kinds.get(name) == list[int] else value
+        for name, value in typed.items()
     }
 
 

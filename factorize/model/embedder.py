@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from factorize.errors import FactorizeError, first_line, setting
-from factorize.model.identity import files_key
 from factorize.model.loading import quietly
 from factorize.model.products import fast_matmul
 from factorize.store.arrays import bounds_of
+from factorize.store.cache import files_key
 
 _BATCH_TEXTS, _TEXTS_PER_REPORT = 64, 512
 _E5 = re.compile(r"e5-(small|base|large)(?!.*instruct)", re.IGNORECASE)  # Only their cards state their prompts.
@@ -79,7 +79,7 @@ class Embedder:
         passage = own.get("document") or own.get("passage") or own.get("corpus")
         self.prompts = {"query": own.get("query") or usual or "query: " * is_e5}
         self.prompts["document"] = passage or usual or "passage: " * is_e5
-        cosines = (queries := self._vectors(_UNRELATED, "query")) @ self._vectors(_UNRELATED, "document").T
+        cosines = (queries := self.vectors(_UNRELATED, "query")) @ self.vectors(_UNRELATED, "document").T
         self._baseline, self.width = float(cosines[~np.eye(len(cosines), dtype=bool)].mean()), queries.shape[1]
 
     @property
@@ -104,7 +104,7 @@ class Embedder:
         middle = max(text.rfind(" ", len(text) // 4, len(text) // 2 + 1), 0) or len(text) // 2
         return [*self._parts(text[:middle], prompt), *self._parts(text[middle:], prompt)]
 
-    def _vectors(self, texts: Sequence[str], task: str) -> np.ndarray:
+    def vectors(self, texts: Sequence[str], task: str) -> np.ndarray:
         """Return the unit vector of each text. That of a long text is the mean of its parts', by their lengths."""
         parts = [self._parts(text, self.prompts[task]) for text in texts]
         flat, options = [*chain(*parts)], {"batch_size": _BATCH_TEXTS, "show_progress_bar": False}
@@ -117,13 +117,13 @@ class Embedder:
         return sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-30)
 
     def of_query(self, query: str) -> np.ndarray:
-        return self._vectors([query], "query")[0]
+        return self.vectors([query], "query")[0]
 
     def __call__(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> np.ndarray:
         """Return a vector for each text of a corpus (texts, width). `advance` gets the count of each batch."""
         vectors, order = np.zeros((len(texts), self.width), np.float32), np.argsort([*map(len, texts)], kind="stable")
         for first in range(0, len(texts), _TEXTS_PER_REPORT):
             rows = order[first : first + _TEXTS_PER_REPORT].tolist()
-            vectors[rows] = self._vectors([texts[row] for row in rows], "document")
+            vectors[rows] = self.vectors([texts[row] for row in rows], "document")
             advance(len(rows))
         return vectors

@@ -1,7 +1,7 @@
 """Continue a text with a causal model, using our own random seed."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from factorize.corpus.framed import frame
 from factorize.model.blocks import Hook
 from factorize.model.head import Head
 from factorize.model.loading import quietly
 from factorize.model.transformer import Transformer
+from factorize.store.arrays import spans
 
 
 @dataclass(frozen=True)
@@ -24,28 +26,30 @@ class Sampling:
 
 def generate(
     model: Transformer,
-    prompt: np.ndarray,
-    draws: np.ndarray,
+    prompts: Sequence[np.ndarray],
+    draws: Sequence[int],
     sampling: Sampling,
     hooks: Mapping[int, Hook],
     watch: AbstractContextManager,
 ) -> list[np.ndarray]:
-    """Return the new token ids of one continuation for each of `draws`, without the end-of-text token.
+    """Return the new token ids of one continuation for each prompt, without the end-of-text token.
 
     Sampling takes the likeliest token after adding Gumbel noise. Rows with the same number in `draws` get the same
     noise, so they differ only where the hooks make them differ. The model runs inside the context `watch`.
     """
     from transformers import GenerationConfig, LogitsProcessorList
 
-    randoms = {draw: np.random.default_rng([sampling.seed, draw]) for draw in np.unique(draws).tolist()}
+    randoms = {draw: np.random.default_rng([sampling.seed, draw]) for draw in set(draws)}
 
     def with_noise(_: Tensor, logits: Tensor) -> Tensor:
-        noise = {draw: random.gumbel(size=logits.shape[1]) for draw, random in randoms.items()}
-        return logits + sampling.temperature * logits.new_tensor(np.stack([noise[draw] for draw in draws.tolist()]))
+        noise = {draw: logits.new_tensor(random.gumbel(size=logits.shape[1])) for draw, random in randoms.items()}
+        return logits + sampling.temperature * torch.stack([noise[draw] for draw in draws])
 
-    ids, end_ids = torch.from_numpy(prompt).long().repeat(len(draws), 1), model.whole.generation_config.eos_token_id
+    longest, end_ids = max(map(len, prompts)), model.whole.generation_config.eos_token_id
     stops = [] if end_ids is None else np.atleast_1d(end_ids).tolist()
-    inputs = model.backbone.on_device({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+    ids = torch.tensor(np.stack([np.pad(own, (longest - len(own), 0), "edge") for own in prompts])).long()
+    mask = torch.arange(longest) >= torch.tensor([[longest - len(own)] for own in prompts])
+    inputs = model.backbone.on_device({"input_ids": ids, "attention_mask": mask.long()})
     # `generate` takes what it is not given from the model's own settings, such as a penalty on repeats. So it is called
     # on a shallow copy of the model, which has the same modules and only these settings.
     plain = copy.copy(model.whole)
@@ -54,14 +58,18 @@ def generate(
     )
     with quietly(), model.backbone.hooked(hooks, None, model.whole), watch:
         found = plain.generate(**inputs, generation_config=settings, logits_processor=LogitsProcessorList([with_noise]))
-    rows = found[:, len(prompt) :].cpu().numpy()
-    return [row[: np.append(np.isin(row, stops), True).argmax()] for row in rows]
+    return [row[: np.append(np.isin(row, stops), True).argmax()] for row in found[:, longest:].cpu().numpy()]
 
 
-def surprise(model: Transformer, prompt: np.ndarray, continuation: np.ndarray) -> float:
-    """Return the unchanged model's loss on a continuation, in nats, summed over its tokens."""
-    ids = torch.from_numpy(np.concatenate([prompt, continuation])).long()[None]
-    with model.backbone.hooked({}, ids.shape, model.whole):
-        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        logits = Head(model).project(inputs, torch.arange(len(prompt) - 1, ids.shape[1] - 1))
-        return float(torch.nn.functional.cross_entropy(logits.cpu(), ids[0, len(prompt) :], reduction="sum"))
+def mean_losses(model: Transformer, prompts: Sequence[np.ndarray], continuations: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the unchanged model's loss on each continuation, in nats a token. None of them may be empty."""
+    windows = [frame(np.concatenate(own)[:, None], [], []) for own in zip(prompts, continuations, strict=True)]
+
+    def work(batch: list[int]) -> Tensor:
+        ends, sizes = np.cumsum([len(windows[row]) for row in batch]), [len(continuations[row]) for row in batch]
+        logits = Head(model).logits([windows[row] for row in batch], spans(ends - sizes - 1, np.array(sizes)), {})
+        answers = torch.from_numpy(np.concatenate([continuations[row] for row in batch])).long().to(logits.device)
+        losses = torch.nn.functional.cross_entropy(logits, answers, reduction="none")
+        return torch.stack([own.mean(0, keepdim=True) for own in losses.split(sizes)])
+
+    return model.rows_in_batches(model.sizes(windows), 1, work)[:, 0]

@@ -82,13 +82,6 @@ class Head:
         hooks = {self._model.depth: lambda found: torch.from_numpy(states).to(found)[:, None].expand_as(found).clone()}
         return self.logits(windows, np.arange(len(states)), hooks).cpu().numpy()
 
-    def logits_shifted(self, ids: Ids, token: int, layer: int, shifts: np.ndarray) -> np.ndarray:
-        """Return one token's logits (vocabulary,), with `shifts` (tokens, width) added to the states of `layer`."""
-        window = self._model.framed(ids)
-        framed = torch.zeros(len(window.ids), shifts.shape[1], dtype=torch.float64)
-        framed[window.kept] = torch.from_numpy(shifts).double()
-        return self.logits([ids], np.array([token]), {layer: lambda found: found + framed.to(found)})[0].cpu().numpy()
-
 
 def pose(model: Transformer, ids: Ids) -> tuple[Framed, np.ndarray, np.ndarray]:
     """Return the model's input for a window, the kept tokens at which it must predict, and the correct tokens.

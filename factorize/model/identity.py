@@ -6,8 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from importlib.metadata import version
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -182,16 +180,6 @@ def check_relative(folder: Folder, other: "Transformer") -> "Transformer":
             f"{other.name} takes at most {other.max_window} tokens, and this run's window has {window}."
         )
     return other
-
-
-def files_key(folders: Iterable[Path], dtype: str) -> str:
-    """Return a key for a checkpoint's files as they are now, the dtype and the version of transformers.
-
-    Any write to a file moves its change time, which no program can set back.
-    """
-    files = [(str(file), file.stat()) for folder in folders for file in sorted(folder.iterdir()) if file.is_file()]
-    marks = [(name, about.st_size, about.st_mtime_ns, about.st_ctime_ns, about.st_ino) for name, about in files]
-    return hashlib.sha256(json.dumps([marks, dtype, version("transformers")]).encode()).hexdigest()
 
 
 def cached_hashes(key: str, compute: Callable[[], Hashes]) -> Hashes:

@@ -17,9 +17,8 @@ import torch
 from factorize.devices import choose_device
 from factorize.errors import FactorizeError, first_line, option, setting
 from factorize.model import adapters
-from factorize.model.identity import files_key
 from factorize.model.tower import body_of, text_part
-from factorize.model.transformer import CLASSIFIER, Origin, Transformer
+from factorize.model.transformer import CLASSIFIER, TAGGER, Origin, Transformer
 from factorize.store import cache
 
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -272,14 +271,14 @@ def is_sentence_model(name: str, revision: str | None) -> bool:
         return cached_file(name, "modules.json", revision=revision, **absent_is_none) is not None
 
 
-def is_classifier(name: str, revision: str | None, dtype: str) -> bool:
-    """Say whether a checkpoint was saved with a head that gives a text a label. Only its configs are read."""
+def labelling_head(name: str, revision: str | None, dtype: str) -> str:
+    """Return `CLASSIFIER` or `TAGGER` if a checkpoint was saved with that head, or else "". Only configs are read."""
     checkpoints, adapter = _find(name, revision, dtype)
     if adapter and (adapter.task_type not in (None, "FEATURE_EXTRACTION") or adapters.has_classifier(adapter)):
-        return adapters.has_classifier(adapter)
+        return CLASSIFIER if adapters.has_classifier(adapter) else TAGGER * (adapter.task_type == "TOKEN_CLS")
     with _explaining(name, revision, dtype, "config"):
-        config = json.loads((checkpoints[-1].folder / "config.json").read_bytes())
-        return any(kind.endswith(CLASSIFIER) for kind in config.get("architectures") or ())
+        kinds = json.loads((checkpoints[-1].folder / "config.json").read_bytes()).get("architectures") or ()
+        return next((head for head in (CLASSIFIER, TAGGER) for kind in kinds if kind.endswith(head)), "")
 
 
 def _load_weights(
@@ -289,14 +288,14 @@ def _load_weights(
     device: str,
     device_map: str | None,
     trust_remote_code: bool,
-    classifies: bool,
+    head: str,
 ) -> tuple[Any, list[str]]:
     """Return the model, and the names of the weights that the checkpoint lacks."""
     import transformers
 
     options: dict[str, Any] = {"revision": checkpoint.commit, "trust_remote_code": trust_remote_code}
-    loader, offloaded = transformers.AutoModelForSequenceClassification if classifies else _loader(config), None
-    if classifies:  # An adapter's classifier may have other labels than the one that it replaces.
+    loader, offloaded = getattr(transformers, f"AutoModel{head}") if head else _loader(config), None
+    if head:  # An adapter's classifier may have other labels than the one that it replaces.
         options |= {"config": config, "ignore_mismatched_sizes": True}
     if device_map:
         # The system's temporary folder will not do, because it may be in memory.
@@ -360,15 +359,15 @@ def load_model(
     device: str,
     trust_remote_code: bool,
     device_map: str | None = None,
-    classifies: bool = False,
+    head: str = "",
 ) -> Transformer:
-    """Load a model with its language-modelling head, if it has one. With `classifies`, load its classifier head."""
+    """Load a model with its language-modelling head, if it has one. A `labelling_head` is loaded in its place."""
     device = choose_device(device)
     checkpoints, adapter = _find(name, revision, dtype)
     given, base, folders = checkpoints[0], checkpoints[-1], [checkpoint.folder for checkpoint in checkpoints]
     explaining = partial(_explaining, base.name if adapter else name, base.commit, dtype)
     with explaining("config"):
-        key, config = files_key(folders, dtype), _load_config(base, trust_remote_code)
+        key, config = cache.files_key(folders, dtype), _load_config(base, trust_remote_code)
         saved_as = _SAVED_BY_TASK.get(adapter and adapter.task_type) or next(iter(config.architectures or ()), None)
     with explaining("tokenizer"):
         tokenizer = _load_tokenizer(checkpoints, trust_remote_code)
@@ -377,9 +376,9 @@ def load_model(
             from peft import load_peft_weights
 
             weights = load_peft_weights(given.name, device="cpu", revision=given.commit)
-            if classifies and (labels := adapters.label_count(weights)):
+            if head and (labels := adapters.label_count(weights)):
                 _name_labels(config, given, labels)
-        model, missing = _load_weights(base, config, dtype, device, device_map, trust_remote_code, classifies)
+        model, missing = _load_weights(base, config, dtype, device, device_map, trust_remote_code, head)
         if hasattr(body := body_of(model), "set_attention_type"):
             body.set_attention_type("original_full")  # BigBird would change to that in each pass, which takes time.
         prefix = _tower_prefix(model)
@@ -395,11 +394,11 @@ def load_model(
         fits, added = True, set[str]()
         if adapter:
             fits, added = adapters.apply_adapter(model, adapter, weights, len(tokenizer), name, affects_states)
-        random = [key for key in missing if key not in added and (classifies or not key.startswith(prefix))]
-        if classifies and (random or not fits):
+        random = [key for key in missing if key not in added and (head or not key.startswith(prefix))]
+        if head and (random or not fits):
             raise _incomplete_classifier(name, base.name if adapter else None, random)
         # If the files changed during loading, as in a download, their key does not identify the loaded weights.
-        unchanged = key if key == files_key(folders, dtype) and not device_map else None
+        unchanged = key if key == cache.files_key(folders, dtype) and not device_map else None
     under = "@".join(filter(None, (base.name, base.commit))) if adapter else None
     origin, has_head = Origin(given.name, given.commit, under, saved_as), fits and not random
     is_plain = not (adapter or device_map or trust_remote_code or getattr(model.config, "quantization_config", None))

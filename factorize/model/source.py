@@ -17,6 +17,7 @@ from factorize.store.folder import Folder
 from factorize.store.manifest import ModelIdentity
 
 if TYPE_CHECKING:
+    from factorize.model.embedder import Embedder
     from factorize.model.state_model import StateModel
     from factorize.model.transformer import Transformer
     from factorize.model.unit_models import UnitModel
@@ -49,8 +50,7 @@ class ModelSource:
         self._model: Transformer | None = None
         self._unit_model: UnitModel | None = None
         self._stamp: Any = None
-        self._classifies = False
-        self._is_classifier: bool | None = None  # until it is asked
+        self._head = ""  # the labelling head to load, if any
         self._with_own_head: ModelSource | None = None
         self._lock = threading.Lock()
 
@@ -79,7 +79,7 @@ class ModelSource:
 
         with self._lock:
             if isinstance(self.given, str | None):
-                options = (dtype, self._device, self._trust_remote_code, self._device_map, self._classifies)
+                options = (dtype, self._device, self._trust_remote_code, self._device_map, self._head)
                 self._model = self._model or load_model(self.given or name, revision, *options)
             elif self._model is None or self._stamp != stamp_of(self._model.backbone.tower):
                 self._model = adopt_model(self.given)
@@ -145,19 +145,32 @@ class ModelSource:
 
     def with_own_head(self, folder: Folder) -> "ModelSource":
         """Return the source of the same model with the head that it was saved with. A classifier's is another copy."""
-        from factorize.model.loading import is_classifier
+        from factorize.model.loading import labelling_head
 
-        if not isinstance(self.given, str | None):
-            return self
-        if self._is_classifier is None:
-            name, commit, dtype = self._named(folder)
-            self._is_classifier = is_classifier(self.given or name, commit, dtype)
-        if not self._is_classifier:
-            return self
         if self._with_own_head is None:
-            self._with_own_head = self.for_another(self.given)
-            self._with_own_head._classifies = True
+            name, commit, dtype = self._named(folder) if isinstance(self.given, str | None) else ("", None, "")
+            head = name and labelling_head(self.given or name, commit, dtype)
+            self._with_own_head = self.for_another(self.given) if head else self
+            self._with_own_head._head = head
         return self._with_own_head
+
+    def version(self, folder: Folder) -> str | None:
+        """Return what tells the model's files from any others, if that is known without loading the model."""
+        if not isinstance(self.given, str | None) or folder.manifest.model.base:
+            return None
+        name, commit, dtype = self._named(folder)
+        if (place := Path(self.given or name).expanduser()).is_dir() and not (place / "adapter_config.json").exists():
+            return cache.files_key([place, *sorted(filter(Path.is_dir, place.iterdir()))], dtype)
+        return commit
+
+    def sentence_model(self, model: "Transformer") -> "Embedder | None":
+        """Return a loaded model as the sentence model that it was saved as, if it states its own pooling."""
+        from factorize.model.embedder import Embedder
+        from factorize.model.loading import is_sentence_model
+
+        if model.name.startswith("<") or not is_sentence_model(model.name, model.origin.commit):
+            return None
+        return Embedder(model.name, self.device, model.origin.commit, model.dtype, self._trust_remote_code)
 
     def load_relative(self, folder: Folder) -> "Transformer":
         """Load a model that may differ from the run's in its weights."""

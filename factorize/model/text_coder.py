@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
     from factorize.model.attention import Attention
+    from factorize.model.components import Components
     from factorize.model.spans import SpanReader
     from factorize.model.transformer import Transformer
 
@@ -126,6 +127,12 @@ class TextCoder(Coder):
         from factorize.model.attention import Attention
 
         return Attention(self.model)
+
+    @cached_property
+    def components(self) -> "Components":
+        from factorize.model.components import Components
+
+        return Components(self.attention)
 
     def windows_of(self, text: str) -> list[Window]:
         """Return the windows of a question's text, after a warning if the model cannot see all of it at once."""

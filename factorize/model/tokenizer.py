@@ -68,6 +68,7 @@ class Tokenizer:
     """
 
     def __init__(self, given: Any, causal: bool) -> None:
+        self.given = given  # only to be saved beside an edited model
         self.template, self._backend = ChatTemplate(given), _backend_of(given)
         self._backend.no_truncation()
         self._backend.no_padding()

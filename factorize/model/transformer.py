@@ -20,7 +20,8 @@ from factorize.model.state_model import StateModel
 from factorize.model.tokenizer import Tokenizer
 from factorize.store.manifest import ModelIdentity
 
-CLASSIFIER = "ForSequenceClassification"  # the suffix of the class names of text classifiers
+# The suffixes of the class names of models that give a label to a whole text, and to each token.
+CLASSIFIER, TAGGER = "ForSequenceClassification", "ForTokenClassification"
 
 _CPU_BATCH_TOKENS = 1536
 _FEWEST_BATCH_NUMBERS = 300_000  # tokens times width. With fewer, a pass spends too much of its time in Python.
@@ -95,8 +96,8 @@ class Transformer(StateModel):
         self.width = self.backbone.states(0, **self.trials.inputs(self.trials.length)).shape[2]
         self._with_head = model if has_head and _predicts_words(model, self.causal) else None
         self.kind: str = origin.saved_as or type(model).__name__  # the name of its class, with its own head
-        is_classifier = has_head and type(model).__name__.endswith(CLASSIFIER)
-        self.classifier: Any = model if is_classifier else None  # the model with a head that gives a text a label
+        is_classifier = has_head and type(model).__name__.endswith((CLASSIFIER, TAGGER))
+        self.classifier: Any = model if is_classifier else None  # the model with a head that gives labels
         self.tokenizer = Tokenizer(tokenizer, self.causal)
         self.special_tokens = len(self.tokenizer.prefix) + len(self.tokenizer.suffix)
         # An unset `model_max_length` is 1e30.

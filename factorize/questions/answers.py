@@ -24,7 +24,7 @@ from factorize.questions.fields import REQUIRED, Files, defaults_of, fields_of
 from factorize.questions.question import Question, all_questions
 from factorize.session import Session
 from factorize.store.disk import checksum, readers_of
-from factorize.store.results import Results, results_of_kind
+from factorize.store.results import ResultKind, Results, results_of_kind
 from factorize.version import __version__
 
 
@@ -98,16 +98,20 @@ def _request_document(request: Any) -> dict[str, Any]:
     return document
 
 
-def keep_answer(question: Question, session: Session, request: Any, contents: Any, answer: Any) -> None:
-    """Keep an answer in the run. `contents` is what `input_contents` gave before the question was answered."""
-    assert question.kept
+def can_keep(request: Any) -> bool:
+    """Say whether a request's answer may be kept. A function in a request cannot be a part of a key."""
+    return getattr(request, "keep", True) and not any(map(callable, vars(request).values()))
+
+
+def place_of_answer(question: Question, kind: ResultKind, session: Session, request: Any, contents: Any) -> Results:
+    """Return where a run keeps an answer. `contents` is what `input_contents` gave before the question was answered."""
     asked, coding = _request_document(request), session.folder.settings("encode")
     key = [asked, contents, question.depends_on(session, request), coding.tol, coding.solver, __version__]
     settings = {"question": hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()}
     notes = {"request": asked, "made": datetime.now(UTC).isoformat(timespec="seconds")}
-    # An answer quotes its inputs, so only those may read it who can read them. Rows from Python count as private.
-    mode = 0o666 & (readers_of(files) if len(files := input_files(request)) == len(contents) else 0o700)
-    Results(session.folder, question.kept, settings, notes, mode).keep({0: answer}, "The answer is")
+    # An answer quotes its inputs, so only those may read it who can read them. Rows and typed texts count as private.
+    is_private = len(files := input_files(request)) != len(contents) or kind is question.reused
+    return Results(session.folder, kind, settings, notes, 0o666 & (0o700 if is_private else readers_of(files)))
 
 
 @dataclass(frozen=True)
@@ -157,7 +161,8 @@ def kept_answers(session: Session) -> list[Kept]:
     found = [
         Kept(question, session, results)
         for question in all_questions()
-        for results in (results_of_kind(session.folder, question.kept) if question.kept else ())
+        for kind in question.kinds
+        for results in results_of_kind(session.folder, kind)
         if 0 in results.read()
     ]
     return sorted(found, key=lambda kept: (kept.listing().made, kept.results.modified()))

@@ -8,7 +8,7 @@ from factorize.config import PathLike
 from factorize.display import DisplayedList
 from factorize.errors import FactorizeError, already_exists, option, warn
 from factorize.progress import Report, silent
-from factorize.questions.answers import input_contents, input_files, keep_answer
+from factorize.questions.answers import can_keep, input_contents, input_files, place_of_answer
 from factorize.questions.fields import make_request
 from factorize.questions.question import Answer, Question
 from factorize.session import Session
@@ -38,19 +38,35 @@ def check_output(
     return path
 
 
+def _reused(question: Question, session: Session, request: Any) -> Any:
+    """Return the answer that the run keeps for a request without input files, or None."""
+    if not question.reused:
+        return None
+    session.folder.require("train")
+    place = place_of_answer(question, question.reused, session, request, [])
+    try:
+        kept = place.read().get(0)
+    except FactorizeError:  # It is damaged, or another user's.
+        return None
+    for note in kept.notes if kept else ():
+        warn(note)
+    return kept and question.renamed(kept, session.reader)
+
+
 def answer_request(question: Question[Any, Answer], session: Session, request: Any, report: Report) -> Answer:
     if question.needs_tokens:
         session.folder.require_tokens(question.needs_tokens)
-    outs, is_kept = getattr(request, "out", None) or [], question.kept and getattr(request, "keep", True)
+    outs, is_kept = getattr(request, "out", None) or [], question.kept and can_keep(request)
     outs = [] if question.writes_out else outs
     writers: Writers = question.views.writers(session, request) if outs else {}
     inputs = input_files(request) if outs else []
     paths = [check_output(out, [*writers], request.overwrite, session.folder, inputs) for out in outs]
     contents = input_contents(request) if is_kept else None  # now, since a file may be edited during the work
-    answer = question.answer(session, request, report)
-    session.folder.refresh()
-    if question.kept and is_kept and isinstance(answer, question.kept.entry):
-        keep_answer(question, session, request, contents, answer)
+    if (answer := _reused(question, session, request) if contents == [] else None) is None:
+        answer = question.answer(session, request, report)
+        session.folder.refresh()
+        for kind in (kind for kind in question.kinds if is_kept and isinstance(answer, kind.entry)):
+            place_of_answer(question, kind, session, request, contents).keep({0: answer}, "The answer is")
     for path in paths:
         try:
             writers[path.suffix.lower()](answer, path)

@@ -5,7 +5,7 @@ A field's help serves `help()`, the command's help and the OpenAPI document. It 
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, dataclass_transform
 
 from factorize.arguments import (
@@ -191,16 +191,16 @@ def require_corpus_for(reading: Mapping[str, Any]) -> None:
         raise FactorizeError(f"{option(next(iter(reading)))} says how to read a corpus, and none is given.")
 
 
-def out(help: str) -> Any:
+def out(help: str, **about: Any) -> Any:
     """Declare files to write. The question's `writers` say which endings they may have."""
-    return declare(None, help, _paths, list[str], metavar="FILE", is_served=False, shapes_answer=False)
+    return declare(None, help, _paths, list[str], **{"metavar": "FILE", **about}, is_served=False, shapes_answer=False)
 
 
 def overwrite() -> Any:
     return switch(False, "Let `out` replace what is there.", is_served=False, shapes_answer=False)
 
 
-def other_model(default: Any, help: str) -> Any:
+def other_model(default: Any, help: str, **about: Any) -> Any:
     """Declare a second model. The field holds its `ModelSource`, which has not loaded it yet."""
 
     def check(given: Any, name: str, session: Session) -> Any:
@@ -209,7 +209,7 @@ def other_model(default: Any, help: str) -> Any:
         return session.source.for_another(given)
 
     help += " Give a Hub name or a folder, or in Python a loaded (model, tokenizer)."
-    return declare(default, help, check, str, metavar="NAME", is_served=False)
+    return declare(default, help, check, str, metavar="NAME", is_served=False, **about)
 
 
 def factor() -> Any:
@@ -245,6 +245,11 @@ class Request:
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+
+    def changed(self, names: Collection[str]) -> list[str]:
+        """Return those of some fields that do not have their defaults. Settings for reading are named one by one."""
+        own = [name for name in names if name != "reading" and getattr(self, name) != getattr(type(self), name)]
+        return [*own, *(getattr(self, "reading", ()) if "reading" in names else ())]
 
 
 class AtWord(Request):

@@ -46,10 +46,16 @@ class Question(Generic[Request, Answer]):
     writes_out: bool = False  # whether `answer` itself writes the files of `out`, as it goes
     needs_tokens: str = ""  # why a run of sentences or passages cannot answer it, as the start of a sentence
     kept: ResultKind | None = None  # every answer of this kind's type is kept, unless the request has `keep=False`
-    kept_route: str = ""  # a further route that gives all kept answers whole
+    # A second kind of kept answer, which is returned for the very same question. Its `notes` are warned of again.
+    reused: ResultKind | None = None
+    kept_route: str = ""  # a further route that gives all answers of `kept` whole
     depends_on: Callable[[Session, Request], Any] = lambda *_: None  # more for a kept answer's key, such as a model
     renamed: Callable[[Any, Reader], Any] = lambda answer, _: answer  # gives a kept answer its factors' present names
     stores: tuple[ResultKind, ...] = ()  # the other results that the question stores in the run
+
+    @property
+    def kinds(self) -> list[ResultKind]:
+        return [kind for kind in (self.kept, self.reused) if kind]
 
     @property
     def views(self) -> Any:
@@ -66,4 +72,4 @@ def all_questions() -> list[Question]:
 
 def stored_kinds() -> list[ResultKind]:
     """Return every kind of result that a run may hold."""
-    return [kind for question in all_questions() for kind in (question.kept, *question.stores) if kind]
+    return [kind for question in all_questions() for kind in (*question.kinds, *question.stores)]

@@ -4,7 +4,9 @@ All that it holds can be computed again. So a damaged file reads as a missing on
 """
 
 import hashlib
+import json
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -125,3 +127,15 @@ def cache(*, clear: bool = False) -> Cache:
     for part, _, status in (files := _files()):
         parts[part] = parts.get(part, 0) + status.st_size
     return Cache(str(folder()), len(files), sum(parts.values()), limit, dict(sorted(parts.items())), freed)
+
+
+def files_key(folders: Iterable[Path], dtype: str) -> str:
+    """Return a key for a checkpoint's files as they are now, the dtype and the version of transformers.
+
+    Any write to a file moves its change time, which no program can set back.
+    """
+    from importlib.metadata import version
+
+    files = [(str(file), file.stat()) for folder in folders for file in sorted(folder.iterdir()) if file.is_file()]
+    marks = [(name, about.st_size, about.st_mtime_ns, about.st_ctime_ns, about.st_ino) for name, about in files]
+    return hashlib.sha256(json.dumps([marks, dtype, version("transformers")]).encode()).hexdigest()

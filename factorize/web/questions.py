@@ -84,7 +84,7 @@ def _add_question(router: APIRouter, served: Served, question: Question) -> None
 
 def _add_kept_route(router: APIRouter, served: Served, question: Question) -> None:
     def whole_answers() -> list[Any]:
-        return [kept.answer() for kept in kept_answers(served.session) if kept.question is question]
+        return [kept.answer() for kept in kept_answers(served.session) if kept.results.kind is question.kept]
 
     def endpoint(offset: Offset = 0, limit: Limit = 100) -> Response:
         return served.now(lambda: page_of(whole_answers(), offset, limit))

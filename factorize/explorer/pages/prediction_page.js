@@ -6,8 +6,9 @@ import { kept, withDraft } from "./drafts.js";
 import { fromTree } from "./kept_pages.js";
 
 const FIELDS = [
-  ["instead", "Compare with", "a text of as many tokens; or else nothing"],
-  ["pair", "Second text", "for a model of pairs, such as a reranker"],
+  ["instead", "Compare with", "another text; or else nothing"],
+  ["pair", "Second text", "for a reranker or a sentence model"],
+  ["word", "Word", "for a model that labels tokens"],
   ["target", "Answer", "by default, the model's own"],
   ["against", "Against", "another answer, if you like"],
 ];
@@ -53,9 +54,9 @@ function form(run, params) {
 
 export function predictionPage(run, params) {
   if (!run.live) throw new Problem("A report has no model, so it cannot explain a prediction.");
-  const { text, pair, instead, target, against, chat } = params;
+  const { text, pair, word, instead, target, against, chat } = params;
   const explain = async () => {
-    const found = await run.attribution({ text, pair, instead, target, against, chat: Boolean(chat) });
+    const found = await run.attribution({ text, pair, word, instead, target, against, chat: Boolean(chat) });
     return [warnings(found.notes), fromTree(found)];
   };
   const offered = examples(run.about.causal).map((example) => [

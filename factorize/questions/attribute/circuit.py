@@ -1,5 +1,6 @@
 """The factors behind a kind of prediction. They are ranked on some examples, and really swapped on the others."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,7 +14,6 @@ from factorize.progress import Progress, Report
 from factorize.questions.attribute.cases import Case, Namer
 from factorize.questions.attribute.paths import Batch, Path
 from factorize.questions.attribute.result import Circuit, CurvePoint, LayerShare, RankedFactor
-from factorize.store.layout import group
 
 COUNTS = (1, 2, 5, 10, 20, 50)
 _CHOOSING_COUNT, _CHOOSING_CASES = 20, 100  # to choose a layer, this many factors are swapped in this many cases
@@ -68,6 +68,13 @@ def _effects(batch: Batch, path: Path, steps: list[np.ndarray]) -> np.ndarray:
     return batch.outputs - np.array(outputs)
 
 
+def _whole_effects(batch: Batch, path: Path) -> np.ndarray:
+    """Return the whole change in each case's output. A swap of aligned states would not give all of it."""
+    if any(case.is_aligned for case in batch.cases):
+        return batch.outputs - batch.other_outputs
+    return _effects(batch, path, [path.step])[0]
+
+
 def _interval(parts: np.ndarray, wholes: np.ndarray) -> list[float]:
     """Return the 95% interval of a ratio of means, by the delta method."""
     share = parts.mean() / wholes.mean()
@@ -82,8 +89,12 @@ class CircuitSearch:
     def _batches(self, task: str, cases: list[Case], layers: list[int]) -> Iterator[Batch]:
         done = 0
         self._report(Progress(task, 0, len(cases), "examples"))
-        for length, numbers in group(np.array([len(case.window.ids) for case in cases])):
-            for own in np.array_split(numbers, -(-len(numbers) // self._predictor.batch_rows(length))):
+        by_shape = defaultdict(list)
+        for number, case in enumerate(cases):
+            by_shape[case.input.shape, (case.instead or case.input).shape].append(number)
+        for _, numbers in sorted(by_shape.items()):
+            most = self._predictor.batch_rows(len(cases[numbers[0]].input.whole.ids))
+            for own in np.array_split(numbers, -(-len(numbers) // most)):
                 yield Batch(self._predictor, self._coder, [cases[number] for number in own], layers)
                 self._report(Progress(task, done := done + len(own), len(cases), "examples"))
 
@@ -104,7 +115,10 @@ class CircuitSearch:
         for batch in self._batches("choose", cases[:_CHOOSING_CASES], list(sums)):
             for row, (layer, own) in enumerate(sums.items()):
                 path, first = batch.path(layer), own.ranked(own.factors)[:_CHOOSING_COUNT]
-                totals[row] += _effects(batch, path, [_only_factors(path, first), path.step]).sum(axis=1)
+                totals[row] += (
+                    _effects(batch, path, [_only_factors(path, first)]).sum(),
+                    _whole_effects(batch, path).sum(),
+                )
         shares = [float(part / whole) if whole else 0.0 for part, whole in totals]
         return list(map(LayerShare, sums, shares))
 
@@ -115,11 +129,11 @@ class CircuitSearch:
         for batch in self._batches("test", cases, [layer]):
             path = batch.path(layer)
             draws = np.array([random.permutation(np.flatnonzero(sums.fired))[: COUNTS[-1]] for _ in batch.cases])
-            steps = [path.step, path.rebuilt(path.code_step)]
+            steps = [path.rebuilt(path.code_step)]
             for count in COUNTS:
                 steps += [_only_factors(path, factors[:count]), _only_dimensions(path, dimensions[:count])]
                 steps.append(_only_drawn(path, draws[:, :count]))
-            found.append(_effects(batch, path, steps))
+            found.append(np.vstack([_whole_effects(batch, path), _effects(batch, path, steps)]))
         return np.hstack(found).astype(np.float64)
 
     def find(self, ranking: list[Case], held_out: list[Case], layers: list[int], seed: int, name: Namer) -> Circuit:

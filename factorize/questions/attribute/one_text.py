@@ -3,7 +3,7 @@
 An *estimate* is from integrated gradients. An *effect* is from really removing or swapping one of the leading factors.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import groupby
@@ -12,12 +12,13 @@ import numpy as np
 
 from factorize.corpus.framed import END, START
 from factorize.corpus.words import trim
-from factorize.errors import warn
-from factorize.model.predictor import LABEL, Predictor
+from factorize.errors import FactorizeError, warn
+from factorize.model.predictor import Predictor
 from factorize.model.prompts import Seen
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report
-from factorize.questions.attribute.cases import NONE, Case, Namer, measure_name
+from factorize.questions.attribute.cases import Case, measure_name
+from factorize.questions.attribute.mechanism import Mechanism
 from factorize.questions.attribute.paths import ROUNDING, TOL, Batch, Integral, Path
 from factorize.questions.attribute.result import Attribution, Edge, LayerSum, Node, Part, Unexplained
 
@@ -54,7 +55,7 @@ def _leading_parts(parts: list[Part], layers: list[int]) -> list[Part]:
 
 
 def _make_graph(
-    parts: list[Part], links: Mapping[tuple[Key, Key], float], layers: list[int], name: Namer
+    parts: list[Part], links: Mapping[tuple[Key, Key], float], layers: list[int]
 ) -> tuple[list[Node], list[Edge]]:
     """Join the parts of one factor and token at neighbouring layers. Nodes are in the order of tokens, then layers."""
     ordered = sorted(parts, key=lambda part: (part.position, part.factor, part.layer))
@@ -63,7 +64,7 @@ def _make_graph(
     nodes, owners = [], {_key(part): number for number, own in enumerate(chains) for part in own}
     for own in chains:
         figures = [part.layer for part in own], [part.estimate for part in own], [part.effect or 0.0 for part in own]
-        nodes.append(Node(own[0].factor, own[0].start, own[0].end, own[0].position, name(own[0].factor), *figures))
+        nodes.append(Node(own[0].factor, own[0].start, own[0].end, own[0].position, "", *figures))
 
     least, between = _LEAST_EDGE * max((abs(part.estimate) for part in parts), default=0), defaultdict(list)
     for (source, target), weight in links.items():
@@ -74,7 +75,7 @@ def _make_graph(
     return nodes, sorted(edges, key=lambda edge: -abs(edge.weight))[:_MOST_EDGES]
 
 
-def _integrate(batch: Batch, paths: dict[int, Path], report: Report) -> dict[int, Integral]:
+def integrate(batch: Batch, paths: dict[int, Path], report: Report) -> dict[int, Integral]:
     """Integrate the gradient along each layer's path. In each round, all layers pass through the model together."""
     integrals = {layer: Integral(path.step[0]) for layer, path in paths.items()}
     while shares := {layer: own.wanted[:, None, None] for layer, own in integrals.items() if len(own.wanted)}:
@@ -85,9 +86,9 @@ def _integrate(batch: Batch, paths: dict[int, Path], report: Report) -> dict[int
     return integrals
 
 
-def _parts(case: Case, path: Path, gradient: np.ndarray) -> list[Part]:
+def parts_of(case: Case, path: Path, gradient: np.ndarray) -> list[Part]:
     found = path.estimates(gradient).tocoo()
-    spans = [trim(case.text, start, end) for start, end in case.window.table[:, [START, END]].tolist()]
+    spans = [trim(case.text, start, end) for start, end in case.input.whole.table[:, [START, END]].tolist()]
     activations = path.codes.toarray()[found.row, found.col]
     entries = zip(found.col.tolist(), found.row.tolist(), activations.tolist(), found.data.tolist(), strict=True)
     return [Part(f, path.layer, spans[at][0], spans[at][1], at, own, part) for f, at, own, part in entries if part]
@@ -143,12 +144,11 @@ class _Checks:
 
 
 def _warn_of_errors(sums: list[LayerSum], dtype: str) -> None:
-    errors = {own.layer: abs(own.factors + own.unexplained - own.change) for own in sums}
-    if missed := [own.layer for own in sums if errors[own.layer] > _MOST_ERROR * abs(own.change) + ROUNDING]:
+    if missed := {own.layer: abs(own.factors + own.unexplained - own.change) for own in sums if not own.adds_up}:
         cause = "the output jumps, or hardly changes there" if dtype == "float32" else f"{dtype} rounds too coarsely"
         warn(
-            f"At layer {', '.join(map(str, missed))}, the estimates miss the change in output by over 5%, at most by "
-            f"{max(map(errors.__getitem__, missed)):.2g}. The likely cause is that {cause}. Trust the effects."
+            f"At layer {', '.join(map(str, missed))}, the estimates do not add up: they miss the change in output by "
+            f"up to {max(missed.values()):.2g}. The likely cause is that {cause}. Trust only the effects there."
         )
 
 
@@ -167,54 +167,98 @@ def _warn_of_bad_fit(coder: TextCoder, paths: dict[int, Path], usual_nonzeros: d
         )
 
 
+def _token_names(predictor: Predictor, case: Case) -> list[str]:
+    """Name each position by its token, and number the tokens that occur more than once."""
+    names, seen = [], Counter[str]()
+    for id, start, end in case.input.whole.table[:, : END + 1].tolist():
+        piece = case.text[start:end] or predictor.model.tokenizer.piece(id)
+        names.append(piece.strip() or ("↵" if "\n" in piece else "␣"))
+    counts = Counter(names)
+    for at, name in enumerate(names):
+        seen[name] += 1
+        names[at] += f" ({seen[name]})" * (counts[name] > 1)
+    return names
+
+
+def _by_layer(
+    batch: Batch, integrals: dict[int, Integral], parts: list[Part], rests: Rests, effects: dict[int, list[float]]
+) -> tuple[list[Unexplained], list[LayerSum]]:
+    unexplained, sums = [], []
+    for layer, rest in rests.items():
+        gradient, change = integrals[layer].mean_gradient(), integrals[layer].change
+        estimates = [float(np.sum(gradient * step)) for step in rest.values()]
+        own = [Unexplained(layer, *row) for row in zip(rest, estimates, effects[layer], strict=True)]
+        if batch.cases[0].is_aligned:  # The aligned states do not give quite the other text's output.
+            gap = float(batch.outputs[0] - batch.other_outputs[0]) - change
+            own, change = [*own, Unexplained(layer, "alignment", gap, gap)], change + gap
+        totals = sum(part.estimate for part in parts if part.layer == layer), sum(part.estimate for part in own)
+        adds_up = abs(sum(totals) - change) <= _MOST_ERROR * abs(change) + ROUNDING
+        sums.append(LayerSum(layer, change, *totals, integrals[layer].points, adds_up))
+        unexplained += own
+    return unexplained, sums
+
+
+def _spelled(predictor: Predictor, answer: list[int]) -> str:
+    return (
+        predictor.model.tokenizer.text_of(answer) if predictor.predicts_words else "".join(map(predictor.spell, answer))
+    )
+
+
+def _probability(batch: Batch) -> float | None:
+    if batch.predictor.has_scores or not (target := batch.cases[0].target):
+        return None
+    return float(batch.own.logits[0].log_softmax(1)[range(len(target)), target].sum().exp())
+
+
 def attribute_text(
     predictor: Predictor,
     coder: TextCoder,
     case: Case,
     layers: list[int],
-    count: int,
-    name: Namer,
+    counts: tuple[int, int],
     usual_nonzeros: dict[int, float],
     report: Report,
 ) -> Attribution:
-    """Explain one prediction. Effects are measured for the parts in the graph, and for the `count` largest parts."""
+    """Explain one output. `counts` has the number of further parts to check, and of heads and MLPs to draw."""
     batch = Batch(predictor, coder, [case], layers)
-    integrals = _integrate(batch, paths := {layer: batch.path(layer) for layer in layers}, report)
+    integrals = integrate(batch, paths := {layer: batch.path(layer) for layer in layers}, report)
     gradients = {layer: integral.mean_gradient() for layer, integral in integrals.items()}
-    parts = [part for layer in layers for part in _parts(case, paths[layer], gradients[layer])]
+    parts = [part for layer in layers for part in parts_of(case, paths[layer], gradients[layer])]
     parts.sort(key=lambda part: -abs(part.estimate))
     shown = _leading_parts(parts, layers)
     rests = {layer: _left_over(path, batch.word_step(path)) for layer, path in paths.items()}
-    checks = _Checks(batch, paths, list(dict.fromkeys([*shown, *parts[:count]])), shown, rests)
-    unexplained, sums = [], []
-    for layer, rest in rests.items():
-        estimates = [float(np.sum(gradients[layer] * step)) for step in rest.values()]
-        rows = zip(rest, estimates, checks.rest_effects[layer], strict=True)
-        unexplained += [Unexplained(layer, *row) for row in rows]
-        total = sum(part.estimate for part in parts if part.layer == layer)
-        sums.append(LayerSum(layer, integrals[layer].change, total, sum(estimates), integrals[layer].points))
-    report(Progress("explain", len(layers), len(layers), "layers"))
+    checks = _Checks(batch, paths, list(dict.fromkeys([*shown, *parts[: counts[0]]])), shown, rests)
+    unexplained, sums = _by_layer(batch, integrals, parts, rests, checks.rest_effects)
     _warn_of_errors(sums, predictor.model.dtype)
     _warn_of_bad_fit(coder, paths, usual_nonzeros)
 
     def with_effect(part: Part) -> Part:
         return replace(part, effect=checks.effects[key]) if (key := _key(part)) in checks.effects else part
 
-    keys, [case] = {_key(part) for part in shown}, batch.cases
+    keys = {_key(part) for part in shown}
     links = {pair: weight for pair, weight in checks.links.items() if pair[0] in keys}
-    spell = predictor.labels.__getitem__ if predictor.kind == LABEL else predictor.model.tokenizer.piece
-    return Attribution(
+    found = Attribution(
         case.text,
         case.instead_text,
-        Seen.of(predictor.model, case.window),
+        Seen.of(predictor.model, case.input.windows[0]),
         predictor.kind,
-        spell(case.target),
-        None if case.against == NONE else spell(case.against),
+        _spelled(predictor, case.target),
+        _spelled(predictor, case.against) if case.against else None,
         measure_name(predictor, case),
         float(batch.outputs[0]),
-        None if predictor.has_scores else float(batch.logits[0].softmax(0)[case.target]),
-        [*map(with_effect, parts)],
+        _probability(batch),
+        sorted(map(with_effect, parts), key=lambda part: 1 if part.effect is None else -abs(part.effect)),
         unexplained,
         sums,
-        *_make_graph([*map(with_effect, shown)], links, layers, name),
+        *_make_graph([*map(with_effect, shown)], links, layers),
+        _token_names(predictor, case),
     )
+    try:
+        coder.components  # noqa: B018 (it refuses a model whose heads cannot be found)
+    except FactorizeError as error:
+        warn(f"The graph has no heads or MLPs. {error}")
+    else:
+        remainders = {layer: own["remainder"] for layer, own in rests.items()}
+        found = Mechanism(batch, paths, found, counts[1]).answer(gradients, remainders)
+    report(Progress("explain", len(layers), len(layers), "layers"))
+    return found

@@ -11,9 +11,10 @@ import torch
 from scipy.sparse import csr_matrix
 
 from factorize.corpus.framed import KEPT
-from factorize.model.predictor import Pass, Predictor, Rerun
+from factorize.model.predictor import Predictor
 from factorize.model.text_coder import TextCoder
-from factorize.questions.attribute.cases import Case, measure_of, with_answer
+from factorize.questions.attribute.cases import Case, measure_of
+from factorize.questions.attribute.passes import Input, Pass, Rerun
 
 TOL = 1e-4  # the codes' tolerance is finer than a run's, since two codes are subtracted
 _FIRST_POINTS, _MOST_POINTS = 5, 257
@@ -24,7 +25,7 @@ ROUNDING = 1e-4  # an error of this size comes from rounding in the model, and n
 
 @dataclass(frozen=True)
 class Path:
-    """The paths at one layer of some cases of equal length. Matrices have a row for each position of each case."""
+    """The paths at one layer of some cases of one shape. Matrices have a row for each position of each case."""
 
     layer: int
     states: np.ndarray  # (cases, positions, width), where the path ends
@@ -55,23 +56,34 @@ class Path:
 
 
 class Batch:
-    """Cases of equal length that pass through the model together. Either all have an `instead` text, or none has."""
+    """Cases of one shape that pass through the model together. Either all have an `instead` text, or none has."""
 
     def __init__(self, predictor: Predictor, coder: TextCoder, cases: list[Case], layers: list[int]) -> None:
-        self.coder, at = coder, np.array([case.at for case in cases])
-        self._pass = Pass(predictor, windows := [case.window for case in cases], at, layers)
-        self.logits = self._pass.logits
-        self.cases = [with_answer(predictor, case, logits) for case, logits in zip(cases, self.logits, strict=True)]
-        self._measure = measure_of(predictor, self.cases)
-        self.outputs = self._measure(self.logits, torch.arange(len(cases))).numpy()
-        self._special = np.stack([window.special for window in windows])
-        self._other: dict[int, np.ndarray] | None = None
+        self.predictor, self.coder, self.cases, rows = predictor, coder, cases, torch.arange(len(cases))
+        self.own, self.measure = Pass(predictor, [case.input for case in cases], layers), measure_of(predictor, cases)
+        self.outputs = self.measure(self.own.logits, rows).numpy(force=True)
+        self._special = np.stack([case.input.whole.special for case in cases])
+        self._ids = [np.concatenate([case.input.whole.ids for case in cases])]  # at the end of a path, and any start
+        self.other: Pass | None = None
         if insteads := [case.instead for case in cases if case.instead is not None]:
-            self._other = Pass(predictor, insteads, at, layers).states
-            self._special |= np.stack([own.special for own in insteads])
+            self.other = Pass(predictor, insteads, layers)
+            self.other_outputs = self.measure(self.other.logits, rows).numpy(force=True)
+            self._special |= self.aligned(np.stack([own.whole.special for own in insteads]))
+            self._ids.append(self.aligned(np.stack([own.whole.ids for own in insteads])).ravel())
         elif self._special.any():
-            bare = [own.only(own.special).changed(KEPT, np.array(1)) for own in windows if own.special.any()]
-            self._bare = dict(zip(layers, coder.model.states(bare, layers), strict=True))
+            bare = np.concatenate([self._without_text(case.input, layers) for case in cases], axis=1)
+            self._bare = dict(zip(layers, bare, strict=True))
+
+    def aligned(self, others: np.ndarray) -> np.ndarray:
+        """Put an array (cases, positions, ...) about the `instead` texts at the positions of the texts."""
+        return np.stack([own[case.partners] for own, case in zip(others, self.cases, strict=True)])
+
+    def _without_text(self, given: Input, layers: list[int]) -> np.ndarray:
+        """Return the states (layers, special tokens, width) that an input's special tokens have without the others."""
+        windows = given.windows[:1] if given.shared else given.windows  # An answer's tokens are never special.
+        bare = [own.only(own.special).changed(KEPT, np.array(1)) for own in windows if own.special.any()]
+        model = self.coder.model
+        return model.states(bare, layers) if bare else np.zeros((len(layers), 0, model.width), np.float32)
 
     def _normalized(self, states: np.ndarray, layer: int) -> np.ndarray:
         return self.coder.dictionary.normalize(states.reshape(-1, states.shape[-1]), layer)
@@ -82,29 +94,26 @@ class Batch:
         return spread @ self.coder.dictionary.encode_normalized(normalized[rows], layer, TOL)
 
     def path(self, layer: int) -> Path:
-        dictionary, states = self.coder.dictionary, self._pass.states[layer]
+        dictionary, states = self.coder.dictionary, self.own.states[layer]
         index, ends = dictionary.layers.index(layer), [self._normalized(states, layer)]
-        if self._other is None:
+        if self.other is None:
             start = np.broadcast_to(dictionary.mean[index], states.shape).copy()
             if self._special.any():
                 start[self._special] = self._bare[layer]
         else:
-            ends.append(self._normalized(start := self._other[layer], layer))
+            ends.append(self._normalized(start := self.aligned(self.other.states[layer]), layer))
         outliers = np.any([dictionary.outliers(end, layer) for end in ends], axis=0).reshape(self._special.shape)
         codes = [self._codes(end, ~self._special & ~outliers, layer) for end in ends]
-        code_step = codes[0] if self._other is None else codes[0] - codes[1]
+        code_step = codes[0] if self.other is None else codes[0] - codes[1]
         masks, scale = (self._special, outliers & ~self._special), dictionary.scale[index]
         return Path(layer, states, states - start, codes[0], code_step, *masks, dictionary.atoms, scale)
 
     def word_step(self, path: Path) -> np.ndarray:
         """Return how much of a path's step is in the word parts, which are zero at the layer's mean."""
-        ends = [(path.states, path.codes, [case.window for case in self.cases])]
-        if self._other is not None:
-            insteads = [case.instead for case in self.cases if case.instead is not None]
-            ends.append((self._other[path.layer], path.codes - path.code_step, insteads))
+        ends = [(1, path.states, path.codes), (-1, path.states - path.step, path.codes - path.code_step)]
         step, rows = np.zeros_like(path.step), path.is_coded.ravel()
-        for sign, (states, codes, windows) in zip((1, -1), ends, strict=False):
-            ids, own = np.concatenate([window.ids for window in windows]), self._normalized(states, path.layer)
+        for ids, (sign, states, codes) in zip(self._ids, ends, strict=False):
+            own = self._normalized(states, path.layer)
             step[path.is_coded] += sign * self.coder.word_parts.of(ids[rows], own[rows], codes[rows], path.layer)
         return step * path.scale
 
@@ -119,7 +128,7 @@ class Batch:
         inputs = np.concatenate([np.arange(count) % len(self.cases) for count in counts])
         wanted = None if later is None else np.repeat([later[layer] for layer in layers], counts)
         given = np.repeat(layers, counts), inputs, np.concatenate([states[layer] for layer in layers])
-        found = self._pass.rerun(*given, self._measure, gradients, wanted)
+        found = self.own.rerun(*given, self.measure, gradients, wanted)
         parts = (np.split(part, np.cumsum(counts)[:-1]) for part in vars(found).values())
         return dict(zip(layers, map(Rerun, *parts), strict=True))
 

@@ -3,31 +3,38 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from factorize.arguments import as_chat
 from factorize.config import TABLE_READING, Settings
 from factorize.corpus.files import find_files
 from factorize.display import DisplayedList
-from factorize.errors import FactorizeError, option, warn
-from factorize.factors.factor import name_with_effect, with_present_names
+from factorize.errors import FactorizeError, collecting_warnings, option, warn, wrong_value
+from factorize.factors.factor import name_with_effect
 from factorize.model.source import ModelSource
-from factorize.model.text_coder import TextCoder
 from factorize.progress import Report
 from factorize.questions import fields
-from factorize.questions.attribute.result import CIRCUITS, Attribution, Circuit
+from factorize.questions.attribute.result import CIRCUITS, GRAPHS, Attribution, Circuit, with_names
 from factorize.questions.question import Question, Route
 from factorize.session import Session
 
-if TYPE_CHECKING:
-    from factorize.model.predictor import Predictor
+_OF_A_TEXT, _OF_EXAMPLES = (
+    ("chat", "output", "occurrence", "nodes"),
+    ("max_examples", "seed", "bad_sentence", "reading"),
+)
+_COLUMNS = ("instead", "target", "against", "pair", "word", "bad_sentence")  # With `examples`, these name columns.
+_OF_TOKENS = ("target", "against", "instead", "word", "chat", "output", "nodes", "start_token", "other_model")
+_NEEDS_TOKENS = "This follows an output through the states of tokens"
 
 
-_OF_A_TEXT, _OF_EXAMPLES = ("target", "against", "instead", "pair", "chat"), ("max_examples", "seed")
+def _check_function(value: Any, name: str, _: Session) -> Any:
+    if not callable(value):
+        raise wrong_value(name, "a function, as in lambda logits: logits[3] - logits[5]", value)
+    return value
 
 
 class AttributeRequest(fields.Request):
-    """Find the factors behind a prediction, and check the leading ones by really taking them away."""
+    """Find the factors, heads and feed-forward blocks behind an output, and check the leading ones by swapping them."""
 
     text: str | list[Any] | None = fields.text(
         None,
@@ -39,24 +46,41 @@ class AttributeRequest(fields.Request):
     )
     target: str | None = fields.word(
         None,
-        "A word of one token, or a label. By default, the model's own answer. Write ' ing' for the token that "
+        "A word, several words, or a label. By default, the model's own answer. Write ' ing' for the token that "
         "starts with a space, or '##ing' for the one that does not.",
         "T",
     )
-    pair: str | None = fields.text(None, "A second text, for a model that reads pairs, such as a reranker.", 2000)
-    against: str | None = fields.word(None, "Another answer. The difference of the two logits is then explained.", "T")
+    against: str | None = fields.word(None, "Another answer, whose log-probability is subtracted.", "T")
     instead: str | list[Any] | None = fields.text(
-        None, "A text of as many tokens to compare with. Without it, factors are removed, and not swapped.", 2000, True
+        None, "A text to compare with. Without it, factors are removed, and not swapped.", 2000, True
+    )
+    pair: str | None = fields.text(
+        None, "A second text. A reranker reads both. For a sentence model, their cosine is explained.", 2000
+    )
+    word: str | None = fields.word(None, "For a model that labels tokens: the word whose label is explained.")
+    occurrence: int = fields.whole(1, "Which use of that word is meant, counted from 1.", needs="word")
+    output: Any = fields.declare(
+        None,
+        "In place of a target: a function that makes one number of the logits at the place of the prediction, or of a "
+        "sentence model's embedding. It gets a tensor with one axis. Such an answer is not kept.",
+        _check_function,
+        None,
     )
     chat: bool = fields.switch(False, "Give the texts to a chat model as the user's message.")
     start_token: bool = fields.start_token()
     examples: fields.Files | None = fields.files(
-        None, "In place of a text: a table with the column text, and optionally pair, instead, target and against."
+        None,
+        "In place of a text: a table with the column text, and optionally pair, word, instead, target and against. "
+        "The options of those names then name other columns.",
+    )
+    bad_sentence: str | None = fields.word(
+        None, "A column of sentences to compare whole with the texts, as BLiMP has them.", "COLUMN", is_served=False
     )
     max_examples: int = fields.count(400, "Of more examples than this, a seeded sample is taken.", 8)
     seed: int = fields.seed("The seed of that sample, of its split, and of the random factors.", is_served=False)
     layers: list[int] | None = fields.layers("The layers; for `examples`, those to choose one from. By default, all.")
     n: int = fields.n(15, "How many of the largest parts to check and show, besides those in the graph.", 10_000, 200)
+    nodes: int = fields.whole(30, "How many heads and feed-forward blocks the graph has.", 1, 1000, 100)
     other_model: ModelSource | None = fields.other_model(
         None, "A model that was fine-tuned from the run's, such as a classifier, to explain in its place."
     )
@@ -64,56 +88,84 @@ class AttributeRequest(fields.Request):
         "Also write a page (.html); or the graph alone (.svg); or for `examples` the curve (.png, .svg, .pdf)."
     )
     overwrite: bool = fields.overwrite()
+    keep: bool = fields.switch(
+        True,
+        "Keep the answer in the run, and return a kept one for the same text.",
+        is_served=False,
+        shapes_answer=False,
+    )
     reading: dict[str, Any] = fields.reading(TABLE_READING)
 
     def __post_init__(self) -> None:
         if (self.text is None) == (self.examples is None):
             raise FactorizeError(f"Give either a text to explain, or a file of them with {option('examples')}.")
-        changed = [name for name in (*_OF_A_TEXT, *_OF_EXAMPLES) if getattr(self, name) != getattr(type(self), name)]
-        if stray := [name for name in (*changed, *self.reading) if (name in _OF_A_TEXT) == (self.text is None)]:
-            other = "a single text. A table has columns for that" if self.examples else f"{option('examples')} alone"
+        if stray := self.changed(_OF_A_TEXT if self.examples else _OF_EXAMPLES):
+            other = "a single text" if self.examples else f"{option('examples')} alone"
             raise FactorizeError(f"{option(stray[0])} goes with {other}.")
+        for name, others in (("output", ("target", "against")), ("bad_sentence", _COLUMNS[:-1])):
+            if getattr(self, name) is not None and (clash := self.changed(others)):
+                raise FactorizeError(f"{option(name)} says what to explain, so it cannot go with {option(clash[0])}.")
 
 
-def _source(session: Session, request: AttributeRequest) -> ModelSource:
-    """Return the source of the model to explain, with the head that it was saved with."""
-    return (request.other_model or session.source).with_own_head(session.folder)
+def _of_units(session: Session, request: AttributeRequest, layers: list[int]) -> Attribution:
+    from factorize.questions.attribute.matching import match_units
 
-
-def _load(session: Session, request: AttributeRequest) -> tuple["Predictor", TextCoder]:
-    from factorize.model.predictor import Predictor
-
-    with session.loading():
-        source = _source(session, request)
-        model = (source.load_relative if request.other_model else source.load_for)(session.folder)
-    return Predictor(model), session.coder_for(model).for_typed_text(request.start_token)
+    if request.pair is None or not isinstance(request.text, str) or request.changed(_OF_TOKENS):
+        session.folder.require_tokens(f"{_NEEDS_TOKENS}, unless it is the cosine of a text and a {option('pair')}")
+    if len(request.layers or ()) > 1:
+        raise FactorizeError("A cosine is of the states at one layer. Give one, or none for the last.")
+    return match_units(
+        session.any_coder(), str(request.text), request.pair or "", layers[-1], session.reader.thresholds
+    )
 
 
 def _of_text(session: Session, request: AttributeRequest, layers: list[int], report: Report) -> Attribution:
+    from factorize.model.head import has_head
+    from factorize.model.predictor import Predictor
     from factorize.questions.attribute.cases import Asked, make_case
+    from factorize.questions.attribute.matching import TokenMatch
     from factorize.questions.attribute.one_text import attribute_text
 
     text, instead = (
         as_chat(own) if request.chat and own is not None else own for own in (request.text, request.instead)
     )
-    predictor, coder = _load(session, request)
-    case = make_case(predictor, coder.cutter, Asked(text or "", instead, request.target, request.against, request.pair))
-    summary = session.folder.stage("train").summary
-    usual = {own.layer: own.l0 for own in summary.held_out.layers if own.l0} if summary else {}
-    found = attribute_text(
-        predictor, coder, case, layers, request.n, partial(name_with_effect, session.reader), usual, report
+    answers, choice = (request.target, request.against), (request.word, None, request.occurrence, request.output)
+    asked = Asked(text or "", instead, *answers, request.pair, *choice)
+    coder = session.coder_with_head(request.other_model).for_typed_text(request.start_token)
+    model, match = coder.model, None
+    is_bare = model.classifier is None and not has_head(model) and model.kind.endswith("Model")
+    if model.classifier is None and not any(answers) and (request.pair is not None or request.output):
+        if (embedder := session.source.sentence_model(model)) or is_bare:
+            if request.pair is not None and request.output:
+                raise FactorizeError(f"{option('output')} gets one text's embedding, so it takes no {option('pair')}.")
+            match = TokenMatch(coder, embedder, asked)
+    elif is_bare:
+        raise FactorizeError(
+            f"{model.name} has no head, and only gives states, as sentence models do. To explain the cosine of two "
+            f"embeddings, give a second text as {option('pair')}, and no target."
+        )
+    predictor = match.predictor if match else Predictor(model)
+    case, summary = (
+        match.case if match else make_case(predictor, coder.cutter, asked),
+        session.folder.stage("train").summary,
     )
-    return replace(found, factors=DisplayedList(found.factors))
+    usual = {own.layer: own.l0 for own in summary.held_out.layers if own.l0} if summary else {}
+    found = attribute_text(predictor, coder, case, layers, (request.n, request.nodes), usual, report)
+    return match.with_shared(found, session.reader.thresholds, report) if match and not request.output else found
 
 
 def _of_examples(session: Session, request: AttributeRequest, layers: list[int], report: Report) -> Circuit:
-    from factorize.questions.attribute.cases import read_asked, split_cases
+    from factorize.model.predictor import Predictor
     from factorize.questions.attribute.circuit import CircuitSearch
+    from factorize.questions.attribute.examples import read_examples, split_cases
 
+    session.folder.require_tokens(_NEEDS_TOKENS)
     if len(files := find_files(request.examples or [])) != 1:
         raise FactorizeError(f"Give the examples as one file; got {len(files)}.")
-    asked = read_asked(files[0], Settings(**request.reading))
-    predictor, coder = _load(session, request)
+    columns = {role: getattr(request, role) for role in request.changed(_COLUMNS)}
+    asked = read_examples(files[0], Settings(**request.reading), columns)
+    coder = session.coder_with_head(request.other_model).for_typed_text(request.start_token)
+    predictor = Predictor(coder.model)
     ranking, held_out, left_out = split_cases(predictor, coder.cutter, asked, request.max_examples, request.seed)
     for cause, count in left_out.items():
         warn(f"Left out {count:,} example(s) with {cause}.")
@@ -126,17 +178,24 @@ def _of_examples(session: Session, request: AttributeRequest, layers: list[int],
 
 def _answer(session: Session, request: AttributeRequest, report: Report) -> Attribution | Circuit:
     layers = sorted(session.layers(request.layers))
-    return (_of_examples if request.examples else _of_text)(session, request, layers, report)
+    if request.examples:
+        return _of_examples(session, request, layers, report)
+    with collecting_warnings() as notes:
+        is_of_tokens = session.folder.unit == "token"
+        found = _of_text(session, request, layers, report) if is_of_tokens else _of_units(session, request, layers)
+    for note in notes:
+        warn(note)
+    return with_names(replace(found, notes=notes), session.reader)
 
 
 ATTRIBUTE = Question(
     "attribute",
     AttributeRequest,
     _answer,
-    Route(gives=Attribution),
+    Route(gives=Attribution, fixed={"keep": False}),  # a client's text leaves nothing on the server
     kept=CIRCUITS,
+    reused=GRAPHS,
     kept_route="circuits",
-    depends_on=lambda session, request: _source(session, request).fingerprint(),
-    renamed=with_present_names,
-    needs_tokens="`attribute` follows a prediction through the states of tokens",
+    depends_on=lambda session, request: session.model_version(request.other_model),
+    renamed=with_names,
 )

@@ -1,10 +1,13 @@
 """What `attribute` finds, for one text and for a file of examples."""
 
-from dataclasses import dataclass, field
-from typing import Annotated
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Annotated, Any
 
-from factorize.display import Displayed
+from factorize.display import Displayed, DisplayedList
+from factorize.factors.factor import name_with_effect, with_present_names
 from factorize.model.prompts import Seen
+from factorize.store.reader import Reader
 from factorize.store.results import ResultKind
 
 
@@ -30,9 +33,10 @@ class Unexplained:
     """The part that no factor has, at one layer."""
 
     layer: int
-    kind: str  # `word`, the word part; `remainder`, the rest of ordinary tokens' states; `special`; or `outliers`
+    kind: str  # `word`; `remainder`, the rest of ordinary tokens' states; `special`; `outliers`; `alignment`; `mean`
     estimate: float
     effect: float
+    writers: dict[str, float] = field(default_factory=dict)  # the components that wrote most of a remainder's estimate
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class LayerSum:
     factors: float  # the sum of all their estimates
     unexplained: float
     points: int  # at which the gradient was taken
+    adds_up: bool = True  # whether the two sums give the change, within 5%
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,67 @@ class Edge:
     source_layer: int
     target_layer: int
     weight: float
+    head: str | None = None  # the one that carries it, if it is between two tokens
+
+
+@dataclass(frozen=True)
+class Carried:
+    """A factor that a component reads or writes, with its part of that component's estimate."""
+
+    factor: int
+    name: str
+    layer: int
+    position: int
+    estimate: float
+
+
+@dataclass(frozen=True)
+class Component:
+    """An attention head or an MLP, at all tokens. Only one in the graph has the fields after `effect`."""
+
+    layer: int  # the layer that its block writes, so the first block's is 1
+    head: int | None  # from 1
+    name: str  # from 0, as papers write it: L9H6, or MLP9
+    position: int  # of the token at which it matters most
+    estimate: float
+    effect: float | None = None  # of really swapping it, if it is a leading one
+    source: int | None = None  # the position from which a head brings most to that token
+    attention: float | None = None  # the head's weight on that position
+    reads: list[Carried] = field(default_factory=list)
+    writes: list[Carried] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Components that do one job: they are of one kind and sign, and work at the same tokens."""
+
+    kind: str  # `heads` or `mlps`; `token` for an input; or `output`
+    names: list[str]
+    position: int
+    source: int | None
+    effect: float  # of really swapping them all
+
+
+@dataclass(frozen=True)
+class Link:
+    """How much of the output is owed to one group's reading directly what another wrote."""
+
+    source: int  # a place in the list of groups
+    target: int
+    weight: float
+
+
+@dataclass(frozen=True)
+class SharedFactor:
+    """A factor that is present in both texts, with its part in the cosine of their embeddings."""
+
+    factor: int
+    name: str
+    layer: int
+    estimate: float
+    effect: float  # the fall of the cosine when the factor is removed from both texts
+    spans: list[tuple[int, int]]  # in `text`
+    pair_spans: list[tuple[int, int]]  # in `pair`
 
 
 class Attribution(Displayed):
@@ -78,32 +144,61 @@ class Attribution(Displayed):
 
     _table, _html = "factors", "factorize.questions.attribute.views.one_text:attribution_html"
 
-    text: Annotated[str, "The text. That of a pair has both, with the tokens that separate them."]
+    text: Annotated[str, "The text. A classified pair has both texts here, with the tokens that separate them."]
     instead: Annotated[str | None, "The text that it is compared with. Without one, it is compared with nothing."]
     seen: Annotated[
         Seen, "The model's whole input for the text: its `pieces`, its `ids`, and any `segments` of a pair."
     ]
-    kind: Annotated[str, "What is predicted: the `next` token, the `masked` one or a `label`."]
+    kind: Annotated[str, "What is predicted: the `next` token, the `masked` one, a `label`, a `tag` or an `embedding`."]
     target: Annotated[str, "The answer that is explained."]
     against: Annotated[str | None, "Any answer that the target is compared against."]
-    measure: Annotated[str, "The number that is explained: `logit difference`, `log-probability` or `score`."]
+    measure: Annotated[
+        str,
+        "The number that is explained: `logit difference`, `log-probability`, `log-probability difference`, `score`, "
+        "`cosine`, or your own `output`.",
+    ]
     output: Annotated[float, "That number's value on the text."]
     probability: Annotated[float | None, "The model's probability of the target."]
     factors: Annotated[
         list[Part],
-        "Every factor's part at every token and layer, the largest first. Each has `factor`, `layer`, `start`, `end`, "
-        "`position`, `activation`, `estimate`, and for the leading ones the `effect` of really taking it away.",
+        "Every factor's part at every token and layer. Each has `factor`, `layer`, `start`, `end`, `position`, "
+        "`activation` and `estimate`. The leading ones come first, by the `effect` of really taking each away.",
     ]
     unexplained: Annotated[
         list[Unexplained],
-        "For each `layer`, the `estimate` and `effect` of each `kind`: `word`, `remainder`, `special` or `outliers`.",
+        "For each `layer`, the `estimate` and `effect` of each `kind`, such as `word` and `remainder`. A remainder "
+        "also has the `writers` that wrote most of it.",
     ]
     layers: Annotated[
         list[LayerSum],
-        "For each `layer`, the `change` in output, and the sums `factors` and `unexplained`, which add up to it.",
+        "For each `layer`, the `change` in output, the sums `factors` and `unexplained`, and whether it all `adds_up`.",
     ]
     nodes: Annotated[list[Node], "The graph's leading factors. A node is one factor at one token over some layers."]
-    edges: Annotated[list[Edge], "How much of one node's estimate is owed to another node."]
+    edges: Annotated[list[Edge], "How much of one node's estimate is owed to another, and through which `head`."]
+    tokens: Annotated[list[str], "A name for each `position`. A repeated token is numbered, as in `John (2)`."] = field(
+        default_factory=list
+    )
+    heads: Annotated[
+        list[Component],
+        "Every attention head, with `layer` and `head` from 1, its `name` from 0, and its `estimate`. The leading ones "
+        "come first, by their `effect`. One in the graph also has its `source` token, and the factors that it `reads` "
+        "and `writes`.",
+    ] = field(default_factory=list)
+    mlps: Annotated[list[Component], "Every feed-forward block, in the same way."] = field(default_factory=list)
+    groups: Annotated[list[Group], "The graph's heads and MLPs, grouped by their job."] = field(default_factory=list)
+    links: Annotated[list[Link], "What each group takes directly from another."] = field(default_factory=list)
+    faithfulness: Annotated[
+        float | None,
+        "The share of the change in output that is kept when all heads and MLPs outside the graph are swapped.",
+    ] = None
+    faithfulness_random: Annotated[float | None, "The same for as many random heads and MLPs: a mean of 8 draws."] = (
+        None
+    )
+    pair: Annotated[str | None, "For a cosine, the second text."] = None
+    shared: Annotated[
+        list[SharedFactor], "For a cosine, the factors that are present in both texts, with `spans` and `pair_spans`."
+    ] = field(default_factory=list)
+    notes: Annotated[list[str], "The warnings that the answer came with."] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -162,3 +257,21 @@ class Circuit(Displayed):
 
 
 CIRCUITS = ResultKind("attributions", 1, Circuit, quotes="user")
+GRAPHS = ResultKind("graphs", 1, Attribution, quotes="user")
+
+
+def with_names(found: Attribution | Circuit, reader: Reader) -> Attribution | Circuit:
+    """Give an answer's factors the names that they have now, since one may have got a label."""
+    if isinstance(found, Circuit):
+        return with_present_names(found, reader)
+    name = cache(partial(name_with_effect, reader))
+
+    def named(parts: list[Any]) -> list[Any]:
+        return DisplayedList(replace(own, name=name(own.factor)) for own in parts)
+
+    heads, mlps = (
+        DisplayedList(replace(own, reads=named(own.reads), writes=named(own.writes)) for own in components)
+        for components in (found.heads, found.mlps)
+    )
+    lists = {"factors": DisplayedList(found.factors), "nodes": named(found.nodes), "shared": named(found.shared)}
+    return replace(found, heads=heads, mlps=mlps, **lists)  # type: ignore[arg-type]

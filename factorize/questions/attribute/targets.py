@@ -1,4 +1,4 @@
-"""Find the token or the label that a user names as an answer.
+"""Find the tokens or the label that a user names as an answer.
 
 A word can be two tokens: one with a space before it, and one without. A user who types the space, or `##` for none, has
 chosen. Otherwise the spelling of the text decides, unless the model finds the other token far likelier.
@@ -33,18 +33,10 @@ class UnusableError(FactorizeError):
 
 
 def find_label(predictor: Predictor, name: str) -> int:
-    """Return the number of a label, which is given by its name in any letter case, or by its number."""
-    labels, name = predictor.labels, name.strip()
-    numbers = [*map(str, range(len(labels)))]
-    for spellings, wanted in (
-        (labels, name),
-        ([*map(str.casefold, labels)], name.casefold()),
-        (numbers, name.removesuffix(".0")),
-    ):
-        if wanted in spellings:
-            return spellings.index(wanted)
-    message = f"{predictor.model.name} has no label {name!r}. It has: {', '.join(labels[:20])}."
-    raise UnusableError(message, "a label that the model lacks")
+    try:
+        return predictor.label_number(name)
+    except FactorizeError as error:
+        raise UnusableError(str(error), "a label that the model lacks") from None
 
 
 def _is_spaced(before: str, word: str) -> bool:
@@ -61,8 +53,10 @@ def _ids_after(prompt: Prompt, before: str, spelled: str) -> list[int]:
     start, whole, alone = (prompt.cutter.tokens(text)[:, 0].tolist() for text in (before, before + spelled, spelled))
     if whole[: len(start)] == start:
         return whole[len(start) :]
-    attached = prompt.cutter.model.tokenizer.continuation(spelled)
-    return alone if attached is None else [attached]
+    first = re.split(r"(?<=\w)\b", spelled, maxsplit=1)[0]
+    if (attached := prompt.cutter.model.tokenizer.continuation(first)) is None:
+        return alone
+    return [attached, *alone[len(prompt.cutter.tokens(first)) :]]
 
 
 def _readings(prompt: Prompt, is_masked: bool, word: str) -> list[list[int]]:
@@ -83,17 +77,16 @@ def _readings(prompt: Prompt, is_masked: bool, word: str) -> list[list[int]]:
     return [_ids_after(prompt, before, spelled) for spelled in spellings]
 
 
-def find_token(predictor: Predictor, prompt: Prompt, logits: Callable[[], Tensor], word: str) -> int:
-    """Return the id of a word's token at the place of the prediction. `logits` gives the model's own there."""
-    ids, *others = _readings(prompt, predictor.kind == MASKED, word)
+def find_tokens(predictor: Predictor, prompt: Prompt, logits: Callable[[], Tensor], words: str) -> list[int]:
+    """Return the ids of the tokens that put some words at the place of the prediction.
+
+    `logits` gives the model's own logits there.
+    """
+    ids, *others = _readings(prompt, predictor.kind == MASKED, words)
     tokenizer, name = predictor.model.tokenizer, predictor.model.name
     for other in others:
         if ids and len(other) == 1 and other != ids and logits()[other[0]] > logits()[ids[0]] + _FAR_LIKELIER:
             ids = other
-    if len(ids) > 1:
-        pieces = " | ".join(repr(tokenizer.piece(id)) for id in ids[:8])
-        cure = "A prediction is one token. Choose a word that is one, or the first piece of this one."
-        raise UnusableError(f"{word!r} is {len(ids)} tokens for {name}: {pieces}. {cure}", "a target of several tokens")
-    if not ids or (ids[0] == tokenizer.unknown and ids[0] not in tokenizer.special_ids):
-        raise UnusableError(f"{word!r} is not in the vocabulary of {name}.", "a target outside the vocabulary")
-    return ids[0]
+    if not ids or (tokenizer.unknown in ids and tokenizer.unknown not in tokenizer.special_ids):
+        raise UnusableError(f"{words!r} is not in the vocabulary of {name}.", "a target outside the vocabulary")
+    return ids

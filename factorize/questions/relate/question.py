@@ -3,6 +3,7 @@
 from typing import Any
 
 from factorize.config import READING
+from factorize.model.source import ModelSource
 from factorize.progress import Report
 from factorize.questions import fields
 from factorize.questions.cell_fields import WithCellFormat
@@ -24,6 +25,14 @@ class RelateRequest(WithLlm, WithCellFormat):
         is_argument=True,
     )
     target: str | None = fields.word(None, "The column to explain: yes or no, several classes, or numbers.", "COLUMN")
+    errors: bool = fields.switch(
+        False,
+        "Find the factors that go with a classifier's errors. `target` is then the column of the true labels.",
+        needs="target",
+    )
+    other_model: ModelSource | None = fields.other_model(
+        None, "A classifier that was fine-tuned from the run's model, if that is not one itself.", needs="errors"
+    )
     controls: list[str] | None = fields.texts(
         None, "Columns to hold fixed. A text's length always is.", MOST_CONTROLS, metavar="COLUMN", flag="--control"
     )
@@ -37,7 +46,8 @@ class RelateRequest(WithLlm, WithCellFormat):
         None, "Ask only inside the rows that have this value in this column.", metavar="COLUMN=VALUE"
     )
     layers: list[int] | None = fields.layers(
-        "The layers to choose one from. By default, those at a quarter, a half and three quarters of the depth."
+        "The layers to choose one from. By default, those at a quarter, a half and three quarters of the depth. "
+        "For `errors`, the first layer and that at a quarter."
     )
     n: int | None = fields.n(
         None, "How many factors to choose and test: 20 by default, and 40 in a run of sentences or passages.", 200, 200
@@ -81,5 +91,6 @@ RELATE = Question(
     Route(fixed={"keep": False}, rows="table"),  # a client's table leaves nothing on the server
     kept=FINDINGS,
     kept_route="findings",
+    depends_on=lambda session, request: session.model_version(request.other_model) if request.errors else None,
     renamed=with_names,
 )

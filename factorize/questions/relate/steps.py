@@ -206,6 +206,10 @@ def _columns(request: "RelateRequest") -> ColumnRoles:
             f"{option('kind', 'number')} needs a {target_option}, and cannot go with {option('positive')}, which "
             "names a class."
         )
+    if request.errors and (request.kind or request.positive is not None):
+        raise FactorizeError(
+            f"With {option('errors')} the model's errors are explained, so no class or kind is chosen."
+        )
     if len(controls := [*{name.strip().casefold(): name for name in request.controls or []}.values()]) > MOST_CONTROLS:
         raise FactorizeError(f"Give up to {MOST_CONTROLS} columns as {control_option}; got {len(controls)}.")
     if not all(name.strip() for name in (target, group, time, *controls) if name is not None):
@@ -244,6 +248,13 @@ def relate(session: Session, request: "RelateRequest", report: Report) -> Relati
     conditions = parse_conditions(request.within or [])
     table = read_table(request.table, Settings(**request.reading), [*asked.columns, *conditions], request.embeddings)
     table = rows_within(table, conditions)
+    notes = [_FOR_SENTENCES] * (folder.unit == "token")
+    if request.errors:
+        from factorize.questions.relate.mistakes import with_errors
+
+        table, asked, note = with_errors(session.coder_with_head(request.other_model), table, asked, report)
+        # Late layers hold the model's own answer, which goes with its errors and does not explain them.
+        layers, notes = layers if request.layers else sorted({folder.layers[0], layers[0]}), [note]
     split = split_table(table, rows := usable_rows(table, asked), request.seed)
     options = SearchOptions(
         layers, request.n or (_OF_TOKENS if folder.unit == "token" else _OF_UNITS), request.seed, request.llm_settings
@@ -255,6 +266,4 @@ def relate(session: Session, request: "RelateRequest", report: Report) -> Relati
         )
     with CodedTable(session, table.passages, layers, request.keep, report) as coded:
         found = find_relation(table, coded, rows, split, options, report)
-    if folder.unit == "token":
-        found.notes.append(_FOR_SENTENCES)
-    return with_names(replace(found, within=request.within or []), session.reader)
+    return with_names(replace(found, notes=[*found.notes, *notes], within=request.within or []), session.reader)

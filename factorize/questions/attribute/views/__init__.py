@@ -10,8 +10,11 @@ from factorize.questions.attribute.result import Attribution, Circuit
 from factorize.questions.attribute.views import circuit, one_text
 from factorize.render.elements import Element, page_writer
 from factorize.render.figures import figure_writers
+from factorize.session import Session
 
-verdict = circuit.verdict
+
+def verdict(found: Attribution | Circuit) -> str:
+    return circuit.verdict(found) if isinstance(found, Circuit) else one_text.verdict(found)
 
 
 def title(found: Attribution | Circuit) -> str:
@@ -23,10 +26,12 @@ def answer_page(found: Attribution | Circuit, links: bool) -> Element:
 
 
 def print_attribute(screen: Console, _: Any, request: AttributeRequest, found: Attribution | Circuit) -> None:
-    n = request.n
-    screen.print(circuit.circuit_view(found, n) if isinstance(found, Circuit) else one_text.attribution_view(found, n))
+    if isinstance(found, Circuit):
+        screen.print(circuit.circuit_view(found, request.n))
+    else:
+        screen.print(one_text.attribution_view(found, request.n, screen.width))
 
 
-def writers(_: Any, request: AttributeRequest) -> Writers:
+def writers(session: Session, request: AttributeRequest) -> Writers:
     drawings = figure_writers(circuit.circuit_figure) if request.examples else {".svg": one_text.write_graph}
-    return {".html": page_writer(title, answer_page), **drawings}
+    return {".html": page_writer(title, answer_page), **(drawings if session.folder.unit == "token" else {})}

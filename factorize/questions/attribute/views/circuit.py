@@ -22,9 +22,12 @@ def title(found: Circuit) -> str:
 
 def verdict(found: Circuit) -> str:
     point = next(point for point in found.curve if point.k == _QUOTED)
+    largest = max(found.all_factors, *(max(own.factors, own.dimensions) for own in found.curve))
     return (
         f"At layer {found.layer}, {point.k} factors carry {point.factors:.2f} of the effect on held-out examples, and "
         f"{point.k} dimensions carry {point.dimensions:.2f}. All factors together carry {found.all_factors:.2f}."
+        + " A share is above 1 where what is left out works against the answer."
+        * (round(largest, 2) > 1)
     )
 
 

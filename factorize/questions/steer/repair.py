@@ -1,0 +1,124 @@
+"""What an erasure does: to its factors, to a language model's loss, and to a classifier's accuracy on a table."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from factorize.config import Settings
+from factorize.corpus.columns import Column
+from factorize.corpus.passages import Passage
+from factorize.errors import FactorizeError, option, warn
+from factorize.factors.factor import short_name
+from factorize.model.head import SplicedLoss
+from factorize.model.predictor import Predictor
+from factorize.model.text_coder import TextCoder
+from factorize.progress import Report
+from factorize.questions.steer.concepts import Concept, Mark, find_concept, random_concept, sample_of, sampled_windows
+from factorize.questions.steer.erasing import Eraser
+from factorize.questions.steer.result import Accuracy, ErasedFactor, Erasure
+from factorize.session import Session
+from factorize.store.disk import require_place
+from factorize.store.reader import Reader
+from factorize.store.text import read_token_ids
+from factorize.tables.classifying import NO_LABEL, Classifying
+from factorize.tables.coded_table import CodedTable
+from factorize.tables.table import Table, read_table
+
+if TYPE_CHECKING:
+    from factorize.questions.steer.question import SteerRequest
+
+_CHECKED_TOKENS, _MOST_GROUPS = 2000, 100
+
+
+def _remaining(coder: TextCoder, reader: Reader, concept: Concept, eraser: Eraser) -> float:
+    """Return the share of the factors' activation on their own tokens that the edited model still has."""
+    numbers = np.sort(sample_of(reader, np.unique(reader.layout.window_of(concept.all_tokens)), _CHECKED_TOKENS, 1))
+    windows, tokens = read_token_ids(reader.folder, reader.layout, numbers), reader.layout.tokens_of(numbers)
+    layers, sums = sorted({layer for _, layer in concept.tokens}), [0.0, 0.0]
+    for at, context in enumerate((nullcontext(), eraser.erasing())):
+        with context:
+            states = dict(zip(layers, coder.model.states(windows, layers), strict=True))
+        for (factor, layer), own in concept.tokens.items():
+            sums[at] += float(coder.dictionary.encode(states[layer][np.isin(tokens, own)], layer)[:, factor].sum())
+    return sums[1] / sums[0] if sums[0] else 0.0
+
+
+def _losses(coder: TextCoder, reader: Reader, eraser: Eraser) -> list[float]:
+    numbers = np.sort(sample_of(reader, sampled_windows(reader), _CHECKED_TOKENS, 1))
+    windows, losses = read_token_ids(reader.folder, reader.layout, numbers), []
+    for context in (nullcontext(), eraser.erasing()):
+        with context:
+            found = [SplicedLoss(coder.model, [window], []) for window in windows]
+        losses.append(float(sum(own.loss[0] for own in found) / max(sum(own.predictions[0] for own in found), 1)))
+    return losses
+
+
+def _has_concept(session: Session, passages: list[Passage], marks: list[Mark], report: Report) -> np.ndarray:
+    """Return a mask of the texts in which any of some factors is present."""
+    with CodedTable(session, passages, sorted({layer for _, layer in marks}), False, report) as coded:
+        largest = [coded.pooled(np.arange(len(passages)), layer, "max", [factor]) for factor, layer in marks]
+    thresholds = session.reader.thresholds[[factor for factor, _ in marks]]
+    return (np.hstack([own.toarray() for own in largest]) >= thresholds).any(axis=1)
+
+
+def _named_groups(table: Table, column: Column) -> dict[str, np.ndarray]:
+    """Return a mask of the rows for each value of a column, in any letter case."""
+    cells, groups = table.columns[column], dict[str, list[int]]()
+    for number, spelling in enumerate(cells.spellings):
+        groups.setdefault(spelling.casefold(), []).append(number)
+    if len(groups) > _MOST_GROUPS:
+        raise FactorizeError(f"{column.name!r} has over {_MOST_GROUPS} values, which is too many for {column.flag}.")
+    named = {f"{column.name} = {cells.spellings[own[0]] or '(empty)'}": own for _, own in sorted(groups.items())}
+    return {name: np.isin(cells.rows, own) for name, own in named.items()}
+
+
+def _check_folder(session: Session, request: "SteerRequest", coder: TextCoder) -> Path:
+    folder, flag = Path((request.save_model or [""])[0]).expanduser(), option("save_model")
+    require_place(folder)
+    session.folder.refuse_own_file(folder)
+    if folder.is_file() or folder.resolve() in (Path(coder.model.name).resolve(), session.folder.path.resolve()):
+        raise FactorizeError(f"{folder} is a file, the run or the model itself. Give a new folder as {flag}.")
+    if folder.is_dir() and any(folder.iterdir()) and not request.overwrite:
+        raise FactorizeError(f"{folder} is not empty. Give another {flag}, or add {option('overwrite', True)}.")
+    return folder
+
+
+def erase(session: Session, request: "SteerRequest", coder: TextCoder, report: Report) -> tuple[Erasure, Eraser]:
+    reader, predictor, accuracy = session.reader, Predictor(coder.model), []
+    session.folder.require_part("corpus")
+    folder = _check_folder(session, request, coder) if request.save_model else None
+    if request.examples is not None:
+        label = Column(request.target or "label", option("target"))
+        columns = [label, *([Column(request.group, option("group"))] if request.group else ())]
+        classifying = Classifying(
+            coder, table := read_table(request.examples, Settings(**request.reading), columns), label
+        )
+        named = _named_groups(table, columns[1]) if request.group else {}
+    concept = find_concept(reader, marks := [session.at(factor, request.layer) for factor in request.factor or ()])
+    eraser = Eraser(coder.model, reader, concept, report)
+    if request.examples is not None:
+        random, answers = Eraser(coder.model, reader, random_concept(reader, concept, request.seed), report), []
+        for name, context in (("before", nullcontext()), ("after", eraser.erasing()), ("random", random.erasing())):
+            with context:
+                answers.append(classifying.answers(report, name) == classifying.labels)
+        groups = {"all": (is_labelled := classifying.labels != NO_LABEL)}
+        if lacking := np.count_nonzero(~is_labelled):
+            warn(f"Left out {lacking:,} row(s) with no value in {label.name!r}.")
+        has = _has_concept(session, table.passages, marks, report)[table.texts]
+        for number, name in enumerate(predictor.labels):
+            is_own = classifying.labels == number
+            groups |= {f"{name}, with the concept": is_own & has, f"{name}, without it": is_own & ~has}
+        for name, rows in ((name, own & is_labelled) for name, own in (groups | named).items()):
+            accuracy += (
+                [Accuracy(name, int(rows.sum()), *(float(own[rows].mean()) for own in answers))] if rows.any() else []
+            )
+    factors = [
+        ErasedFactor(factor, short_name(reader, factor), layer, len(own), (factor, layer) not in marks)
+        for (factor, layer), own in (concept.tokens | concept.alike).items()
+    ]
+    loss = _losses(coder, reader, eraser) if predictor.predicts_words else None
+    if folder:
+        eraser.save(predictor, folder)
+    return Erasure(factors, _remaining(coder, reader, concept, eraser), loss, accuracy, folder and str(folder)), eraser
