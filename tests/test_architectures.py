@@ -3,6 +3,7 @@
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import architectures
@@ -12,12 +13,15 @@ import tiny
 import torch
 
 from factorize import FactorizeError
+from factorize.model.attention import Attention
 from factorize.model.blending import blended_states, check_blending
+from factorize.model.components import Components
 from factorize.model.head import SplicedLoss, has_head, pose
 from factorize.model.loading import adopt_model, load_model
 from factorize.model.spans import SpanReader
 
 READ = " ".join(architectures.READ.values()).split()
+WITHOUT_HEADS = "mobilebert convbert fnet xlnet longformer led longt5 mamba rwkv gpt_oss".split()
 LENGTHS = (3, 9, 9, 14, 16, 21, 50)
 
 
@@ -86,6 +90,8 @@ def test_an_architecture_gives_its_own_states_and_loss_when_adopted_and_when_loa
         check_loss(network, loaded)
     check_blending(loaded)
     check_two_passes(loaded)
+    with pytest.raises(FactorizeError) if kind in WITHOUT_HEADS else nullcontext():
+        assert Components(Attention(loaded)).heads == 2
 
 
 def test_a_pass_that_fails_beside_another_raises_its_error_and_leaves_the_threads_as_they_were(tmp_path, two_threads):

@@ -3,6 +3,7 @@
 import re
 import shutil
 import xml.etree.ElementTree as ET
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,8 +14,11 @@ from conftest import SMALL
 from serving import serving
 
 import factorize
-from factorize.model.predictor import Pass, starting_at
+from factorize.questions.attribute.passes import Pass, starting_at
 from factorize.questions.attribute.paths import Integral
+from factorize.questions.attribute.views.mechanism import trust
+from factorize.questions.attribute.views.one_text import attribution_page
+from factorize.render.elements import as_markup
 
 MASKED, OTHER = "The old king [MASK] the city.", "The old bird [MASK] the road."
 
@@ -53,7 +57,24 @@ def test_a_planted_circuit_is_found(planted, instead):
         assert min(part.estimate, part.effect) > 0.8 * layer.change > 1
     assert [node.layers for node in found.nodes if node.factor == 2] == [[2, 3]]
     edges = {(found.nodes[edge.source].factor, found.nodes[edge.target].factor) for edge in found.edges[:2]}
-    assert edges == {(0, 1), (1, 2)}
+    assert edges == {(0, 1), (1, 2)} and {edge.head for edge in found.edges[:2]} == {"L0H0", None}
+
+    head, mlp = found.heads[0], found.mlps[0]
+    assert (head.name, head.layer, head.head, mlp.name, mlp.layer) == ("L0H0", 1, 1, "MLP1", 2)
+    assert [found.tokens[at] for at in (head.source, head.position, mlp.position)] == ["king", "the", "the"]
+    assert [(own.reads[0].factor, own.writes[0].factor) for own in (head, mlp)] == [(0, 1), (1, 2)]
+    assert found.tokens[head.reads[0].position] == "king"
+    jobs = [{"L0H0", "MLP1"} & {*own.names} or {found.tokens[own.position]} for own in found.groups[:-1]] + [{"output"}]
+    path = {(*jobs[own.source], *jobs[own.target]) for own in sorted(found.links, key=lambda own: -own.weight)[:3]}
+    assert path == {("king", "L0H0"), ("L0H0", "MLP1"), ("MLP1", "output")}
+
+
+def test_faithfulness_needs_the_whole_planted_circuit(planted):
+    asked = {"text": "The old king saw the", "target": "left", "against": "right", "instead": "The old bird saw the"}
+    one, two = (planted.attribute(**asked, layers=1, nodes=count) for count in (1, 2))
+    assert abs(one.faithfulness) < 0.1 and two.faithfulness == pytest.approx(1, abs=0.1)
+    assert two.faithfulness_random < 0.5 and "only a part of the mechanism" in trust(one)
+    assert "above 1" in trust(replace(two, faithfulness=1.2)) and "above 1" not in trust(replace(two, faithfulness=1.0))
 
 
 def pairs(count=60):
@@ -66,11 +87,11 @@ def pairs(count=60):
 
 
 def test_examples_rank_the_planted_factor_first_and_count_what_is_left_out(planted, tmp_path):
-    odd = [{"instead": "The king"}, {"target": "zzzz"}, {"instead": ""}]
+    odd = [{"instead": pairs()[0]["text"]}, {"target": "right"}, {"instead": ""}]
     rows = [*pairs(), *({**pairs()[at], **change} for at, change in enumerate(odd))]
     with pytest.warns(factorize.FactorizeWarning, match="Left out 1 example"):
         found = planted.attribute_examples(tiny.write_reviews(tmp_path / "pairs.tsv", rows, "\t"), layers=[1, 2])
-    assert found.left_out == {"a pair of unequal lengths": 1, "a target of several tokens": 1, "no `instead`": 1}
+    assert found.left_out == {"a pair of equal texts": 1, "the same target and against": 1, "no `instead`": 1}
     assert found.factors[0].factor == found.layer and found.ranking + found.held_out == len({*map(str, pairs())})
     assert found.factors[0].estimate == pytest.approx(found.effect, rel=0.1)
     first = found.curve[0]
@@ -90,7 +111,7 @@ def logits_of(family, text):
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_every_layers_rows_add_up_to_the_change_in_the_models_own_output(runs, family, has_instead):
     text, instead = (MASKED, OTHER) if family == "bert" else ("The old king", "The new bird")
-    found = runs(family).attribute(text, "left", against="saw", instead=instead if has_instead else None)
+    found = runs(family).attribute(text, "left", against="saw", instead=instead if has_instead else None, keep=False)
     (logits, number), space = logits_of(family, text), "Ġ" * (family == "gpt2")
     ids = number([f"{space}left", f"{space}saw"])
     assert found.output == pytest.approx(-logits[ids].diff().item(), abs=1e-4)
@@ -107,7 +128,7 @@ def test_every_layers_rows_add_up_to_the_change_in_the_models_own_output(runs, f
 
 
 def test_an_effect_is_what_removing_the_factor_does(run):
-    found = run.attribute(MASKED, layers=1)
+    found = run.attribute(MASKED, layers=1, keep=False)
     part = found.factors[0]
     steered = run.steer(part.factor, MASKED, position=part.start, scale=0, layer=1, n=200)
     best = max(steered.predictions, key=lambda prediction: prediction.before)
@@ -125,11 +146,13 @@ def test_a_sharp_step_on_the_path_gets_the_points_that_it_needs():
 @pytest.mark.parametrize("family", ["bert", "distilbert", "gpt2", "llama"])
 def test_blocks_that_leave_out_later_rows_give_what_whole_passes_do(runs, family, monkeypatch):
     text, passes = "The old king" + " [MASK]" * ("bert" in family), []
-    monkeypatch.setattr("factorize.model.predictor.starting_at", lambda *given: passes.append(1) or starting_at(*given))
-    quick = runs(family).attribute(text)
+    monkeypatch.setattr(
+        "factorize.questions.attribute.passes.starting_at", lambda *given: passes.append(1) or starting_at(*given)
+    )
+    quick = runs(family).attribute(text, keep=False)
     assert len(passes) > 2, "the trial of skipping has passed"
     monkeypatch.setattr(Pass, "_can_skip", False)
-    plain = runs(family).attribute(text)
+    plain = runs(family).attribute(text, keep=False)
     for ours, theirs in zip(quick.factors[:10], plain.factors, strict=False):
         assert (ours.estimate, ours.effect) == pytest.approx((theirs.estimate, theirs.effect), abs=1e-3)
 
@@ -144,7 +167,7 @@ def test_a_classifiers_label_is_explained_also_through_its_parents_run(family, r
     own = factorize.create_run(texts=tiny.passages(60), out=tmp_path / "run", model=tmp_path / "classifier", **SMALL)
     expected = model(**tokenizer("The king left.", return_tensors="pt")).logits.diff().item()
     for run, other in ((own, None), (runs(family), tmp_path / "classifier"), (runs(family), (model, tokenizer))):
-        found = run.attribute("The king left.", "good", other_model=other)
+        found = run.attribute("The king left.", "good", other_model=other, keep=False)
         assert (found.kind, found.target, found.against) == ("label", "GOOD", "BAD")
         assert found.output == pytest.approx(expected, abs=1e-5)
         assert all(
@@ -158,11 +181,10 @@ def test_a_classifiers_label_is_explained_also_through_its_parents_run(family, r
 @pytest.mark.parametrize(
     ("family", "arguments", "cause"),
     [
-        ("bert", [MASKED, "--target", "kingdom"], "is 4 tokens"),
+        ("bert", [MASKED, "--word", "king"], "gives each token a label"),
         ("bert", [MASKED, "--target", "猫"], "not in the vocabulary"),
         ("bert", [MASKED, "--target", "left", "--against", "LEFT"], "are the same"),
-        ("bert", [MASKED, "--instead", "The king [MASK] the city."], "has 7 tokens and --instead has 6"),
-        ("bert", [MASKED, "--instead", "The old [MASK] king the city."], "must have the same position"),
+        ("bert", [MASKED, "--target", "a " * 50], "up to 48 can be explained"),
         ("bert", [MASKED, "--instead", MASKED.lower()], "the same tokens"),
         ("bert", ["The king left."], "needs one [MASK]"),
         ("bert", ["a " * 60 + "[MASK]"], "up to 48 can be explained"),
@@ -181,10 +203,10 @@ def test_what_cannot_be_explained_is_refused_with_its_cause(runs, cli, family, a
 def test_states_that_the_dictionary_does_not_know_are_warned_of(runs):
     """Lasso codes leave much of them unexplained. Refitted ones rebuild them, with far more factors than usual."""
     with pytest.warns(factorize.FactorizeWarning, match="fits this text's states badly"):
-        runs("gpt2", "lasso").attribute("The king", other_model=(other := tiny.make("gpt2", seed=3)))
+        runs("gpt2", "lasso").attribute("The king", other_model=(other := tiny.make("gpt2", seed=3)), keep=False)
     other[0].get_input_embeddings().weight.data *= 4
     with pytest.warns(factorize.FactorizeWarning, match="fits this text's states badly"):
-        runs("gpt2").attribute("The king", other_model=other)
+        runs("gpt2").attribute("The king", other_model=other, keep=False)
 
 
 def test_likely_mistakes_are_warned_of(runs, tmp_path):
@@ -216,7 +238,7 @@ def test_the_command_the_route_and_the_files_agree_and_keep_text_as_text(copy, c
         expected = cli("attribute", copy, text, "--target", "left", "--json").json
         assert client.post("attribute", text=text, target="left").json() == expected
         assert client.get("circuits").json()["items"] == [circuit.json]
-        [listed] = client.get("/explorer/answers").json()
+        [listed] = [own for own in client.get("/explorer/answers").json() if "pairs.csv" in own["title"]]
         assert "Beside baselines" in client.get("/explorer/answer", name=listed["name"]).text
 
 
@@ -225,3 +247,36 @@ def test_the_integral_ends_where_the_output_jumps():
     while len(integral.wanted) and (rounds := rounds + 1) < 50:
         integral.add(integral.wanted + (integral.wanted > 0.3), np.ones((len(integral.wanted), 1)))
     assert not len(integral.wanted) and (integral.change, *integral.mean_gradient()) == pytest.approx((2, 1))
+
+
+def test_a_layer_that_does_not_add_up_shows_no_estimates(copy):
+    def jumping(logits):
+        return logits[7] + 50 * (abs(logits[7] - top) < 1e-3)
+
+    top = copy.attribute(MASKED, output=lambda logits: logits[7], layers=3).output
+    with pytest.warns(factorize.FactorizeWarning, match="do not add up"):
+        found = copy.attribute(MASKED, output=jumping, layers=3)
+    assert not found.layers[0].adds_up and "do not add up" in found.notes[0]
+    by_layer = as_markup(attribution_page(found, False)).partition("By layer")[2]
+    assert re.findall(r'<td class="number">([^<]*)<', by_layer)[:2] == ["3", "?"]
+
+
+def test_a_kept_graph_comes_back_without_the_model_until_its_files_change(make_run, saved, tmp_path, monkeypatch):
+    folder = shutil.copytree(saved("gpt2"), tmp_path / "model")
+    run, asked = make_run(model=folder, layers="1"), {"text": "The king ", "instead": "A bird"}
+    with pytest.warns(factorize.FactorizeWarning, match="ends in a space"):
+        first = run.attribute(**asked)
+    [file] = (run.path / "results/graphs").glob("*.json")
+    assert file.stat().st_mode & 0o077 == 0 and [kept.question for kept in run.answers()] == ["attribute"]
+    run.label(first.nodes[0].factor, "named since")
+    with monkeypatch.context() as patch, pytest.warns(factorize.FactorizeWarning, match="ends in a space"):
+        patch.setattr("factorize.model.loading.load_model", None)
+        again = factorize.open_run(run.path).attribute(**asked)
+    assert again.nodes[0].name == "named since" and (again.factors, again.links) == (first.factors, first.links)
+
+    model = hf.AutoModelForCausalLM.from_pretrained(folder)
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.detach() * 2)
+    model.config.tie_word_embeddings = False
+    model.save_pretrained(folder)
+    with pytest.warns(factorize.FactorizeWarning):
+        assert factorize.open_run(run.path).attribute(**asked).output != pytest.approx(first.output, abs=0.1)

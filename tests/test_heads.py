@@ -14,9 +14,11 @@ import factorize
 from factorize import FactorizeError
 from factorize.model.cutting import Cutter
 from factorize.model.loading import load_model
-from factorize.model.predictor import Pass, Predictor
+from factorize.model.predictor import Predictor
 from factorize.model.prompts import Prompt
 from factorize.model.source import ModelSource
+from factorize.model.transformer import CLASSIFIER
+from factorize.questions.attribute.passes import Input, Pass
 
 TEXT = "the king left the city"
 FAMILIES = [
@@ -40,14 +42,14 @@ def test_a_classifier_of_any_family_gives_its_own_logits_and_their_gradient(kind
     config = architectures.small_config(kind, len(tokenizer))
     config.decoder_start_token_id = 3
     network = hf.AutoModelForSequenceClassification.from_config(config).eval()
-    model = load_model(save(tmp_path, network, tokenizer), None, "float32", "cpu", False, classifies=True)
+    model = load_model(save(tmp_path, network, tokenizer), None, "float32", "cpu", False, head=CLASSIFIER)
     for texts in ([TEXT], [TEXT, "she saw it"]):
         window, _ = Prompt.of(Cutter(model, 99).for_typed_text(), *texts, is_classified=True).window(is_masked=False)
-        found = Pass(Predictor(model), [window], window.kept[:1], [1])
-        torch.testing.assert_close(found.logits[0], direct(network, tokenizer(*texts)), atol=1e-4, rtol=1e-4)
+        found = Pass(Predictor(model), [Input.of(window, window.kept[0])], [1])
+        torch.testing.assert_close(found.logits[0, 0], direct(network, tokenizer(*texts)), atol=1e-4, rtol=1e-4)
     first = window.kept[:1] * 0
-    again = found.rerun(first + 1, first, found.states[1], lambda logits, _: logits[:, 0], gradients=True)
-    assert again.values == pytest.approx(found.logits[:, 0].numpy(), abs=1e-4) and again.gradients.any()
+    again = found.rerun(first + 1, first, found.states[1], lambda logits, _: logits[:, 0, 0], gradients=True)
+    assert again.values == pytest.approx(found.logits[:, 0, 0].numpy(), abs=1e-4) and again.gradients.any()
 
 
 def test_the_classifier_of_an_encoder_decoder_is_explained_through_its_encoder(tmp_path):

@@ -50,10 +50,12 @@ def test_help_names_every_argument_and_the_result(name):
 
 
 @pytest.fixture(scope="module")
-def workplace(run, topical, corpus, tmp_path_factory):
+def workplace(run, runs, topical, corpus, tmp_path_factory):
     """A folder with the files that the examples name."""
     folder = tmp_path_factory.mktemp("examples")
     shutil.copytree(run.path, folder / "runs/bert")
+    shutil.copytree(runs("gpt2").path, folder / "runs/gpt2")
+    (folder / "prompts.txt").write_text("\n\n".join(f"The {word}" for word in tiny.WORDS[:6]))
     shutil.copytree(topical.path, folder / "runs/topics")
     shutil.copy(corpus, folder / "corpus.txt")
     factorize.train(run, folder / "runs/again", seed=1)

@@ -39,7 +39,7 @@ def direct(model, inputs):
 
 
 def explained(run, *arguments, **options):
-    return run.attribute(*arguments, n=1, layers=1, **options)
+    return run.attribute(*arguments, n=1, nodes=1, layers=1, keep=False, **options)
 
 
 def test_a_masked_model_is_explained_on_its_tokenizers_input(run):

@@ -168,7 +168,7 @@ class Asking:
         return self._ask(STEER, {**locals(), "erase": True})
 
     @_asks(STEER, "The share of held-out prompts with the behaviour in fluent text, for the factors and for baselines.",
-           'gpt2.steer_examples("prompts.txt", pattern="river", generate=8).to_pandas()')
+           'factorize.open_run("runs/gpt2").steer_examples("prompts.txt", [7], pattern="river", add=5).to_pandas()')
     def steer_examples(
         self, examples: Any, factor: Factors | None = None, *, pattern: str | None = None,
         detector: PathLike | None = None, instruction: str | None = None, add: float | None = None,

@@ -226,7 +226,7 @@ def _named_column(header: Header, head: list[str], settings: Settings, path: Pat
         text = choose_text_column(header.names, settings.text_column, str(path), CHAT_COLUMNS, beside)
     except FactorizeError as error:
         cure = f"add {option('no_header', True)} or give {option('header_line')}"
-        raise FactorizeError(f"{error} If line {header.line + 1} is not its header, {cure}.") from None
+        raise type(error)(f"{error} If line {header.line + 1} is not its header, {cure}.") from None
     name = header.names[text]
     is_meant = settings.header_line or same_name(name, settings.text_column or "text") or _USUAL_NAME.fullmatch(name)
     cells = [header.delimiter.join(row) for row in header.rows_below(head)] if len(header.names) == 1 else []

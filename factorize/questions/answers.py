@@ -114,6 +114,12 @@ def place_of_answer(question: Question, kind: ResultKind, session: Session, requ
     return Results(session.folder, kind, settings, notes, 0o666 & (0o700 if is_private else readers_of(files)))
 
 
+def keep_answer(question: Question, session: Session, request: Any, contents: Any, answer: Any) -> None:
+    """Keep an answer in the run, if it is of a kind that is kept."""
+    for kind in (kind for kind in question.kinds if isinstance(answer, kind.entry)):
+        place_of_answer(question, kind, session, request, contents).keep({0: answer}, "The answer is")
+
+
 @dataclass(frozen=True)
 class Kept:
     """A kept answer in its file."""

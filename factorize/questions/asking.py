@@ -8,7 +8,7 @@ from factorize.config import PathLike
 from factorize.display import DisplayedList
 from factorize.errors import FactorizeError, already_exists, option, warn
 from factorize.progress import Report, silent
-from factorize.questions.answers import can_keep, input_contents, input_files, place_of_answer
+from factorize.questions.answers import can_keep, input_contents, input_files, keep_answer, place_of_answer
 from factorize.questions.fields import make_request
 from factorize.questions.question import Answer, Question
 from factorize.session import Session
@@ -65,8 +65,8 @@ def answer_request(question: Question[Any, Answer], session: Session, request: A
     if (answer := _reused(question, session, request) if contents == [] else None) is None:
         answer = question.answer(session, request, report)
         session.folder.refresh()
-        for kind in (kind for kind in question.kinds if is_kept and isinstance(answer, kind.entry)):
-            place_of_answer(question, kind, session, request, contents).keep({0: answer}, "The answer is")
+        if is_kept:
+            keep_answer(question, session, request, contents, answer)
     for path in paths:
         try:
             writers[path.suffix.lower()](answer, path)

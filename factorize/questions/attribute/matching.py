@@ -81,7 +81,7 @@ class TokenMatch:
         self.case = make_case(self.predictor, coder.cutter, first)
 
     def with_shared(self, found: Attribution, thresholds: np.ndarray, report: Report) -> Attribution:
-        """Add the factors that the texts share, at the layer where those carry most of the cosine."""
+        """Add the factors that the texts share, at the layer where removing them lowers the cosine most."""
         layers, sides = [own.layer for own in found.layers], list[list[Part]]()
         batches = [Batch(self.predictor, self._coder, [case], layers) for case in self._cases]
         paths = [{layer: batch.path(layer) for layer in layers} for batch in batches]
@@ -96,20 +96,24 @@ class TokenMatch:
             at = side, layers.index(part.layer), part.factor
             estimates[at], largest[at] = estimates[at] + part.estimate, max(largest[at], part.activation)
         totals = estimates.mean(axis=0) * (largest >= thresholds).all(axis=0)
-        layer = layers[index := int(totals.sum(axis=1).argmax())]
-        shared = []
+
+        def fall(layer: int, factors: np.ndarray) -> float:
+            """Return how far the cosine falls when the factors of a mask are removed from both texts."""
+            vectors = []
+            for batch, path in zip(batches, (own[layer] for own in paths), strict=True):
+                states = path.states - path.rebuilt(path.codes.multiply(factors).tocsr())
+                vectors += [*batch.own.rerun(np.array([layer]), np.zeros(1, int), states, lambda v, _: v[:, 0]).values]
+            return found.output - float(vectors[0] @ vectors[1])
+
+        layer, shared = layers[index := int(np.argmax([*map(fall, layers, totals != 0)]))], []
         for factor in np.flatnonzero(totals[index]).tolist():
-            vectors, spans = [], []
-            for batch, path, parts in zip(batches, (own[layer] for own in paths), sides, strict=True):
-                states = path.states - path.rebuilt(path.codes.multiply(np.arange(len(thresholds)) == factor).tocsr())
-                vectors.append(
-                    batch.own.rerun(np.array([layer]), np.zeros(1, int), states, lambda v, _: v[0]).values[0]
-                )
-                firing = {(p.start, p.end): p.activation for p in parts if (p.factor, p.layer) == (factor, layer)}
-                spans.append(_spans(batch.cases[0].text, firing))
-            effect = found.output - float(vectors[0] @ vectors[1])
+            firings = (
+                {(p.start, p.end): p.activation for p in own if (p.factor, p.layer) == (factor, layer)} for own in sides
+            )
+            spans = map(_spans, (case.text for case in self._cases), firings)
+            effect = fall(layer, np.arange(len(thresholds)) == factor)
             shared.append(SharedFactor(factor, "", layer, float(totals[index, factor]), effect, *spans))
-        shared.sort(key=lambda own: -abs(own.effect))
+        shared.sort(key=lambda own: -own.effect)
         return replace(found, measure="cosine", pair=self._cases[1].text, shared=shared)
 
 
@@ -163,8 +167,8 @@ def match_units(coder: Coder, text: str, pair: str, layer: int, thresholds: np.n
     rows = {kind: figures(np.stack([own, 0 * own])) for kind, own in others.items()}
     unexplained = [Unexplained(layer, kind, 2 * estimate, effect) for kind, (estimate, effect) in rows.items()]
     sums = [sum(own.estimate for own in listed) for listed in (parts, unexplained)]
-    for listed in (parts, shared):
-        listed.sort(key=lambda own: -abs(own.effect))
+    parts.sort(key=lambda own: -abs(own.effect or 0))
+    shared.sort(key=lambda own: -own.effect)
     about = text, None, Seen([], [], None), EMBEDDING, "", None, "cosine", cosine(vectors), None
-    layers = [LayerSum(layer, cosine(vectors), *sums, 0)]
+    layers = [LayerSum(layer, cosine(vectors), sums[0], sums[1], 0)]
     return Attribution(*about, parts, unexplained, layers, [], [], pair=pair, shared=shared)

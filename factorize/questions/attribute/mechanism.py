@@ -86,7 +86,10 @@ class Mechanism:
         sizes = np.abs(weights)
         is_shown = (sizes == sizes.max(axis=0)) | (sizes == sizes.max(axis=1, keepdims=True))
         is_shown |= sizes > _LEAST_LINK * sizes.max()
-        return [Link(*ends, float(weights[*ends])) for ends in np.argwhere(is_shown & (sizes > 0)).tolist()]
+        return [
+            Link(source, target, float(weights[source, target]))
+            for source, target in np.argwhere(is_shown & (sizes > 0)).tolist()
+        ]
 
     def _group(self, columns: list[int], effect: float) -> Group:
         first, position = columns[0], int(self._tracer.positions[columns[0]])
@@ -98,7 +101,7 @@ class Mechanism:
     def _faithfulness(self) -> tuple[float | None, float | None]:
         """Return the share of the change that the graph keeps, and that as many random heads and MLPs keep."""
         random, every = np.random.default_rng(0), np.arange(self._swapper.count)
-        kinds = [every[[self._is_mlp(own) == is_mlp for own in every]] for is_mlp in (False, True)]
+        kinds = [every[[self._is_mlp(own) == is_mlp for own in every.tolist()]] for is_mlp in (False, True)]
         draws = [
             [own for kind in kinds for own in random.choice(kind, np.isin(kind, self._drawn).sum(), replace=False)]
             for _ in range(_RANDOM_DRAWS)

@@ -94,7 +94,7 @@ class AttributeRequest(fields.Request):
         is_served=False,
         shapes_answer=False,
     )
-    reading: dict[str, Any] = fields.reading(TABLE_READING)
+    reading: dict[str, Any] = fields.reading((*TABLE_READING, "text_column"))
 
     def __post_init__(self) -> None:
         if (self.text is None) == (self.examples is None):
@@ -129,8 +129,8 @@ def _of_text(session: Session, request: AttributeRequest, layers: list[int], rep
     text, instead = (
         as_chat(own) if request.chat and own is not None else own for own in (request.text, request.instead)
     )
-    answers, choice = (request.target, request.against), (request.word, None, request.occurrence, request.output)
-    asked = Asked(text or "", instead, *answers, request.pair, *choice)
+    answers, about = (request.target, request.against), {"occurrence": request.occurrence, "output": request.output}
+    asked = Asked(text or "", instead, *answers, request.pair, request.word, **about)
     coder = session.coder_with_head(request.other_model).for_typed_text(request.start_token)
     model, match = coder.model, None
     is_bare = model.classifier is None and not has_head(model) and model.kind.endswith("Model")

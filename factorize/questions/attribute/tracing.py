@@ -50,7 +50,7 @@ class Tracer:
                 self._slopes.append({index: own / len(_SHARES) for index, own in slopes.items()})
                 if shares[-1] == 1:
                     self.carriers = {own: self._carrier(seen, *own) for own in crossings}
-        self.estimates = sum(self._parts(own) for own in self._slopes) + np.zeros(1)
+        self.estimates: np.ndarray = np.sum([*map(self._parts, self._slopes)], axis=0)
         self.positions = np.abs(self.estimates).argmax(axis=1)
         # These are by a column that was traced.
         self.inputs: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(swapper.columns))  # what it takes from each

@@ -56,6 +56,7 @@ class SearchOptions:
     seed: int
     llm: LlmSettings | None = None  # the server that names the findings
     verify: Callable[[list[Finding], Testing], list[Finding]] | None = None
+    by_presence: bool = False  # whether weak firings have no say in the choice of the layer and the factors
 
 
 _SMALLEST_TIER = 8  # A factor of a smaller tier of sentences joins several reasons, and would hide them.
@@ -79,21 +80,30 @@ def _least_presence(coded: CodedTable, strongest: csr_matrix) -> np.ndarray:
     return presence.fit_thresholds(strongest, reader.folder.unit)
 
 
-def _choose_layer(halves: Halves, coded: CodedTable, layers: list[int], count: int, report: Report) -> int:
-    explained = {}
+def _to_choose_by(halves: Halves, coded: CodedTable, layer: int, request: SearchOptions) -> csr_matrix:
+    if not request.by_presence:
+        return _strengths(coded, halves.choosing, layer)
+    strongest = coded.pooled(halves.choosing.texts, layer, "max")
+    return presence.where_present(strongest, _least_presence(coded, strongest)).sign()
+
+
+def _choose_layer(halves: Halves, coded: CodedTable, count: int, request: SearchOptions, report: Report) -> int:
+    explained, layers = {}, request.layers
     for done, layer in enumerate(layers if len(layers) > 1 else (), 1):
-        explained[layer] = halves.select(_strengths(coded, halves.choosing, layer), count).explained
+        explained[layer] = halves.select(_to_choose_by(halves, coded, layer, request), count).explained
         report(Progress("relate", done, len(layers) + 2, "steps"))
     return max(layers, key=lambda layer: explained.get(layer, 0))
 
 
-def _choose_groups(halves: Halves, coded: CodedTable, layer: int, count: int) -> tuple[list[Group], TableNames]:
+def _choose_groups(
+    halves: Halves, coded: CodedTable, layer: int, count: int, request: SearchOptions
+) -> tuple[list[Group], TableNames]:
     texts, atoms = halves.choosing.texts, coded.session.reader.dictionary.unit_atoms
     thresholds = _least_presence(coded, strongest := coded.pooled(texts, layer, "max"))
     if are_tokens := coded.session.folder.unit == "token":
         # The weak firings of tokens help to choose and to predict. A finding counts only the strong ones.
         is_strong = presence.strengths_of(strongest, thresholds).getnnz(axis=0) >= FEWEST_CLUSTERS
-        factors = halves.select(_strengths(coded, halves.choosing, layer).multiply(is_strong).tocsr(), count).columns
+        factors = halves.select(_to_choose_by(halves, coded, layer, request).multiply(is_strong).tocsr(), count).columns
         thresholds[factors] = fit_thresholds(halves, strongest[:, factors].toarray(), thresholds[factors])
     elif hierarchy := coded.session.reader.hierarchy:
         sizes = np.bincount(hierarchy.tiers)
@@ -107,7 +117,7 @@ def _findings(
     halves: Halves, table: Table, coded: CodedTable, layer: int, count: int, request: SearchOptions, report: Report
 ) -> tuple[list[Group], list[Finding], list[str]]:
     """Return the groups that were chosen, a finding for each that could be tested, and notes for the reader."""
-    (groups, names), notes = _choose_groups(halves, coded, layer, count), list[str]()
+    (groups, names), notes = _choose_groups(halves, coded, layer, count, request), list[str]()
     if count < request.count or not groups:
         notes.append(f"The rows were enough to choose {len(groups)} factor(s), not {request.count}.")
     if not groups:
@@ -143,11 +153,7 @@ def find_relation(
     sizes = np.fromiter(((len(p.text), len(p.text.split())) for p in table.passages), np.dtype((np.int64, 2)))
     halves = Halves(target, split, np.column_stack([coded.lengths(), sizes]))
     count = min(request.count, max(1, len(halves.choosing) // _UNITS_PER_FACTOR))
-    layer, groups, findings = (
-        _choose_layer(halves, coded, request.layers, count, report),
-        list[Group](),
-        list[Finding](),
-    )
+    layer, groups, findings = (_choose_layer(halves, coded, count, request, report), list[Group](), list[Finding]())
     if len(halves.testing) < _FEW_UNITS:
         notes.append("With so few rows, only a very strong effect can be found, and the scores are rough.")
     if (score_controls := halves.score(halves.predict_by_controls())) > _HIGH_SCORE and _is_settled_by_controls(halves):
@@ -259,6 +265,8 @@ def relate(session: Session, request: "RelateRequest", report: Report) -> Relati
     options = SearchOptions(
         layers, request.n or (_OF_TOKENS if folder.unit == "token" else _OF_UNITS), request.seed, request.llm_settings
     )
+    # A finding about errors is there to be erased, and an erasure goes by presence.
+    options = replace(options, by_presence=request.errors)
     if judge := _judge(session, request):
         by = judge.model if isinstance(judge, LlmSettings) else model_name(request.verify or "")
         options = replace(

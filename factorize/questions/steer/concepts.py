@@ -14,7 +14,8 @@ _FEWEST_TOKENS, _MOST_STAND_INS = 5, 8
 _WITHIN, _COVERED = 0.8, 0.1
 _BESIDE = 3  # tokens, so that the other words of a fixed phrase stand in for one of them
 _SAME = 0.8  # Two factors that share this much of their tokens need only one direction.
-_SIMILAR = 20  # A random factor is drawn from this many whose frequency is nearest.
+_SIMILAR = 50  # A random factor is drawn from this many whose frequency is nearest.
+_CHANCE_OVERLAP = 0.05  # It may have this much more of its tokens in the concept than the corpus has.
 
 
 @dataclass(frozen=True)
@@ -76,15 +77,22 @@ def find_concept(reader: Reader, marks: list[Mark]) -> Concept:
 
 
 def random_concept(reader: Reader, like: Concept, seed: int) -> Concept:
-    """Return a concept of as many other factors, each of which is about as frequent as one of `like`."""
-    random, taken, marks = np.random.default_rng(seed), [factor for factor, _ in like.tokens | like.alike], []
+    """Return a concept of as many factors, each about as frequent as one of `like`, that have little of its tokens."""
+    random, drawn, own = np.random.default_rng(seed), Concept({}), like.all_tokens
+    most = _CHANCE_OVERLAP + len(own) / sum(map(reader.layout.tokens_in, reader.layout.spread_shards()))
     for factor, layer in like.tokens:
         counts = reader.table.present[:, reader.layers.index(layer)].astype(np.int64)
-        nearest = np.argsort(np.abs(counts - counts[factor]), kind="stable")
-        if len(free := nearest[~np.isin(nearest, taken) & (counts[nearest] > 0)][:_SIMILAR]):
-            taken.append(int(random.choice(free)))
-            marks.append((taken[-1], layer))
-    return _concept(reader, marks)
+        nearest = np.argsort(np.abs(counts - counts[factor]), kind="stable")[:_SIMILAR]
+        for mark in ((other, layer) for other in random.permutation(nearest).tolist() if other != factor):
+            tokens = _concept(reader, [mark]).tokens[mark]
+            if len(tokens) and np.isin(tokens, own).mean() <= most and mark not in drawn.tokens:
+                drawn.tokens[mark] = tokens
+                break
+    if not drawn.tokens:
+        raise FactorizeError(
+            "No unrelated factor is about as frequent as those to erase, so there is no random erasure."
+        )
+    return drawn
 
 
 def sample_of(reader: Reader, windows: np.ndarray, tokens: float, seed: int) -> np.ndarray:

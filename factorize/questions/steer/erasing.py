@@ -142,5 +142,9 @@ class Eraser:
                     )
 
 
-def _is_plain(writer: Any, kinds: tuple[type, ...]) -> bool:
-    return isinstance(writer, kinds) and type(writer.weight) is nn.Parameter and not writer.weight.is_meta
+def _is_plain(writer: nn.Module, kinds: Any) -> bool:
+    return (
+        isinstance(writer, kinds)
+        and type(weight := writer.get_parameter("weight")) is nn.Parameter
+        and not weight.is_meta
+    )

@@ -168,7 +168,7 @@ def _of_text(session: Session, request: SteerRequest, report: Report) -> Steerin
 
         erasure, eraser = erase(session, request, coder, report)
         change = replace(change, erasing=eraser.erasing)
-    continuer = writer and Continuer(writer, prompt, change)
+    continuer = Continuer(writer, prompt, change) if writer else None
     found = replace(
         steer(coder, prompt, change, session.reader.labels.read().get(factors[0]), request.n), erasure=erasure
     )

@@ -29,7 +29,7 @@ from factorize.tables.table import Table, read_table
 if TYPE_CHECKING:
     from factorize.questions.steer.question import SteerRequest
 
-_CHECKED_TOKENS, _MOST_GROUPS = 2000, 100
+_CHECKED_TOKENS, _MOST_GROUPS, _MOST_REMAINING = 2000, 100, 0.5
 
 
 def _remaining(coder: TextCoder, reader: Reader, concept: Concept, eraser: Eraser) -> float:
@@ -37,8 +37,8 @@ def _remaining(coder: TextCoder, reader: Reader, concept: Concept, eraser: Erase
     numbers = np.sort(sample_of(reader, np.unique(reader.layout.window_of(concept.all_tokens)), _CHECKED_TOKENS, 1))
     windows, tokens = read_token_ids(reader.folder, reader.layout, numbers), reader.layout.tokens_of(numbers)
     layers, sums = sorted({layer for _, layer in concept.tokens}), [0.0, 0.0]
-    for at, context in enumerate((nullcontext(), eraser.erasing())):
-        with context:
+    for at, is_erased in enumerate((False, True)):
+        with eraser.erasing() if is_erased else nullcontext():
             states = dict(zip(layers, coder.model.states(windows, layers), strict=True))
         for (factor, layer), own in concept.tokens.items():
             sums[at] += float(coder.dictionary.encode(states[layer][np.isin(tokens, own)], layer)[:, factor].sum())
@@ -60,7 +60,7 @@ def _has_concept(session: Session, passages: list[Passage], marks: list[Mark], r
     with CodedTable(session, passages, sorted({layer for _, layer in marks}), False, report) as coded:
         largest = [coded.pooled(np.arange(len(passages)), layer, "max", [factor]) for factor, layer in marks]
     thresholds = session.reader.thresholds[[factor for factor, _ in marks]]
-    return (np.hstack([own.toarray() for own in largest]) >= thresholds).any(axis=1)
+    return np.asarray((np.hstack([own.toarray() for own in largest]) >= thresholds).any(axis=1))
 
 
 def _named_groups(table: Table, column: Column) -> dict[str, np.ndarray]:
@@ -119,6 +119,11 @@ def erase(session: Session, request: "SteerRequest", coder: TextCoder, report: R
         for (factor, layer), own in (concept.tokens | concept.alike).items()
     ]
     loss = _losses(coder, reader, eraser) if predictor.predicts_words else None
+    if (remaining := _remaining(coder, reader, concept, eraser)) > _MOST_REMAINING:
+        warn(
+            f"The erasure leaves {remaining:.0%} of the factors' activation. It cannot take out a factor that is "
+            "present on most tokens, or one that marks a position."
+        )
     if folder:
         eraser.save(predictor, folder)
-    return Erasure(factors, _remaining(coder, reader, concept, eraser), loss, accuracy, folder and str(folder)), eraser
+    return Erasure(factors, remaining, loss, accuracy, str(folder) if folder else None), eraser

@@ -149,7 +149,7 @@ class Method:
 class Behaviour(Displayed):
     """How often steering brings a behaviour about in fluent text, as `Run.steer_examples` finds.
 
-    >>> found = gpt2.steer_examples("prompts.txt", pattern="river", generate=8)
+    >>> found = factorize.open_run("runs/gpt2").steer_examples("prompts.txt", pattern="river", generate=8)
     >>> [(own.method, own.success) for own in found.methods]
     """
 

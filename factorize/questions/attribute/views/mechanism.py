@@ -37,7 +37,7 @@ def place(found: Attribution, group: Group) -> str:
 
 def carried(found: Attribution, group: Group) -> dict[str, Carried]:
     """Return the factor that a group `reads` most, and the one that it `writes` most, if it has such."""
-    leading = {}
+    leading: dict[str, Carried] = {}
     for verb in ("reads", "writes"):
         sums: dict[int, Carried] = {}
         members = (own for own in (*found.heads, *found.mlps) if own.name in group.names)

@@ -82,6 +82,10 @@ def _shared_note(found: Attribution) -> str:
     return (
         f"At layer {found.shared[0].layer}, the factors that are present in both texts carry "
         f"{sum(own.estimate for own in found.shared):.2f} of the cosine of {found.output:.2f}."
+    ) + "".join(
+        f" What all texts of the corpus have carries {own.estimate:.2f}."
+        for own in found.unexplained
+        if own.kind == "mean"
     )
 
 
@@ -119,9 +123,10 @@ def attribution_view(found: Attribution, count: int, width: int) -> RenderableTy
     parts: list[RenderableType] = [Text(title(found), "bold")]
     parts += [*[seen_text(found.seen)] * bool(found.tokens), Text(summary(found)), ""]
     if found.pair is not None:
-        parts += [table_of(_SHARED_HEADINGS, _shared_rows(found)[:count]), ""] * bool(found.shared)
-        parts += [Text(_shared_note(found)), ""]
-    elif found.nodes:
+        shared = ([own, shortened(name, width // 4), *rest] for own, name, *rest in _shared_rows(found)[:count])
+        parts += [table_of(_SHARED_HEADINGS, shared), ""] if found.shared else []
+        return Group(*parts, Text(_shared_note(found)))
+    if found.nodes:
         rows = ([own, shortened(name, max(20, width - 52)), *rest] for own, name, *rest in _node_rows(found)[:count])
         parts += [table_of(_NODE_HEADINGS, rows), ""]
     if found.groups:
