@@ -63,7 +63,7 @@ def test_the_commands_find_a_shortcut_and_repair_it(planted, cli):
     assert (
         first["effect"] > 0.2
         and found["controls"] == ["length", "label"]
-        and "'bad' where the label is 'good'" in found["notes"][-1]
+        and "'bad' where the label is 'good'" in found["notes"][-2]
     )
     asked = ["steer", run, factor, "--erase", "--examples", folder / "test.csv", "--group", "kind"]
     erasure = cli(*asked, "--save-model", folder / "repaired", "--json").json
@@ -71,7 +71,8 @@ def test_the_commands_find_a_shortcut_and_repair_it(planted, cli):
     broken, absent = (
         {own["group"]: own for own in erasure["accuracy"]}[f"kind = {kind}"] for kind in ("broken", "absent")
     )
-    assert broken["after"] - broken["before"] > 0.8 * (absent["before"] - broken["before"]) > 0.5 > broken["random"]
+    assert broken["after"] - broken["before"] > 0.8 * (absent["before"] - broken["before"]) > 0.5
+    assert erasure["accuracy"][0]["random"] < erasure["accuracy"][0]["after"] - 0.1
     assert absent["after"] > absent["before"] - 0.02
 
     rows, classify = (

@@ -12,7 +12,7 @@ import numpy as np
 
 from factorize.corpus.framed import END, START
 from factorize.corpus.words import trim
-from factorize.errors import FactorizeError, warn
+from factorize.errors import FactorizeError, option, warn
 from factorize.model.predictor import Predictor
 from factorize.model.prompts import Seen
 from factorize.model.text_coder import TextCoder
@@ -25,6 +25,7 @@ from factorize.questions.attribute.result import Attribution, Edge, LayerSum, No
 _PARTS, _PARTS_PER_LAYER = 56, (2, 12)  # the graph's rough number of parts; the least and the most for a layer
 _LEAST_PART, _LEAST_EDGE = 0.05, 0.02  # as shares of the largest part
 _MOST_EDGES = 40
+_SURE, _HARDLY = 0.99, 0.1  # a probability, and a change in its logarithm
 _MOST_ERROR = 0.05  # a warning is given if the estimates miss a layer's change in output by more than this share
 _MOST_UNEXPLAINED = 0.65  # a warning is given if more than this share of a text's states is left unexplained
 # Refitted codes rebuild even a random model's states well, by using more factors. So this multiple of the usual number
@@ -253,6 +254,9 @@ def attribute_text(
         *_make_graph([*map(with_effect, shown)], links, layers),
         _token_names(predictor, case),
     )
+    if not case.against and (found.probability or 0) > _SURE and np.abs([own.change for own in sums]).max() < _HARDLY:
+        other = predictor.spell(int(batch.own.logits[0, 0].argsort(descending=True)[1]))
+        warn(f"The model is so sure that the log-probability hardly moves. Try {option('against', other)}.")
     try:
         coder.components  # noqa: B018 (it refuses a model whose heads cannot be found)
     except FactorizeError as error:

@@ -83,6 +83,7 @@ class Carried:
     name: str
     layer: int
     position: int
+    change: float  # its activation in the text, less that in the baseline
     estimate: float
 
 

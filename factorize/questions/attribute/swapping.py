@@ -16,6 +16,7 @@ from torch import Tensor
 
 from factorize.corpus.framed import ID, KEPT, Framed
 from factorize.model.blocks import entering
+from factorize.model.predictor import NEXT
 from factorize.questions.attribute.passes import Pass
 from factorize.questions.attribute.paths import Batch
 
@@ -56,6 +57,8 @@ class Swapper:
         model, window = self.batch.coder.model, window.changed(KEPT, np.array(1))
         words = np.random.default_rng(0).choice(model.trials.ordinary, (_WORDS_IN_A_MEAN, len(window.ids)))
         stays = window.special | (window.ids == model.tokenizer.mask)
+        if self.batch.predictor.kind == NEXT:  # The answer's own tokens are given, and are no part of the text.
+            stays[self.batch.cases[0].input.reads[0] + 1 :] = True
         states = model.states([window.changed(ID, np.where(stays, window.ids, own)) for own in words], [0])
         return states.reshape(*words.shape, -1).mean(axis=0)
 

@@ -6,7 +6,8 @@ is saturated, and the far half says little about the effect of one swap.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,6 @@ def _gradients(of: Tensor, wanted: Mapping[Any, Tensor], outer: Tensor | None = 
     """Return the gradients with respect to those of the `wanted` tensors that `of` depends on."""
     found = torch.autograd.grad(of, [*wanted.values()], outer, retain_graph=True, allow_unused=True)
     return {key: own for key, own in zip(wanted, found, strict=True) if own is not None}
-
-
-def _leading(parts: list[Carried], whole: float) -> list[Carried]:
-    large = (part for part in parts if part.estimate * whole > _LEAST_CARRIED * whole**2)
-    return sorted(large, key=lambda part: -abs(part.estimate))[:_CARRIED]
 
 
 class Tracer:
@@ -115,13 +111,22 @@ class Tracer:
                     along = seen.states[layer][-1] * torch.tensor(own / self._paths[layer].scale ** 2).to(seen.output)
                     self.remainders[layer] = self._parts(_gradients(along.sum(), seen.passed))
 
+    def _leading(self, column: int, layer: int, parts: Iterable[tuple[int, int, float]]) -> list[Carried]:
+        """Return those of some (position, factor, estimate) that are a large part of a column's estimate."""
+        whole, steps = self.estimates[column].sum(), self._paths[layer].code_step
+        large = sorted(
+            (own for own in parts if own[2] * whole > _LEAST_CARRIED * whole**2), key=lambda own: -abs(own[2])
+        )
+        return [Carried(f, "", layer, at, float(steps[at, f]), own) for at, f, own in large[:_CARRIED]]
+
     def reads(self, column: int) -> list[Carried]:
         """Return the factors, at any token, through which most of a traced column's estimate comes."""
         if (layer := self.layer_before(column)) is None or column not in self._read:
             return []
         found = self._paths[layer].estimates(self._read[column]).tocoo()
-        entries = zip(found.col.tolist(), found.row.tolist(), found.data.tolist(), strict=True)
-        return _leading([Carried(f, "", layer, at, own) for f, at, own in entries], self.estimates[column].sum())
+        return self._leading(
+            column, layer, zip(found.row.tolist(), found.col.tolist(), found.data.tolist(), strict=True)
+        )
 
     def writes(self, column: int, swapped: np.ndarray, gradient: np.ndarray) -> list[Carried]:
         """Return the factors that carry most of a column's estimate on from its main token.
@@ -135,7 +140,5 @@ class Tracer:
         factors = path.code_step[at].indices
         change = (path.states[0, at] - swapped[at]) / path.scale
         amounts = np.linalg.lstsq(path.atoms[factors].T, change, rcond=1e-3)[0]
-        entries = zip(
-            factors.tolist(), (amounts * (path.atoms[factors] @ (gradient[at] * path.scale))).tolist(), strict=True
-        )
-        return _leading([Carried(f, "", layer, at, own) for f, own in entries], self.estimates[column].sum())
+        estimates = amounts * (path.atoms[factors] @ (gradient[at] * path.scale))
+        return self._leading(column, layer, zip(repeat(at), factors.tolist(), estimates.tolist(), strict=False))

@@ -27,7 +27,7 @@ def with_errors(coder: TextCoder, table: Table, roles: ColumnRoles, report: Repo
     label, answer = kinds[counts.argmax()]
     note = (
         f"The model is wrong on {is_wrong.sum():,} of {count:,} rows. Most often, {counts.max():,} times, it answers "
-        f"{names[answer]!r} where the label is {names[label]!r}. `factorize steer --erase` tests a repair."
+        f"{names[answer]!r} where the label is {names[label]!r}."
     )
     wrong = Column("the model's error", roles.target.flag)
     truth = Cells(roles.target, [*(f"label {number}" for number in range(len(names))), ""], labels % (len(names) + 1))

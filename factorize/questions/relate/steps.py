@@ -56,9 +56,10 @@ class SearchOptions:
     seed: int
     llm: LlmSettings | None = None  # the server that names the findings
     verify: Callable[[list[Finding], Testing], list[Finding]] | None = None
-    by_presence: bool = False  # whether weak firings have no say in the choice of the layer and the factors
+    by_presence: bool = False  # whether the choice goes by presence alone, as for a classifier's errors
 
 
+_APART_FROM_LABEL = 0.7  # the share of its variance that a general factor must have beyond the controls
 _SMALLEST_TIER = 8  # A factor of a smaller tier of sentences joins several reasons, and would hide them.
 
 
@@ -84,7 +85,13 @@ def _to_choose_by(halves: Halves, coded: CodedTable, layer: int, request: Search
     if not request.by_presence:
         return _strengths(coded, halves.choosing, layer)
     strongest = coded.pooled(halves.choosing.texts, layer, "max")
-    return presence.where_present(strongest, _least_presence(coded, strongest)).sign()
+    present = presence.where_present(strongest, _least_presence(coded, strongest)).sign()
+    is_used, hierarchy = np.ones(present.shape[1]), coded.session.reader.hierarchy
+    # A general factor that tells the true label may join a shortcut with the real signs of that label.
+    for factor in np.flatnonzero(hierarchy.tiers == 0) if hierarchy else ():
+        column = present[:, factor].toarray()[:, 0].astype(np.float64)
+        is_used[factor] = halves.basis.residual(column).var() > _APART_FROM_LABEL * column.var()
+    return present.multiply(is_used).tocsr()
 
 
 def _choose_layer(halves: Halves, coded: CodedTable, count: int, request: SearchOptions, report: Report) -> int:
@@ -274,4 +281,8 @@ def relate(session: Session, request: "RelateRequest", report: Report) -> Relati
         )
     with CodedTable(session, table.passages, layers, request.keep, report) as coded:
         found = find_relation(table, coded, rows, split, options, report)
+    if request.errors and (cause := next((own for own in found.findings if own.effect > 0), None)):
+        notes.append(
+            f"To test a repair: `factorize steer RUN {cause.factor} --erase --layer {found.layer} --examples TABLE`."
+        )
     return with_names(replace(found, notes=[*found.notes, *notes], within=request.within or []), session.reader)

@@ -1,12 +1,13 @@
 """Erase a concept from everything that writes to a model's states: the embeddings, and each block's attention and MLP.
 
-For one writer, let D hold the differences in its mean output between each factor's tokens and the others, and let M be
-the second moment of its outputs. An output x becomes x - D (D' M^-1 D)^-1 D' M^-1 x. Of all linear maps that make those
-differences zero, this changes the outputs least. It is LEACE (Belrose et al. 2023) without an offset, so it folds into
-a layer that has no bias. The differences hold all that marks those tokens, also what no factor has.
+For one writer, canonical correlation analysis finds the directions of its output that tell on which tokens the factors
+are present. They hold all that marks those tokens, also what no factor has. Each is projected out in the way that
+changes the outputs least. That is LEACE (Belrose et al. 2023), but without an offset, so that it folds into a layer
+that has no bias. A direction that tells the concept only weakly mostly serves something else, so it is only shortened.
 """
 
 import copy
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -32,14 +33,15 @@ from factorize.store.text import read_token_ids
 
 _CONCEPT_TOKENS, _OTHER_TOKENS = 12_000, 8_000  # in the windows of the sample
 _SHRINKAGE = 0.1  # as a share of a typical dimension's moment. It protects the words that the sample lacks.
-_LEAST_DIRECTION = 0.1  # Factors of the same tokens have nearly one difference, and what is left of it is noise.
+_FULLY_ERASED = 0.5  # the canonical correlation from which a direction is taken out whole
 
 
 def _moments(
     model: Transformer, writers: list[nn.Module], windows: list[Ids], marks: np.ndarray, report: Report
 ) -> list[tuple[Tensor, Tensor]]:
-    """Return M and D for each writer. `marks` (tokens, factors) says which factors are present on each token."""
-    contrasts = marks / np.maximum(marks.sum(axis=0), 1) - ~marks / np.maximum((~marks).sum(axis=0), 1)
+    """Return each writer's second moment, and its products with the whitened `marks` (tokens, factors) of presence."""
+    contrasts, sizes, _ = np.linalg.svd(marks - marks.mean(axis=0), full_matrices=False)
+    contrasts *= sizes > 1e-6
     by_window = np.split(contrasts.astype(np.float32), np.cumsum([*map(len, windows)])[:-1])
     sums: list[Any] = [(0, 0)] * len(writers)
 
@@ -53,12 +55,12 @@ def _moments(
         def add(index: int, output: Tensor) -> None:
             if (rows := output.flatten(0, -2).float()).shape[0] != len(real):
                 raise FactorizeError(f"{model.name} adds tokens of its own, so nothing can be erased from it.")
-            every = rows[real.to(rows.device)]  # Special tokens count in M, so that the erasure leaves them alone.
+            every = rows[real.to(rows.device)]  # Special tokens count here, so that the erasure leaves them alone.
             difference = rows[kept.to(rows.device)].T @ weights.to(rows.device)
             sums[index] = sums[index][0] + every.T @ every, sums[index][1] + difference
 
         watch = entering(editing_output(writer, partial(add, index)) for index, writer in enumerate(writers))
-        model.backbone.read([model.depth], lambda *_: None, watch, **inputs)
+        model.backbone.read([model.depth * (len(writers) > 1)], lambda *_: None, watch, **inputs)
 
     done = 0
     for batch in model.plan(model.sizes(windows), model.batch_tokens):
@@ -71,9 +73,9 @@ def _projection(moment: Tensor, differences: Tensor) -> tuple[Tensor, Tensor]:
     """Return two matrices (width, rank), so that a row x becomes x - x @ reading @ writing.T."""
     moment, ridge = moment.double(), _SHRINKAGE * moment.diag().median() + 1e-7 * moment.diag().max() + 1e-30
     root = torch.linalg.cholesky(moment + ridge * torch.eye(len(moment)))
-    whitened = nn.functional.normalize(torch.linalg.solve_triangular(root, differences.double(), upper=False), dim=0)
-    basis, sizes, _ = torch.linalg.svd(whitened, full_matrices=False)
-    basis = basis[:, sizes > _LEAST_DIRECTION]
+    whitened = torch.linalg.solve_triangular(root, differences.double(), upper=False)
+    basis, correlations, _ = torch.linalg.svd(whitened, full_matrices=False)
+    basis = basis * (correlations / _FULLY_ERASED).clamp_max(1) ** 3
     return torch.linalg.solve_triangular(root.T, basis, upper=True).float(), (root @ basis).float()
 
 
@@ -92,8 +94,12 @@ class Eraser:
         numbers = np.unique(np.concatenate([*parts, sample_of(reader, sampled_windows(reader), _OTHER_TOKENS, 0)]))
         marks = np.column_stack([np.isin(layout.tokens_of(numbers), own) for own in concept.tokens.values()])
         windows = read_token_ids(reader.folder, layout, numbers)
-        moments = _moments(model, self._writers, windows, marks, report)
-        self._edits, self._trials = [partial(_erased, *_projection(*own)) for own in moments], windows[:4]
+        self._edits, self._trials = list[Callable[[Tensor], Tensor]](), windows[:4]
+        # Once a word is gone from the embeddings, the blocks need only lose what they still make of its context.
+        for writers in (self._writers[:1], self._writers[1:]):
+            with self.erasing():
+                moments = _moments(model, writers, windows, marks, report)
+            self._edits += [partial(_erased, *_projection(*own)) for own in moments]
 
     def erasing(self) -> AbstractContextManager:
         """Return a context in which this thread's passes of the model lack the concept."""

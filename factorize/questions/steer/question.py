@@ -48,7 +48,10 @@ class SteerRequest(fields.AtToken):
     erase: bool = fields.switch(
         False, "Take the factors' concept out at every layer, with the factors that stand in for it."
     )
-    layer: int | None = fields.layer("The layer. By default, the one at which the factors are most important.")
+    layer: int | None = fields.layer(
+        "The layer. By default, the one at which the factors are most important. For `erase`, their tokens there "
+        "make the concept, by default where each is present most often."
+    )
     n: int = fields.n(10, "How many of the likeliest answers to give, before the change and after it.")
     chat: bool = fields.switch(False, "Give the text to a chat model as the user's message.")
     start_token: bool = fields.start_token()

@@ -96,7 +96,9 @@ def erase(session: Session, request: "SteerRequest", coder: TextCoder, report: R
             coder, table := read_table(request.examples, Settings(**request.reading), columns), label
         )
         named = _named_groups(table, columns[1]) if request.group else {}
-    concept = find_concept(reader, marks := [session.at(factor, request.layer) for factor in request.factor or ()])
+    commonest = np.array(reader.layers)[reader.table.present.argmax(axis=1)].tolist()
+    marks = [(own, commonest[own] if request.layer is None else request.layer) for own in request.factor or ()]
+    concept = find_concept(reader, marks)
     eraser = Eraser(coder.model, reader, concept, report)
     if request.examples is not None:
         random, answers = Eraser(coder.model, reader, random_concept(reader, concept, request.seed), report), []

@@ -3,6 +3,7 @@
 It needs no style sheet, and its text takes the page's colour, so it works in the explorer, a file and a notebook.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from itertools import repeat
 
@@ -60,11 +61,19 @@ class _Drawing:
         to_x, to_y = self._x(edge.target_layer), self._y(edge.target)
         middle, width = round((x + to_x) / 2, 1), f"{0.6 + 5 * min(abs(edge.weight) / self._largest, 1):.1f}"
         nodes = self._found.nodes[edge.source], self._found.nodes[edge.target]
+        through = f", through {edge.head}" * bool(edge.head)
         first, second = (f"{node.factor} ({printable(node.name)})" for node in nodes)
-        about = element("title", f"{edge.weight:+.2f} of the estimate of factor {second} is owed to factor {first}")
+        about = element(
+            "title", f"{edge.weight:+.2f} of the estimate of factor {second} is owed to factor {first}{through}"
+        )
         curve, tint = f"M{x} {y}C{middle} {y} {middle} {to_y} {to_x} {to_y}", colour(edge.weight)
-        line = element("path", about, d=curve, fill="none", stroke=tint, stroke_width=width, opacity=0.6)
-        return element("g", line, edge.head and self._text(edge.head, middle + 4, (y + to_y) / 2, font_weight=600))
+        return element("path", about, d=curve, fill="none", stroke=tint, stroke_width=width, opacity=0.6)
+
+    def _heads(self) -> Iterator[Element]:
+        """Name the head of the largest edge that reaches a dot from another token."""
+        heads = {(edge.target, edge.target_layer): edge.head for edge in reversed(self._found.edges) if edge.head}
+        for (row, layer), head in heads.items():
+            yield self._text(head, self._x(layer) - 9, self._y(row), "end", font_style="italic")
 
     def _rule(self, row: float, right: float) -> Element:
         y = _TOP + row * _ROW
@@ -81,7 +90,8 @@ class _Drawing:
                 token = shortened(printable(found.tokens[node.position]), 12)
                 parts += [self._rule(row, right), self._text(token, 0, self._y(row), font_weight=600)]
         parts += [*map(self._edge, found.edges), *(self._node(row, node) for row, node in enumerate(found.nodes))]
-        kinds = [kind for kind in _LEFT_OVER if any(own.kind == kind for own in found.unexplained)]
+        parts += self._heads()
+        kinds = [kind for kind in _LEFT_OVER if any(own.kind == kind and own.estimate for own in found.unexplained)]
         parts.append(self._rule(len(found.nodes), right))
         for row, kind in enumerate(kinds, len(found.nodes)):
             parts.append(self._text(_LEFT_OVER[kind], _TOKEN + 48, self._y(row), font_style="italic"))

@@ -9,7 +9,7 @@ from factorize.render.text import printable, shortened
 
 RAISES, LOWERS = "#e08400", "#3d8fd6"
 _BOX, _LINE, _GAP, _BETWEEN_ROWS, _MOST_IN_A_ROW, WIDTH = 232, 15, 18, 40, 4, 1000  # in pixels, but for the count
-_CELLS = 36  # of a line in a box
+_CELLS = 30  # of a line in a box
 
 
 def colour(value: float) -> str:
@@ -48,6 +48,11 @@ def carried(found: Attribution, group: Group) -> dict[str, Carried]:
     return leading
 
 
+def carried_text(part: Carried) -> str:
+    """Name a factor. An arrow marks one of which the text has less than the baseline."""
+    return f"{'↓' * (part.change < 0)}{part.factor} {part.name}"
+
+
 def group_name(found: Attribution, group: Group) -> str:
     if group.kind == "output":
         return printable(found.target.strip() or found.measure)
@@ -80,7 +85,7 @@ def _box(found: Attribution, group: Group, x: float, y: float, links: bool) -> t
     if group.names:
         parts.append(_text(f"at {place(found, group)}", left, y + _LINE * (len(parts) + 1)))
     for verb, part in carried(found, group).items():
-        whole = printable(f"{verb} {part.factor} {part.name}")
+        whole = printable(f"{verb} {carried_text(part)}")
         line = _text(shortened(whole, _CELLS), left, y + _LINE * (len(parts) + 1), opacity=0.75)
         address = f"#/factors/{part.factor}?layers={part.layer}" if links else None
         parts.append(element("a" if links else "g", element("title", whole), line, href=address))

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from factorize.questions.attribute.result import Attribution, Node
 from factorize.questions.attribute.views.graph import graph
-from factorize.questions.attribute.views.mechanism import carried, group_name, place, trust
+from factorize.questions.attribute.views.mechanism import carried, carried_text, group_name, place, trust
 from factorize.render import notebook
 from factorize.render.elements import Element, as_markup, card, element, factor_link, own_text, table
 from factorize.render.tables import table_of
@@ -21,7 +21,8 @@ _SHARED_HEADINGS = ["#factor", "name", "in the text", "in the pair", "#estimate"
 _GROUP_HEADINGS = ["#", "heads or MLPs", "at ← from", "#effect", "feeds", "reads", "writes"]
 _HEADS_KEY = (
     "Orange raises the output and blue lowers it. A box has heads or MLPs that do one job, with the effect of swapping "
-    "them together. Names count from 0. “At A ← B” means that the heads bring something from token B to token A."
+    "them together. Names count from 0. “At A ← B” means that the heads bring something from token B to token A. "
+    "An arrow ↓ marks a factor of which the text has less than the other text."
 )
 _FACTORS_KEY = (
     "A dot's area is the effect. A band is one factor at neighbouring layers. A curve shows how much of a later "
@@ -95,7 +96,7 @@ def _group_rows(found: Attribution, cells: int) -> Rows:
         links = sorted((link for link in found.links if link.source == at), key=lambda link: -abs(link.weight))
         feeds = " ".join("out" if link.target == last else str(link.target + 1) for link in links[:2])
         name, where = (group_name(found, group), place(found, group))
-        factors = {verb: shortened(f"{own.factor} {own.name}", cells) for verb, own in carried(found, group).items()}
+        factors = {verb: shortened(carried_text(own), cells) for verb, own in carried(found, group).items()}
         figures = f"{group.effect:+.2f}", feeds, factors.get("reads", ""), factors.get("writes", "")
         rows.append([str(at + 1), name if group.names else "the token", where, *figures])
     return rows
