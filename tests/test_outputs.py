@@ -207,7 +207,7 @@ def test_a_cosine_in_a_run_of_passages_is_split_exactly(topical, sentence_model,
     assert (
         "money" in query[slice(*best.spans[0])] and "money" in passage[slice(*best.pair_spans[-1])] and best.effect > 0
     )
-    assert "present in both texts" in cli("attribute", topical, query, "--pair", passage, "--no-keep").out
+    assert "that both texts have" in cli("attribute", topical, query, "--pair", passage, "--no-keep").out
     with pytest.raises(factorize.FactorizeError, match="unless it is the cosine"):
         topical.attribute(query, "left", pair=passage)
 

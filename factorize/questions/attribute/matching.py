@@ -128,7 +128,7 @@ def _embedding_of(model: UnitModel, layer: int) -> list[Callable[[list[str]], np
     return [of_passages] * 2
 
 
-def match_units(coder: Coder, text: str, pair: str, layer: int, thresholds: np.ndarray) -> Attribution:
+def match_units(coder: Coder, text: str, pair: str, layer: int) -> Attribution:
     """Explain a cosine in a run of sentences or passages. An embedding is a sum, so the split is exact."""
     if not (text.strip() and pair.strip()):
         raise FactorizeError(f"The text and {option('pair')} must both have words.")
@@ -157,7 +157,7 @@ def match_units(coder: Coder, text: str, pair: str, layer: int, thresholds: np.n
         if activations[0, factor]:
             estimate, effect = figures(steps * [[1], [0]])
             parts.append(Part(factor, layer, 0, len(text), 0, float(activations[0, factor]), 2 * estimate, effect))
-        if (activations[:, factor] >= thresholds[factor]).all():
+        if activations[:, factor].all():  # A text has so few factors that even a weak one mostly means something.
             lost = [
                 dict(zip(rest[0], own[0, factor] - own[1:, factor], strict=True))
                 for rest, own in zip(rests, codes, strict=True)

@@ -114,9 +114,7 @@ def _of_units(session: Session, request: AttributeRequest, layers: list[int]) ->
         session.folder.require_tokens(f"{_NEEDS_TOKENS}, unless it is the cosine of a text and a {option('pair')}")
     if len(request.layers or ()) > 1:
         raise FactorizeError("A cosine is of the states at one layer. Give one, or none for the last.")
-    return match_units(
-        session.any_coder(), str(request.text), request.pair or "", layers[-1], session.reader.thresholds
-    )
+    return match_units(session.any_coder(), str(request.text), request.pair or "", layers[-1])
 
 
 def _of_text(session: Session, request: AttributeRequest, layers: list[int], report: Report) -> Attribution:

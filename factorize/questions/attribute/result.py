@@ -125,7 +125,7 @@ class Link:
 
 @dataclass(frozen=True)
 class SharedFactor:
-    """A factor that is present in both texts, with its part in the cosine of their embeddings."""
+    """A factor that both texts have, with its part in the cosine of their embeddings."""
 
     factor: int
     name: str
@@ -197,7 +197,7 @@ class Attribution(Displayed):
     )
     pair: Annotated[str | None, "For a cosine, the second text."] = None
     shared: Annotated[
-        list[SharedFactor], "For a cosine, the factors that are present in both texts, with `spans` and `pair_spans`."
+        list[SharedFactor], "For a cosine, the factors that both texts have, with `spans` and `pair_spans`."
     ] = field(default_factory=list)
     notes: Annotated[list[str], "The warnings that the answer came with."] = field(default_factory=list)
 

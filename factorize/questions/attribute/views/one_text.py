@@ -79,9 +79,9 @@ def _shared_rows(found: Attribution) -> Rows:
 
 def _shared_note(found: Attribution) -> str:
     if not found.shared:
-        return "No factor is present in both texts."
+        return "The texts share no factor."
     return (
-        f"At layer {found.shared[0].layer}, the factors that are present in both texts carry "
+        f"At layer {found.shared[0].layer}, the factors that both texts have carry "
         f"{sum(own.estimate for own in found.shared):.2f} of the cosine of {found.output:.2f}."
     ) + "".join(
         f" What all texts of the corpus have carries {own.estimate:.2f}."
