@@ -1,13 +1,14 @@
 """Every command and every Python example of the manual runs, in the order in which a reader meets them.
 
-They run as written, with tiny models under the real names and small dictionaries. Only a factor's number and the query
-of `flag` are changed, to fit such a dictionary.
+They run as written, with tiny models under the real names and small dictionaries. Only a factor's number, the query
+of `flag` and the pattern of `steer` are changed, to fit such a dictionary.
 `scripts/demo` is left to `scripts/check-release`.
 """
 
 import json
 import re
 import shlex
+import shutil
 from contextlib import nullcontext
 from functools import partial
 from itertools import pairwise
@@ -83,6 +84,10 @@ def write_inputs():
     tiny.write_reviews(
         Path("reviews.csv"), [{"text": row["text"], "label": int(row["stars"] > 2.6)} for row in tiny.reviews(200)]
     )
+    for name in ("train.csv", "dev.csv", "test.csv"):
+        shutil.copy("reviews.csv", name)
+    shutil.copytree("model-sst-2", "classifier")
+    Path("prompts.txt").write_text("\n\n".join(tiny.sentences(6)))
     tweets = [
         {"text": row["text"], "sentiment": ["other", "negative"][row["stars"] > 3], "airline": row["shop"]}
         for row in tiny.topical_rows()
@@ -150,7 +155,7 @@ def run_line(line, cli, monkeypatch):
         words = words[words.index("factorize") + 1 :]  # tests/test_ranks.py has torchrun itself
         words = [own if flag in TAKING_COUNTS else small_numbers(own) for flag, own in pairwise(["", *words])]
         words += ["--config", "small.toml"] * (words[0] == "run" and not {"--dictionary", "topics"} & {*words})
-        words = ["money" if flag == "--query" else own for flag, own in pairwise(["", *words])]
+        words = [{"--query": "money", "--pattern": "king"}.get(flag, own) for flag, own in pairwise(["", *words])]
         with standing_in() if "--llm" in words else nullcontext() as llm:
             outcome = cli(*(llm.url if word.startswith("http:") else word for word in words))
         assert outcome.status == 0, f"{line}\n{outcome.err}"

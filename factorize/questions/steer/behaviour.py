@@ -1,5 +1,6 @@
 """Steering, judged by behaviour: choose a direction and a strength on some prompts, and test them on the others."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,24 +32,20 @@ _FEWEST_PROMPTS, _MOST_TUNING, _MOST_HELD_OUT = 6, 12, 500
 _FIRST_STRENGTH, _FINALISTS = 0.6, 2
 _WEAKER, _STRONGER = (0.3, 0.45), (0.8, 1.1)
 
+Judge = Pattern | SavedDetector
 Setting = tuple[Direction, float]  # a direction with its strength
 
 
 class _Trials:
     """Continues some prompts under several settings. A prompt has the same random numbers in each."""
 
-    def __init__(self, writer: Writer, judge: Pattern | SavedDetector, prompts: list[Any], report: Report) -> None:
-        self._writer, self._judge, self._prompts, self._report, self._done = writer, judge, prompts, report, 0
-        self._ids = [writer.ids_of(Prompt.of(writer.coder.cutter, own)) for own in prompts]
+    def __init__(self, writer: Writer, judge: Judge, prompts: list[Any], advance: Callable[[int], None]) -> None:
+        self._writer, self._judge, self._prompts, self._advance = writer, judge, prompts, advance
         self.plain = self.write([None])[0]
         self._is_fluent = fluency(self.plain)
 
-    def _advance(self, count: int) -> None:
-        self._done += count
-        self._report(Progress("write", self._done, None, "texts"))
-
     def write(self, settings: list[Setting | None], prompts: list[Any] | None = None) -> list[list[Written]]:
-        ids = [self._writer.ids_of(Prompt.of(self._writer.coder.cutter, own)) for own in prompts or ()] or self._ids
+        ids = [self._writer.ids_of(Prompt.of(self._writer.coder.cutter, own)) for own in prompts or self._prompts]
         shifts = [{own[0].layer: own[1] * own[0].vector} if own else {} for own in settings]
         orders = [Order(prompt, draw, own) for own in shifts for draw, prompt in enumerate(ids)]
         written = self._writer.write(orders, self._advance)
@@ -122,8 +119,13 @@ def steer_examples(session: Session, request: "SteerRequest", coder: TextCoder, 
         if not factors:
             raise FactorizeError(f"{lack}, so no factor can be chosen for it. Name some, or use a run of other texts.")
         warn(f"{lack}, so there is no difference of means.")
-    count = min(_MOST_TUNING, len(prompts) // 3)
-    tuning, held_out = (_Trials(writer, judge, own, report) for own in (prompts[:count], prompts[count:]))
+    count, written = min(_MOST_TUNING, len(prompts) // 3), list[int]()
+
+    def advance(texts: int) -> None:
+        written.append(texts)
+        report(Progress("write", sum(written), None, "texts"))
+
+    tuning, held_out = (_Trials(writer, judge, own, advance) for own in (prompts[:count], prompts[count:]))
     directions = [evidence.of_factors(factors, at) for at in layers] if factors else evidence.factor_candidates()
     given = None if request.add is None else (directions[0], request.add / directions[0].add)
     settings = {"factors": given or tuning.tune(directions)}
@@ -131,9 +133,9 @@ def steer_examples(session: Session, request: "SteerRequest", coder: TextCoder, 
     methods = [held_out.method("none", held_out.plain)]
     methods += map(held_out.method, settings, held_out.write([*settings.values()]), settings.values())
     if request.instruction:
-        [written] = held_out.write([None], [_with_instruction(own, request.instruction) for own in prompts[count:]])
-        methods.append(held_out.method("instruction", written))
-    report(Progress("write", 1, 1, "tables"))
+        [asked] = held_out.write([None], [_with_instruction(own, request.instruction) for own in prompts[count:]])
+        methods.append(held_out.method("instruction", asked))
+    report(Progress("write", sum(written), sum(written), "texts"))
     direction, strength = settings["factors"]
     chosen = [*direction.factors], [short_name(reader, own) for own in direction.factors], direction.layer
     texts = [own if isinstance(own, str) else str(own[-1]["content"]) for own in prompts[count:]]
