@@ -107,8 +107,8 @@ def test_a_long_text_says_how_it_is_cut_and_messages_name_the_pages_controls(sit
     expect(page.locator(".warning").first).to_contain_text("2,300 characters, and only the first 2,000")
     expect(page.locator(".warning").nth(1)).to_contain_text("cut into parts")
     expect(page.get_by_label("Text", exact=True)).to_have_value(text)
-    page = visit(site.url, "#/predict?text=The+king&instead=The+old+king", refusals=[422])
-    expect(page.get_by_role("alert")).to_contain_text("and “Compare with” has")
+    page = visit(site.url, "#/predict?text=The+king&instead=The+king", refusals=[422])
+    expect(page.get_by_role("alert")).to_contain_text("and “Compare with” are the same")
 
 
 def test_a_filtered_table_exports_its_rows_and_escape_keeps_box_and_rows_alike(copy, visit):

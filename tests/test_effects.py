@@ -66,7 +66,7 @@ def test_a_model_without_a_head_gets_a_plain_answer(run, runs, tmp_path):
         factorize.open_run(run, model=(model.bert, tokenizer)),
         runs("t5"),
     ):
-        with pytest.raises(FactorizeError, match="no output head"):
+        with pytest.raises(FactorizeError, match="no head that predicts"):
             bare.steer(0, prompt("bert"), scale=2)
         with pytest.warns(FactorizeWarning, match="no output head"):
             found = bare.neighbors(0)
