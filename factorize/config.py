@@ -23,6 +23,7 @@ from factorize.errors import FactorizeError, setting, wrong_value
 
 STAGES = ("collect", "train", "encode", "index")
 SOLVERS = ("auto", "active-set", "fista", "spams")
+SITES = ("residual", "mlp", "attention")
 PRESETS = ("demo", "bert", "gpt2", "topics", "paper", "lasso", "best")
 EXPORT_FORMATS = ("npz", "safetensors", "npy", "hdf5", "jsonl", "csv", "parquet", "projector", "saelens", "run")
 # Each encoder's class is given by name, so that reading a run does not wait for its libraries.
@@ -213,8 +214,15 @@ class Settings:
     revision: str | None = _setting(
         None, _text, "collect", "Model", "R", "A branch, tag or commit on the Hub.")
     dtype: str = _setting(
-        "float32", _choice("float32", "bfloat16", "float16"), "collect", "Model", "T",
-        "What the model computes in: float32, bfloat16 or float16.")
+        "auto", _choice("auto", "float32", "bfloat16", "float16"), "collect", "Model", "T",
+        "What the model computes in: float32, bfloat16 or float16. auto takes the checkpoint's own type, if the "
+        "hardware multiplies that well and the states come out as in float32.")
+    site: str = _setting(
+        "residual", _choice(*SITES), "collect", "Model", "residual|mlp|attention",
+        "Which states are read: those between the blocks, or what each block's MLP or attention adds to them.")
+    sink_token: str = _setting(
+        "auto", _choice("auto", "newline", "none"), "collect", "Model", "auto|newline|none",
+        "A token to put before each text. auto adds a line break if the model gives its first word a huge state.")
     layers: list[int] | None = _setting(
         None, _layers, "collect", "Model", "0,2,4",
         "The layers to use; all by default. 0 is the input of the first block.")
@@ -277,6 +285,10 @@ class Settings:
     disk_budget: int = _setting(
         20 * 10**9, parse_size, "collect", "Corpus", "SIZE",
         "Room for stored states; the others are computed again when needed.")
+    states: str = _setting(
+        "auto", _choice("auto", "store", "stream"), "collect", "Corpus", "auto|store|stream",
+        "Train on stored states, or on a stream from the model while only a sample is stored. auto streams if the "
+        "states would pass the disk budget.")
 
     factors: int = _setting(
         2000, _whole(2, MAX_FACTORS), "train", "Training", "N",

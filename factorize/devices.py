@@ -1,13 +1,17 @@
 """Choosing a torch device, and moving arrays to it and back with as few synchronisations as possible."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from factorize.errors import FactorizeError, first_line, option, warn
+from factorize.errors import FactorizeError, first_line, option, setting, warn
 
 if TYPE_CHECKING:
     import torch
+
+Result = TypeVar("Result")
 
 _SHARE_OF_FREE = 0.25  # a batch's share of the free memory, so that the previous and the next batch fit too
 
@@ -74,3 +78,39 @@ def batch_bytes(device: "str | torch.device") -> int:
     module = torch.get_device_module(device)
     cached = module.memory_reserved(device) - module.memory_allocated(device)
     return int(_SHARE_OF_FREE * (module.mem_get_info(device)[0] + cached))
+
+
+def even_batches(count: int, most: int) -> list[np.ndarray]:
+    """Return the numbers from 0 to `count` in batches of nearly equal sizes, of at most `most`."""
+    return np.array_split(np.arange(count), -(-count // most))
+
+
+def halving(work: Callable[[np.ndarray], Result], batches: Iterable[np.ndarray]) -> Iterator[Result]:
+    """Yield `work(batch)` for each batch in turn. One for which a device has too little memory is done in halves."""
+    import torch
+
+    for batch in batches:
+        try:
+            result = work(batch)
+        except torch.OutOfMemoryError:
+            if len(batch) == 1:
+                raise
+        else:
+            yield result
+            continue
+        yield from halving(work, np.array_split(batch, 2))  # here, where the failed pass's tensors have been freed
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Say what to do when a device's memory runs out although the batches cannot be smaller."""
+    try:
+        yield
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":
+            raise
+        raise FactorizeError(
+            "The device has too little memory, even for the smallest batch. Close other programs that use it; or give "
+            f"a shorter text or {setting('window')}, {setting('dtype', 'bfloat16')}, {option('device_map', 'auto')} or "
+            f"{option('device', 'cpu')}."
+        ) from None

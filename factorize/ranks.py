@@ -58,6 +58,18 @@ def _group(tensor: Any = None) -> Any:
     return groups["cuda"]
 
 
+_failures: list[type] = []  # of this process's jobs
+
+
+def _leave() -> None:
+    """End our process group. After a failure NCCL would wait for ever for ranks that are in a collective call."""
+    import torch
+    from torch import distributed
+
+    if distributed.is_initialized() and not (_failures and torch.cuda.is_available()):
+        distributed.destroy_process_group()
+
+
 @dataclass(frozen=True)
 class Ranks:
     rank: int = 0
@@ -78,13 +90,22 @@ class Ranks:
                 distributed.init_process_group(
                     "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_TIMEOUT
                 )
-                atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+                atexit.register(_leave)
             _group()
         return ranks
 
     @property
     def leads(self) -> bool:
         return self.rank == 0
+
+    @contextmanager
+    def in_step(self) -> Iterator[None]:
+        """Do a job inside this block. If it fails, the other ranks are no longer in step with this one."""
+        try:
+            yield
+        except BaseException as error:
+            _failures.extend([type(error)] * (self.size > 1))
+            raise
 
     def portion(self, items: Sequence[Item]) -> Sequence[Item]:
         return items[self.rank :: self.size]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from factorize.arguments import Factors, Numbers, listed, whole_number
 from factorize.config import PathLike, Settings, parse_settings
+from factorize.devices import explaining_memory
 from factorize.errors import FactorizeError, ModelError, setting, warn
 from factorize.model.cutting import Cutter, cutter_for
 from factorize.model.source import ModelSource
@@ -18,6 +19,8 @@ from factorize.store.hub import find_run
 from factorize.store.reader import Reader
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from factorize.model.transformer import Transformer
 
 
@@ -60,7 +63,7 @@ class Session:
         """Make sure that some work reads one run, though its folder may be pruned, repaired or replaced meanwhile."""
         self.refresh()
         try:
-            with interruptible():
+            with interruptible(), explaining_memory():
                 yield
         except (FactorizeError, OSError) as error:
             self.folder.refresh()  # another run's files look damaged or missing, so that cause comes first
@@ -84,6 +87,12 @@ class Session:
         if self._coder is None or self._coder.model is not model:
             self._coder = self.coder_for(model)
         return self._coder
+
+    def own_states(self, ids: list[int], layer: int) -> "np.ndarray | None":
+        """Return the own states of some tokens, or None if a user's hook asks for them during a pass of ours."""
+        from factorize.model.blocks import IS_OUR_PASS
+
+        return None if IS_OUR_PASS.get() else self.coder().word_parts.directions(ids, layer)
 
     def any_coder(self) -> Coder:
         """Do as `coder` does, for a question that sentences and passages can answer too."""

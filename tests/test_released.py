@@ -27,6 +27,7 @@ OTHER_DEFAULTS = {
 }
 OF_FORMAT_2 = sorted(OTHER_DEFAULTS)  # a setting that a later format adds is left out of this list
 OTHER_DEFAULTS |= {"unit": "sentence", "handles": "skip", "masked_share": 0.2, "layer_rules": "none"}
+OTHER_DEFAULTS |= {"site": "mlp", "sink_token": "newline", "states": "stream"}
 
 
 def test_what_the_manual_shows_is_pinned_and_stays():

@@ -97,6 +97,11 @@ def import_dictionary(
     _check_model(atoms.model, identity().name)
     own_encoder = "imported" if atoms.parameters else "refit" if atoms.refitting else None
     implied = parse_settings({"layers": layers or atoms.layers, "encoder": own_encoder or encoder or "lasso"})
+    if atoms.site and (site := job.asked.get("site", atoms.site)) != atoms.site:
+        raise FactorizeError(
+            f"The atoms in {path} are for the site {atoms.site}, and not {site}. Leave out {option('site')}."
+        )
+    implied |= {"site": atoms.site} if atoms.site not in (None, "residual") else {}
     job = replace(job, imported=atoms, asked={**implied, **job.asked})
     codes = (
         "The codes will be the activations of the encoder that they came with."

@@ -318,7 +318,9 @@ class Run(Asking):
         """Make a torch module that turns one layer's states into codes and back. This does not load the model."""
         from factorize.dictionary.module import FactorModule
 
-        return FactorModule(self._session.reader.dictionary_on("cpu"), self._session.layer(layer))
+        return FactorModule(
+            self._session.reader.dictionary_on("cpu"), self._session.layer(layer), self._session.own_states
+        )
 
     @documented(
         "The figure.",

@@ -16,6 +16,22 @@ from factorize.errors import FactorizeError
 _BUFFERS = ("atoms", "mean", "scale", "penalty", "outlier_norm")
 _RULE_BUFFERS = {"layer_weight": "weights", "silent": "silent"}  # with their names in `LayerRules`
 
+_ROUNDING = 1e-6  # Under this share of its squared length, an own state lies within the span.
+
+# It takes token ids and a layer, and returns the tokens' own states, as `WordParts.directions` does. It returns None
+# if the module is called by a hook while the model computes those, where the module must leave the states alone.
+OwnStates = Callable[[list[int], int], np.ndarray | None]
+
+
+def _word_parts(own: Tensor, atoms: Tensor, codes: Tensor, residual: Tensor) -> Tensor:
+    """Return what `WordParts.of` returns, on the device of the tensors."""
+    activations, factors = codes.detach().topk(max(1, int((codes > 0).sum(dim=1).max())))
+    used = atoms[factors] * (activations > 0)[..., None]
+    gram = used @ used.mT + torch.diag_embed((activations <= 0) + _ROUNDING)
+    outside = own - (torch.linalg.solve(gram, used @ own[..., None]).mT @ used)[:, 0]
+    squares, fits = outside.square().sum(dim=1), (outside * residual).sum(dim=1)
+    return outside * (fits / squares.clamp_min(1e-30) * (squares > _ROUNDING * own.square().sum(dim=1)))[:, None]
+
 
 class FactorModule(torch.nn.Module):
     """A torch module that turns one layer's states into codes and back. `Run.module` makes it.
@@ -45,8 +61,9 @@ class FactorModule(torch.nn.Module):
     ...     logits = model(**tokenizer("The king left.", return_tensors="pt")).logits
     """
 
-    def __init__(self, dictionary: Dictionary, layer: int) -> None:
+    def __init__(self, dictionary: Dictionary, layer: int, own_states: OwnStates | None = None) -> None:
         super().__init__()
+        self._own_states = own_states
         self.layer, self._dictionary = layer, dictionary.at_layers([layer])
         self._names = (*_BUFFERS, *(_RULE_BUFFERS if dictionary.rules else ()))
         for name in self._names:
@@ -83,12 +100,24 @@ class FactorModule(torch.nn.Module):
         "The rebuilt states, of the same shape.",
         "rebuilt = run.module(2)(states)",
         states="The model's own states at this layer, of shape (..., width).",
+        token_ids="Their tokens, of shape (...). With these, the word part is added, for which the model is loaded.",
     )
-    def forward(self, states: Tensor) -> Tensor:
+    def forward(self, states: Tensor, token_ids: Tensor | None = None) -> Tensor:
         """Rebuild some states from their codes. Calling the module calls this."""
+        if token_ids is not None and (not isinstance(token_ids, Tensor) or token_ids.shape != states.shape[:-1]):
+            raise FactorizeError("token_ids must be a tensor with one id for each state.")
 
         def rebuild(dictionary: Dictionary, rows: Tensor) -> Tensor:
-            return dictionary.decode(dictionary.encode(rows, self.layer), self.layer)
+            rebuilt = dictionary.decode(codes := dictionary.encode(rows, self.layer), self.layer)
+            if token_ids is None or not len(rows):
+                return rebuilt
+            assert self._own_states
+            ids, places = token_ids.flatten().unique(return_inverse=True)
+            if (own := self._own_states(ids.tolist(), self.layer)) is None:
+                return rows
+            atoms, scale = rows.new_tensor(dictionary.atoms), rows.new_tensor(dictionary.scale[0])
+            residual = dictionary.normalize(rows, self.layer) - codes @ atoms
+            return rebuilt + scale * _word_parts(rows.new_tensor(own)[places.to(rows.device)], atoms, codes, residual)
 
         return self._on_rows(states, "states", rebuild)
 

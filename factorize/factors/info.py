@@ -94,12 +94,18 @@ def describe_run(folder: Folder) -> RunInfo:
     )
 
 
+def site_text(info: RunInfo) -> str:
+    """Return the words that follow a list of layers. The residual stream needs none."""
+    return {"mlp": ", at each block's MLP", "attention": ", at each block's attention"}.get(info.settings["site"], "")
+
+
 def info_rows(info: RunInfo) -> dict[str, str]:
     """Return what the terminal and a notebook show of a run, by heading."""
     rows = {
         "run": info.path,
-        "model": f"{info.model}{f' at {info.commit[:7]}' if info.commit else ''}, width {info.width}",
-        "layers": " ".join(map(str, info.layers)),
+        "model": f"{info.model}{f' at {info.commit[:7]}' if info.commit else ''}, width {info.width}"
+        + f", in {info.settings['dtype']}" * (info.settings["dtype"] != "float32"),
+        "layers": " ".join(map(str, info.layers)) + site_text(info),
         "corpus": corpus_size_text(info.tokens, info.windows, info.settings["unit"]),
     }
     if info.penalty is not None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from factorize.config import MAX_FACTORS, MOST_TIER_SIZES, PathLike
+from factorize.config import MAX_FACTORS, MOST_TIER_SIZES, SITES, PathLike
 from factorize.dictionary.dictionary import PARAMETER
 from factorize.dictionary.layer_rules import LayerRules
 from factorize.errors import FactorizeError, option, setting, warn, wrong_value
@@ -120,6 +120,7 @@ def _with_export_details(
     named = {n: label for n, text in enumerate(labels[:factors]) if text and (label := clean_label(str(text)))}
     found = replace(found, layers=layers, mean=mean, labels=named, model=tensors.metadata.get("model"))
     found = replace(found, is_centred="center_writing_weights" in tensors.shapes)
+    found = replace(found, site=next((site for site in SITES if f"for_site_{site}" in tensors.shapes), SITES[0]))
     own = {name: shape for name, shape in tensors.shapes.items() if name.startswith(PARAMETER)}
     parameters = {name.removeprefix(PARAMETER): tensors.numbers(name, shape) for name, shape in own.items()}
     encoder = "refit" if "penalty_weights" in parameters else "imported" if parameters else "lasso"
@@ -153,7 +154,8 @@ def _own_layers(about: autoencoders.Autoencoder, path: Path, asked: list[int] | 
     if about.site and asked is None:
         raise FactorizeError(
             f"The atoms in {path.parent} are for {about.site!r:.60}{' as a transcoder' * about.is_transcoder}, and "
-            "factorize reads the states between blocks. To use the atoms on those states anyway, give "
+            "factorize reads the states between blocks, or what attention or an MLP adds to them. To use "
+            "the atoms there anyway, give "
             f"{option('layers')}."
         )
     return asked if not about.site and asked and len(asked) == 1 else None
@@ -197,7 +199,9 @@ def _with_autoencoder_details(
     mean = (
         bias[None] if bias is not None and own and about.normalization in ("none", autoencoders.AVERAGE_NORM) else None
     )
-    found = replace(found, layers=own, mean=mean, sparsity=about.k and float(about.k), model=about.model)
+    found = replace(
+        found, layers=own, mean=mean, sparsity=about.k and float(about.k), model=about.model, site=about.own_site
+    )
     if (about.is_centred or not about.is_centring_stated) and wishes.can_centre():
         found = replace(found, is_centred=about.is_centred, doubts=() if about.is_centring_stated else ("is_centred",))
     return _unscaled(found, about, wishes)

@@ -20,6 +20,8 @@ AVERAGE_NORM = "expected_average_only_in"  # SAELens's name for states that were
 _BLOCK = re.compile(
     r"(?:[\w.]+\.)?(?:encoder_blocks|blocks?|layers?|h)[._](?P<number>\d{1,3})"
     r"(?:\.(?:hook_resid_post|hook_normalized_resid_post|hook_out|output)"
+    r"|(?P<mlp>[._](?:hook_mlp_out|mlp|mlp\.hook_out|post_feedforward_layernorm\.output))"
+    r"|(?P<attention>[._](?:hook_attn_out|attn\.hook_out|attention|self_attn|attn))"
     r"|(?P<before>\.(?:hook_resid_pre|hook_normalized_resid_pre|hook_in|input)))?"
 )
 _GEMMA_SCOPE = re.compile(r"gemma-scope-(?P<size>\d+b)-(?P<tuning>pt|it)-(?P<site>res|mlp|att|transcoders)")
@@ -27,6 +29,7 @@ _ARCHITECTURES = ("standard", "jumprelu", "topk", "gated")
 _GEMMA_SCOPE_2 = re.compile(r"gemma-scope-2-(\d+[bm]-(?:pt|it))")
 _GEMMA_SCOPE_2_SITE = re.compile(r"(resid_post|mlp_out|attn_out|transcoder|crosscoder|clt)(?:_all)?")
 _LLAMA_SCOPE = re.compile(r"(?:Llama3_1-8B-Base-)?L(\d+)(R|A|M|TC)(?:-\d+x)?")
+_LLAMA_SCOPE_SITES = {"R": "hook_resid_post", "M": "hook_mlp_out", "A": "hook_attn_out"}
 _OTHER_NAMES = {"W_enc": "w_enc", "b_enc": "encoder.bias", "b_dec": "decoder.bias"}
 # Training centred the states without saying so before the first of these versions of SAELens. From the second until the
 # third, it folded the norm's factor into the weights, and left AVERAGE_NORM in the config.
@@ -53,9 +56,16 @@ class Autoencoder:
 
     @property
     def layer(self) -> int | None:
-        """Return the layer that the autoencoder reads, or None if it does not read the states between blocks."""
+        """Return the layer that the autoencoder reads, or None if it reads none of our sites."""
         found = None if self.is_transcoder else _BLOCK.fullmatch(self.site or "")
         return None if found is None else int(found["number"]) + (found["before"] is None)
+
+    @property
+    def own_site(self) -> str | None:
+        """Return our name of the site that the autoencoder reads, or None."""
+        if self.is_transcoder or not (found := _BLOCK.fullmatch(self.site or "")):
+            return None
+        return next((site for site in ("mlp", "attention") if found[site]), "residual")
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -123,7 +133,10 @@ def _gemma_scope(path: Path) -> Autoencoder:
     block, release = f"blocks.{place.split('_')[1]}", _GEMMA_SCOPE.search(str(path.absolute()))
     if kind := next(filter(None, map(_GEMMA_SCOPE_2_SITE.fullmatch, folders[::-1])), None):
         named = _GEMMA_SCOPE_2.search(str(path.absolute()))
-        return replace(found, site=f"{block}.hook_{kind[1]}", model=named and f"gemma-3-{named[1]}")
+        site = (
+            "hook_z" if kind[1] == "attn_out" else f"hook_{kind[1]}"
+        )  # These read the heads, before their projection.
+        return replace(found, site=f"{block}.{site}", model=named and f"gemma-3-{named[1]}")
     if release is None:
         warn(
             f"The path {path} does not name its Gemma Scope release, so the autoencoder is taken to be one of the "
@@ -141,7 +154,7 @@ def _llama_scope(path: Path) -> Autoencoder:
     config = _read_config(folder / "hyperparams.json") or _read_config(folder / "config.json")
     named, found = _LLAMA_SCOPE.fullmatch(folder.name), Autoencoder(subtracts_bias=False, normalization=AVERAGE_NORM)
     if "hook_point_in" not in config:
-        site = named and f"blocks.{named[1]}.{'hook_resid_post' if named[2] == 'R' else named[2]}"
+        site = named and f"blocks.{named[1]}.{_LLAMA_SCOPE_SITES.get(named[2], named[2])}"
         return replace(found, site=site) if site else Autoencoder()
     length = (config.get("dataset_average_activation_norm") or {}).get("in")
     factor, site = length and config["d_model"] ** 0.5 / length, config["hook_point_in"]
@@ -182,7 +195,7 @@ def _check_importable(about: Autoencoder, path: Path) -> None:
         problem = "it has no config of SAELens, sparsify, Gemma Scope or Llama Scope that says how its encoder works"
     elif about.is_transcoder or (about.site and about.layer is None):
         problem = f"it is {'a transcoder' if about.is_transcoder else f'for {about.site!r:.60}'}"
-        problem += ", and factorize reads the states between blocks"
+        problem += ", and factorize reads the states between blocks, or what attention or an MLP adds to them"
     elif about.architecture not in _ARCHITECTURES:
         problem = f"it is of the kind {about.architecture!r:.40}, not ReLU, JumpReLU, TopK or gated"
     elif about.normalization not in ("none", AVERAGE_NORM):

@@ -7,7 +7,7 @@ from factorize.dictionary.dictionary import encoder_class
 from factorize.errors import flag
 from factorize.factors.descriptions import credit
 from factorize.factors.factor import Factor, highlights
-from factorize.factors.info import RunInfo, codes_text, describe_run, import_text, tiers_text
+from factorize.factors.info import RunInfo, codes_text, describe_run, import_text, site_text, tiers_text
 from factorize.formats.selection import Selection
 from factorize.progress import corpus_size_text
 from factorize.store.folder import Folder
@@ -37,7 +37,7 @@ def _facts(info: RunInfo, files: list[str]) -> str:
     corpus = ", ".join(files[:5]) + (" and more" if files[5:] else "")
     rows = {
         "model": info.model + (f" at {info.commit[:7]}" if info.commit else ""),
-        "layers": f"{', '.join(map(str, info.layers))}, where 0 is the input of the first block",
+        "layers": ", ".join(map(str, info.layers)) + (site_text(info) or ", where 0 is the input of the first block"),
         "factors": f"{info.factors:,} of width {info.width:,}; {info.dead:,} never fire",
         "codes": "non-negative lasso at " * encoder_class(info.settings["encoder"]).has_penalty + codes_text(info),
         "corpus": corpus_size_text(info.tokens, info.windows, info.settings["unit"])

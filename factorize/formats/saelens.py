@@ -24,10 +24,11 @@ _PURSUIT = {"architecture": "matching_pursuit", "residual_threshold": 0.0, "stop
 _SAELENS_VERSION = "6.57.2"  # This layout is that version's. SAELens takes a config with no version as old.
 
 
-def _hook_name(layer: int, is_t5: bool) -> str:
+def _hook_name(layer: int, site: str, is_t5: bool) -> str:
     """Return the name that TransformerLens 4 gives to a layer's states."""
     blocks = "encoder_blocks" if is_t5 else "blocks"
-    return f"{blocks}.{layer - 1}.hook_resid_post" if layer else f"{blocks}.0.hook_resid_pre"
+    hook = {"residual": "hook_resid_post", "mlp": "hook_mlp_out", "attention": "hook_attn_out"}[site]
+    return f"{blocks}.{layer - 1}.{hook}" if layer else f"{blocks}.0.hook_resid_pre"
 
 
 def pursue(states: np.ndarray, atoms: np.ndarray, iterations: int) -> np.ndarray:
@@ -79,7 +80,7 @@ def _write_layer(
         "metadata": {
             "sae_lens_version": _SAELENS_VERSION,
             "model_name": model_name(model.name),
-            "hook_name": _hook_name(layer, is_t5),
+            "hook_name": _hook_name(layer, selection.reader.folder.settings("collect").site, is_t5),
             "context_size": selection.reader.folder.stage("collect").settings["window"],
             "prepend_bos": not is_t5,
             "model_from_pretrained_kwargs": {"center_writing_weights": selection.reader.dictionary.is_centred},

@@ -90,6 +90,8 @@ class Selection:
         arrays: dict[str, Any] = {"center_writing_weights": True} if dictionary.is_centred else {}
         if (unit := self.reader.folder.unit) != "token":
             arrays[f"for_{unit}s"] = True
+        if (site := self.reader.folder.settings("collect").site) != "residual":
+            arrays[f"for_site_{site}"] = True
         if rules := dictionary.rules and dictionary.rules.at(self.layer_indexes):
             arrays |= replace(rules, silent=rules.silent[:, self.factors]).arrays()
         if encoder_class(dictionary.encoder).codes_each_tier:  # Its parameters are by tier, and not by factor.

@@ -17,7 +17,7 @@ from factorize.devices import on_host
 from factorize.learning.engine import Array, Engine, Moments
 from factorize.learning.learner import TRIAL_STATES, TURN, Learner, LearnerState, first_state, unit_rows
 from factorize.learning.penalty import LEARNING_TOL, WEIGHT_STATES, fit_weighted_penalty
-from factorize.learning.tiers import Phase
+from factorize.learning.tiers import Phase, batch_numbers
 from factorize.ranks import ALONE, Ranks
 from factorize.solvers.problem import Solver
 from factorize.threads import map_blocks
@@ -136,11 +136,10 @@ class TieredLearner:
     def run(self, draw: Draw) -> Iterator[None]:
         """Take the remaining steps, and yield after each. Each step of each phase has its own batch number."""
         for number in range(self._state.phase if self._has_begun else 0, len(self._phases)):
-            phase, first = self._phases[number], sum(phase.steps + 1 for phase in self._phases[:number])
+            phase, batches = self._phases[number], batch_numbers(self._phases)[number]
             if not self._has_begun or self._state.phase < number:
-                self._enter(self._ranks.lead(partial(self._begin, number, draw, first)))
-            steps = range(first + 1 + self._learner.step, first + 1 + phase.steps)
-            for states, weights in draw(steps, phase.batch_size, self._ranks):
+                self._enter(self._ranks.lead(partial(self._begin, number, draw, batches.start - 1)))
+            for states, weights in draw(batches[self._learner.step :], phase.batch_size, self._ranks):
                 if self._frozen:
                     states = self._engine.encode(self._frozen, states, self._state.frozen_penalty)[1]
                 self._learner.learn(states, phase.steps, weights)

@@ -93,3 +93,9 @@ def plan_phases(sizes: list[int], steps: int, batch_size: int) -> list[Phase]:
     ]
     finish_batch = max(batch_size, min(_FINISH_BATCHES * batch_size, _LARGE_BATCH))
     return [*phases, Phase(0, factors, max(1, steps // _FINISHING), finish_batch)]
+
+
+def batch_numbers(phases: list[Phase]) -> list[range]:
+    """Return the numbers of each phase's batches. The number before them is that of the phase's first sample."""
+    ends = np.cumsum([phase.steps + 1 for phase in phases]).tolist()
+    return [range(end - phase.steps, end) for phase, end in zip(phases, ends, strict=True)]

@@ -58,7 +58,7 @@ class Attention:
         shapes: list[torch.Size] = []
         inputs = self.tensors([Input(np.full(5, model.tokenizer.blank))])
         watch = self.watching(lambda _, maps: shapes.append(maps.shape))
-        model.backbone.read([model.depth], lambda *_: None, watch, **inputs)
+        model.backbone.read([model.backbone.end], lambda *_: None, watch, **inputs)
         if len(shapes) != model.depth or len(set(shapes)) > 1 or shapes[0][2] != inputs["input_ids"].shape[1]:
             raise FactorizeError(
                 f"{model.name} gives no attention maps: not every block of it has heads that weigh all tokens by a "
@@ -111,19 +111,22 @@ class Attention:
             with interceptor:
                 yield
 
-    def _batches(self, inputs: Sequence[Input], work: Callable[[list[Input]], list], part: int = 1) -> Iterator[Any]:
-        """Run `work` on batches of 1/`part` of the usual size, and yield each input's index with its result."""
+    def _batches(
+        self, inputs: Sequence[Input], work: Callable[[list[Input]], list], gradients: bool = False
+    ) -> Iterator[Any]:
+        """Run `work` on batches, and yield each input's index with its result."""
         lengths = np.array([len(given.ids) for given in inputs], int)
-        budget = min(self.model.batch_tokens, _BATCH_ENTRIES // (self.heads * lengths.max(initial=1)))
+        entries = _BATCH_ENTRIES // (3 if gradients else 1)
+        budget = min(self.model.tokens_for(gradients), entries // (self.heads * lengths.max(initial=1)))
         sizes = self.model.sizes([given.ids for given in inputs])
-        for batch, found in self.model.in_batches(sizes, lambda at: work([inputs[n] for n in at]), budget // part + 1):
+        for batch, found in self.model.in_batches(sizes, lambda at: work([inputs[n] for n in at]), budget + 1):
             yield from zip(batch, found, strict=True)
 
     def maps(
         self, inputs: Sequence[Input], layers: Sequence[int] = ()
     ) -> Iterator[tuple[int, tuple[np.ndarray, np.ndarray]]]:
         """Yield each input's index, with its maps (heads, from, to) and its states (`layers`, positions, width)."""
-        model, read = self.model, sorted({*layers, self.model.depth})
+        model, read = self.model, sorted({*layers, self.model.backbone.end})
 
         def work(batch: list[Input]) -> list[tuple[np.ndarray, np.ndarray]]:
             given = self.tensors(batch)
@@ -168,4 +171,4 @@ class Attention:
                 slopes = torch.cat(torch.autograd.grad(loss, maps), dim=1).float().cpu().numpy()
             return [slopes[row, :, :end, :end] for row, end in enumerate(given["attention_mask"].sum(dim=1).tolist())]
 
-        return self._batches(inputs, work, part=3)  # The backward pass keeps every block's intermediate results.
+        return self._batches(inputs, work, gradients=True)

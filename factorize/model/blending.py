@@ -95,5 +95,4 @@ def blended_slopes(
         return torch.autograd.grad(states, given, outer)[0]
 
     sizes = model.sizes([ids]).repeat(len(presence))
-    # Batches are smaller, since the backward pass keeps every block's intermediate results.
-    return model.rows_in_batches(sizes, len(ids), work, model.batch_tokens // 2)
+    return model.rows_in_batches(sizes, len(ids), work, model.tokens_for(gradients=True))

@@ -2,6 +2,9 @@
 
 Layer 0 is the input of the first block, and layer `l` the output of block `l`. Hooks read them there, because
 for some families the last of `hidden_states` comes after a final norm. The last hook ends the pass.
+
+At another *site* than that residual stream, layer `l` is what the MLP or the attention of block `l` adds to the stream.
+Layer 0 is still the input of the first block, and the stream after the last block gets the number `end`.
 """
 
 import threading
@@ -18,7 +21,7 @@ from torch import Tensor, nn
 
 from factorize.errors import FactorizeError
 from factorize.model.borrowing import borrowed
-from factorize.model.products import fast_matmul
+from factorize.model.products import InFloat32, fast_matmul
 from factorize.model.tower import Tower
 
 # Given a layer's states (windows, positions, width), a hook returns replacements, or None to keep them.
@@ -26,7 +29,7 @@ Hook = Callable[[Tensor], Tensor | None]
 
 # Hooks and modes belong to the model object, so all who share one object share its lock.
 _LOCKS: WeakKeyDictionary[nn.Module, threading.Lock] = WeakKeyDictionary()
-_IS_OUR_PASS = ContextVar("is_our_pass", default=False)
+IS_OUR_PASS = ContextVar("is_our_pass", default=False)
 
 
 class ShapeError(FactorizeError):
@@ -57,7 +60,7 @@ def entering(managers: Iterable[AbstractContextManager]) -> Iterator[None]:
 
 
 def _outside_our_passes(hook: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arguments: None if _IS_OUR_PASS.get() else hook(*arguments)
+    return lambda *arguments: None if IS_OUR_PASS.get() else hook(*arguments)
 
 
 @contextmanager
@@ -97,6 +100,12 @@ class Backbone:
     length_first: bool = False  # whether the blocks pass on (positions, windows, width), as XLNet's do
     at_inputs: bool = False  # whether a layer is read as the next block's input, since it changes on the way there
     final_norm: nn.Module | None = None  # if set, the last layer is read as this norm's input, for the same reason
+    site: tuple[nn.Module, ...] = ()  # at another site than the residual stream, the module of each block that gives it
+
+    @property
+    def end(self) -> int:
+        """The layer that stands for the residual stream after the last block."""
+        return len(self.blocks) + bool(self.site)
 
     @property
     def blocks(self) -> nn.ModuleList:
@@ -112,6 +121,9 @@ class Backbone:
         The model may have added padding of its own on the right, as Longformer does. The hook does not see that.
         Without a shape, as in generation, the hook sees all that there is.
         """
+        if inner.ndim == 2 and shape and len(inner) == shape[0] * shape[1]:  # OPT's MLP gets all tokens in one axis.
+            flat = self.through_view(hook, shape, inner.view(*shape, -1))
+            return None if flat is None else flat.reshape(inner.shape)
         whole = inner.transpose(0, 1) if self.length_first and inner.ndim == 3 else inner
         shape = whole.shape[:2] if shape is None else shape
         if whole.ndim != 3 or len(whole) != shape[0] or whole.shape[1] < shape[1]:
@@ -134,6 +146,9 @@ class Backbone:
             changed = hook(output if isinstance(output, Tensor) else output[0])
             return changed if changed is None or isinstance(output, Tensor) else (changed, *output[1:])
 
+        if self.site and 0 < layer < self.end:
+            return self.site[layer - 1].register_forward_hook(guard(after))
+        layer = min(layer, len(self.blocks))
         # Our hook runs first, so that other hooks see what the next block sees.
         following = self.blocks[layer] if layer < len(self.blocks) else self.final_norm
         if following is not None and (layer == 0 or self.at_inputs):
@@ -152,11 +167,13 @@ class Backbone:
         whole: Any = None,
         gradients: bool = False,
         outputs: list[Any] | None = None,
+        in_float32: bool = False,
     ) -> Iterator[None]:
         """Lock the backbone, or the `whole` model around it, and attach `hooks`. The model is restored afterwards.
 
         `shape` is that of the input ids. `outputs` caches the blocks' outputs for one input: a block whose output is in
-        the list is not run, and the outputs of the other blocks are appended.
+        the list is not run, and the outputs of the other blocks are appended. With `in_float32`, a model of a smaller
+        type computes in float32.
         """
         lock, waiting = _LOCKS.setdefault(self.blocks, threading.Lock()), set(hooks)
 
@@ -165,7 +182,7 @@ class Backbone:
             return self.through_view(hook, shape, inner)
 
         with lock, ExitStack() as undo, torch.inference_mode(not gradients), torch.set_grad_enabled(gradients):
-            undo.callback(_IS_OUR_PASS.reset, _IS_OUR_PASS.set(True))
+            undo.callback(IS_OUR_PASS.reset, IS_OUR_PASS.set(True))
             undo.enter_context(
                 borrowed(self.module if whole is None else whole, (self.module.config, self.tower.config))
             )
@@ -174,7 +191,7 @@ class Backbone:
             if outputs is not None:
                 for number, block in enumerate(self.blocks):
                     undo.enter_context(with_forward(block, partial(_cached_forward, number, outputs)))
-            with fast_matmul(self.device):
+            with InFloat32() if in_float32 and self.tower.dtype.itemsize < 4 else fast_matmul(self.device):
                 yield
         if waiting:
             raise ShapeError(f"nothing at layer {min(waiting)}")

@@ -44,7 +44,9 @@ def _load(name: str, device: str, revision: str | None, dtype: str, trust_remote
             find = partial(cached_file, place, revision=revision)
             file = find("modules.json", _raise_exceptions_for_missing_entries=False) or find("config.json")
             options: Any = {"revision": revision, "trust_remote_code": trust_remote_code}
-            model = SentenceTransformer(place, device=device, model_kwargs={"dtype": dtype}, **options)
+            model = SentenceTransformer(
+                place, device=device, model_kwargs={"dtype": "float32" if dtype == "auto" else dtype}, **options
+            )
             model.encode("A text.", show_progress_bar=False)
             return model, Path(file).parent
     except Exception as error:  # the Hub client, the config, the tokenizer and the weights each have their own

@@ -79,7 +79,9 @@ class Head:
     def logits_of(self, states: np.ndarray) -> np.ndarray:
         """Return the logits (states, vocabulary) that the model gives if these are its last layer's states."""
         windows = [np.array([self._model.tokenizer.blank])] * len(states)
-        hooks = {self._model.depth: lambda found: torch.from_numpy(states).to(found)[:, None].expand_as(found).clone()}
+        hooks = {
+            self._model.backbone.end: lambda found: torch.from_numpy(states).to(found)[:, None].expand_as(found).clone()
+        }
         return self.logits(windows, np.arange(len(states)), hooks).cpu().numpy()
 
 
@@ -133,4 +135,4 @@ class SplicedLoss:
             rows, others = self._real.to(found.device), torch.from_numpy(states).to(found)
             return found.flatten(0, 1).index_copy(0, rows, others).view(found.shape)
 
-        return self._loss({layer: splice}, self._outputs[:layer] if self._model.can_skip(layer) else None)
+        return self._loss({layer: splice}, self._model.reusable(self._outputs, layer))

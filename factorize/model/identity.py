@@ -58,8 +58,10 @@ def hash_weights(tower: Tower) -> tuple[str, WeightHashes]:
     """Return the hash of the parameters' values alone, and the hashes of where the values stand."""
 
     def digest(entry: tuple[str, nn.Module, str]) -> bytes:
-        weights = real_weights(*entry[1:]).to("cpu", torch.float32)
-        return hashlib.sha256(weights.contiguous().numpy().data).digest()
+        found = hashlib.sha256()
+        for part in real_weights(*entry[1:]).flatten().split(1 << 20):  # A whole float32 copy would take much memory.
+            found.update(part.to("cpu", torch.float32).contiguous().numpy().data)
+        return found.digest()
 
     entries = sorted(_stored_tensors(tower.module), key=lambda entry: entry[0])
     # Offloaded weights are read in and dropped again, which two threads must not do at once.

@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import gc
 import json
 import tempfile
 import weakref
@@ -17,6 +18,7 @@ import torch
 from factorize.devices import choose_device
 from factorize.errors import FactorizeError, first_line, option, setting
 from factorize.model import adapters
+from factorize.model.fitness import magnifies_rounding, own_dtype
 from factorize.model.tower import body_of, text_part
 from factorize.model.transformer import CLASSIFIER, TAGGER, Origin, Transformer
 from factorize.store import cache
@@ -302,8 +304,8 @@ def _load_weights(
         (root := cache.private_folder() / cache.OFFLOADED).mkdir(exist_ok=True)
         offloaded = tempfile.TemporaryDirectory(dir=root)
         options |= {"device_map": device_map, "offload_folder": offloaded.name}
-    elif getattr(config, "quantization_config", None) is not None:
-        options["device_map"] = device  # quantised weights cannot be moved once they are loaded
+    elif getattr(config, "quantization_config", None) is not None or device.startswith("cuda"):
+        options["device_map"] = str(torch.empty(0, device=device).device)  # The weights go straight to that device.
     elif device == "cpu":
         _check_memory(checkpoint, config, loader, dtype, trust_remote_code)
     model, report = loader.from_pretrained(
@@ -363,6 +365,20 @@ def load_model(
 ) -> Transformer:
     """Load a model with its language-modelling head, if it has one. A `labelling_head` is loaded in its place."""
     device = choose_device(device)
+    if dtype == "auto":
+        base = _find(name, revision, dtype)[0][-1]
+        with _explaining(base.name, base.commit, dtype, "config"):
+            dtype = own_dtype(_load_config(base, trust_remote_code), device)
+        own = load_model(name, revision, dtype, device, trust_remote_code, device_map, head)
+        if (
+            dtype == "float32"
+            or getattr(own.backbone.tower.config, "quantization_config", None)
+            or not magnifies_rounding(own)
+        ):
+            return own
+        del own
+        gc.collect()  # so that the two copies are never in memory together
+        return load_model(name, revision, "float32", device, trust_remote_code, device_map, head)
     checkpoints, adapter = _find(name, revision, dtype)
     given, base, folders = checkpoints[0], checkpoints[-1], [checkpoint.folder for checkpoint in checkpoints]
     explaining = partial(_explaining, base.name if adapter else name, base.commit, dtype)

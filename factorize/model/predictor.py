@@ -94,10 +94,13 @@ class Predictor:
 
         A classifier of whole texts must get no padding, since a causal one could take that for the text's end.
         """
-        hooked = self.model.backbone.hooked(hooks, inputs["input_ids"].shape, self.network, gradients, outputs)
+        in_float32 = self.model.runs_in_float32  # A small effect would be lost in the rounding of 16 bits.
+        hooked = self.model.backbone.hooked(
+            hooks, inputs["input_ids"].shape, self.network, gradients, outputs, in_float32
+        )
         with hooked, watch or nullcontext():
             yield self._logits(inputs, wanted)
 
-    def batch_rows(self, length: int) -> int:
-        """Return the batch size for inputs of one length, leaving memory for a backward pass."""
-        return 1 if self.model.batching(length) == "none" else max(1, self.model.batch_tokens // (2 * length))
+    def batch_rows(self, length: int, gradients: bool = True) -> int:
+        """Return the batch size for inputs of one length."""
+        return 1 if self.model.batching(length) == "none" else max(1, self.model.tokens_for(gradients) // length)

@@ -7,7 +7,7 @@ processor and never on a timing, so that a resumed run rounds as it did before.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -15,7 +15,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+_SLICE_NUMBERS = 1 << 20
 
 
 def _linear(given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -60,6 +63,48 @@ class OneDnnProducts(_OtherProducts):
 
     def _product(self, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return _Linear.apply(given, weight, bias)
+
+
+def _in_slices(weight: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Yield a weight's rows in float32, a few at a time, so that they stay in a processor's cache."""
+    step = max(1, _SLICE_NUMBERS // weight.shape[1]) if weight.is_cpu else len(weight)
+    return ((slice(at, at + step), weight[at : at + step].float()) for at in range(0, len(weight), step))
+
+
+def _times(given: Tensor, weight: Tensor) -> Tensor:
+    return _linear(given, weight, None) if given.is_cpu and _is_quicker() else given @ weight.T
+
+
+class _WidenedLinear(torch.autograd.Function):
+    """A linear layer in float32 for weights of a smaller type. It keeps no float32 copy of them for the gradient."""
+
+    @staticmethod
+    def forward(context: Any, given: Tensor, weight: Tensor) -> Tensor:
+        context.weight = weight
+        return torch.cat([_times(given, own) for _, own in _in_slices(weight)], dim=-1)
+
+    @staticmethod
+    def backward(context: Any, *outer: Tensor) -> tuple[Any, None]:
+        return sum(_times(outer[0][..., rows].contiguous(), own.T) for rows, own in _in_slices(context.weight)), None
+
+
+class InFloat32(TorchFunctionMode):
+    """Makes a model of 16-bit weights compute in float32. The other operations widen their types by themselves."""
+
+    def __torch_function__(self, call: Callable, _: Any, arguments: tuple = (), keywords: dict | None = None) -> Any:
+        if call in (functional.linear, torch.addmm) and len(arguments) == 3 and not keywords:
+            given, weight, bias = (arguments[1], arguments[2].T, arguments[0]) if call is torch.addmm else arguments
+            if type(weight) in (Tensor, torch.nn.Parameter) and weight.ndim == 2:
+                product = _WidenedLinear.apply(given.float(), weight.detach())
+                return product if bias is None else product + bias
+        if call in (functional.layer_norm, functional.scaled_dot_product_attention, torch.matmul):
+            arguments, keywords = tuple(map(_widened, arguments)), {k: _widened(v) for k, v in (keywords or {}).items()}
+        found = call(*arguments, **(keywords or {}))
+        return found.float() if call is functional.embedding else found
+
+
+def _widened(given: Any) -> Any:
+    return given.float() if isinstance(given, Tensor) and given.is_floating_point() else given
 
 
 class NumpyProducts(_OtherProducts):

@@ -89,6 +89,19 @@ class Trials:
         self.backbone.read(range(self.depth + 1), lambda _, states: found.append(states.clone()), **inputs)
         return found
 
+    def in_float32(self, inputs: Mapping[str, Tensor]) -> list[Tensor] | None:
+        """Return each layer's states as the same weights give them in float32, or None if they cannot be used so."""
+        found: list[Tensor] = []
+        hooks = {layer: lambda states: found.append(states.clone()) for layer in range(self.depth + 1)}
+        try:
+            with self.backbone.hooked(hooks, inputs["input_ids"].shape, in_float32=True):
+                self.backbone.module(**self.backbone.on_device(inputs))
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:
+            return None
+        return found if found[-1].dtype == torch.float32 else None
+
     def own(self, inputs: Mapping[str, Tensor]) -> Any:
         """Return the model's own result, with its hidden states."""
         with self.backbone.hooked({}, ()), _without_leftovers(self.backbone.module):
@@ -215,6 +228,28 @@ def _check(trials: Trials) -> None:
             raise
     _check_splices(trials, inputs, found, own[0])
     _check_positions(trials)
+
+
+def check_site(trials: Trials, at_site: Backbone, site: str, name: str) -> None:
+    """Refuse a site unless each block has a state there for each token, by which the next layer can be changed."""
+    inputs, layers = trials.inputs(trials.length), range(1, trials.depth + 1)
+    stream, found, changed = trials.states(inputs), list[Tensor](), list[Tensor]()
+
+    try:
+        with at_site.hooked(
+            {layer: lambda states: found.append(states.clone()) for layer in layers}, inputs["input_ids"].shape
+        ):
+            at_site.module(**at_site.on_device(inputs))
+        if [own.shape for own in found] != [own.shape for own in stream[1:]]:
+            raise UnreadableError("its blocks do not each give one state there for each token")
+        for hook in (lambda _: found[-1].clone(), torch.zeros_like):
+            Trials(at_site, trials.ordinary).output(inputs, {trials.depth: hook, at_site.end: changed.append})
+        if distance(changed[0], stream[-1]) > 1e-5 or torch.equal(*changed):
+            raise UnreadableError("what is put back there does not reach the next layer")
+    except (UnreadableError, ShapeError) as error:
+        raise FactorizeError(
+            f"The site {site} of {name} cannot be read: {_cause(error)}. Use the site residual."
+        ) from None
 
 
 def _cause(error: Exception) -> str:

@@ -39,6 +39,11 @@ def locate_model(stored: ModelIdentity) -> str:
     return remembered if remembered and Path(remembered).is_dir() else stored.name
 
 
+def _as_in(folder: Folder, model: "Transformer") -> "Transformer":
+    settings = folder.settings("collect")
+    return model.viewed(settings.site, settings.sink_token)
+
+
 class ModelSource:
     """Where a model comes from. `given` is what the user passed: a name, a folder, a loaded pair, or None."""
 
@@ -177,7 +182,7 @@ class ModelSource:
         from factorize.model.identity import check_relative
 
         folder.require_tokens(_NEEDS_TOKENS)
-        return check_relative(folder, self.load(*self._named(folder)))
+        return _as_in(folder, check_relative(folder, self.load(*self._named(folder))))
 
     def load_for(self, folder: Folder) -> "Transformer":
         """Load the model of a run of tokens."""
@@ -188,7 +193,7 @@ class ModelSource:
         model = self.load(*self._named(folder))
         stored = replace(folder.manifest.model, states="tokens")
         self._check(folder, stored, model, model.origin.commit, model.origin.base)
-        return model
+        return _as_in(folder, model)
 
     def load_states_for(self, folder: Folder) -> "StateModel":
         """Load what gives the states of any run: of its tokens, its sentences or its passages."""

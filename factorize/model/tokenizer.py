@@ -1,5 +1,6 @@
 """Tokenize text with character offsets, and find the special tokens that go around a window."""
 
+import copy
 import hashlib
 import json
 import re
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from tokenizers import AddedToken, Regex, Tokenizer as Backend, models, pre_tokenizers, processors
 
-from factorize.errors import FactorizeError
+from factorize.errors import FactorizeError, setting
 from factorize.model.chat_template import ChatTemplate
 
 # Its ids show what a tokenizer does to case, accents, digits and spaces, which its vocabulary does not.
@@ -99,6 +100,14 @@ class Tokenizer:
         self.special_ids: list[int] = sorted(set(self._special) - wordlike)
         self._space_marks = [id for id in map(self._backend.token_to_id, _SPACE_MARKS) if id is not None]
 
+    def with_line_break(self) -> "Tokenizer":
+        """Return a tokenizer that also puts a line break before each text, where it counts as a special token."""
+        if not len(added := self(["\n"])[0]):
+            raise FactorizeError(f"This model's tokenizer drops line breaks, so give {setting('sink_token', 'none')}.")
+        longer = copy.copy(self)
+        longer.prefix = [*self.prefix, int(added[-1, 0])]
+        return longer
+
     @cached_property
     def _obeying(self) -> Any:
         backend = Backend.from_str(self._backend.to_str())
@@ -126,7 +135,8 @@ class Tokenizer:
         A text that starts with a special token needs no other as an attention sink.
         """
         ids = table[: len(self.prefix), 0].tolist()
-        has_prefix = ids == self.prefix or (is_start and not self._own_prefix and ids[0] in self._special)
+        own = self._own_prefix
+        has_prefix = ids == self.prefix or (ids[: len(own)] == own if own else is_start and ids[0] in self._special)
         has_suffix = table[len(table) - len(self.suffix) :, 0].tolist() == self.suffix
         return [] if has_prefix else self.prefix, [] if has_suffix else self.suffix
 

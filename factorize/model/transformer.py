@@ -1,8 +1,9 @@
 """A model with its tokenizer, which turns windows of token ids into states."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
@@ -10,12 +11,13 @@ import numpy as np
 import torch
 
 from factorize.corpus.framed import Framed, Ids, UnitText, frame
-from factorize.devices import batch_bytes, upload
+from factorize.devices import batch_bytes, halving, upload
 from factorize.errors import FactorizeError
 from factorize.model.blocks import Backbone
 from factorize.model.identity import Hashes, cached_hashes, hash_weights, material_config
 from factorize.model.parallel_passes import ParallelPasses
-from factorize.model.self_check import TRIAL_LENGTH, Batching, check_model
+from factorize.model.self_check import TRIAL_LENGTH, Batching, check_model, check_site
+from factorize.model.sites import site_modules
 from factorize.model.state_model import StateModel
 from factorize.model.tokenizer import Tokenizer
 from factorize.store.manifest import ModelIdentity
@@ -27,6 +29,7 @@ _CPU_BATCH_TOKENS = 1536
 _FEWEST_BATCH_NUMBERS = 300_000  # tokens times width. With fewer, a pass spends too much of its time in Python.
 _GPU_BATCH_TOKENS = (1024, 65_536)  # the least and the most
 _BYTES_PER_DIMENSION = 128  # the rough memory of a token in a pass: a block holds some thirty vectors of its width
+_CPU_GRADIENT_BYTES = 1 << 30  # for all blocks of a batch together
 _BATCH_OVERHEAD = 32  # the cost of one more batch, in tokens: even a short pass reads all the weights
 
 Result = TypeVar("Result")
@@ -110,9 +113,47 @@ class Transformer(StateModel):
         self._embedded = len(tower.embeddings.weight)
         self._parallel = ParallelPasses(self.backbone, self.width)
         self.can_skip, self._batching = cache(self.trials.can_skip), cache(self.trials.batching)
+        self._views: dict[tuple[str, str], Transformer] = {}
+        self._identities: list[ModelIdentity] = []  # It has one at most, and all views of the model share it.
+
+    def viewed(self, site: str, sink_token: str) -> "Transformer":
+        """Return the same model, with its states read at a site, and with any sink token before each text."""
+        if (key := (site, sink_token)) == ("residual", "none"):
+            return self
+        if key not in self._views:
+            view = copy.copy(self)
+            view.backbone = replace(self.backbone, site=site_modules(self.backbone.blocks, site, self.name))
+            if view.backbone.site:
+                check_site(self.trials, view.backbone, site, self.name)
+            view.tokenizer = self.tokenizer.with_line_break() if sink_token == "newline" else self.tokenizer
+            view.special_tokens = len(view.tokenizer.prefix) + len(view.tokenizer.suffix)
+            view._parallel, view._views = ParallelPasses(view.backbone, self.width), {}
+            self._views[key] = view
+        return self._views[key]
+
+    def reusable(self, outputs: list[Any], layer: int) -> list[Any] | None:
+        """Return those of the blocks' cached `outputs` that a pass can use if it changes the states of `layer`."""
+        blocks = max(0, layer - bool(self.backbone.site))
+        return outputs[:blocks] if self.can_skip(blocks) else None
+
+    def tokens_for(self, gradients: bool) -> int:
+        """Return the most tokens in a batch. A pass with gradients keeps the intermediate results of every block."""
+        device = self.backbone.device
+        memory = _CPU_GRADIENT_BYTES if device.type == "cpu" else batch_bytes(device)
+        fitting = memory // (_BYTES_PER_DIMENSION * self.width * self.depth)
+        return max(1, min(self.batch_tokens // 2, fitting)) if gradients else self.batch_tokens
 
     @cached_property
+    def runs_in_float32(self) -> bool:
+        """Whether a pass can compute in float32 while the weights keep their type. A mixture of experts may not."""
+        return self.dtype == "float32" or self.trials.in_float32(self.trials.inputs(self.trials.length)) is not None
+
+    @property
     def identity(self) -> ModelIdentity:
+        self._identities += [] if self._identities else [self._find_identity()]
+        return self._identities[0]
+
+    def _find_identity(self) -> ModelIdentity:
         tower, origin = self.backbone.tower, self.origin
         compute: Callable[[], Hashes] = partial(hash_weights, tower)
         weights, places = cached_hashes(self._files_key, compute) if self._files_key else compute()
@@ -180,18 +221,15 @@ class Transformer(StateModel):
         self, sizes: np.ndarray, work: Callable[[list[int]], Result], most: int | None = None
     ) -> Iterator[tuple[list[int], Result]]:
         """Yield each batch of window indices with `work(batch)`. A batch is halved if the device runs out of memory."""
-        waiting = self.plan(sizes, min(self.batch_tokens, most or self.batch_tokens))[::-1]
-        while waiting:
-            batch = waiting.pop()
+
+        def attempt(batch: np.ndarray) -> tuple[list[int], Result]:
             try:
-                result = work(batch.tolist())
+                return batch.tolist(), work(batch.tolist())
             except torch.OutOfMemoryError:
-                if len(batch) == 1:
-                    raise
-                self.batch_tokens = max(1, self.batch_tokens // 2)
-                waiting += np.array_split(batch, 2)
-                continue
-            yield batch.tolist(), result
+                self.batch_tokens = max(1, min(self.batch_tokens, int(sizes[batch].max()) * len(batch) // 2))
+                raise
+
+        return halving(attempt, self.plan(sizes, min(self.batch_tokens, most or self.batch_tokens)))
 
     def rows_in_batches(
         self, sizes: np.ndarray, width: int, work: Callable[[list[int]], torch.Tensor], most: int | None = None

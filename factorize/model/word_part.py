@@ -45,7 +45,7 @@ class WordParts:
         self._before = self._model.tokenizer(["\n"])[0][:, 0].tolist()
         return self._states(typical).mean(0)
 
-    def _directions(self, ids: list[int], layer: int) -> np.ndarray:
+    def directions(self, ids: list[int], layer: int) -> np.ndarray:
         """Return the own states of some tokens as differences from the mean one, on the normalised scale."""
         dictionary, at = self._dictionary, self._dictionary.layers.index(layer)
         with self._lock:
@@ -64,7 +64,7 @@ class WordParts:
 
         if not len(ids):
             return np.zeros_like(states)
-        own, atoms = self._directions(ids.tolist(), layer), self._dictionary.atoms
+        own, atoms = self.directions(ids.tolist(), layer), self._dictionary.atoms
         outside = outside_supports(own, atoms, codes)
         squares, fits = (np.einsum("ij,ij->i", outside, other) for other in (outside, states - codes @ atoms))
         is_new = squares > _ROUNDING * np.einsum("ij,ij->i", own, own)

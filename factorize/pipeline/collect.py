@@ -83,7 +83,7 @@ def collect(writer: Writer, job: Job) -> None:
     consume_in_background(
         write, in_groups(mine, sizes, min(group_tokens(device, token_bytes), _HOST_BYTES // token_bytes), read)
     )
-    masked = masked_windows(folder, layout, model)
+    masked = masked_windows(folder, layout, model, layout.stored)
     if masked and job.ranks.portion(writer.missing([MASKED_STATES])):
         buffer = new_buffer(sum(map(len, masked)))
         writer.put(MASKED_STATES, state_arrays(model, masked, layers, buffer, lambda _: None))

@@ -36,6 +36,7 @@ class ImportedAtoms:
     file: str
     atoms: np.ndarray  # (factors, width), of unit length or zero, unless they come with `parameters`
     model: str | None = None
+    site: str | None = None
     layers: list[int] | None = None
     mean: np.ndarray | None = None  # (layers, width)
     scale: np.ndarray | None = None  # (layers, width). Only our own exports have it, and a penalty.

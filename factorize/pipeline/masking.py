@@ -29,13 +29,13 @@ def masked_share(settings: Settings, model: "StateModel") -> float:
     return settings.masked_share if is_masked and has_head(cast("Transformer", model)) else 0
 
 
-def masked_windows(folder: Folder, layout: Layout, loaded: "StateModel") -> list[Ids]:
-    """Return some training windows with masks, in which only those are kept. Other models get none."""
+def masked_windows(folder: Folder, layout: Layout, loaded: "StateModel", among: np.ndarray) -> list[Ids]:
+    """Return some of the training windows `among` with masks, in which only those are kept. Other models get none."""
     settings, model = folder.settings("collect"), cast("Transformer", loaded)
     if not (share := masked_share(settings, model)):
         return []
     random = np.random.default_rng([settings.data_seed, 3])
-    numbers = random.permutation(layout.stored[~layout.held_out[layout.stored]])
+    numbers = random.permutation(among[~layout.held_out[among]])
     wanted = min(share * layout.lengths[numbers].sum(), _MOST_NUMBERS / len(folder.layers) / model.width)
     numbers = numbers[: np.searchsorted(layout.lengths[numbers].cumsum(), wanted / _OF_A_WINDOW)]
     windows: list[Ids] = []

@@ -24,6 +24,7 @@ from factorize.pipeline.job import Job
 from factorize.pipeline.masking import masked_share
 from factorize.pipeline.settings import stage_values, train_settings
 from factorize.pipeline.states_source import load_states_source
+from factorize.pipeline.stream import sample_tokens
 from factorize.pipeline.untrained import inherited_settings, reused_dictionary
 from factorize.progress import Progress, silent
 from factorize.store.corpus_places import remember_corpus
@@ -132,6 +133,8 @@ def _read_sample(sample: WindowSample, corpus: Corpus, settings: Settings, model
     masks = masked_share(settings, model)  # Their states have a file of their own.
     for_states = settings.disk_budget - _FILE_OVERHEAD * (2 if masks else 1)
     affordable = int(for_states // (size * (1 + masks) + _FILE_OVERHEAD / shard_tokens))
+    if settings.states == "stream" or (settings.states == "auto" and lengths.sum() > affordable):
+        affordable = min(affordable, sample_tokens(len(settings.layers)))
     stored = np.flatnonzero(choose_stored(lengths, held_out, affordable, settings.data_seed))
     shard_bounds = cut_shards(lengths, max(shard_tokens, int(lengths.sum()) // _MOST_SHARDS))
     return Layout(lengths, held_out, stored, shard_bounds, cut_shards(lengths[stored], shard_tokens))
@@ -191,7 +194,13 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
     job.report(Progress("load", 1, 1, "models"))
 
     with _new_sample(settings) as sample:
+        if settings.states == "auto" and (
+            source or imported or settings.unit != "token" or settings.encoder == "per-tier"
+        ):
+            settings = replace(settings, states="store")
         layout = _read_sample(sample, corpus, settings, model, job)
+        if settings.states == "auto":
+            settings = replace(settings, states="store" if len(layout.stored) == len(layout.lengths) else "stream")
         later = settings
         if dictionary:
             later = replace(settings, factors=len(dictionary.atoms), encoder=dictionary.encoder)
@@ -199,7 +208,7 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
             check_states_stored(layout)
             later = imported
         elif "train" in job.stages:
-            later = train_settings(asked, current_defaults(), layout, len(layers), model.width, settings.unit)
+            later = train_settings(asked, current_defaults(), layout, settings, model.width)
         states, token_seconds = _try_a_batch(sample, model, layers)
         if not (dictionary or imported) and (warning := harm(states, settings.normalize)):
             warn(warning)

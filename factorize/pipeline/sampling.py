@@ -1,7 +1,9 @@
 """Sampling a run's stored states, for training a dictionary and for measuring it."""
 
+import copy
 from collections.abc import Iterator
 from itertools import chain, starmap
+from typing import Protocol
 
 import numpy as np
 
@@ -18,6 +20,17 @@ _MASK_WEIGHT = 3  # A mask is drawn this many times as often as another token, s
 _READ_BYTES = 128 << 20  # reads are large, because even a small one maps most pages of the stored states
 
 
+class StateSource(Protocol):
+    """What training draws from: a run's stored states, or the buffer of a stream."""
+
+    width: int
+
+    def token_ids(self) -> np.ndarray: ...
+    def held_out(self) -> np.ndarray: ...
+    def masked_tokens(self) -> np.ndarray: ...
+    def read_packed(self, layer_indexes: np.ndarray, stored_tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+
+
 class TrainingTokens:
     """The numbers of the stored tokens that are not held out, and how often each is drawn.
 
@@ -26,7 +39,7 @@ class TrainingTokens:
     Any stored states of the mask token are drawn too.
     """
 
-    def __init__(self, store: StateStore, weighting: float, data_seed: int, reserve: bool) -> None:
+    def __init__(self, store: StateSource, weighting: float, data_seed: int, reserve: bool) -> None:
         stored_tokens = np.random.default_rng([data_seed, 2]).permutation(np.flatnonzero(~store.held_out()))
         self.sample = np.sort(stored_tokens[:_NORMALIZATION_TOKENS])
         spared = min(len(stored_tokens) // 20, _RESERVED_TOKENS) if reserve else 0
@@ -50,10 +63,16 @@ class Batches:
     """The source of training batches. A batch depends only on the seed and on its own number."""
 
     def __init__(
-        self, store: StateStore, tokens: TrainingTokens, normalization: Normalization, seed: int, device: str
+        self, store: StateSource, tokens: TrainingTokens, normalization: Normalization, seed: int, device: str
     ) -> None:
         self._store, self._tokens, self._normalization, self._seed = store, tokens, normalization, seed
         self._device = None if device == "cpu" else DeviceNormalization(normalization, device)
+
+    def over(self, store: StateSource, tokens: TrainingTokens) -> "Batches":
+        """Return batches that are drawn in the same way from other states."""
+        other = copy.copy(self)
+        other._store, other._tokens = store, tokens
+        return other
 
     def __call__(self, numbers: range, count: int, ranks: Ranks) -> Iterator[tuple[Array, Array]]:
         """Yield this rank's part of each batch, without outliers, and weights that correct for uneven sampling.

@@ -86,6 +86,8 @@ def _means_the_same(folder: Folder, name: str, value: Any) -> bool:
         return _tiers(trained["encoder"], value, trained["factors"]) == trained["tiers"]
     if name == "handles":  # A preset may ask to skip them, though given embeddings are made already.
         return folder.manifest.model.states == "given"
+    if name in ("dtype", "sink_token", "states"):
+        return value == "auto"
     if name == "unit":
         return value == "auto" and folder.unit != "token"
     # A model is known by its content, so it may have moved.
@@ -94,10 +96,12 @@ def _means_the_same(folder: Folder, name: str, value: Any) -> bool:
 
 def collect_settings(asked: dict[str, Any], model: "StateModel") -> Settings:
     settings = Settings(**asked)
-    layers = settings.layers or list(range(model.depth + 1))
-    if layers[-1] > model.depth:
+    first = int(settings.site != "residual")
+    layers = settings.layers or list(range(first, model.depth + 1))
+    if wrong := [layer for layer in layers if not first <= layer <= model.depth]:
+        where = f" at the site {settings.site}" * first
         raise FactorizeError(
-            f"{model.name} has layers 0 to {model.depth}, so {setting('layers')} cannot hold {layers[-1]}."
+            f"{model.name} has layers {first} to {model.depth}{where}, so {setting('layers')} cannot hold {wrong[-1]}."
         )
     usual = DEFAULT_CHAT_WINDOW if settings.special_tokens == "model" else DEFAULT_WINDOW
     window = settings.window or min(usual, model.max_window)
@@ -125,7 +129,7 @@ def check_request(job: Job) -> None:
         )
     if isinstance(pair := job.model.given, tuple | list) and pair:
         own = {"revision": None, "dtype": str(getattr(pair[0], "dtype", "")).removeprefix("torch.")}
-        if idle := [name for name in own if asked.get(name, own[name]) != own[name]]:
+        if idle := [name for name in own if asked.get(name, own[name]) not in (own[name], "auto")]:
             raise FactorizeError(
                 f"A loaded model is used as it is, in {own['dtype']}, so {setting(idle[0], asked[idle[0]])} cannot "
                 "apply. Load the model in that way, or give its name."
@@ -141,9 +145,10 @@ def _tiers(encoder: str, tiers: Any, factors: int) -> list[int] | None:
 
 
 def train_settings(
-    asked: dict[str, Any], defaults: dict[str, Any], layout: Layout, layers: int, width: int, unit: str
+    asked: dict[str, Any], defaults: dict[str, Any], layout: Layout, collected: Settings, width: int
 ) -> Settings:
     """Work out the settings of `train`. `defaults` are those that the run was made with."""
+    layers, unit, is_streamed = len(collected.layers or ()), collected.unit, collected.states == "stream"
     tokens = int(layout.lengths[layout.stored[~layout.held_out[layout.stored]]].sum())
     if unit != "token":
         if layout.tokens < FEWEST_UNITS:
@@ -165,6 +170,10 @@ def train_settings(
         )
     # Tiers fit badly with shrunken codes, so an encoder that neither refits nor codes each tier has none by default.
     encoder = encoder_class(settings.encoder)
+    if is_streamed and encoder.codes_each_tier:
+        raise FactorizeError(
+            f"The encoder {settings.encoder} learns from stored states. Give {setting('states', 'store')}."
+        )
     has_tiers = "tiers" in asked or encoder.is_refitted or encoder.codes_each_tier
     tiers = _tiers(settings.encoder, settings.tiers, settings.factors) if has_tiers else None
     sparsity = None
@@ -176,6 +185,7 @@ def train_settings(
             width *= len(tiers or [settings.factors])  # Each tier has all the dimensions to itself.
         check_sparsity(sparsity := asked.get("sparsity") or usual, settings.factors, width)
     batch_size = settings.batch_size or default_batch_size(settings.factors)
+    tokens = int(layout.lengths[~layout.held_out].sum()) if is_streamed else tokens
     steps = settings.steps or default_steps(tokens * layers, batch_size)
     return replace(settings, sparsity=sparsity, batch_size=batch_size, steps=steps, tiers=tiers)
 

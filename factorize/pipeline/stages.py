@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 from factorize.config import IMPORT_ONLY, STAGES, PathLike, learning_names, overlay
 from factorize.corpus.reading import Corpus
+from factorize.devices import explaining_memory
 from factorize.errors import FactorizeError, option
 from factorize.pipeline import prepare
 from factorize.pipeline.collect import collect
@@ -45,7 +46,7 @@ def _run_stages(job: Job, open_folder: Callable[[ExitStack], Folder]) -> Folder:
         opened = open_folder(stack)
         return opened, _waiting(opened, job)
 
-    with ExitStack() as stack:
+    with job.ranks.in_step(), explaining_memory(), ExitStack() as stack:
         folder, waiting = job.ranks.lead(start)  # the leader's, since a network file system may show an old manifest
         writer = stack.enter_context(Writer(folder, job.ranks))
         was_indexed = folder.is_finished("index")  # then it is made again if `encode` outdates it
@@ -107,9 +108,7 @@ def _create_branch(source: Folder, path: PathLike, job: Job) -> None:
         reused_dictionary(find_run(asked["dictionary"]), model, source.layers, asked.get("allow_other_model", False))
     else:
         source.require_part("states")
-        train_settings(
-            asked, source.manifest.defaults, Layout.load(source), len(source.layers), model.width, source.unit
-        )
+        train_settings(asked, source.manifest.defaults, Layout.load(source), source.settings("collect"), model.width)
     manifest = Manifest.of_new_run(model, source.manifest.corpus, None, source.stage("collect").settings, asked)
     manifest.defaults = source.manifest.defaults  # so that the two runs differ only in what is asked for now
     create_folder(path, manifest, [source.path])

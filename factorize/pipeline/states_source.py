@@ -11,11 +11,12 @@ from factorize.pipeline.settings import collect_settings
 
 if TYPE_CHECKING:
     from factorize.model.state_model import StateModel
+    from factorize.model.transformer import Transformer
 
 _SAMPLE, _CHARACTERS = 1000, 2000  # the passages that decide the unit, and how much of each is read
 _SHORT = 2.5  # sentences. Passages with no more on average, such as tweets, lose their sense when they are split.
-_FOR_TOKENS = ("special_states", "special_tokens", "masked_share")
-_FOR_TRANSFORMERS = ("window", "device_map")
+_FOR_TOKENS = ("states", "special_states", "special_tokens", "masked_share")
+_FOR_TRANSFORMERS = ("window", "device_map", "site", "sink_token")
 _FOR_MODELS = ("layers", "revision", "dtype", "roles")
 
 
@@ -41,8 +42,21 @@ def _for_given(corpus: Corpus, asked: dict[str, Any], job: Job) -> tuple["StateM
     model = job.model.given_embeddings(len(head[0].vector))
     # Nothing could compute a state again, so all are stored unless the user says otherwise.
     return model, collect_settings(
-        {"disk_budget": 2**62, **asked, "unit": "passage", "handles": "keep", "layers": [1]}, model
+        {"disk_budget": 2**62, **asked, "unit": "passage", "handles": "keep", "layers": [1], "sink_token": "none"},
+        model,
     )
+
+
+def _viewed(model: "Transformer", asked: dict[str, Any]) -> tuple["Transformer", Settings]:
+    """Return a model as the run reads it, and the settings of `collect`."""
+    from factorize.model.fitness import choose_sink_token
+
+    settings = Settings(**asked)
+    if settings.sink_token == "newline" and not model.causal:
+        raise FactorizeError(f"{setting('sink_token', 'newline')} is for causal models, and {model.name} is none.")
+    sink_token = choose_sink_token(model) if settings.sink_token == "auto" else settings.sink_token
+    view = model.viewed(settings.site, sink_token)
+    return view, collect_settings({**asked, "sink_token": sink_token}, view)
 
 
 def load_states_source(
@@ -62,14 +76,14 @@ def load_states_source(
             raise FactorizeError(
                 f"{setting('handles', 'skip')} is for sentences and passages. Give {setting('handles', 'keep')}."
             )
-        return (model := job.model.load(*named)), collect_settings(asked, model)
+        return _viewed(job.model.load(*named), asked)
     _refuse(job.asked, _FOR_TOKENS, "sentences and passages")
     if settings.unit == "auto":
         asked = {**asked, "unit": _choose_unit(corpus, settings)}
-    if job.model.has_own_embedding(settings.model, settings.revision):
+    if settings.site == "residual" and job.model.has_own_embedding(settings.model, settings.revision):
         embedding = job.model.load_embedding(*named)
         if settings.layers in (None, [embedding.depth]):  # For other layers, it counts as any model.
             _refuse(job.asked, _FOR_TRANSFORMERS, "a sentence model's own embedding")
-            return embedding, collect_settings({**asked, "layers": [embedding.depth]}, embedding)
-    settings = collect_settings(asked, model := job.model.load(*named))
+            return embedding, collect_settings({**asked, "layers": [embedding.depth], "sink_token": "none"}, embedding)
+    model, settings = _viewed(job.model.load(*named), asked)
     return MeanStates(model, settings.window or 0), settings

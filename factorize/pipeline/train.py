@@ -8,6 +8,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -23,11 +24,12 @@ from factorize.learning.defaults import default_sparsity
 from factorize.learning.learner import TRIAL_STATES, Learner, LearnerState, first_state, make_engine
 from factorize.learning.penalty import ACCURACY
 from factorize.learning.separate_tiers import SeparateTiers
-from factorize.learning.tiered_learner import TieredLearner, TieredState
+from factorize.learning.tiered_learner import Draw, TieredLearner, TieredState
 from factorize.learning.tiers import Phase, plan_phases, share_done
 from factorize.pipeline.job import Job
 from factorize.pipeline.sampling import Batches, TrainingTokens, fit_normalization, read_layers
 from factorize.pipeline.settings import asked_of, freeze, train_settings
+from factorize.pipeline.stream import Stream, streamed_batches
 from factorize.pipeline.survey import at_sparsity, layer_weights, surveyed
 from factorize.pipeline.untrained import Finish, adopt_atoms, copy_dictionary
 from factorize.progress import Progress
@@ -96,7 +98,7 @@ def train(writer: Writer, job: Job) -> None:
     folder, started = writer.folder, time.perf_counter()
     layout = Layout.load(folder)
     store, asked = StateStore(folder, layout), asked_of(folder, "train", job)
-    shape = len(folder.layers), folder.width, folder.unit
+    shape = folder.settings("collect"), folder.width
 
     def finish(dictionary: Dictionary, **history: Any) -> None:
         # A repaired dictionary is identical to the original, so the stored summary is still right.
@@ -150,7 +152,12 @@ class _Training:
             weights = job.ranks.lead(lambda: layer_weights(store, self._normalization, self._tokens.sample))
             self._rules, for_learning = LayerRules.weighted(weights, settings.factors), for_learning.divided_by(weights)
         device = job.model.device if takes_fista(settings.solver, job.model.device) else "cpu"
-        self._batches = Batches(store, self._tokens, for_learning, settings.seed, device)
+        self._batches: Draw = (stored := Batches(store, self._tokens, for_learning, settings.seed, device))
+        if writer.folder.settings("collect").states == "stream":
+            load_model = partial(job.model.load_states_for, writer.folder)
+            self._batches = Stream(
+                writer.folder, load_model, stored, streamed_batches(settings, self._phases), job.ranks
+            )
         self._engine = make_engine(settings.solver, job.model.device)
         resumes = job.ranks.lead(lambda: writer.has(CHECKPOINT))
         self._curve: list[CurvePoint] = job.ranks.lead(lambda: read_curve(writer.folder) if resumes else [])

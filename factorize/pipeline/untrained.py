@@ -29,6 +29,10 @@ def inherited_settings(source: Folder, asked: dict[str, Any], has_model: bool) -
     source.require("train")
     theirs = source.stage("collect").settings
     inherited = {"layers": theirs["layers"], "dtype": theirs["dtype"]}
+    if source.manifest.model.states in ("tokens", "mean"):
+        inherited |= {name: getattr(source.settings("collect"), name) for name in ("site", "sink_token")}
+    if asked.get("site", site := source.settings("collect").site) != site:
+        raise FactorizeError(f"The dictionary of {source.name} is for the site {site}. Leave out {setting('site')}.")
     inherited |= {name: theirs[name] for name in ("unit", "handles") if asked.get("unit") != "token"}
     if source.manifest.model.states != "given" and (not has_model or asked.get("model") == theirs["model"]):
         inherited |= {"model": locate_model(source.manifest.model), "revision": source.manifest.model.commit}

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
+from itertools import accumulate
 
 from rich import box
-from rich.console import Console, Group
+from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -17,11 +18,40 @@ from factorize.session import Session
 
 LABEL_STYLE = "bold italic"
 Namer = Callable[[int], Factor | None]  # it gives None for a run that is not encoded yet
-_ROLE_CELLS = 9
+_ROLE_CELLS, _NARROWEST_TEXT = 9, 8
+
+
+class _WholeNumbers(Table):
+    """A table that never cuts a number short. If it is too wide, its later columns go into another table below it."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        widths = []
+        for column in self.columns:
+            cells = max((console.measure(cell).maximum for cell in column.cells), default=0)
+            heading = max(map(len, str(column.header).split()), default=0)
+            if column.justify == "right":  # Its heading may wrap, if there is no room for it.
+                column.min_width = max(cells, heading)
+            widths.append(2 + (column.min_width or max(heading, min(cells, _NARROWEST_TEXT))))
+        fitting = max(2, sum(total <= options.max_width + 2 for total in accumulate(widths)))
+        if fitting < len(widths):
+            for columns in (self.columns[:fitting], [self.columns[0], *self.columns[fitting:]]):
+                part = plain_table(*(column.copy() for column in columns))
+                for row in zip(*(column.cells for column in columns), strict=True):
+                    part.add_row(*row)
+                yield part if columns[1] is self.columns[1] else Group("", part)
+            return
+        numbers = [column for column in self.columns if column.justify == "right"]
+        if (
+            sum(widths) + sum(max(0, len(str(own.header)) - (own.min_width or 0)) for own in numbers)
+            > options.max_width + 2
+        ):
+            for column in numbers:
+                column.width, column.no_wrap = column.min_width, False
+        yield from super().__rich_console__(console, options)
 
 
 def plain_table(*columns: Column) -> Table:
-    return Table(
+    return _WholeNumbers(
         *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold"
     )
 

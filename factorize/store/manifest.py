@@ -176,7 +176,7 @@ def _is_valid(name: str, value: Any) -> bool:
     if value is None:
         return (kind := Settings.__annotations__[name]) is Any or type(None) in get_args(kind)
     if name == "dtype":  # a model that is passed loaded may be in one that no flag offers
-        return value in ("float64", "float32", "bfloat16", "float16")
+        return value in ("auto", "float64", "float32", "bfloat16", "float16")
     try:
         parsed = ABOUT[name]["parse"](value)
     except (ValueError, TypeError):

@@ -10,17 +10,18 @@ from typing import Any
 
 FORMAT_VERSION = 3  # new manifests are written in this format, which is also the highest that can be read
 
+_SINCE_FORMAT_3 = {
+    **{"unit": "token", "handles": "keep", "masked_share": 0.0, "layer_rules": "none"},
+    **{"site": "residual", "sink_token": "none", "states": "store"},
+}
 _FORMATS_1_AND_2: dict[str, Any] = {
+    **_SINCE_FORMAT_3,
     "model": "google-bert/bert-base-uncased",
     "dtype": "float32",
     "split": "paragraph",
     "encoding": "utf-8",
     "no_header": False,
     "quoting": "auto",
-    "unit": "token",
-    "handles": "keep",
-    "masked_share": 0.0,
-    "layer_rules": "none",
     "special_tokens": "text",
     "special_states": False,
     "sample": "windows",
@@ -41,11 +42,7 @@ _FORMATS_1_AND_2: dict[str, Any] = {
     **dict.fromkeys(["window", "roles", "max_tokens", "penalty", "steps", "batch_size", "tiers", "dictionary"]),
     "importance_k": None,
 }
-DEFAULTS: dict[int, dict[str, Any]] = {
-    1: _FORMATS_1_AND_2,
-    2: _FORMATS_1_AND_2,
-    3: {"unit": "token", "handles": "keep", "masked_share": 0.0, "layer_rules": "none"},
-}
+DEFAULTS: dict[int, dict[str, Any]] = {1: _FORMATS_1_AND_2, 2: _FORMATS_1_AND_2, 3: _SINCE_FORMAT_3}
 
 # The key of a stored result names the run's encoder, unless it is this one, the only encoder of format 1.
 UNNAMED_ENCODER = "lasso"

@@ -6,6 +6,7 @@ import torch
 from factorize.corpus.columns import Column
 from factorize.corpus.framed import Framed
 from factorize.corpus.passages import Passage
+from factorize.devices import even_batches, halving
 from factorize.errors import FactorizeError, warn
 from factorize.model.predictor import LABEL, Predictor
 from factorize.model.prompts import Prompt
@@ -53,10 +54,15 @@ class Classifying:
     def answers(self, report: Report, message: str = "") -> np.ndarray:
         """Return the number of the label that the model gives each row. Texts of one length share a batch."""
         model, found, done = self.predictor.model, np.zeros(len(self.windows), int), 0
+
+        def work(batch: np.ndarray) -> int:
+            inputs, _ = model.pad([self.windows[number] for number in batch])
+            with self.predictor.logits(inputs, torch.arange(len(batch)) * inputs["input_ids"].shape[1], {}) as logits:
+                found[batch] = model.finite(logits, model.depth).argmax(dim=1).cpu().numpy()
+            return len(batch)
+
         for length, numbers in group(model.sizes(self.windows)):
-            for batch in np.array_split(numbers, -(-len(numbers) // self.predictor.batch_rows(length))):
-                inputs, _ = model.pad([self.windows[number] for number in batch])
-                with self.predictor.logits(inputs, torch.arange(len(batch)) * length, {}) as logits:
-                    found[batch] = model.finite(logits, model.depth).argmax(dim=1).cpu().numpy()
-                report(Progress("classify", done := done + len(batch), len(found), "texts", message=message))
+            batches = even_batches(len(numbers), self.predictor.batch_rows(length, gradients=False))
+            for count in halving(work, (numbers[rows] for rows in batches)):
+                report(Progress("classify", done := done + count, len(found), "texts", message=message))
         return found[self._table.texts]

@@ -36,7 +36,7 @@ _SHARD_CHARACTERS = 60_000
 _STATE_BYTES = 256 << 20  # that are in memory at once
 _SHALLOW = 6  # blocks: the last layer of such a model costs little more
 _CODING = ("encoder", "solver", "tol", "center_writing_weights")
-_CUTTING = ("unit", "handles", "window", "special_tokens", "roles", "special_states", "dtype")
+_CUTTING = ("unit", "handles", "window", "special_tokens", "roles", "special_states", "dtype", "site", "sink_token")
 
 
 @dataclass(frozen=True)

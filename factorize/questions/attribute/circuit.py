@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+from factorize.devices import even_batches
 from factorize.errors import FactorizeError, warn
 from factorize.model.predictor import Predictor
 from factorize.model.text_coder import TextCoder
@@ -70,7 +71,7 @@ def _effects(batch: Batch, path: Path, steps: list[np.ndarray]) -> np.ndarray:
 
 def _whole_effects(batch: Batch, path: Path) -> np.ndarray:
     """Return the whole change in each case's output. A swap of aligned states would not give all of it."""
-    if any(case.is_aligned for case in batch.cases):
+    if batch.is_aligned:
         return batch.outputs - batch.other_outputs
     return _effects(batch, path, [path.step])[0]
 
@@ -94,7 +95,7 @@ class CircuitSearch:
             by_shape[case.input.shape, (case.instead or case.input).shape].append(number)
         for _, numbers in sorted(by_shape.items()):
             most = self._predictor.batch_rows(len(cases[numbers[0]].input.whole.ids))
-            for own in np.array_split(numbers, -(-len(numbers) // most)):
+            for own in (np.array(numbers)[rows] for rows in even_batches(len(numbers), most)):
                 yield Batch(self._predictor, self._coder, [cases[number] for number in own], layers)
                 self._report(Progress(task, done := done + len(own), len(cases), "examples"))
 

@@ -189,7 +189,7 @@ def _by_layer(
         gradient, change = integrals[layer].mean_gradient(), integrals[layer].change
         estimates = [float(np.sum(gradient * step)) for step in rest.values()]
         own = [Unexplained(layer, *row) for row in zip(rest, estimates, effects[layer], strict=True)]
-        if batch.cases[0].is_aligned:  # The aligned states do not give quite the other text's output.
+        if batch.is_aligned:  # The aligned states do not give quite the other text's output.
             gap = float(batch.outputs[0] - batch.other_outputs[0]) - change
             own, change = [*own, Unexplained(layer, "alignment", gap, gap)], change + gap
         totals = sum(part.estimate for part in parts if part.layer == layer), sum(part.estimate for part in own)

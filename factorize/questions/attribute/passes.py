@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from factorize.corpus.framed import Framed
+from factorize.devices import halving
 from factorize.errors import FactorizeError
 from factorize.model.blocks import Backbone, Hook, entering, with_forward
 from factorize.model.predictor import Predictor
@@ -134,15 +135,15 @@ class Pass:
         with self._predictor.logits(batch, wanted.flatten(), hooks, outputs, gradients, watch) as logits:
             yield logits.unflatten(0, wanted.shape)
 
-    @property
-    def batch_rows(self) -> int:
-        return max(1, self._predictor.batch_rows(self._length) // self._windows)
+    def batch_rows(self, gradients: bool) -> int:
+        return max(1, self._predictor.batch_rows(self._length, gradients) // self._windows)
 
     @cached_property
     def _can_skip(self) -> bool:
         """Say whether blocks can skip the rows that start later. Some models' blocks pass on more than states."""
         model, known = self._predictor.model, sorted(self.states)
-        if model.backbone.length_first or any(extra is not None for own in self._extras for extra in own or ()):
+        has_extras = any(extra is not None for own in self._extras for extra in own or ())
+        if model.backbone.site or model.backbone.length_first or has_extras:
             return False
         layers = np.array([known[0], known[len(known) // 2], *[known[-1]] * (1 + (self._length == 3 * self._windows))])
         states = torch.tensor(np.stack([self.states[layer][0] for layer in layers]))
@@ -179,14 +180,14 @@ class Pass:
             [slopes] = torch.autograd.grad(values.sum(), given) if gradients else [nothing]
         return tuple(part.numpy(force=True) for part in (values, slopes, read))
 
-    def _batches(self, layers: np.ndarray) -> Iterator[slice]:
+    def _batches(self, layers: np.ndarray, gradients: bool) -> Iterator[np.ndarray]:
         """Yield the rows of each batch. A row that starts at a late layer takes less memory, so more of them fit."""
         depth, length = self._predictor.model.depth, self._length
         costs = np.maximum(depth - layers, depth / 4) if self._can_skip else np.full(len(layers), depth)
-        most, first = self.batch_rows, 0
+        most, first = self.batch_rows(gradients), 0
         while first < len(layers):
             count = 1 if most == 1 else max(1, int(np.searchsorted(np.cumsum(costs[first:]), most * depth, "right")))
-            yield slice(first, first := first + count - (count > 1 and count * self._windows == length))
+            yield np.arange(first, first := first + count - (count > 1 and count * self._windows == length))
 
     def rerun(
         self,
@@ -201,12 +202,15 @@ class Pass:
 
         For each row, `layers` (ascending) gives its layer, `inputs` its input, and `later` a layer to read, if any.
         """
-        parts, model = [], self._predictor.model
+        model = self._predictor.model
+
+        def work(rows: np.ndarray) -> tuple[np.ndarray, ...]:
+            given = layers[rows], torch.tensor(inputs[rows]), torch.tensor(states[rows], dtype=torch.float32)
+            can_skip = self._can_skip and len(rows) * self._windows != self._length
+            return self._rerun(*given, measure, gradients, None if later is None else later[rows], can_skip)
+
         with torch.inference_mode(False):  # The caller may be in inference mode.
-            for rows in self._batches(layers):
-                given = layers[rows], torch.tensor(inputs[rows]), torch.tensor(states[rows], dtype=torch.float32)
-                wanted = None if later is None else later[rows]
-                parts.append(self._rerun(*given, measure, gradients, wanted, self._can_skip))
+            parts = [*halving(work, self._batches(layers, gradients))]
         found = Rerun(*map(np.concatenate, zip(*parts, strict=True)))
         if not (np.isfinite(found.values).all() and np.isfinite(found.gradients).all()):
             raise FactorizeError(f"{model.name} overflows in {model.dtype} when its states are changed.")

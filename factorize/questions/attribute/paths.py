@@ -2,9 +2,11 @@
 
 With another text as the baseline, the path starts at that text's states. Without one, an ordinary token starts at the
 layer's mean, where its code is zero, and a special token starts at the state that it has when the text is removed.
+An attention sink then stays as it is.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from factorize.corpus.framed import KEPT
 from factorize.model.predictor import Predictor
 from factorize.model.text_coder import TextCoder
 from factorize.questions.attribute.cases import Case, measure_of
-from factorize.questions.attribute.passes import Input, Pass, Rerun
+from factorize.questions.attribute.passes import Pass, Rerun
 
 TOL = 1e-4  # the codes' tolerance is finer than a run's, since two codes are subtracted
 _FIRST_POINTS, _MOST_POINTS = 5, 257
@@ -71,17 +73,31 @@ class Batch:
             self._special |= self.aligned(np.stack([own.whole.special for own in insteads]))
             self._ids.append(self.aligned(np.stack([own.whole.ids for own in insteads])).ravel())
         elif self._special.any():
-            bare = np.concatenate([self._without_text(case.input, layers) for case in cases], axis=1)
+            bare = np.concatenate([self._without_text(row, layers) for row in range(len(cases))], axis=1)
             self._bare = dict(zip(layers, bare, strict=True))
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether a swap of a layer's states should give the other texts' outputs, and does not for their shapes."""
+        return not self.coder.model.backbone.site and any(case.is_aligned for case in self.cases)
+
+    @cached_property
+    def _sinks(self) -> np.ndarray:
+        """A mask (cases, positions) of the tokens that are outliers at some layer. The model needs them as they are."""
+        masks = (self.coder.dictionary.outliers(self._normalized(own, at), at) for at, own in self.own.states.items())
+        return np.any([*masks], axis=0).reshape(self._special.shape) & ~self._special
 
     def aligned(self, others: np.ndarray) -> np.ndarray:
         """Put an array (cases, positions, ...) about the `instead` texts at the positions of the texts."""
         return np.stack([own[case.partners] for own, case in zip(others, self.cases, strict=True)])
 
-    def _without_text(self, given: Input, layers: list[int]) -> np.ndarray:
+    def _without_text(self, row: int, layers: list[int]) -> np.ndarray:
         """Return the states (layers, special tokens, width) that an input's special tokens have without the others."""
+        given = self.cases[row].input
         windows = given.windows[:1] if given.shared else given.windows  # An answer's tokens are never special.
         bare = [own.only(own.special).changed(KEPT, np.array(1)) for own in windows if own.special.any()]
+        if self.coder.model.causal and bare and given.whole.special[: len(bare[0])].all():
+            return np.stack([self.own.states[at][row, : len(bare[0])] for at in layers])  # They come before the text.
         model = self.coder.model
         return model.states(bare, layers) if bare else np.zeros((len(layers), 0, model.width), np.float32)
 
@@ -100,9 +116,11 @@ class Batch:
             start = np.broadcast_to(dictionary.mean[index], states.shape).copy()
             if self._special.any():
                 start[self._special] = self._bare[layer]
+            start[self._sinks] = states[self._sinks]
         else:
             ends.append(self._normalized(start := self.aligned(self.other.states[layer]), layer))
         outliers = np.any([dictionary.outliers(end, layer) for end in ends], axis=0).reshape(self._special.shape)
+        outliers |= self._sinks if self.other is None else False
         codes = [self._codes(end, ~self._special & ~outliers, layer) for end in ends]
         code_step = codes[0] if self.other is None else codes[0] - codes[1]
         masks, scale = (self._special, outliers & ~self._special), dictionary.scale[index]

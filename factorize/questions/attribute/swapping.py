@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from factorize.corpus.framed import ID, KEPT, Framed
+from factorize.devices import even_batches, halving
 from factorize.model.blocks import entering
 from factorize.model.predictor import NEXT
 from factorize.questions.attribute.passes import Pass
@@ -111,23 +113,25 @@ class Swapper:
         self, masks: np.ndarray, layers: Sequence[int | None] = ()
     ) -> tuple[np.ndarray, list[np.ndarray | None]]:
         """Swap the columns of each row of `masks`. Return the outputs, and each row's states at its layer, if any."""
-        outputs, states = [], list[np.ndarray | None]()
-        for first in range(0, len(masks), self.batch.own.batch_rows):
-            rows = slice(first, first + self.batch.own.batch_rows)
 
-            def swap(index: int, found: Tensor, own: np.ndarray = masks[rows]) -> Tensor | None:
-                if not (chosen := torch.tensor(own[:, self.columns_of(index)])).any():
+        def work(rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray | None]]:
+            def swap(index: int, found: Tensor) -> Tensor | None:
+                if not (chosen := torch.tensor(masks[rows, self.columns_of(index)])).any():
                     return None
                 widened = chosen[:, None].repeat_interleave(found.shape[2] // chosen.shape[1], dim=2)
                 chosen = chosen[..., None] if index == EMBEDDINGS else widened
                 return torch.where(chosen.to(found.device), self._base[index].to(found), found)
 
-            read = {layer: torch.zeros(0) for layer in layers[rows] if layer is not None}
-            with self._running(self.batch.own, len(masks[rows]), swap, read) as values:
-                outputs.append(self.batch.coder.model.finite(values, self.batch.coder.model.depth).numpy(force=True))
-            found = (None if at is None else read[at][row] for row, at in enumerate(layers[rows]))
-            states += (None if own is None else own.float().numpy(force=True).copy() for own in found)
-        return np.concatenate(outputs), states
+            wanted, model = layers[rows[0] : rows[-1] + 1], self.batch.coder.model
+            read = {layer: torch.zeros(0) for layer in wanted if layer is not None}
+            with self._running(self.batch.own, len(rows), swap, read) as values:
+                outputs = model.finite(values, model.depth).numpy(force=True)
+            return outputs, [
+                None if at is None else read[at][row].float().numpy(force=True).copy() for row, at in enumerate(wanted)
+            ]
+
+        outputs, states = zip(*halving(work, even_batches(len(masks), self.batch.own.batch_rows(False))), strict=True)
+        return np.concatenate(outputs), [*chain(*states)]
 
     @contextmanager
     def recording(self, shares: np.ndarray, layers: Sequence[int], is_cut: bool) -> Iterator[Recording]:

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from factorize.devices import even_batches
 from factorize.questions.attribute.paths import Path
 from factorize.questions.attribute.result import Carried
 from factorize.questions.attribute.swapping import Recording, Swapper
@@ -38,7 +39,7 @@ class Tracer:
 
     def __init__(self, swapper: Swapper, paths: dict[int, Path], crossings: list[Crossing]) -> None:
         self._swapper, self._paths, self._pass = swapper, paths, swapper.batch.own
-        self._batches = np.array_split(_SHARES, -(-len(_SHARES) // self._pass.batch_rows))
+        self._batches = [_SHARES[rows] for rows in even_batches(len(_SHARES), self._pass.batch_rows(True))]
         self._slopes: list[dict[int, Tensor]] = []  # for each batch: the output's gradient by writer, over all points
         for shares in self._batches:
             with swapper.recording(shares, [*paths], is_cut=False) as seen:

@@ -62,7 +62,7 @@ def _log_probabilities(
             added = torch.zeros(len(windows), model.sizes(texts)[0], model.width)
             added[: len(some) * len(texts), position] = torch.from_numpy(some.repeat(len(texts), axis=0))
             hooks = {layer: lambda states, added=added: states + added.to(states)}
-            yield from run(hooks, outputs[:layer] if model.can_skip(layer) else None)[: len(some)]
+            yield from run(hooks, model.reusable(outputs, layer))[: len(some)]
             report(Progress("effects", done := done + len(some), sum(map(len, shifts.values())), "factors"))
 
 

@@ -106,6 +106,11 @@ def _promoted(reader: Reader, model: "Transformer", factor: int, count: int) -> 
 
     dictionary, strength = reader.dictionary, max(float(reader.table.importance[factor].max()), 1.0)
     mean, step = dictionary.mean[-1], strength * dictionary.direction(factor, dictionary.layers[-1])
+    if model.backbone.site:  # The run has no mean of the residual stream, so some tokens' own states give one.
+        mean = np.median(
+            model.states([*model.trials.inputs(model.trials.length)["input_ids"].numpy()], [model.backbone.end])[0],
+            axis=0,
+        )
     plain, raised = Head(model).logits_of(np.stack([mean, mean + step]))
     ids = model.tokenizer.ordinary()
     ids = ids[ids < len(plain)]

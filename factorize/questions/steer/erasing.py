@@ -20,10 +20,11 @@ from torch import Tensor, nn
 from factorize.corpus.framed import Ids
 from factorize.errors import FactorizeError
 from factorize.model.blocks import entering
-from factorize.model.components import editing_output, find_writers
+from factorize.model.components import editing_output
 from factorize.model.loading import quietly
 from factorize.model.predictor import Predictor
 from factorize.model.self_check import distance
+from factorize.model.sites import find_writers
 from factorize.model.transformer import Transformer
 from factorize.progress import Progress, Report
 from factorize.questions.steer.concepts import Concept, sample_of, sampled_windows
@@ -60,7 +61,7 @@ def _moments(
             sums[index] = sums[index][0] + every.T @ every, sums[index][1] + difference
 
         watch = entering(editing_output(writer, partial(add, index)) for index, writer in enumerate(writers))
-        model.backbone.read([model.depth * (len(writers) > 1)], lambda *_: None, watch, **inputs)
+        model.backbone.read([model.backbone.end * (len(writers) > 1)], lambda *_: None, watch, **inputs)
 
     done = 0
     for batch in model.plan(model.sizes(windows), model.batch_tokens):
@@ -88,7 +89,10 @@ class Eraser:
     """The erasure of a concept from a model. The model itself is never changed."""
 
     def __init__(self, model: Transformer, reader: Reader, concept: Concept, report: Report) -> None:
-        self._model, self._writers = model, [model.backbone.tower.embeddings, *find_writers(model)]
+        self._model, self._writers = (
+            model,
+            [model.backbone.tower.embeddings, *find_writers(model.backbone.blocks, model.name)],
+        )
         layout, share = reader.layout, _CONCEPT_TOKENS / max(len(concept.tokens), 1)
         parts = [sample_of(reader, np.unique(layout.window_of(own)), share, 0) for own in concept.tokens.values()]
         numbers = np.unique(np.concatenate([*parts, sample_of(reader, sampled_windows(reader), _OTHER_TOKENS, 0)]))

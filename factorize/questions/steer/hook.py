@@ -21,6 +21,7 @@ from factorize.model.borrowing import UNCOMPILED
 from factorize.model.identity import check_sizes, differences, hash_weights, material_config, stamp_of
 from factorize.model.loading import quietly
 from factorize.model.self_check import check_model
+from factorize.model.sites import site_modules
 from factorize.model.tokenizer import Tokenizer
 from factorize.model.tower import Tower, body_of
 from factorize.session import Session
@@ -79,7 +80,8 @@ def users_backbone(given: Any, folder: Folder, allow_other_model: bool) -> tuple
                 "dtype, or fine-tuned from it, pass allow_other_model=True."
             )
     final_norm = tower.norm_after_blocks() if known.has_final_norm else None
-    return Backbone(body, tower, known.length_first, known.at_inputs, final_norm), _special_ids(model, tokenizer)
+    site = site_modules(tower.blocks, folder.settings("collect").site, name)
+    return Backbone(body, tower, known.length_first, known.at_inputs, final_norm, site), _special_ids(model, tokenizer)
 
 
 class SteeringHook:

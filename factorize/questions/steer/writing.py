@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from factorize.devices import halving
 from factorize.errors import FactorizeError
 from factorize.model.blocks import entering
 from factorize.model.generating import Sampling, generate, mean_losses
@@ -80,9 +81,13 @@ class Writer:
         """Write each order's continuation, and let the unchanged model read it."""
         model, new = self.coder.model, dict[int, np.ndarray]()
         sizes = np.array([len(order.prompt) + self.sampling.tokens for order in orders])
-        for batch in model.plan(sizes, _TOKENS_PER_BATCH * model.batch_tokens):
-            new |= zip(batch.tolist(), self.continuations([orders[row] for row in batch], {}), strict=True)
-            advance(len(batch))
+
+        def work(batch: np.ndarray) -> dict[int, np.ndarray]:
+            return dict(zip(batch.tolist(), self.continuations([orders[row] for row in batch], {}), strict=True))
+
+        for part in halving(work, model.plan(sizes, _TOKENS_PER_BATCH * model.batch_tokens)):
+            new |= part
+            advance(len(part))
         said, losses = [row for row in new if len(new[row])], np.full(len(orders), np.nan)
         losses[said] = mean_losses(model, [orders[row].prompt for row in said], [new[row] for row in said])
         found = []

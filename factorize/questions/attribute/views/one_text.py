@@ -143,9 +143,7 @@ def attribution_page(found: Attribution, links: bool) -> Element:
         return [[factor_link(int(factor), layer, links), *map(own_text, rest)] for (factor, *rest), layer in pairs]
 
     checks = "An estimate is from integrated gradients. An effect is from really taking the factor away, at its peak."
-    sums = (
-        "Each layer accounts for the whole change by itself, so estimates add up within a layer, and not across them."
-    )
+    sums = "A change is from swapping or removing all states of one layer. Estimates add up to it within that layer."
     nodes, shared = _node_rows(found), linked(_shared_rows(found), [own.layer for own in found.shared])
     heads, factors = (element(".scrolls", graph(found, links, own, not own)) for own in (True, False))
     return element(
