@@ -1,3 +1,4 @@
+import io
 import runpy
 import subprocess
 import sys
@@ -6,11 +7,13 @@ from pathlib import Path
 import pytest
 from conftest import checksums
 from rich.cells import cell_len
+from rich.console import Console
 
 import factorize
 from factorize.cli.parser import make_parser
 from factorize.factors.factor import Factor
 from factorize.questions.browse.figures import curves_figure
+from factorize.render.tables import table_of
 from factorize.render.text import in_context, sparkline, words_text
 
 FLAGS = ["--factors", 64, "--sparsity", 6, "--steps", 20]
@@ -144,3 +147,10 @@ def test_the_shell_completes_commands_and_flags(cli, monkeypatch):
         monkeypatch.setenv("COMP_WORDS", f"factorize {typed}")
         monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
         assert cli().out.split() == [expected]
+
+
+@pytest.mark.parametrize("count", [3, 8, 11, 25])
+def test_a_table_never_cuts_a_number_short(count):
+    numbers, screen = [f"+{1000 + at}.25" for at in range(count)], Console(width=80, file=io.StringIO())
+    screen.print(table_of(["name", *["#random: effect"] * count], [["a long name of a factor " * 4, *numbers]]))
+    assert {*numbers} <= {*screen.file.getvalue().split()}

@@ -7,7 +7,9 @@ import pytest
 import tiny
 import torch
 from exact import exact_codes
+from scipy.sparse import csr_matrix
 
+import factorize
 from factorize import FactorizeError
 from factorize.dictionary.module import FactorModule
 from factorize.solvers.problem import violation
@@ -125,3 +127,26 @@ def test_it_follows_to_and_its_buffers_are_what_it_computes_with(run, states):
 def test_what_is_no_state_is_refused(run, given, message):
     with pytest.raises(FactorizeError, match=message):
         run.module(LAYER)(given)
+
+
+def test_token_ids_add_the_word_part_also_in_a_hook_on_the_runs_own_model(runs):
+    model, tokenizer = pair = tiny.make("bert")
+    run, ids, seen = (
+        factorize.open_run(runs("bert"), model=pair),
+        torch.tensor([tokenizer("the old king left")["input_ids"]]),
+        [],
+    )
+    module = run.module(1)
+
+    def rebuild(_, __, states):
+        own = ids if states.shape[:2] == ids.shape else torch.zeros(states.shape[:2], dtype=torch.long)
+        seen.append((states, module(states, token_ids=own)))
+
+    with model.bert.encoder.layer[0].register_forward_hook(rebuild), torch.no_grad():
+        model(ids)
+    (states, rebuilt), coder = seen[-1], run._session.coder()
+    normalized = coder.dictionary.normalize(states[0].numpy(), 1)
+    codes = csr_matrix(module.encode(states[0]).numpy())
+    expected = coder.word_parts.of(ids[0].numpy(), normalized, codes, 1) * run.scale[1]
+    np.testing.assert_allclose((rebuilt - module(states))[0], expected, atol=1e-4)
+    assert (rebuilt - states).norm() < (module(states) - states).norm()

@@ -7,7 +7,7 @@ processor and never on a timing, so that a resumed run rounds as it did before.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-_SLICE_NUMBERS = 1 << 20
+_SLICE_NUMBERS = 1 << 20  # of the weights are widened at a time, so that they stay in the cache
 
 
 def _linear(given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -65,12 +65,6 @@ class OneDnnProducts(_OtherProducts):
         return _Linear.apply(given, weight, bias)
 
 
-def _in_slices(weight: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """Yield a weight's rows in float32, a few at a time, so that they stay in a processor's cache."""
-    step = max(1, _SLICE_NUMBERS // weight.shape[1]) if weight.is_cpu else len(weight)
-    return ((slice(at, at + step), weight[at : at + step].float()) for at in range(0, len(weight), step))
-
-
 def _times(given: Tensor, weight: Tensor) -> Tensor:
     return _linear(given, weight, None) if given.is_cpu and _is_quicker() else given @ weight.T
 
@@ -81,11 +75,14 @@ class _WidenedLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, given: Tensor, weight: Tensor) -> Tensor:
         context.weight = weight
-        return torch.cat([_times(given, own) for _, own in _in_slices(weight)], dim=-1)
+        rows = max(1, _SLICE_NUMBERS // weight.shape[1]) if weight.is_cpu else len(weight)
+        return torch.cat([_times(given, own.float()) for own in weight.split(rows)], dim=-1)
 
     @staticmethod
-    def backward(context: Any, *outer: Tensor) -> tuple[Any, None]:
-        return sum(_times(outer[0][..., rows].contiguous(), own.T) for rows, own in _in_slices(context.weight)), None
+    def backward(context: Any, *outer: Tensor) -> tuple[Tensor, None]:
+        """A gradient only makes estimates, so the weights' own type is exact enough. It is scaled to fit float16."""
+        sizes = outer[0].abs().amax(dim=-1, keepdim=True).clamp_min(1e-30)
+        return ((outer[0] / sizes).to(context.weight.dtype) @ context.weight).float() * sizes, None
 
 
 class InFloat32(TorchFunctionMode):
