@@ -12,6 +12,8 @@ from factorize import devices, ranks
 from factorize.model import fitness
 from factorize.model.loading import load_model
 from factorize.model.predictor import Predictor
+from factorize.model.transformer import Transformer
+from factorize.solvers.problem import violation
 
 TEXT = "The old king saw the"
 
@@ -126,3 +128,33 @@ def test_a_rank_that_has_failed_does_not_wait_for_nccl(monkeypatch):
         raise ZeroDivisionError
     ranks._leave()
     assert destroyed == [True]
+
+
+def test_blocks_past_the_last_layer_stay_on_the_disk_while_a_run_is_made(tmp_path, monkeypatch):
+    folder, on_disk, read = saved_in(torch.bfloat16, tmp_path / "model"), set(), Transformer.read
+
+    def noting(self, *arguments, **options):
+        on_disk.add(tuple(next(block.parameters()).is_meta for block in self.backbone.blocks))
+        return read(self, *arguments, **options)
+
+    asked = {"texts": tiny.passages(40), "model": folder, "dtype": "float32", "layers": "0,1", **SMALL}
+    whole = factorize.create_run(out=tmp_path / "whole", **asked)
+    monkeypatch.setattr("factorize.model.loading._WORTH_LEAVING", 1)
+    monkeypatch.setattr(Transformer, "read", noting)
+    run = factorize.create_run(out=tmp_path / "run", **asked)
+    assert (
+        on_disk == {(False, True, True)} and run._session.folder.manifest.model == whole._session.folder.manifest.model
+    )
+    np.testing.assert_allclose(run.mean, whole.mean, atol=1e-5)
+    assert run.encode(TEXT) and (False, False, False) in on_disk
+
+
+def test_rough_products_choose_the_first_atoms_and_the_codes_keep_their_certificates(run, monkeypatch):
+    states, atoms = np.random.default_rng(0).standard_normal((200, 32), np.float32), run.atoms
+    monkeypatch.setattr("factorize.solvers.fista._has_tensor_cores", lambda _: True)
+    found = factorize.sparse_encode(states, atoms, 0.5, "fista")
+    assert (
+        violation(states, atoms, found.codes, 0.5) == pytest.approx(found.violation, abs=1e-4)
+        and found.violation.max() <= 0.01
+    )
+    assert not factorize.sparse_encode(states, atoms, 50, "fista").codes.nnz

@@ -79,7 +79,7 @@ def test_every_command_works_at_a_site(at, saved, corpus, cli, tmp_path):
     ]:  # fmt: skip
         assert (outcome := cli(*command)).status == 0, (command, outcome.err)
     assert "at each block's MLP" in cli("info", run).out
-    rises = [own.loss_increase for own in factorize.open_run(run).evaluate(max_tokens=500, loss_tokens=300).layers]
+    rises = [own.loss_rise for own in factorize.open_run(run).evaluate(max_tokens=500, loss_tokens=300).layers]
     assert all(rises), "a splice at the site reaches the loss"
 
 

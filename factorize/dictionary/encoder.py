@@ -37,7 +37,6 @@ class Encoder(ABC):
     codes_each_tier: ClassVar[bool] = False  # whether each tier codes the whole state, and is learned by itself
     takes_rounded_states: ClassVar[bool] = True  # if not, states are computed anew, as the stored ones are float16
     fit_states: ClassVar[int] = 2048  # how many states `fit` needs
-    relative_cost: ClassVar[float] = 1.0  # the time of a code, relative to a lasso code, for forecasts
 
     atoms: np.ndarray
     penalty: float

@@ -22,7 +22,7 @@ _WEIGHTS = (1e-3, 1e3)  # fitted weights lie far inside these limits
 class RefitEncoder(LassoEncoder):
     """On its support, a refitted code is linear in the state and has the same derivative as a lasso code."""
 
-    is_refitted, fit_states, relative_cost = True, WEIGHT_STATES, 2.5
+    is_refitted, fit_states = True, WEIGHT_STATES
 
     def __post_init__(self) -> None:
         own, (least, most) = self.parameters, _WEIGHTS

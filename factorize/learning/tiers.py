@@ -16,8 +16,8 @@ _SMALL_BATCH = 1024
 _FINISHING = 12  # the last tier takes this many times as many steps as the final phase
 # The final phase takes few steps with larger batches, because no later step averages out their noise.
 _FINISH_BATCHES, _LARGE_BATCH = 3, 32_768
-_OVERHEAD = 300  # the fixed cost of a state in any step, in units of the cost per atom
-_FINISH_COST = 2  # the cost of a state in the final phase, relative to the last tier
+STATE_OVERHEAD = 1500  # the cost of a state with no atoms at all, in units of what each atom adds to it
+_STEP_COST, _FINISH_COST = 0.85, 1.3  # of a state in a step, relative to the cost of its final code
 
 
 def tier_sizes(tiers: str | int | list[int] | None, factors: int) -> list[int] | None:
@@ -71,12 +71,18 @@ class Phase:
         return self.stop - self.start
 
 
+def costs_of(phases: list[Phase]) -> np.ndarray:
+    """Estimate each phase's work, in units of what one atom adds to coding one state."""
+    states = np.array([own.batch_size * (STATE_OVERHEAD + own.stop) + own.size**2 / 2 for own in phases])
+    return states * [
+        own.steps * (_FINISH_COST if 0 < at == len(phases) - 1 else _STEP_COST) for at, own in enumerate(phases)
+    ]
+
+
 def share_done(phases: list[Phase], step: int) -> float:
     """Estimate the share of all work that is done after `step` steps. The steps of later phases take longer."""
-    costs = np.array([phase.steps * phase.batch_size * (_OVERHEAD + phase.stop) for phase in phases], float)
-    costs[-1] *= _FINISH_COST
     ends = np.cumsum([0, *(phase.steps for phase in phases)])
-    return float(np.interp(step, ends, (work := np.cumsum([0, *costs])) / work[-1]))
+    return float(np.interp(step, ends, (work := np.cumsum([0, *costs_of(phases)])) / work[-1]))
 
 
 def plan_phases(sizes: list[int], steps: int, batch_size: int) -> list[Phase]:

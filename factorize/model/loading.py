@@ -19,11 +19,12 @@ from factorize.devices import choose_device
 from factorize.errors import FactorizeError, first_line, option, setting
 from factorize.model import adapters
 from factorize.model.fitness import magnifies_rounding, own_dtype
-from factorize.model.tower import body_of, text_part
+from factorize.model.tower import Tower, UnreadableError, body_of, text_part
 from factorize.model.transformer import CLASSIFIER, TAGGER, Origin, Transformer
 from factorize.store import cache
 
 _ADAPTER_CONFIG = "adapter_config.json"
+_WORTH_LEAVING = 400_000_000  # parameters. A smaller model gains more from parallel passes, which need it whole.
 _OTHER_INPUTS = {
     "pixel_values": "images",
     "pixel_values_videos": "videos",
@@ -261,6 +262,26 @@ def _check_memory(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str,
             raise _too_little_memory(checkpoint.name, dtype, detail)
 
 
+def _without_later_blocks(config: Any, loader: Any, blocks: int, dtype: str, device: str, trusts: bool) -> dict | None:
+    """Return a device map that leaves all blocks but the first few on the disk, or None if that would save little.
+
+    On a CPU, weights in the checkpoint's own type are only mapped from its files, so they need no such map.
+    """
+    if device == "cpu" and str(getattr(config, "dtype", None)).removeprefix("torch.") == dtype:
+        return None
+    try:
+        with torch.device("meta"):
+            every = Tower.of(body_of(model := loader.from_config(config, trust_remote_code=trusts))).blocks
+    except UnreadableError:  # The self-check gives the cause.
+        return None
+    if sum(weights.numel() for weights in every[blocks:].parameters()) < _WORTH_LEAVING:
+        return None
+    path = next(name for name, part in model.named_modules() if part is every)
+    names = (name.rpartition(".")[0] or name for name in (*model.state_dict(), *dict(model.named_buffers())))
+    places = {name: device for name in names if not name.startswith(f"{path}.")}
+    return places | {f"{path}.{at}": device if at < blocks else "disk" for at in range(len(every))}
+
+
 def is_sentence_model(name: str, revision: str | None) -> bool:
     """Say whether a model states its own pooling, as those of the library sentence-transformers do."""
     from transformers.utils import cached_file
@@ -291,6 +312,7 @@ def _load_weights(
     device_map: str | None,
     trust_remote_code: bool,
     head: str,
+    blocks: int | None,
 ) -> tuple[Any, list[str]]:
     """Return the model, and the names of the weights that the checkpoint lacks."""
     import transformers
@@ -299,12 +321,16 @@ def _load_weights(
     loader, offloaded = getattr(transformers, f"AutoModel{head}") if head else _loader(config), None
     if head:  # An adapter's classifier may have other labels than the one that it replaces.
         options |= {"config": config, "ignore_mismatched_sizes": True}
-    if device_map:
+    is_quantised = getattr(config, "quantization_config", None) is not None
+    is_partial = blocks is not None and not (device_map or is_quantised)
+    if places := device_map or (
+        is_partial and _without_later_blocks(config, loader, blocks or 0, dtype, device, trust_remote_code)
+    ):
         # The system's temporary folder will not do, because it may be in memory.
         (root := cache.private_folder() / cache.OFFLOADED).mkdir(exist_ok=True)
         offloaded = tempfile.TemporaryDirectory(dir=root)
-        options |= {"device_map": device_map, "offload_folder": offloaded.name}
-    elif getattr(config, "quantization_config", None) is not None or device.startswith("cuda"):
+        options |= {"device_map": places, "offload_folder": offloaded.name}
+    elif is_quantised or device.startswith("cuda"):
         options["device_map"] = str(torch.empty(0, device=device).device)  # The weights go straight to that device.
     elif device == "cpu":
         _check_memory(checkpoint, config, loader, dtype, trust_remote_code)
@@ -362,14 +388,18 @@ def load_model(
     trust_remote_code: bool,
     device_map: str | None = None,
     head: str = "",
+    blocks: int | None = None,
 ) -> Transformer:
-    """Load a model with its language-modelling head, if it has one. A `labelling_head` is loaded in its place."""
+    """Load a model with its language-modelling head, if it has one. A `labelling_head` is loaded in its place.
+
+    If only some first `blocks` are needed, the later ones of a large model are read from the disk when they do run.
+    """
     device = choose_device(device)
     if dtype == "auto":
         base = _find(name, revision, dtype)[0][-1]
         with _explaining(base.name, base.commit, dtype, "config"):
             dtype = own_dtype(_load_config(base, trust_remote_code), device)
-        own = load_model(name, revision, dtype, device, trust_remote_code, device_map, head)
+        own = load_model(name, revision, dtype, device, trust_remote_code, device_map, head, blocks)
         if (
             dtype == "float32"
             or getattr(own.backbone.tower.config, "quantization_config", None)
@@ -378,7 +408,7 @@ def load_model(
             return own
         del own
         gc.collect()  # so that the two copies are never in memory together
-        return load_model(name, revision, "float32", device, trust_remote_code, device_map, head)
+        return load_model(name, revision, "float32", device, trust_remote_code, device_map, head, blocks)
     checkpoints, adapter = _find(name, revision, dtype)
     given, base, folders = checkpoints[0], checkpoints[-1], [checkpoint.folder for checkpoint in checkpoints]
     explaining = partial(_explaining, base.name if adapter else name, base.commit, dtype)
@@ -394,7 +424,9 @@ def load_model(
             weights = load_peft_weights(given.name, device="cpu", revision=given.commit)
             if head and (labels := adapters.label_count(weights)):
                 _name_labels(config, given, labels)
-        model, missing = _load_weights(base, config, dtype, device, device_map, trust_remote_code, head)
+        model, missing = _load_weights(
+            base, config, dtype, device, device_map, trust_remote_code, head, None if adapter else blocks
+        )
         if hasattr(body := body_of(model), "set_attention_type"):
             body.set_attention_type("original_full")  # BigBird would change to that in each pass, which takes time.
         prefix = _tower_prefix(model)
@@ -417,7 +449,10 @@ def load_model(
         unchanged = key if key == cache.files_key(folders, dtype) and not device_map else None
     under = "@".join(filter(None, (base.name, base.commit))) if adapter else None
     origin, has_head = Origin(given.name, given.commit, under, saved_as), fits and not random
-    is_plain = not (adapter or device_map or trust_remote_code or getattr(model.config, "quantization_config", None))
+    is_offloaded = any(weights.is_meta for weights in model.parameters())
+    is_plain = not (
+        adapter or device_map or is_offloaded or trust_remote_code or getattr(model.config, "quantization_config", None)
+    )
     try:
         with quietly():
             return Transformer(model, tokenizer, origin, has_head, unchanged, is_plain)

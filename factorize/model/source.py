@@ -2,7 +2,8 @@
 
 import os
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,6 +57,7 @@ class ModelSource:
         self._unit_model: UnitModel | None = None
         self._stamp: Any = None
         self._head = ""  # the labelling head to load, if any
+        self._blocks: int | None = None  # how many are needed, while stages run
         self._with_own_head: ModelSource | None = None
         self._lock = threading.Lock()
 
@@ -84,12 +86,28 @@ class ModelSource:
 
         with self._lock:
             if isinstance(self.given, str | None):
-                options = (dtype, self._device, self._trust_remote_code, self._device_map, self._head)
+                options = (dtype, self._device, self._trust_remote_code, self._device_map, self._head, self._blocks)
                 self._model = self._model or load_model(self.given or name, revision, *options)
             elif self._model is None or self._stamp != stamp_of(self._model.backbone.tower):
                 self._model = adopt_model(self.given)
                 self._stamp = stamp_of(self._model.backbone.tower)
             return self._model
+
+    @contextmanager
+    def up_to(self, layers: list[int] | None) -> Iterator[None]:
+        """Inside this block, load a model only as far as the last of some layers. A model so loaded is then dropped."""
+        before, self._blocks = self._blocks, max(layers) if layers else None
+        try:
+            yield
+        finally:
+            self._blocks, is_named = before, isinstance(self.given, str | None) and not self._device_map
+            if (
+                before is None
+                and is_named
+                and self._model
+                and any(own.is_meta for own in self._model.backbone.blocks.parameters())
+            ):
+                self._model = None
 
     def has_own_embedding(self, name: str, revision: str | None) -> bool:
         """Say whether the given or the named model is a sentence model."""

@@ -12,15 +12,17 @@ from factorize.config import DEFAULT_SPARSITY, Settings
 from factorize.dictionary.dictionary import Dictionary, encoder_class
 from factorize.dictionary.normalization import Normalization
 from factorize.errors import FactorizeError, setting
+from factorize.learning.hierarchy import sample_size
 from factorize.learning.learner import TRIAL_STATES, first_state, make_engine
+from factorize.learning.tiers import STATE_OVERHEAD, Phase, costs_of, plan_phases
+from factorize.pipeline.stream import streamed_batches, streamed_tokens
 from factorize.progress import corpus_size_text, duration_text, size_text
 from factorize.store.disk import free_bytes
 from factorize.store.layout import Layout
 
 _BYTES_PER_NONZERO = 6
 _TEXT_BYTES_PER_TOKEN = 20
-_STEP_OVERHEAD = 1.4  # the time of a training step, relative to encoding its batch
-_TIERS_COST = 1.3  # the time of training in tiers, relative to training all atoms together
+_MEASURED_STATES = 150_000  # about so many are coded after the last step, besides the sample for the thresholds
 # With more initial atoms than this, the batch's states would repeat, and encoding would be ten times too slow.
 _TIMED_FACTORS = 2048
 
@@ -38,7 +40,7 @@ def time_coding(states: np.ndarray, settings: Settings, dictionary: Dictionary |
     sample = random.permutation(np.concatenate([normalization.apply(layer, at) for at, layer in enumerate(states)]))
     factors = settings.factors
     if dictionary is None:
-        if device == "cpu":  # there, the time of a state grows in proportion to the number of factors
+        if device == "cpu":  # there, the time of a state grows evenly with the number of factors
             factors = min(factors, max(_TIMED_FACTORS, sample.shape[1]))
         engine = make_engine(settings.solver, device)
         sparsity = settings.sparsity and min(settings.sparsity, sample.shape[1] / 2)  # Several tiers may have more.
@@ -49,7 +51,7 @@ def time_coding(states: np.ndarray, settings: Settings, dictionary: Dictionary |
     timed.certified_codes(trial[:8], 0)  # the first call may compile kernels, which must not be timed
     started = time.perf_counter()
     codes = timed.certified_codes(trial, 0).codes
-    seconds = (time.perf_counter() - started) * settings.factors / factors
+    seconds = (time.perf_counter() - started) * (STATE_OVERHEAD + settings.factors) / (STATE_OVERHEAD + factors)
     return CodingCost(seconds / len(trial), settings.sparsity or codes.nnz / len(trial))
 
 
@@ -92,18 +94,29 @@ def check_list_memory(layers: int, settings: Settings) -> None:
         )
 
 
+def _training_seconds(
+    layout: Layout, layers: int, settings: Settings, token_seconds: float, coding: CodingCost
+) -> float:
+    steps, batch_size, encoder = settings.steps or 0, settings.batch_size or 0, encoder_class(settings.encoder)
+    phases = plan_phases(settings.tiers, steps, batch_size) if settings.tiers and not encoder.codes_each_tier else []
+    work = costs_of(phases or [Phase(0, settings.factors, steps, batch_size)]).sum()
+    measured = min(_MEASURED_STATES + sample_size(settings.factors), 3 * layout.tokens * layers)
+    streamed = streamed_tokens(layout, layers, streamed_batches(settings, phases)) * (settings.states == "stream")
+    return (work / (STATE_OVERHEAD + settings.factors) + measured) * coding.seconds + streamed * token_seconds
+
+
 def stage_seconds(
-    layout: Layout, layers: int, settings: Settings, token_seconds: float, coding: CodingCost | None, ranks: int
+    layout: Layout, layers: int, settings: Settings, token_seconds: float, masks: float, coding: CodingCost | None
 ) -> dict[str, float]:
-    stored, encoder = int(layout.lengths[layout.stored].sum()), encoder_class(settings.encoder)
-    seconds = {"collect": stored * token_seconds}
+    """Return each stage's time for one rank. `masks` is the share of windows that are read again with masks."""
+    stored = int(layout.lengths[layout.stored].sum())
+    seconds = {"collect": stored * (1 + masks) * token_seconds}
     if coding:
         if settings.steps and settings.batch_size:
-            seconds["train"] = settings.steps * settings.batch_size * coding.seconds * _STEP_OVERHEAD
-            seconds["train"] *= (_TIERS_COST if settings.tiers else 1) / encoder.relative_cost
-        computed = layout.tokens - stored * encoder.takes_rounded_states
+            seconds["train"] = _training_seconds(layout, layers, settings, (1 + masks) * token_seconds, coding)
+        computed = layout.tokens - stored * encoder_class(settings.encoder).takes_rounded_states
         seconds["encode"] = layout.tokens * layers * coding.seconds + computed * token_seconds
-    return {stage: time / ranks for stage, time in seconds.items()}
+    return seconds
 
 
 def describe(layout: Layout, layers: int, unit: str, seconds: dict[str, float], size: float) -> str:

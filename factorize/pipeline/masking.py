@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from factorize.model.state_model import StateModel
     from factorize.model.transformer import Transformer
 
-_OF_A_WINDOW = 0.25  # More masks in a window would need fewer passes, but would leave too little context.
+OF_A_WINDOW = 0.25  # More masks in a window would need fewer passes, but would leave too little context.
 _MOST_NUMBERS = 1 << 28  # in all the masks' states, which are written as one file
 
 
@@ -37,11 +37,11 @@ def masked_windows(folder: Folder, layout: Layout, loaded: "StateModel", among: 
     random = np.random.default_rng([settings.data_seed, 3])
     numbers = random.permutation(among[~layout.held_out[among]])
     wanted = min(share * layout.lengths[numbers].sum(), _MOST_NUMBERS / len(folder.layers) / model.width)
-    numbers = numbers[: np.searchsorted(layout.lengths[numbers].cumsum(), wanted / _OF_A_WINDOW)]
+    numbers = numbers[: np.searchsorted(layout.lengths[numbers].cumsum(), wanted / OF_A_WINDOW)]
     windows: list[Ids] = []
     for window in map(model.framed, read_token_ids(folder, layout, np.sort(numbers)) if len(numbers) else ()):
         is_masked = np.zeros(len(window.ids), bool)
-        is_masked[window.kept] = random.random(len(window)) < _OF_A_WINDOW
+        is_masked[window.kept] = random.random(len(window)) < OF_A_WINDOW
         if (is_masked := is_masked & ~window.special).any():
             ids = np.where(is_masked, model.tokenizer.mask or 0, window.ids)
             windows.append(window.changed(ID, ids).changed(KEPT, is_masked))

@@ -21,7 +21,7 @@ from factorize.pipeline import forecast
 from factorize.pipeline.dominance import harm
 from factorize.pipeline.imported import best_reading, check_states_stored, import_settings, with_own_encoder
 from factorize.pipeline.job import Job
-from factorize.pipeline.masking import masked_share
+from factorize.pipeline.masking import OF_A_WINDOW, masked_share
 from factorize.pipeline.settings import stage_values, train_settings
 from factorize.pipeline.states_source import load_states_source
 from factorize.pipeline.stream import sample_tokens
@@ -221,7 +221,9 @@ def create(corpus: Corpus, out: PathLike, job: Job) -> Folder:
             size += forecast.code_bytes(layout, len(layers), later, coding.nonzeros if coding else later.sparsity)
         remedy = f"lower {setting('disk_budget')} or {setting('max_tokens')}"
         forecast.check_disk_space(Path(out).expanduser(), size, remedy)
-        seconds = forecast.stage_seconds(layout, len(layers), later, token_seconds, coding, job.ranks.size)
+        masks, later = masked_share(settings, model) / OF_A_WINDOW, replace(later, states=settings.states)
+        alone = forecast.stage_seconds(layout, len(layers), later, token_seconds, masks, coding)
+        seconds = {stage: own / job.ranks.size for stage, own in alone.items()}
         job.say("plan", forecast.describe(layout, len(layers), settings.unit, seconds, size))
 
         files = list(corpus.names.values())

@@ -174,6 +174,8 @@ def train_settings(
         raise FactorizeError(
             f"The encoder {settings.encoder} learns from stored states. Give {setting('states', 'store')}."
         )
+    if asked.get("layer_rules") == "auto" and not encoder.is_refitted:
+        raise FactorizeError(f"{setting('layer_rules', 'auto')} does nothing with the encoder {settings.encoder}.")
     has_tiers = "tiers" in asked or encoder.is_refitted or encoder.codes_each_tier
     tiers = _tiers(settings.encoder, settings.tiers, settings.factors) if has_tiers else None
     sparsity = None

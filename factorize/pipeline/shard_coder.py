@@ -40,9 +40,12 @@ Coded = tuple[SparseCodes, np.ndarray]  # the codes, and the mask of outliers
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
-def _count(codes: csr_matrix, outliers: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
-    counted = where_present(codes[~outliers] if outliers.any() else codes, thresholds)
-    return np.bincount(counted.indices, minlength=codes.shape[1])
+def _counts(codes: csr_matrix, outliers: np.ndarray, thresholds: np.ndarray | None) -> list[np.ndarray]:
+    """Count how often each factor fires on an ordinary state, and how often it is present there."""
+    ordinary = codes[~outliers] if outliers.any() else codes
+    return [
+        np.bincount(own.indices, minlength=codes.shape[1]) for own in (ordinary, where_present(ordinary, thresholds))
+    ]
 
 
 class ShardCoder:
@@ -133,10 +136,8 @@ class ShardCoder:
             (found, outliers), rows = whole(), np.arange(start * layers, stop * layers).reshape(-1, layers).T.copy()
             codes, violation = [found.codes[own] for own in rows], found.violation[rows]
             missed = np.count_nonzero(~(violation <= self._dictionary.tol), axis=1)
-            fired, present = (
-                np.stack([_count(own, mask, least) for own, mask in zip(codes, outliers[rows], strict=True)])
-                for least in (None, self._dictionary.thresholds)
-            )
+            counts = [_counts(*own, self._dictionary.thresholds) for own in zip(codes, outliers[rows], strict=True)]
+            fired, present = np.stack(counts, axis=1)
             return CodeShard(codes, outliers[rows], fired, missed, violation.max(axis=1), present)
 
         bounds = bounds_of([self._layout.tokens_in(shard) for shard in shards]).tolist()

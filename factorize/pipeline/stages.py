@@ -47,7 +47,9 @@ def _run_stages(job: Job, open_folder: Callable[[ExitStack], Folder]) -> Folder:
         return opened, _waiting(opened, job)
 
     with job.ranks.in_step(), explaining_memory(), ExitStack() as stack:
+        stack.enter_context(job.model.up_to(job.asked.get("layers")))
         folder, waiting = job.ranks.lead(start)  # the leader's, since a network file system may show an old manifest
+        stack.enter_context(job.model.up_to(folder.layers))
         writer = stack.enter_context(Writer(folder, job.ranks))
         was_indexed = folder.is_finished("index")  # then it is made again if `encode` outdates it
         for stage in STAGES:

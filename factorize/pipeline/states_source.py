@@ -7,6 +7,7 @@ from factorize.corpus.reading import Corpus
 from factorize.corpus.sentences import split_sentences
 from factorize.errors import FactorizeError, option, setting
 from factorize.pipeline.job import Job
+from factorize.pipeline.masking import masked_share
 from factorize.pipeline.settings import collect_settings
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ def _viewed(model: "Transformer", asked: dict[str, Any]) -> tuple["Transformer",
     settings = Settings(**asked)
     if settings.sink_token == "newline" and not model.causal:
         raise FactorizeError(f"{setting('sink_token', 'newline')} is for causal models, and {model.name} is none.")
+    if asked.get("masked_share") and settings.unit == "token" and not masked_share(settings, model):
+        raise FactorizeError(f"{setting('masked_share')} does nothing for {model.name}, which does not predict masks.")
     sink_token = choose_sink_token(model) if settings.sink_token == "auto" else settings.sink_token
     view = model.viewed(settings.site, sink_token)
     return view, collect_settings({**asked, "sink_token": sink_token}, view)

@@ -8,6 +8,7 @@ that set. The host synchronises with the device once a round, to learn how many 
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,6 +30,11 @@ _FIRST_STEP, _LONGEST_STEP = 0.2, 64.0
 _SAFETY = 0.8  # the share of `1 / curvature` that a row takes as its next step
 _GROWTH = 2.0  # the most that a step grows in one iteration
 _OVERSHOOT = 1.7  # the largest `step * curvature` that is accepted; above 2, a move would raise the objective
+_ROUGH_ROUNDS = 2  # Hardly a row is done so early. So these products only choose atoms, and no row ends on one.
+
+
+def _has_tensor_cores(atoms: Tensor) -> bool:
+    return atoms.is_cuda and atoms.dtype == torch.float32 and torch.cuda.get_device_capability(atoms.device) >= (8, 0)
 
 
 class FistaSolver:
@@ -39,6 +45,7 @@ class FistaSolver:
         # The more a multiplication with all atoms costs, the more iterations are worth taking to save one.
         effort = min(max(atoms.numel() / _USUAL_NUMBERS, 1) ** (2 / 3), 6)
         self._iterations = [min(round(effort * count), _ITERATIONS[-1]) for count in _ITERATIONS]
+        self._rough_atoms: Any = atoms.bfloat16() if _has_tensor_cores(atoms) else None
         self._is_on_host = atoms.device.type == "cpu"
         self._batch_rows, self.set_bytes = _CPU_ROWS, _CPU_SET_BYTES
         if not self._is_on_host:
@@ -81,8 +88,11 @@ class FistaSolver:
         """Encode one batch. The codes are padded to the size of the largest support."""
         codes, residual, numbers = _zero_codes(states), states, torch.arange(len(states), device=states.device)
         step, finished, finished_numbers = states.new_full((len(states),), _FIRST_STEP), [], []
-        for iterations in (*self._iterations, 0):
-            correlations = residual @ self.atoms.T
+        for number, iterations in enumerate((*self._iterations, 0)):
+            if is_rough := self._rough_atoms is not None and number < _ROUGH_ROUNDS:
+                correlations = (residual.bfloat16() @ self._rough_atoms.T).float()
+            else:
+                correlations = residual @ self.atoms.T
             self.products += len(residual)
             own, is_active = correlations.gather(1, codes.factors), codes.activations > 0
             maxima = self._group_maxima(correlations.scatter_(1, codes.factors, -math.inf))
@@ -90,7 +100,7 @@ class FistaSolver:
             violation = torch.maximum(inside, maxima.amax(1) - penalty).relu() / penalty
             codes = PaddedCodes(codes.factors, codes.activations, violation)
             # The margin keeps a row within `tol` when its violation is computed again in another precision.
-            is_done, supports = violation <= 0.9 * tol, is_active.sum(1)
+            is_done, supports = (violation <= 0.9 * tol) & (not is_rough), is_active.sum(1)
             sums = torch.stack([torch.ones_like(supports), supports, (maxima > penalty).sum(1)]) * ~is_done
             remaining, support, violators, largest = torch.cat([sums.sum(1), supports.amax(0, True)]).tolist()
             if remaining < len(numbers):

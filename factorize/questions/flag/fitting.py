@@ -140,7 +140,7 @@ def fit_detector(
         raise FactorizeError(f"No factor and no phrase goes with {about}, so there is no detector.")
     weights, of_phrases = np.split(fit.weights, [len(thresholds)])
     # A detector has at least one factor, even if that weighs nothing.
-    chosen = np.flatnonzero(weights) if weights.any() else np.isfinite(thresholds).argmax(keepdims=True)
+    chosen = np.flatnonzero(weights) if weights.any() else np.zeros(1, int)
     factors = [
         UsedFactor(at % reader.factors, layers[at // reader.factors], float(thresholds[at]), float(weights[at]))
         for at in sorted(chosen.tolist(), key=lambda at: -weights[at])
