@@ -1,5 +1,6 @@
 """The model of a run: loaded on first need, and checked against the one that the run was made with."""
 
+import gc
 import os
 import threading
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from factorize.model.unit_models import UnitModel
 
 
+_LARGE_BYTES = 1 << 30
 _NEEDS_TOKENS = "This needs the state of each token"
 
 
@@ -108,6 +110,13 @@ class ModelSource:
                 and any(own.is_meta for own in self._model.backbone.blocks.parameters())
             ):
                 self._model = None
+
+    def rest(self) -> None:
+        """Free the memory of a large model that was loaded by name. It is loaded again when it is needed."""
+        size = sum(own.nbytes for own in self._model.backbone.module.parameters()) if self._model else 0
+        if isinstance(self.given, str | None) and size > _LARGE_BYTES:
+            self._model = None
+            gc.collect()
 
     def has_own_embedding(self, name: str, revision: str | None) -> bool:
         """Say whether the given or the named model is a sentence model."""

@@ -123,6 +123,8 @@ def train(writer: Writer, job: Job) -> None:
     settings = writer.lead(
         lambda: freeze(writer, "train", job, train_settings(asked, folder.manifest.defaults, layout, *shape))
     )
+    if folder.settings("collect").states != "stream":
+        job.model.rest()
     training = _Training(writer, store, settings, job)
     with serial_blas():  # once here, and not in each of a step's many calls
         training.run()
