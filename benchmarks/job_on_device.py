@@ -52,7 +52,7 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--tokens", default="100k")
-    given, texts = parser.parse_args(), demo_texts()
+    given, texts = parser.parse_args(), [*demo_texts()]
     warnings.simplefilter("ignore", factorize.FactorizeWarning)
     with TemporaryDirectory() as folder:
         _save_model(texts, model := Path(folder, "model"))

@@ -177,3 +177,26 @@ def test_one_ranks_failure_ends_the_job_with_its_cause(launch, run, tmp_path):
     command = [*torchrun, f"--master-port={free_port()}", "-m", "factorize", "encode", other.path, "--json"]
     outcome = subprocess.run(command, env=os.environ | LOOPBACK, capture_output=True, text=True, timeout=300)
     assert json.loads(outcome.stdout)["stages"]["encode"]["state"] == "finished"  # printed once, by the leader
+
+
+def test_two_ranks_stream_their_own_windows(launch, run, saved, corpus, tmp_path):
+    body = f"""
+        from factorize.pipeline import stream
+        stream.BUFFER_BYTES, stream._SAMPLED_TOKENS, stream._SAMPLED_STATES = 500_000, 2000, 0
+        chunk = stream.Stream._chunk
+
+        def noting(self, number):
+            with open(sys.argv[2] + f"-{{rank}}.txt", "a") as file:
+                print(*self._windows[number], file=file)
+            return chunk(self, number)
+
+        stream.Stream._chunk = noting
+        factorize.create_run(sys.argv[1], sys.argv[2], model=sys.argv[3], states="stream", **{SMALL!r})
+    """
+    outcome = launch(2, body, corpus, tmp_path / "run", saved("bert"))
+    assert outcome.status == 0, outcome.err
+    read = [int(own) for rank in range(2) for own in (tmp_path / f"run-{rank}.txt").read_text().split()]
+    assert sorted(read) == np.flatnonzero(~run.windows()["held_out"].to_numpy()).tolist()
+    assert factorize.open_run(tmp_path / "run").info().held_out["fvu"] == pytest.approx(
+        run.info().held_out["fvu"], abs=0.02
+    )
