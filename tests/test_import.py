@@ -72,8 +72,10 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(tmp_path):
         ("a", "sae_weights.safetensors", {"hook_name": "blocks.1.hook_resid_pre"}, 1),
         ("a", "sae_weights.safetensors", {"metadata": {"hook_name": "model.layers.0"}}, 1),
         ("layers.2", "sae.safetensors", {"k": 5}, 3),
-        ("a", "sae_weights.safetensors", {"metadata": {"hook_name": "blocks.1.hook_mlp_out"}}, None),
-        ("layers.2.mlp", "sae.safetensors", {"k": 5}, None),
+        ("a", "sae_weights.safetensors", {"metadata": {"hook_name": "blocks.1.hook_mlp_out"}}, 2),
+        ("layers.2.mlp", "sae.safetensors", {"k": 5}, 3),
+        ("a", "sae_weights.safetensors", {"metadata": {"hook_name": "blocks.1.attn.hook_z"}}, None),
+        ("layers.2.mlp.act", "sae.safetensors", {"k": 5}, None),
         ("layers.2", "sae.safetensors", {"transcode": True}, None),
     ],
 )

@@ -198,12 +198,19 @@ def read(path, layers=None, encoder=None):
 
 
 @pytest.mark.parametrize(
-    ("site", "layer"),
-    [("blocks.1.hook_out", 2), ("blocks.1.hook_in", 1), ("transformer.h.0", 1), ("blocks.1.mlp.hook_out", None)],
+    ("hook", "layers", "site"),
+    [
+        ("blocks.1.hook_out", [2], "residual"),
+        ("blocks.1.hook_in", [1], "residual"),
+        ("transformer.h.0", [1], "residual"),
+        ("blocks.1.mlp.hook_out", [2], "mlp"),
+        ("blocks.1.hook_attn_out", [2], "attention"),
+        ("blocks.1.mlp.hook_post", None, None),
+    ],
 )
-def test_a_hooks_name_gives_its_layer(tmp_path, site, layer):
-    folder = saelens(tmp_path / "a", metadata={"hook_name": site})
-    assert read(folder, [0], "lasso").layers == ([layer] if layer else None)
+def test_a_hooks_name_gives_its_layer_and_site(tmp_path, hook, layers, site):
+    found = read(saelens(tmp_path / "a", metadata={"hook_name": hook}), [0], "lasso")
+    assert (found.layers, found.site) == (layers, site)
 
 
 def test_what_the_files_leave_open_is_said(tmp_path):
@@ -227,9 +234,9 @@ def test_what_the_files_leave_open_is_said(tmp_path):
         (lambda at: saelens(at, **_SCALING), {}, "expected_average_only_in.*`norm_scaling_factor`"),
         (lambda at: saelens(at, architecture="jumprelu"), {}, "has no threshold"),
         (lambda at: sparsify(at, activation="groupmax"), {}, "of the kind 'groupmax'"),
-        (lambda at: sparsify(at, "layers.1.mlp"), {"layers": 2}, "it is for 'layers.1.mlp'"),
+        (lambda at: sparsify(at, "layers.1.mlp.act"), {"layers": 2}, "it is for 'layers.1.mlp.act'"),
         (lambda at: sparsify(at, "renamed"), {}, "does not say which layer"),
-        (lambda at: gemma_scope(at, "gemma-scope-2b-pt-mlp"), {}, "it is for 'blocks.1.mlp'"),
+        (lambda at: gemma_scope(at, "gemma-scope-2b-pt-att"), {}, "it is for 'blocks.1.att'"),
         (gemma_scope, {"layers": 1}, "is for layer 2"),
         (saelens, {"sparsity": 4}, "`sparsity` cannot go with it"),
         (saelens, {"norm_scaling_factor": "big"}, "a positive number or `estimate`"),
@@ -295,8 +302,9 @@ def test_gemma_scope_2_without_a_config_is_known_by_its_folders(tmp_path):
 
     found = read(without_config("resid_post_all"))
     assert (found.layers, found.model) == ([2], "gemma-3-1b-pt")
-    for site in ("mlp_out", "transcoder_all", "attn_out"):
-        with pytest.raises(FactorizeError, match=site.removesuffix("_all")):
+    assert read(without_config("mlp_out")).site == "mlp"
+    for site, cause in (("transcoder_all", "transcoder"), ("attn_out", "hook_z")):
+        with pytest.raises(FactorizeError, match=cause):
             read(without_config(site))
     with warnings.catch_warnings(action="error"):
         _check_model("gemma-v3-270m-pt", "google/gemma-3-270m")

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from functools import cache
+from functools import cache, partial
 
 import architectures
 import numpy as np
@@ -105,6 +105,31 @@ def test_an_autoencoder_of_an_mlp_keeps_its_own_activations(saved, corpus, tmp_p
     run = factorize.import_dictionary(tmp_path, corpus, tmp_path / "run", model=saved("gpt2"), max_tokens=500)
     expected = np.maximum(direct("mlp", 2)[0].numpy() @ weights["W_enc"], 0)
     np.testing.assert_allclose(run.encode(TEXT).codes(2).toarray(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "module", "site"),
+    [
+        ("llama", "mlp", "mlp"),
+        ("gpt_neox", "attention", "attention"),
+        ("gemma2", "mlp", None),
+        ("bert", "attention", None),
+        ("bloom", "mlp", None),
+        ("llama", "attn", None),
+    ],
+)
+def test_atoms_for_a_modules_output_are_taken_only_where_that_is_the_site(corpus, tmp_path, kind, module, site):
+    pair, folder = architectures.make(kind), tmp_path / f"layers.1.{module}"
+    folder.mkdir(), (folder / "cfg.json").write_text('{"k": 5}')
+    atoms = np.eye(pair[0].config.hidden_size, dtype=np.float32)
+    weights = {"encoder.weight": atoms, "encoder.bias": 0 * atoms[0], "W_dec": atoms, "b_dec": 0 * atoms[0]}
+    save_file(weights, folder / "sae.safetensors")
+    bring = partial(factorize.import_dictionary, folder, corpus, tmp_path / "run", model=pair, max_tokens=500)
+    if site:
+        assert bring().info().settings["site"] == site
+    else:
+        with pytest.raises(factorize.FactorizeError, match="not what the block adds"):
+            bring()
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt_neox", "opt", "bloom", "gemma2", "olmo2", "mixtral", "t5"])

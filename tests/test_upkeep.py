@@ -66,7 +66,7 @@ def test_a_dictionary_that_trains_otherwise_is_not_put_under_the_old_codes(copy,
 
 def test_codes_that_come_out_otherwise_get_a_new_index(copy, monkeypatch):
     flip_a_bit(copy.path / "codes/00000.h5")
-    monkeypatch.setattr("factorize.pipeline.shard_coder._count", lambda codes, *_: codes.getnnz(0) + 1)
+    monkeypatch.setattr("factorize.pipeline.shard_coder._counts", lambda codes, *_: [codes.getnnz(0) + 1] * 2)
     tasks = set()
     mended = factorize.encode(copy, progress=lambda event: tasks.add(event.task))
     assert "index" in tasks and mended.search(factors=0)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from factorize.api.run import Run
 from factorize.api.stages import make_job
@@ -17,12 +17,15 @@ from factorize.corpus.reading import Corpus
 from factorize.docstrings import documented
 from factorize.errors import FactorizeError, option, warn, wrong_value
 from factorize.formats.atom_files import ESTIMATE, ImportOptions, read_atoms
-from factorize.pipeline.imported import LASSO_ONLY
+from factorize.pipeline.imported import LASSO_ONLY, ImportedAtoms
 from factorize.pipeline.stages import fill
 from factorize.session import Session
 from factorize.store.folder import Folder
 from factorize.store.manifest import ModelIdentity
 from factorize.store.writer import holds_run
+
+if TYPE_CHECKING:
+    from factorize.model.transformer import Transformer
 
 
 def _check_model(theirs: object, ours: str) -> None:
@@ -32,6 +35,18 @@ def _check_model(theirs: object, ours: str) -> None:
     ]
     if theirs and names[0] != names[1]:
         warn(f"The atoms are said to be for {theirs!s:.100}, and the model is {ours}. On another, they mean nothing.")
+
+
+def _check_module(atoms: ImportedAtoms, model: "Transformer") -> None:
+    """Refuse atoms that are for a module's output, if the block changes that before it adds it, as Gemma 2 does."""
+    from factorize.model.self_check import is_output_of
+
+    site, module, layer = str(atoms.site), str(atoms.module), (atoms.layers or [1])[0]
+    if layer <= model.depth and not is_output_of(model.trials, model.viewed(site, "none").backbone, layer, module):
+        raise FactorizeError(
+            f"The atoms in {atoms.file} are for the output of the module {module!r}. In {model.name}, that is not what "
+            f"the block adds to the residual stream, which is the state at the site {site}."
+        )
 
 
 def _can_centre(model: ModelIdentity) -> bool:
@@ -100,6 +115,13 @@ def import_dictionary(
     if atoms.site and (site := job.asked.get("site", atoms.site)) != atoms.site:
         raise FactorizeError(
             f"The atoms in {path} are for the site {atoms.site}, and not {site}. Leave out {option('site')}."
+        )
+    if atoms.module:
+        _check_module(
+            atoms,
+            job.model.load(chosen.model, chosen.revision, chosen.dtype)
+            if folder is None
+            else job.model.load_for(folder),
         )
     implied |= {"site": atoms.site} if atoms.site not in (None, "residual") else {}
     job = replace(job, imported=atoms, asked={**implied, **job.asked})

@@ -199,9 +199,8 @@ def _with_autoencoder_details(
     mean = (
         bias[None] if bias is not None and own and about.normalization in ("none", autoencoders.AVERAGE_NORM) else None
     )
-    found = replace(
-        found, layers=own, mean=mean, sparsity=about.k and float(about.k), model=about.model, site=about.own_site
-    )
+    found = replace(found, layers=own, mean=mean, sparsity=about.k and float(about.k), model=about.model)
+    found = replace(found, site=about.own_site, module=about.module)
     if (about.is_centred or not about.is_centring_stated) and wishes.can_centre():
         found = replace(found, is_centred=about.is_centred, doubts=() if about.is_centring_stated else ("is_centred",))
     return _unscaled(found, about, wishes)

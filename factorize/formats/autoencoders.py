@@ -26,6 +26,7 @@ _BLOCK = re.compile(
 )
 _GEMMA_SCOPE = re.compile(r"gemma-scope-(?P<size>\d+b)-(?P<tuning>pt|it)-(?P<site>res|mlp|att|transcoders)")
 _ARCHITECTURES = ("standard", "jumprelu", "topk", "gated")
+_GEMMA_SCOPE_SITES = {"res": "hook_resid_post", "mlp": "hook_mlp_out"}
 _GEMMA_SCOPE_2 = re.compile(r"gemma-scope-2-(\d+[bm]-(?:pt|it))")
 _GEMMA_SCOPE_2_SITE = re.compile(r"(resid_post|mlp_out|attn_out|transcoder|crosscoder|clt)(?:_all)?")
 _LLAMA_SCOPE = re.compile(r"(?:Llama3_1-8B-Base-)?L(\d+)(R|A|M|TC)(?:-\d+x)?")
@@ -66,6 +67,12 @@ class Autoencoder:
         if self.is_transcoder or not (found := _BLOCK.fullmatch(self.site or "")):
             return None
         return next((site for site in ("mlp", "attention") if found[site]), "residual")
+
+    @property
+    def module(self) -> str | None:
+        """Return the part of a block whose output the autoencoder reads, if it names one and not a hook."""
+        name = (self.site or "").rpartition(".")[2]
+        return name if self.own_site and name in ("mlp", "attention", "self_attn", "attn") else None
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -133,9 +140,8 @@ def _gemma_scope(path: Path) -> Autoencoder:
     block, release = f"blocks.{place.split('_')[1]}", _GEMMA_SCOPE.search(str(path.absolute()))
     if kind := next(filter(None, map(_GEMMA_SCOPE_2_SITE.fullmatch, folders[::-1])), None):
         named = _GEMMA_SCOPE_2.search(str(path.absolute()))
-        site = (
-            "hook_z" if kind[1] == "attn_out" else f"hook_{kind[1]}"
-        )  # These read the heads, before their projection.
+        # The autoencoders in `attn_out` read the heads, before their projection.
+        site = "hook_z" if kind[1] == "attn_out" else f"hook_{kind[1]}"
         return replace(found, site=f"{block}.{site}", model=named and f"gemma-3-{named[1]}")
     if release is None:
         warn(
@@ -143,7 +149,7 @@ def _gemma_scope(path: Path) -> Autoencoder:
             "residual stream. One of an MLP or of attention would give meaningless factors."
         )
         return replace(found, site=f"{block}.hook_resid_post")
-    site = f"{block}.hook_resid_post" if release["site"] == "res" else f"{block}.{release['site']}"
+    site = f"{block}.{_GEMMA_SCOPE_SITES.get(release['site'], release['site'])}"
     return replace(found, site=site, model=f"gemma-2-{release['size']}" + "-it" * (release["tuning"] == "it"))
 
 

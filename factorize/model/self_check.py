@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from factorize.errors import FactorizeError, first_line, warn
-from factorize.model.blocks import Backbone, Hook, ShapeError
+from factorize.model.blocks import Backbone, Hook, ShapeError, entering, in_this_thread
 from factorize.model.tower import Tower, UnreadableError, body_of
 from factorize.solvers.precision import rounds_to_tf32
 
@@ -250,6 +250,20 @@ def check_site(trials: Trials, at_site: Backbone, site: str, name: str) -> None:
         raise FactorizeError(
             f"The site {site} of {name} cannot be read: {_cause(error)}. Use the site residual."
         ) from None
+
+
+def is_output_of(trials: Trials, at_site: Backbone, layer: int, module: str) -> bool:
+    """Say whether the states at a site are the output of a named part of their block, with no norm or sum between."""
+    if (part := getattr(at_site.blocks[layer - 1], module, None)) is None:
+        return False
+    outputs = list[Tensor]()
+
+    def keep(_: object, __: tuple, output: Any) -> None:
+        outputs.append((output if isinstance(output, Tensor) else output[0]).flatten().clone())
+
+    with entering(own.register_forward_hook(in_this_thread(keep)) for own in (part, at_site.site[layer - 1])):
+        trials.states(trials.inputs(trials.length))
+    return len(outputs) == 2 and torch.equal(*outputs)
 
 
 def _cause(error: Exception) -> str:

@@ -37,6 +37,7 @@ class ImportedAtoms:
     atoms: np.ndarray  # (factors, width), of unit length or zero, unless they come with `parameters`
     model: str | None = None
     site: str | None = None
+    module: str | None = None  # the part of a block whose output they are for, which may not be the state at the site
     layers: list[int] | None = None
     mean: np.ndarray | None = None  # (layers, width)
     scale: np.ndarray | None = None  # (layers, width). Only our own exports have it, and a penalty.
