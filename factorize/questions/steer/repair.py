@@ -1,5 +1,6 @@
 """What an erasure does: to its factors, to a language model's loss, and to a classifier's accuracy on a table."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -74,6 +75,31 @@ def _named_groups(table: Table, column: Column) -> dict[str, np.ndarray]:
     return {name: np.isin(cells.rows, own) for name, own in named.items()}
 
 
+def _groups_by_label(labels: np.ndarray, names: Sequence[str], has_concept: np.ndarray) -> dict[str, np.ndarray]:
+    """Return a mask of all rows, and for each label, masks of its rows with the concept and without it."""
+    groups = {"all": np.ones(len(labels), bool)}
+    for number, name in enumerate(names):
+        groups[f"{name}, with the concept"] = (labels == number) & has_concept
+        groups[f"{name}, without it"] = (labels == number) & ~has_concept
+    return groups
+
+
+def _accuracies(
+    classifying: Classifying, groups: dict[str, np.ndarray], eraser: Eraser, random: Eraser, report: Report
+) -> list[Accuracy]:
+    """Return the accuracy on each group's labelled rows: before the erasure, after it, and after a random one."""
+    is_right = []
+    for name, context in (("before", nullcontext()), ("after", eraser.erasing()), ("random", random.erasing())):
+        with context:
+            is_right.append(classifying.answers(report, name) == classifying.labels)
+    labelled = {name: rows & (classifying.labels != NO_LABEL) for name, rows in groups.items()}
+    return [
+        Accuracy(name, int(rows.sum()), *(float(own[rows].mean()) for own in is_right))
+        for name, rows in labelled.items()
+        if rows.any()
+    ]
+
+
 def _check_folder(session: Session, request: "SteerRequest", coder: TextCoder) -> Path:
     folder, flag = Path((request.save_model or [""])[0]).expanduser(), option("save_model")
     require_place(folder)
@@ -101,21 +127,12 @@ def erase(session: Session, request: "SteerRequest", coder: TextCoder, report: R
     concept = find_concept(reader, marks)
     eraser = Eraser(coder.model, reader, concept, report)
     if request.examples is not None:
-        random, answers = Eraser(coder.model, reader, random_concept(reader, concept, request.seed), report), []
-        for name, context in (("before", nullcontext()), ("after", eraser.erasing()), ("random", random.erasing())):
-            with context:
-                answers.append(classifying.answers(report, name) == classifying.labels)
-        groups = {"all": (is_labelled := classifying.labels != NO_LABEL)}
-        if lacking := np.count_nonzero(~is_labelled):
+        random = Eraser(coder.model, reader, random_concept(reader, concept, request.seed), report)
+        if lacking := np.count_nonzero(classifying.labels == NO_LABEL):
             warn(f"Left out {lacking:,} row(s) with no value in {label.name!r}.")
-        has = _has_concept(session, table.passages, marks, report)[table.texts]
-        for number, name in enumerate(predictor.labels):
-            is_own = classifying.labels == number
-            groups |= {f"{name}, with the concept": is_own & has, f"{name}, without it": is_own & ~has}
-        for name, rows in ((name, own & is_labelled) for name, own in (groups | named).items()):
-            accuracy += (
-                [Accuracy(name, int(rows.sum()), *(float(own[rows].mean()) for own in answers))] if rows.any() else []
-            )
+        has_concept = _has_concept(session, table.passages, marks, report)[table.texts]
+        groups = _groups_by_label(classifying.labels, predictor.labels, has_concept) | named
+        accuracy = _accuracies(classifying, groups, eraser, random, report)
     factors = [
         ErasedFactor(factor, short_name(reader, factor), layer, len(own), (factor, layer) not in marks)
         for (factor, layer), own in (concept.tokens | concept.alike).items()
