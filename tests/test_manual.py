@@ -161,6 +161,7 @@ def run_line(line, cli, monkeypatch):
         assert outcome.status == 0, f"{line}\n{outcome.err}"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
 def test_the_manual_works_from_start_to_end(reader, cli, monkeypatch):
     factorize.create_run("corpus.txt", "runs/gpt2", preset="gpt2")

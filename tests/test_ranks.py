@@ -101,7 +101,11 @@ def test_two_ranks_learn_tiers_as_one_does(launch, run, tiered, tmp_path):
 @pytest.mark.slow
 def test_two_ranks_learn_and_code_with_fista_in_a_group_that_the_program_has_started(launch, run, tmp_path):
     """The program's group gives up after a second, as NCCL's does after ten minutes. The leader takes longer."""
-    recipes = {"flat": {"penalty": 1.3}, "tiered": {"preset": "best", "tiers": "4,12", "steps": 10}}
+    recipes = {
+        "default": {"penalty": 1.3},
+        "flat": {"preset": "lasso", "penalty": 1.3},
+        "tiered": {"preset": "best", "tiers": "4,12", "steps": 10},
+    }
     body = f"""
         from datetime import timedelta
         from torch import distributed
@@ -114,7 +118,9 @@ def test_two_ranks_learn_and_code_with_fista_in_a_group_that_the_program_has_sta
     """
     outcome = launch(2, body, run.path, tmp_path)
     assert outcome.status == 0, outcome.err
-    for name, figure, share in (("flat", "objective", 0.01), ("tiered", "fvu", 0.1)):
+    # With tiers, another solver moves the objective about as far as another seed does, which is 1%.
+    recipes["default"]["solver"] = "fista"
+    for name, figure, share in (("default", "objective", 0.01), ("flat", "objective", 0.01), ("tiered", "fvu", 0.1)):
         two, one = factorize.open_run(tmp_path / name), factorize.train(run, tmp_path / f"one-{name}", **recipes[name])
         assert two.info().held_out[figure] == pytest.approx(one.info().held_out[figure], rel=share)
         assert two.info().worst_violation <= SMALL["tol"] and two.codes(2).nnz > two.info().tokens
