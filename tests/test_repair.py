@@ -1,6 +1,7 @@
 """Finding and erasing a planted shortcut, and saving a model with the erasure in its weights."""
 
 import random
+import shutil
 
 import architectures
 import pytest
@@ -138,6 +139,15 @@ def test_an_erasure_that_does_not_fold_writes_nothing(tmp_path):
 def test_what_cannot_be_repaired_is_refused_with_its_cause(planted, cli, arguments, cause):
     outcome = cli("steer", planted[1], *arguments.format(planted[0]).split())
     assert outcome.status == 2 and cause in " ".join(outcome.err.split())
+
+
+def test_an_edit_of_another_model_does_not_replace_the_runs_own(planted, tmp_path):
+    folder, run = planted
+    other, weights = shutil.copytree(folder / "model", tmp_path / "other"), folder / "model/model.safetensors"
+    before = weights.read_bytes()
+    with pytest.raises(factorize.FactorizeError, match="the model itself"):
+        run.erase(3, other_model=other, save_model=folder / "model", overwrite=True)
+    assert weights.read_bytes() == before
 
 
 def test_errors_need_a_classifier_and_enough_of_them(planted, run):

@@ -14,6 +14,7 @@ from factorize.errors import FactorizeError, option, warn
 from factorize.factors.factor import short_name
 from factorize.model.head import SplicedLoss
 from factorize.model.predictor import Predictor
+from factorize.model.source import locate_model
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Report
 from factorize.questions.steer.concepts import Concept, Mark, find_concept, random_concept, sample_of, sampled_windows
@@ -104,7 +105,9 @@ def _check_folder(session: Session, request: "SteerRequest", coder: TextCoder) -
     folder, flag = Path((request.save_model or [""])[0]).expanduser(), option("save_model")
     require_place(folder)
     session.folder.refuse_own_file(folder)
-    if folder.is_file() or folder.resolve() in (Path(coder.model.name).resolve(), session.folder.path.resolve()):
+    runs_model = session.source.given, locate_model(session.folder.manifest.model)  # It may not be the edited one.
+    needed = [Path(own).expanduser() for own in (coder.model.name, *runs_model) if isinstance(own, str)]
+    if folder.is_file() or folder.resolve() in [own.resolve() for own in (*needed, session.folder.path)]:
         raise FactorizeError(f"{folder} is a file, the run or the model itself. Give a new folder as {flag}.")
     if folder.is_dir() and any(folder.iterdir()) and not request.overwrite:
         raise FactorizeError(f"{folder} is not empty. Give another {flag}, or add {option('overwrite', True)}.")
