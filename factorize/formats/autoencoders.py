@@ -56,15 +56,18 @@ class Autoencoder:
     gate: float | None = None  # one threshold for all factors, on an activation times the length of its atom
 
     @property
+    def _place(self) -> re.Match | None:
+        return None if self.is_transcoder else _BLOCK.fullmatch(self.site or "")
+
+    @property
     def layer(self) -> int | None:
         """Return the layer that the autoencoder reads, or None if it reads none of our sites."""
-        found = None if self.is_transcoder else _BLOCK.fullmatch(self.site or "")
-        return None if found is None else int(found["number"]) + (found["before"] is None)
+        return None if (found := self._place) is None else int(found["number"]) + (found["before"] is None)
 
     @property
     def own_site(self) -> str | None:
         """Return our name of the site that the autoencoder reads, or None."""
-        if self.is_transcoder or not (found := _BLOCK.fullmatch(self.site or "")):
+        if (found := self._place) is None:
             return None
         return next((site for site in ("mlp", "attention") if found[site]), "residual")
 

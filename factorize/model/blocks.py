@@ -59,6 +59,16 @@ def entering(managers: Iterable[AbstractContextManager]) -> Iterator[None]:
         yield
 
 
+def _edit_output(edit: Hook, _: nn.Module, __: tuple, output: Any) -> Any:
+    changed = edit(output if isinstance(output, Tensor) else output[0])
+    return changed if changed is None or isinstance(output, Tensor) else (changed, *output[1:])
+
+
+def editing_output(module: nn.Module, edit: Hook) -> Any:
+    """Register a hook that passes a module's output through `edit`, in this thread. Return the hook's handle."""
+    return module.register_forward_hook(in_this_thread(partial(_edit_output, edit)), prepend=True)
+
+
 def _outside_our_passes(hook: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arguments: None if IS_OUR_PASS.get() else hook(*arguments)
 
@@ -142,10 +152,7 @@ class Backbone:
                 return None
             return ((changed, *arguments[1:]), keywords) if arguments else ((), {**keywords, name: changed})
 
-        def after(_: nn.Module, __: tuple, output: Any) -> Any:
-            changed = hook(output if isinstance(output, Tensor) else output[0])
-            return changed if changed is None or isinstance(output, Tensor) else (changed, *output[1:])
-
+        after = partial(_edit_output, hook)
         if self.site and 0 < layer < self.end:
             return self.site[layer - 1].register_forward_hook(guard(after))
         layer = min(layer, len(self.blocks))

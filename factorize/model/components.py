@@ -3,28 +3,17 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
 from factorize.errors import FactorizeError
 from factorize.model.attention import Attention, Input
-from factorize.model.blocks import entering, in_this_thread
+from factorize.model.blocks import editing_output, entering, in_this_thread
 from factorize.model.sites import find_writers
 
 # A function of a writer's index and a tensor from inside the model. It returns a replacement, or None.
 Edit = Callable[[int, Tensor], Tensor | None]
-
-
-def editing_output(module: nn.Module, edit: Callable[[Tensor], Tensor | None]) -> Any:
-    """Register a hook that passes a module's output through `edit`, in this thread. Return the hook's handle."""
-
-    def after(_: nn.Module, __: tuple, output: Any) -> Any:
-        changed = edit(output if isinstance(output, Tensor) else output[0])
-        return changed if changed is None or isinstance(output, Tensor) else (changed, *output[1:])
-
-    return module.register_forward_hook(in_this_thread(after), prepend=True)
 
 
 class Components:

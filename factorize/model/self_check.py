@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from factorize.errors import FactorizeError, first_line, warn
-from factorize.model.blocks import Backbone, Hook, ShapeError, entering, in_this_thread
+from factorize.model.blocks import Backbone, Hook, ShapeError, editing_output, entering
 from factorize.model.tower import Tower, UnreadableError, body_of
 from factorize.solvers.precision import rounds_to_tf32
 
@@ -258,10 +258,10 @@ def is_output_of(trials: Trials, at_site: Backbone, layer: int, module: str) -> 
         return False
     outputs = list[Tensor]()
 
-    def keep(_: object, __: tuple, output: Any) -> None:
-        outputs.append((output if isinstance(output, Tensor) else output[0]).flatten().clone())
+    def keep(output: Tensor) -> None:
+        outputs.append(output.flatten().clone())
 
-    with entering(own.register_forward_hook(in_this_thread(keep)) for own in (part, at_site.site[layer - 1])):
+    with entering(editing_output(own, keep) for own in (part, at_site.site[layer - 1])):
         trials.states(trials.inputs(trials.length))
     return len(outputs) == 2 and torch.equal(*outputs)
 

@@ -5,7 +5,7 @@ of many words'. A *column* is one thing that can be swapped: the heads and then 
 those the embedding at each position.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -18,14 +18,13 @@ from torch import Tensor
 from factorize.corpus.framed import ID, KEPT, Framed
 from factorize.devices import even_batches, halving
 from factorize.model.blocks import entering
+from factorize.model.components import Edit
 from factorize.model.predictor import NEXT
 from factorize.questions.attribute.passes import Pass
 from factorize.questions.attribute.paths import Batch
 
 EMBEDDINGS = -1  # stands where a writer's index does
 _WORDS_IN_A_MEAN = 16
-
-Edit = Callable[[int, Tensor], Tensor | None]  # It gets a writer's index, and what that gives (rows, positions, width).
 
 
 @dataclass(frozen=True)

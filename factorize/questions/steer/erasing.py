@@ -19,8 +19,7 @@ from torch import Tensor, nn
 
 from factorize.corpus.framed import Ids
 from factorize.errors import FactorizeError
-from factorize.model.blocks import entering
-from factorize.model.components import editing_output
+from factorize.model.blocks import editing_output, entering
 from factorize.model.loading import quietly
 from factorize.model.predictor import Predictor
 from factorize.model.self_check import distance
