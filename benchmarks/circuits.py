@@ -32,9 +32,15 @@ def main() -> None:
         first, largest = [own.name for own in found.heads[:12]], [own.name for own in truth.heads[:6]]
         print(f"{name}: faithfulness {found.faithfulness:.2f}, random {found.faithfulness_random:.2f}")
         print(f"  of the six largest heads, {' '.join(largest)}, the first twelve have {len({*first} & {*largest})}")
-        for kind, parts in {"heads and MLPs": [*found.heads, *found.mlps], "factors": found.factors}.items():
-            figures = [(own.estimate, own.effect) for own in parts if own.effect is not None]
-            print(f"  rank correlation over {len(figures)} checked {kind}: {spearmanr(figures).statistic:.2f}")
+        components = [*found.heads, *found.mlps]
+        for kind, parts, figure in (
+            ("nodes of both kinds", [*components, *found.factors], "estimate"),
+            ("heads and MLPs", components, "estimate"),
+            ("factors", found.factors, "estimate"),
+            ("factors", found.factors, "estimated_effect"),
+        ):
+            pairs = [(getattr(own, figure), own.effect) for own in parts if own.effect is not None]
+            print(f"  {len(pairs)} checked {kind}, {figure} and effect: {spearmanr(pairs).statistic:.2f}")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import tiny
 import torch
 import transformers as hf
 from conftest import SMALL
+from scipy.stats import spearmanr
 from serving import serving
 
 import factorize
@@ -134,6 +135,13 @@ def test_an_effect_is_what_removing_the_factor_does(run):
     best = max(steered.predictions, key=lambda prediction: prediction.before)
     assert found.target == best.piece and found.measure == "log-probability"
     assert part.effect == pytest.approx(np.log(best.before / best.after), rel=0.02)
+
+
+def test_the_estimated_effects_rank_the_swaps_and_choose_what_is_checked(run):
+    every = run.attribute(MASKED, layers=1, n=10_000, keep=False).factors
+    assert spearmanr([(part.estimated_effect, part.effect) for part in every]).statistic > 0.9
+    leading = run.attribute(MASKED, layers=1, keep=False).factors[:5]
+    assert [part.effect for part in leading] == pytest.approx([part.effect for part in every[:5]], rel=1e-3)
 
 
 def test_a_sharp_step_on_the_path_gets_the_points_that_it_needs():

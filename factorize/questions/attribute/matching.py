@@ -89,8 +89,8 @@ class TokenMatch:
             if batch is batches[0] and found.instead is None:
                 sides.append(found.factors)
                 continue
-            gradients = {layer: integral.mean_gradient() for layer, integral in integrate(batch, own, report).items()}
-            sides.append([part for at in layers for part in parts_of(batch.cases[0], own[at], gradients[at])])
+            integrals = integrate(batch, own, report)
+            sides.append([part for at in layers for part in parts_of(batch.cases[0], own[at], integrals[at])])
         estimates, largest = np.zeros((2, 2, len(layers), len(thresholds)))
         for side, part in ((side, part) for side, parts in enumerate(sides) for part in parts):
             at = side, layers.index(part.layer), part.factor

@@ -1,6 +1,7 @@
 """The factors behind one prediction, and their graph.
 
-An *estimate* is from integrated gradients. An *effect* is from really removing or swapping one of the leading factors.
+An *estimate* is a factor's share of the whole change, from integrated gradients. An *effect* is from really removing or
+swapping one factor. That is done for the factors of the graph, and for the others whose *estimated effect* is largest.
 """
 
 from collections import Counter, defaultdict
@@ -87,12 +88,16 @@ def integrate(batch: Batch, paths: dict[int, Path], report: Report) -> dict[int,
     return integrals
 
 
-def parts_of(case: Case, path: Path, gradient: np.ndarray) -> list[Part]:
-    found = path.estimates(gradient).tocoo()
+def parts_of(case: Case, path: Path, integral: Integral) -> list[Part]:
+    found, near = (path.estimates(own).tocoo() for own in (integral.mean_gradient(), integral.near_gradient()))
     spans = [trim(case.text, start, end) for start, end in case.input.whole.table[:, [START, END]].tolist()]
     activations = path.codes.toarray()[found.row, found.col]
-    entries = zip(found.col.tolist(), found.row.tolist(), activations.tolist(), found.data.tolist(), strict=True)
-    return [Part(f, path.layer, spans[at][0], spans[at][1], at, own, part) for f, at, own, part in entries if part]
+    columns = (own.tolist() for own in (found.col, found.row, activations, found.data, near.data))
+    return [
+        Part(factor, path.layer, spans[at][0], spans[at][1], at, activation, estimate, estimated_effect=alone)
+        for factor, at, activation, estimate, alone in zip(*columns, strict=True)
+        if estimate
+    ]
 
 
 def _left_over(path: Path, word: np.ndarray) -> dict[str, np.ndarray]:
@@ -224,11 +229,12 @@ def attribute_text(
     batch = Batch(predictor, coder, [case], layers)
     integrals = integrate(batch, paths := {layer: batch.path(layer) for layer in layers}, report)
     gradients = {layer: integral.mean_gradient() for layer, integral in integrals.items()}
-    parts = [part for layer in layers for part in parts_of(case, paths[layer], gradients[layer])]
+    parts = [part for layer in layers for part in parts_of(case, paths[layer], integrals[layer])]
     parts.sort(key=lambda part: -abs(part.estimate))
     shown = _leading_parts(parts, layers)
     rests = {layer: _left_over(path, batch.word_step(path)) for layer, path in paths.items()}
-    checks = _Checks(batch, paths, list(dict.fromkeys([*shown, *parts[: counts[0]]])), shown, rests)
+    further = sorted(set(parts) - set(shown), key=lambda part: (-abs(part.estimated_effect or 0), _key(part)))
+    checks = _Checks(batch, paths, [*shown, *further[: counts[0]]], shown, rests)
     unexplained, sums = _by_layer(batch, integrals, parts, rests, checks.rest_effects)
     _warn_of_errors(sums, predictor.model.dtype)
     _warn_of_bad_fit(coder, paths, usual_nonzeros)

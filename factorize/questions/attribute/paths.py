@@ -189,6 +189,10 @@ class Integral:
         worst = worst[(lasts - firsts)[worst] > _NARROWEST]
         self.wanted = np.concatenate([firsts[worst] + middles[worst], middles[worst] + lasts[worst]]) / 2
 
+    def near_gradient(self) -> np.ndarray:
+        """Return the gradient near the path's end. One swap goes only a short way, so this estimates its effect."""
+        return (self._known[0.75][2] + self._known[1][2]) / 2
+
     def mean_gradient(self) -> np.ndarray:
         points = np.array(sorted(self._known))
         weights, widths = np.zeros(len(points)), np.diff(points[::2]) / 6

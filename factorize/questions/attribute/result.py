@@ -23,6 +23,7 @@ class Part:
     activation: float
     estimate: float
     effect: float | None = None  # of really removing or swapping it, if it is a leading one
+    estimated_effect: float | None = None  # from the gradient near the text, for every part
 
     def __index__(self) -> int:
         return self.factor
@@ -163,7 +164,8 @@ class Attribution(Displayed):
     factors: Annotated[
         list[Part],
         "Every factor's part at every token and layer. Each has `factor`, `layer`, `start`, `end`, `position`, "
-        "`activation` and `estimate`. The leading ones come first, by the `effect` of really taking each away.",
+        "`activation`, its `estimate` of the whole change, and the `estimated_effect` of taking it alone away. The "
+        "leading ones come first, by the `effect` of really doing that.",
     ]
     unexplained: Annotated[
         list[Unexplained],
