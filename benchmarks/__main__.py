@@ -15,7 +15,7 @@ from pathlib import Path
 MODULES = {"cpu": "solvers", "fista": "solvers", "stages": "stages", "learning": "learning"}
 MODULES |= dict.fromkeys(["whole", "search", "growth"], "whole") | {"large": "large"}
 MODULES |= dict.fromkeys(["explain", "reach"], "why") | {"serve": "serving", "device": "device"}
-MODULES |= dict.fromkeys(["coding", "runs", "best"], "release")
+MODULES |= dict.fromkeys(["coding", "runs", "best", "attribution", "training", "encoding"], "release")
 
 # With these, numba, torch, MKL, oneDNN and OpenBLAS (NumPy's and SPAMS's) use nothing wider than AVX2.
 ONLY_AVX2 = {
@@ -45,11 +45,11 @@ def main() -> None:
     parser.add_argument("--preset", default="best", help="`best` names one recipe in every release from 1.1.0 on")
     parser.add_argument("--tokens", type=int, default=100_000)
     parser.add_argument("--seconds", type=int, default=150, help="that spams.trainDL gets")
-    parser.add_argument("--release", default="b27c5f5", help="the commit that `coding` and `runs` compare with")
+    parser.add_argument("--release", default="adbb547", help="the commit that `benchmarks/release.py` compares with")
     parser.add_argument("--states", type=int, default=4096, help="that `coding` codes")
     parser.add_argument("--solvers", nargs="+", default=["auto", "fista"], help="that `coding` times")
-    parser.add_argument("--factors", type=int, default=16_384, help="that `large` learns")
-    parser.add_argument("--flags", default="", help="more flags for `runs`, `best` and `large`, as one text")
+    parser.add_argument("--factors", type=int, default=16_384, help="that `large`, `training` and `encoding` learn")
+    parser.add_argument("--flags", default="", help="more flags for the runs that are made, as one text")
     parser.add_argument("--work", default="runs/benchmarks", help="where runs are made, and made again")
     options = parser.parse_args()
 

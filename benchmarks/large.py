@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import run_command
-from benchmarks.whole import main_flags, make_run
+from benchmarks.whole import FEW_STEPS, main_flags, make_run
 from factorize.dictionary.dictionary import Dictionary
 from factorize.model.samples import run_sample
 from factorize.model.source import ModelSource
@@ -17,7 +17,6 @@ from factorize.store.dictionary import load_dictionary
 from factorize.store.folder import Folder
 from factorize.store.reader import Reader
 
-_STEPS = 20
 _FIXTURE_STATES = 8192
 
 
@@ -31,7 +30,7 @@ def _held_out_states(reader: Reader, dictionary: Dictionary) -> np.ndarray:
 def large(options: Namespace) -> None:
     """It also leaves a fixture in --work, for the parts that take one."""
     name = f"large-{options.factors}"
-    flags = *main_flags(options), "--factors", options.factors, "--steps", _STEPS, *options.flags.split()
+    flags = *main_flags(options), "--factors", options.factors, "--steps", FEW_STEPS, *options.flags.split()
     run, _ = make_run(options, name, *flags)
     reader = Reader(Folder(run.path))
     dictionary = load_dictionary(reader.folder)

@@ -15,6 +15,7 @@ from factorize.store.folder import Folder
 from factorize.store.index import ContextIndex
 
 SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+FEW_STEPS = 20  # for a large dictionary of which only the cost is measured
 
 
 def make_run(options: Namespace, name: str, *flags: object) -> tuple[factorize.Run, Cost]:
@@ -71,7 +72,18 @@ def search(options: Namespace) -> None:
 
 
 def growth(options: Namespace) -> None:
-    """Ten times the tokens, with a disk budget that holds the smaller run's states and a part of the larger's."""
-    flags = ["--model", SMALL_MODEL, "--factors", 1000, "--sparsity", 24, "--disk-budget", options.tokens * 20_000]
-    small, large = (make_run(options, f"growth-{n}", *flags, "--max-tokens", n * options.tokens)[1] for n in (1, 10))
-    print(f"\ntime grew {large.seconds / small.seconds:.1f} times, memory {large.peak_bytes / small.peak_bytes:.2f}")
+    """A stored run beside a streamed one, and then a streamed run of ten times the tokens."""
+
+    def measure(states: str, times: int) -> list[float]:
+        flags = "--model", SMALL_MODEL, "--factors", 1000, "--states", states, "--max-tokens", times * options.tokens
+        run, cost = make_run(options, f"growth-{states}-{times}", *flags)
+        disk = sum(file.stat().st_size for file in run.path.glob("states/*"))
+        return [run.info().held_out["fvu"], cost.seconds, cost.peak_bytes, disk]
+
+    stored, small, large = np.array([measure("store", 1), measure("stream", 1), measure("stream", 10)])
+    print(f"\nthe streamed run leaves {small[0] - stored[0]:+.4f} more unexplained than the stored one")
+    print(
+        "ten times the tokens take {:.1f} of the time, {:.2f} of the memory and {:.2f} of the states' disk".format(
+            *(large / small)[1:]
+        )
+    )

@@ -307,7 +307,7 @@ class Settings:
     steps: int | None = _setting(
         None, _whole(1), "train", "Training", "N", "Training steps; by default they grow with the corpus.")
     batch_size: int | None = _setting(
-        None, _whole(1, 1 << 20), "train", "Training", "N", "States in a step; by default two for each factor.")
+        None, _whole(1, 1 << 20), "train", "Training", "N", "States in a step; by default one or two a factor.")
     seed: int = _setting(
         0, _whole(0), "train", "Training", "S", "Fixes training alone.")
     encoder: str = _setting(

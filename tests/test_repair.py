@@ -1,5 +1,6 @@
 """Finding and erasing a planted shortcut, and saving a model with the erasure in its weights."""
 
+import inspect
 import random
 import shutil
 
@@ -109,6 +110,21 @@ def test_a_saved_language_model_predicts_what_the_erasure_does(runs, family, tmp
         assert logits.softmax(0)[own.token_id].item() == pytest.approx(own.after, rel=1e-4)
     assert all(torch.equal(own, before[name]) for name, own in model.state_dict().items())
     assert run.steer(factor, text, add=0, layer=0).predictions[0].after == max(own.before for own in found.predictions)
+
+
+def test_an_erasure_counts_nothing_of_a_pass_that_ran_out_of_memory(runs):
+    run = factorize.open_run(runs("gpt2"), model=(pair := tiny.make("gpt2")))
+    factor, failed = next(own for own in run.factors() if own.top_words == ["the"]), []
+    expected = run.steer(factor, "The old king saw the", erase=True, layer=0)
+
+    def fail_once(_, given):
+        if not failed and len(given[0]) > 4 and any(own.function == "_moments" for own in inspect.stack(0)):
+            failed.append(len(given[0]))
+            raise torch.OutOfMemoryError
+
+    pair[0].transformer.h[-1].register_forward_pre_hook(fail_once)
+    found = factorize.open_run(run.path, model=pair).steer(factor, "The old king saw the", erase=True, layer=0)
+    assert failed and found.logit_change == pytest.approx(expected.logit_change, rel=1e-3)
 
 
 def test_an_erasure_that_does_not_fold_writes_nothing(tmp_path):

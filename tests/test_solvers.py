@@ -94,6 +94,23 @@ def test_the_compiled_loops_need_no_fallback_even_below_their_products_precision
     assert violation(states, atoms, result.codes, 0.8).max() <= tol + 3e-6
 
 
+@pytest.mark.parametrize(("width", "shared", "penalty"), [(24, 0, 1.0), (64, 0.3, 2.0), (200, 1, 2.5)])
+def test_a_large_dictionary_keeps_its_certificates_where_it_leaves_out_an_update(monkeypatch, width, shared, penalty):
+    monkeypatch.setattr(active_set, "finish_misses", lambda result, *_: result)
+    states, atoms = problem(3000, 4200, width, shared=shared)  # enough states for a Gram matrix
+    result = sparse_encode(states, atoms, penalty)
+    assert result.violation.max() <= 1e-2
+    np.testing.assert_allclose(violation(states, atoms, result.codes, penalty), result.violation, atol=2e-5)
+
+
+def test_rough_codes_are_nearly_the_best_for_atoms_that_are_nearly_orthogonal():
+    states, atoms = problem(300, 1100, 256, shared=0)
+    residual, exact = np.empty_like(states), sparse_encode(states, atoms, 2.2).codes
+    rough = active_set.RoughSolver(atoms).solve(states, 2.2, 1e-2, residual)
+    np.testing.assert_allclose(residual, states - rough.codes @ atoms, atol=1e-5)
+    assert np.isnan(rough.violation).all() and abs(rough.codes - exact).sum() < 0.1 * exact.sum()
+
+
 @pytest.mark.parametrize("solver", OURS[:2], indirect=True)
 @pytest.mark.parametrize("scale", [1e-36, 1e-24, 1e24, 1e35])
 def test_states_at_the_ends_of_float32_get_right_codes(solver, scale):

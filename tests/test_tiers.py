@@ -16,6 +16,8 @@ from benchmarks.planted_features import Planted
 from factorize import DictionaryLearner, FactorizeError
 from factorize.cli.flags import numbers
 from factorize.config import parse_settings
+from factorize.learning import tiered_learner
+from factorize.learning.defaults import schedule
 from factorize.learning.hierarchy import find_hierarchy
 from factorize.learning.learner import unit_rows
 from factorize.learning.tiered_learner import without_absorbed
@@ -47,6 +49,25 @@ def test_tiers_are_given_by_number_or_by_size(given, sizes):
 def test_tiers_that_mean_nothing_or_do_not_fit_are_refused(given):
     with pytest.raises(FactorizeError, match="tiers"):
         tier_sizes(parse_settings({"tiers": given})["tiers"], 2000)
+
+
+def test_only_a_large_dictionary_in_tiers_gets_smaller_batches_and_no_more_steps():
+    assert schedule(7_000_000, 4096, True, None, None) == (854, 8192)
+    assert [schedule(7_000_000, 8192, own, None, None) for own in (False, True)] == [(427, 16_384), (427, 8192)]
+    assert schedule(7_000_000, 8192, True, None, 16_384) == (427, 16_384)
+
+
+def test_a_large_tier_learns_as_well_from_rough_codes_as_from_exact_ones(monkeypatch):
+    planted = Planted(features=1100, width=256, roots=12, children=4, depth=1, commonest=0.2, rarest=0.004)
+    states = planted.states(planted.activations(30_000, 0))
+
+    def likeness():
+        learner = DictionaryLearner(1112, sparsity=16, max_steps=30, random_state=0, tiers=[12], encoder="refit")
+        return (planted.directions @ learner.fit(states).components_.T).max(axis=1).mean()
+
+    rough = likeness()
+    monkeypatch.setattr(tiered_learner, "_ROUGH_FACTORS", 2000)
+    assert 0.5 < (exact := likeness()) != rough > exact - 0.01
 
 
 def test_a_parent_is_of_an_earlier_tier_and_fires_with_its_child_far_more_than_elsewhere():

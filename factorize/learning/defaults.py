@@ -9,16 +9,18 @@ FEWEST_UNITS = 30  # distinct sentences or passages
 SMALLEST_TIER, _LARGEST_POWER = 4, 9
 TIER_SPARSITY = 3  # the non-zeros in each tier, where tiers code a state by themselves
 UNIT_SPARSITY = 5  # of a sentence or a passage, with any other encoder
+_LARGE_BATCH = 8192
 
 
-def default_batch_size(factors: int) -> int:
-    """Return a batch size at which each atom is active on about a hundred states per step, at the usual sparsity."""
-    return int(np.clip(2 * factors, 512, 32_768))
+def schedule(states: int, factors: int, has_tiers: bool, steps: int | None, batch_size: int | None) -> tuple[int, int]:
+    """Return the steps and the batch size. Those that are not given are chosen for about one pass over the states.
 
-
-def default_steps(states: int, batch_size: int) -> int:
-    """Return the number of steps for about one pass over the states."""
-    return int(np.clip(states // batch_size, 200, 2000))
+    In a usual batch, each atom is active on some dozens of states. A large dictionary in tiers gets batches of down to
+    half that size, since its training is long, and its final phase wins back the fit.
+    """
+    usual = batch_size or int(np.clip(2 * factors, 512, 32_768))
+    smaller = min(usual, max(_LARGE_BATCH, factors)) if has_tiers and not batch_size else usual
+    return steps or int(np.clip(states // usual, 200, 2000)), smaller
 
 
 def default_sparsity(factors: int, width: int, usual: float = PLAIN_SPARSITY) -> float:

@@ -9,6 +9,7 @@ from factorize.learning.engine import Array, Engine, Moments
 from factorize.learning.penalty import LEARNING_TOL
 from factorize.solvers.fista import FistaSolver
 from factorize.solvers.padded_codes import PaddedCodes
+from factorize.solvers.problem import Solver
 
 
 class DenseEngine(Engine):
@@ -16,6 +17,9 @@ class DenseEngine(Engine):
 
     def to_device(self, array: np.ndarray) -> Tensor:
         return upload(array, self.device)
+
+    def rough_solver(self, atoms: Tensor) -> Solver:
+        return self.solver(atoms)
 
     def encode(self, solver: FistaSolver, states: Array, penalty: float) -> tuple[PaddedCodes, Tensor]:
         states = self.to_device(states).to(solver.atoms.dtype)

@@ -7,6 +7,7 @@ import numpy as np
 
 from factorize.devices import on_host
 from factorize.learning.penalty import LEARNING_TOL
+from factorize.solvers.active_set import RoughSolver
 from factorize.solvers.choice import make_refit_solver, make_solver
 from factorize.solvers.kernels.slices import sparse_times_dense
 from factorize.solvers.problem import Solver
@@ -41,6 +42,10 @@ class Engine:
 
     def solver(self, atoms: Array) -> Solver:
         return make_solver(atoms, self.solver_name, self.device)
+
+    def rough_solver(self, atoms: Array) -> Solver:
+        """Return a solver for residuals, whose codes need not be exact. Only the CPU's own solver has such a form."""
+        return self.solver(atoms) if self.solver_name == "spams" else RoughSolver(atoms)
 
     def refit_solver(self, atoms: Array, weights: np.ndarray | None = None) -> Solver:
         return make_refit_solver(atoms, weights, self.solver_name, self.device)

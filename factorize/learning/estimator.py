@@ -17,7 +17,7 @@ from factorize.config import DEFAULT_TOL, parse_tiers
 from factorize.devices import choose_device
 from factorize.docstrings import documented
 from factorize.errors import FactorizeError
-from factorize.learning.defaults import check_sparsity, default_batch_size, default_sparsity, default_steps
+from factorize.learning.defaults import check_sparsity, default_sparsity, schedule
 from factorize.learning.hierarchy import find_hierarchy, sample_size
 from factorize.learning.learner import TRIAL_STATES, Learner, first_state, make_engine
 from factorize.learning.outliers import ordinary_mask
@@ -57,7 +57,7 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     max_steps : int, optional
         By default, about one pass over `X`, from 200 to 2,000 steps.
     batch_size : int, optional
-        The rows in a step. By default two for each atom, from 512 to 32,768.
+        The rows in a step. By default two for each atom, from 512 to 32,768. With tiers, over 4,096 atoms get fewer.
     solver, tol : str, float
         As in `sparse_encode`.
     device : str
@@ -147,9 +147,10 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         spared = min(len(states) // 10, wanted) if self.alpha is None and len(states) >= 500 else 0
         training, for_penalty = order[spared:], states[order[: spared or wanted]]
         factors = self.n_components or states.shape[1]
-        batch_size = min(self.batch_size or default_batch_size(factors), len(training))
-        steps = self.max_steps or default_steps(len(training), batch_size)
-        if sizes := self._tier_sizes(factors):
+        sizes = self._tier_sizes(factors)
+        steps, batch_size = schedule(len(training), factors, bool(sizes), self.max_steps, self.batch_size)
+        batch_size = min(batch_size, len(training))
+        if sizes:
             self._learn_tiers(states, training, plan_phases(sizes, steps, batch_size), random)
             self._fit_encoder(for_penalty)
             counted = order[: sample_size(factors)]

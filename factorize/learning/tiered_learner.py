@@ -24,6 +24,8 @@ from factorize.threads import map_blocks
 
 _RISING = 0.6  # the share of a tier's steps in which its penalty rises
 _FEWEST_NONZEROS = 0.5
+# A tier of this many atoms, of this width, learns from rough codes. Narrower atoms are too alike for that.
+_ROUGH_FACTORS, _ROUGH_WIDTH = 1024, 256
 _FINISH_PACE = 0.5
 _MOST_COUNTED = 32_768  # the most states on which the factors' firing frequencies are counted
 _MORE_FREQUENT = 1.5  # an absorbed atom fires at least this many times as often as the atom that absorbed it
@@ -70,8 +72,13 @@ class _TierLearner(Learner):
         super().__init__(state, None, engine, ranks)
         self._least, self._most, self._turn, self._deviations = least, most, schedule.turn, schedule.deviations
 
+    def solver(self) -> Solver:
+        factors, width = self.state.atoms.shape
+        is_rough = factors >= _ROUGH_FACTORS and width >= _ROUGH_WIDTH
+        return self._engine.rough_solver(self.state.atoms) if is_rough else super().solver()
+
     def _adapt_penalty(self, nonzeros: float, count: float, residual: Array, steps: int | None) -> None:
-        state, squares = self.state, np.array([float((residual * residual).sum())])
+        state, squares = self.state, np.array([float(residual.ravel() @ residual.ravel())])
         self._ranks.add_up(squares)
         # Shrinkage leaves about one penalty in the residual for each non-zero, which must not count as noise.
         noise = math.sqrt(max(squares[0] / count - state.penalty**2 * nonzeros, 0) / residual.shape[1])

@@ -12,10 +12,9 @@ from factorize.learning.defaults import (
     TIER_SPARSITY,
     UNIT_SPARSITY,
     check_sparsity,
-    default_batch_size,
     default_sparsity,
-    default_steps,
     factors_for_units,
+    schedule,
 )
 from factorize.learning.tiers import doubling_sizes, tier_sizes
 from factorize.pipeline.imported import check_import_request
@@ -186,9 +185,8 @@ def train_settings(
             usual = sum(default_sparsity(size, width, TIER_SPARSITY) for size in tiers or [settings.factors])
             width *= len(tiers or [settings.factors])  # Each tier has all the dimensions to itself.
         check_sparsity(sparsity := asked.get("sparsity") or usual, settings.factors, width)
-    batch_size = settings.batch_size or default_batch_size(settings.factors)
     tokens = int(layout.lengths[~layout.held_out].sum()) if is_streamed else tokens
-    steps = settings.steps or default_steps(tokens * layers, batch_size)
+    steps, batch_size = schedule(tokens * layers, settings.factors, bool(tiers), settings.steps, settings.batch_size)
     return replace(settings, sparsity=sparsity, batch_size=batch_size, steps=steps, tiers=tiers)
 
 

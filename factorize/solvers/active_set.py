@@ -4,12 +4,13 @@ The kernels work on atoms of unit length. An atom of another length gets the pen
 """
 
 import threading
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 
 from factorize.solvers.kernels.active_set import Tables, WorkingSet, solve_rows
-from factorize.solvers.kernels.gram_free import Scratch, take_round
+from factorize.solvers.kernels.gram_free import Scratch, take_only_round, take_round
 from factorize.solvers.kernels.products import Products, prepare_products, rounded_gram
 from factorize.solvers.kernels.rows import PASSING, Block, listed_codes
 from factorize.solvers.kernels.simd import LANES, TILE, aligned_empty, aligned_zeros, cpu_has, pad, padded
@@ -73,33 +74,35 @@ class ActiveSetSolver:
         return prepare_products(self._tables.atoms, self._threads)
 
     def solve(self, states: np.ndarray, penalty: float, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
+        with serial_blas():  # once for all steps, because each change of BLAS's thread count takes time
+            products = self._products  # made here, so that the threads share it
+            if (uses_gram := _is_worth_a_gram_matrix(len(states), len(self._atoms))) and not len(self._tables.gram):
+                gram = rounded_gram(self._tables.atoms, products, self._threads)
+                self._tables = self._tables._replace(gram=gram, gram_error=products.gram_error)
+            solve = partial(self._solve_with_gram, threading.local()) if uses_gram else self._solve_without_gram
+            result = self._by_blocks(states, lambda block: solve(block, penalty, tol), residual)
+        return finish_misses(result, states, self._atoms, penalty, tol, residual)
+
+    def _by_blocks(
+        self, states: np.ndarray, solve: Callable[[Block], None], residual: np.ndarray | None
+    ) -> SparseCodes:
         local, (factors, width) = threading.local(), self._atoms.shape
-        uses_gram, block_rows = _is_worth_a_gram_matrix(len(states), factors), _block_rows(len(states), factors)
+        block_rows = _block_rows(len(states), factors)
 
         def solve_block(rows: slice) -> tuple[np.ndarray, ...]:
             if not hasattr(local, "buffers"):
                 local.buffers = self._empty_block(min(block_rows, len(states)))
-                local.work = self._working_set() if uses_gram else None
             block = Block(*(array[: rows.stop - rows.start] for array in local.buffers))
             block.states[:, :width], block.counts[:], block.violation[:] = states[rows], 0, np.nan
-            if uses_gram:
-                self._solve_with_gram(block, local.work, penalty, tol)
-            else:
-                self._solve_without_gram(block, penalty, tol)
+            solve(block)
             if residual is not None:
                 residual[rows] = block.residuals[:, :width]
             indices, activations = listed_codes(block, self._tables.shares)
             return block.counts.copy(), indices, activations, block.violation.copy()
 
-        with serial_blas():  # once for all steps, because each change of BLAS's thread count takes time
-            products = self._products  # made here, so that the threads share it
-            if uses_gram and not len(self._tables.gram):
-                gram = rounded_gram(self._tables.atoms, products, self._threads)
-                self._tables = self._tables._replace(gram=gram, gram_error=products.gram_error)
-            parts = map_blocks(solve_block, len(states), block_rows, self._threads) or [solve_block(slice(0, 0))]
+        parts = map_blocks(solve_block, len(states), block_rows, self._threads) or [solve_block(slice(0, 0))]
         counts, indices, activations, violation = (np.concatenate(part) for part in zip(*parts, strict=True))
-        result = SparseCodes(stack_rows(counts, indices, activations, factors), violation)
-        return finish_misses(result, states, self._atoms, penalty, tol, residual)
+        return SparseCodes(stack_rows(counts, indices, activations, factors), violation)
 
     def _correlations(self, rows: np.ndarray) -> np.ndarray:
         with self._counting:
@@ -111,7 +114,8 @@ class ActiveSetSolver:
         states, residuals, counts = aligned_zeros(shape, real), aligned_empty(shape, real), np.empty(rows, np.int32)
         return Block(states, residuals, counts, np.empty(lists, np.uint32), np.empty(lists, real), np.empty(rows))
 
-    def _solve_with_gram(self, block: Block, work: WorkingSet, penalty: float, tol: float) -> None:
+    def _solve_with_gram(self, local: threading.local, block: Block, penalty: float, tol: float) -> None:
+        work = local.work = getattr(local, "work", None) or self._working_set()
         tables, rows = self._tables, np.arange(len(block.states))
         problem = self._correlations(block.states), self._products.error, penalty, tol
         doubted = solve_rows(tables, work, block, rows, *problem, len(tables.slices) > 0)
@@ -138,6 +142,7 @@ class ActiveSetSolver:
             members=np.zeros(capacity, np.uint32),
             code=aligned_zeros((capacity,), real),
             gradient=aligned_zeros((capacity,), real),
+            before=aligned_zeros((2, capacity), real),
             shares=aligned_zeros((capacity,), real),
             gram=aligned_empty((capacity, capacity), np.int16),
             support=np.zeros(capacity + LANES, np.uint32),
@@ -145,3 +150,19 @@ class ActiveSetSolver:
             fractions=np.zeros(LANES, np.int16),
             residual=aligned_zeros((width,), real),
         )
+
+
+class RoughSolver(ActiveSetSolver):
+    """Takes one round without a Gram matrix, whatever the tolerance. Its violations are NaN, so only learning uses it.
+
+    That round finds nearly the whole code of a residual, on atoms that are nearly orthogonal, in half of the time.
+    """
+
+    def solve(self, states: np.ndarray, penalty: float, tol: float, residual: np.ndarray | None = None) -> SparseCodes:
+        products = self._products
+
+        def solve(block: Block) -> None:
+            block.residuals[:] = block.states
+            take_only_round(self._tables, block, products(block.states), penalty)
+
+        return self._by_blocks(states, solve, residual)

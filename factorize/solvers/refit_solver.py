@@ -17,7 +17,7 @@ from factorize.threads import map_blocks
 
 # An atom is linearly dependent if at most this many epsilons of its squared length lie outside the others' span.
 DEPENDENT = 100
-_MOST_TABLE_FACTORS = 8192  # at this size, the full Gram matrix takes 256 MiB
+_MOST_TABLE_FACTORS = 4096  # A larger Gram matrix is too slow to make, and to read from memory.
 _LIKELY_KEPT = 0.4  # a lasso activation above this share of its floor will probably be kept after refitting
 _CHUNK = 2 * simd.LANES
 
@@ -39,8 +39,10 @@ def _set_up(work: Any, state: Any, atoms: Any, table: Any, size: int) -> None:
     if len(table):
         extend_gram(gram, table, support, 0, size)
     else:
+        for first in range(0, size, 4):  # These four atoms stay in the fastest cache while the others pass by.
+            for entry in range(first, size):
+                dots(gram[entry, first:], atoms[support[entry]], atoms, support[first:], 4)
         for entry in range(size):
-            dots(gram[entry], atoms[support[entry]], atoms, support, entry + 1)
             for other in range(entry):
                 gram[other, entry] = gram[entry, other]
     for entry in range(size):

@@ -43,9 +43,9 @@ def _moments(
     contrasts, sizes, _ = np.linalg.svd(marks - marks.mean(axis=0), full_matrices=False)
     contrasts *= sizes > 1e-6
     by_window = np.split(contrasts.astype(np.float32), np.cumsum([*map(len, windows)])[:-1])
-    sums: list[Any] = [(0, 0)] * len(writers)
 
-    def work(batch: list[int]) -> None:
+    def work(batch: list[int]) -> dict[int, tuple[Tensor, Tensor]]:
+        found = {}
         inputs, kept = model.pad([windows[number] for number in batch])
         real, weights = (
             inputs["attention_mask"].flatten() > 0,
@@ -57,14 +57,16 @@ def _moments(
                 raise FactorizeError(f"{model.name} adds tokens of its own, so nothing can be erased from it.")
             every = rows[real.to(rows.device)]  # Special tokens count here, so that the erasure leaves them alone.
             difference = rows[kept.to(rows.device)].T @ weights.to(rows.device)
-            sums[index] = sums[index][0] + every.T @ every, sums[index][1] + difference
+            found[index] = every.T @ every, difference
 
         watch = entering(editing_output(writer, partial(add, index)) for index, writer in enumerate(writers))
         model.backbone.read([model.backbone.end * (len(writers) > 1)], lambda *_: None, watch, **inputs)
+        return found
 
-    done = 0
-    for batch in model.plan(model.sizes(windows), model.batch_tokens):
-        work(batch.tolist())
+    done, sums = 0, list[Any]([(0, 0)] * len(writers))
+    for batch, found in model.in_batches(model.sizes(windows), work):
+        for index in [*found]:
+            sums[index] = [total + own for total, own in zip(sums[index], found.pop(index), strict=True)]
         report(Progress("erase", done := done + len(batch), len(windows), "windows"))
     return [(model.finite(moment, model.depth).cpu(), difference.cpu()) for moment, difference in sums]
 

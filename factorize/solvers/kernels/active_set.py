@@ -1,7 +1,8 @@
 """The compiled loop of the active-set solver, which solves one state at a time on a small working set of atoms.
 
 Each round adds the atoms of largest gradient to the working set, and runs coordinate descent on their Gram matrix.
-It then updates the gradient of all other atoms from the Gram rows of the support.
+It then updates the gradient of all other atoms from the Gram rows of the support. In a large dictionary, that is left
+out if the residual has hardly moved: no gradient can have changed by more, so the check below only doubts more atoms.
 
 Memory traffic limits this loop, so the Gram matrix is rounded to 16-bit integers. A gradient that is computed from it
 has a known maximum error. The last check therefore computes the exact residual, and from it the exact gradient of
@@ -38,6 +39,7 @@ _FEWEST_ADMITTED = 34
 _NEAR = 0.03
 _RELAXATION = 1.1
 _LIKELY_DOUBT = 12  # if the bound on a gradient's error is below this many tolerances, a code seldom fails its check
+_REFRESH_GAIN = 8  # one number of a separate inner product takes as long as this many of the Gram matrix
 _MAX_ROUNDS = 100
 _MAX_SWEEPS = 300
 
@@ -63,6 +65,7 @@ class WorkingSet(NamedTuple):
     members: np.ndarray  # (capacity,) factors
     code: np.ndarray  # (capacity,)
     gradient: np.ndarray  # (capacity,)
+    before: np.ndarray  # (2, capacity) the code and the gradient before the latest descent
     shares: np.ndarray  # (capacity,)
     gram: np.ndarray  # (capacity, capacity) int16
     support: np.ndarray  # (capacity + LANES,) factors
@@ -150,6 +153,24 @@ def _descend(work: Any, size: int, goal: float) -> bool:
 
 
 @simd.helper
+def _remember(work: Any, size: int) -> None:
+    for at in range(0, size, simd.LANES):
+        simd.store(work.before[0], at, simd.load(work.code, at))
+        simd.store(work.before[1], at, simd.load(work.gradient, at))
+
+
+@simd.helper
+def _move(work: Any, size: int, drift: float) -> float:
+    """Return a bound on how far the residual has moved since `_remember`. `drift` is the error of a Gram entry."""
+    square, total = 0.0, 0.0
+    for member in range(np.uintp(size)):
+        step = np.float64(work.code[member]) - work.before[0, member]
+        square += step * (work.before[1, member] - work.gradient[member])
+        total += abs(step)
+    return 1.01 * np.sqrt(max(square, 0) + drift * total**2)
+
+
+@simd.helper
 def _list_support(work: Any, size: int) -> tuple[int, float]:
     count, total = 0, 0.0
     for member in range(np.uintp(size)):
@@ -206,14 +227,14 @@ def _solve(
     state_norm = np.sqrt(dot(state, state, 0))  # no correlation is larger
     # This is the error per unit of activation: from a Gram entry, its rounding, and the rounding of activations.
     drift = tables.gram_error + (1 + STREAMS) / LENGTH
-    size, settled = 0, True
+    size, settled, moved = 0, True, 0.0  # `moved` bounds the residual's move since `outside` was updated
     count, total = _list_support(work, size)
     if not is_in_range(state_norm, penalty):
         return 0, 0, np.inf
     for _ in range(_MAX_ROUNDS):
         violators = count_above(work.outside, aim * tables.least_share)
         if violators == 0 and settled:
-            doubt = error * state_norm + drift * total
+            doubt = error * state_norm + drift * total + moved
             if may_defer and doubt <= _LIKELY_DOUBT * goal:
                 doubted = _list_doubted(work, size, count, doubt, members)
                 if doubted >= 0:
@@ -235,10 +256,15 @@ def _solve(
         extend_gram(work.gram, tables.gram, work.members, old_size, size)
         # While many violators are still outside the working set, an accurate solution on it would be wasted.
         settled = violators <= wanted
+        _remember(work, size)
         if not _descend(work, size, aim if settled else max(goal, 0.2 * penalty)):
             settled = False
         count, total = _list_support(work, size)
-        _refresh(tables, work, count)
+        moved += _move(work, size, drift)
+        affordable = 0 if len(tables.slices) else count * len(work.outside) // (_REFRESH_GAIN * len(state))
+        if not (settled and affordable and count_above(work.outside, -moved) < affordable):
+            _refresh(tables, work, count)
+            moved = 0.0
     return count, 0, np.inf
 
 

@@ -25,6 +25,7 @@ from factorize.solvers.kernels.simd import LANES, add_scaled, helper, load, load
 
 _FEWEST_ADMITTED = 80
 _NEAR = 0.05  # an atom whose gradient is within this share of the penalty of zero may soon be a violator
+_ROUGH_TOL = 0.1
 _DOTS_A_PRODUCT = 48  # one separate inner product takes as long as this many inside a matrix multiplication
 _RELAXATION = 1.1
 _MAX_SWEEPS = 300
@@ -73,24 +74,34 @@ def _support_first(members: Any, code: Any, size: int) -> int:
 
 
 @helper
+def _subtract_penalties(correlations: Any, shares: Any, penalty: float) -> None:
+    for at in range(0, len(correlations), LANES):
+        store(correlations, at, add_scaled(load(correlations, at), -penalty, load(shares, at)))
+
+
+@helper
+def _admitting_bound(outside: Any, near: float, length: float, wanted: int) -> float:
+    """Return the gradient above which atoms are admitted: `near`, unless far more than `wanted` atoms exceed that."""
+    return bound_for(outside, near, length, wanted) if count_above(outside, near) > wanted + wanted // 4 else near
+
+
+@helper
 def _round(
     tables: Any, block: Any, scratch: Any, row: int, outside: Any, error: float, penalty: float, tol: float
 ) -> Any:
     """Improve one code from `outside = residual @ atoms.T`. Return its violation, or NaN if it needs more rounds."""
     members, code, residual, size = block.members[row], block.codes[row], block.residuals[row], block.counts[row]
-    for at in range(0, len(outside), LANES):
-        store(outside, at, add_scaled(load(outside, at), -penalty, load(tables.shares, at)))
+    _subtract_penalties(outside, tables.shares, penalty)
     for at in range(0, len(residual), LANES):
         store(scratch.before, at, load(residual, at))
     for member in range(size):
         outside[members[member]] = -np.inf
-    length, near, wanted = np.sqrt(dot(residual, residual, 0)), -_NEAR * penalty, max(_FEWEST_ADMITTED, size)
+    length = np.sqrt(dot(residual, residual, 0))
     if not is_in_range(length, penalty):
         return np.inf
-    crowded = count_above(outside, near * tables.least_share) > wanted + wanted // 4
-    bound = bound_for(outside, near * tables.least_share, length, wanted) if crowded else near * tables.least_share
+    bound = _admitting_bound(outside, -_NEAR * penalty * tables.least_share, length, max(_FEWEST_ADMITTED, size))
     # While many violators are still outside the working set, an accurate solution on it would be wasted.
-    goal = (max(tol, 0.1) if bound > 0 else 0.8 * tol) * penalty
+    goal = (max(tol, _ROUGH_TOL) if bound > 0 else 0.8 * tol) * penalty
     old_size, size = size, list_above(members, size, outside, bound)
     for _ in range(_MAX_CHECKS):
         if size < 0:
@@ -136,3 +147,16 @@ def take_round(
     """Improve the codes of these `rows`, given their residuals' `correlations`, which are overwritten."""
     for at, row in enumerate(rows):
         block.violation[row] = _round(tables, block, scratch, row, correlations[at], error, penalty, tol)
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def take_only_round(tables: Any, block: Any, correlations: Any, penalty: float) -> None:
+    """Code each row roughly, on the atoms that correlate most with its state. No violation is computed."""
+    for row, outside in enumerate(correlations):
+        members, code, residual = block.members[row], block.codes[row], block.residuals[row]
+        _subtract_penalties(outside, tables.shares, penalty)
+        length, near = np.sqrt(dot(residual, residual, 0)), -_NEAR * penalty * tables.least_share
+        size = max(0, list_above(members, 0, outside, _admitting_bound(outside, near, length, _FEWEST_ADMITTED)))
+        code[:size] = 0
+        _descend(tables, members, code, size, residual, penalty, _ROUGH_TOL * penalty)
+        block.counts[row] = _support_first(members, code, size)
