@@ -12,7 +12,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-MODULES = {"cpu": "solvers", "fista": "solvers", "stages": "stages", "learning": "learning"}
+MODULES = {"cpu": "solvers", "fista": "solvers", "stages": "stages", "share": "stages", "learning": "learning"}
 MODULES |= dict.fromkeys(["whole", "search", "growth"], "whole") | {"large": "large"}
 MODULES |= dict.fromkeys(["explain", "reach"], "why") | {"serve": "serving", "device": "device"}
 MODULES |= dict.fromkeys(["coding", "runs", "best", "attribution", "training", "encoding"], "release")

@@ -1,13 +1,15 @@
 """What the stages add to the work that they cannot avoid."""
 
+import shutil
 import tempfile
 from argparse import Namespace
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 
 import torch
 
 import factorize
-from benchmarks.timing import alternate, spread, timed
+from benchmarks.timing import alternate, run_command, spread, timed
 from benchmarks.whole import main_run
 from factorize.model.products import fast_matmul
 from factorize.model.source import ModelSource
@@ -19,6 +21,7 @@ from factorize.store.states import StateStore
 from factorize.store.text import read_token_ids
 
 _COLLECTED_TOKENS = 20_000
+_LARGE = 4096
 
 
 def _forward_seconds(model: Transformer, folder: Folder, products: AbstractContextManager) -> float:
@@ -83,3 +86,17 @@ def stages(options: Namespace) -> None:
         print(f"{name:8} {spread(1 / figures)} tokens a second")
     for ours, bare in (("collect", "forward"), ("collect", "plain"), ("encode", "solver"), ("solver", "forward")):
         print(f"{ours} takes {spread(seconds[ours] / seconds[bare])} of the time of {bare}")
+
+
+def share(options: Namespace) -> None:
+    """`collect` beside one large product in the model's type. Only the blocks' matrices and stored tokens count."""
+    shutil.rmtree(out := Path(options.work, "share"), ignore_errors=True)
+    flags = "--max-tokens", options.tokens, "--masked-share", 0, *options.flags.split()
+    run_command("collect", options.input, "--out", out, "--device", "cpu", *flags)
+    info, model = factorize.open_run(out).info(), ModelSource(device="cpu").load_for(Folder(out))
+    weights = [own for block in model.backbone.blocks for own in block.parameters() if own.ndim == 2]
+    ours = 2 * sum(map(torch.numel, weights)) * info.tokens / info.stages["collect"]["seconds"]
+    matrix = torch.randn(_LARGE, _LARGE).to(weights[0].dtype)
+    with torch.inference_mode(), fast_matmul(matrix.device):
+        rate = 2 * _LARGE**3 / min(timed(lambda: torch.nn.functional.linear(matrix, matrix, None)) for _ in range(8))
+    print(f"{matrix.dtype}: collect {ours / 1e9:.0f} GFLOP/s; one product {rate / 1e9:.0f}; share {ours / rate:.2f}")

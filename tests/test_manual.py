@@ -30,7 +30,7 @@ from test_studies import treebank
 
 import factorize
 from factorize.config import read_toml
-from factorize.model import loading
+from factorize.model import checkpoints
 from factorize.web.server import listen
 
 ROOT = Path(__file__).parents[1]
@@ -123,7 +123,7 @@ def reader(sentence_model, tmp_path, monkeypatch):
     """Return the names that the manual's Python takes for granted, in a folder with the files that it names."""
     monkeypatch.chdir(tmp_path)
     save_models(tmp_path), write_inputs()
-    locate = loading._locate
+    locate = checkpoints._locate
 
     def tiny_twin(name, revision):
         kind = next(kind for kind in ("sst-2", "bert", "") if kind in name)
@@ -132,7 +132,7 @@ def reader(sentence_model, tmp_path, monkeypatch):
     def small_settings(path):
         return (found := read_toml(path)) | ({"model": sentence_model} if "unit" in found else SMALL)
 
-    monkeypatch.setattr(loading, "_locate", tiny_twin)
+    monkeypatch.setattr(checkpoints, "_locate", tiny_twin)
     monkeypatch.setattr("factorize.config.read_toml", small_settings)
     monkeypatch.setattr(factorize, "create_run", partial(factorize.create_run, config="small.toml"))
     monkeypatch.setattr("factorize.web.server.listen", lambda *_: listen("127.0.0.1", 0))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from factorize.errors import FactorizeError, first_line, setting
-from factorize.model.loading import quietly
+from factorize.model.load_errors import quietly
 from factorize.model.products import fast_matmul
 from factorize.store.arrays import bounds_of
 from factorize.store.cache import files_key

@@ -12,7 +12,7 @@ from torch import Tensor
 from factorize.corpus.framed import frame
 from factorize.model.blocks import Hook
 from factorize.model.head import Head
-from factorize.model.loading import quietly
+from factorize.model.load_errors import quietly
 from factorize.model.transformer import Transformer
 from factorize.store.arrays import spans
 

@@ -1,14 +1,9 @@
-"""Load a model by Hub name or folder, or adopt one that the user has loaded, and explain any failure."""
+"""Load a model by Hub name or folder, or adopt one that the user has loaded."""
 
-import difflib
-import errno
 import gc
 import json
 import tempfile
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,14 +11,15 @@ from typing import Any
 import torch
 
 from factorize.devices import choose_device
-from factorize.errors import FactorizeError, first_line, option, setting
+from factorize.errors import FactorizeError
 from factorize.model import adapters
+from factorize.model.checkpoints import Checkpoint, find_checkpoints
 from factorize.model.fitness import magnifies_rounding, own_dtype
+from factorize.model.load_errors import explaining, is_out_of_memory, quietly, too_little_memory
 from factorize.model.tower import Tower, UnreadableError, body_of, text_part
 from factorize.model.transformer import CLASSIFIER, TAGGER, Origin, Transformer
 from factorize.store import cache
 
-_ADAPTER_CONFIG = "adapter_config.json"
 _WORTH_LEAVING = 400_000_000  # parameters. A smaller model gains more from parallel passes, which need it whole.
 _OTHER_INPUTS = {
     "pixel_values": "images",
@@ -36,172 +32,9 @@ _SAVED_BY_TASK = {
     "TOKEN_CLS": "PeftModelForTokenClassification",
     "QUESTION_ANS": "PeftModelForQuestionAnswering",
 }
-_NO_NETWORK = ("ConnectError", "ConnectTimeout", "ConnectionError", "OfflineModeIsEnabled", "LocalEntryNotFoundError")
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Silence transformers' progress bars and logs, and restore torch's random state, which loading changes."""
-    from transformers.utils import logging
-
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        logging.set_verbosity(level)
-        if bars:
-            logging.enable_progress_bar()
-
-
-def _no_folder(name: str) -> FactorizeError:
-    folder = Path(name).expanduser()
-    if folder.is_file():
-        return FactorizeError(f"The model {name} is a file. Give {option('model')} the folder with its config.json.")
-    beside = [entry.name for entry in folder.parent.glob("*") if entry.is_dir()]
-    near = difflib.get_close_matches(folder.name, beside, 1)
-    cure = f"Did you mean {folder.parent / near[0]}?" if near else f"Give its current path as {option('model')}."
-    return FactorizeError(f"There is no model folder {name}. {cure}")
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """Yield an error and its causes. transformers wraps nearly every real cause in an OSError."""
-    seen: list[BaseException] = []
-    while error is not None and error not in seen:
-        seen.append(error)
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _kinds(error: BaseException) -> set[str]:
-    return {kind.__name__ for cause in _chain(error) for kind in type(cause).__mro__}
-
-
-def _is_offline(error: BaseException) -> bool:
-    return not _kinds(error).isdisjoint(_NO_NETWORK)
-
-
-def _is_out_of_memory(error: BaseException) -> bool:
-    return any(
-        type(cause).__name__ in ("MemoryError", "OutOfMemoryError")
-        or getattr(cause, "errno", None) == errno.ENOMEM
-        or "allocate memory" in str(cause)
-        for cause in _chain(error)
-    )
-
-
-def _too_little_memory(name: str, dtype: str, detail: str = "") -> FactorizeError:
-    smaller = f"{setting('dtype', 'bfloat16')} halves its size, and " if dtype == "float32" else ""
-    return FactorizeError(
-        f"There is too little memory for the model {name!r}{detail}. {smaller}{option('device_map', 'auto')} keeps "
-        "what does not fit in main memory or on the disk."
-    )
-
-
-def _explain_failure(error: Exception, name: str, revision: str | None, dtype: str, part: str | None) -> FactorizeError:
-    kinds, folder = _kinds(error), Path(name)
-    if _is_out_of_memory(error):
-        return _too_little_memory(name, dtype)
-    if "GatedRepoError" in kinds:
-        return FactorizeError(
-            f"The model {name!r} is gated. Accept its terms on its page on the Hugging Face Hub, and then sign in with "
-            "`hf auth login` or set HF_TOKEN."
-        )
-    if "RevisionNotFoundError" in kinds:
-        return FactorizeError(f"The model {name!r} has no revision {revision!r}. Give a branch, tag or commit of it.")
-    # A name such as models/bert is a folder that was mistyped, if there is a folder named models.
-    if not folder.is_dir() and ("HFValidationError" in kinds or (len(folder.parts) > 1 and folder.parent.is_dir())):
-        return _no_folder(name)
-    if "RepositoryNotFoundError" in kinds:
-        return FactorizeError(
-            f"Cannot load the model {name!r}: the Hub has none of that name, and there is no such folder. Check the "
-            "name (as in google-bert/bert-base-uncased). For a private model, sign in with `hf auth login`."
-        )
-    if _is_offline(error):
-        return FactorizeError(
-            f"The Hub cannot be reached, and the model {name!r} is not in this machine's cache. Check the network and "
-            f"HF_HUB_OFFLINE; or fetch it elsewhere with `hf download {name} --local-dir DIR`, and give "
-            f"{option('model', 'DIR')}."
-        )
-    cure = "" if part else " Check the name (as in google-bert/bert-base-uncased) or the folder."
-    if "trust_remote_code" in str(error):
-        cure = f" If you trust its authors, add {option('trust_remote_code', True)}."
-    elif isinstance(error, ImportError):
-        cure = " Install the package that it needs."
-    return FactorizeError(
-        f"Cannot load {f'the {part} of ' if part else ''}the model {name!r}: {first_line(error)}{cure}"
-    )
-
-
-@contextmanager
-def _explaining(name: str, revision: str | None, dtype: str, part: str | None = None) -> Iterator[None]:
-    """Give a failure its cause. `part` names what is loaded, once the model is known to exist."""
-    try:
-        with quietly():
-            yield
-    except FactorizeError:
-        raise
-    except Exception as error:  # The Hub client, config, tokenizer and weights each have their own error classes.
-        raise _explain_failure(error, name, revision, dtype, part) from None
-
-
-@dataclass(frozen=True)
-class _Checkpoint:
-    name: str
-    commit: str | None  # None for a folder of the user's
-    folder: Path  # where its files are, once they are fetched
-    is_adapter: bool
-
-
-def _locate(name: str, revision: str | None) -> _Checkpoint:
-    from transformers.utils import cached_file
-
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        is_adapter = (folder / _ADAPTER_CONFIG).is_file()
-        if not is_adapter and not (folder / "config.json").is_file():
-            raise FactorizeError(f"The folder {name} holds no model: it has no config.json. Give the folder that does.")
-        if revision is not None:
-            raise FactorizeError(
-                f"{setting('revision')} chooses a version of a model on the Hub, and {name} is a folder. Leave it out, "
-                "or give the model's Hub name."
-            )
-        return _Checkpoint(str(folder.resolve()), None, folder.resolve(), is_adapter)
-    if folder.is_absolute() or folder.is_file() or name.startswith((".", "~")):
-        raise _no_folder(name)
-    try:
-        found = Path(cached_file(name, "config.json", revision=revision))
-    except OSError as error:
-        try:
-            found = Path(cached_file(name, _ADAPTER_CONFIG, revision=revision, local_files_only=_is_offline(error)))
-        except OSError:
-            raise error from error.__cause__
-    return _Checkpoint(name, found.parent.name, found.parent, found.name == _ADAPTER_CONFIG)
-
-
-def _locate_base(name: str, revision: str | None, adapter: _Checkpoint) -> _Checkpoint:
-    if not Path(name).expanduser().is_dir() and name.startswith(("/", ".", "~")):
-        raise FactorizeError(
-            f"The adapter {adapter.name} is for the model in {name}, and there is no such folder. Put the model's "
-            f"present path or its Hub name into base_model_name_or_path in {adapter.folder / _ADAPTER_CONFIG}."
-        )
-    return _locate(name, None if Path(name).expanduser().is_dir() else revision)
-
-
-def _find(name: str, revision: str | None, dtype: str) -> tuple[list[_Checkpoint], Any]:
-    """Return a model's checkpoint, followed by that of its base if it is an adapter; and the config of any adapter."""
-    with _explaining(name, revision, dtype):
-        if not (given := _locate(name, revision)).is_adapter:
-            return [given], None
-    with _explaining(name, revision, dtype, "adapter config"):
-        adapter = adapters.read_adapter_config(given.folder, name)
-    with _explaining(adapter.base_model_name_or_path, adapter.revision, dtype):
-        return [given, _locate_base(adapter.base_model_name_or_path, adapter.revision, given)], adapter
-
-
-def _load_config(checkpoint: _Checkpoint, trust_remote_code: bool) -> Any:
+def _load_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
     """Load a model's config, and refuse a model that reads no text."""
     import transformers as hf
 
@@ -220,7 +53,7 @@ def _load_config(checkpoint: _Checkpoint, trust_remote_code: bool) -> Any:
     return config
 
 
-def _name_labels(config: Any, adapter: _Checkpoint, count: int) -> None:
+def _name_labels(config: Any, adapter: Checkpoint, count: int) -> None:
     """Give a base model's config the labels of an adapter's classifier. Their names may be in a config beside it."""
     file = adapter.folder / "config.json"
     own = json.loads(file.read_bytes()) if file.is_file() else {}
@@ -248,7 +81,7 @@ def _loader(config: Any) -> Any:
     return fitting[-1 if getattr(config, "is_decoder", False) else 0] if fitting else hf.AutoModel
 
 
-def _check_memory(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str, trust_remote_code: bool) -> None:
+def _check_memory(checkpoint: Checkpoint, config: Any, loader: Any, dtype: str, trust_remote_code: bool) -> None:
     """Refuse a model that is larger than main memory, since the system would kill the process with no message."""
     import psutil
 
@@ -259,7 +92,7 @@ def _check_memory(checkpoint: _Checkpoint, config: Any, loader: Any, dtype: str,
         memory = psutil.virtual_memory().total + psutil.swap_memory().total
         if size > memory:
             detail = f": it takes {size / 1e9:,.1f} GB in {dtype}, and this machine has {memory / 1e9:,.1f} GB"
-            raise _too_little_memory(checkpoint.name, dtype, detail)
+            raise too_little_memory(checkpoint.name, dtype, detail)
 
 
 def _without_later_blocks(config: Any, loader: Any, blocks: int, dtype: str, device: str, trusts: bool) -> dict | None:
@@ -288,24 +121,24 @@ def is_sentence_model(name: str, revision: str | None) -> bool:
 
     if (folder := Path(name).expanduser()).is_dir():
         return (folder / "modules.json").is_file()
-    _find(name, revision, "float32")  # which explains a model that cannot be found
-    with _explaining(name, revision, "float32"):
+    find_checkpoints(name, revision, "float32")  # which explains a model that cannot be found
+    with explaining(name, revision, "float32"):
         absent_is_none = {"_raise_exceptions_for_missing_entries": False}
         return cached_file(name, "modules.json", revision=revision, **absent_is_none) is not None
 
 
 def labelling_head(name: str, revision: str | None, dtype: str) -> str:
     """Return `CLASSIFIER` or `TAGGER` if a checkpoint was saved with that head, or else "". Only configs are read."""
-    checkpoints, adapter = _find(name, revision, dtype)
+    checkpoints, adapter = find_checkpoints(name, revision, dtype)
     if adapter and (adapter.task_type not in (None, "FEATURE_EXTRACTION") or adapters.has_classifier(adapter)):
         return CLASSIFIER if adapters.has_classifier(adapter) else TAGGER * (adapter.task_type == "TOKEN_CLS")
-    with _explaining(name, revision, dtype, "config"):
+    with explaining(name, revision, dtype, "config"):
         kinds = json.loads((checkpoints[-1].folder / "config.json").read_bytes()).get("architectures") or ()
         return next((head for head in (CLASSIFIER, TAGGER) for kind in kinds if kind.endswith(head)), "")
 
 
 def _load_weights(
-    checkpoint: _Checkpoint,
+    checkpoint: Checkpoint,
     config: Any,
     dtype: str,
     device: str,
@@ -343,7 +176,7 @@ def _load_weights(
     return model if "device_map" in options else model.to(device), sorted(missing)
 
 
-def _load_tokenizer(checkpoints: list[_Checkpoint], trust_remote_code: bool) -> Any:
+def _load_tokenizer(checkpoints: list[Checkpoint], trust_remote_code: bool) -> Any:
     """Load the adapter's tokenizer if it has one, and else the base model's. Their tokens or templates may differ."""
     import transformers
     from transformers.utils import cached_file
@@ -396,8 +229,8 @@ def load_model(
     """
     device = choose_device(device)
     if dtype == "auto":
-        base = _find(name, revision, dtype)[0][-1]
-        with _explaining(base.name, base.commit, dtype, "config"):
+        base = find_checkpoints(name, revision, dtype)[0][-1]
+        with explaining(base.name, base.commit, dtype, "config"):
             dtype = own_dtype(_load_config(base, trust_remote_code), device)
         own = load_model(name, revision, dtype, device, trust_remote_code, device_map, head, blocks)
         if (
@@ -409,15 +242,15 @@ def load_model(
         del own
         gc.collect()  # so that the two copies are never in memory together
         return load_model(name, revision, "float32", device, trust_remote_code, device_map, head, blocks)
-    checkpoints, adapter = _find(name, revision, dtype)
+    checkpoints, adapter = find_checkpoints(name, revision, dtype)
     given, base, folders = checkpoints[0], checkpoints[-1], [checkpoint.folder for checkpoint in checkpoints]
-    explaining = partial(_explaining, base.name if adapter else name, base.commit, dtype)
-    with explaining("config"):
+    loading = partial(explaining, base.name if adapter else name, base.commit, dtype)
+    with loading("config"):
         key, config = cache.files_key(folders, dtype), _load_config(base, trust_remote_code)
         saved_as = _SAVED_BY_TASK.get(adapter and adapter.task_type) or next(iter(config.architectures or ()), None)
-    with explaining("tokenizer"):
+    with loading("tokenizer"):
         tokenizer = _load_tokenizer(checkpoints, trust_remote_code)
-    with explaining("weights"):
+    with loading("weights"):
         if adapter:
             from peft import load_peft_weights
 
@@ -457,8 +290,8 @@ def load_model(
         with quietly():
             return Transformer(model, tokenizer, origin, has_head, unchanged, is_plain)
     except (MemoryError, RuntimeError) as error:
-        if _is_out_of_memory(error):
-            raise _too_little_memory(name, dtype) from None
+        if is_out_of_memory(error):
+            raise too_little_memory(name, dtype) from None
         raise
 
 

@@ -40,7 +40,7 @@ class Entailment:
     def __init__(self, name: str, device: str) -> None:
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-        from factorize.model.loading import quietly
+        from factorize.model.load_errors import quietly
 
         place = str(Path(name).expanduser()) if name.startswith("~") else name
         try:

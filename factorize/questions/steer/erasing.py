@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from factorize.corpus.framed import Ids
 from factorize.errors import FactorizeError
 from factorize.model.blocks import editing_output, entering
-from factorize.model.loading import quietly
+from factorize.model.load_errors import quietly
 from factorize.model.predictor import Predictor
 from factorize.model.self_check import distance
 from factorize.model.sites import find_writers

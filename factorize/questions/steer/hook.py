@@ -19,7 +19,7 @@ from factorize.model.adapters import without_wrapper
 from factorize.model.blocks import Backbone
 from factorize.model.borrowing import UNCOMPILED
 from factorize.model.identity import check_sizes, differences, hash_weights, material_config, stamp_of
-from factorize.model.loading import quietly
+from factorize.model.load_errors import quietly
 from factorize.model.self_check import check_model
 from factorize.model.sites import site_modules
 from factorize.model.tokenizer import Tokenizer
