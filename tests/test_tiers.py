@@ -51,9 +51,9 @@ def test_tiers_that_mean_nothing_or_do_not_fit_are_refused(given):
         tier_sizes(parse_settings({"tiers": given})["tiers"], 2000)
 
 
-def test_only_a_large_dictionary_in_tiers_gets_smaller_batches_and_no_more_steps():
+def test_only_a_large_dictionary_in_tiers_gets_smaller_batches_and_fewer_steps():
     assert schedule(7_000_000, 4096, True, None, None) == (854, 8192)
-    assert [schedule(7_000_000, 8192, own, None, None) for own in (False, True)] == [(427, 16_384), (427, 8192)]
+    assert [schedule(7_000_000, 8192, own, None, None) for own in (False, True)] == [(427, 16_384), (341, 8192)]
     assert schedule(7_000_000, 8192, True, None, 16_384) == (427, 16_384)
 
 

@@ -16,11 +16,11 @@ def schedule(states: int, factors: int, has_tiers: bool, steps: int | None, batc
     """Return the steps and the batch size. Those that are not given are chosen for about one pass over the states.
 
     In a usual batch, each atom is active on some dozens of states. A large dictionary in tiers gets batches of down to
-    half that size, since its training is long, and its final phase wins back the fit.
+    half that size, and up to a fifth fewer steps. Its training is long, and its final phase wins back the fit.
     """
     usual = batch_size or int(np.clip(2 * factors, 512, 32_768))
     smaller = min(usual, max(_LARGE_BATCH, factors)) if has_tiers and not batch_size else usual
-    return steps or int(np.clip(states // usual, 200, 2000)), smaller
+    return steps or int(np.clip(states // (usual + (usual - smaller) // 2), 200, 2000)), smaller
 
 
 def default_sparsity(factors: int, width: int, usual: float = PLAIN_SPARSITY) -> float:
