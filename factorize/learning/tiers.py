@@ -17,7 +17,7 @@ _FINISHING = 12  # the last tier takes this many times as many steps as the fina
 # The final phase takes few steps with larger batches, because no later step averages out their noise.
 _FINISH_BATCHES, _LARGE_BATCH = 3, 32_768
 STATE_OVERHEAD = 1500  # the cost of a state with no atoms at all, in units of what each atom adds to it
-_STEP_COST, _FINISH_COST = 0.85, 1.3  # of a state in a step, relative to the cost of its final code
+_STEP_COST, _FINISH_COST = 0.65, 1.3  # of a state in a step, relative to the cost of its final code
 
 
 def tier_sizes(tiers: str | int | list[int] | None, factors: int) -> list[int] | None:
