@@ -145,7 +145,7 @@ def test_the_estimated_effects_rank_the_swaps_and_choose_what_is_checked(run):
 
 
 def test_a_sharp_step_on_the_path_gets_the_points_that_it_needs():
-    found = Integral(np.ones(1))
+    found = Integral(np.ones(1), {})
     while len(shares := found.wanted):
         found.add(np.tanh(200 * (shares - 0.33)), (200 / np.cosh(200 * (shares - 0.33)) ** 2)[:, None])
     assert found.mean_gradient()[0] == pytest.approx(2, rel=0.04) and found.points < 50
@@ -251,7 +251,7 @@ def test_the_command_the_route_and_the_files_agree_and_keep_text_as_text(copy, c
 
 
 def test_the_integral_ends_where_the_output_jumps():
-    integral, rounds = Integral(np.ones(1)), 0
+    integral, rounds = Integral(np.ones(1), {}), 0
     while len(integral.wanted) and (rounds := rounds + 1) < 50:
         integral.add(integral.wanted + (integral.wanted > 0.3), np.ones((len(integral.wanted), 1)))
     assert not len(integral.wanted) and (integral.change, *integral.mean_gradient()) == pytest.approx((2, 1))

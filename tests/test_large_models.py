@@ -13,6 +13,7 @@ from factorize.model import fitness
 from factorize.model.loading import load_model
 from factorize.model.predictor import Predictor
 from factorize.model.transformer import Transformer
+from factorize.model.widening import _once_for_equal_rows
 from factorize.solvers.problem import violation
 
 TEXT = "The old king saw the"
@@ -48,7 +49,7 @@ def test_the_checkpoints_type_is_taken_where_the_hardware_has_it_and_the_states_
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
-def test_a_model_of_16_bits_is_explained_in_float32(tmp_path, multiplies_bfloat16, family):
+def test_a_model_of_16_bits_is_explained_in_float32(tmp_path, multiplies_bfloat16, monkeypatch, family):
     folder = saved_in(torch.bfloat16, tmp_path / "model", family)
     run = factorize.create_run(texts=tiny.passages(60), out=tmp_path / "run", model=folder, layers="1,2", **SMALL)
     assert run.info().settings["dtype"] == "bfloat16"
@@ -59,6 +60,24 @@ def test_a_model_of_16_bits_is_explained_in_float32(tmp_path, multiplies_bfloat1
         exact(torch.tensor([found.seen.ids])).logits[0, -1].log_softmax(0).max().item(), abs=1e-5
     )
     assert all(own.adds_up for own in found.layers)
+    monkeypatch.setattr("factorize.questions.attribute.one_text._OVER_ROUNDING", 0)
+    rough = run.attribute(TEXT, instead="The old bird saw the", keep=False)
+    monkeypatch.setattr("factorize.questions.attribute.one_text._OVER_ROUNDING", np.inf)
+    fine = run.attribute(TEXT, instead="The old bird saw the", keep=False)
+    for ours, theirs in zip(rough.layers, fine.layers, strict=True):
+        assert ours.change == pytest.approx(theirs.change, abs=1e-5)
+        assert ours.factors != theirs.factors and ours.factors == pytest.approx(theirs.factors, rel=0.05, abs=1e-3)
+
+
+def test_repeated_states_are_multiplied_once_and_states_with_the_same_numbers_are_told_apart():
+    def product(rows):
+        counts.append(rows[..., 0].numel())
+        return rows.cumsum(-1)
+
+    states, counts = torch.arange(12.0).view(3, 4), []
+    for given in (states[torch.tensor([[0, 1, 2], [0, 1, 1]])], torch.stack([states, states.flip(1)])):
+        assert torch.equal(_once_for_equal_rows(product, given), given.cumsum(-1))
+    assert counts == [3, 6]
 
 
 def with_a_sink():

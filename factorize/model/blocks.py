@@ -21,8 +21,9 @@ from torch import Tensor, nn
 
 from factorize.errors import FactorizeError
 from factorize.model.borrowing import borrowed
-from factorize.model.products import InFloat32, fast_matmul
+from factorize.model.products import fast_matmul
 from factorize.model.tower import Tower
+from factorize.model.widening import InFloat32
 
 # Given a layer's states (windows, positions, width), a hook returns replacements, or None to keep them.
 Hook = Callable[[Tensor], Tensor | None]

@@ -15,10 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-
-_SLICE_NUMBERS = 1 << 20  # of the weights are widened at a time, so that they stay in the cache
 
 
 def _linear(given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -65,43 +62,9 @@ class OneDnnProducts(_OtherProducts):
         return _Linear.apply(given, weight, bias)
 
 
-def _times(given: Tensor, weight: Tensor) -> Tensor:
+def product_in_float32(given: Tensor, weight: Tensor) -> Tensor:
+    """Return `given @ weight.T` for float32 tensors, without a gradient."""
     return _linear(given, weight, None) if given.is_cpu and _is_quicker() else given @ weight.T
-
-
-class _WidenedLinear(torch.autograd.Function):
-    """A linear layer in float32 for weights of a smaller type. It keeps no float32 copy of them for the gradient."""
-
-    @staticmethod
-    def forward(context: Any, given: Tensor, weight: Tensor) -> Tensor:
-        context.weight = weight
-        rows = max(1, _SLICE_NUMBERS // weight.shape[1]) if weight.is_cpu else len(weight)
-        return torch.cat([_times(given, own.float()) for own in weight.split(rows)], dim=-1)
-
-    @staticmethod
-    def backward(context: Any, *outer: Tensor) -> tuple[Tensor, None]:
-        """A gradient only makes estimates, so the weights' own type is exact enough. It is scaled to fit float16."""
-        sizes = outer[0].abs().amax(dim=-1, keepdim=True).clamp_min(1e-30)
-        return ((outer[0] / sizes).to(context.weight.dtype) @ context.weight).float() * sizes, None
-
-
-class InFloat32(TorchFunctionMode):
-    """Makes a model of 16-bit weights compute in float32. The other operations widen their types by themselves."""
-
-    def __torch_function__(self, call: Callable, _: Any, arguments: tuple = (), keywords: dict | None = None) -> Any:
-        if call in (functional.linear, torch.addmm) and len(arguments) == 3 and not keywords:
-            given, weight, bias = (arguments[1], arguments[2].T, arguments[0]) if call is torch.addmm else arguments
-            if type(weight) in (Tensor, torch.nn.Parameter) and weight.ndim == 2:
-                product = _WidenedLinear.apply(given.float(), weight.detach())
-                return product if bias is None else product + bias
-        if call in (functional.layer_norm, functional.scaled_dot_product_attention, torch.matmul):
-            arguments, keywords = tuple(map(_widened, arguments)), {k: _widened(v) for k, v in (keywords or {}).items()}
-        found = call(*arguments, **(keywords or {}))
-        return found.float() if call is functional.embedding else found
-
-
-def _widened(given: Any) -> Any:
-    return given.float() if isinstance(given, Tensor) and given.is_floating_point() else given
 
 
 class NumpyProducts(_OtherProducts):

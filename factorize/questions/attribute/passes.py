@@ -16,6 +16,7 @@ from factorize.errors import FactorizeError
 from factorize.model.blocks import Backbone, Hook, entering, with_forward
 from factorize.model.predictor import Predictor
 from factorize.model.self_check import distance
+from factorize.model.widening import InFloat32
 
 # A function of logits (rows, reads, classes) and the index of each row's input. It returns one number for each row.
 Measure = Callable[[Tensor, Tensor], Tensor]
@@ -80,6 +81,11 @@ def starting_at(backbone: Backbone, layers: np.ndarray, extras: list[tuple | Non
     counts = np.searchsorted(layers, range(len(backbone.blocks)), "right").tolist()
     forwards = (partial(_on_first_rows, count, extras[number]) for number, count in enumerate(counts))
     return entering(map(with_forward, backbone.blocks, forwards))
+
+
+def _roughly(run: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    with InFloat32(is_rough=True):
+        return run(*arguments, **keywords)
 
 
 @dataclass(frozen=True)
@@ -162,6 +168,7 @@ class Pass:
         gradients: bool = False,
         later: np.ndarray | None = None,
         skips: bool = True,
+        is_rough: bool = False,
     ) -> tuple[np.ndarray, ...]:
         given, nothing = states.clone().requires_grad_(gradients), torch.zeros(len(states), 0)
         read, model = nothing if later is None else torch.zeros_like(states), self._predictor.model
@@ -174,8 +181,9 @@ class Pass:
 
         hooked = layers if later is None else np.concatenate([layers, later])
         hooks = {layer: partial(splice, layer) for layer in set(hooked.tolist())}
-        watch = starting_at(model.backbone, layers.repeat(self._windows), self._extras) if skips else None
-        with self.running(inputs, hooks, gradients, watch) as logits:
+        watches = [with_forward(block, _roughly) for block in model.backbone.blocks if is_rough]
+        watches += [starting_at(model.backbone, layers.repeat(self._windows), self._extras)] if skips else []
+        with self.running(inputs, hooks, gradients, entering(watches)) as logits:
             values = measure(logits, inputs)
             [slopes] = torch.autograd.grad(values.sum(), given) if gradients else [nothing]
         return tuple(part.numpy(force=True) for part in (values, slopes, read))
@@ -197,17 +205,19 @@ class Pass:
         measure: Measure,
         gradients: bool = False,
         later: np.ndarray | None = None,
+        is_rough: bool = False,
     ) -> Rerun:
         """Run the rest of the model from `states` (rows, positions, width).
 
         For each row, `layers` (ascending) gives its layer, `inputs` its input, and `later` a layer to read, if any.
+        If `is_rough`, the blocks of a 16-bit model multiply in that type.
         """
         model = self._predictor.model
 
         def work(rows: np.ndarray) -> tuple[np.ndarray, ...]:
             given = layers[rows], torch.tensor(inputs[rows]), torch.tensor(states[rows], dtype=torch.float32)
             can_skip = self._can_skip and len(rows) * self._windows != self._length
-            return self._rerun(*given, measure, gradients, None if later is None else later[rows], can_skip)
+            return self._rerun(*given, measure, gradients, None if later is None else later[rows], can_skip, is_rough)
 
         with torch.inference_mode(False):  # The caller may be in inference mode.
             parts = [*halving(work, self._batches(layers, gradients))]

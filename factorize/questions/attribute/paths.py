@@ -5,6 +5,7 @@ layer's mean, where its code is zero, and a special token starts at the state th
 An attention sink then stays as it is.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -136,7 +137,11 @@ class Batch:
         return step * path.scale
 
     def rerun(
-        self, states: dict[int, np.ndarray], gradients: bool = False, later: dict[int, int] | None = None
+        self,
+        states: dict[int, np.ndarray],
+        gradients: bool = False,
+        later: dict[int, int] | None = None,
+        is_rough: bool = False,
     ) -> dict[int, Rerun]:
         """Run the model on from other states (rows, positions, width) of some layers. Rows cycle through the cases.
 
@@ -146,7 +151,7 @@ class Batch:
         inputs = np.concatenate([np.arange(count) % len(self.cases) for count in counts])
         wanted = None if later is None else np.repeat([later[layer] for layer in layers], counts)
         given = np.repeat(layers, counts), inputs, np.concatenate([states[layer] for layer in layers])
-        found = self.own.rerun(*given, self.measure, gradients, wanted)
+        found = self.own.rerun(*given, self.measure, gradients, wanted, is_rough)
         parts = (np.split(part, np.cumsum(counts)[:-1]) for part in vars(found).values())
         return dict(zip(layers, map(Rerun, *parts), strict=True))
 
@@ -157,9 +162,11 @@ class Integral:
     Pass the `wanted` points to `add` until none are left. The output is known at both ends of every interval, so the
     error of Simpson's rule on an interval is known too. The worst intervals are halved until the errors are a small
     part of the whole change: both in sum and in absolute value, so that large errors cannot cancel each other.
+    `exact` has the output at any points where it is known more exactly than `add` will get it.
     """
 
-    def __init__(self, step: np.ndarray) -> None:
+    def __init__(self, step: np.ndarray, exact: Mapping[float, float]) -> None:
+        self._exact = exact
         self._step, self.wanted = step, np.linspace(0, 1, _FIRST_POINTS)  # from 0 at the start to 1 at the end
         self._known: dict[float, tuple[float, float, np.ndarray]] = {}  # the output, its slope and its gradient
 
@@ -174,11 +181,12 @@ class Integral:
     def add(self, values: np.ndarray, gradients: np.ndarray) -> None:
         """Take the outputs (points,) at the wanted points, and their gradients (points, ...)."""
         for point, value, gradient in zip(self.wanted.tolist(), values.tolist(), gradients, strict=True):
-            self._known[point] = value, float(np.sum(gradient * self._step, dtype=np.float64)), gradient
+            slope = float(np.sum(gradient * self._step, dtype=np.float64))
+            self._known[point] = self._exact.get(point, value), slope, gradient
         points = np.array(sorted(self._known))
         firsts, middles, lasts = points[:-1:2], points[1::2], points[2::2]
-        value, slope = np.array([self._known[point][:2] for point in points]).T
-        errors = (lasts - firsts) * (slope[:-1:2] + 4 * slope[1::2] + slope[2::2]) / 6 - np.diff(value[::2])
+        value, slopes = np.array([self._known[point][:2] for point in points]).T
+        errors = (lasts - firsts) * (slopes[:-1:2] + 4 * slopes[1::2] + slopes[2::2]) / 6 - np.diff(value[::2])
         allowed, sizes = np.array([_AIM, _AIM_WITHOUT_SIGNS]) * abs(self.change) + ROUNDING, np.abs(errors)
         if (abs(errors.sum()) <= allowed[0] and sizes.sum() <= allowed[1]) or len(points) >= _MOST_POINTS:
             self.wanted = np.zeros(0)
