@@ -50,6 +50,10 @@ def test_onednn_gives_the_same_states_and_derivatives(family, monkeypatch):
         found.append(np.append(model.states([np.arange(5, 14)], LAYERS), slopes))
         assert bool(products_made) == chosen
     np.testing.assert_allclose(*found, atol=1e-3)
+    with products.packing_weights():
+        packed = model.states([np.arange(5, 14)], LAYERS).ravel()
+        assert products._PACKED.get()
+    np.testing.assert_allclose(packed, found[1][: len(packed)], atol=1e-5)
 
 
 @pytest.mark.parametrize("broken", [None, lambda given, *_: given])

@@ -7,8 +7,9 @@ processor and never on a timing, so that a resumed run rounds as it did before.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -16,6 +17,32 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+_MOST_PACKED_BYTES = 500 << 20  # BERT-base fits. A larger model would pay too much memory for its gain.
+_PACKED_ROWS = 512  # the usual number of tokens in a batch, by which oneDNN chooses a layout
+_PACKED: ContextVar[dict[tuple, Tensor] | None] = ContextVar("packed", default=None)
+
+
+@contextmanager
+def packing_weights() -> Iterator[None]:
+    """Keep copies of weights in oneDNN's own layout, which saves a tenth of a pass. No weight may change meanwhile."""
+    token = _PACKED.set({})
+    try:
+        yield
+    finally:
+        _PACKED.reset(token)
+
+
+def _packed(weight: Tensor) -> Tensor:
+    """Return a weight's packed copy, or else the weight. One that a pass has computed anew is never packed."""
+    kept, owner = _PACKED.get(), weight if weight._base is None else weight._base
+    if kept is None or weight.ndim != 2 or not isinstance(owner, torch.nn.Parameter) or torch.is_grad_enabled():
+        return weight
+    if (key := (weight.data_ptr(), weight.shape, weight.stride())) not in kept:
+        if weight.nbytes + 4 * sum(shape.numel() for _, shape, _ in [*kept]) > _MOST_PACKED_BYTES:
+            return weight
+        kept[key] = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), _PACKED_ROWS)
+    return kept[key]
 
 
 def _linear(given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -59,7 +86,7 @@ class OneDnnProducts(_OtherProducts):
             os.environ.setdefault(cache_size, "64")
 
     def _product(self, given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return _Linear.apply(given, weight, bias)
+        return _Linear.apply(given, _packed(weight), bias)
 
 
 def product_in_float32(given: Tensor, weight: Tensor) -> Tensor:
@@ -93,10 +120,12 @@ def _is_quicker() -> bool:
 
 
 def _is_usable() -> bool:
-    """Say whether oneDNN's operator works. It is private to torch, so a release may remove or change it."""
+    """Say whether oneDNN's operators work. They are private to torch, so a release may remove or change them."""
     given, weight, bias = torch.arange(12, dtype=torch.float32, device="cpu").view(3, 2, 2)
     try:
-        return torch.equal(_linear(given, weight, bias[0]), torch.nn.functional.linear(given, weight, bias[0]))
+        forms = weight, torch.ops.mkldnn._reorder_linear_weight(weight, _PACKED_ROWS)
+        expected = torch.nn.functional.linear(given, weight, bias[0])
+        return all(torch.equal(_linear(given, own, bias[0]), expected) for own in forms)
     except (AttributeError, RuntimeError, TypeError):
         return False
 

@@ -55,6 +55,8 @@ def state_arrays(
 def collect(writer: Writer, job: Job) -> None:
     import torch
 
+    from factorize.model.products import packing_weights
+
     folder, started = writer.folder, time.perf_counter()
     layout = Layout.load(folder, as_planned=True)
     names = [shard_name("states", shard) for shard in range(layout.state_shards)]
@@ -80,9 +82,9 @@ def collect(writer: Writer, job: Job) -> None:
         writer.wait()
 
     token_bytes = bytes_per_token(len(layers), model.width)
-    consume_in_background(
-        write, in_groups(mine, sizes, min(group_tokens(device, token_bytes), _HOST_BYTES // token_bytes), read)
-    )
+    most = min(group_tokens(device, token_bytes), _HOST_BYTES // token_bytes)
+    with packing_weights():
+        consume_in_background(write, in_groups(mine, sizes, most, read))
     masked = masked_windows(folder, layout, model, layout.stored)
     if masked and job.ranks.portion(writer.missing([MASKED_STATES])):
         buffer = new_buffer(sum(map(len, masked)))
