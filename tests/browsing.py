@@ -16,6 +16,7 @@ expect.set_options(timeout=60_000)
 
 NASTY = "</script><b>bold</b> 😀👍🏽 $x$ שלום עולם"
 PREFIX = "/user/me/proxy"
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +71,7 @@ def visit(browser):
     yield visit
     for context in contexts.values():
         context.close()
-    assert faults == []
+    assert not faults, faults
 
 
 def settled(page):

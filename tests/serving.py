@@ -61,7 +61,7 @@ def proxying(client, prefix):
                 state.go_on.wait(60)
             if not self.path.startswith(prefix) or (state.failing and state.failing in path):
                 return self.send_error(502)
-            answer = client.send(self.command, path, data=body, headers=dict(self.headers))
+            answer = client.send(self.command, path or "/", data=body, headers=dict(self.headers))
             self.send_response_only(answer.status_code)
             for header in answer.headers.items():
                 self.send_header(*header)

@@ -1,4 +1,4 @@
-"""Lists the names that the manual shows. `python tests/surface.py > tests/released/surface.txt` pins them."""
+"""Lists the names that the manual shows. `python tests/surface.py` adds them to those that are pinned."""
 
 import dataclasses
 import importlib
@@ -107,4 +107,6 @@ def surface():
 
 
 if __name__ == "__main__":
-    print("\n".join(name for name, is_shown in surface().items() if is_shown))
+    pins = ROOT / "tests/released/surface.txt"
+    names = {*pins.read_text("utf-8").splitlines(), *(name for name, is_shown in surface().items() if is_shown)}
+    pins.write_text("".join(f"{name}\n" for name in sorted(names)), "utf-8")

@@ -95,7 +95,7 @@ def test_answers_are_listed_shown_and_deleted_by_the_command_in_python_and_over_
         assert client.get("answers").json()["items"] == listed
         assert client.get(f"answers/{ids[0]}").json()["answer"] == made[0]
         assert client.send("DELETE", f"answers/{ids[0]}").status_code == 403
-        assert len({card["about"] for card in client.get("/explorer/answers").json()}) == 3
+        assert len({str(card["arguments"]) for card in client.get("/explorer/answers").json()}) == 3
     with serving(copy) as client:
         assert [client.send("DELETE", f"answers/{ids[0]}").status_code for _ in range(2)] == [200, 404]
     assert cli("answers", copy, "--delete").status == 2 and cli("answers", copy, ids[1], "--delete").status == 0

@@ -117,8 +117,8 @@ def test_mistakes_are_named(run, corpus, cli, arguments, message):
     assert outcome.status == 2 and message in " ".join(outcome.err.split())
 
 
-def test_a_factor_that_cannot_be_traced_gets_a_note(run):
-    found = factorize.study("attention", run=run, factors=3, layers=0)
+def test_a_factor_that_cannot_be_traced_gets_a_note(copy):
+    found = factorize.study("attention", run=copy, factors=3, layers=0)
     assert found.factors == [] and "embedding's" in found.notes[0]
 
 

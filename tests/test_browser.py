@@ -72,7 +72,7 @@ def test_a_search_typed_before_the_table_appears_is_kept_and_leads_to_the_layer_
     expect(page.get_by_label("Search factors")).to_have_value("money")
     [best, *_] = site.run.factors(word="money")
     expect(page.locator("a.factor").first).to_have_attribute(
-        "href", f"#/factors/{best.factor}?layers={best.word_layer}"
+        "href", f"#/factors/{best.factor}?layers={best.word_layer}&word=money"
     )
 
 

@@ -2,18 +2,20 @@
 
 import csv
 import io
+import time
 import zipfile
 
 import numpy as np
 import pytest
 import tiny
 from browsing import PREFIX, browser, card, driver, settled, site, visit
-from conftest import SMALL, leading
+from conftest import leading
 from playwright.sync_api import expect
 from serving import proxying, serving
-from test_chats import CHATS, chat_model
 
-import factorize
+from factorize.progress import Progress, silent
+from factorize.questions.find.finder import Finder
+from factorize.questions.find.vectors import cached_vectors
 
 __all__ = ["browser", "driver", "site", "visit"]  # fixtures
 
@@ -109,6 +111,8 @@ def test_a_long_text_says_how_it_is_cut_and_messages_name_the_pages_controls(sit
     expect(page.get_by_label("Text", exact=True)).to_have_value(text)
     page = visit(site.url, "#/predict?text=The+king&instead=The+king", refusals=[422])
     expect(page.get_by_role("alert")).to_contain_text("and “Compare with” are the same")
+    page = visit(site.url, f"#/predict?text=The+king&against={'a' * 1001}", refusals=[422])
+    expect(page.get_by_role("alert")).to_contain_text("“Against” is over 1,000 characters long.")
 
 
 def test_a_filtered_table_exports_its_rows_and_escape_keeps_box_and_rows_alike(copy, visit):
@@ -155,15 +159,83 @@ def test_a_model_without_a_head_is_not_offered_steering_and_cells_have_names(run
         page.close()
 
 
-def test_a_chat_run_takes_a_message_from_the_overview(visit, tmp_path):
-    run = factorize.create_run(texts=CHATS, out=tmp_path, model=chat_model(), **SMALL)
-    with serving(run) as client:
-        page = visit(client.url, "/")
-        page.get_by_role("link", name="Try a text or a chat").click()
-        page.get_by_label("Text", exact=True).fill("The king")
-        page.get_by_role("button", name="Inspect as a chat message").click()
-        expect(page.get_by_label("Text", exact=True)).to_have_value("<|im_start|>user\nThe king<|im_end|>\n")
-        expect(page.get_by_role("gridcell").first).to_be_visible()
+def test_a_failed_save_is_told_on_the_next_page(proxy, visit, copy):
+    page = visit(proxy.url, "#/factors/6", refusals=[502])
+    proxy.slow = proxy.failing = "6/label"
+    page.get_by_label("Label").fill("a name")
+    page.keyboard.press("Enter")
+    page.keyboard.press("n")
+    expect(page.locator("h1")).to_have_text("Factor 7")
+    proxy.go_on.set()
+    expect(page.get_by_role("alert")).to_contain_text("The label of factor 6 is not saved.")
+    page.get_by_role("link", name="factor 6").click()
+    expect(page.get_by_label("Label")).to_have_value("a name")
+
+
+def test_a_label_that_is_typed_before_its_page_has_come_runs_no_shortcut(proxy, visit, copy):
+    page, proxy.slow = visit(proxy.url, "#/studies"), "factors/5?"
+    page.goto(f"{proxy.url}#/factors/5")
+    expect(page.get_by_text("Loading…")).to_be_visible()
+    page.keyboard.type("emost of it")
+    page.keyboard.press("Enter")
+    proxy.go_on.set()
+    expect(page.get_by_text("Saved", exact=True)).to_be_visible()
+    assert copy.factor(5).label == "most of it" and page.url.endswith("#/factors/5")
+
+
+def test_outdated_searches_end_on_the_server_and_none_says_that_nothing_matches(copy, visit, monkeypatch):
+    begun, ended = [], []
+
+    def endless(finder, query, report):
+        begun.append(query)
+        try:
+            while True:
+                report(Progress("embed"))
+                time.sleep(0.01)
+        finally:
+            ended.append(query)
+
+    monkeypatch.setattr(Finder, "scores", endless)
+    queries = ["zqzqzqzqzq"[:length] for length in range(2, 10)]  # more than a browser has connections
+    with serving(copy) as client:
+        page = visit(client.url, "/#/factors")
+        for query in queries:
+            page.get_by_label("Search factors").fill(query)
+            while query not in begun:
+                page.wait_for_timeout(20)
+            assert "No factor matches" not in page.locator("main").inner_text()
+        page.goto(f"{client.url}/#/text?text=the+king")
+        expect(card(page, "Nearest contexts").locator(".value")).to_have_count(8)
+        assert begun == ended == queries
+        page.close()
+
+
+def test_a_cancelled_search_keeps_the_vectors_that_it_has_made(tmp_path):
+    def embedder(texts):
+        embedded.extend(texts)
+        return np.array([[int(text), 1] for text in texts]).reshape(-1, 2)
+
+    def cancel(_):
+        raise KeyboardInterrupt
+
+    embedder.key, embedder.width, embedded, texts = str(tmp_path), 2, [], [*map(str, range(1000, 0, -1))]
+    with pytest.raises(KeyboardInterrupt):
+        cached_vectors(embedder, texts, "", cancel)
+    assert 0 < len(embedded) < 1000
+    assert cached_vectors(embedder, texts, "", silent)[:, 0].tolist() == [*map(int, texts)] and len(embedded) == 1000
+
+
+def test_a_proxy_may_hide_the_last_slash_and_its_failure_is_no_wrong_token(run, visit):
+    with serving(run, token="secret") as client, proxying(client, PREFIX) as proxy:
+        page = visit(proxy.url.partition(PREFIX)[0], f"{PREFIX}#/factors/5", refusals=[401, 502])
+        page.get_by_label("Token").fill("secret")
+        assert page.url == f"{proxy.url}#/factors/5"
+        proxy.failing = "/"
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("502")
+        proxy.failing = None
+        page.get_by_role("button", name="Try again").click()
+        expect(page.locator("h1")).to_have_text("Factor 5")
         settled(page).close()
 
 

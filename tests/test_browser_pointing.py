@@ -5,14 +5,12 @@ import re
 import numpy as np
 import pytest
 import tiny
-from browsing import NASTY, browser, driver, settled, visit
+from browsing import NASTY, PHONE, browser, driver, settled, visit
 from playwright.sync_api import expect
 
 import factorize
 
 __all__ = ["browser", "driver", "visit"]  # fixtures
-
-PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 
 
 @pytest.fixture(scope="module")
@@ -113,3 +111,17 @@ def test_back_returns_to_the_place_that_was_left(wide, visit):
     assert page.evaluate("scrollY") == 0 < top
     page.go_back()
     page.wait_for_function(f"() => Math.abs(scrollY - {top}) < 2")
+
+
+def test_a_pinch_zooms_the_map_and_two_layers_need_no_key(wide, visit):
+    page = visit(wide, "#/map", **PHONE)
+    touch = page.context.new_cdp_session(page)
+    for kind, apart in (("touchStart", 30), ("touchMove", 60), ("touchMove", 90), ("touchEnd", None)):
+        points = [{"x": 195 + side * apart, "y": 450, "id": at} for at, side in enumerate((-1, 1)) if apart]
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    expect(page).to_have_url(re.compile(r"#/map\?.*zoom=3\.00"))
+    page = visit(wide, "#/factors/30?layers=0", **PHONE)
+    for name in ("Add layers", "2"):
+        page.get_by_role("button", name=name, exact=True).tap()
+    expect(page).to_have_url(re.compile("layers=0,2$"))
+    expect(page.locator("#bar").get_by_text("report", exact=True)).to_be_visible()

@@ -164,7 +164,6 @@ def run_line(line, cli, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::factorize.FactorizeWarning")
 def test_the_manual_works_from_start_to_end(reader, cli, monkeypatch):
-    factorize.create_run("corpus.txt", "runs/gpt2", preset="gpt2")
     reader["frame"], done = pd.DataFrame({"text": Path("corpus.txt").read_text().split("\n\n")}), 0
     for page in PAGES:
         reader["states"] = np.random.default_rng(0).standard_normal((200, 24), np.float32)
@@ -175,6 +174,10 @@ def test_the_manual_works_from_start_to_end(reader, cli, monkeypatch):
                 exec(re.sub(r"(?<={)\d+", lambda factor: small_numbers(factor[0]), step), reader)
             done += 1
     assert done == sum(len([*steps(page)]) for page in ALL_PAGES) > 50
+
+
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in ALL_PAGES if page.name != "CHANGELOG.md") <= 17_000
 
 
 def test_every_link_and_every_benchmark_that_is_named_exists():

@@ -9,7 +9,7 @@ from rich.text import Text
 from factorize.cli.flags import Json, RunPath
 from factorize.cli.questions import print_answer
 from factorize.errors import FactorizeError
-from factorize.questions.answers import Kept, delete_answer, find_answer, kept_answers, time_text
+from factorize.questions.answers import Kept, delete_answer, find_answer, kept_answers, time_text, warn_of_damage
 from factorize.questions.fields import defaults_of
 from factorize.render.console import console, note, print_json
 from factorize.render.text import printable
@@ -19,7 +19,8 @@ from factorize.session import Session
 def _print_entry(kept: Kept) -> None:
     listing, screen = kept.listing(), console()
     screen.print(Text.assemble((listing.id, "bold"), f"  {time_text(listing.made)}  ", printable(listing.title)))
-    request = kept.request_text(with_folders=True) or ("the defaults" if listing.request else "request not recorded")
+    request = ", ".join(map("=".join, kept.arguments(with_folders=True).items()))
+    request = request or ("the defaults" if listing.request else "request not recorded")
     screen.print(Text(f"  {printable(request)}", "dim"), soft_wrap=True)
 
 
@@ -43,6 +44,7 @@ def answers(
         raise FactorizeError("--delete takes the ID of one answer. `factorize answers RUN` lists them.")
     if id is None:
         found = kept_answers(session)
+        warn_of_damage(session)
         if as_json:
             print_json([kept.listing() for kept in found])
         elif not found:

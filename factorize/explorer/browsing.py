@@ -5,20 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from factorize.arguments import as_chat, check_count, check_text, check_texts
+from factorize.arguments import check_count
 from factorize.corpus.words import split_words, word_starts
-from factorize.errors import FactorizeError
 from factorize.factors.contexts import contexts_at
 from factorize.factors.factor import WordFactor, describe_factor, factors_with, highlights
 from factorize.factors.info import describe_run
-from factorize.model.prompts import Prompt
 from factorize.progress import silent
-from factorize.questions.answers import Kept, time_text
+from factorize.questions.answers import Damaged, Kept, time_text
 from factorize.questions.evaluate.result import advice_for, fullest_evaluation
 from factorize.questions.explain.explanation import TokenWeight, explain_contexts
 from factorize.questions.explain.question import choose_method
-from factorize.questions.search.question import Match, near_code
-from factorize.questions.study.attention.inputs import Links, links_of
 from factorize.questions.study.attention.writers import Writers, find_writers
 from factorize.session import Session
 from factorize.store.dictionary import DICTIONARY
@@ -26,10 +22,9 @@ from factorize.store.reader import Reader
 from factorize.store.text import visit_tokens
 from factorize.version import __version__
 
-_SETTINGS_SHOWN = ("normalize", "encoder", "tiers", "steps", "contexts", "importance_k")
+_SETTINGS_SHOWN = ("normalize", "encoder", "tiers", "steps", "contexts", "importance_k", "site")
 _FILES_NAMED = 5
 _WARMED_SHARDS = 64
-_NEAREST = 8
 _MOST_READ = 20_000  # contexts; a common word such as "of" is in far more than this
 
 
@@ -46,7 +41,7 @@ def about(reader: Reader) -> dict[str, Any]:
         "imported": info.imported and PurePath(info.imported).name,
         "key": reader.folder.checksum_of("train", DICTIONARY)[:12],  # what a browser keeps is for this dictionary alone
         "unit": reader.folder.unit,
-        "chats": reader.has_roles and reader.folder.unit == "token",  # whether a text can be tried as a chat
+        "chats": reader.has_roles and reader.folder.unit == "token",  # whether the run was made from chats
         "depth": manifest.model.depth,
         "causal": manifest.model.causal,
         "files": [PurePath(file).name for file in corpus[:_FILES_NAMED]],
@@ -63,15 +58,23 @@ def overview(reader: Reader) -> dict[str, Any]:
     }
 
 
-def answer_cards(answers: list[Kept], of_studies: bool) -> list[dict[str, str]]:
+def answer_cards(answers: list[Kept], damaged: list[Damaged], of_studies: bool) -> list[dict[str, Any]]:
     """Return a card for each kept study, or else for each of the other answers. The newest comes first."""
 
-    def card(kept: Kept) -> dict[str, str]:
-        listing, finding = kept.listing(), kept.question.views.verdict(kept.answer())
-        about = f"{listing.question} {kept.request_text(with_folders=False)}".strip() + f"; {time_text(listing.made)}"
-        return {"name": listing.id, "title": listing.title, "about": about, "finding": finding}
+    def card(kept: Kept | Damaged) -> dict[str, Any]:
+        listing = kept.listing()
+        if isinstance(kept, Damaged):
+            return {"name": listing.id, "title": listing.title, "finding": kept.message(), "damaged": True}
+        about = {"made": time_text(listing.made), "arguments": kept.arguments(with_folders=False)}
+        return {
+            "name": listing.id,
+            "title": listing.title,
+            "finding": kept.question.views.verdict(kept.answer()),
+            **about,
+        }
 
-    return [card(kept) for kept in reversed(answers) if (kept.question.name == "study") == of_studies]
+    listed: list[Kept | Damaged] = [*damaged, *reversed(answers)]
+    return [card(kept) for kept in listed if (kept.question.name == "study") == of_studies]
 
 
 def warm_up(session: Session) -> bool:
@@ -95,33 +98,6 @@ def weights(session: Session, factor: int, layer: int, token: int) -> list[Token
     return explain_contexts(session, contexts, choose_method(), silent)[0].tokens
 
 
-def abilities(session: Session) -> dict[str, bool]:
-    """Say whether the model can be steered, and whether it takes chats."""
-    from factorize.model.head import has_head
-
-    if session.folder.unit != "token":
-        return {"steer": False, "chat": False}
-    return {"steer": has_head(model := session.coder().model), "chat": model.tokenizer.template.exists}
-
-
-def nearest(session: Session, text: str, token: int, layer: int) -> list[Match]:
-    """Return the contexts nearest a token of a text. The token is given by number, as tokens may share a character."""
-    session.folder.require("index")
-    layer, rest, coder = session.layer(layer), check_count(token, "token", 0), session.any_coder().for_typed_text()
-    for _, window in coder.cutter.texts(check_texts(text)):
-        if rest < len(window.tokens):
-            return near_code(session.reader, coder.code_of(window, rest, layer), layer, _NEAREST)
-        rest -= len(window.tokens)
-    raise FactorizeError(f"The text has no token {token}.")
-
-
-def attention(session: Session, text: str, layer: int) -> Links:
-    """Return a text's attention in all heads of a layer."""
-    heads = (coder := session.coder()).attention
-    first = heads.number(layer, 1)
-    return links_of(heads, check_texts(text)[0], range(first, first + heads.per_block), coder.cutter)
-
-
 def phrase_factors(reader: Reader, phrase: str) -> list[WordFactor]:
     """Return the factors of a phrase. A single word counts anywhere, but a part of a phrase only inside it."""
     phrase, lists = phrase.strip(), [reader.top_list(layer) for layer in reader.layers]
@@ -142,11 +118,6 @@ def phrase_factors(reader: Reader, phrase: str) -> list[WordFactor]:
         ]
         masks = [mask & np.isin(top.tokens, inside) for top, mask in zip(lists, masks, strict=True)]
     return factors_with(reader, masks)
-
-
-def chat(session: Session, text: str) -> dict[str, str]:
-    """Return a user's message as the model's chat template spells it."""
-    return {"text": Prompt.of(session.coder().for_typed_text().cutter, as_chat(check_text(text, "text"))).text}
 
 
 def writers(session: Session, factor: int, layer: int) -> Writers:

@@ -22,7 +22,7 @@ from factorize.factors.factor import describe_factor, shared_factor
 from factorize.formats.export import export_run
 from factorize.formats.selection import text_note
 from factorize.progress import Progress, Report
-from factorize.questions.answers import Kept, kept_answers
+from factorize.questions.answers import Kept, kept_answers, warn_of_damage
 from factorize.questions.asking import check_output
 from factorize.questions.browse.atom_map import atom_map
 from factorize.questions.browse.distribution import all_histograms
@@ -171,8 +171,8 @@ def snapshot(session: Session, count: int, answers: list[Kept], report: Report) 
         "overview": overview(reader),
         "factors": [shared_factor(describe_factor(reader, factor)) for factor in range(reader.factors)],
         "map": atom_map(reader),
-        "studies": answer_cards(answers, of_studies=True),
-        "answers": answer_cards(answers, of_studies=False),
+        "studies": answer_cards(answers, [], of_studies=True),
+        "answers": answer_cards(answers, [], of_studies=False),
         "pages": {kept.id: kept.page() for kept in answers},
         "writers": {layer: dict(stored_writers(reader.folder, layer).read()) for layer in reader.layers},
         **packed_contexts(reader, count, report),
@@ -196,6 +196,8 @@ def write_report(
     if (factors := session.reader.factors) > _MOST_FACTORS:
         raise FactorizeError(f"A report holds up to {_MOST_FACTORS:,} factors; got {factors:,}. Use `serve`.")
     answers = kept_answers(session) if with_text else []
+    if with_answers:
+        warn_of_damage(session)
     with nullcontext() if with_text else temporary_folder() as scratch:
         shown = session
         if scratch:  # the report is then made from an export without the text, so that one rule guards both

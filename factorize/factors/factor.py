@@ -271,5 +271,6 @@ def _range_of_words(reader: Reader, factor: Factor) -> tuple[bool, int]:
 
 def with_present_names(answer: Any, reader: Reader) -> Any:
     """Give the `factors` of a kept answer their present names, since one may have got a label since."""
-    factors = [replace(own, name=name_with_effect(reader, own.factor)) if own.name else own for own in answer.factors]
+    names = {factor: name_with_effect(reader, factor) for factor in {own.factor for own in answer.factors}}
+    factors = [replace(own, name=names[own.factor]) for own in answer.factors]
     return replace(answer, factors=factors)

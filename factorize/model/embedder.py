@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -16,7 +16,7 @@ from factorize.model.products import fast_matmul
 from factorize.store.arrays import bounds_of
 from factorize.store.cache import files_key
 
-_BATCH_TEXTS, _TEXTS_PER_REPORT = 64, 512
+_BATCH_TEXTS = 64
 _E5 = re.compile(r"e5-(small|base|large)(?!.*instruct)", re.IGNORECASE)  # Only their cards state their prompts.
 # Texts that have nothing to do with each other. Their mean cosine is 0.18 for the default model, and 0.76 for e5.
 _UNRELATED = [
@@ -121,11 +121,6 @@ class Embedder:
     def of_query(self, query: str) -> np.ndarray:
         return self.vectors([query], "query")[0]
 
-    def __call__(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> np.ndarray:
-        """Return a vector for each text of a corpus (texts, width). `advance` gets the count of each batch."""
-        vectors, order = np.zeros((len(texts), self.width), np.float32), np.argsort([*map(len, texts)], kind="stable")
-        for first in range(0, len(texts), _TEXTS_PER_REPORT):
-            rows = order[first : first + _TEXTS_PER_REPORT].tolist()
-            vectors[rows] = self.vectors([texts[row] for row in rows], "document")
-            advance(len(rows))
-        return vectors
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        """Return a vector for each text of a corpus (texts, width)."""
+        return self.vectors(list(texts), "document") if texts else np.zeros((0, self.width), np.float32)

@@ -18,13 +18,13 @@ from urllib.parse import urlsplit
 from factorize.config import Settings
 from factorize.corpus.files import find_files
 from factorize.display import Displayed, DisplayedList
-from factorize.errors import FactorizeError, collecting_warnings
+from factorize.errors import FactorizeError, collecting_warnings, warn
 from factorize.model.source import ModelSource
 from factorize.questions.fields import REQUIRED, Files, defaults_of, fields_of
 from factorize.questions.question import Question, all_questions
 from factorize.session import Session
 from factorize.store.disk import checksum, readers_of
-from factorize.store.results import ResultKind, Results, results_of_kind
+from factorize.store.results import ResultKind, Results, damaged_keys, delete_damaged, is_damaged, results_of_kind
 from factorize.version import __version__
 
 
@@ -110,14 +110,18 @@ def place_of_answer(question: Question, kind: ResultKind, session: Session, requ
     settings = {"question": hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()}
     notes = {"request": asked, "made": datetime.now(UTC).isoformat(timespec="seconds")}
     # An answer quotes its inputs, so only those may read it who can read them. Rows and typed texts count as private.
-    is_private = len(files := input_files(request)) != len(contents) or kind is question.reused
+    is_typed = kind is question.reused or getattr(request, "sentence", None)
+    is_private = len(files := input_files(request)) != len(contents) or is_typed
     return Results(session.folder, kind, settings, notes, 0o666 & (0o700 if is_private else readers_of(files)))
 
 
 def keep_answer(question: Question, session: Session, request: Any, contents: Any, answer: Any) -> None:
     """Keep an answer in the run, if it is of a kind that is kept."""
     for kind in (kind for kind in question.kinds if isinstance(answer, kind.entry)):
-        place_of_answer(question, kind, session, request, contents).keep({0: answer}, "The answer is")
+        place = place_of_answer(question, kind, session, request, contents)
+        if session.folder.is_writable() and is_damaged(session.folder, kind, place.key):
+            delete_damaged(session.folder, kind, place.key)
+        place.keep({0: answer}, "The answer is")
 
 
 @dataclass(frozen=True)
@@ -150,31 +154,63 @@ class Kept:
         """Return the listing with the answer itself, as JSON shows one answer."""
         return {**vars(self.listing()), "answer": self.answer()}
 
-    def request_text(self, with_folders: bool) -> str:
-        """Return the arguments that do not have their defaults, as in `table=a.csv, seed=1`."""
-        defaults, parts = vars(Settings()) | defaults_of(self.question.request), []
+    def arguments(self, with_folders: bool) -> dict[str, str]:
+        """Return the arguments that do not have their defaults, as text."""
+        defaults, found = vars(Settings()) | defaults_of(self.question.request), {}
         for name, value in self.listing().request.items():
             if value is not None and value != defaults.get(name, REQUIRED):
                 values = [*map(str, value if isinstance(value, list) else [value])]
-                shown = (PurePath(own).name if "/" in own and not with_folders else own for own in values)
-                parts.append(f"{name}={','.join(shown)}")
-        return ", ".join(parts)
+                shown = (
+                    PurePath(own).name if PurePath(own).is_absolute() and not with_folders else own for own in values
+                )
+                found[name] = ",".join(shown)
+        return found
+
+
+@dataclass(frozen=True)
+class Damaged:
+    """A kept answer whose file cannot be read. It can only be listed and deleted."""
+
+    question: Question
+    kind: ResultKind
+    key: str
+
+    @property
+    def id(self) -> str:
+        return f"{self.question.name}-{self.key[:8]}"
+
+    def listing(self) -> KeptAnswer:
+        return KeptAnswer(self.id, self.question.name, f"A damaged answer of {self.question.name}", {}, "")
+
+    def message(self) -> str:
+        return f"The answer {self.id} is damaged. Ask its question again, or delete it."
+
+
+def damaged_answers(session: Session) -> list[Damaged]:
+    kinds = ((question, kind) for question in all_questions() for kind in question.kinds)
+    return [Damaged(question, kind, key) for question, kind in kinds for key in damaged_keys(session.folder, kind)]
+
+
+def warn_of_damage(session: Session) -> None:
+    for own in damaged_answers(session):
+        warn(own.message())
 
 
 def kept_answers(session: Session) -> list[Kept]:
-    """Return all the answers that a run keeps, the oldest first."""
+    """Return all the answers that a run keeps and that can be read, the oldest first."""
     session.folder.require("train")
     found = [
         Kept(question, session, results)
         for question in all_questions()
         for kind in question.kinds
-        for results in results_of_kind(session.folder, kind)
+        for results in results_of_kind(session.folder, kind, damaged_keys(session.folder, kind))
         if 0 in results.read()
     ]
     return sorted(found, key=lambda kept: (kept.listing().made, kept.results.modified()))
 
 
 def list_answers(session: Session) -> list[KeptAnswer]:
+    warn_of_damage(session)
     return DisplayedList(kept.listing() for kept in kept_answers(session))
 
 
@@ -182,16 +218,26 @@ class NoAnswerError(FactorizeError):
     """A run keeps no answer with the id that was given."""
 
 
-def find_answer(session: Session, id: str | KeptAnswer) -> Kept:
+def _find(session: Session, id: str | KeptAnswer) -> Kept | Damaged:
     wanted = id.id if isinstance(id, KeptAnswer) else id
-    if found := next((kept for kept in kept_answers(session) if kept.id == wanted), None):
+    answers: list[Kept | Damaged] = [*kept_answers(session), *damaged_answers(session)]
+    if found := next((kept for kept in answers if kept.id == wanted), None):
         return found
     raise NoAnswerError(f"This run keeps no answer with the id {wanted!r:.60}. `factorize answers` lists the ids.")
 
 
+def find_answer(session: Session, id: str | KeptAnswer) -> Kept:
+    if isinstance(found := _find(session, id), Damaged):
+        raise FactorizeError(found.message())
+    return found
+
+
 def delete_answer(session: Session, id: str | KeptAnswer) -> KeptAnswer:
-    listing = (kept := find_answer(session, id)).listing()
-    kept.results.delete()
+    listing = (found := _find(session, id)).listing()
+    if isinstance(found, Damaged):
+        delete_damaged(session.folder, found.kind, found.key)
+    else:
+        found.results.delete()
     return listing
 
 

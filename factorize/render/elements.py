@@ -25,16 +25,21 @@ def own_text(text: str) -> Element:
     return element("bdi", printable(text))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Element:
-    """Return a table. A heading that starts with `#` marks a column of numbers."""
-    kinds = [".number" * heading.startswith("#") for heading in headings]
-    head = element(
-        "tr", *(element(f"th{kind}", text.removeprefix("#")) for kind, text in zip(kinds, headings, strict=True))
-    )
-    body = (
-        element("tr", *(element(f"td{kind}", cell) for kind, cell in zip(kinds, row, strict=False))) for row in rows
-    )
-    return element(".scrolls", element("table", element("thead", head), element("tbody", *body)))
+def table(headings: Sequence[Any], rows: Iterable[Sequence[Any]]) -> Element:
+    """Return a table. A heading that starts with `#` marks a column of numbers.
+
+    Each cell knows its heading, since a phone shows the rows of a wide table as lists.
+    """
+    kinds = [".number" * (own[:1] == "#") for own in headings]
+    names = [own[1:] if kind else own for own, kind in zip(headings, kinds, strict=True)]
+    labels = [own if isinstance(own, str) else None for own in names]
+
+    def row(cells: Sequence[Any]) -> Element:
+        parts = zip(kinds, cells, labels, strict=False)
+        return element("tr", *(element(f"td{kind}", cell, data_heading=label) for kind, cell, label in parts))
+
+    head = element("tr", *(element(f"th{kind}", name) for kind, name in zip(kinds, names, strict=True)))
+    return element(".scrolls", element("table", element("thead", head), element("tbody", *map(row, rows))))
 
 
 def card(title: str, note: str, *content: Any) -> Element:

@@ -7,7 +7,7 @@ other settings. The results of a read-only run go to the user's cache folder.
 import hashlib
 import json
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,6 +81,10 @@ def _checksum(entries: Mapping[Any, Any]) -> str:
     return hashlib.sha256(json.dumps(entries, default=vars).encode()).hexdigest()
 
 
+def _key_of(header: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]
+
+
 class Results(Generic[Entry]):
     """The entries of one kind that a run has stored for some `settings`.
 
@@ -110,7 +114,7 @@ class Results(Generic[Entry]):
             header["encoder"] = encoder
         if kind.quotes != "nobody" and not folder.has("text"):  # an old export may hold such results of its source
             header["text"] = None
-        self.key = hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]
+        self.key = _key_of(header)
         header |= {"notes": self.notes} if notes else {}
         self._unstored: dict[int, Entry] = {}  # those for which the disk had no space
         name = f"{RESULTS}/{kind.name}/{self.key}.json"
@@ -149,15 +153,43 @@ class Results(Generic[Entry]):
             raise cannot_write(self._files()[0].path, error) from error
 
 
-def results_of_kind(folder: Folder, kind: ResultKind[Entry]) -> list[Results[Entry]]:
-    """Return the results of a kind, whatever their settings, that belong to the run as it is now."""
+def is_damaged(folder: Folder, kind: ResultKind, key: str) -> bool:
+    """Say whether the run has a file of this key that cannot be read, or does not hold what its name says."""
+    try:
+        document = read_document(inside(folder.path, f"{RESULTS}/{kind.name}/{key}.json"))
+        entries = document.pop("entries")
+        for entry in entries.values() if document["version"] == kind.version else ():
+            msgspec.convert(entry, kind.entry)
+    except (PermissionError, FileNotFoundError):  # The first is for another user's answer about a private file.
+        return False
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError):
+        return True
+    return _key_of({name: own for name, own in document.items() if name != "notes"}) != key
+
+
+def damaged_keys(folder: Folder, kind: ResultKind) -> list[str]:
+    keys = sorted(path.stem for path in (folder.path / RESULTS / kind.name).glob("*.json"))
+    return [key for key in keys if is_damaged(folder, kind, key)]
+
+
+def delete_damaged(folder: Folder, kind: ResultKind, key: str) -> None:
+    folder.require_writable()
+    path = inside(folder.path, f"{RESULTS}/{kind.name}") / f"{key}.json"
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+def results_of_kind(folder: Folder, kind: ResultKind[Entry], without: Container[str] = ()) -> list[Results[Entry]]:
+    """Return a kind's results, whatever their settings, that belong to the run as it is now. `without` has keys."""
     found: dict[str, Results[Entry]] = {}
     for root in (folder.path, *[_cache_of(folder)] * (not folder.is_writable())):
         for path in sorted((root / RESULTS / kind.name).glob("*.json")):
             with suppress(OSError, ValueError, TypeError, KeyError):
                 document = read_document(inside(root, f"{RESULTS}/{kind.name}/{path.name}"))
                 results = Results(folder, kind, dict(document["settings"]), document.get("notes"))
-                if results.key == path.stem:  # the cache has other runs' files too
+                if results.key == path.stem and path.stem not in without:  # the cache has other runs' files too
                     found[results.key] = results
     return [results for results in found.values() if results.read()]
 

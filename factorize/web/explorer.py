@@ -9,25 +9,27 @@ from typing import Annotated, Any
 import numpy as np
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
-from pydantic import create_model
+from pydantic import Json, create_model
 
 from factorize.errors import FactorizeError
-from factorize.explorer import browsing, browsing as overview
+from factorize.explorer import browsing, typed_text
 from factorize.explorer.assets import assets, page, script
-from factorize.explorer.browsing import phrase_factors
-from factorize.questions.answers import find_answer, kept_answers
+from factorize.explorer.given_table import ACTIONS, answer_about
+from factorize.questions.answers import damaged_answers, find_answer, kept_answers
 from factorize.questions.asking import ask
 from factorize.questions.browse.atom_map import atom_map
 from factorize.questions.browse.distribution import distribution
 from factorize.questions.question import Question, all_questions
 from factorize.questions.study.attention.writers import stored_writers
+from factorize.web.guard import ADD_SLASH
 from factorize.web.questions import arguments_in, body_model
 from factorize.web.service import Served
-from factorize.web.shapes import Body, ExportFormat, Text
+from factorize.web.shapes import TABLE_PATH, Body, ExportFormat, Text
 
 _TYPES = {"explorer.js": "text/javascript", "style.css": "text/css", "icon.svg": "image/svg+xml"}
 # Every address is relative, so the page works under any prefix.
-_HEAD = """<link rel="icon" href="explorer/icon.svg">
+_HEAD = f"""<script>{ADD_SLASH}</script>
+<link rel="icon" href="explorer/icon.svg">
 <link rel="stylesheet" href="explorer/style.css">
 <script type="module" src="explorer/explorer.js"></script>"""
 _SAMPLES = 4
@@ -46,7 +48,7 @@ def _add_page_route(router: APIRouter, served: Served, question: Question) -> No
 
     @router.post(f"/explorer/page/{question.name}")
     async def page_of_answer(request: Request, body: body_type) -> Response:  # type: ignore[valid-type]
-        answer = partial(ask, question, served.session, arguments_in(question, body))
+        answer = partial(ask, question, served.session, arguments_in(question, body), served.model.report)
         return await served.on_model(request, lambda: question.views.answer_page(answer(), True))
 
 
@@ -66,7 +68,8 @@ def explorer_routes(served: Served) -> APIRouter:
     for question in all_questions():
         if question.route and question.kept:
             _add_page_route(router, served, question)
-    for work in (browsing.chat, browsing.nearest, browsing.weights, browsing.writers, browsing.attention):
+    of_a_text = typed_text.tokens, typed_text.nearest, typed_text.attention, typed_text.steer, typed_text.reply
+    for work in (*of_a_text, browsing.weights, browsing.writers):
         _add_model_route(router, served, work)
 
     @router.get("/")
@@ -75,11 +78,11 @@ def explorer_routes(served: Served) -> APIRouter:
 
     @router.get("/explorer/about")
     def about() -> Response:
-        return served.now(lambda: {**overview.about(session.reader), "writable": session.folder.is_writable()})
+        return served.now(lambda: {**browsing.about(session.reader), "writable": session.folder.is_writable()})
 
     @router.get("/explorer/overview")
     def first_page() -> Response:
-        return served.now(lambda: overview.overview(session.reader))
+        return served.now(lambda: browsing.overview(session.reader))
 
     @router.get("/explorer/distribution")
     def histogram(factor: int, layer: int) -> Response:
@@ -87,7 +90,7 @@ def explorer_routes(served: Served) -> APIRouter:
 
     @router.get("/explorer/words")
     def with_words(words: Annotated[str, Query(max_length=1000)]) -> Response:
-        return served.now(lambda: phrase_factors(session.reader, words) if session.folder.has("text") else [])
+        return served.now(lambda: browsing.phrase_factors(session.reader, words) if session.folder.has("text") else [])
 
     @router.get("/explorer/export")
     async def export(request: Request, format: ExportFormat, bits: str, n: int | None = None) -> Response:
@@ -95,15 +98,22 @@ def explorer_routes(served: Served) -> APIRouter:
 
     @router.get("/explorer/abilities")
     async def abilities(request: Request) -> Response:
-        return await served.on_model(request, partial(browsing.abilities, session))
+        return await served.on_model(request, partial(typed_text.abilities, session))
 
     @router.get("/explorer/answers")
     def answers(of_studies: bool = False) -> Response:
-        return served.now(lambda: overview.answer_cards(kept_answers(session), of_studies))
+        return served.now(lambda: browsing.answer_cards(kept_answers(session), damaged_answers(session), of_studies))
 
     @router.get("/explorer/answer")
     def answer_page(name: str) -> Response:
         return served.now(lambda: find_answer(session, name).page())
+
+    @router.post(TABLE_PATH)
+    async def given_table(request: Request, action: str, name: str, options: Annotated[Json, Query()]) -> Response:
+        if action not in ACTIONS or not isinstance(options, dict):
+            raise HTTPException(404)
+        given = session, action, name, await request.body(), options, served.model.report
+        return await served.on_model(request, partial(answer_about, *given))
 
     @router.get("/explorer/map")
     async def points(request: Request) -> Response:

@@ -4,10 +4,12 @@ The token comes in a header alone. Proxies log addresses, and a browser sends a 
 another user's server may listen.
 """
 
+import hashlib
 import hmac
 import ipaddress
 import re
 import socket
+from base64 import b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import quote, unquote, urlsplit
@@ -19,8 +21,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from factorize.errors import FactorizeError, option, wrong_value
 
+# A proxy that strips its prefix hides a missing last slash from us, so the page itself must add that.
+ADD_SLASH = 'if (!location.pathname.endsWith("/")) location.pathname += "/";'
+_SCRIPTS = f"'self' 'sha256-{b64encode(hashlib.sha256(ADD_SLASH.encode()).digest()).decode()}'"
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "Content-Security-Policy": f"default-src 'none'; script-src {_SCRIPTS}; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'self'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",

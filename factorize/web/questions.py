@@ -64,7 +64,8 @@ def _add_question(router: APIRouter, served: Served, question: Question) -> None
 
     async def answer(request: Request, body: Any, *paging: int) -> Response:
         def work() -> Any:
-            found = ask(question, served.session, arguments_in(question, body))
+            report = served.model.report if route.needs_model(body) else None
+            found = ask(question, served.session, arguments_in(question, body), report)
             return page_of(found, *paging) if paging else found
 
         return await (

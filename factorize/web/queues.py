@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 from fastapi import HTTPException, Request, Response
 
 from factorize.errors import collecting_warnings
+from factorize.progress import Progress
 
 WARNINGS = "Factorize-Warnings"
-_RETRY_SECONDS = 2
+_RETRY_SECONDS, _WATCH_SECONDS = 2, 0.05
 _WARNINGS_SENT, _WARNING_BYTES = 4, 800  # proxies refuse a few kB of headers
 
 
@@ -38,24 +40,43 @@ def answer(work: Callable[[], Any]) -> Response:
     return response
 
 
+class _Unwanted(Exception):
+    """The client of the running job has gone."""
+
+
 class WorkQueue:
-    """A queue of up to `capacity` jobs. It runs one at a time, always on the same thread."""
+    """A queue of up to `capacity` jobs. It runs one at a time, always on the same thread.
+
+    If a client goes, its job leaves the queue. A job that has begun ends at its next call of `report`.
+    """
 
     def __init__(self, name: str, capacity: int) -> None:
         self._name, self._capacity, self.jobs = name, capacity, 0
-        self._thread, self._turn = ThreadPoolExecutor(1, name), asyncio.Lock()
+        self._thread, self._is_unwanted = ThreadPoolExecutor(1, name), threading.Event()
+
+    def report(self, _: Progress) -> None:
+        """Take the running job's progress."""
+        if self._is_unwanted.is_set():
+            raise _Unwanted
+
+    def _run(self, work: Callable[[], Any], is_unwanted: threading.Event) -> Response:
+        self._is_unwanted = is_unwanted
+        return answer(work)
 
     async def answer(self, request: Request, work: Callable[[], Any]) -> Response:
         if self.jobs >= self._capacity:
             message = f"The {self._name} queue is full, with {self.jobs} requests. Try again shortly."
             raise HTTPException(429, message, {"Retry-After": str(_RETRY_SECONDS)})
         self.jobs += 1
+        job = asyncio.wrap_future(self._thread.submit(self._run, work, is_unwanted := threading.Event()))
         try:
-            async with self._turn:
+            while not (await asyncio.wait([job], timeout=_WATCH_SECONDS))[0]:
                 if await request.is_disconnected():
                     return Response(status_code=204)  # nobody reads it
-                return await asyncio.wrap_future(self._thread.submit(answer, work))
+            return job.result()
         except asyncio.CancelledError:  # only the server's shutdown cancels, and it would print a traceback
             raise HTTPException(503, "The service is stopping.") from None
         finally:
+            is_unwanted.set()
+            job.cancel()
             self.jobs -= 1

@@ -14,7 +14,7 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from factorize.arguments import check_count, check_strings
 from factorize.config import PathLike
@@ -29,7 +29,7 @@ from factorize.web.guard import Access, Guard
 from factorize.web.questions import question_routes
 from factorize.web.queues import WARNINGS, as_json
 from factorize.web.service import Served, label_routes, reading_routes
-from factorize.web.shapes import MOST_BYTES, Problem, problems
+from factorize.web.shapes import MOST_BYTES, MOST_TABLE_BYTES, TABLE_PATH, Problem, problems
 
 API = "/api/v1"
 TOKEN_VARIABLE = "FACTORIZE_TOKEN"
@@ -92,7 +92,12 @@ def make_app(served: Served, access: Access) -> ASGIApp:
         return RedirectResponse(f"{API[1:]}/openapi.json")
 
     app.openapi()  # FastAPI would otherwise prepare each route while its first request waits
-    return Guard(RequestBodyLimitMiddleware(app, MOST_BYTES), access)
+
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
+        most = MOST_TABLE_BYTES if scope.get("path") == access.root_path + TABLE_PATH else MOST_BYTES
+        await RequestBodyLimitMiddleware(app, most)(scope, receive, send)
+
+    return Guard(limited, access)
 
 
 def listen(host: str, port: int) -> socket.socket:

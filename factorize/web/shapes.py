@@ -11,6 +11,7 @@ from factorize.factors.labels import LONGEST_LABEL
 from factorize.questions.fields import SERVED_CHARACTERS
 
 MOST_BYTES = 256_000  # of a body: the longest text fits, even as escaped emoji
+TABLE_PATH, MOST_TABLE_BYTES = "/explorer/table", 50_000_000  # the route that takes a whole file
 MOST_ITEMS = 10_000
 
 Item = TypeVar("Item")

@@ -55,6 +55,8 @@ def test_every_page_works_in_firefox(firefox, site, tmp_path):
         ("#/text?text=The+king&factor=3", ".bars"),
         ("#/predict?text=The+king", "svg.graph a"),
         ("#/map", "text.name"),
+        ("#/table", "input[type=file]"),
+        ("#/text?text=The+king&factor=3&head=1-1&seed=0", "main:has(.continuation) .links line"),
     ]:
         firefox.navigate(site.url + address)
         assert find(part) and settled(), address

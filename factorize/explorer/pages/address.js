@@ -6,7 +6,7 @@ export function href(path, params = {}) {
   return `#/${path}${query && "?"}${query}`;
 }
 
-export const factorHref = (factor, layer) => href(`factors/${factor}`, { layers: layer });
+export const factorHref = (factor, layer, word) => href(`factors/${factor}`, { layers: layer, word });
 
 export function current() {
   const [, path, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);

@@ -48,7 +48,7 @@ function targets({ pieces }, { links }, chosen) {
 }
 
 /** `mark` takes the number of the token whose links stand out. The model is asked only once a head is chosen. */
-export function attention(run, text, firstLayer) {
+export function attention(run, input, firstLayer) {
   const { depth } = run.about;
   const given = /^(\d+)-(\d+)$/.exec(current().params.head ?? "");
   let [layer, head] = given ? given.slice(1).map(Number) : [Math.max(1, firstLayer), 1];
@@ -56,8 +56,8 @@ export function attention(run, text, firstLayer) {
   const [holder, shown] = [h("div"), h(".columns")];
 
   function draw() {
-    const ordinary = found.special.flatMap((isSpecial, place) => (isSpecial ? [] : [place]));
-    const [links, chosen] = [found.heads[head - 1], ordinary[token]];
+    const [links, chosen] = [found.heads[head - 1], found.places[token - found.first]];
+    if (chosen == null) return ask(); // The token is in another window of a long text.
     fill(shown, h(".scrolls.tall", drawing(found, links, chosen)), h("div", targets(found, links, chosen)));
     for (const button of holder.querySelectorAll(".heads button")) button.ariaPressed = Number(button.value) === head;
     remember({ head: `${layer}-${head}` });
@@ -73,8 +73,8 @@ export function attention(run, text, firstLayer) {
       holder,
       async () => {
         const asked = layer;
-        const answer = await run.attention({ text, layer: asked });
-        if (asked !== layer) return null;
+        const answer = await run.attention({ ...input, token, layer: asked });
+        if (asked !== layer || !holder.isConnected) return null;
         [found, head] = [answer, Math.min(Math.max(1, head), answer.heads.length)];
         draw();
         const buttons = found.heads.map((one) =>
@@ -95,13 +95,13 @@ export function attention(run, text, firstLayer) {
     layer = Number(value);
     ask();
   });
-  if (given) ask();
-  else fill(holder, h("button", { onclick: ask }, "Draw the heads"));
+  if (!given) fill(holder, h("button", { onclick: ask }, "Draw the heads"));
   return {
     element: card("Attention", ["each token on the left attends to those on the right ", picker], holder),
     mark(number) {
       token = number;
       if (found) draw();
+      else if (given) ask();
     },
   };
 }

@@ -47,7 +47,7 @@ export function table(headings, rows) {
   const body = rows.map((cells) =>
     h(
       "tr",
-      cells.map((cell, at) => h(`td${kind(at)}`, cell)),
+      cells.map((cell, at) => h(`td${kind(at)}`, { "data-heading": head[at].textContent }, cell)),
     ),
   );
   return h("table", h("thead", h("tr", head)), h("tbody", body));
@@ -56,6 +56,19 @@ export function table(headings, rows) {
 export function select(label, options, value, onchange) {
   const choices = options.map(([key, name]) => h("option", { value: key, selected: `${key}` === `${value}` }, name));
   return h("select", { "aria-label": label, onchange: (event) => onchange(event.target.value) }, choices);
+}
+
+export function saveAs(name, blob) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** Tells of a failure whose own page has been left. The notice stays until it is closed. */
+export function notify(...content) {
+  const close = h("button.small", { onclick: () => notice.remove() }, "Close");
+  const notice = h("p.card.problem", { role: "alert" }, content, " ", close);
+  document.getElementById("notices").append(notice);
 }
 
 export const isSubmit = ({ key, shiftKey, isComposing }) => key === "Enter" && !shiftKey && !isComposing;

@@ -9,9 +9,10 @@ import { family } from "./family.js";
 import { labelEditor } from "./label.js";
 import { description, hasDepth, levelTag, remark, shortName, words } from "./names.js";
 import { neighbors, promoted } from "./neighbors.js";
+import { isOn } from "./text.js";
 import { writers } from "./writers.js";
 
-const SHOWN = 12;
+const [SHOWN, MOST_CONTEXTS] = [12, 10000];
 const MOST_SIDE_BY_SIDE = 4;
 
 /** `pick` gets the layer, and whether it is to stand beside the others. */
@@ -97,7 +98,7 @@ function factsOf(factor, { unit, settings: { tiers } }) {
   const rows = [
     ["level", levelTag(factor), factor.level && ` peak at layer ${factor.peak_layer}`],
     ...(tiers ? [["tier", `${factor.tier}, from 0 (general) to ${tiers.length - 1} (specific)`]] : []),
-    ["density", `${percent(factor.density)} of states reach ${fixed(factor.threshold)}`],
+    ["present", `in ${percent(factor.density)} of states, from an activation of ${fixed(factor.threshold)}`],
     [
       "reach",
       factor.reach == null
@@ -117,20 +118,30 @@ function factsOf(factor, { unit, settings: { tiers } }) {
   return facts(rows.filter(([title]) => unit === "token" || !["level", "reach"].includes(title)));
 }
 
-async function topContexts(run, factor, layers, count, more) {
-  const pages = await Promise.all(layers.map((layer) => run.contexts(factor.factor, layer, count)));
+/** The contexts on a `word` come first, however weak they are. */
+async function topContexts(run, factor, layers, count, word, more) {
+  const limit = word ? Math.min(run.about.settings.contexts, MOST_CONTEXTS) : count;
+  const pages = await Promise.all(layers.map((layer) => run.contexts(factor.factor, layer, limit)));
   const none = (layer) =>
     factor.importance[run.about.layers.indexOf(layer)]
       ? "This run was exported without these contexts."
       : `It does not fire at layer ${layer}.`;
   const full = Math.max(...pages.map(({ items }) => items[0]?.activation ?? 0));
-  const lists = pages.map(({ items }, at) =>
-    h(
+  const lists = pages.map(({ items }, at) => {
+    const list = (contexts) => contextList(run, contexts, { full, flows: layers.length > 1, none: none(layers[at]) });
+    const onWord = word ? items.filter(isOn(word)) : [];
+    const counted = h("span.note", `${onWord.length} of the top ${items.length}`);
+    return h(
       "div",
       layers.length > 1 && h("h3", `Layer ${layers[at]}`),
-      contextList(run, items, { full, flows: layers.length > 1, none: none(layers[at]) }),
-    ),
-  );
+      onWord.length > 0 && [
+        h("h3", "On “", h("bdi", word), "”", counted),
+        list(onWord.slice(0, count)),
+        h("h3", "All"),
+      ],
+      list(items.slice(0, count)),
+    );
+  });
   const total = Math.max(...pages.map((page) => page.total));
   return [
     h(".beside", lists),
@@ -144,7 +155,7 @@ export async function factorPage(run, params, number) {
   const factor = await run.factor(number);
   const asked = layers.filter((layer) => params.layers?.split(",").includes(`${layer}`)).slice(0, MOST_SIDE_BY_SIDE);
   let chosen = asked.length ? asked : [factor.peak_layer ?? layers[0]];
-  let count = numberIn(params.n, (n) => Number.isInteger(n) && n > 0 && n <= 10000, SHOWN);
+  let count = numberIn(params.n, (n) => Number.isInteger(n) && n > 0 && n <= MOST_CONTEXTS, SHOWN);
   const [curveBox, picker, top, bins, lower, near, written] = [
     h("div"),
     h(".row.picker"),
@@ -156,7 +167,7 @@ export async function factorPage(run, params, number) {
   ];
 
   const sampler = run.live && !run.about.omitted.includes("codes") && bandSampler(run, number, params);
-  const showTop = () => reload(top, () => topContexts(run, factor, chosen, count, showMore));
+  const showTop = () => reload(top, () => topContexts(run, factor, chosen, count, params.word?.trim(), showMore));
 
   function showMore(n) {
     count = n;
@@ -196,6 +207,9 @@ export async function factorPage(run, params, number) {
     if (run.live) load(near, async () => (await isStill()) && neighbors(run, number, layer));
   }
 
+  const onclick = () => (adding.ariaPressed = adding.ariaPressed !== "true");
+  const adding = h("button", { onclick, "aria-pressed": "false", title: "Or hold Shift" }, "Add layers");
+
   function choose(wanted) {
     chosen = layers.filter((layer) => wanted.slice(-MOST_SIDE_BY_SIDE).includes(layer));
     remember({ layers: chosen.join() });
@@ -204,7 +218,8 @@ export async function factorPage(run, params, number) {
 
   function pick(layer, beside) {
     const others = chosen.filter((other) => other !== layer);
-    choose(!beside ? [layer] : others.length && chosen.includes(layer) ? others : [...others, layer]);
+    const isAdded = beside || adding.ariaPressed === "true";
+    choose(!isAdded ? [layer] : others.length && chosen.includes(layer) ? others : [...others, layer]);
   }
 
   const step = (by) => (event) => {
@@ -219,7 +234,7 @@ export async function factorPage(run, params, number) {
       "span.segments",
       layers.map((layer) => h("button", { value: layer, onclick: (event) => pick(layer, event.shiftKey) }, layer)),
     ),
-    layers.length > 1 && h("button", { onclick: spreadOut }, "Side by side"),
+    layers.length > 1 && [adding, h("button", { onclick: spreadOut }, "Side by side")],
   );
   show();
 
@@ -236,7 +251,7 @@ export async function factorPage(run, params, number) {
         "div",
         card(
           "Importance",
-          layers.length > 1 && "click a layer; with Shift, add it",
+          layers.length > 1 && "choose a layer",
           hasDepth(run) && curveBox,
           h("p.top-words", words(factor)),
           factsOf(factor, run.about),
@@ -252,7 +267,7 @@ export async function factorPage(run, params, number) {
           top,
           !run.live && h("p.note", "A report has a few contexts of each layer, and more of the peak."),
         ),
-        factor.tier != null && family(run, factor),
+        factor.tier != null && family(run, factor, params),
         written,
         card(
           "All the way down",

@@ -1,6 +1,7 @@
 // A factor's label, to edit in place. What is typed is kept until it is saved or cancelled.
 
-import { failing, fill, h, isSubmit, load } from "./dom.js";
+import { factorHref } from "./address.js";
+import { failing, fill, h, isSubmit, load, notify } from "./dom.js";
 import { kept, withDraft } from "./drafts.js";
 
 export function labelEditor(run, factor) {
@@ -18,6 +19,8 @@ export function labelEditor(run, factor) {
       if (kept(draft) === typed) kept(draft, null);
       return ["Saved", stored && stored !== seen && [", in place of a label from elsewhere: ", h("bdi.label", stored)]];
     } catch (error) {
+      const link = h("a", { href: factorHref(factor.factor) }, `factor ${factor.factor}`);
+      if (!input.isConnected) notify("The label of ", link, " is not saved. ", error.message);
       return failing("Not saved.")(error);
     } finally {
       saving = null;

@@ -3,16 +3,18 @@
 import { current, href } from "./address.js";
 import { Problem, facts, fill, h, load } from "./dom.js";
 import { factorPage } from "./factor_page.js";
+import { givenTablePage } from "./given_table_page.js";
 import { findingsPage, studiesPage, topicsPage } from "./kept_pages.js";
 import { mapPage } from "./map_page.js";
 import { overviewPage } from "./overview_page.js";
 import { predictionPage } from "./prediction_page.js";
-import { changePage, restoreScrolling } from "./scrolling.js";
+import { changePage, restorePlaces } from "./scrolling.js";
 import { WrongToken, openService } from "./service.js";
 import { signInForm, takeTokenFromAddress } from "./sign_in.js";
 import { openSnapshot } from "./snapshot.js";
 import { tablePage } from "./table_page.js";
 import { textPage } from "./text_page.js";
+import { deliverKeys, takeKey, typeAheadFor } from "./typing_ahead.js";
 
 const PAGES = [
   { path: "", name: "Overview", key: "o", make: overviewPage },
@@ -27,6 +29,7 @@ const PAGES = [
     needsModel: true,
     onlyFor: "tokens",
   },
+  { path: "table", name: "Your table", key: "y", make: givenTablePage, needsModel: true },
   { path: "map", name: "Map", key: "m", make: mapPage },
   { path: "findings", name: "Findings", key: "i", make: findingsPage },
   { path: "studies", name: "Studies", key: "s", make: studiesPage, onlyFor: "tokens" },
@@ -48,7 +51,6 @@ const keyList = (run, pages) =>
 const [bar, main] = [document.getElementById("bar"), document.getElementById("page")];
 const help = h("dialog.card", { "aria-label": "Keys" });
 let pageKeys = {};
-let typedAhead = null; // between "/" and the search box appearing
 
 /** Storage may be barred, as in a mail program's preview. */
 function storedTheme(theme) {
@@ -74,40 +76,33 @@ function leadBackTo(address) {
 }
 
 function show(run) {
-  const [{ path, params }, address] = [current(), location.hash];
+  const { path, params } = current();
   const [, number] = path.match(/^factors\/(\d+)$/) ?? [];
   for (const link of bar.querySelectorAll("nav a"))
     link.ariaCurrent = link.dataset.path === path.split("/")[0] ? "page" : null;
-  pageKeys = {};
+  pageKeys = number && run.about.writable ? { e: () => typeAheadFor("input.label") } : {};
+  run.cancel();
   changePage();
+  const { visit } = history.state;
+  const isShown = () => history.state?.visit === visit;
   load(main, async () => {
-    const make = number ? factorPage : PAGES.find((page) => page.path === path)?.make;
-    if (!make) throw new Problem("There is no such page.");
-    const { title, content, keys = {} } = await make(run, params, Number(number));
-    if (address === location.hash) [document.title, pageKeys] = [`${title} · ${run.about.name} · factorize`, keys];
-    setTimeout(arrive);
-    return content;
+    try {
+      const make = number ? factorPage : PAGES.find((page) => page.path === path)?.make;
+      if (!make) throw new Problem("There is no such page.");
+      const { title, content, keys = {} } = await make(run, params, Number(number));
+      if (isShown()) [document.title, pageKeys] = [`${title} · ${run.about.name} · factorize`, keys];
+      return content;
+    } finally {
+      if (isShown()) setTimeout(deliverKeys, 0, main);
+    }
   });
-}
-
-/** Coming back to a list, the row that was opened has the focus again. */
-function arrive() {
-  const opened = [...main.querySelectorAll("a.stop")].find(({ hash }) => hash === history.state?.opened);
-  opened?.focus({ preventScroll: true });
-  const input = main.querySelector("[type=search]");
-  if (input && typedAhead !== null) {
-    input.value = typedAhead;
-    input.focus();
-    input.dispatchEvent(new Event("input"));
-  }
-  typedAhead = null;
 }
 
 function search() {
   const input = main.querySelector("[type=search]");
   if (input) return input.select();
-  typedAhead = "";
-  location.hash = href("factors");
+  typeAheadFor("[type=search]");
+  if (current().path !== "factors") location.hash = href("factors");
 }
 
 function moveFocus(by) {
@@ -124,9 +119,6 @@ function listen(pages) {
     "?": () => help.showModal(),
   };
   for (const { key, path } of pages) everywhere[key] = () => bar.querySelector(`[data-path="${path}"]`).click();
-  main.addEventListener("click", ({ target }) => {
-    if (target.matches("a.stop")) history.replaceState({ ...history.state, opened: target.hash }, "");
-  });
   addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || help.open) return;
     if (event.target.closest("input, textarea, select")) {
@@ -134,9 +126,8 @@ function listen(pages) {
       event.preventDefault(); // a search box would empty itself, and leave its rows filtered
       return event.target.blur();
     }
-    const isTyping = typedAhead !== null && [...event.key].length === 1;
-    if (event.key === "Escape") typedAhead = null;
-    const action = isTyping ? () => (typedAhead += event.key) : (pageKeys[event.key] ?? everywhere[event.key]);
+    if (takeKey(event)) return event.preventDefault();
+    const action = pageKeys[event.key] ?? everywhere[event.key];
     if (action) event.preventDefault();
     action?.(event);
   });
@@ -152,14 +143,15 @@ function start(run) {
       "nav",
       pages.map(({ path, name }) => h("a", { href: href(path), "data-path": path }, name)),
     ),
-    h("span.note.grow.run", h("bdi", run.about.name), run.live ? !run.about.writable && " · read-only" : " · report"),
+    h("span.note.grow.run", h("bdi", run.about.name)),
+    !run.about.writable && h("span.chip", run.live ? "read-only" : "report"),
     h("button.plain", { onclick: switchTheme, "aria-label": "Dark or light", title: "Dark or light" }, "◐"),
     h("button.plain", { onclick: () => help.showModal(), "aria-label": "Keys", title: "Keys" }, "?"),
   );
   const keys = keyList(run, pages).map(([keys, what]) => [keys.split(" ").map((key) => h("kbd", key)), what]);
   document.body.append(fill(help, h("h2", "Keys"), facts(keys), h("form", { method: "dialog" }, h("button", "Close"))));
   listen(pages);
-  restoreScrolling(main);
+  restorePlaces(main);
   addEventListener("hashchange", ({ oldURL }) => {
     leadBackTo(new URL(oldURL).hash);
     show(run);

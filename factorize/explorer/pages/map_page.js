@@ -3,8 +3,8 @@
 import { numberIn, remember } from "./address.js";
 import { colour, colourKey, sized } from "./charts.js";
 import { empty, fill, fixed, h, load, svg, warnings, whole } from "./dom.js";
-import { matches } from "./names.js";
 import { MOST_SLIP, pointing } from "./pointing.js";
+import { factorSearch } from "./searching.js";
 
 const LIGHTEST = 0.94; // of the scale: its very end is lost on white
 const MOST_ZOOM = 40;
@@ -40,7 +40,8 @@ function placeNames(visible, width) {
   return placed;
 }
 
-function atomMap(found, factors, layers, params) {
+function atomMap(run, found, factors, params) {
+  const { layers } = run.about;
   const rank = ({ label, importance, top_words, top_pieces }) =>
     (label ? 1e6 : 0) +
     Math.max(...importance) * (top_words[0] === top_pieces[0] && top_words[0].length > 2 ? 1 : 0.01);
@@ -56,18 +57,18 @@ function atomMap(found, factors, layers, params) {
   const height = Math.max(420, innerHeight - 210);
   const picture = svg("svg", { height, role: "img", "aria-label": "Map of the atoms" });
   const [holder, count] = [h(".picture.map"), h("span.note.grow", { role: "status" })];
-  let [query, width, visible, names, drag, saving] = [params.q ?? "", 0, [], [], null, null];
+  let [matching, width, visible, names, isMoving, saving] = [new Map(), 0, [], [], false, null];
   const unit = () => [view.zoom * (Math.min(width, 1.8 * height) - 60), view.zoom * (height - 50)];
 
   function draw() {
     const [across, down] = unit();
     const placed = points.map((point) => ({
-      ...point,
+      factor: matching.get(point.factor.factor) ?? point.factor,
       left: width / 2 + (point.x - view.x) * across,
       top: height / 2 + (point.y - view.y) * down,
     }));
     const inside = placed.filter(({ left, top }) => left > 0 && left < width && top > 0 && top < height);
-    visible = inside.filter(({ factor }) => matches(factor, query));
+    visible = inside.filter(({ factor }) => matching.has(factor.factor));
     const radius = Math.min(7, Math.max(2, 150 / Math.sqrt(inside.length)));
     const dot = ({ factor, left, top }) =>
       svg("circle.atom", {
@@ -76,7 +77,7 @@ function atomMap(found, factors, layers, params) {
         r: radius,
         fill: colour((LIGHTEST * layers.indexOf(factor.peak_layer)) / (layers.length - 1 || 1)),
       });
-    const others = inside.filter(({ factor }) => !matches(factor, query));
+    const others = inside.filter(({ factor }) => !matching.has(factor.factor));
     names = placeNames(visible, width);
     const name = ({ text, spot }) =>
       svg("text.name", { x: spot.left, y: spot.top - NAME_RISE, "data-factor": spot.factor.factor }, text);
@@ -140,33 +141,38 @@ function atomMap(found, factors, layers, params) {
     event.preventDefault();
     zoom(Math.exp(-event.deltaY / 400), event.offsetX, event.offsetY);
   };
-  picture.onpointerdown = (event) => {
-    if (event.button) return;
-    picture.setPointerCapture(event.pointerId);
-    drag = { x: event.clientX, y: event.clientY, isMoving: false };
+  const fingers = new Map(); // where each pointer that is down was last seen
+  const middle = (axis) => [...fingers.values()].reduce((sum, own) => sum + own[axis], 0) / fingers.size;
+  const grip = () => {
+    const [first, second = first] = fingers.values();
+    return { x: middle("x"), y: middle("y"), apart: Math.hypot(first.x - second.x, first.y - second.y) };
   };
-  picture.onpointermove = (event) => {
-    const [right, down] = drag ? [drag.x - event.clientX, drag.y - event.clientY] : [0, 0];
-    if (!drag?.isMoving && Math.hypot(right, down) <= MOST_SLIP) return;
-    drag = { x: event.clientX, y: event.clientY, isMoving: true };
-    pan(right, down);
+  picture.onpointerdown = ({ button, pointerId, clientX: x, clientY: y }) => {
+    if (button) return;
+    picture.setPointerCapture(pointerId);
+    fingers.set(pointerId, { x, y });
+    isMoving = fingers.size > 1;
   };
-  picture.onpointerup = picture.onpointercancel = () => (drag = null);
+  picture.onpointermove = ({ pointerId, clientX: x, clientY: y }) => {
+    const last = fingers.get(pointerId);
+    if (!last || !(isMoving ||= Math.hypot(x - last.x, y - last.y) > MOST_SLIP)) return;
+    const before = grip();
+    fingers.set(pointerId, { x, y });
+    const [after, box] = [grip(), picture.getBoundingClientRect()];
+    pan(before.x - after.x, before.y - after.y);
+    if (before.apart && after.apart) zoom(after.apart / before.apart, after.x - box.left, after.y - box.top);
+  };
+  picture.onpointerup = picture.onpointercancel = ({ pointerId }) => fingers.delete(pointerId);
 
-  const oninput = ({ target }) => {
-    query = target.value;
-    remember({ q: query });
-    draw();
+  const onfound = (more) => {
+    matching = new Map(more.map((factor) => [factor.factor, factor]));
+    if (width) draw();
   };
+  const search = factorSearch(run, factors, params.q ?? "", (q) => remember({ q }), onfound);
+  search.start();
   const tools = h(
     ".row.tools",
-    h("input", {
-      type: "search",
-      placeholder: "Top word, label or number",
-      "aria-label": "Search factors",
-      value: query,
-      oninput,
-    }),
+    search.box,
     h(
       "span.segments",
       h("button", { onclick: () => zoom(1 / 1.6), "aria-label": "Zoom out" }, "−"),
@@ -193,10 +199,11 @@ function atomMap(found, factors, layers, params) {
     keys,
     content: [
       tools,
+      search.status,
       holder,
       h(
         "p.note",
-        "t-SNE of the atoms. Neighbours are alike; larger distances mean little. Scroll to zoom, and drag to move. Point at a dot, tap it, or press j.",
+        "t-SNE of the atoms. Neighbours are alike; larger distances mean little. Scroll or pinch to zoom, and drag to move. Point at a dot, tap it, or press j.",
       ),
     ],
   };
@@ -207,7 +214,7 @@ export function mapPage(run, params) {
   const make = async () => {
     const [points, factors] = await Promise.all([run.map(), run.factors()]);
     if (!points.length) return empty("No factor fires on this corpus.");
-    const map = atomMap(points, factors, run.about.layers, params);
+    const map = atomMap(run, points, factors, params);
     Object.assign(keys, map.keys);
     return [map.content, warnings(points.notes)];
   };

@@ -43,7 +43,8 @@ export function description({ description: found }, full = false) {
   if (!found) return null;
   const control = `control ${fixed(found.control)}`;
   const title = `Scored on held-out passages. The ${control} is the score of another factor's description.`;
-  if (found.text == null) return h("span.note", { title }, found.by === "phrase" ? "no name holds up" : "no rule was found");
+  if (found.text == null)
+    return h("span.note", { title }, found.by === "phrase" ? "no name holds up" : "no rule was found");
   const score = [h("bdi", found.by), `, ${measure(found)} ${fixed(found.score)}`, full && `, ${control}`];
   return h("span.description", h("bdi", found.text), " ", h("span.note", { title }, score));
 }
@@ -59,7 +60,9 @@ export const plainName = ({ label, description: found, top_words }) =>
 /** For a narrow place: a person's label, or else the first top word. */
 export const shortName = ({ label, top_words }) => label ?? top_words.find((word) => word.trim()) ?? "";
 
-export const numberLink = (factor, layer) => h("a.factor", { href: factorHref(factor.factor, layer) }, factor.factor);
+/** A factor that a search has found by a `word` opens where that word is. */
+export const linkTo = ({ factor, word_layer, word }, layer = word_layer) => factorHref(factor, layer, word);
+export const numberLink = (factor, layer) => h("a.factor", { href: linkTo(factor, layer) }, factor.factor);
 
 export const summary = (factor) => [
   h(
@@ -90,6 +93,11 @@ export const hasDepth = ({ about }) => about.unit === "token" || about.layers.le
 
 /** What is known beyond a description's text. */
 export const remark = ({ says = [], other_layers = [] }) => [
-  says.length > 0 && h("p.remark", "It makes the model say ", says.map((token) => h("span.chip", piece(token)))),
+  says.length > 0 &&
+    h(
+      "p.remark",
+      "It makes the model say ",
+      says.map((token) => h("span.chip", piece(token))),
+    ),
   other_layers.length > 0 && h("p.remark.warning", `At layer ${other_layers.join(", ")} it means something else.`),
 ];

@@ -8,6 +8,12 @@ import { hasDepth, LEVELS, levelOf, levelTag, name, numberLink } from "./names.j
 import { quality } from "./quality.js";
 import { start } from "./start.js";
 
+const SITES = {
+  residual: ", in the residual stream",
+  mlp: ", at the MLPs' outputs",
+  attention: ", at the attention's outputs",
+};
+
 function tiles(about) {
   const { model, layers, width, tokens, files, file_count, factors, penalty, held_out, settings, imported } = about;
   const corpus = file_count
@@ -21,7 +27,7 @@ function tiles(about) {
     tile(
       "Model",
       h("bdi", { title: model }, model.split("/").pop()),
-      `${layers.length} layer${layers.length > 1 ? "s" : ""} of width ${whole(width)}`,
+      `${layers.length} layer${layers.length > 1 ? "s" : ""} of width ${whole(width)}${(about.unit === "token" && SITES[settings.site]) || ""}`,
     ),
     tile("Corpus", `${whole(tokens)} ${about.unit}s`, h("bdi", corpus)),
     tile(

@@ -1,8 +1,7 @@
 // Pointing at the factors of a picture: by mouse, by touch or by keyboard. What opens is always what is shown.
 
-import { factorHref } from "./address.js";
 import { fill, h } from "./dom.js";
-import { summary } from "./names.js";
+import { linkTo, summary } from "./names.js";
 
 const GAP = 14;
 export const MOST_SLIP = 5; // pixels that a pointer may move in a click
@@ -24,7 +23,7 @@ export function pointing(holder, surface, { at, step, hint }) {
     cursor.hidden = !(spot && pinned);
     tip.classList.toggle("pinned", pinned);
     if (!spot) return;
-    const link = pinned && h("p", h("a.button", { href: factorHref(spot.factor.factor) }, "Open"));
+    const link = pinned && h("p", h("a.button", { href: linkTo(spot.factor) }, "Open"));
     fill(tip, summary(spot.factor), link);
     const fitsRight = spot.left + GAP + tip.offsetWidth <= holder.clientWidth;
     tip.style.left = `${Math.max(0, fitsRight ? spot.left + GAP : spot.left - GAP - tip.offsetWidth)}px`;
@@ -39,10 +38,10 @@ export function pointing(holder, surface, { at, step, hint }) {
     return at(clientX - box.left, clientY - box.top);
   }
 
-  const open = () => shown && (location.hash = factorHref(shown.factor.factor));
+  const open = () => shown && (location.hash = linkTo(shown.factor));
   const slip = (event) => Math.hypot(event.clientX - pressed.clientX, event.clientY - pressed.clientY);
   surface.addEventListener("pointerdown", (event) => {
-    pressed = event.button ? null : event;
+    pressed = event.button || !event.isPrimary ? null : event;
     if (event.pointerType !== "touch" && (!shown || tip.matches(".pinned"))) show(under(event));
   });
   surface.addEventListener("pointermove", (event) => {

@@ -2,7 +2,7 @@
 
 import { href } from "./address.js";
 import { Problem, empty, h, isSubmit, load, warnings } from "./dom.js";
-import { kept, withDraft } from "./drafts.js";
+import { formDraft, kept, withDraft } from "./drafts.js";
 import { fromTree } from "./kept_pages.js";
 
 const FIELDS = [
@@ -20,7 +20,7 @@ function examples(causal) {
 }
 
 function form(run, params) {
-  const draft = (name) => `predict ${name} ${JSON.stringify(params)}`;
+  const draft = (name) => formDraft(`predict ${name}`);
   const area = h(
     "textarea",
     { name: "text", rows: 2, dir: "auto", required: true, "aria-label": "Text" },
@@ -28,9 +28,13 @@ function form(run, params) {
   );
   const fields = FIELDS.map(([name, label, placeholder]) => {
     const input = h("input", { name, placeholder, dir: "auto", value: params[name] ?? "" });
-    return h(`label.field.${name}`, label, withDraft(input, draft(name)));
+    return h(`label.field.${name}`, h("span", label), withDraft(input, draft(name)));
   });
-  const box = h("input", { type: "checkbox", name: "chat", checked: Boolean(params.chat) });
+  const box = h("input", {
+    type: "checkbox",
+    name: "chat",
+    checked: params.text ? Boolean(params.chat) : run.about.chats,
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     const typed = Object.fromEntries(new FormData(event.target));

@@ -1,23 +1,25 @@
 // A run, as the service gives it. `snapshot.js` has the same calls for a report, as far as `live`.
 
-import { Problem, h, once } from "./dom.js";
+import { Problem, once, saveAs } from "./dom.js";
 import { authorization } from "./sign_in.js";
 
 const API = "api/v1";
 const PAGE = 10000;
+const MOST_REMEMBERED = 30;
 
 /** The service has refused a request, because its token was missing or wrong. */
 export class WrongToken extends Problem {}
 
-async function send(path, { query = {}, body, method = body ? "POST" : "GET" } = {}) {
+async function send(path, { query = {}, body, file, signal, method = body || file ? "POST" : "GET" } = {}) {
   const headers = { ...authorization(), ...(body && { "Content-Type": "application/json" }) };
-  const request = { method, headers, body: body && JSON.stringify(body) };
+  const request = { method, headers, signal, body: file ?? (body && JSON.stringify(body)) };
   const response = await fetch(`${path}?${new URLSearchParams(query)}`, request).catch(() => {
     throw new Problem("The service does not answer. Is it still running?", true);
   });
   if (response.ok) return response;
   const detail = (await response.json().catch(() => null))?.detail;
   if (response.status === 401 && detail) throw new WrongToken("The service has another token now. Reload the page.");
+  if (response.status === 413) throw new Problem("That is too large for the service, or for a proxy before it.");
   const message = detail ?? `The service answered ${response.status} ${response.statusText}.`;
   const where = response.status === 503 && detail ? " That can be fixed where the service was started." : "";
   throw new Problem(message + where, response.status === 429 || response.status >= 500);
@@ -35,9 +37,7 @@ async function call(path, options) {
 async function download(path, query) {
   const response = await send(path, { query });
   const [, name] = response.headers.get("Content-Disposition").match(/filename="(.*)"/);
-  const href = URL.createObjectURL(await response.blob());
-  h("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  saveAs(name, await response.blob());
 }
 
 async function all(path, query = {}) {
@@ -54,10 +54,28 @@ export async function openService() {
   const [about, health] = await Promise.all([call("explorer/about"), call(`${API}/health`)]);
   let modelLoaded = health.model_loaded;
 
-  async function ask(path, options) {
-    const result = await call(path, options);
+  const [waiting, remembered] = [new Map(), new Map()];
+
+  /** A request ends when its page is left, or when another one takes its `place`. The service then drops its work. */
+  function cancellable(path, options, place = Symbol()) {
+    waiting.get(place)?.abort();
+    waiting.set(place, new AbortController());
+    return call(path, { ...options, signal: waiting.get(place).signal });
+  }
+
+  async function ask(path, options, place) {
+    const result = await cancellable(path, options, place);
     modelLoaded = true;
     return result;
+  }
+
+  /** A slow answer is kept while the tab stays loaded, so that Back shows it at once. */
+  async function askOnce(path, options, place) {
+    const key = JSON.stringify([path, options, options.file?.size, options.file?.lastModified]);
+    waiting.get(place)?.abort();
+    if (!remembered.has(key)) remembered.set(key, await ask(path, options, place));
+    if (remembered.size > MOST_REMEMBERED) remembered.delete(remembered.keys().next().value);
+    return remembered.get(key);
   }
 
   return {
@@ -78,6 +96,7 @@ export async function openService() {
     answers: () => call("explorer/answers"),
     answer: (name) => call("explorer/answer", { query: { name } }),
     map: once(() => call("explorer/map")),
+    withWords: (words) => cancellable("explorer/words", { query: { words } }, "search"),
 
     live: true,
     working: () => (modelLoaded ? "Asking the model…" : "Loading the model, which takes a while the first time…"),
@@ -85,22 +104,32 @@ export async function openService() {
       const query = Object.entries({ layer, seed, limit, shaded: true, between: low });
       return call(`${API}/factors/${factor}/contexts`, { query: [...query, ["between", high]] });
     },
-    withWords: (words) => call("explorer/words", { query: { words } }),
-    find: async (query) => (await call(`${API}/find`, { body: { query } })).items,
-    label: (factor, label) => call(`${API}/factors/${factor}/label`, { method: "PUT", body: { label } }),
+    /** Cancels the request of one place, or else all that can be cancelled. */
+    cancel(place) {
+      for (const [own, controller] of waiting) if (!place || own === place) controller.abort();
+      if (!place) waiting.clear();
+    },
+    find: async (query) => (await cancellable(`${API}/find`, { body: { query } }, "search")).items,
+    label(factor, label) {
+      remembered.clear(); // Answers name their factors.
+      return call(`${API}/factors/${factor}/label`, { method: "PUT", body: { label } });
+    },
+    deleteAnswer: (name) => call(`${API}/answers/${encodeURIComponent(name)}`, { method: "DELETE" }),
     neighbors: (factor, layer, vocabulary) =>
       call(`${API}/factors/${factor}/neighbors`, { query: { layer, n: 8, vocabulary } }),
     evaluate: () => call("explorer/evaluate", { method: "POST" }),
     weights: (factor, layer, token) => ask("explorer/weights", { body: { factor, layer, token } }),
     writers: (factor, layer) => ask("explorer/writers", { body: { factor, layer } }),
-    attention: (body) => ask("explorer/attention", { body }),
-    inspect: (text) => ask(`${API}/inspect`, { query: { limit: PAGE }, body: { text } }),
-    nearest: (body) => ask("explorer/nearest", { body }),
-    abilities: once(() => ask("explorer/abilities")),
-    asChat: (text) => ask("explorer/chat", { body: { text } }),
-    steer: (body) => ask(`${API}/steer`, { body }),
-    topics: () => ask("explorer/page/topics", { body: {} }),
-    attribution: (body) => ask("explorer/page/attribute", { body }),
+    abilities: once(() => call("explorer/abilities").finally(() => (modelLoaded = true))),
+    tokens: (body) => ask("explorer/tokens", { body }),
+    attention: (body) => ask("explorer/attention", { body }, "attention"),
+    nearest: (body) => ask("explorer/nearest", { body }, "nearest"),
+    steer: (body) => askOnce("explorer/steer", { body }, body.seed == null ? "steer" : "generate"),
+    reply: (body) => ask("explorer/reply", { body }),
+    topics: () => askOnce("explorer/page/topics", { body: {} }),
+    attribution: (body) => askOnce("explorer/page/attribute", { body }),
+    aboutTable: (action, file, options) =>
+      askOnce("explorer/table", { query: { action, name: file.name, options: JSON.stringify(options) }, file }),
     /** Some `factors` go as a bit each, since a list of thousands would be too long for an address. */
     export(query, factors) {
       if (!factors) return download(`${API}/export`, query);

@@ -1,4 +1,6 @@
-// A run, as `report.py` and `report_contexts.py` pack it into a report.
+// A run, as `report.py` packs it into a report.
+
+import { isOn } from "./text.js";
 
 export async function openSnapshot(encoded) {
   const text = atob(encoded);
@@ -20,6 +22,28 @@ export async function openSnapshot(encoded) {
     return { text, start: start - first, end: end - first, activation, fired, cut, source, role, added_token };
   }
 
+  /** As the service does, but among the contexts that the report holds. */
+  async function withWords(word) {
+    const [isOnWord, found] = [isOn(word), []];
+    const mayHave = new Set(
+      Object.keys(data.windows).filter((at) => data.windows[at][0].toLowerCase().includes(word.trim().toLowerCase())),
+    );
+    const sum = (contexts) => contexts.reduce((total, [, , , activation]) => total + activation, 0);
+    for (const factor of data.factors) {
+      const byLayer = Object.entries(data.details[factor.factor].contexts).map(([layer, contexts]) => {
+        const weight = sum(contexts.filter((own) => mayHave.has(`${own[0]}`) && isOnWord(unpack(own))));
+        return {
+          weight: weight / (contexts.length || 1),
+          word_layer: Number(layer),
+          word_share: weight / sum(contexts),
+        };
+      });
+      const best = byLayer.reduce((best, other) => (other.weight > best.weight ? other : best));
+      if (best.weight) found.push({ ...factor, ...best });
+    }
+    return found.sort((a, b) => b.weight - a.weight);
+  }
+
   return {
     about: data.about,
     factors: async () => data.factors,
@@ -39,6 +63,8 @@ export async function openSnapshot(encoded) {
     answers: async () => data.answers,
     answer: async (name) => data.pages[name],
     map: async () => data.map,
+    withWords,
+    cancel() {},
     live: false,
   };
 }

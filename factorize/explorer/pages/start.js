@@ -24,6 +24,8 @@ async function ways(run) {
     settings.tiers && way(href("factors", { tier: 0 }), "Follow a family", "from a general factor to specific ones"),
     run.live && way(href("text"), chats ? "Try a text or a chat" : "Try a text", tried),
     run.live && hasTokens && way(href("predict"), "Explain a prediction", "which factors made the model answer so"),
+    run.live &&
+      way(href("table"), "Ask about your table", hasTokens ? "findings and flags" : "topics, findings and flags"),
     way(
       href("findings"),
       "Findings",
@@ -34,7 +36,7 @@ async function ways(run) {
 }
 
 export function start(run) {
-  const example = run.live ? "such as: a colour, or giving a reason" : "by a top word, a description or a label";
+  const example = run.live ? "such as: a colour, or giving a reason" : "by a word, a description or a label";
   const query = h("input.grow", { name: "q", "aria-label": "Find a factor", placeholder: `Find a factor, ${example}` });
   const onsubmit = (event) => {
     event.preventDefault();

@@ -2,11 +2,11 @@
 
 import { numberIn, remember } from "./address.js";
 import { sparkline } from "./charts.js";
-import { empty, failing, fill, fixed, h, load, percent, select, whole } from "./dom.js";
-import { description, hasDepth, LEVELS, levelOf, levelTag, matches, numberLink, words } from "./names.js";
+import { empty, fill, fixed, h, load, percent, select, whole } from "./dom.js";
+import { description, hasDepth, LEVELS, levelOf, levelTag, numberLink, words } from "./names.js";
+import { factorSearch } from "./searching.js";
 
 const ROWS = 50;
-const FIRST_BY_LETTERS = 10;
 const EXPORTS = Object.entries({ npz: {}, safetensors: {}, csv: { n: 3 }, projector: {} });
 // A phone has room for these columns, and for the one that the table is sorted by.
 const ON_A_PHONE = ["factor", "density", "words", "label"];
@@ -17,7 +17,7 @@ const COLUMNS = {
   factor: {
     heading: "factor",
     key: ({ factor }) => factor,
-    cell: (factor) => numberLink(factor, factor.word_layer),
+    cell: (factor) => numberLink(factor),
     number: true,
   },
   tier: { heading: "tier", key: ({ tier }) => tier, cell: ({ tier }) => tier, number: true, optional: true },
@@ -83,24 +83,6 @@ function sorted(factors, sort) {
   return keyed.sort(([a], [b]) => (a == null) - (b == null) || sign * ((a > b) - (a < b))).map(([, factor]) => factor);
 }
 
-/** After a factor of that number and those with that label come those that the service has `listed`. */
-function byLetters(factors, query, listed = []) {
-  const word = query.trim();
-  const named = factors.filter((factor) => matches(factor, query));
-  const first = named.filter(
-    ({ factor, label }) => `${factor}` === word || label?.toLowerCase().includes(word.toLowerCase()),
-  );
-  return distinct([...(word ? first : []), ...listed, ...named]);
-}
-
-function distinct(factors) {
-  const seen = new Set();
-  return factors.filter(({ factor }) => !seen.has(factor) && seen.add(factor));
-}
-
-/** The factors that are nearest in meaning come after the first few that have the query's very letters. */
-const withMeaning = (found, near) => distinct([...found.slice(0, FIRST_BY_LETTERS), ...near, ...found]);
-
 export async function tablePage(run, params) {
   const factors = await run.factors();
   const state = {
@@ -116,8 +98,9 @@ export async function tablePage(run, params) {
     .filter(([, { optional, key }]) => !optional || factors.some((factor) => key(factor) != null))
     .filter(([name]) => hasDepth(run) || !["level", "peak"].includes(name));
   const [body, count, pager] = [h("tbody"), h("span.note.grow", { role: "status" }), h("p.row.centred")];
-  const [meaning, exports, exporting] = [h("div.note"), h("span.note"), h("span")];
-  let [found, pages, typing] = [byLetters(factors, state.q), 1, null];
+  const [exports, exporting] = [h("span.note"), h("span")];
+  let [found, isComplete, pages] = [factors, true, 1];
+  const page = () => Math.min(state.page, pages); // The wanted page may come only with the rest of a search.
 
   const headings = columns.map(([name, { heading, number, order = "" }]) => {
     const onclick = () => change({ sort: state.sort === order + name ? (order ? "" : "-") + name : order + name });
@@ -125,7 +108,10 @@ export async function tablePage(run, params) {
   });
 
   const isShown = (name) => (ON_A_PHONE.includes(name) || state.sort.replace("-", "") === name ? "always" : "wide");
-  const orders = [["", "by number"], ...columns.slice(1).map(([name, { heading }]) => [name, `sort: ${heading}`])];
+  const orders = [
+    ["", "best match, or number"],
+    ...columns.slice(1).map(([name, { heading }]) => [name, `sort: ${heading}`]),
+  ];
   const sorter = select("Sort by", orders, "", (name) => change({ sort: name && (COLUMNS[name].order ?? "") + name }));
   sorter.classList.add("on-a-phone");
 
@@ -136,8 +122,7 @@ export async function tablePage(run, params) {
       (!state.peak || `${factor.peak_layer}` === state.peak);
     const kept = sorted(found.filter(isKept), state.sort);
     pages = Math.max(1, Math.ceil(kept.length / ROWS));
-    state.page = Math.min(state.page, pages);
-    const rows = kept.slice((state.page - 1) * ROWS, state.page * ROWS).map((factor) => {
+    const rows = kept.slice((page() - 1) * ROWS, page() * ROWS).map((factor) => {
       const row = h(
         "tr.link",
         columns.map(([name, { cell, number }]) =>
@@ -150,19 +135,8 @@ export async function tablePage(run, params) {
       };
       return row;
     });
-    fill(
-      body,
-      rows.length
-        ? rows
-        : h(
-            "tr",
-            h(
-              "td",
-              { colspan: columns.length },
-              empty("No factor matches.", run.live && " “Try a text” takes any word."),
-            ),
-          ),
-    );
+    const none = isComplete ? ["No factor matches.", run.live && " “Try a text” takes any word."] : "None so far.";
+    fill(body, rows.length ? rows : h("tr", h("td", { colspan: columns.length }, empty(none))));
     fill(
       count,
       kept.length === factors.length
@@ -181,10 +155,10 @@ export async function tablePage(run, params) {
         (headings[at].ariaSort = state.sort === name ? "ascending" : state.sort === `-${name}` ? "descending" : null),
     );
     const step = (by, text) =>
-      h("button", { onclick: () => turn(by), disabled: state.page + by < 1 || state.page + by > pages }, text);
+      h("button", { onclick: () => turn(by), disabled: page() + by < 1 || page() + by > pages }, text);
     fill(
       pager,
-      pages > 1 && [step(-1, "Previous"), h("span.note", `page ${state.page} of ${whole(pages)}`), step(1, "Next")],
+      pages > 1 && [step(-1, "Previous"), h("span.note", `page ${page()} of ${whole(pages)}`), step(1, "Next")],
     );
   }
 
@@ -195,54 +169,27 @@ export async function tablePage(run, params) {
   }
 
   function turn(by) {
-    change({ page: Math.max(1, Math.min(pages, state.page + by)) });
+    change({ page: Math.max(1, Math.min(pages, page() + by)) });
     scrollTo(0, 0);
     body.querySelector("a")?.focus();
   }
 
-  function search({ target: { value: q } }) {
-    found = byLetters(factors, q);
-    change({ q });
-    clearTimeout(typing);
-    load(meaning, () => null, null);
-    typing = setTimeout(() => askService(q), 200);
-  }
-
-  function redraw(more) {
-    const focused = body.querySelector("a:focus")?.hash;
-    found = more;
+  function redraw(more, isWhole) {
+    const focused = body.querySelector("a:focus")?.textContent;
+    [found, isComplete] = [more, isWhole];
     draw();
-    [...body.querySelectorAll("a.stop")].find(({ hash }) => hash === focused)?.focus();
+    [...body.querySelectorAll("a.stop")].find(({ textContent }) => textContent === focused)?.focus();
   }
 
-  /** Only the service knows all top contexts, and what factors mean. If it fails, the page says so. */
-  function askService(q) {
-    if (!run.live || !q.trim()) return;
-    const hasMeaning = /\p{L}.*\p{L}/u.test(q);
-    const add = async () => {
-      const listed = byLetters(factors, q, await run.withWords(q));
-      if (state.q === q) redraw(listed);
-      const near = hasMeaning && state.q === q ? await run.find(q) : [];
-      if (state.q === q) redraw(withMeaning(listed, near));
-    };
-    const explained = () => add().catch(failing("The search is not complete."));
-    load(meaning, explained, hasMeaning && "Searching by meaning, which takes a minute the first time…");
-  }
-
-  draw();
-  askService(state.q);
+  // A new search drops the sort, which would bury its best match.
+  const search = factorSearch(run, factors, state.q, (q) => change({ q, sort: "" }), redraw);
+  search.start();
   const levels = Object.keys(LEVELS).filter(
     (level) => level === state.level || (hasDepth(run) && factors.some((factor) => levelOf(factor) === level)),
   );
   const tools = h(
     ".row.tools",
-    h("input", {
-      type: "search",
-      placeholder: run.live ? "Meaning, word or number" : "Top word, label or number",
-      "aria-label": "Search factors",
-      value: state.q,
-      oninput: search,
-    }),
+    search.box,
     select(
       "Level",
       [["", "all levels"], ...[...levels, "labelled"].map((level) => [level, level])],
@@ -270,7 +217,7 @@ export async function tablePage(run, params) {
   const content = h(
     "section.card",
     tools,
-    meaning,
+    search.status,
     h(".scrolls", h("table.factors", h("thead", h("tr", headings)), body)),
     pager,
   );

@@ -16,6 +16,17 @@ export function trim(characters, start, end) {
 const visible = (text) =>
   text.replace(/[\r\n]/g, "↵").replace(/[\0-\x08\v\f\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, "\ufffd");
 
+/** Gives a function that says whether a context's token lies in a use of a word or a phrase, in any letter case. */
+export function isOn(word) {
+  const letter = "[\\p{Cased}\\p{N}]"; // Scripts without letter case often have no spaces between words either.
+  const uses = new RegExp(`(?<!${letter})${word.trim().replace(/[$()*+./?[\\\]^{|}]/g, "\\$&")}(?!${letter})`, "giu");
+  return ({ text, start, end }) =>
+    [...text.matchAll(uses)].some(({ index, 0: use }) => {
+      const first = [...text.slice(0, index)].length;
+      return first < end && start < first + [...use].length;
+    });
+}
+
 /** A token or a sentence on its own. A token that is only spaces is drawn. */
 export const piece = (text) => h("bdi", visible(text.trim()) || visible(text).replace(/\s/g, "␣") || "∅");
 

@@ -2,56 +2,20 @@
 
 import { current, href, numberIn, remember } from "./address.js";
 import { attention } from "./attention.js";
+import { said, turnsIn } from "./chat.js";
 import { contextList } from "./contexts.js";
-import {
-  Problem,
-  card,
-  empty,
-  failing,
-  fill,
-  fixed,
-  h,
-  isSubmit,
-  load,
-  percent,
-  table,
-  warnings,
-  whole,
-} from "./dom.js";
-import { kept, withDraft } from "./drafts.js";
+import { Problem, card, empty, failing, fill, fixed, h, load, percent, table, warnings, whole } from "./dom.js";
 import { name, numberLink, shortName } from "./names.js";
 import { steering } from "./steering.js";
 import { piece, trim } from "./text.js";
+import { form } from "./text_form.js";
 import { tokenGrid } from "./token_grid.js";
 
 const EXAMPLES = ["She left the room, and he turned left.", "The bank raised its rates in March 1998."];
 const MOST_CHARACTERS = 2000; // that are read of a text
 const FACTORS_SHOWN = 8;
+const MOST_LAYERS_BESIDE = 13; // A grid of more layers takes the page's whole width.
 const SETTLE_MS = 150; // so that stepping through the grid does not ask the model at every cell
-
-function form(run, text) {
-  const field = { rows: 2, dir: "auto", placeholder: "A sentence or a short paragraph", "aria-label": "Text" };
-  const [draft, status] = [`text ${text}`, h("div.whole")];
-  const area = withDraft(h("textarea.grow", field, text), draft);
-  function open(typed) {
-    if (!area.value.trim()) return;
-    kept(draft, null);
-    location.hash = href("text", { text: typed });
-  }
-  area.onkeydown = (event) => {
-    if (!isSubmit(event)) return;
-    event.preventDefault();
-    open(area.value);
-  };
-  const asChat = () => load(status, async () => open((await run.asChat(area.value)).text), run.working());
-  return h(
-    "section.card.row",
-    area,
-    h("button.primary", { onclick: () => open(area.value) }, "Inspect"),
-    run.about.chats && h("button", { onclick: asChat }, "Inspect as a chat message"),
-    status,
-  );
-}
 
 function factorList(entry, factors, followed, follow) {
   if (!entry.factors.length) return empty("No factor fires here.");
@@ -62,7 +26,10 @@ function factorList(entry, factors, followed, follow) {
       { onclick, "aria-pressed": `${factor === followed}`, "aria-label": `Follow factor ${factor}` },
       "Follow",
     );
-    return [fixed(activation, 1), numberLink(factors[factor], entry.layer), name(factors[factor]), button];
+    const weak = { title: `It is present only from ${fixed(factors[factor].threshold)}.` };
+    const value =
+      activation < factors[factor].threshold ? h("span.weak", weak, fixed(activation, 1)) : fixed(activation, 1);
+    return [value, numberLink(factors[factor], entry.layer), name(factors[factor]), button];
   });
   const list = (count) => table(["#activation", "#factor", "name", ""], rows.slice(0, count));
   const showAll = ({ target }) => {
@@ -75,17 +42,26 @@ function factorList(entry, factors, followed, follow) {
   const all = rows.length > count && h("button.small", { onclick: showAll }, `Show all ${rows.length}`);
   const holder = h("div", list(count));
   const left = `These ${rows.length} leave ${percent(entry.unexplained)} of the state unexplained.`;
-  return [holder, h("p.row", h("span.note.grow", left, entry.outlier && " It is an outlier."), all)];
+  const word = entry.unexplained_word != null && ` With the word part, ${percent(entry.unexplained_word)} is left.`;
+  const faint = holder.querySelector(".weak") && " Faint factors are too weak to count as present.";
+  return [holder, h("p.row", h("span.note.grow", left, word, faint, entry.outlier && " It is an outlier."), all)];
 }
 
-async function analysis(run, typed, params) {
-  const characters = [...typed].slice(0, MOST_CHARACTERS);
-  const [{ layers, causal }, text] = [run.about, characters.join("")];
-  const [found, factors, able] = await Promise.all([run.inspect(text), run.factors(), run.abilities()]);
-  const count = Math.floor(found.items.length / layers.length);
-  const tokens = Array.from({ length: count }, (_, row) =>
-    found.items.slice(row * layers.length, (row + 1) * layers.length),
-  );
+/** What is steered unless the reader types something else: a text, or a chat that waits for the model's reply. */
+function promptFor(able, characters, chat, [start, end]) {
+  if (chat.length) return chat.length > 1 && chat.at(-1).role === "assistant" ? chat.slice(0, -1) : chat;
+  if (able.predicts === "next") return characters.slice(0, end).join("");
+  const text = characters.join("");
+  if (able.predicts !== "masked" || text.includes(able.mask)) return text;
+  return characters.toSpliced(start, end - start, able.mask).join("");
+}
+
+async function analysis(run, typed, chat, params) {
+  const [{ layers }, able] = [run.about, await run.abilities()];
+  const characters = [...typed.replace(/\[MASK]/gi, (mask) => able.mask ?? mask)].slice(0, MOST_CHARACTERS);
+  const input = { text: characters.join(""), chat };
+  const [found, factors] = await Promise.all([run.tokens(input), run.factors()]);
+  const tokens = found.tokens.map((token) => token.layers);
   const spanOf = ([{ start, end }]) => trim(characters, start, end);
   let column = layers.indexOf(numberIn(params.layer, (layer) => layers.includes(layer), layers[layers.length >> 1]));
   let followed = numberIn(params.factor, (number) => number in factors, null);
@@ -96,11 +72,11 @@ async function analysis(run, typed, params) {
   const first = Math.max(0, tokens.indexOf(covering.sort((a, b) => strength(b) - strength(a))[0]));
   let row = numberIn(params.token, (number) => number in tokens, first);
   const [legend, listed, nearest, steered] = [h("span"), h("div"), h("div"), h("div")];
-  const heads = attention(run, text, layers[column]);
-  const grid = tokenGrid(tokens, layers, factors, (...place) => {
-    const moved = place[0] !== row;
+  const heads = attention(run, input, layers[column]);
+  const roles = found.tokens.map(({ role }) => role);
+  const grid = tokenGrid(tokens, roles, layers, factors, (...place) => {
     [row, column] = place;
-    remember({ token: row, layer: layers[column], at: null, ...(moved && { prompt: null }) });
+    remember({ token: row, layer: layers[column], at: null, seed: null });
     show();
   });
 
@@ -109,31 +85,21 @@ async function analysis(run, typed, params) {
     fill(
       listed,
       card(
-        ["“", piece(entry.piece), `” at layer ${entry.layer}`],
-        `follow a factor to see it in every cell${able.steer ? ", and to steer with it" : ""}`,
+        ["“", piece(entry.piece), `” at layer ${entry.layer} `, roles[row] && h("span.chip", roles[row])],
+        `follow a factor to see it in every cell${able.predicts ? ", and to steer with it" : ""}`,
         factorList(entry, factors, followed, follow),
       ),
     );
   }
 
   function showSteering() {
-    if (followed == null || !able.steer) return fill(steered);
-    const [start, end] = spanOf(tokens[row]);
-    const masked = /\[MASK]/i.test(text)
-      ? text
-      : `${characters.slice(0, start).join("")}[MASK]${characters.slice(end).join("")}`;
-    const panel = steering(
-      run,
-      factors[followed],
-      layers[column],
-      causal ? characters.slice(0, end).join("") : masked,
-      current().params,
-      able.chat && !run.about.chats,
-    );
-    fill(
-      steered,
-      card(["Steer factor ", numberLink(factors[followed], layers[column])], name(factors[followed]), panel),
-    );
+    if (followed == null || !able.predicts) return fill(steered);
+    const [factor, layer, span] = [factors[followed], layers[column], spanOf(tokens[row])];
+    const prompt = promptFor(able, characters, chat, span);
+    // A text that spells the template's own tokens must not get the template again.
+    const about = { ...able, chat: able.chat && !found.has_special, position: span[0] };
+    const panel = steering(run, factor, layer, prompt, current().params, about);
+    fill(steered, card(["Steer factor ", numberLink(factor, layer)], name(factor), panel));
   }
 
   function showFollowed() {
@@ -150,7 +116,7 @@ async function analysis(run, typed, params) {
 
   function follow(factor) {
     followed = factor;
-    remember({ factor, scale: null, add: null });
+    remember({ factor, scale: null, add: null, erase: null, seed: null });
     showFollowed();
     showSteering();
     listed.querySelector("[aria-pressed=true]")?.focus();
@@ -158,7 +124,7 @@ async function analysis(run, typed, params) {
 
   function show() {
     const entry = tokens[row][column];
-    const body = { text, token: row, layer: entry.layer };
+    const body = { ...input, token: row, layer: entry.layer };
     grid.mark(row, column);
     heads.mark(row);
     showFactors();
@@ -166,7 +132,7 @@ async function analysis(run, typed, params) {
       nearest,
       async () => {
         await new Promise((resolve) => setTimeout(resolve, SETTLE_MS));
-        if (entry !== tokens[row][column]) return null;
+        if (entry !== tokens[row][column] || !nearest.isConnected) return null;
         showSteering();
         const matches = await run.nearest(body).catch(failing("The search has failed."));
         const none = entry.factors.length ? "No indexed context shares a factor with it." : "No factor fires here.";
@@ -180,14 +146,14 @@ async function analysis(run, typed, params) {
   show();
   requestAnimationFrame(() => grid.element.scrollTo(0, grid.mark(row, column).offsetTop - 200));
   const cut =
-    found.total > found.items.length &&
-    `Only the first ${whole(count)} of ${whole(found.total / layers.length)} tokens are shown.`;
+    found.total > tokens.length && `Only the first ${whole(tokens.length)} of ${whole(found.total)} tokens are shown.`;
   const long =
-    text !== typed &&
+    [...typed].length > MOST_CHARACTERS &&
     `The text has ${whole([...typed].length)} characters, and only the first ${whole(MOST_CHARACTERS)} are read.`;
+  const isBeside = layers.length <= MOST_LAYERS_BESIDE && !chat.length;
   return [
     warnings([long, ...found.notes, cut].filter(Boolean)),
-    h(".columns.wide-first", card("Tokens by layers", legend, grid.element), listed),
+    h(isBeside ? ".wide-first" : "div", card("Tokens by layers", legend, grid.element), listed),
     steered,
     run.about.unit === "token" && heads.element,
     card("Nearest contexts in the corpus", "by the cosine between codes", nearest),
@@ -196,10 +162,15 @@ async function analysis(run, typed, params) {
 
 export function textPage(run, params) {
   if (!run.live) throw new Problem("A report has no model. `factorize serve RUN` has this page.");
-  const text = params.text ?? "";
+  const text = params.turns ? "" : (params.text ?? "");
+  const chat = params.turns ? turnsIn(params.turns) : run.about.chats && !text && !params.plain ? [] : null;
+  if (params.turns && !chat) throw new Problem("The chat in this address is damaged. Was the link cut short?");
   const examples = EXAMPLES.map((example) => [" ", h("a.button", { href: href("text", { text: example }) }, example)]);
-  const below = text
-    ? load(h("div"), () => analysis(run, text, params), run.working())
-    : empty("See any text as sums of factors. For example:", examples);
-  return { title: "Try a text", content: [form(run, text), below] };
+  const below =
+    text || said(chat ?? []).length
+      ? load(h("div"), () => analysis(run, text, said(chat ?? []), params), run.working())
+      : chat
+        ? empty("See every token of a chat as a sum of factors, with its role.")
+        : empty("See any text as sums of factors. For example:", examples);
+  return { title: "Try a text", content: [form(run, text, chat), below] };
 }

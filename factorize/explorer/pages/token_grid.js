@@ -6,15 +6,24 @@ import { piece } from "./text.js";
 
 const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
-/** `tokens` has a list for each token, with an entry for each layer. `pick` gets a token's and a layer's place. */
-export function tokenGrid(tokens, layers, factors, pick) {
+/**
+ * `tokens` has a list for each token, with an entry for each layer. Only the tokens of a chat have `roles`.
+ * `pick` gets a token's and a layer's place.
+ */
+export function tokenGrid(tokens, roles, layers, factors, pick) {
   const cells = tokens.map((entries, row) =>
     entries.map((_, column) => h("td", { role: "gridcell", tabindex: -1, onclick: () => pick(row, column) })),
   );
   let at = [0, 0];
-  const rows = tokens.map(([{ piece: text }], row) =>
-    h("tr", h("th", { scope: "row", onclick: () => pick(row, at[1]) }, piece(text)), cells[row]),
-  );
+  const rows = tokens.map(([{ piece: text }], row) => {
+    const role = roles[row] && h("span.role", roles[row]);
+    return h("tr", h("th", { scope: "row", onclick: () => pick(row, at[1]) }, role, piece(text)), cells[row]);
+  });
+  const longest = Math.max(5, ...tokens.map(([{ piece: text }]) => text.trim().length));
+  const style = {
+    "--layers": layers.length,
+    "--names": `${Math.min(longest, layers.length > 1 ? 12 : 46) + 2 + 10 * roles.some(Boolean)}ch`,
+  };
   const head = h(
     "tr",
     h("th.note", "layer"),
@@ -22,7 +31,7 @@ export function tokenGrid(tokens, layers, factors, pick) {
   );
   const element = h(
     ".scrolls.tall",
-    h("table.tokens", { role: "grid", "aria-label": "Tokens by layers" }, h("thead", head), h("tbody", rows)),
+    h("table.tokens", { role: "grid", "aria-label": "Tokens by layers", style }, h("thead", head), h("tbody", rows)),
   );
 
   /** Of a factor's number, or of null for each cell's strongest. */

@@ -181,7 +181,9 @@ class Pass:
 
         hooked = layers if later is None else np.concatenate([layers, later])
         hooks = {layer: partial(splice, layer) for layer in set(hooked.tolist())}
-        watches = [with_forward(block, _roughly) for block in model.backbone.blocks if is_rough]
+        watches: list[AbstractContextManager] = [
+            with_forward(own, _roughly) for own in model.backbone.blocks if is_rough
+        ]
         watches += [starting_at(model.backbone, layers.repeat(self._windows), self._extras)] if skips else []
         with self.running(inputs, hooks, gradients, entering(watches)) as logits:
             values = measure(logits, inputs)

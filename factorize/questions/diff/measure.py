@@ -155,7 +155,7 @@ class ModelComparison:
     def compare(
         self, layers: list[int], count: int, name: Callable[[int], str], report: Report
     ) -> tuple[list[LayerFit], list[ChangedFactor]]:
-        """Return each layer's fit, and the changed factors. The first `count` of each kind get names and contexts."""
+        """Return each layer's fit, and the changed factors. The first `count` of each kind get contexts."""
         moments, fits, changed = self._read(layers, report), [], list[ChangedFactor]()
         for layer, own in moments.items():
             ours, theirs = (fit([sums]) for sums in own.fits)
@@ -182,6 +182,6 @@ class ModelComparison:
         for at, entry in enumerate(changed):
             if len(seen := named.setdefault(entry.kind, set())) < count and entry.factor not in seen:
                 seen.add(entry.factor)
-                contexts = self._contexts(moments[entry.layer], entry)
-                changed[at] = replace(entry, name=name(entry.factor), contexts=contexts)
-        return fits, changed
+                changed[at] = replace(entry, contexts=self._contexts(moments[entry.layer], entry))
+        names = {factor: name(factor) for factor in {entry.factor for entry in changed}}
+        return fits, [replace(entry, name=names[entry.factor]) for entry in changed]

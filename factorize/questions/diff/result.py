@@ -69,9 +69,8 @@ class ModelDifference(Displayed):
     factors: Annotated[
         list[ChangedFactor],
         "Each factor that has changed at a layer, with `factor`, `layer`, `kind`, `change` and its `interval`, "
-        "`correlation` and its `correlation_interval`, `mean`, `other_mean` and `is_reliable`. Those of reliable "
-        "layers come first, and then the largest changes in activation. The leading ones have a `name` and "
-        "`contexts`.",
+        "`correlation` and its `correlation_interval`, `mean`, `other_mean`, `is_reliable` and `name`. Those of "
+        "reliable layers come first, and then the largest changes in activation. The leading ones have `contexts`.",
     ]
 
 

@@ -1,5 +1,6 @@
 """What differs between two models: in the terminal, and as a page."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -50,8 +51,15 @@ def _layer_rows(found: ModelDifference) -> list[list[str]]:
     ]
 
 
-def _shown(found: ModelDifference, kind: str) -> list[ChangedFactor]:
-    return [own for own in found.factors if own.kind == kind and own.contexts]
+def _sections(found: ModelDifference) -> Iterator[tuple[str, list[ChangedFactor]]]:
+    """Yield the changed factors of each kind, each at its leading layer. Layers that cannot tell are left out."""
+    for kind, heading in _KINDS.items():
+        firsts: dict[int, ChangedFactor] = {}
+        for own in found.factors:
+            if own.kind == kind and own.is_reliable:
+                firsts.setdefault(own.factor, own)
+        if firsts:
+            yield f"{heading}: {len(firsts):,} factor(s)", [*firsts.values()]
 
 
 def _figures(own: ChangedFactor) -> str:
@@ -59,7 +67,6 @@ def _figures(own: ChangedFactor) -> str:
         f"layer {own.layer}; mean {own.mean:.2g} → {own.other_mean:.2g}; "
         + "change {:+.2f} ({:+.2f} to {:+.2f}); ".format(own.change, *own.interval)
         + "correlation {:.2f} ({:.2f} to {:.2f})".format(own.correlation, *own.correlation_interval)
-        + f"; {_POOR}" * (not own.is_reliable)
     )
 
 
@@ -70,9 +77,9 @@ def _step(context: ChangedContext) -> str:
 def print_diff(screen: Console, _: Any, __: Any, found: ModelDifference) -> None:
     about = Text(printable(f"On {found.tokens:,} tokens of {found.corpus}. {_FIT}"))
     parts: list[RenderableType] = [Text(title(found), "bold"), about, "", table_of(_LAYER_HEADINGS, _layer_rows(found))]
-    for kind, heading in _KINDS.items():
-        parts += ["", Text(heading, "bold")] if _shown(found, kind) else []
-        for own in _shown(found, kind):
+    for heading, factors in _sections(found):
+        parts += ["", Text(heading, "bold")]
+        for own in (own for own in factors if own.contexts):
             parts += [Text.assemble((f"{own.factor} ", "bold"), printable(own.name)), Text(f"  {_figures(own)}", "dim")]
             for c in own.contexts[:2]:
                 line = in_context(c.text, c.start, c.end, min(screen.width - 16, 84), is_coloured(screen))
@@ -90,6 +97,26 @@ def _factor(own: ChangedFactor, links: bool) -> list[Element]:
     return [heading, element(".note", _figures(own)), element("ul.examples", *map(row, own.contexts))]
 
 
+def _section(heading: str, factors: list[ChangedFactor], links: bool) -> Element:
+    """Return the leading factors with their contexts, and then a table of the others."""
+    leading = (part for own in factors if own.contexts for part in _factor(own, links))
+    rows = [
+        [
+            factor_link(own.factor, own.layer, links),
+            own_text(own.name),
+            str(own.layer),
+            f"{own.change:+.2f}",
+            f"{own.correlation:.2f}",
+        ]
+        for own in factors
+        if not own.contexts
+    ]
+    others = table(["#factor", "name", "#layer", "#change", "#correlation"], rows)
+    return card(
+        heading, "", *leading, rows and element("details", element("summary", f"The other {len(rows):,}"), others)
+    )
+
+
 def answer_page(found: ModelDifference, links: bool) -> Element:
     return element(
         "article.answer",
@@ -97,11 +124,7 @@ def answer_page(found: ModelDifference, links: bool) -> Element:
         element("p.note", own_text(f"On {found.tokens:,} tokens of {found.corpus}.")),
         element("p.finding", verdict(found)),
         card("The fit, by layer", _FIT, table(_LAYER_HEADINGS, _layer_rows(found))),
-        *(
-            card(heading, "", *(part for own in shown for part in _factor(own, links)))
-            for kind, heading in _KINDS.items()
-            if (shown := _shown(found, kind))
-        ),
+        *(_section(heading, factors, links) for heading, factors in _sections(found)),
     )
 
 

@@ -16,6 +16,7 @@ from factorize.store import cache
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MODEL_VARIABLE = "FACTORIZE_EMBEDDING_MODEL"
+_TEXTS_PER_REPORT = 512
 _WORTH_KEEPING = 50  # the file is written only for this many new vectors, which take as long to make as it does
 
 
@@ -44,18 +45,17 @@ def cached_vectors(embedder: Embedder, texts: Sequence[str], key: str, report: R
         distinct, firsts = np.unique(stored["hashes"], return_index=True)
         is_known = np.isin(hashes, distinct)
         vectors[is_known] = stored["vectors"][firsts[distinct.searchsorted(hashes[is_known])]]
-    missing, done = np.flatnonzero(~is_known).tolist(), 0
-
-    def advance(count: int) -> None:
-        nonlocal done
-        done += count
-        report(Progress("embed", done, len(missing), "texts"))
-
+    missing = sorted(np.flatnonzero(~is_known).tolist(), key=lambda row: len(texts[row]))  # A batch then pads little.
     if len(missing) < _WORTH_KEEPING:
         vectors[missing] = embedder([texts[row] for row in missing])
         return vectors
-    vectors[missing] = embedder([texts[row] for row in missing], advance)
-    with suppress(FactorizeError):
-        cache.write(name, save({"hashes": hashes, "vectors": vectors}))
+    try:
+        for first in range(0, len(missing), _TEXTS_PER_REPORT):
+            rows = missing[first : first + _TEXTS_PER_REPORT]
+            vectors[rows], is_known[rows] = embedder([texts[row] for row in rows]), True
+            report(Progress("embed", first + len(rows), len(missing), "texts"))
+    finally:  # The next query goes on where a cancelled one has stopped.
+        with suppress(FactorizeError):
+            cache.write(name, save({"hashes": hashes[is_known], "vectors": vectors[is_known]}))
     cache.evict()
     return vectors

@@ -87,8 +87,10 @@ def _decompose(
         yield layer, factors, left[row], left_refit[row], outliers[row], *words[row]
 
 
-def inspect_texts(coder: Coder, texts: list[str], layers: list[int], labels: Mapping[int, str]) -> list[InspectedToken]:
-    cut = [(row, window) for row, text in enumerate(texts) for window in coder.windows_of(text)]
+def inspect_windows(
+    coder: Coder, cut: list[tuple[int, Window]], layers: list[int], labels: Mapping[int, str]
+) -> list[InspectedToken]:
+    """Inspect every token of some windows, each of which comes with its text's number."""
     spans = [span for row, window in cut for span in _spans(row, window)]
     if not spans:
         raise FactorizeError("The text has no tokens. Give one with words in it.")
@@ -156,11 +158,10 @@ def _answer(session: Session, request: InspectRequest, _: Report) -> list[Inspec
     layers, labels, word = session.layers(request.layer), session.reader.labels.read(), request.word
     positions = [] if word is None else [find_word(text, word, request.occurrence) for text in texts]
     coder = session.any_coder().for_typed_text(request.start_token)
-    return (
-        inspect_word(coder, texts, positions, layers, labels)
-        if positions
-        else inspect_texts(coder, texts, layers, labels)
-    )
+    if positions:
+        return inspect_word(coder, texts, positions, layers, labels)
+    cut = [(row, window) for row, text in enumerate(texts) for window in coder.windows_of(text)]
+    return inspect_windows(coder, cut, layers, labels)
 
 
 INSPECT = Question("inspect", InspectRequest, _answer, Route(page_size=2000))

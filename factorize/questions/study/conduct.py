@@ -111,7 +111,7 @@ def conduct(
         files = inputs.corpus.files + (inputs.test.files if inputs.test else [])
         about = Path(found.model).name + f" on {names_of(files)}" * inputs.has_text + ", in pairs" * request.pairs
         page = draft.page(found, about + f", with the word “{inputs.word}”" * bool(inputs.word))
-        if session and inputs.has_text:
+        if session:
             keep_answer(question, session, request, contents, page)
         if folder:
             try:

@@ -17,6 +17,7 @@ from factorize.questions.topics.result import Topic, TopicExample, Topics
 from factorize.questions.topics.rows import Rows, read_rows
 from factorize.session import Session
 from factorize.store.reader import Reader
+from factorize.store.text import Source
 from factorize.tables.variables import CellFormat
 
 if TYPE_CHECKING:
@@ -54,15 +55,20 @@ def _parents(factors: list[int], shared: np.ndarray) -> dict[int, int | None]:
     return parents
 
 
+def example_ranks(count: int) -> list[int]:
+    """Return which of a topic's `count` texts are its examples, where 0 is the strongest."""
+    return sorted({max(at, int(rank * count)) for at, rank in enumerate(_EXAMPLES) if at < count})
+
+
+def example_of(text: str, source: Source) -> TopicExample:
+    return TopicExample(text[:_LONGEST_EXAMPLE] + "…" * bool(text[_LONGEST_EXAMPLE:]), source)
+
+
 def _examples(reader: Reader, rows: Rows, factor: int) -> list[TopicExample]:
     entries = slice(*rows.strengths.indptr[factor : factor + 2])
     units = rows.strengths.indices[entries][np.argsort(-rows.strengths.data[entries], kind="stable")]
-    places = sorted({max(at, int(rank * len(units))) for at, rank in enumerate(_EXAMPLES) if at < len(units)})
-    windows = (reader.window(int(unit)) for unit in units[places])
-    return [
-        TopicExample(own["text"][:_LONGEST_EXAMPLE] + "…" * bool(own["text"][_LONGEST_EXAMPLE:]), own["source"])
-        for own in windows
-    ]
+    windows = (reader.window(int(unit)) for unit in units[example_ranks(len(units))])
+    return [example_of(own["text"], own["source"]) for own in windows]
 
 
 def _group_shares(rows: Rows, groups: Groups) -> tuple[np.ndarray, np.ndarray]:

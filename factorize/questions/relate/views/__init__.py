@@ -139,29 +139,47 @@ def relation_html(found: Relation) -> str:
     return f"<p><b>{own(title(found))}</b></p>{lines}{(listed + dim(wording.CAUTION)) * bool(found.findings)}"
 
 
-def _interval(finding: Finding, low: float, high: float) -> Element:
-    """Draw one line of the forest plot, on an axis from `low` to `high`."""
+def _place(value: float, ends: list[float]) -> str:
+    return f"{6 + 88 * (value - min(ends)) / (max(ends) - min(ends)):.1f}%"
 
-    def at(value: float) -> str:
-        return f"{4 + 92 * (value - low) / (high - low):.1f}%"
 
+def _ticks(ends: list[float]) -> list[float]:
+    """Return up to five round numbers between the `ends`, among them zero."""
+    least = (max(ends) - min(ends)) / 4
+    step = next(own for own in 10 ** np.floor(np.log10(least)) * np.array([1, 2, 5, 10]) if own >= least)
+    return (step * np.arange(np.ceil(min(ends) / step), max(ends) // step + 1) + 0.0).tolist()
+
+
+def _axis(found: Relation, ends: list[float]) -> Element:
+    scale = 1 if found.kind == NUMBER else 100  # a share is shown in points
+    labels = (
+        element("text", f"{scale * tick:+g}" if tick else "0", x=_place(tick, ends), y=20) for tick in _ticks(ends)
+    )
+    return element("svg.interval", *labels, role="img", aria_label="The axis of the effects")
+
+
+def _interval(finding: Finding, ends: list[float], is_confirmed: bool) -> Element:
+    """Draw one line of the forest plot, on an axis that spans the `ends`."""
+    low, high, effect = (_place(value, ends) for value in (*finding.interval, finding.effect))
+    ticks = {_place(tick, ends): "line.grid" if tick else "line.axis" for tick in _ticks(ends)}
     return element(
-        f"svg.interval.{'up' if finding.effect > 0 else 'down'}",
-        element("line.axis", x1=at(0), x2=at(0), y1=0, y2="100%"),
-        element("line.range", x1=at(finding.interval[0]), x2=at(finding.interval[1]), y1="50%", y2="50%"),
-        element("circle", cx=at(finding.effect), cy="50%", r=4),
+        f"svg.interval.{('up' if finding.effect > 0 else 'down') if is_confirmed else 'unconfirmed'}",
+        *(element(kind, x1=at, x2=at, y1=0, y2="100%") for at, kind in ticks.items()),
+        element("line.range", x1=low, x2=high, y1="50%", y2="50%"),
+        element("circle", cx=effect, cy="50%", r=4),
         aria_hidden="true",
     )
 
 
-def _forest(found: Relation, findings: list[Finding], links: bool) -> Element:
+def _forest(found: Relation, findings: list[Finding], links: bool, are_confirmed: bool = True) -> Element:
     ends = [0.0, *(end for finding in (*found.findings, *found.unconfirmed) for end in finding.interval)]
     has_classes, more, rows = found.kind == CLASSES, wording.other_effects(found, findings), []
     for finding, *others in zip(findings, *more.values(), strict=True):
         names = [own_text(finding.name), *[own_text(finding.outcome or "")] * has_classes]
-        link, line = factor_link(finding.factor, finding.layer, links), _interval(finding, min(ends), max(ends))
+        link, line = factor_link(finding.factor, finding.layer, links), _interval(finding, ends, are_confirmed)
         rows.append([link, *names, line, *wording.numbers(found, finding), *others])
-    return table(["#factor", "name", *["class"] * has_classes, "", "#effect", "#95% interval", "#p", *more], rows)
+    headings = ["#factor", "name", *["class"] * has_classes, _axis(found, ends), "#effect", "#95% interval", "#p"]
+    return table([*headings, *more], rows)
 
 
 def _marked(example: Example) -> Element:
@@ -218,5 +236,5 @@ def answer_page(found: Relation, links: bool) -> Element:
         card("Beside baselines", "Each is fitted to the rows that chose, and scored on the others.", scores, words),
         *(_finding(found, finding, links) for finding in found.findings),
         found.unconfirmed
-        and card("Chosen, but not confirmed", "These may be chance.", _forest(found, found.unconfirmed, links)),
+        and card("Chosen, but not confirmed", "These may be chance.", _forest(found, found.unconfirmed, links, False)),
     )

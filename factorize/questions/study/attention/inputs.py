@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -119,11 +119,9 @@ def framed_pieces(tokenizer: "Tokenizer", text: str, window: Framed) -> list[str
     return [tokenizer.piece(id) if special else text[slice(*trim(text, *span))] for (id, *span), special in tokens]
 
 
-def drawable_window(attention: "Attention", text: str, cutter: Cutter | None = None) -> Framed:
+def drawable_window(attention: "Attention", text: str) -> Framed:
     """Return a typed text as one window. One that cannot be drawn is refused."""
-    cutter = replace(
-        (cutter or Cutter(attention.model, 0)).for_typed_text(), window=min(MOST_TOKENS, attention.longest)
-    )
+    cutter = Cutter(attention.model, min(MOST_TOKENS, attention.longest)).for_typed_text()
     table = cutter.tokens(text)
     if not 0 < len(table) <= cutter.room:
         raise FactorizeError(
@@ -132,11 +130,8 @@ def drawable_window(attention: "Attention", text: str, cutter: Cutter | None = N
     return cutter.whole(text, table)
 
 
-def links_of(attention: "Attention", text: str, heads: Sequence[int], cutter: Cutter | None = None) -> Links:
-    """Return a text's attention in some heads. `cutter` is a run's, if there is one."""
-    from factorize.model.attention import Input
-
-    window = drawable_window(attention, text, cutter)
+def links_of(attention: "Attention", text: str, window: Framed, heads: Sequence[int]) -> Links:
+    """Return the attention of some heads in the window of a text."""
     [(_, (maps, _))] = attention.maps([Input(window)])
     found = []
     for head in heads:

@@ -195,7 +195,7 @@ def study_attention(subject: Subject, attention: Attention, asked: AttentionInpu
     drawn = drawn or [attention.number(*head) for head in _heads_to_draw(found.heads, found.relations)]
     if asked.texts and drawn:
         text = min(asked.texts, key=lambda text: abs(len(text) - _DRAWN_CHARACTERS))
-        found = replace(found, drawing=links_of(attention, text, drawn))
+        found = replace(found, drawing=links_of(attention, text, drawable_window(attention, text), drawn))
     else:
         found._skip("drawing", f"It needs {option('sentence')} and {option('heads')}.")
     if not (subject.reader and subject.reader.folder.is_finished("encode")):
