@@ -1,6 +1,7 @@
 """Makes a tiny run with every kind of file, and reads all of one.
 
-`python tests/specimen.py tests/released/format-N` is run once, when format N is released. That folder never changes.
+`python tests/specimen.py /tmp/format-N` is run once, when format N is released, since answers record absolute paths.
+That folder is then moved to `tests/released/`, and never changes.
 """
 
 import json
@@ -59,6 +60,31 @@ def contents(path):
     return json.loads(json.dumps(found, default=vars))
 
 
+def passage_contents(path):
+    """The same for a run of passages."""
+    run = factorize.open_run(path)
+    found = {
+        "info": {**vars(run.info()), "path": None},
+        "arrays": {name: getattr(run, name).tolist() for name in ("atoms", "thresholds", "importance")},
+        "codes": run.codes(run.layers[0]).sum(0, dtype=float).tolist(),
+        "factors": run.factors(),
+        "answers": [(kept, run.answer(kept.id)) for kept in run.answers()],
+    }
+    return json.loads(json.dumps(found, default=vars))
+
+
+def make_passages():
+    table, model = (
+        tiny.write_reviews(Path("table.csv"), tiny.topical_rows(200)),
+        tiny.save_sentence_model(Path("sentence-model")),
+    )
+    run = factorize.create_run(table, "passages", preset="topics", model=model, contexts=6)
+    run.topics(by="shop")
+    run.relate(table, "stars", n=2)
+    run.flag(table, target="subject", positive="money", save="detector.json")
+    Path("passages.json").write_text(json.dumps(passage_contents("passages"), ensure_ascii=False), "utf-8")
+
+
 def make(folder):
     from test_studies import treebank
 
@@ -80,6 +106,7 @@ def make(folder):
     run.attribute_examples(tiny.write_reviews(Path("pairs.csv"), pairs))
     (other := tiny.make("bert", width=8))[0].get_input_embeddings().weight.data[5:9] *= -1
     run.diff(other, layers=0, n=1)
+    run.attribute("The king [MASK].", instead="The bank [MASK].", nodes=3, n=2)
     run.label(FACTOR, "a läbel")
     run.levels(range(12), contexts=5)
     run.evaluate()
@@ -90,7 +117,8 @@ def make(folder):
     factorize.study("positions", "corpus.jsonl", run=run)
     Path("contents.json").write_text(json.dumps(contents("run"), ensure_ascii=False), "utf-8")
     shutil.rmtree("other")
-    for path in [Path("tagged.conllu"), Path("pairs.csv"), *Path("run").rglob(".*lock")]:
+    make_passages()
+    for path in [Path("tagged.conllu"), Path("pairs.csv"), *Path().rglob(".*lock")]:
         path.unlink()
 
 

@@ -69,7 +69,7 @@ def test_each_token_of_a_chat_has_its_role_and_its_own_attention(chats, visit):
     for row, place in enumerate(places):
         rows.nth(row).click()
         piece = text[slice(*spans[place])].strip()
-        expect(page.locator(".links text.chosen")).to_have_text(piece or "␣")
+        expect(page.locator(".links text.chosen")).to_have_text(piece or re.compile("[␣↵]"))
         expect(page.get_by_role("heading", name="at layer 2").locator(".chip")).to_have_text(roles[place])
         drawn = page.locator(".links line.chosen").evaluate_all(
             "all => all.map(line => +line.getAttribute('stroke-opacity'))"

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import specimen
 import tiny
+from serving import serving
 from surface import surface
 
 import factorize
@@ -65,7 +66,7 @@ def assert_holds(found, expected, where=""):
         assert found == (pytest.approx(expected, rel=1e-5) if isinstance(expected, float) else expected), where
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_released_run_opens_whole(version, defaults, tmp_path, monkeypatch):
     folder = shutil.copytree(RELEASED / f"format-{version}", tmp_path / "copy")
     monkeypatch.setattr("factorize.questions.browse.atom_map.embed", specimen.refuse_to_compute)
@@ -80,8 +81,22 @@ def test_a_released_run_opens_whole(version, defaults, tmp_path, monkeypatch):
     np.testing.assert_allclose(again, run.codes(3)[: len(again)].toarray(), atol=0.05)
 
 
-def test_a_run_of_the_first_release_works_with_every_later_command_and_stays_as_it_was(cli, tmp_path):
-    folder = shutil.copytree(RELEASED / "format-1", tmp_path / "copy")
+def test_a_released_run_of_passages_opens_whole(defaults, tmp_path):
+    folder = shutil.copytree(RELEASED / "format-3", tmp_path / "copy")
+    assert not factorize.verify(folder / "passages").damaged
+    expected = json.loads((folder / "passages.json").read_text("utf-8"))
+    assert_holds(specimen.passage_contents(folder / "passages"), expected)
+
+
+def test_a_released_detector_still_flags(tmp_path):
+    folder = shutil.copytree(RELEASED / "format-3", tmp_path / "copy")
+    run, rows = factorize.open_run(folder / "passages", model=folder / "sentence-model"), tiny.topical_rows(100, seed=1)
+    assert run.flag(rows, detector=folder / "detector.json", target="subject", positive="money").f1 > 0.9
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_run_works_with_every_later_command_and_stays_as_it_was(version, cli, tmp_path):
+    folder = shutil.copytree(RELEASED / f"format-{version}", tmp_path / "copy")
     run, model, text = folder / "run", ["--model", folder / "model"], "The king [MASK] the city."
     pairs = [{"text": f"The {word} [MASK].", "instead": "The bank [MASK]."} for word in tiny.WORDS[20:]]
     for command, key in [
@@ -93,13 +108,25 @@ def test_a_run_of_the_first_release_works_with_every_later_command_and_stays_as_
         (["attribute", run, text, *model], "nodes"),
         (["attribute", run, "--examples", tiny.write_reviews(tmp_path / "pairs.csv", pairs), *model], "curve"),
         (["diff", run, "--other-model", folder / "model", *model], "layers"),
-        (["report", run, "--out", tmp_path / "report.html"], "path"),
+        (["attribute", run, text, "--instead", "The [MASK] left.", *model], "heads"),
+        (["flag", run, tmp_path / "reviews.csv", "--factor", 3, *model], "rows"),
+        (["flag", run, tmp_path / "reviews.csv", "--query", "money", *model], "rows"),
+        (["steer", run, "3,4", text, "--add", 1, *model], "predictions"),
+        (["steer", run, 3, "--erase", "--save-model", tmp_path / "erased", *model], "saved"),
+        (["answers", run], 0),
+        (["report", run, "--with-answers", "--out", tmp_path / "report.html"], "path"),
     ]:
         assert cli(*command, "--json").json[key], command
     opened, loaded = factorize.open_run(run), tiny.make("bert", width=8)[0].from_pretrained(folder / "model")
-    assert opened.pooled(1).matrix.shape == (42, 12) and opened.module(1).atoms.shape == (12, 8)
+    assert opened.pooled(1).matrix.shape[1] == 12 and opened.module(1).atoms.shape == (12, 8)
+    assert opened.pooled(1).matrix.shape[0] == 42 or version == 2  # That one has a sample of its corpus.
+    with serving(factorize.open_run(run, model=folder / "model")) as client:
+        assert client.post("/explorer/tokens", text=text, chat=[]).json()["total"] == 6
+        assert client.get("/explorer/about").ok and not any(
+            "damaged" in own for own in client.get("/explorer/answers").json()
+        )
     with opened.steering(loaded, {3: 1.0}):
-        assert (run / "manifest.json").read_bytes() == (RELEASED / "format-1/run/manifest.json").read_bytes()
+        assert (run / "manifest.json").read_bytes() == (RELEASED / f"format-{version}/run/manifest.json").read_bytes()
 
 
 @pytest.mark.parametrize("stage", ["train", "encode"])

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 import requests
 
+from factorize.version import __version__
+
 ROOT = Path(__file__).parents[2]
 CLEAN = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
 
@@ -29,8 +31,8 @@ def test_it_installs_and_runs(way, tmp_path):
         [source] = (tmp_path / "dist").glob("*.whl")
     call("pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", source)
     files = call("pip", "show", "--files", "factorize")
-    assert all(name in files for name in ("py.typed", "LICENSE", "presets/paper.toml", "explorer/index.html"))
-    assert call("factorize", "--version").startswith("factorize 1.")
+    assert all(name in files for name in ("py.typed", "LICENSE", "presets/paper.toml", "explorer/pages/index.html"))
+    assert call("factorize", "--version").split()[:2] == ["factorize", __version__]
     completing = {"_FACTORIZE_COMPLETE": "complete_bash", "COMP_WORDS": "factorize ver", "COMP_CWORD": "1"}
     assert call("factorize", **completing).split() == ["verify"]
     assert "pip install" in call("factorize", "run", ROOT / "README.md", "--solver", "spams", "--out", "x", status=2)

@@ -29,7 +29,7 @@ function drawing({ pieces, special }, { links }, chosen) {
       svg(
         `text.${side}${place === chosen && side === "end" ? ".chosen" : ""}`,
         { x, y: y(place) + 4 },
-        [...text].slice(0, 14).join("").trim() || "␣",
+        [...text].slice(0, 14).join("").trim() || (text.includes("\n") ? "↵" : "␣"),
       ),
     );
   return svg(
@@ -59,6 +59,7 @@ export function attention(run, input, firstLayer) {
     const [links, chosen] = [found.heads[head - 1], found.places[token - found.first]];
     if (chosen == null) return ask(); // The token is in another window of a long text.
     fill(shown, h(".scrolls.tall", drawing(found, links, chosen)), h("div", targets(found, links, chosen)));
+    shown.firstChild.scrollTo(0, (shown.firstChild.scrollHeight * chosen) / found.pieces.length - 200);
     for (const button of holder.querySelectorAll(".heads button")) button.ariaPressed = Number(button.value) === head;
     remember({ head: `${layer}-${head}` });
   }
@@ -85,6 +86,7 @@ export function attention(run, input, firstLayer) {
             `${one.layer}-${one.head}`,
           ),
         );
+        requestAnimationFrame(() => shown.isConnected && draw()); // It can scroll only once it is shown.
         return [h(".heads", buttons), shown];
       },
       run.working(),

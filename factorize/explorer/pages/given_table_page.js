@@ -28,7 +28,7 @@ const QUESTIONS = {
     fields: [
       ["target", "Column to explain", "classes or numbers", COLUMN],
       ["positive", "Class", "if one matters"],
-      ["controls", "Hold fixed", "another column, if you like", COLUMN],
+      ["controls", "Hold fixed", "another column", COLUMN],
       ["group", "Rows belong together by", "such as the author", COLUMN],
     ],
     more: CELLS,
@@ -46,7 +46,9 @@ const QUESTIONS = {
   },
 };
 
-let file = null; // An address cannot hold it, so it stays until the tab is loaded again.
+// An address cannot hold a file. So all steps of this page share one field, until the tab is loaded again.
+const chooser = h("input", { type: "file", "aria-label": "Table" });
+let file = null;
 
 function field([name, label, placeholder, choices], params) {
   const list = choices === COLUMN ? COLUMN : choices && `choices-${name}`;
@@ -122,11 +124,11 @@ export function givenTablePage(run, params) {
     if (location.hash === before) show();
   }
 
-  function onchange({ target }) {
-    file = target.files[0] ?? file;
+  chooser.onchange = () => {
+    file = chooser.files[0] ?? file;
     showPreview(typed());
     show();
-  }
+  };
 
   const reading = Object.fromEntries([text, ...READING].map(([name]) => [name, params[name]]));
   const tab = (name) =>
@@ -138,11 +140,7 @@ export function givenTablePage(run, params) {
   const form = h(
     "form.card.fields",
     { onsubmit },
-    h(
-      ".row.whole",
-      h("span.segments", offered.map(tab)),
-      h("input", { type: "file", "aria-label": "Table", onchange }),
-    ),
+    h(".row.whole", h("span.segments", offered.map(tab)), chooser),
     read,
     shown.map((own) => field(own, params)),
     h("button.primary", "Ask"),

@@ -6,11 +6,11 @@ import { formDraft, kept, withDraft } from "./drafts.js";
 import { fromTree } from "./kept_pages.js";
 
 const FIELDS = [
-  ["instead", "Compare with", "another text; or else nothing"],
-  ["pair", "Second text", "for a reranker or a sentence model"],
-  ["word", "Word", "for a model that labels tokens"],
-  ["target", "Answer", "by default, the model's own"],
-  ["against", "Against", "another answer, if you like"],
+  ["instead", "Compare with", "another text"],
+  ["pair", "Second text", "for a model of pairs"],
+  ["word", "Word", "for a tagger"],
+  ["target", "Answer", "or else the model's own"],
+  ["against", "Against", "another answer"],
 ];
 
 function examples(causal) {

@@ -40,6 +40,6 @@ def topics_in(session: Session, table: Table, report: Report) -> Topics:
         for own in sorted(topics, key=lambda own: own.factor != factor)
         if factor in (own.factor, own.parent)
     ]
-    note = f"These topics were learned from {found.corpus}, so any that only {table.name} has are missed."
+    note = f"These are the run's topics, from {found.corpus}. A topic that only your table has is missed."
     covered = float(np.mean(strengths.getnnz(axis=1)[table.texts] > 0))
     return Topics(table.name, len(table.texts), covered, ordered, notes=[note])
