@@ -24,6 +24,11 @@ def test_the_steering_text_stays_in_the_address_and_no_draft_hides_a_links_text(
     expect(page.get_by_label("Text", exact=True)).to_have_value("The king")
     page.go_back()
     expect(page.get_by_label("Text", exact=True)).to_have_value("a draft")
+    for name in ("Studies", "Try a text"):
+        page.get_by_role("link", name=name).click()
+        expect(page).to_have_title(re.compile(name))
+    expect(page.get_by_label("Text", exact=True)).to_have_value("a draft")
+    expect(page.get_by_text("until you press Inspect")).to_be_visible()
 
 
 def test_back_shows_a_generated_pair_and_a_graph_without_asking_again(site, visit):

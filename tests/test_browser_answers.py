@@ -71,7 +71,9 @@ def test_a_damaged_graph_is_replaced_when_it_is_asked_again(copy):
 
 def test_a_table_that_is_given_to_the_page_gets_topics_findings_and_flags(topical, visit, tmp_path, monkeypatch):
     rows = [{"Review": row["text"], "stars": row["stars"], "more": "x" * 900} for row in tiny.topical_rows(400, seed=1)]
-    table = tiny.write_reviews(tmp_path / "my table.csv", rows, delimiter=";")  # It is over the size of other requests.
+    table = tiny.write_reviews(
+        tmp_path / "my table [1].csv", rows, delimiter=";"
+    )  # It is over the size of other requests.
     monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path / "scratch"))
     scratch.mkdir()
     first, kept = topical.topics().topics[0], topical.answers()
@@ -105,6 +107,9 @@ def test_a_table_that_is_given_to_the_page_gets_topics_findings_and_flags(topica
             page.get_by_role("button", name="Save as CSV").click()
         saved = csv.DictReader(Path(download.value.path()).read_text("utf-8-sig").splitlines())
         assert [own["flagged"].lower() == "true" for own in saved] == [own.flagged for own in flags.rows]
+        page.get_by_role("main").get_by_label("Factors").fill("0")
+        page.get_by_label("Table", exact=True).set_input_files(tiny.write_reviews(tmp_path / "next.csv", rows))
+        expect(page.locator(".finding")).to_contain_text("of next.csv are flagged for factor 0.")
         page.close()
         for name, size, status in (("..", 9, 422), ("a.csv", 50_000_001, 413)):
             query, length = {"action": "columns", "name": name, "options": json.dumps({})}, b"a" * size

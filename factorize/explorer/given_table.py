@@ -76,8 +76,8 @@ def answer_about(session: Session, action: str, name: str, content: bytes, optio
     if not (name := PurePath(name).name).strip(".") or not name.isprintable():
         raise FactorizeError("The file's name cannot be used. Rename it.")
     with temporary_folder() as folder, collecting_warnings() as notes:
-        write_file(folder / name, content)
         try:
+            write_file(folder / name, content)
             found = ACTIONS[action](session, folder / name, options, report)
         except FactorizeError as error:
             raise type(error)(str(error).replace(f"{folder}{os.sep}", "")) from None

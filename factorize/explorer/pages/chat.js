@@ -69,6 +69,7 @@ export function chatEditor(run, first, { oninput, onchange, canWrite }) {
     if (!said(turns).length) return h("span.note", "Write a turn first.");
     const { text } = await run.reply({ chat: said(turns), seed: seed++ });
     if (spelled(turns) !== before) return h("span.note", "The chat has changed meanwhile, so the reply is not added.");
+    if (!text.trim()) return h("span.note", "The model has nothing to add. Add a turn of the user's.");
     set(withReply(said(turns), text));
   }
 

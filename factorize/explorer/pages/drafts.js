@@ -16,10 +16,10 @@ export function kept(name, value) {
 }
 
 /**
- * The name of a draft in a form that the address fills. That draft belongs to this step of the history, so that it
- * never hides what a link says. An empty form's draft lasts for the whole tab.
+ * The name of a form's draft. If the address has filled the form, the draft belongs to this visit of the page, so that
+ * it never hides what a link says. An empty form's draft lasts for the whole tab.
  */
-export const formDraft = (name) => `${name} ${location.hash.includes("?") ? history.state?.visit : ""}`;
+export const formDraft = (name, isFilled) => `${name} ${isFilled ? history.state?.visit : ""}`;
 
 /** Makes a field come back with what was typed in it, until `kept(name, null)` is called. */
 export function withDraft(field, name) {

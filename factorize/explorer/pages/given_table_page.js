@@ -1,12 +1,14 @@
 // A reader's own table: its topics, its findings and its flags. The file goes to the service with each question.
 
 import { href } from "./address.js";
-import { Problem, empty, h, load, saveAs, warnings } from "./dom.js";
+import { Problem, empty, h, load, reload, saveAs, warnings } from "./dom.js";
+import { formDraft, kept, withDraft } from "./drafts.js";
 import { fromTree } from "./kept_pages.js";
 
 const MOST_BYTES = 50e6; // as the service has it
 const COLUMN = "columns"; // stands for the choices of a field that names a column
 // Each field has its argument's name, its label, a hint, and any choices.
+const TEXT = ["text_column", "Text column", "by default: text", COLUMN];
 const READING = [
   ["encoding", "Encoding", "utf-8"],
   ["sheet", "Sheet", "of a workbook"],
@@ -20,11 +22,13 @@ const CELLS = [
   ["decimal", "Decimal mark", "as the cells show", ["point", "comma"]],
   ["date_order", "Order in dates", "as the cells show", ["dmy", "mdy"]],
 ];
+// A question `needs` exactly one of those fields.
 const QUESTIONS = {
   topics: { title: "Topics", about: "Which of this run's topics does the table have?", fields: [], more: [] },
   relate: {
     title: "Findings",
-    about: "Which factors go with a column?",
+    about: "Which factors go with a column? Name the column to explain.",
+    needs: ["target"],
     fields: [
       ["target", "Column to explain", "classes or numbers", COLUMN],
       ["positive", "Class", "if one matters"],
@@ -35,7 +39,8 @@ const QUESTIONS = {
   },
   flag: {
     title: "Flags",
-    about: "Which rows are about something? Give a query, or factors, or a column of labels.",
+    about: "Which rows are about something? Give just one of a query, factors, and a column of labels.",
+    needs: ["query", "factors", "target"],
     fields: [
       ["query", "Query", "such as: lost luggage"],
       ["factors", "Factors", "such as: 44, 101"],
@@ -47,12 +52,13 @@ const QUESTIONS = {
 };
 
 // An address cannot hold a file. So all steps of this page share one field, until the tab is loaded again.
-const chooser = h("input", { type: "file", "aria-label": "Table" });
+// A click empties the field, or else a browser would ignore the choice of the same file after it was edited.
+const chooser = h("input", { type: "file", "aria-label": "Table", onclick: () => (chooser.value = "") });
 let file = null;
 
-function field([name, label, placeholder, choices], params) {
+function field([name, label, placeholder, choices], params, draft) {
   const list = choices === COLUMN ? COLUMN : choices && `choices-${name}`;
-  const input = h("input", { name, placeholder, list, dir: "auto", value: params[name] ?? "" });
+  const input = withDraft(h("input", { name, placeholder, list, dir: "auto", value: params[name] ?? "" }), draft(name));
   const own =
     Array.isArray(choices) &&
     h(
@@ -101,68 +107,66 @@ export function givenTablePage(run, params) {
   if (!run.live) throw new Problem("A report has no model, so it cannot read a table.");
   const offered = Object.keys(QUESTIONS).filter((name) => name !== "topics" || run.about.unit !== "token");
   const question = offered.includes(params.question) ? params.question : offered[0];
-  const { title, about, fields, more } = QUESTIONS[question];
-  const text = ["text_column", "Text column", "by default: text", COLUMN];
-  const [shown, hidden, below, read] = [[text, ...fields], [...more, ...READING], h("div"), h(".whole")];
+  const { title, about, fields, more, needs } = QUESTIONS[question];
+  const [shown, hidden, below, read] = [[TEXT, ...fields], [...more, ...READING], h("div"), h(".whole")];
+  const draft = (name) => formDraft(`table ${question} ${name}`, params.asked || params[name]);
   const typed = () => Object.fromEntries(new FormData(form));
-  const showPreview = (given) =>
-    file && load(read, () => preview(run, optionsOf([text, ...READING], given)), "Reading…");
+  const reading = () => optionsOf([TEXT, ...READING], typed());
+  const showPreview = () => file && reload(read, () => preview(run, reading()).catch(unfold), "Reading…");
+
+  /** A message may name a field that is folded away. */
+  function unfold(error) {
+    folded.open ||= hidden.some(([name]) => error.message.includes(`\`${name}`));
+    throw error;
+  }
 
   function show() {
     if (!file || !params.asked) return load(below, () => empty(about, !file && " Choose a file."), null);
-    load(
-      below,
-      () => answer(run, question, optionsOf([...shown, ...hidden], params)),
-      "Working, which takes about a minute for 10,000 rows…",
-    );
+    const options = optionsOf([...shown, ...hidden], params);
+    if (needs && needs.filter((name) => name in options).length !== 1) return load(below, () => empty(about), null);
+    const waiting = "Working, which takes about a minute for 10,000 rows…";
+    load(below, () => answer(run, question, options).catch(unfold), waiting);
   }
 
   function onsubmit(event) {
     event.preventDefault();
     const before = location.hash;
+    for (const name in typed()) kept(draft(name), null);
     location.hash = href("table", { ...typed(), question, asked: 1 });
     if (location.hash === before) show();
   }
 
-  chooser.onchange = () => {
-    file = chooser.files[0] ?? file;
-    showPreview(typed());
-    show();
-  };
+  function tab(name) {
+    const onclick = ({ target }) => (target.href = href("table", { ...reading(), question: name }));
+    const link = { href: href("table", { question: name }), onclick, "aria-current": name === question && "page" };
+    return h("a.button", link, QUESTIONS[name].title);
+  }
 
-  const reading = Object.fromEntries([text, ...READING].map(([name]) => [name, params[name]]));
-  const tab = (name) =>
+  const folded = h(
+    "details.whole",
+    { open: hidden.some(([name]) => params[name]) },
+    h("summary.note", "More about how the file is read"),
     h(
-      "a.button",
-      { href: href("table", { ...reading, question: name }), "aria-current": name === question && "page" },
-      QUESTIONS[name].title,
-    );
-  const form = h(
-    "form.card.fields",
-    { onsubmit },
-    h(".row.whole", h("span.segments", offered.map(tab)), chooser),
-    read,
-    shown.map((own) => field(own, params)),
-    h("button.primary", "Ask"),
-    h(
-      "details.whole",
-      { open: hidden.some(([name]) => params[name]) },
-      h("summary.note", "More about how the file is read"),
-      h(
-        ".fields",
-        hidden.map((own) => field(own, params)),
-      ),
-    ),
-    h(
-      "p.note.whole",
-      "The service keeps neither the file nor the answer. ",
-      !offered.includes("topics") && [
-        "Topics need a run of the table: ",
-        h("code", "factorize run TABLE --preset topics"),
-      ],
+      ".fields",
+      hidden.map((own) => field(own, params, draft)),
     ),
   );
-  showPreview(params);
+  const cure = ["Topics need a run of the table: ", h("code", "factorize run TABLE --preset topics")];
+  const form = h(
+    "form.card.fields",
+    { onsubmit, onchange: showPreview },
+    h(".row.whole", h("span.segments", offered.map(tab)), chooser),
+    read,
+    shown.map((own) => field(own, params, draft)),
+    h("button.primary", "Ask"),
+    folded,
+    h("p.note.whole", "The service keeps neither the file nor the answer. ", !offered.includes("topics") && cure),
+  );
+  chooser.onchange = () => {
+    file = chooser.files[0] ?? file;
+    params.asked ? form.requestSubmit() : show();
+  };
+  showPreview();
   show();
   return { title: `Your table: ${title.toLowerCase()}`, content: [form, below] };
 }

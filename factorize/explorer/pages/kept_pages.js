@@ -28,7 +28,8 @@ function request({ name, made, arguments: given = {} }) {
 function deleter(run, name, deleted) {
   const holder = h("span.row");
   const offer = () => fill(holder, h("button.small", { onclick: confirm }, "Delete"));
-  const remove = () => load(holder, () => run.deleteAnswer(name).then(deleted, failing("Not deleted.")), "Deleting…");
+  const failed = (error) => (error.isMissing ? deleted() : failing("Not deleted.")(error));
+  const remove = () => load(holder, () => run.deleteAnswer(name).then(deleted, failed), "Deleting…");
   function confirm() {
     const yes = h("button.small.problem", { onclick: remove }, "Delete for good");
     fill(holder, yes, h("button.small", { onclick: offer }, "Keep"));

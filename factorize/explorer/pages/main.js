@@ -8,7 +8,7 @@ import { findingsPage, studiesPage, topicsPage } from "./kept_pages.js";
 import { mapPage } from "./map_page.js";
 import { overviewPage } from "./overview_page.js";
 import { predictionPage } from "./prediction_page.js";
-import { changePage, restorePlaces } from "./scrolling.js";
+import { changePage, presentVisit, restorePlaces } from "./scrolling.js";
 import { WrongToken, openService } from "./service.js";
 import { signInForm, takeTokenFromAddress } from "./sign_in.js";
 import { openSnapshot } from "./snapshot.js";
@@ -50,7 +50,7 @@ const keyList = (run, pages) =>
 
 const [bar, main] = [document.getElementById("bar"), document.getElementById("page")];
 const help = h("dialog.card", { "aria-label": "Keys" });
-let pageKeys = {};
+let [pageKeys, resumed, showing] = [{}, null, null];
 
 /** Storage may be barred, as in a mail program's preview. */
 function storedTheme(theme) {
@@ -69,10 +69,12 @@ function switchTheme() {
   document.documentElement.dataset.theme = storedTheme(isDark ? "light" : "dark");
 }
 
-/** The link to a page with the reader's own text leads back to that text. */
+/** The link to a page with the reader's own text leads back to that visit, with its drafts. */
 function leadBackTo(address) {
   const page = PAGES.find(({ path, needsModel }) => needsModel && `${address}?`.startsWith(`${href(path)}?`));
-  if (page) bar.querySelector(`[data-path="${page.path}"]`)?.setAttribute("href", address);
+  const [link, visit] = [page && bar.querySelector(`[data-path="${page.path}"]`), presentVisit()];
+  if (link)
+    Object.assign(link, { href: address, onclick: () => (resumed = link.hash === location.hash ? null : visit) });
 }
 
 function show(run) {
@@ -82,9 +84,9 @@ function show(run) {
     link.ariaCurrent = link.dataset.path === path.split("/")[0] ? "page" : null;
   pageKeys = number && run.about.writable ? { e: () => typeAheadFor("input.label") } : {};
   run.cancel();
-  changePage();
-  const { visit } = history.state;
-  const isShown = () => history.state?.visit === visit;
+  changePage(resumed);
+  [resumed, showing] = [null, params];
+  const isShown = () => showing === params;
   load(main, async () => {
     try {
       const make = number ? factorPage : PAGES.find((page) => page.path === path)?.make;

@@ -179,7 +179,7 @@ function atomMap(run, found, factors, params) {
       h("button", { onclick: () => zoom(1.6), "aria-label": "Zoom in" }, "+"),
     ),
     count,
-    colourKey("peak layer", layers[0], layers.at(-1), LIGHTEST),
+    layers.length > 1 && colourKey("peak layer", layers[0], layers.at(-1), LIGHTEST),
   );
   const enter = (event) => {
     picture.focus();

@@ -20,7 +20,7 @@ function examples(causal) {
 }
 
 function form(run, params) {
-  const draft = (name) => formDraft(`predict ${name}`);
+  const draft = (name) => formDraft(`predict ${name}`, params.text);
   const area = h(
     "textarea",
     { name: "text", rows: 2, dir: "auto", required: true, "aria-label": "Text" },

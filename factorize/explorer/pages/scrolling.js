@@ -13,10 +13,12 @@ function note() {
   kept(`place ${visit}`, JSON.stringify(wanted ?? { top: scrollY, open, focus }));
 }
 
-/** Call it whenever the address has changed, before the page is emptied. */
-export function changePage() {
+export const presentVisit = () => visit;
+
+/** Call it whenever the address has changed, before the page is emptied. An `earlier` visit is taken up again. */
+export function changePage(earlier) {
   note();
-  visit = history.state?.visit ?? `${Date.now()} ${Math.random()}`;
+  visit = history.state?.visit ?? earlier ?? `${Date.now()} ${Math.random()}`;
   history.replaceState({ ...history.state, visit }, "");
   wanted = JSON.parse(kept(`place ${visit}`));
   scrollTo(0, 0);

@@ -14,7 +14,8 @@ async function send(path, { query = {}, body, file, signal, method = body || fil
   const headers = { ...authorization(), ...(body && { "Content-Type": "application/json" }) };
   const request = { method, headers, signal, body: file ?? (body && JSON.stringify(body)) };
   const response = await fetch(`${path}?${new URLSearchParams(query)}`, request).catch(() => {
-    throw new Problem("The service does not answer. Is it still running?", true);
+    const edited = file ? " If the file has changed since you chose it, choose it again." : "";
+    throw new Problem(`The service does not answer. Is it still running?${edited}`, true);
   });
   if (response.ok) return response;
   const detail = (await response.json().catch(() => null))?.detail;
@@ -22,7 +23,8 @@ async function send(path, { query = {}, body, file, signal, method = body || fil
   if (response.status === 413) throw new Problem("That is too large for the service, or for a proxy before it.");
   const message = detail ?? `The service answered ${response.status} ${response.statusText}.`;
   const where = response.status === 503 && detail ? " That can be fixed where the service was started." : "";
-  throw new Problem(message + where, response.status === 429 || response.status >= 500);
+  const problem = new Problem(message + where, response.status === 429 || response.status >= 500);
+  throw Object.assign(problem, { isMissing: response.status === 404 && Boolean(detail) });
 }
 
 async function call(path, options) {

@@ -25,7 +25,7 @@ function predictions(found) {
   const most = Math.max(...found.predictions.flatMap(({ before, after }) => [before, after]));
   const bar = (kind, chance) => h(`span.bar.${kind}`, { style: { width: `${(100 * chance) / most}%` } });
   const rows = found.predictions.map((token) => [
-    piece(token.piece),
+    piece(token.piece.replace(/^ (?=\S)/, "␣")),
     percent(token.before),
     h("b", percent(token.after)),
     [bar("before", token.before), bar("after", token.after)],
@@ -161,7 +161,7 @@ export function steering(run, factor, layer, prompt, given, able) {
 
   const options = h(
     "p.row.note",
-    h("button.small", { onclick: reset }, isChat ? "Take the chat from above" : "Take the text from the grid"),
+    h("button.small", { onclick: reset }, isChat ? "Take the inspected chat" : "Take the text from the grid"),
     canWrap && checkbox("chat", "as a chat message"),
     !run.about.omitted.includes("corpus") && checkbox("erase", "erase it at every layer"),
   );

@@ -5,11 +5,12 @@ import { chatEditor, said, spelled, turnsIn } from "./chat.js";
 import { h, isSubmit, load } from "./dom.js";
 import { formDraft, kept, withDraft } from "./drafts.js";
 
+const OUTDATED = "What is below is of the earlier wording, until you press Inspect.";
 const NEW_CHAT = [{ role: "user", content: "" }];
 
 function textForm(text) {
   const field = { rows: 2, dir: "auto", placeholder: "A sentence or a short paragraph", "aria-label": "Text" };
-  const draft = formDraft("text");
+  const draft = formDraft("text", text);
   const area = withDraft(h("textarea.grow", field, text), draft);
   function open() {
     if (!area.value.trim()) return;
@@ -21,22 +22,32 @@ function textForm(text) {
     event.preventDefault();
     open();
   };
-  return h(".row", area, h("button.primary", { onclick: open }, "Inspect"));
+  const outdated = h("span.note.whole", OUTDATED);
+  const compare = () => (outdated.hidden = !text || area.value === area.defaultValue.replace(/\r\n?/g, "\n"));
+  area.addEventListener("input", compare);
+  compare();
+  return h(".row", area, h("button.primary", { onclick: open }, "Inspect"), outdated);
 }
 
 function chatForm(run, chat) {
-  const draft = formDraft("chat");
+  const draft = formDraft("chat", chat.length);
   function open() {
     if (!said(editor.turns()).length) return;
     kept(draft, null);
     location.hash = href("text", { turns: spelled(said(editor.turns())) });
   }
+  const outdated = h("span.note", OUTDATED);
+  const compare = (turns) => (outdated.hidden = !chat.length || spelled(said(turns)) === spelled(chat));
   const editor = chatEditor(run, turnsIn(kept(draft)) ?? (chat.length ? chat : NEW_CHAT), {
-    oninput: (turns) => kept(draft, spelled(turns)),
+    oninput(turns) {
+      kept(draft, spelled(turns));
+      compare(turns);
+    },
     onchange: (_, isEntered) => isEntered && open(),
     canWrite: run.about.causal,
   });
-  editor.buttons.append(h("button.primary.last", { onclick: open }, "Inspect"));
+  compare(editor.turns());
+  editor.buttons.append(outdated, h("button.primary.last", { onclick: open }, "Inspect"));
   return editor.element;
 }
 

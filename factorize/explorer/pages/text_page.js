@@ -70,13 +70,18 @@ async function analysis(run, typed, chat, params) {
   const strength = (token) => token[column].factors.find(({ factor }) => factor === followed)?.activation ?? 0;
   const covering = tokens.filter((token) => spanOf(token)[0] <= at && at < spanOf(token)[1]);
   const first = Math.max(0, tokens.indexOf(covering.sort((a, b) => strength(b) - strength(a))[0]));
-  let row = numberIn(params.token, (number) => number in tokens, first);
+  const roles = found.tokens.map(({ role }) => role);
+  const firstSaid = Math.max(
+    0,
+    roles.findIndex((role) => role !== "template"),
+  );
+  let row = numberIn(params.token, (number) => number in tokens, chat.length ? firstSaid : first);
   const [legend, listed, nearest, steered] = [h("span"), h("div"), h("div"), h("div")];
   const heads = attention(run, input, layers[column]);
-  const roles = found.tokens.map(({ role }) => role);
   const grid = tokenGrid(tokens, roles, layers, factors, (...place) => {
+    const isSameSteering = place[1] === column && (chat.length || current().params.prompt);
     [row, column] = place;
-    remember({ token: row, layer: layers[column], at: null, seed: null });
+    remember({ token: row, layer: layers[column], at: null, ...(!isSameSteering && { seed: null }) });
     show();
   });
 

@@ -217,7 +217,7 @@ def _finding(found: Relation, finding: Finding, links: bool) -> Element:
 def answer_page(found: Relation, links: bool) -> Element:
     """Return the page. With `links`, each factor opens in the explorer."""
     about_effects = (
-        f"{wording.about_effects(found)} It compares rows with the factor and rows without it, "
+        f"{wording.about_effects(found)} An effect compares rows with the factor and rows without it, "
         "with the controls and the other chosen factors held fixed. An interval is for one effect, and p is corrected."
     )
     rows = ([own_text(name), f"{score:.3f}"] for name, score in wording.baselines(found))
