@@ -62,7 +62,7 @@ def test_the_explorer_works_behind_nginx_which_never_logs_the_token(copy, visit,
         expect(card(page, "Nearest contexts").locator(".value")).to_have_count(8)
         page.goto(f"{url}{PREFIX}/#/table?target=stars&asked=1")
         page.get_by_label("Table", exact=True).set_input_files(tiny.write_reviews(tmp_path / "reviews.csv"))
-        expect(page.locator("h1")).to_have_text("What goes with stars")
+        expect(page.locator("h1")).to_have_text("What goes with stars in reviews.csv")
         settled(page).close()
     log = (tmp_path / "access.log").read_text()
     assert copy.factor(5).label == "by proxy" and "5/label" in log and "secret" not in log

@@ -44,7 +44,9 @@ def test_it_loads_our_export_with_the_stated_difference_and_we_import_its_own(py
     cosines = (ours * found["codes"]).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(found["codes"], axis=1)
     assert stated_cosine(warnings) == pytest.approx(cosines.mean(), abs=0.01)
 
-    imported = factorize.import_dictionary(tmp_path / "theirs", corpus, tmp_path / "run", model=saved("bert"))
+    imported = factorize.import_dictionary(
+        tmp_path / "theirs", corpus, tmp_path / "run", model=saved("bert"), encoder="lasso"
+    )
     np.testing.assert_allclose(imported.atoms, found["atoms"] / np.linalg.norm(found["atoms"], axis=1)[:, None], 1e-5)
     assert imported.layers == [1] and imported.info().settings["sparsity"] == 4
 
