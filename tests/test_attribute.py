@@ -266,7 +266,7 @@ def test_a_layer_that_does_not_add_up_shows_no_estimates(copy):
         found = copy.attribute(MASKED, output=jumping, layers=3)
     assert not found.layers[0].adds_up and "do not add up" in found.notes[0]
     by_layer = as_markup(attribution_page(found, False)).partition("By layer")[2]
-    assert re.findall(r'<td class="number">([^<]*)<', by_layer)[:2] == ["3", "?"]
+    assert re.findall(r'<td class="number"[^>]*>([^<]*)<', by_layer)[:2] == ["3", "?"]
 
 
 def test_a_kept_graph_comes_back_without_the_model_until_its_files_change(make_run, saved, tmp_path, monkeypatch):

@@ -87,13 +87,13 @@ def held_by_a_report(run):
     return {word: found[word] for word in tiny.WORDS if word in found and len(word) > 3}
 
 
-def test_the_table_the_map_and_a_report_find_the_same_and_open_at_the_word(run, visit, tmp_path):
+def test_the_table_the_map_and_a_report_find_the_same_and_open_at_the_word(copy, visit, tmp_path):
     def named(word):
-        return {own.factor for own in run.factors() if any(top.lower().startswith(word) for top in own.top_words)}
+        return {own.factor for own in copy.factors() if any(top.lower().startswith(word) for top in own.top_words)}
 
-    word, expected = next((word, own) for word, own in held_by_a_report(run).items() if own - named(word))
-    best, factor = run.factors(word=word)[0], run.factor(min(expected - named(word)))
-    with serving(run) as client:
+    word, expected = next((word, own) for word, own in held_by_a_report(copy).items() if own - named(word))
+    best, factor = copy.factors(word=word)[0], copy.factor(min(expected - named(word)))
+    with serving(copy) as client:
         page = visit(client.url, "/#/factors?sort=-density")
         page.get_by_label("Search factors").fill(word)
         expect(settled(page).locator("a.factor").first).to_have_text(str(best.factor))
@@ -104,5 +104,5 @@ def test_the_table_the_map_and_a_report_find_the_same_and_open_at_the_word(run, 
         expect(page.locator("g:not(.faded) > .atom")).to_have_count(count)
         settled(page).close()
 
-    page = visit(run.report(tmp_path / "report.html").as_uri(), f"#/factors?q={word}")
+    page = visit(copy.report(tmp_path / "report.html").as_uri(), f"#/factors?q={word}")
     assert {*map(int, page.locator("a.factor").all_inner_texts())} == expected | named(word)

@@ -123,18 +123,20 @@ def test_the_loss_is_the_models_own_and_the_true_state_changes_none(family):
 
 def test_the_rise_in_loss_is_that_of_a_plain_hook(runs, tmp_path):
     run = factorize.open_run(shutil.copytree(runs("gpt2").path, tmp_path / "run"))
-    [at], (model, tokenizer) = run.evaluate(texts=TEXTS, layers=2).layers, tiny.make("gpt2")
-    sums = np.zeros(3)
-    for text in TEXTS:
-        ids = torch.tensor([[tokenizer.eos_token_id, *tokenizer(text)["input_ids"]]])
-        labels, count = torch.cat([torch.tensor([[-100, -100]]), ids[:, 2:]], 1), ids.shape[1] - 2
-        rebuilt = torch.tensor(run.decode(run.encode(text, 2).codes(2), 2))[None]
-        plain = model(ids, labels=labels).loss.item()
-        with model.transformer.h[1].register_forward_hook(
-            lambda _, __, out, new=rebuilt: torch.cat([out[:, :1], new], 1)
-        ):
-            sums += [count, count * plain, count * model(ids, labels=labels).loss.item()]
-    assert at.loss_rise == pytest.approx((sums[2] - sums[1]) / sums[0], abs=1e-4) and abs(at.loss_rise) > 1e-3
+    found, (model, tokenizer) = run.evaluate(texts=TEXTS, layers=[1, 2]).layers, tiny.make("gpt2")
+    for at in found:
+        sums = np.zeros(3)
+        for text in TEXTS:
+            ids = torch.tensor([[tokenizer.eos_token_id, *tokenizer(text)["input_ids"]]])
+            labels, count = torch.cat([torch.tensor([[-100, -100]]), ids[:, 2:]], 1), ids.shape[1] - 2
+            rebuilt = torch.tensor(run.decode(run.encode(text, at.layer).codes(at.layer), at.layer))[None]
+            plain = model(ids, labels=labels).loss.item()
+            with model.transformer.h[at.layer - 1].register_forward_hook(
+                lambda _, __, out, new=rebuilt: torch.cat([out[:, :1], new], 1)
+            ):
+                sums += [count, count * plain, count * model(ids, labels=labels).loss.item()]
+        assert at.loss_rise == pytest.approx((sums[2] - sums[1]) / sums[0], abs=1e-4)
+    assert max(abs(at.loss_rise) for at in found) > 1e-3  # A random model's rise may be near zero at one layer.
 
 
 def test_the_share_recovered_is_against_the_mean(copy, monkeypatch):
