@@ -15,8 +15,8 @@ from scipy.stats import spearmanr
 from serving import serving
 
 import factorize
+from factorize.questions.attribute.integration import Integral
 from factorize.questions.attribute.passes import Pass, starting_at
-from factorize.questions.attribute.paths import Integral
 from factorize.questions.attribute.views.mechanism import trust
 from factorize.questions.attribute.views.one_text import attribution_page
 from factorize.render.elements import as_markup
@@ -145,9 +145,9 @@ def test_the_estimated_effects_rank_the_swaps_and_choose_what_is_checked(run):
 
 
 def test_a_sharp_step_on_the_path_gets_the_points_that_it_needs():
-    found = Integral(np.ones(1), {})
+    found = Integral(np.ones(1))
     while len(shares := found.wanted):
-        found.add(np.tanh(200 * (shares - 0.33)), (200 / np.cosh(200 * (shares - 0.33)) ** 2)[:, None])
+        found.add(shares, np.tanh(200 * (shares - 0.33)), (200 / np.cosh(200 * (shares - 0.33)) ** 2)[:, None])
     assert found.mean_gradient()[0] == pytest.approx(2, rel=0.04) and found.points < 50
 
 
@@ -251,9 +251,9 @@ def test_the_command_the_route_and_the_files_agree_and_keep_text_as_text(copy, c
 
 
 def test_the_integral_ends_where_the_output_jumps():
-    integral, rounds = Integral(np.ones(1), {}), 0
+    integral, rounds = Integral(np.ones(1)), 0
     while len(integral.wanted) and (rounds := rounds + 1) < 50:
-        integral.add(integral.wanted + (integral.wanted > 0.3), np.ones((len(integral.wanted), 1)))
+        integral.add(integral.wanted, integral.wanted + (integral.wanted > 0.3), np.ones((len(integral.wanted), 1)))
     assert not len(integral.wanted) and (integral.change, *integral.mean_gradient()) == pytest.approx((2, 1))
 
 

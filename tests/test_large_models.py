@@ -60,9 +60,9 @@ def test_a_model_of_16_bits_is_explained_in_float32(tmp_path, multiplies_bfloat1
         exact(torch.tensor([found.seen.ids])).logits[0, -1].log_softmax(0).max().item(), abs=1e-5
     )
     assert all(own.adds_up for own in found.layers)
-    monkeypatch.setattr("factorize.questions.attribute.one_text._OVER_ROUNDING", 0)
+    monkeypatch.setattr("factorize.questions.attribute.integration._OVER_ROUNDING", 0)
     rough = run.attribute(TEXT, instead="The old bird saw the", keep=False)
-    monkeypatch.setattr("factorize.questions.attribute.one_text._OVER_ROUNDING", np.inf)
+    monkeypatch.setattr("factorize.questions.attribute.integration._OVER_ROUNDING", np.inf)
     fine = run.attribute(TEXT, instead="The old bird saw the", keep=False)
     for ours, theirs in zip(rough.layers, fine.layers, strict=True):
         assert ours.change == pytest.approx(theirs.change, abs=1e-5)

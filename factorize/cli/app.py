@@ -1,5 +1,7 @@
 """The `factorize` command, and how errors and warnings reach the user."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -10,6 +12,7 @@ from typing import Any
 from factorize.cli.commands import overview
 from factorize.errors import FactorizeError, naming_flags
 
+_RARELY = 1000  # the collections of young objects that come before one of all objects
 _GRACE_SECONDS = 3
 
 
@@ -42,7 +45,11 @@ def _run(arguments: list[str]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Python's collector would spend two seconds on the objects of torch and transformers, at import and at exit.
+        gc.set_threshold(*gc.get_threshold()[:2], _RARELY)
+        atexit.register(gc.freeze)
     if arguments in ([], ["-h"], ["--help"]) and "_FACTORIZE_COMPLETE" not in os.environ:
         print(overview())
         sys.exit(0 if arguments else 2)

@@ -21,9 +21,11 @@ def _exact_product(rows: Tensor, weight: Tensor) -> Tensor:
 
 
 def _rough_product(rows: Tensor, weight: Tensor) -> Tensor:
-    """Multiply in the weights' own type, which is about twice as fast. Each row is scaled to fit float16."""
-    sizes = rows.abs().amax(dim=-1, keepdim=True).clamp_min(1e-30)
-    return ((rows / sizes).to(weight.dtype) @ weight.T).float() * sizes
+    """Multiply in the weights' own type, which is about twice as fast. The result may have that type too."""
+    if weight.dtype == torch.bfloat16:
+        return rows.bfloat16() @ weight.T
+    sizes = rows.abs().amax(dim=-1, keepdim=True).clamp_min(1e-30)  # The range of float16 is narrow.
+    return ((rows / sizes).to(weight.dtype) @ weight.T) * sizes
 
 
 def _once_for_equal_rows(product: Callable[[Tensor], Tensor], given: Tensor) -> Tensor:
@@ -34,40 +36,51 @@ def _once_for_equal_rows(product: Callable[[Tensor], Tensor], given: Tensor) -> 
     """
     if not given.is_cpu:
         return product(given)
-    bits = given.numpy(force=True).reshape(-1, given.shape[-1]).view(np.int32)
-    _, firsts, inverse = np.unique(bits.sum(axis=1), return_index=True, return_inverse=True)
-    if len(firsts) == len(bits) or not np.array_equal(bits[firsts[inverse]], bits):
+    rows = given.reshape(-1, given.shape[-1])
+    bits = rows.numpy(force=True).view(np.int32)
+    sums = bits.sum(axis=1, dtype=np.int32)
+    _, firsts, inverse = np.unique(sums, return_index=True, return_inverse=True)
+    repeats = np.flatnonzero(firsts[inverse] != np.arange(len(bits)))
+    if not len(repeats) or not np.array_equal(bits[firsts[inverse[repeats]]], bits[repeats]):
         return product(given)
-    return product(given.reshape(bits.shape)[firsts])[inverse.reshape(given.shape[:-1])]
+    found = product(rows.index_select(0, torch.from_numpy(firsts)))
+    return torch.embedding(found, torch.from_numpy(inverse).view(given.shape[:-1]))
 
 
 class _WidenedLinear(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, given: Tensor, weight: Tensor, product: Callable[..., Tensor]) -> Tensor:
-        context.weight = weight
-        return _once_for_equal_rows(partial(product, weight=weight), given)
+    def forward(context: Any, given: Tensor, weight: Tensor, product: Callable[..., Tensor], first: int) -> Tensor:
+        context.weight, context.first = weight, first
+        return _once_for_equal_rows(partial(product, weight=weight), given).float()
 
     @staticmethod
-    def backward(context: Any, *outer: Tensor) -> tuple[Tensor, None, None]:
+    def backward(context: Any, *outer: Tensor) -> tuple[Tensor, None, None, None]:
         """A gradient only makes estimates, so the weights' own type is exact enough."""
-        return _rough_product(outer[0], context.weight.T), None, None
+        if not (first := context.first):
+            return _rough_product(outer[0], context.weight.T).float(), None, None, None
+        found = outer[0].new_empty(*outer[0].shape[:-1], context.weight.shape[1])
+        found[:, :first], found[:, first:] = 0, _rough_product(outer[0][:, first:], context.weight.T)
+        return found, None, None, None
 
 
 class InFloat32(TorchFunctionMode):
     """Makes a model of 16-bit weights compute in float32. The other operations widen their types by themselves.
 
     If `is_rough`, the linear layers multiply in 16 bits, and only the residual stream and the rest stay in float32.
+    `wanted` are the last positions of a causal model's input, if only their gradients are wanted.
     """
 
-    def __init__(self, is_rough: bool = False) -> None:
+    def __init__(self, is_rough: bool = False, wanted: range = range(0)) -> None:
         super().__init__()
+        self._wanted = wanted
         self._product = _rough_product if is_rough else _exact_product
 
     def __torch_function__(self, call: Callable, _: Any, arguments: tuple = (), keywords: dict | None = None) -> Any:
         if call in (functional.linear, torch.addmm) and len(arguments) == 3 and not keywords:
             given, weight, bias = (arguments[1], arguments[2].T, arguments[0]) if call is torch.addmm else arguments
             if type(weight) in (Tensor, torch.nn.Parameter) and weight.ndim == 2:
-                product = _WidenedLinear.apply(given.float(), weight.detach(), self._product)
+                first = self._wanted.start if given.shape[1:-1] == (self._wanted.stop,) else 0
+                product = _WidenedLinear.apply(given.float(), weight.detach(), self._product, first)
                 return product if bias is None else product + bias
         if call in (functional.layer_norm, functional.scaled_dot_product_attention, torch.matmul):
             arguments, keywords = tuple(map(_widened, arguments)), {k: _widened(v) for k, v in (keywords or {}).items()}

@@ -20,7 +20,8 @@ from factorize.model.text_coder import Coder, TextCoder
 from factorize.model.unit_models import SentenceEmbeddings, UnitModel
 from factorize.progress import Report
 from factorize.questions.attribute.cases import Asked, make_case
-from factorize.questions.attribute.one_text import integrate, parts_of
+from factorize.questions.attribute.integration import integrate
+from factorize.questions.attribute.one_text import parts_of
 from factorize.questions.attribute.passes import Pass
 from factorize.questions.attribute.paths import TOL, Batch
 from factorize.questions.attribute.result import Attribution, LayerSum, Part, SharedFactor, Unexplained

@@ -19,14 +19,14 @@ from factorize.model.prompts import Seen
 from factorize.model.text_coder import TextCoder
 from factorize.progress import Progress, Report
 from factorize.questions.attribute.cases import Case, measure_name
+from factorize.questions.attribute.integration import Integral, integrate
 from factorize.questions.attribute.mechanism import Mechanism
-from factorize.questions.attribute.paths import ROUNDING, TOL, Batch, Integral, Path
+from factorize.questions.attribute.paths import ROUNDING, TOL, Batch, Path
 from factorize.questions.attribute.result import Attribution, Edge, LayerSum, Node, Part, Unexplained
 
 _PARTS, _PARTS_PER_LAYER = 56, (2, 12)  # the graph's rough number of parts; the least and the most for a layer
 _LEAST_PART, _LEAST_EDGE = 0.05, 0.02  # as shares of the largest part
 _MOST_EDGES = 40
-_OVER_ROUNDING = 100
 _SURE, _HARDLY = 0.99, 0.1  # a probability, and a change in its logarithm
 _MOST_ERROR = 0.05  # a warning is given if the estimates miss a layer's change in output by more than this share
 _MOST_UNEXPLAINED = 0.65  # a warning is given if more than this share of a text's states is left unexplained
@@ -76,36 +76,6 @@ def _make_graph(
             between[ends].append(Edge(*ends, source[0], target[0], weight))
     edges = [max(own, key=lambda edge: abs(edge.weight)) for own in between.values()]
     return nodes, sorted(edges, key=lambda edge: -abs(edge.weight))[:_MOST_EDGES]
-
-
-def _rough_starts(batch: Batch, paths: dict[int, Path]) -> dict[int, float]:
-    """Return the exact output at the start of each path that a model may follow with its 16-bit products.
-
-    Those are the paths whose change in output is far over the error that such products make at any path's start.
-    """
-    if batch.coder.model.dtype == "float32" or not batch.coder.model.runs_in_float32:
-        return {}
-    starts = {layer: path.states - path.step for layer, path in paths.items()}
-    exact, rough = (
-        {layer: float(own.values[0]) for layer, own in batch.rerun(starts, is_rough=is_rough).items()}
-        for is_rough in (False, True)
-    )
-    least = _OVER_ROUNDING * max(abs(exact[layer] - rough[layer]) for layer in paths)
-    return {layer: value for layer, value in exact.items() if abs(batch.outputs[0] - value) > least}
-
-
-def integrate(batch: Batch, paths: dict[int, Path], report: Report) -> dict[int, Integral]:
-    """Integrate the gradient along each layer's path. In each round, the layers pass through the model together."""
-    ends = {layer: {0.0: start, 1.0: float(batch.outputs[0])} for layer, start in _rough_starts(batch, paths).items()}
-    integrals = {layer: Integral(path.step[0], ends.get(layer, {})) for layer, path in paths.items()}
-    while shares := {layer: own.wanted[:, None, None] for layer, own in integrals.items() if len(own.wanted)}:
-        report(Progress("explain", len(paths) - len(shares), len(paths), "layers"))
-        for is_rough in {layer in ends for layer in shares}:
-            layers = [layer for layer in shares if (layer in ends) == is_rough]
-            states = {at: paths[at].states - (1 - shares[at]) * paths[at].step for at in layers}
-            for layer, found in batch.rerun(states, gradients=True, is_rough=is_rough).items():
-                integrals[layer].add(found.values, found.gradients)
-    return integrals
 
 
 def parts_of(case: Case, path: Path, integral: Integral) -> list[Part]:

@@ -83,9 +83,13 @@ def starting_at(backbone: Backbone, layers: np.ndarray, extras: list[tuple | Non
     return entering(map(with_forward, backbone.blocks, forwards))
 
 
-def _roughly(run: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    with InFloat32(is_rough=True):
+def _roughly(wanted: range, run: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    with InFloat32(is_rough=True, wanted=wanted):
         return run(*arguments, **keywords)
+
+
+def _added(step: Tensor, found: Tensor) -> Tensor:
+    return found + step.to(found)
 
 
 @dataclass(frozen=True)
@@ -141,6 +145,21 @@ class Pass:
         with self._predictor.logits(batch, wanted.flatten(), hooks, outputs, gradients, watch) as logits:
             yield logits.unflatten(0, wanted.shape)
 
+    def gradients(self, measure: Measure) -> dict[int, np.ndarray]:
+        """Return the gradient of each input's output with respect to each of `states`. One pass gives them all."""
+        with torch.inference_mode(False):
+            zeros = {layer: torch.zeros(own.shape, requires_grad=True) for layer, own in self.states.items()}
+            hooks = {layer: partial(_added, own) for layer, own in zeros.items()}
+            with self.running(inputs := torch.arange(len(self.logits)), hooks, gradients=True) as logits:
+                found = torch.autograd.grad(measure(logits, inputs).sum(), [*zeros.values()])
+        self._check_finite(*(arrays := [own.numpy() for own in found]))
+        return dict(zip(zeros, arrays, strict=True))
+
+    def _check_finite(self, *arrays: np.ndarray) -> None:
+        if not all(np.isfinite(own).all() for own in arrays):
+            model = self._predictor.model
+            raise FactorizeError(f"{model.name} overflows in {model.dtype} when its states are changed.")
+
     def batch_rows(self, gradients: bool) -> int:
         return max(1, self._predictor.batch_rows(self._length, gradients) // self._windows)
 
@@ -168,7 +187,7 @@ class Pass:
         gradients: bool = False,
         later: np.ndarray | None = None,
         skips: bool = True,
-        is_rough: bool = False,
+        rough_from: int | None = None,
     ) -> tuple[np.ndarray, ...]:
         given, nothing = states.clone().requires_grad_(gradients), torch.zeros(len(states), 0)
         read, model = nothing if later is None else torch.zeros_like(states), self._predictor.model
@@ -181,9 +200,11 @@ class Pass:
 
         hooked = layers if later is None else np.concatenate([layers, later])
         hooks = {layer: partial(splice, layer) for layer in set(hooked.tolist())}
-        watches: list[AbstractContextManager] = [
-            with_forward(own, _roughly) for own in model.backbone.blocks if is_rough
-        ]
+        watches: list[AbstractContextManager] = []
+        if rough_from is not None:
+            first = rough_from if model.causal and self._windows == 1 and not model.backbone.length_first else 0
+            roughly = partial(_roughly, range(first, self._length))
+            watches += [with_forward(own, roughly) for own in model.backbone.blocks]
         watches += [starting_at(model.backbone, layers.repeat(self._windows), self._extras)] if skips else []
         with self.running(inputs, hooks, gradients, entering(watches)) as logits:
             values = measure(logits, inputs)
@@ -207,23 +228,21 @@ class Pass:
         measure: Measure,
         gradients: bool = False,
         later: np.ndarray | None = None,
-        is_rough: bool = False,
+        rough_from: int | None = None,
     ) -> Rerun:
         """Run the rest of the model from `states` (rows, positions, width).
 
         For each row, `layers` (ascending) gives its layer, `inputs` its input, and `later` a layer to read, if any.
-        If `is_rough`, the blocks of a 16-bit model multiply in that type.
+        With `rough_from`, the blocks of a 16-bit model multiply in that type, and gradients hold from that position on.
         """
-        model = self._predictor.model
 
         def work(rows: np.ndarray) -> tuple[np.ndarray, ...]:
             given = layers[rows], torch.tensor(inputs[rows]), torch.tensor(states[rows], dtype=torch.float32)
             can_skip = self._can_skip and len(rows) * self._windows != self._length
-            return self._rerun(*given, measure, gradients, None if later is None else later[rows], can_skip, is_rough)
+            return self._rerun(*given, measure, gradients, None if later is None else later[rows], can_skip, rough_from)
 
         with torch.inference_mode(False):  # The caller may be in inference mode.
             parts = [*halving(work, self._batches(layers, gradients))]
         found = Rerun(*map(np.concatenate, zip(*parts, strict=True)))
-        if not (np.isfinite(found.values).all() and np.isfinite(found.gradients).all()):
-            raise FactorizeError(f"{model.name} overflows in {model.dtype} when its states are changed.")
+        self._check_finite(found.values, found.gradients)
         return found

@@ -1,11 +1,10 @@
-"""The straight path from a baseline's states to a text's, its split into factors, and the mean gradient along it.
+"""The straight path from a baseline's states to a text's, and its split into factors.
 
 With another text as the baseline, the path starts at that text's states. Without one, an ordinary token starts at the
 layer's mean, where its code is zero, and a special token starts at the state that it has when the text is removed.
 An attention sink then stays as it is.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,9 +19,6 @@ from factorize.questions.attribute.cases import Case, measure_of
 from factorize.questions.attribute.passes import Pass, Rerun
 
 TOL = 1e-4  # the codes' tolerance is finer than a run's, since two codes are subtracted
-_FIRST_POINTS, _MOST_POINTS = 5, 257
-_NARROWEST = 1e-5  # Where the output jumps, as in a mixture of experts, halving an interval would never end.
-_AIM, _AIM_WITHOUT_SIGNS = 0.04, 0.1  # the errors that are allowed, as shares of the change in output
 ROUNDING = 1e-4  # an error of this size comes from rounding in the model, and not from the integration
 
 
@@ -141,7 +137,7 @@ class Batch:
         states: dict[int, np.ndarray],
         gradients: bool = False,
         later: dict[int, int] | None = None,
-        is_rough: bool = False,
+        rough_from: int | None = None,
     ) -> dict[int, Rerun]:
         """Run the model on from other states (rows, positions, width) of some layers. Rows cycle through the cases.
 
@@ -151,60 +147,6 @@ class Batch:
         inputs = np.concatenate([np.arange(count) % len(self.cases) for count in counts])
         wanted = None if later is None else np.repeat([later[layer] for layer in layers], counts)
         given = np.repeat(layers, counts), inputs, np.concatenate([states[layer] for layer in layers])
-        found = self.own.rerun(*given, self.measure, gradients, wanted, is_rough)
+        found = self.own.rerun(*given, self.measure, gradients, wanted, rough_from)
         parts = (np.split(part, np.cumsum(counts)[:-1]) for part in vars(found).values())
         return dict(zip(layers, map(Rerun, *parts), strict=True))
-
-
-class Integral:
-    """Integrated gradients: the mean gradient of an output along the straight path `step`.
-
-    Pass the `wanted` points to `add` until none are left. The output is known at both ends of every interval, so the
-    error of Simpson's rule on an interval is known too. The worst intervals are halved until the errors are a small
-    part of the whole change: both in sum and in absolute value, so that large errors cannot cancel each other.
-    `exact` has the output at any points where it is known more exactly than `add` will get it.
-    """
-
-    def __init__(self, step: np.ndarray, exact: Mapping[float, float]) -> None:
-        self._exact = exact
-        self._step, self.wanted = step, np.linspace(0, 1, _FIRST_POINTS)  # from 0 at the start to 1 at the end
-        self._known: dict[float, tuple[float, float, np.ndarray]] = {}  # the output, its slope and its gradient
-
-    @property
-    def points(self) -> int:
-        return len(self._known)
-
-    @property
-    def change(self) -> float:
-        return self._known[1][0] - self._known[0][0]
-
-    def add(self, values: np.ndarray, gradients: np.ndarray) -> None:
-        """Take the outputs (points,) at the wanted points, and their gradients (points, ...)."""
-        for point, value, gradient in zip(self.wanted.tolist(), values.tolist(), gradients, strict=True):
-            slope = float(np.sum(gradient * self._step, dtype=np.float64))
-            self._known[point] = self._exact.get(point, value), slope, gradient
-        points = np.array(sorted(self._known))
-        firsts, middles, lasts = points[:-1:2], points[1::2], points[2::2]
-        value, slopes = np.array([self._known[point][:2] for point in points]).T
-        errors = (lasts - firsts) * (slopes[:-1:2] + 4 * slopes[1::2] + slopes[2::2]) / 6 - np.diff(value[::2])
-        allowed, sizes = np.array([_AIM, _AIM_WITHOUT_SIGNS]) * abs(self.change) + ROUNDING, np.abs(errors)
-        if (abs(errors.sum()) <= allowed[0] and sizes.sum() <= allowed[1]) or len(points) >= _MOST_POINTS:
-            self.wanted = np.zeros(0)
-            return
-        # Halving an interval removes most of its error, so the best intervals may use up the whole allowance.
-        order = np.argsort(sizes)
-        worst = order[np.cumsum(sizes[order]) > allowed[0]][-max(1, (_MOST_POINTS - len(points)) // 2) :]
-        worst = worst[(lasts - firsts)[worst] > _NARROWEST]
-        self.wanted = np.concatenate([firsts[worst] + middles[worst], middles[worst] + lasts[worst]]) / 2
-
-    def near_gradient(self) -> np.ndarray:
-        """Return the gradient near the path's end. One swap goes only a short way, so this estimates its effect."""
-        return (self._known[0.75][2] + self._known[1][2]) / 2
-
-    def mean_gradient(self) -> np.ndarray:
-        points = np.array(sorted(self._known))
-        weights, widths = np.zeros(len(points)), np.diff(points[::2]) / 6
-        weights[:-1:2] += widths
-        weights[1::2] += 4 * widths
-        weights[2::2] += widths
-        return np.asarray(sum(weight * self._known[at][2] for weight, at in zip(weights, points, strict=True)))
