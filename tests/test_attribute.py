@@ -250,6 +250,15 @@ def test_the_command_the_route_and_the_files_agree_and_keep_text_as_text(copy, c
         assert "Beside baselines" in client.get("/explorer/answer", name=listed["name"]).text
 
 
+def test_errors_that_cancel_between_two_points_do_not_hide_a_wrong_split():
+    """One part rises and the other soon falls. Five points give the right sum, and miss both steps."""
+    found = Integral(np.ones(2))
+    while len(points := found.wanted):
+        steps = [np.tanh(30 * (points - at)) for at in (0.125, 0.375)]
+        found.add(points, points + steps[0] - steps[1], np.c_[1 + 30 * (1 - steps[0] ** 2), -30 * (1 - steps[1] ** 2)])
+    assert found.mean_gradient() == pytest.approx([3, -2], rel=0.04)
+
+
 def test_the_integral_ends_where_the_output_jumps():
     integral, rounds = Integral(np.ones(1)), 0
     while len(integral.wanted) and (rounds := rounds + 1) < 50:

@@ -13,7 +13,7 @@ from factorize.model import fitness
 from factorize.model.loading import load_model
 from factorize.model.predictor import Predictor
 from factorize.model.transformer import Transformer
-from factorize.model.widening import _once_for_equal_rows
+from factorize.model.widening import InFloat32, _once_for_equal_rows
 from factorize.solvers.problem import violation
 
 TEXT = "The old king saw the"
@@ -67,6 +67,21 @@ def test_a_model_of_16_bits_is_explained_in_float32(tmp_path, multiplies_bfloat1
     for ours, theirs in zip(rough.layers, fine.layers, strict=True):
         assert ours.change == pytest.approx(theirs.change, abs=1e-5)
         assert ours.factors != theirs.factors and ours.factors == pytest.approx(theirs.factors, rel=0.05, abs=1e-3)
+
+
+def test_leaving_out_the_gradients_of_first_positions_changes_no_later_one():
+    model = tiny.make("llama")[0].bfloat16()
+    states = torch.randn(2, 7, model.config.hidden_size, generator=torch.Generator().manual_seed(0), requires_grad=True)
+
+    def gradient(wanted):
+        with InFloat32(is_rough=True, wanted=wanted):
+            output = model.model(inputs_embeds=states).last_hidden_state[:, -1, 0].sum()
+        return torch.autograd.grad(output, states)[0]
+
+    whole, later = gradient(range(7)), gradient(range(3, 7))
+    assert whole[:, :3].any() and not later[:, :3].any()
+    torch.testing.assert_close(later[:, 3:], whole[:, 3:], rtol=0.02, atol=1e-3 * whole.abs().max())
+    assert torch.equal(gradient(range(3, 8)), whole)  # These are the positions of another input.
 
 
 def test_repeated_states_are_multiplied_once_and_states_with_the_same_numbers_are_told_apart():

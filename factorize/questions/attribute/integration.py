@@ -51,7 +51,7 @@ class Integral:
         points, weights = self._weights()
         values, slopes = np.array([self._known[point][:2] for point in points]).T
         sizes = np.abs(errors := weights @ slopes - np.diff(values))
-        allowed = np.array([_AIM, _AIM_WITHOUT_SIGNS]) * abs(self.change) + ROUNDING
+        allowed = np.maximum(np.array([_AIM, _AIM_WITHOUT_SIGNS]) * abs(self.change), [ROUNDING / 2, 2 * ROUNDING])
         if (abs(errors.sum()) <= allowed[0] and sizes.sum() <= allowed[1]) or len(points) >= _MOST_POINTS:
             return np.zeros(0)
         order = np.argsort(sizes)
