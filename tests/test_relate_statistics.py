@@ -9,17 +9,29 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 
 from factorize.questions.relate.basis import Basis
-from factorize.questions.relate.effects import estimate_effects
+from factorize.questions.relate.effects import estimate_effects, holm
 from factorize.questions.relate.halves import is_clearly_better, score, select
 from factorize.threads import serial_blas
 
 
 @pytest.fixture(autouse=True)
-def quickly(monkeypatch):
-    """statsmodels collects garbage in each correction, and threads only slow such small products down."""
-    monkeypatch.setattr("gc.collect", lambda: 0)
+def quickly():
+    """Threads only slow such small products down."""
     with serial_blas():
         yield
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ([0.01, 0.04, 0.03, 0.005], [0.03, 0.06, 0.06, 0.02]),
+        ([0.6, 0.02, 0.02, 0.9], [1, 0.08, 0.08, 1]),
+        ([0.2], [0.2]),
+        ([], []),
+    ],
+)
+def test_holms_correction_multiplies_by_the_rank_from_the_end_and_keeps_the_order(given, expected):
+    assert holm(given).tolist() == pytest.approx(expected)
 
 
 def is_rare_enough(count, tries):

@@ -10,8 +10,8 @@ once. So the interval reaches further on that side.
 """
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
 
 from factorize.questions.relate.basis import Basis
 from factorize.questions.relate.halves import FEWEST_CLUSTERS
@@ -22,6 +22,14 @@ _LEAST_VARIANCE = 0.1  # the least variance of a unit, as a share of the mean va
 _MOST_LEVERAGE = 0.5
 _SKEWED = 1  # the skewness from which an outcome has a long tail. An exponential distribution has 2.
 _MOST_STRETCH = 3  # in natural logarithms
+
+
+def holm(p_values: ArrayLike) -> np.ndarray:
+    """Return p-values with Holm's correction for their number."""
+    given = np.asarray(p_values, float)
+    order, corrected = np.argsort(given), np.empty(len(given))
+    corrected[order] = np.maximum.accumulate(given[order] * np.arange(len(given), 0, -1))
+    return np.minimum(corrected, 1)
 
 
 def _by_cluster(rows: np.ndarray, clusters: np.ndarray) -> np.ndarray:
@@ -128,7 +136,7 @@ def estimate_effects(
     towards_zero = np.where(sizes > 0, *margins)
     signs, distances = np.zeros(len(asked)) if signs is None else signs, scores * sizes / towards_zero
     two_sided = 2 * student.sf(np.abs(distances))
-    corrected = multipletests(np.where(signs, student.sf(signs * distances), two_sided), method="holm")[1]
+    corrected = holm(np.where(signs, student.sf(signs * distances), two_sided))
     corrected = np.maximum(corrected, two_sided)  # so that the interval of a finding never holds zero
     most = 1 if are_shares else np.inf
     figures = np.clip([sizes, sizes - margins[0], sizes + margins[1]], -most, most).T.tolist()

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
-from statsmodels.stats.multitest import multipletests
 
 from factorize.errors import FactorizeError, first_line, option
 from factorize.factors.descriptions import BY_PHRASE
@@ -23,7 +22,7 @@ from factorize.questions.describe.llm_descriptions import announcement
 from factorize.questions.describe.llm_server import BadReply, LlmServer, LlmSettings
 from factorize.questions.describe.llm_tasks import EXCERPTS_PER_REQUEST, verdicts
 from factorize.questions.describe.phrases import stems
-from factorize.questions.relate.effects import estimate_effects
+from factorize.questions.relate.effects import estimate_effects, holm
 from factorize.questions.relate.findings import Testing
 from factorize.questions.relate.result import Finding, Verified
 from factorize.tables.kinds import NUMBER
@@ -164,7 +163,7 @@ def verify(
             raise FactorizeError(
                 f"The names could not be verified, because {error}. Ask again, or use another model."
             ) from None
-    corrected = multipletests([own.effect.p if own.effect else 1 for own in found.values()] or [1], method="holm")[1]
-    for (factor, own), p in zip([*found.items()], corrected.tolist(), strict=False):
+    corrected = holm([own.effect.p if own.effect else 1 for own in found.values()])
+    for (factor, own), p in zip([*found.items()], corrected.tolist(), strict=True):
         found[factor] = replace(own, effect=own.effect and replace(own.effect, p=p))
     return [replace(finding, verified=found.get(finding.factor)) for finding in findings]
